@@ -1,0 +1,39 @@
+"""The `backtest` command. Each subcommand parses, calls the library and prints.
+
+Heavy libraries load inside the subcommands, so that `--help` is quick.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from backtest.cli import demo, evaluate, folds, order
+from backtest.cli.output import BAD_INPUT, LEAK, say, showing_progress
+from backtest.errors import BacktestError, LeakageError
+
+app = App(
+    name="backtest",
+    help="Time-series backtesting that checks it never saw the future.",
+    help_format="plaintext",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+for command in (demo.demo, order.order, evaluate.evaluate, folds.folds):
+    app.command(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 when done, 1 for a leak and 2 for bad input."""
+    try:
+        with showing_progress():
+            return int(app(arguments, exit_on_error=False) or 0)
+    except CycloptsError:  # already printed
+        return BAD_INPUT
+    except BacktestError as error:
+        say(f"error: {error}")
+        return LEAK if isinstance(error, LeakageError) else BAD_INPUT
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

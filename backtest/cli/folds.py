@@ -1,0 +1,26 @@
+from backtest.cli.options import DataName, Json, Window, distinct_times, load, size
+from backtest.cli.output import show
+
+
+def folds(
+    data: DataName,
+    /,
+    *,
+    window: Window = Window(),
+    label_end: str | None = None,
+    as_json: Json = False,
+) -> None:
+    """Draw where the folds fall. By default, tenths of the data follow its first half.
+
+    Parameters
+    ----------
+    label_end
+        How far ahead a row's label reaches; training rows that reach too far are purged.
+    """
+    from backtest.engine.folds import show_folds
+
+    table, notes = load(data)
+    times = distinct_times(table)
+    cv = window.splitter(max(times // 2, 1), -(-times // 10))
+    result = show_folds(table, cv=cv, label_end=size(label_end) if label_end else None)
+    show(result, notes, as_json=as_json)

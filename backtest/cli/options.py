@@ -1,0 +1,141 @@
+"""The arguments that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from backtest.errors import DataError, SettingsError
+
+if TYPE_CHECKING:
+    from backtest.frames import Data
+
+DataName = Annotated[
+    str,
+    Parameter(
+        help="A file, or a sample: sunspots, nile, wti, macro, factors, sp500 or nasdaq.",
+    ),
+]
+Json = Annotated[bool, Parameter(name="--json", help="Print the whole result as JSON.")]
+
+
+def size(text: str) -> int | str:
+    """A size as typed: a count if it is a whole number, and otherwise a span."""
+    return int(text) if text.lstrip("+-").isdecimal() else text
+
+
+def load(name: str) -> tuple["Data", list[str]]:
+    """A file if there is one of that name, and otherwise a sample; with notes on the reading."""
+    from backtest.data.files import read_frame
+    from backtest.data.samples import SAMPLES, load_sample
+
+    if name in SAMPLES and not Path(name).is_file():
+        return load_sample(name), []
+    if not Path(name).exists():
+        raise DataError(f"There is no file {name}. Give a path, or one of {', '.join(SAMPLES)}.")
+    return read_frame(name), []
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    column: str | None = None
+    """The column to model. By default close, or the only one."""
+    target: Literal["returns", "log-returns", "levels"] | None = None
+    """What to model. By default the returns of a close column, and the levels of any other."""
+
+    def load(self, name: str) -> tuple["Data", list[str]]:
+        """The series to model, and notes that say which it is."""
+        import numpy as np
+        import pandas as pd
+
+        from backtest.data.files import pick_column
+        from backtest.frames import finite_values, name_rows
+
+        data, notes = load(name)
+        y = pick_column(pd.DataFrame(data), self.column)
+        target = self.target or ("returns" if y.name == "close" else "levels")
+        if target == "levels":
+            return y, [
+                *notes,
+                f"Modelled the levels of {y.name}; --target returns is the other way.",
+            ]
+        if (bad := finite_values(y, str(y.name)) <= 0).any():
+            raise DataError(
+                f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
+                f"undefined. Use --target levels, or drop those rows."
+            )
+        previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
+        ratio = (y / previous).dropna()
+        returns = ratio - 1 if target == "returns" else np.log(ratio)
+        return returns, [
+            *notes,
+            f"Modelled the {target} of {y.name}; --target levels is the other way.",
+        ]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    min_train: str | None = None
+    """The first training window, which then expands: a count, or a span such as 2Y."""
+    train_size: str | None = None
+    """The length of a rolling training window, in place of --min-train."""
+    test_size: str | None = None
+    """The length of each test block."""
+    step: str | None = None
+    """The distance between folds. By default the test size."""
+    gap: str = "0"
+    """What to skip between training and test."""
+
+    def splitter(self, min_train: int, test_size: int = 1) -> Any:
+        """The splitter that the flags describe, with these sizes where they are silent."""
+        from backtest.splits.forward import ExpandingWindow, RollingOrigin
+
+        if self.min_train and self.train_size:
+            raise SettingsError("--min-train expands and --train-size rolls. Give only one.")
+        test = size(self.test_size or str(test_size))
+        rest = (test, size(self.step) if self.step else None, size(self.gap))
+        if self.train_size:
+            return RollingOrigin(size(self.train_size), *rest)
+        return ExpandingWindow(size(self.min_train or str(min_train)), *rest)
+
+
+def distinct_times(data: "Data") -> int:
+    from backtest.frames import TimeAxis
+
+    return len(TimeAxis.of(data))
+
+
+ModelName = Annotated[
+    str,
+    Parameter(help="naive, seasonal:PERIOD, drift, mean, ar:ORDER, auto-ar[:MAX] or arima:P,D,Q."),
+]
+
+
+def model_of(text: str) -> Any:
+    import backtest
+
+    def arima(p: int, d: int, q: int) -> Any:
+        from statsmodels.tsa.arima.model import ARIMA
+
+        return backtest.Statsmodels(ARIMA, order=(p, d, q))
+
+    makers: dict[str, Any] = {
+        "naive": backtest.Naive,
+        "seasonal": backtest.SeasonalNaive,
+        "drift": backtest.Drift,
+        "mean": backtest.Mean,
+        "ar": backtest.AR,
+        "auto-ar": backtest.AutoAR,
+        "arima": arima,
+    }
+    name, _, numbers = text.lower().partition(":")
+    try:
+        return makers[name](*(size(number) for number in numbers.split(",") if number))
+    except (KeyError, TypeError):
+        raise SettingsError(
+            f"--model {text} is not a model. Use naive, seasonal:12, drift, mean, ar:2, auto-ar "
+            f"or arima:1,1,1."
+        ) from None

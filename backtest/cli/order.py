@@ -1,0 +1,25 @@
+from backtest.cli.options import DataName, Json, Target, Window
+from backtest.cli.output import show
+
+
+def order(
+    data: DataName,
+    /,
+    *,
+    max_order: int = 12,
+    target: Target = Target(),
+    window: Window = Window(),
+    as_json: Json = False,
+) -> None:
+    """Choose an AR order by AIC, AICc, BIC, HQIC and cross-validation.
+
+    Parameters
+    ----------
+    max_order
+        The largest order to try.
+    """
+    from backtest.selection.order import first_window, select_order
+
+    y, notes = target.load(data)
+    cv = window.splitter(first_window(len(y), max_order))
+    show(select_order(y, max_order, cv=cv), notes, as_json=as_json)

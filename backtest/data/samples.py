@@ -1,0 +1,68 @@
+"""Real data to try things on, read from the copies that statsmodels and arch install."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from backtest.errors import require_choice
+from backtest.frames import Data
+
+
+def _read(package: str, folder: str, name: str) -> pd.DataFrame:
+    """Read a package's file without importing the package, which takes seconds."""
+    spec: Any = find_spec(package)
+    [path] = (Path(spec.origin).parent / folder / name).glob(f"{name}.csv*")
+    return pd.read_csv(path, na_values=".")
+
+
+def _yearly(name: str) -> Data:
+    frame = _read("statsmodels", "datasets", name)
+    years = pd.PeriodIndex(frame.iloc[:, 0].astype(int).astype(str), freq="Y", name="time")
+    return pd.Series(frame.iloc[:, 1].to_numpy(float), index=years, name=name)
+
+
+def _daily(name: str) -> pd.DataFrame:
+    frame = _read("arch", "data", name).rename(columns=str.lower)
+    return frame.set_index(pd.DatetimeIndex(pd.to_datetime(frame.pop("date")), name="time"))
+
+
+def _prices(name: str) -> Data:
+    return _daily(name)[["open", "high", "low", "close", "volume"]]
+
+
+def _macro(_: str) -> Data:
+    frame = _read("statsmodels", "datasets", "macrodata")
+    year, quarter = frame.pop("year"), frame.pop("quarter")
+    quarters = pd.PeriodIndex(year.astype(str) + "Q" + quarter.astype(str), freq="Q")
+    return frame.set_index(quarters.rename("time"))
+
+
+def _factors(_: str) -> Data:
+    frame = _read("arch", "data", "frenchdata")
+    months = pd.to_datetime(frame.pop("Date").astype(str), format="%Y%m").dt.to_period("M")
+    return frame.set_index(months.rename("time")) / 100
+
+
+SAMPLES: dict[str, Callable[[str], Data]] = {
+    "sunspots": _yearly,
+    "nile": _yearly,
+    "wti": lambda name: _daily(name).iloc[:, 0].dropna().rename(name),
+    "macro": _macro,
+    "factors": _factors,
+    "sp500": _prices,
+    "nasdaq": _prices,
+}
+
+
+def load_sample(name: str) -> Data:
+    """Load a sample by name.
+
+    "sunspots" and "nile" are yearly Series, and "wti" is the daily oil price on the days that
+    have one. "macro" holds US quarterly aggregates, "factors" the monthly Fama-French returns
+    as fractions, and "sp500" and "nasdaq" daily open, high, low, close and volume.
+    """
+    require_choice(SAMPLES, sample=name)
+    return SAMPLES[name](name)

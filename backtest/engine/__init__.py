@@ -1,0 +1,1 @@
+"""The one fold loop, its guard and its result."""

@@ -1,0 +1,64 @@
+"""Show where a splitter's folds fall on some data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.engine.planning import plan_folds
+from backtest.frames import Data, TimeAxis, as_data, count, fingerprint, show_time
+from backtest.models.protocol import model_name
+from backtest.report.parts import Listing, Report, Table
+from backtest.report.result import Result
+from backtest.splits.plan import Plan
+from backtest.splits.purged import LabelEnd
+
+_WIDTH, _MOST_FOLDS = 60, 16
+_MARKS = {"train": "=", "gap": ".", "test": "#"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Folds(Result):
+    folds: pd.DataFrame
+    """The first and last times and the sizes of each fold, after purging."""
+    _plan: Plan
+
+    def headline(self) -> str:
+        first, last = self.folds["test_start"].min(), self.folds["test_end"].max()
+        return (
+            f"{self.settings['cv']} gives {count(len(self.folds), 'fold')}, which test "
+            f"{show_time(first)} to {show_time(last)}."
+        )
+
+    def report(self) -> Report:
+        shown = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_FOLDS).round().astype(int))
+        axis, margin = self._plan.axis, len(str(shown[-1]))
+        first, last = axis.label(0), axis.label(-1)
+        width = min(_WIDTH, len(axis))
+        lines = [f"{fold:>{margin}} {self._line(fold, width)}" for fold in shown]
+        lines.append(f"{'':{margin}} {first} {last:>{max(width - len(first) - 1, 0)}}")
+        legend = "   ".join(f"{mark} {role}" for role, mark in _MARKS.items())
+        title = "Folds" if len(shown) == len(self.folds) else f"{len(shown)} of the folds"
+        evidence: list[Listing | Table] = [
+            Listing(legend, lines),
+            Table(title, self.folds.iloc[shown]),
+        ]
+        return Report("Folds", self.headline(), evidence, self.notes)
+
+    def _line(self, fold: int, width: int) -> str:
+        plan, cells = self._plan, np.full(width, " ")
+        train, test = plan.train.array(fold), plan.test.array(fold)
+        spanned = np.arange(min(train[0], test[0]), max(train[-1], test[-1]) + 1)
+        gap = np.setdiff1d(spanned, np.r_[train, test])
+        for role, rows in (("train", train), ("gap", gap), ("test", test)):
+            cells[plan.axis.positions[rows] * width // len(plan.axis)] = _MARKS[role]
+        return "".join(cells).rstrip()
+
+
+def show_folds(data: Data, *, cv: Any, label_end: "LabelEnd | None" = None) -> Folds:
+    """The folds that `evaluate` would use on this data, as a table and a picture."""
+    data = as_data(data)
+    plan, _, notes = plan_folds(cv, TimeAxis.of(data), data, label_end=label_end)
+    settings = {"cv": model_name(cv), "data": fingerprint(data)}
+    return Folds(folds=plan.table(), _plan=plan, notes=tuple(notes), settings=settings)

@@ -1,0 +1,88 @@
+"""The fold loop. Every model that this library scores, bar the AR kernel, goes through it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from backtest.errors import BacktestError, FitError, LeakageError, cause
+from backtest.frames import count
+from backtest.models.protocol import FoldContext, fold_context, fresh
+from backtest.parallel import each
+from backtest.splits.plan import Fold, Plan
+
+_CHUNKS = 48
+
+
+class Outcome(NamedTuple):
+    values: Any
+    """What the model gave for the fold's test rows."""
+    notes: tuple[str, ...] = ()
+    choice: Mapping[str, Any] | None = None
+    """What the model chose while it fitted, if it chooses."""
+
+
+class Task(Protocol):
+    """What it means to fit and to predict, for one kind of model."""
+
+    @property
+    def model(self) -> Any: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def context(self, fold: Fold) -> FoldContext: ...
+
+    def fit(self, model: Any, fold: Fold) -> None: ...
+
+    def update(self, model: Any, fold: Fold) -> None: ...
+
+    def predict(self, model: Any, fold: Fold) -> Outcome: ...
+
+
+def run_folds(task: Task, plan: Plan, refit: int = 1) -> tuple[list[Outcome], list[str]]:
+    """Fit a fresh model every `refit` folds and predict each. Return outcomes and notes."""
+    size = refit * -(-len(plan) // (refit * _CHUNKS))
+    chunks = [range(at, min(at + size, len(plan))) for at in range(0, len(plan), size)]
+    outcomes: list[Outcome] = []
+    warned: Counter[str] = Counter()
+    for done, messages in each(partial(_run_chunk, task, plan, refit), chunks, "folds"):
+        outcomes += done
+        warned.update(messages)
+    notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
+    for message, times in warned.most_common(3):
+        notes.append(f"{task.name} warned {count(times, 'time')}: {message}.")
+    return outcomes, notes
+
+
+def _run_chunk(task: Task, plan: Plan, refit: int, chunk: range) -> tuple[list[Outcome], list[str]]:
+    outcomes = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for at in chunk:
+            fold = plan[at]
+            token = fold_context.set(task.context(fold))
+            try:
+                if at % refit == 0:
+                    model = fresh(task.model)
+                    task.fit(model, fold)
+                else:
+                    task.update(model, fold)
+                outcome = task.predict(model, fold)
+                outcomes.append(outcome._replace(choice=getattr(model, "choice_", None)))
+            except Exception as error:
+                raise in_fold(error, task.name, fold, plan) from error
+            finally:
+                fold_context.reset(token)
+    return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
+
+
+def in_fold(error: Exception, name: str, fold: Fold, plan: Plan) -> BacktestError:
+    """The error again, saying which model and which fold."""
+    where = fold.describe(plan.axis)
+    if isinstance(error, LeakageError):
+        return LeakageError(f"{name} leaks in {where}. {error}", error.audit)
+    if isinstance(error, BacktestError):
+        return type(error)(f"{name} failed in {where}. {error}")
+    return FitError(f"{name} failed in {where}: {cause(error)}.")

@@ -1,0 +1,161 @@
+"""Ask a fitted estimator whether its predictions depend on other rows than their own."""
+
+import contextlib
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import LeakageError
+from backtest.frames import Data, Flags, Ints, TimeAxis, any_in_row, private_copy
+from backtest.leakage.tolerance import as_matrix, differences, scale_of
+from backtest.splits.plan import Fold, Plan
+
+_HISTORY_TIMES = 10_000
+_REPEATS = 8
+
+Stages = list[tuple[str, Any]]
+"""What each step gave, by name, ending with the model's own output."""
+
+
+class Finding(NamedTuple):
+    needs_history: bool = False
+    unchecked: str = ""
+
+
+def folds_to_probe(plan: Plan, X: Data) -> frozenset[int]:
+    """The first, middle and last folds, and those in which a fill has work to do."""
+    chosen = {0, len(plan) // 2, len(plan) - 1}
+    missing = _rows_with_gaps(X)
+    if missing.any():
+        before = np.r_[0, missing.cumsum()]
+        start, stop = plan.test.start, plan.test.stop
+        first_time_stop = plan.axis.starts[plan.axis.positions[start] + 1]
+        for end in (first_time_stop, stop - 1):  # where a forward and a backward fill reach out
+            with_gaps = np.flatnonzero(before[end] > before[start])
+            chosen.update(with_gaps[:: max(1, len(with_gaps) // 3)][:4].tolist())
+    return frozenset(chosen)
+
+
+def _rows_with_gaps(X: Data) -> Flags:
+    if hasattr(X, "tocsr"):
+        return np.zeros(X.shape[0], dtype=bool)
+    return any_in_row(pd.isna(X))
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    model: Any
+    method: str | None
+    """None to try only a pipeline's transformers, when its estimator could not be fitted."""
+    X: Data
+    axis: TimeAxis
+    fold: Fold
+
+    def run(self) -> Finding:
+        """Raise if later test rows change a prediction, and say whether earlier rows do."""
+        model = self.model
+        with contextlib.suppress(Exception):  # a copy keeps the model's own random state as it is
+            model = copy.deepcopy(model)
+        return Probe(model, self.method, self.X, self.axis, self.fold)._run()
+
+    def _run(self) -> Finding:
+        test, axis = np.asarray(self.fold.test), self.axis
+        first = axis.starts[max(axis.positions[test[0]] - _HISTORY_TIMES, 0)]
+        history = np.arange(first, test[0])
+        alone, attached = self._stages(test), self._stages(np.r_[history, test])
+        if attached is None:
+            if alone is None:
+                return Finding()  # the loop reports the failure itself
+            return self._read_ahead(history[:0], test, alone)._replace(
+                unchecked="it fails when earlier rows are attached, so it was given none"
+            )
+        if self._is_random(np.r_[history, test], attached, 1):
+            return Finding(unchecked="its predictions are random. Seed it to have it checked")
+        if alone is None or self._culprit(attached, alone, slice(len(history), None)):
+            return self._read_ahead(history, test, attached)._replace(needs_history=True)
+        return self._read_ahead(history[:0], test, alone)
+
+    def _read_ahead(self, history: Ints, test: Ints, whole: Stages) -> Finding:
+        rows, finding = np.r_[history, test], Finding()
+        cuts = self._cuts(test) + len(history)
+        prefixes = [(cut, self._stages(rows[:cut])) for cut in cuts]
+        if len(cuts) and all(stages is None for _, stages in prefixes):
+            return Finding(unchecked="it fails on part of a test block")
+        for cut, stages in prefixes:
+            shared = slice(len(history), cut)
+            if stages is None or not self._culprit(whole, stages, shared, shared):
+                continue
+            if self._is_random(rows, whole, _REPEATS):
+                return Finding(unchecked="its predictions are random. Seed it to have it checked")
+            # The batch's length alone can move a seeded draw or the rounding, so keep the
+            # length and change only what the later rows hold.
+            for stand_in in (rows[cut - 1], self.fold.train[0]):
+                altered = self._stages(rows, np.r_[rows[:cut], np.full(len(rows) - cut, stand_in)])
+                if step := self._culprit(whole, altered or stages, shared, shared):
+                    raise LeakageError(
+                        f"The step {step} reads later test rows while it predicts: its output up "
+                        f"to {self.axis.label(rows[cut - 1])} changes with the rows after that. "
+                        f"Learn statistics in fit, and look only backward (shift(1), ffill, "
+                        f"trailing windows)."
+                    )
+            finding = Finding(unchecked="its predictions vary with the number of rows given")
+        return finding
+
+    def _cuts(self, test: Ints) -> Ints:
+        """Lengths of prefixes of the test block, which never split a time."""
+        positions = self.axis.positions[test]
+        edges = np.flatnonzero(np.diff(positions)) + 1
+        if not len(edges):
+            return edges
+        gaps = np.flatnonzero(_rows_with_gaps(private_copy(self.X, test)))
+        after_gaps = np.searchsorted(edges, gaps[:: max(1, len(gaps) // 3)][:4], side="right")
+        chosen = np.r_[0, 1, len(edges) // 2, len(edges) - 1, after_gaps]
+        return np.unique(edges[np.minimum(chosen, len(edges) - 1)])
+
+    def _is_random(self, rows: Ints, first: Stages, repeats: int) -> bool:
+        runs = (self._stages(rows) for _ in range(repeats))
+        return any(again is None or self._culprit(first, again, slice(None)) for again in runs)
+
+    def _stages(self, rows: Ints, sources: Ints | None = None) -> Stages | None:
+        """Run the steps on these rows, filled with the values of `sources` if given."""
+        table = private_copy(self.X, rows if sources is None else sources)
+        if sources is not None and hasattr(table, "iloc"):
+            table.index = private_copy(self.X, rows).index
+        *transformers, (last_name, last) = _steps(self.model)
+        try:
+            stages = []
+            for name, step in transformers:
+                table = step.transform(table)
+                stages.append((name, as_matrix(table).copy()))
+            if self.method:
+                # Probabilities show a change that the predicted classes would hide.
+                method = "predict_proba" if hasattr(last, "predict_proba") else self.method
+                stages.append((last_name, as_matrix(getattr(last, method)(table)).copy()))
+        except Exception:
+            return None
+        return stages if all(len(values) == len(rows) for _, values in stages) else None
+
+    def _culprit(self, a: Stages, b: Stages, rows: slice, b_rows: slice = slice(None)) -> str:
+        """The first step that differs, if the estimator's input or output does."""
+        differ = [
+            left[rows].shape != right[b_rows].shape
+            or bool(differences(left[rows], right[b_rows], scale_of(left)).any())
+            for (_, left), (_, right) in zip(a, b, strict=True)
+        ]
+        return a[differ.index(True)][0] if any(differ[-2 if self.method else -1 :]) else ""
+
+
+def _steps(model: Any) -> list[tuple[str, Any]]:
+    """A pipeline's steps in order, through nested pipelines and searches, each with a name."""
+    model = getattr(model, "best_estimator_", model)
+    if (type(model).__module__, type(model).__name__) != ("sklearn.pipeline", "Pipeline"):
+        return [(type(model).__name__, model)]
+    return [
+        (f"{name!r} ({inner_name})", inner)
+        for name, step in model.steps
+        if step is not None and not isinstance(step, str)
+        for inner_name, inner in _steps(step)
+    ]

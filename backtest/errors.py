@@ -1,0 +1,50 @@
+"""The errors that the library raises. Each says what was found and what to do."""
+
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any
+
+
+class BacktestError(Exception):
+    """The base of every error that the library raises."""
+
+
+class SettingsError(BacktestError, ValueError):
+    """An argument cannot work, whatever the data."""
+
+
+class DataError(BacktestError, ValueError):
+    """The data cannot be used as it is."""
+
+
+class FitError(BacktestError):
+    """The user's model or function failed."""
+
+
+class LeakageError(BacktestError):
+    """Something would see the future. `audit` holds the evidence, if an audit found it."""
+
+    def __init__(self, message: str, audit: Any = None) -> None:
+        super().__init__(message)
+        self.audit = audit
+
+
+def require_count(least: int, **values: object) -> None:
+    """Refuse any value that is not a whole number of at least `least`."""
+    for name, value in values.items():
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise SettingsError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+
+
+def require_choice(choices: Collection[str], **values: object) -> None:
+    """Refuse any value that is not one of `choices`."""
+    for name, value in values.items():
+        if not isinstance(value, str) or value not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise SettingsError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def cause(error: BaseException) -> str:
+    """Quote an exception in a message: its type and its first line."""
+    first_line = str(error).strip().partition("\n")[0].rstrip(".")
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

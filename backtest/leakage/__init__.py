@@ -1,0 +1,1 @@
+"""Does a computation read the future? Compare what it gives with and without it."""

@@ -1,0 +1,68 @@
+"""When two runs disagree by more than rounding. The audit and the engine's probe share this."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.frames import Flags, Floats
+
+RELATIVE = 1e-9
+_SCALE_SAMPLE = 2048
+
+
+def as_matrix(values: Any) -> Any:
+    """Rows by columns, as floats, integers or objects. Nullable types are unwrapped."""
+    if hasattr(values, "toarray"):
+        values = values.toarray()
+    matrix = np.asarray(values)
+    matrix = matrix.reshape(len(matrix), int(np.prod(matrix.shape[1:])))
+    if matrix.dtype.kind == "c":
+        return matrix.real + np.pi * matrix.imag
+    return matrix.astype(object) if matrix.dtype.kind in "mMSUT" else matrix
+
+
+def scale_of(matrix: Any) -> Floats:
+    """Each column's typical size, which neither an outlier nor a run of zeros can set."""
+    sample = matrix[:: max(1, len(matrix) // _SCALE_SAMPLE)]
+    if sample.dtype.kind == "O":
+        sample = np.frompyfunc(lambda cell: cell if isinstance(cell, float) else 0, 1, 1)(sample)
+    sizes = np.abs(sample.astype(float))
+    sizes[~np.isfinite(sizes)] = 0
+    if not len(sizes):
+        return np.zeros(matrix.shape[1])
+    sizes.sort(axis=0)
+    middle = len(sizes) - 1 - np.count_nonzero(sizes, axis=0) // 2
+    # A transform such as the FFT spreads the rounding of the largest value over every row.
+    return np.asarray(np.maximum(sizes[middle, np.arange(sizes.shape[1])], 1e-5 * sizes[-1]))
+
+
+def differences(a: Any, b: Any, scale: Floats) -> Flags:
+    """Which cells of two matrices of one shape differ.
+
+    Floats may differ by a billionth of their own size or of their column's `scale`, and
+    single precision by more. Anything else must be equal. Missing equals only missing.
+    """
+    if "O" in (a.dtype.kind, b.dtype.kind):
+        return np.asarray(np.frompyfunc(_objects_differ, 3, 1)(a, b, scale), dtype=bool)
+    differ: Flags = a != b
+    floats = [side.dtype for side in (a, b) if side.dtype.kind == "f"]
+    if floats and differ.any():
+        relative = max(RELATIVE, *(100 * float(np.finfo(dtype).eps) for dtype in floats))
+        at = np.unravel_index(np.flatnonzero(differ), differ.shape)
+        left, right = a[at].astype(float), b[at].astype(float)
+        with np.errstate(invalid="ignore", over="ignore"):
+            allowed = relative * np.maximum(np.minimum(np.abs(left), np.abs(right)), scale[at[1]])
+            close = np.abs(left - right) <= allowed
+        differ[at] = ~(close | (np.isnan(left) & np.isnan(right)))
+    return differ
+
+
+def _objects_differ(a: Any, b: Any, scale: float) -> bool:
+    if not (pd.api.types.is_scalar(a) and pd.api.types.is_scalar(b)):
+        return repr(a) != repr(b) and not np.array_equal(a, b)
+    if pd.isna(a) or pd.isna(b):
+        return not (pd.isna(a) and pd.isna(b))
+    if isinstance(a, float) and isinstance(b, float):
+        return not (a == b or abs(a - b) <= RELATIVE * max(min(abs(a), abs(b)), scale))
+    return bool(a != b)

@@ -1,0 +1,1 @@
+"""Forecasters, and the steps that are fitted with them in each fold."""

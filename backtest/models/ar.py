@@ -1,0 +1,111 @@
+"""Autoregressions with an intercept, fitted by least squares."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from backtest.errors import SettingsError, require_choice, require_count
+from backtest.frames import Data, Floats
+from backtest.linear.qr import factor
+from backtest.models.protocol import Model, history
+from backtest.stats.criteria import CRITERIA, information_criteria
+
+MAX_ORDER = 500
+
+
+def require_order(**orders: int) -> None:
+    require_count(0, **orders)
+    for name, order in orders.items():
+        if order > MAX_ORDER:
+            raise SettingsError(f"{name}={order:,} is past the limit of {MAX_ORDER}. Lower it.")
+
+
+def rounding_floor(y: Floats) -> float:
+    """The mean squared error below which a fit to `y` is exact, and only rounding differs."""
+    return float((1e-13 * np.median(np.abs(y))) ** 2 + np.finfo(float).tiny)
+
+
+def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
+    """The criteria and training error of orders 0 to `max_order`, on their common sample."""
+    n = len(y) - max_order
+    rss = np.maximum(factor(y, max_order, max_order).residual_sums(), n * rounding_floor(y))
+    return {**information_criteria(rss, n, np.arange(max_order + 1) + 2), "train_mse": rss / n}
+
+
+@dataclass
+class AR(Model):
+    """An autoregression of a given order. Later steps are forecast by iteration.
+
+    The first `hold_back` rows of a window serve only as lags; the default is `order`. Give
+    several orders one `hold_back` to fit them on the same rows. After fitting, `coef_` is the
+    intercept followed by the weight of each lag.
+
+    >>> AR(1).fit([1, 2, 4, 8, 16]).forecast(2).round(6).tolist()
+    [32.0, 64.0]
+    """
+
+    order: int
+    hold_back: int | None = None
+
+    def __post_init__(self) -> None:
+        require_order(order=self.order)
+        require_count(self.order, hold_back=self.first_target)
+
+    def __repr__(self) -> str:
+        hold_back = "" if self.hold_back is None else f", hold_back={self.hold_back}"
+        return f"{type(self).__name__}({self.order}{hold_back})"
+
+    @property
+    def first_target(self) -> int:
+        return self.order if self.hold_back is None else self.hold_back
+
+    @property
+    def min_rows(self) -> int:
+        """Enough for the lags, the coefficients and one degree of freedom."""
+        return self.first_target + self.order + 2
+
+    def fit(self, y: Data, X: Data = None) -> Self:
+        values = history(y, self.min_rows, self)
+        self.coef_ = factor(values, self.order, self.first_target).coefficients(self.order)
+        return self.update(values)
+
+    def update(self, y: Data, X: Data = None) -> Self:
+        self.lags_ = history(y, self.order, self)[::-1][: self.order].copy()
+        return self
+
+    def forecast(self, steps: int, X: Data = None) -> Floats:
+        path = np.r_[np.empty(steps), self.lags_]
+        for at in reversed(range(steps)):
+            path[at] = self.coef_[0] + (self.coef_[1:] * path[at + 1 :][: self.order]).sum()
+        return np.asarray(path[:steps][::-1])
+
+
+@dataclass
+class AutoAR(Model):
+    """An autoregression that chooses its order each time it is fitted.
+
+    `criterion` scores orders 0 to `max_order` on their common sample. The winner, `order_`,
+    is then fitted on all of the window's rows.
+    """
+
+    max_order: int = 12
+    criterion: str = "aic"
+
+    def __post_init__(self) -> None:
+        require_order(max_order=self.max_order)
+        require_choice(CRITERIA, criterion=self.criterion)
+
+    def fit(self, y: Data, X: Data = None) -> Self:
+        values = history(y, AR(self.max_order).min_rows, self)
+        self.order_ = int(score_orders(values, self.max_order)[self.criterion].argmin())
+        self.model_ = AR(self.order_).fit(values)
+        self.choice_ = {"choice": self.order_}
+        return self
+
+    def update(self, y: Data, X: Data = None) -> Self:
+        self.model_.update(y)
+        return self
+
+    def forecast(self, steps: int, X: Data = None) -> Floats:
+        return self.model_.forecast(steps)

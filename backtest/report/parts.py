@@ -1,0 +1,98 @@
+"""What a result says about itself: a headline, tables and notes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.frames import show_time
+
+MAX_ROWS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    title: str
+    frame: pd.DataFrame
+    """Its index is shown only if it has a name."""
+    formats: Mapping[str, str] = field(default_factory=dict)
+    """Format specifications by column. Other numbers get about five significant digits."""
+    marked: Collection[tuple[Any, str]] = ()
+    """The (row label, column) cells to single out."""
+    caption: str = ""
+
+    def cells(self) -> "Cells":
+        """The table as text. A long one keeps its first and last rows."""
+        frame, half = self.frame, MAX_ROWS // 2
+        hidden = max(len(frame) - MAX_ROWS - 1, 0)
+        if hidden:
+            marked_rows = frame.index.isin([row for row, _ in self.marked])
+            at = np.arange(len(frame))
+            frame = frame[(at < half) | (at >= len(frame) - half) | marked_rows]
+            hidden = len(self.frame) - len(frame)
+        labels = frame.index
+        if labels.name is not None:
+            frame = frame.reset_index(allow_duplicates=True)
+        columns = [
+            [
+                text + ("*" if (label, name) in self.marked else "")
+                for label, text in zip(
+                    labels, _texts(values, self.formats.get(str(name))), strict=True
+                )
+            ]
+            for name, values in frame.items()
+        ]
+        rows = [list(row) for row in zip(*columns, strict=True)]
+        if hidden:
+            rows.insert(half, [f"({hidden:,} more)"] + [""] * (len(columns) - 1))
+        numeric = [values.dtype.kind in "iuf" or name == "value" for name, values in frame.items()]
+        return Cells([str(name) for name in frame.columns], rows, numeric)
+
+
+@dataclass(frozen=True)
+class Cells:
+    header: list[str]
+    rows: list[list[str]]
+    numeric: list[bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Lines whose spacing matters, such as source code or a diagram."""
+
+    title: str
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    title: str
+    headline: str
+    """The finding, in a plain sentence."""
+    evidence: Sequence[Table | Listing] = ()
+    notes: Sequence[str] = ()
+
+
+def _texts(values: "pd.Series[Any]", spec: str | None) -> list[str]:
+    if spec is None and values.dtype.kind == "f":
+        spec = _shared_format(values.to_numpy())
+    return [_text(value, spec) for value in values]
+
+
+def _shared_format(values: Any) -> str:
+    """One format for a column, so that its decimal points line up."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    magnitude = int(np.floor(np.log10(np.median(sizes)))) if len(sizes) else 0
+    if not -4 < magnitude < 9 or (len(sizes) and sizes.max() >= 1e12):
+        return ".4e"
+    return f",.{max(4 - magnitude, 1)}f"
+
+
+def _text(value: Any, spec: str | None) -> str:
+    if value is None or value is pd.NaT or (isinstance(value, float) and np.isnan(value)):
+        return "n/a"
+    if isinstance(value, float) or (spec and isinstance(value, int)):
+        return format(value, spec or ".5g")
+    return show_time(value)

@@ -1,0 +1,73 @@
+"""The base of every result."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.report.parts import Report
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """A frozen result, which gets every rendering from its `report`."""
+
+    notes: tuple[str, ...] = ()
+    """What was assumed, repaired or left unchecked."""
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What is needed to reproduce it."""
+
+    def report(self) -> Report:
+        raise NotImplementedError
+
+    def headline(self) -> str:
+        """The finding, in a plain sentence."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.headline().partition('. ')[0].rstrip('.')}>"
+
+    def summary(self) -> str:
+        """The finding and its evidence, as plain text."""
+        from backtest.report.terminal import as_text
+
+        return as_text(self.report())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, as values that strict JSON can hold. Tables become lists of rows."""
+        return _fields(self)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    names = (field.name for field in dataclasses.fields(value))
+    return {name: jsonable(getattr(value, name)) for name in names if not name.startswith("_")}
+
+
+def jsonable(value: Any) -> Any:
+    """Times become ISO text, and NaN and the infinities become None."""
+    if value is None or value is pd.NaT or value is pd.NA:
+        return None
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, pd.Series):
+        value = value.rename("value").rename_axis([n or "time" for n in value.index.names])
+        return jsonable(value.to_frame())
+    if isinstance(value, pd.DataFrame):
+        rows = value.reset_index(allow_duplicates=True) if any(value.index.names) else value
+        names = [str(name) for name in rows.columns]
+        columns = [[jsonable(cell) for cell in column.tolist()] for _, column in rows.items()]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    if isinstance(value, np.ndarray | np.generic | pd.Index):
+        return jsonable(value.tolist()) if not isinstance(value, np.longdouble) else float(value)
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [jsonable(item) for item in value]
+    if dataclasses.is_dataclass(value) and not hasattr(value, "fit"):
+        return value.to_dict() if isinstance(value, Result) else _fields(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value)

@@ -1,0 +1,136 @@
+"""Choose the order of an autoregression."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.engine.forecasting import ar_forecasts
+from backtest.engine.planning import plan_folds
+from backtest.errors import DataError
+from backtest.frames import (
+    Data,
+    TimeAxis,
+    count,
+    fingerprint,
+    finite_values,
+    one_series,
+    require_variation,
+)
+from backtest.models.ar import AR, require_order, rounding_floor, score_orders
+from backtest.models.protocol import model_name
+from backtest.report.parts import Report, Table
+from backtest.report.result import Result
+from backtest.selection.rules import choose, loss_error
+from backtest.splits.forward import ExpandingWindow
+from backtest.stats.criteria import CRITERIA
+
+_NAMES = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "hqic": "HQIC", "cv": "cross-validation"}
+_MAX_FORECASTS = 400_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OrderSelection(Result):
+    """AR orders scored side by side."""
+
+    table: pd.DataFrame
+    """By order: aic, aicc, bic, hqic, train_mse, cv_mse and cv_se."""
+    best: dict[str, int]
+    """The order that each of aic, aicc, bic, hqic, cv and one_se picks."""
+    folds: pd.DataFrame
+    _errors: pd.DataFrame
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """Actual less forecast: one row per forecast, by time, and one column per order."""
+        return self._errors
+
+    def headline(self) -> str:
+        picks: dict[int, list[str]] = {}
+        for key, name in _NAMES.items():
+            picks.setdefault(self.best[key], []).append(name)
+        said = "; ".join(f"order {order} by {_listed(names)}" for order, names in picks.items())
+        return (
+            f"{said[0].upper()}{said[1:]}. The simplest within one standard error of the best "
+            f"cross-validated loss is order {self.best['one_se']}."
+        )
+
+    def report(self) -> Report:
+        marked = [(self.best[key], key.replace("cv", "cv_mse")) for key in _NAMES]
+        table = Table(
+            "Scores by order (lower is better)",
+            self.table,
+            formats=dict.fromkeys(CRITERIA, ",.1f"),
+            marked=marked,
+            caption=f"* the best. Cross-validation: {self.settings['cv']}, "
+            f"{count(len(self.folds), 'fold')}.",
+        )
+        return Report("AR order", self.headline(), [table], self.notes)
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def first_window(n: int, max_order: int) -> int:
+    """A quarter of the rows, or five per lag if that is more, but at most two thirds."""
+    require_order(max_order=max_order)
+    return max(min(max(n // 4, 5 * max_order), 2 * n // 3), AR(max_order).min_rows + 2)
+
+
+def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
+    """Score AR orders 0 to `max_order` by information criteria and by cross-validation.
+
+    All orders have an intercept and are fitted on the same rows, in the criteria and in each
+    window. Without `cv`, one step is forecast from every origin after `first_window`.
+
+    >>> from backtest import load_sample
+    >>> select_order(load_sample("sunspots")).best["bic"]
+    9
+    """
+    require_order(max_order=max_order)
+    y = one_series(y)
+    axis = TimeAxis.of(y, "y")
+    if axis.n_rows > len(axis):
+        raise DataError("y repeats some times, and an order is chosen for one series. Pass one.")
+    values, largest = finite_values(y), AR(max_order)
+    if len(values) < largest.min_rows + 4:
+        fits = (len(values) - 6) // 2
+        remedy = f"Lower max_order to {fits}, or load" if fits >= 0 else "Load"
+        raise DataError(
+            f"y has {count(len(values), 'row')}, and orders up to {max_order} need "
+            f"{largest.min_rows + 4}. {remedy} more history."
+        )
+    require_variation(values)
+    if cv is None:
+        cv = ExpandingWindow(first_window(len(values), max_order))
+
+    plan, _, notes = plan_folds(cv, axis, y, unbroken=True)
+    rows, _ = plan.test.flatten()
+    if len(rows) * (max_order + 1) > _MAX_FORECASTS:
+        raise DataError(
+            f"{max_order + 1} orders on these folds make {len(rows) * (max_order + 1):,} "
+            f"forecasts; the limit is {_MAX_FORECASTS:,}. Lower max_order, or use a longer step."
+        )
+    forecasts, more = ar_forecasts(values, plan, largest, range(max_order + 1))
+    errors = np.subtract(values[rows], forecasts, out=forecasts)
+    horizon = int((plan.test.stop - plan.train.stop).max())
+    scores = score_orders(values, max_order)
+    scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], rounding_floor(values))
+    scores["cv_se"] = np.array([loss_error(np.square(e), rows, horizon) for e in errors])
+
+    best = {name: int(scores[name].argmin()) for name in CRITERIA}
+    best["cv"] = choose(scores["cv_mse"], scores["cv_se"], "min")
+    best["one_se"] = choose(scores["cv_mse"], scores["cv_se"], "one_se")
+    if max_order and max_order in best.values():
+        more.append(f"Order {max_order} is the largest tried. Raise max_order to look further.")
+    orders = pd.RangeIndex(max_order + 1, name="order")
+    return OrderSelection(
+        table=pd.DataFrame(scores, index=orders),
+        best=best,
+        folds=plan.table(),
+        _errors=pd.DataFrame(errors.T, index=axis.at(rows), columns=orders, copy=False),
+        notes=(*notes, *more),
+        settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(y)},
+    )

@@ -1,0 +1,1 @@
+"""Spans and splitters. They compute positions and never touch a value."""

@@ -1,0 +1,107 @@
+"""Splitters that only ever train on the past."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backtest.errors import DataError, SettingsError
+from backtest.frames import Data, TimeAxis, count, show_time
+from backtest.splits.plan import Plan, Splitter, Windows
+from backtest.splits.spans import Length, Marks, Size
+
+MAX_STEPS = 20_000_000
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class ExpandingWindow(Splitter):
+    """Train on all history so far, skip `gap`, and test on the next block.
+
+    Each size is a count of distinct times or a span such as "6M". Folds start `step` apart,
+    which is `test_size` unless given, and the last test block may be short.
+
+    >>> [(len(train), test.tolist()) for train, test in ExpandingWindow(4, 2).split([0] * 7)]
+    [(4, [4, 5]), (6, [6])]
+    """
+
+    min_train: Size
+    test_size: Size = 1
+    step: Size | None = None
+    gap: Size = 0
+
+    def __post_init__(self) -> None:
+        _lengths(self)
+
+    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+        return _walk_forward(self, axis)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class RollingOrigin(Splitter):
+    """Like `ExpandingWindow`, but the training window keeps the length `train_size`.
+
+    >>> [(train.tolist(), test.tolist()) for train, test in RollingOrigin(2, gap=1).split([0] * 5)]
+    [([0, 1], [3]), ([1, 2], [4])]
+    """
+
+    train_size: Size
+    test_size: Size = 1
+    step: Size | None = None
+    gap: Size = 0
+
+    def __post_init__(self) -> None:
+        _lengths(self)
+
+    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+        return _walk_forward(self, axis)
+
+
+def _window(cv: ExpandingWindow | RollingOrigin) -> tuple[Size, str]:
+    if isinstance(cv, RollingOrigin):
+        return cv.train_size, "train_size"
+    return cv.min_train, "min_train"
+
+
+def _lengths(cv: ExpandingWindow | RollingOrigin) -> tuple[Length, Length, Length, Length]:
+    window, test = Length.of(*_window(cv)), Length.of(cv.test_size, "test_size")
+    step = test if cv.step is None else Length.of(cv.step, "step")
+    return window, test, step, Length.of(cv.gap, "gap", least=0)
+
+
+def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
+    window, test, step, gap = _lengths(cv)
+    size, name = _window(cv)
+    first_test = Marks(axis.times, np.array([0])).plus(window).plus(gap)
+    if first_test.positions()[0] >= len(axis):
+        raise DataError(
+            f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
+            f"{axis.label(-1)}), but {name}={size!r} and gap={cv.gap!r} leave none to test. "
+            f"Shorten them, or load more history."
+        )
+    n_steps = step.most_steps(axis.times)
+    if n_steps > MAX_STEPS:
+        raise SettingsError(
+            f"{cv!r} takes about {n_steps:,} steps through this data; the limit is "
+            f"{MAX_STEPS:,}. Use a longer step."
+        )
+
+    test_start = first_test.plus(step, np.arange(n_steps))
+    train_stop = test_start.plus(gap, -1)
+    train_start = train_stop.plus(window, -1)
+    marks = (train_start, train_stop, test_start, test_start.plus(test))
+    bounds = np.array([mark.positions() for mark in marks])
+    if isinstance(cv, ExpandingWindow):
+        bounds[0] = 0
+
+    # Steps over a weekend can give empty test blocks, or several that start at one time.
+    is_last_at_its_start = np.r_[np.diff(bounds[2]) > 0, True]
+    bounds = bounds[:, (bounds[3] > bounds[2]) & is_last_at_its_start]
+    if not bounds.size:
+        raise DataError(f"No test block of {cv!r} holds any data. Lengthen test_size.")
+    if (empty := bounds[1] <= bounds[0]).any():
+        fold = int(empty.argmax())
+        raise DataError(
+            f"Fold {fold}, which tests from {show_time(axis.times[bounds[2, fold]])}, has no data "
+            f"in its training window of {size!r}. Lengthen {name}, or give it as a count."
+        )
+    rows = axis.starts[bounds]
+    return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))

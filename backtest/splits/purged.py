@@ -1,0 +1,128 @@
+"""Drop the training rows whose labels overlap a test block."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import DataError, cause
+from backtest.frames import Data, Index, Ints, TimeAxis, count, is_dated, name_rows
+from backtest.splits.plan import Plan, Splitter, Windows, plan_of, require_splitter
+from backtest.splits.spans import Length, Marks, Size
+
+LabelEnd: TypeAlias = "Size | pd.Series[Any]"
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Purged(Splitter):
+    """Keep only the training rows of `cv` whose labels stay clear of the test blocks.
+
+    `label_end` says when a row's label is known: so many distinct times later (0 for a label
+    known at once), a span later, or at the time that a Series on the data's index gives.
+    A row before a test block stays if its label ends by the block's first time. A row after
+    a block stays if the block's labels have ended; `embargo` then drops further times.
+
+    >>> from backtest import ExpandingWindow
+    >>> train, test = next(Purged(ExpandingWindow(5), label_end=3).split([0] * 6))
+    >>> train.tolist(), test.tolist()
+    ([0, 1, 2], [5])
+    """
+
+    cv: Any
+    label_end: LabelEnd
+    embargo: Size = 0
+
+    def __post_init__(self) -> None:
+        require_splitter(self.cv)
+        Length.of(self.embargo, "embargo", least=0)
+        if not isinstance(self.label_end, pd.Series):
+            Length.of(self.label_end, "label_end", least=0)
+
+    def plan(self, axis: TimeAxis, X: Data, y: Data = None, groups: Data = None) -> Plan:
+        return self.purge(plan_of(self.cv, axis, X, y, groups))
+
+    def purge(self, plan: Plan) -> Plan:
+        """Purge the plan that `cv` made."""
+        axis, ends = plan.axis, label_ends(self.label_end, plan.axis)
+        if not (plan.trains_on_future.any() or plan.train.holes or (np.diff(ends) < 0).any()):
+            known = np.searchsorted(ends, axis.positions[plan.test.start], side="right")
+            train = Windows(plan.train.start, np.clip(known, plan.train.start, plan.train.stop))
+        else:
+            embargo = Length.of(self.embargo, "embargo", least=0)
+            resume = Marks(axis.times, np.arange(len(axis) + 1)).plus(embargo).positions()
+            train = Windows.around(
+                _clear_rows(plan, fold, ends, resume) for fold in range(len(plan))
+            )
+        if not train.sizes.all():
+            fold = plan[int(train.sizes.argmin())]
+            raise DataError(
+                f"Purging leaves none of the {count(len(fold.train), 'training row')} of "
+                f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} "
+                f"times ahead, and the embargo is {self.embargo!r}. Lengthen the training "
+                f"window, or shorten the labels."
+            )
+        return Plan(axis, train, plan.test)
+
+
+def _clear_rows(plan: Plan, fold: int, ends: Ints, resume: Ints) -> Ints:
+    """The training rows of one fold that stay clear of each run of test times."""
+    positions = plan.axis.positions
+    train, test = plan.train.array(fold), plan.test.array(fold)
+    breaks = np.flatnonzero(np.diff(positions[test]) > 1) + 1
+    for block in np.split(test, breaks):
+        first = positions[block[0]]
+        clear_from = resume[max(positions[block[-1]] + 1, ends[block].max())]
+        before = (positions[train] < first) & (ends[train] <= first)
+        train = train[before | (positions[train] >= clear_from)]
+    return train
+
+
+def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
+    """For each row, the position of the first time by which its label is known."""
+    if not isinstance(label_end, pd.Series):
+        length = Length.of(label_end, "label_end", least=0)
+        return Marks(axis.times, np.arange(len(axis))).plus(length).positions()[axis.positions]
+    ends = _aligned(label_end, axis)
+    if ends.hasnans:
+        raise DataError(
+            f"label_end is missing at {name_rows(axis.index, ends.isna())}. Drop the rows whose "
+            f"labels are not known yet."
+        )
+    try:
+        if is_dated(ends) != is_dated(axis.times):
+            raise TypeError(f"its values are {ends.dtype} and the times are {axis.times.dtype}")
+        ends, times = _comparable(ends, axis.times)
+        early = ends < times.take(axis.positions)
+        positions = np.asarray(times.searchsorted(ends))
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"label_end must hold times of the same kind and time zone as the data's index "
+            f"({cause(error)}). For a fixed reach, pass an int or a span."
+        ) from error
+    if early.any():
+        raise DataError(
+            f"label_end is before the row's own time at {name_rows(axis.index, early)}. It must "
+            f"hold the time at which each label is known, not how long that takes."
+        )
+    return positions
+
+
+def _aligned(label_end: "pd.Series[Any]", axis: TimeAxis) -> Index:
+    if label_end.index.equals(axis.index):
+        return pd.Index(label_end)
+    if label_end.index.is_unique and axis.index.isin(label_end.index).all():
+        return pd.Index(label_end.reindex(axis.index))
+    raise DataError(
+        f"label_end has {count(len(label_end), 'row')} whose index does not cover the data's "
+        f"{axis.n_rows:,}. Give it the same index as the data."
+    )
+
+
+def _comparable(ends: Index, times: Index) -> tuple[Index, Index]:
+    if isinstance(times, pd.PeriodIndex) and isinstance(ends, pd.DatetimeIndex):
+        return ends.to_period(times.freqstr), times
+    if isinstance(times, pd.DatetimeIndex) and isinstance(ends, pd.DatetimeIndex):
+        unit: Any = "ns" if "ns" in (ends.unit, times.unit) else "us"
+        return ends.as_unit(unit), times.as_unit(unit)
+    return ends, times

@@ -1,0 +1,1 @@
+"""Formulas on arrays: losses, information criteria and standard errors."""

@@ -1,0 +1,27 @@
+"""Information criteria of a least-squares fit with Gaussian errors."""
+
+from typing import Any
+
+import numpy as np
+
+from backtest.frames import Floats
+
+CRITERIA = ("aic", "aicc", "bic", "hqic")
+
+
+def information_criteria(rss: Any, n: int, k: Any) -> dict[str, Floats]:
+    """Score fits with residual sums `rss` on `n` rows; `k` counts the error variance too.
+
+    Each is -2 log L plus a penalty: 2k (Akaike 1974), 2k + 2k(k + 1) / (n - k - 1) (Hurvich
+    and Tsai 1989), k log n (Schwarz 1978) and 2k log log n (Hannan and Quinn 1979). AICc is
+    infinite where its correction has no rows left.
+    """
+    with np.errstate(divide="ignore"):
+        deviance = n * (np.log(2 * np.pi * np.asarray(rss) / n) + 1)
+        correction = 2 * k * (k + 1) / np.maximum(n - k - 1, 0)
+    return {
+        "aic": deviance + 2 * k,
+        "aicc": deviance + 2 * k + correction,
+        "bic": deviance + k * np.log(n),
+        "hqic": deviance + 2 * k * np.log(np.log(n)),
+    }

@@ -1,0 +1,176 @@
+"""Losses. Each gives one term per prediction, and a score is the mean of the terms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import DataError, FitError, SettingsError, cause, require_choice
+from backtest.frames import Flags, Floats, Ints, name_rows
+from backtest.stats.serial import mean_by
+
+LossLike: TypeAlias = str | Callable[[Any, Any], Any]
+PROBABILITY = "probability_"
+"""The prefix of the columns that hold class probabilities."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    name: str
+    terms: Callable[[pd.DataFrame], Floats]
+    """From a table of predictions to one term for each row."""
+    root: bool = False
+    higher_is_better: bool = False
+    whole: Callable[[pd.DataFrame], float] | None = None
+    """The score, where a row's term depends on the other rows."""
+
+    def score(self, rows: pd.DataFrame) -> float:
+        if self.whole:
+            return self.whole(rows)
+        mean = float(self.terms(rows).mean())
+        return float(np.sqrt(mean)) if self.root else mean
+
+    def score_groups(self, rows: pd.DataFrame, groups: Ints) -> Floats:
+        """The score of each group of rows, numbered from 0."""
+        if self.whole:
+            return np.array([self.whole(part) for _, part in rows.groupby(groups)])
+        means = mean_by(self.terms(rows), groups)
+        return np.sqrt(means) if self.root else means
+
+
+def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
+    try:
+        return rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
+    except (TypeError, ValueError):
+        raise SettingsError(
+            "This loss needs numbers, and the target holds class names. Use 'accuracy' or "
+            "'log_loss'."
+        ) from None
+
+
+def _refuse(rows: pd.DataFrame, bad: Flags, problem: str, remedy: str) -> None:
+    if bad.any():
+        raise DataError(f"{problem} at {name_rows(pd.Index(rows['time']), bad)}. {remedy}")
+
+
+def _absolute(rows: pd.DataFrame) -> Floats:
+    actual, predicted = _numbers(rows)
+    return np.abs(actual - predicted)
+
+
+def _squared(rows: pd.DataFrame) -> Floats:
+    return _absolute(rows) ** 2
+
+
+def _percentage(rows: pd.DataFrame) -> Floats:
+    actual, _ = _numbers(rows)
+    _refuse(rows, actual == 0, "MAPE divides by the actual value, which is 0", "Use 'mase'.")
+    return np.abs(_absolute(rows) / actual)
+
+
+def _scaled(rows: pd.DataFrame) -> Floats:
+    """Hyndman and Koehler (2006), scaled by each fold's own training window."""
+    errors, scale = _absolute(rows), rows["naive_mae"].to_numpy(float)
+    problem = "MASE divides by the training window's mean absolute change, and there is none"
+    _refuse(rows, ~(scale > 0), problem, "Lengthen the window, or use 'mae'.")
+    return errors / scale
+
+
+def _qlike(rows: pd.DataFrame) -> Floats:
+    """Patton (2011), in the form that allows an actual variance of zero."""
+    actual, predicted = _numbers(rows)
+    _refuse(rows, actual < 0, "QLIKE scores variances, and y is negative", "Use squared returns.")
+    remedy = "Use a model whose forecasts are positive, or 'mse'."
+    _refuse(rows, predicted <= 0, "QLIKE needs a positive forecast, and has none", remedy)
+    return np.log(predicted) + actual / predicted
+
+
+def _classes(rows: pd.DataFrame) -> tuple[list[str], Floats]:
+    columns = [column for column in rows.columns if column.startswith(PROBABILITY)]
+    return [column.removeprefix(PROBABILITY) for column in columns], rows[columns].to_numpy(float)
+
+
+def _hits(rows: pd.DataFrame) -> Floats:
+    names, probabilities = _classes(rows)
+    if names:
+        likeliest = np.array(names)[probabilities.argmax(axis=1)]
+        return np.asarray(likeliest == rows["actual"].astype(str).to_numpy(), dtype=float)
+    predicted = rows["predicted"].to_numpy()
+    if predicted.dtype.kind == "f":
+        remedy = "Use a classifier, or a loss such as 'mse'."
+        _refuse(rows, predicted % 1 != 0, "Accuracy compares classes, but got a fraction", remedy)
+    return np.asarray(rows["actual"].to_numpy() == predicted, dtype=float)
+
+
+def _surprise(rows: pd.DataFrame) -> Floats:
+    names, probabilities = _classes(rows)
+    if not names:
+        raise SettingsError("log_loss scores probabilities: pass method='predict_proba'.")
+    actual = pd.Index(names).get_indexer(pd.Index(rows["actual"].astype(str)))
+    given = probabilities[np.arange(len(rows)), actual]
+    return np.asarray(-np.log(np.maximum(given, np.finfo(float).eps)))
+
+
+def _rank_products(rows: pd.DataFrame) -> Floats:
+    """Products of standardised ranks, whose mean is Spearman's correlation."""
+    ranks = pd.DataFrame(np.column_stack(_numbers(rows))).rank().to_numpy()
+    spread = ranks.std(axis=0)
+    if not spread.all():
+        raise DataError(
+            f"Rank correlation is undefined: over {len(rows):,} rows, the "
+            f"{'predictions' if spread[0] else 'actual values'} never vary. Use another loss, "
+            f"or larger groups."
+        )
+    return np.asarray(((ranks - ranks.mean(axis=0)) / spread).prod(axis=1))
+
+
+def _spearman(rows: pd.DataFrame) -> float:
+    return float(_rank_products(rows).mean())
+
+
+LOSSES = {
+    loss.name: loss
+    for loss in [
+        Loss("mse", _squared),
+        Loss("rmse", _squared, root=True),
+        Loss("mae", _absolute),
+        Loss("mape", _percentage),
+        Loss("mase", _scaled),
+        Loss("qlike", _qlike),
+        Loss("accuracy", _hits, higher_is_better=True),
+        Loss("log_loss", _surprise),
+        Loss("rank_correlation", _rank_products, higher_is_better=True, whole=_spearman),
+    ]
+}
+
+
+def loss_of(loss: LossLike) -> Loss:
+    """Look a loss up by name, or wrap ``loss(actual, predicted)``, where lower is better."""
+    if not callable(loss):
+        require_choice(LOSSES, loss=loss)
+        return LOSSES[loss]
+    name = getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
+
+    def call(rows: pd.DataFrame) -> Floats:
+        actual, predicted = (rows[side].to_numpy(copy=True) for side in ("actual", "predicted"))
+        try:
+            values = np.asarray(loss(actual, predicted), dtype=float)
+        except Exception as error:
+            raise FitError(f"The loss {name} failed: {cause(error)}.") from error
+        if values.shape not in ((), (len(rows),)) or not np.isfinite(values).all():
+            raise FitError(
+                f"The loss {name} must return one finite number, or one for each of the "
+                f"{len(rows):,} predictions; it gave {np.array2string(values, threshold=6)}."
+            )
+        return values
+
+    def terms(rows: pd.DataFrame) -> Floats:
+        values = call(rows)
+        if values.ndim:
+            return values
+        by_fold = {fold: float(call(part)) for fold, part in rows.groupby("fold")}
+        return rows["fold"].map(by_fold).to_numpy(float)
+
+    return Loss(name, terms, whole=lambda rows: float(call(rows).mean()))
