@@ -168,7 +168,7 @@ def fingerprint(*tables: Data) -> str:
 
 def _as_bytes(part: Any) -> bytes:
     if part.dtype.kind == "M":
-        return bytes(pd.DatetimeIndex(part).as_unit("us").values.tobytes())
+        return bytes(pd.DatetimeIndex(part).as_unit("us").view("i8").tobytes())
     if isinstance(part.dtype, np.dtype) and part.dtype.kind in "biuf":
         return bytes(part.to_numpy().tobytes())
     return pd.util.hash_array(np.asarray(part.astype(str), dtype=object)).tobytes()

@@ -1,5 +1,6 @@
-from backtest.cli.options import DataName, Json, ModelName, Target, Window, distinct_times, model_of
+from backtest.cli.options import Json, ModelName, Window, distinct_times, model_of
 from backtest.cli.output import show
+from backtest.cli.source import DataName, Target
 
 
 def evaluate(
@@ -21,6 +22,6 @@ def evaluate(
     """
     import backtest
 
-    y, notes = target.load(data)
+    y, notes = target.series(data)
     cv = window.splitter(max(distinct_times(y) // 2, 1))
     show(backtest.evaluate(model_of(model), y, cv=cv, refit=refit), notes, as_json=as_json)

@@ -1,5 +1,6 @@
-from backtest.cli.options import DataName, Json, Window, distinct_times, load, size
+from backtest.cli.options import Json, Window, distinct_times, size
 from backtest.cli.output import show
+from backtest.cli.source import DataName, Source
 
 
 def folds(
@@ -8,6 +9,7 @@ def folds(
     *,
     window: Window = Window(),
     label_end: str | None = None,
+    source: Source = Source(),
     as_json: Json = False,
 ) -> None:
     """Draw where the folds fall. By default, tenths of the data follow its first half.
@@ -19,7 +21,7 @@ def folds(
     """
     from backtest.engine.folds import show_folds
 
-    table, notes = load(data)
+    table, notes = source.load(data)
     times = distinct_times(table)
     cv = window.splitter(max(times // 2, 1), -(-times // 10))
     result = show_folds(table, cv=cv, label_end=size(label_end) if label_end else None)

@@ -1,5 +1,6 @@
-from backtest.cli.options import DataName, Json, Target, Window
+from backtest.cli.options import Json, Window
 from backtest.cli.output import show
+from backtest.cli.source import DataName, Target
 
 
 def order(
@@ -20,6 +21,6 @@ def order(
     """
     from backtest.selection.order import first_window, select_order
 
-    y, notes = target.load(data)
+    y, notes = target.series(data)
     cv = window.splitter(first_window(len(y), max_order))
     show(select_order(y, max_order, cv=cv), notes, as_json=as_json)

@@ -110,7 +110,7 @@ def _learned(part: Any) -> list[str]:
     """The attributes of a step that fitting sets, and that a newly made one would not have."""
     if not _is_step(part):
         return []
-    kind = type(part)
+    kind: type = type(part)
     held = {name: getattr(part, name, None) for name in _attribute_names(part)}
     by_fit = {name for method in _FITTING for name in _assigned(kind, method)}
     parameters = _parameters(kind)
@@ -146,6 +146,7 @@ def _parameters(kind: type) -> list[str]:
         return []
 
 
+@functools.lru_cache(maxsize=1024)
 def _assigned(kind: type, method: str) -> frozenset[str]:
     """The attributes that a method, or another method that it calls, assigns."""
     names: set[str] = set()

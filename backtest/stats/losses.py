@@ -75,7 +75,7 @@ def _scaled(rows: pd.DataFrame) -> Floats:
     errors, scale = _absolute(rows), rows["naive_mae"].to_numpy(float)
     problem = "MASE divides by the training window's mean absolute change, and there is none"
     _refuse(rows, ~(scale > 0), problem, "Lengthen the window, or use 'mae'.")
-    return errors / scale
+    return np.asarray(errors / scale)
 
 
 def _qlike(rows: pd.DataFrame) -> Floats:

@@ -70,7 +70,7 @@ def test_replacing_or_removing_the_future_changes_no_earlier_prediction(
         else:
             model = make_pipeline(StandardScaler(), Ridge())
             rows = bt.evaluate(model, y, X, cv=cv, refit=refit, label_end=0).predictions
-        return rows.query("fold <= @last")["predicted"].tolist()
+        return rows.query(f"fold <= {last}")["predicted"].tolist()
 
     try:
         shorter = predicted(y.iloc[:cut], X.iloc[:cut])

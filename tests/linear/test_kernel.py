@@ -66,7 +66,7 @@ def test_the_future_changes_no_earlier_forecast_bit_for_bit(run, seed, cut, outl
     y[seed % 100] += outlier
     replaced = np.r_[y[:cut], 1e6 * process(300 - cut, seed + 1) + 1e9]
     forecasts = [
-        evaluate(model, series, cv=cv, refit=refit).predictions.query("time < @cut")["predicted"]
+        evaluate(model, series, cv=cv, refit=refit).predictions.query(f"time < {cut}")["predicted"]
         for series in (y, replaced, y[:cut])
     ]
     assert len(forecasts[0])
