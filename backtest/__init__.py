@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from backtest.engine.evaluation import Evaluation
     from backtest.engine.folds import Folds, show_folds
     from backtest.errors import BacktestError, DataError, FitError, LeakageError, SettingsError
+    from backtest.leakage.audit import audit
+    from backtest.leakage.findings import Audit, Finding, Location
+    from backtest.leakage.release import as_known
+    from backtest.leakage.replay import point_in_time
+    from backtest.leakage.table import CheckedTable, make_table
     from backtest.models.adapters import Lagged, Statsmodels
     from backtest.models.ar import AR, AutoAR
     from backtest.models.baselines import Drift, Mean, Naive, SeasonalNaive
@@ -22,37 +27,7 @@ if TYPE_CHECKING:
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
 
-__all__ = [
-    "AR",
-    "AutoAR",
-    "BacktestError",
-    "DataError",
-    "Detrend",
-    "Difference",
-    "Drift",
-    "Evaluation",
-    "ExpandingWindow",
-    "FitError",
-    "Folds",
-    "ForecastPipeline",
-    "Forecaster",
-    "Lagged",
-    "LeakageError",
-    "Log",
-    "Mean",
-    "Naive",
-    "OrderSelection",
-    "Purged",
-    "RollingOrigin",
-    "SeasonalNaive",
-    "SettingsError",
-    "Statsmodels",
-    "evaluate",
-    "load_sample",
-    "read_frame",
-    "select_order",
-    "show_folds",
-]
+__all__ = ['AR', 'Audit', 'AutoAR', 'BacktestError', 'CheckedTable', 'DataError', 'Detrend', 'Difference', 'Drift', 'Evaluation', 'ExpandingWindow', 'Finding', 'FitError', 'Folds', 'ForecastPipeline', 'Forecaster', 'Lagged', 'LeakageError', 'Location', 'Log', 'Mean', 'Naive', 'OrderSelection', 'Purged', 'RollingOrigin', 'SeasonalNaive', 'SettingsError', 'Statsmodels', 'as_known', 'audit', 'evaluate', 'load_sample', 'make_table', 'point_in_time', 'read_frame', 'select_order', 'show_folds']
 
 _MODULES = {
     "data.files": "read_frame",
@@ -61,6 +36,11 @@ _MODULES = {
     "engine.evaluation": "Evaluation",
     "engine.folds": "Folds show_folds",
     "errors": "BacktestError DataError FitError LeakageError SettingsError",
+    "leakage.audit": "audit",
+    "leakage.findings": "Audit Finding Location",
+    "leakage.release": "as_known",
+    "leakage.replay": "point_in_time",
+    "leakage.table": "CheckedTable make_table",
     "models.adapters": "Lagged Statsmodels",
     "models.ar": "AR AutoAR",
     "models.baselines": "Drift Mean Naive SeasonalNaive",

@@ -103,6 +103,11 @@ def is_dated(times: Index) -> bool:
     return isinstance(times, pd.DatetimeIndex | pd.PeriodIndex)
 
 
+def end_times(times: Index) -> Index:
+    """The times, with each period replaced by its last instant."""
+    return times.to_timestamp(how="end") if isinstance(times, pd.PeriodIndex) else times
+
+
 def _check_times(stamps: Index, name: str) -> None:
     if len(stamps) == 0:
         raise DataError(f"{name} has no rows. Check the filter or the file that it came from.")

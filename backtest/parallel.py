@@ -1,15 +1,25 @@
-"""Run independent pieces of work in order, and report progress."""
+"""Run independent pieces of work here, on several cores or on a cluster, and report progress."""
 
+import sys
+import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from numbers import Integral
+from typing import Any, TypeVar
+
+from backtest.errors import BacktestError, FitError, SettingsError, cause
+from backtest.packages import is_installed
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 Listener = Callable[[str, int, int], None]
 
+_CHUNKS_PER_WORKER = 8
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_in_worker: ContextVar[bool] = ContextVar("in_worker", default=False)
+_unpacked: dict[str, Any] = {}
 
 
 @contextmanager
@@ -22,13 +32,106 @@ def reporting(listener: Listener | None) -> Iterator[None]:
         _listener.reset(token)
 
 
-def each(work: Callable[[Item], Value], items: Sequence[Item], what: str) -> list[Value]:
-    """Return `work(item)` for each item. Only the outermost call reports progress."""
-    listener = _listener.get()
-    values = []
-    with reporting(None):
-        for item in items:
-            values.append(work(item))
+def require_jobs(n_jobs: int) -> None:
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise SettingsError(f"n_jobs must be a number of workers, or -1 for all; got {n_jobs!r}.")
+
+
+def each(
+    work: Callable[[Item], Value], items: Sequence[Item], what: str, n_jobs: int = 1
+) -> list[Value]:
+    """Return `work(item)` for each item, in order. The first item that fails raises.
+
+    Only the outermost call reports progress, and a worker never starts workers of its own.
+    """
+    require_jobs(n_jobs)
+    spread = len(items) > 1 and not _in_worker.get() and (n_jobs != 1 or _on_cluster())
+    listener, values = _listener.get(), []
+    source: Any = _spread(work, items, n_jobs) if spread else (work(item) for item in items)
+    with reporting(None), closing(source):
+        for value in source:
+            values.append(value)
             if listener:
                 listener(what, len(values), len(items))
     return values
+
+
+def _on_cluster() -> bool:
+    if "distributed" not in sys.modules:
+        return False
+    from joblib.parallel import get_active_backend
+
+    return type(get_active_backend()[0]).__name__ == "DaskDistributedBackend"
+
+
+def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -> Iterator[Value]:
+    import joblib
+
+    workers = joblib.effective_n_jobs(min(n_jobs, joblib.cpu_count()))
+    size = -(-len(items) // (_CHUNKS_PER_WORKER * max(workers, 1)))
+    key, parcel = uuid.uuid4().hex, _pack((work, items))
+    chunks = [range(at, min(at + size, len(items))) for at in range(0, len(items), size)]
+    pool = joblib.Parallel(max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K")
+    results = pool(joblib.delayed(_run)(key, parcel, chunk) for chunk in chunks)
+    try:
+        for values in results:
+            if isinstance(values, BacktestError):
+                raise values
+            yield from values
+    except BacktestError:
+        raise
+    except Exception as error:
+        raise FitError(
+            f"A worker was lost, or could not run the job ({cause(error)}). Check its memory and "
+            f"its packages, or run with n_jobs=1."
+        ) from error
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # joblib warns of the chunks it cancels
+            results.close()
+
+
+def _pack(job: object) -> Any:
+    """Pickle the job once, into an array, which joblib shares among all chunks.
+
+    A cluster's workers have the installed packages only, so the user's own modules go along.
+    """
+    import cloudpickle
+    import numpy as np
+
+    modules = list(sys.modules.items()) if _on_cluster() else []
+    own = [
+        module
+        for name, module in modules
+        if getattr(module, "__name__", "") == name
+        and name not in cloudpickle.list_registry_pickle_by_value()
+        and not is_installed(getattr(module, "__file__", None))
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return np.frombuffer(cloudpickle.dumps(job), dtype=np.uint8)
+    except Exception as error:
+        raise SettingsError(
+            f"The model or function cannot be sent to workers ({cause(error)}). Open files and "
+            f"connections inside it, or run with n_jobs=1."
+        ) from error
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _run(key: str, parcel: Any, chunk: range) -> list[Any] | BacktestError:
+    """Run a chunk in a worker. An error returns as a value, so that the earliest one wins."""
+    import pickle
+
+    if (job := _unpacked.get(key)) is None:
+        _unpacked.clear()
+        job = _unpacked[key] = pickle.loads(parcel)
+    work, items = job
+    token = _in_worker.set(True)
+    try:
+        return [work(items[at]) for at in chunk]
+    except BacktestError as error:
+        return error
+    finally:
+        _in_worker.reset(token)

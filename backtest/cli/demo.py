@@ -1,9 +1,8 @@
-from backtest.cli.options import Json
-from backtest.cli.output import show
+from backtest.cli.output import Output
 
 
-def demo(*, as_json: Json = False) -> None:
+def demo(*, output: Output = Output()) -> None:
     """Choose an AR order for the yearly sunspot numbers."""
     from backtest import load_sample, select_order
 
-    show(select_order(load_sample("sunspots")), as_json=as_json)
+    output.show(select_order(load_sample("sunspots")))

@@ -1,5 +1,5 @@
-from backtest.cli.options import Json, ModelName, Window, distinct_times, model_of
-from backtest.cli.output import show
+from backtest.cli.options import ModelName, Window, Workers, distinct_times, model_of
+from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
 
 
@@ -11,7 +11,8 @@ def evaluate(
     refit: int = 1,
     target: Target = Target(),
     window: Window = Window(),
-    as_json: Json = False,
+    workers: Workers = Workers(),
+    output: Output = Output(),
 ) -> None:
     """Score a forecaster out of sample. By default it first trains on half of the data.
 
@@ -24,4 +25,6 @@ def evaluate(
 
     y, notes = target.series(data)
     cv = window.splitter(max(distinct_times(y) // 2, 1))
-    show(backtest.evaluate(model_of(model), y, cv=cv, refit=refit), notes, as_json=as_json)
+    with workers.started() as n_jobs:
+        result = backtest.evaluate(model_of(model), y, cv=cv, refit=refit, n_jobs=n_jobs)
+    output.show(result, notes)

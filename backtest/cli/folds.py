@@ -1,5 +1,5 @@
-from backtest.cli.options import Json, Window, distinct_times, size
-from backtest.cli.output import show
+from backtest.cli.options import Window, distinct_times, size
+from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
 
 
@@ -10,7 +10,7 @@ def folds(
     window: Window = Window(),
     label_end: str | None = None,
     source: Source = Source(),
-    as_json: Json = False,
+    output: Output = Output(),
 ) -> None:
     """Draw where the folds fall. By default, tenths of the data follow its first half.
 
@@ -25,4 +25,4 @@ def folds(
     times = distinct_times(table)
     cv = window.splitter(max(times // 2, 1), -(-times // 10))
     result = show_folds(table, cv=cv, label_end=size(label_end) if label_end else None)
-    show(result, notes, as_json=as_json)
+    output.show(result, notes)

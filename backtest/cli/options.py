@@ -1,16 +1,17 @@
 """The arguments that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from backtest.errors import SettingsError
+from backtest.errors import SettingsError, cause
 
 if TYPE_CHECKING:
     from backtest.frames import Data
 
-Json = Annotated[bool, Parameter(name="--json", help="Print the whole result as JSON.")]
 
 
 def size(text: str) -> int | str:
@@ -18,7 +19,7 @@ def size(text: str) -> int | str:
     return int(text) if text.lstrip("+-").isdecimal() else text
 
 
-@Parameter(name="*")
+@Parameter(name="*", group="Folds")
 @dataclass(frozen=True, kw_only=True)
 class Window:
     min_train: str | None = None
@@ -43,6 +44,36 @@ class Window:
         if self.train_size:
             return RollingOrigin(size(self.train_size), *rest)
         return ExpandingWindow(size(self.min_train or str(min_train)), *rest)
+
+
+@Parameter(name="*", group="Workers")
+@dataclass(frozen=True, kw_only=True)
+class Workers:
+    jobs: int = 1
+    """How many cores to use; -1 for all."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, to run on its cluster."""
+
+    @contextmanager
+    def started(self) -> Iterator[int]:
+        """Gives the `n_jobs` to use inside the block."""
+        if self.scheduler is None:
+            yield self.jobs
+            return
+        import joblib
+
+        try:
+            from distributed import Client
+
+            client = Client(self.scheduler, timeout=5)
+        except ImportError:
+            raise SettingsError("--scheduler needs `pip install strict-backtest[dask]`.") from None
+        except (OSError, ValueError) as error:
+            raise SettingsError(
+                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}). Check the address."
+            ) from error
+        with client, joblib.parallel_config(backend="dask"):
+            yield -1
 
 
 def distinct_times(data: "Data") -> int:

@@ -1,5 +1,5 @@
-from backtest.cli.options import Json, Window
-from backtest.cli.output import show
+from backtest.cli.options import Window
+from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
 
 
@@ -10,7 +10,7 @@ def order(
     max_order: int = 12,
     target: Target = Target(),
     window: Window = Window(),
-    as_json: Json = False,
+    output: Output = Output(),
 ) -> None:
     """Choose an AR order by AIC, AICc, BIC, HQIC and cross-validation.
 
@@ -23,4 +23,4 @@ def order(
 
     y, notes = target.series(data)
     cv = window.splitter(first_window(len(y), max_order))
-    show(select_order(y, max_order, cv=cv), notes, as_json=as_json)
+    output.show(select_order(y, max_order, cv=cv), notes)

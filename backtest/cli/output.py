@@ -1,12 +1,15 @@
 """Results go to standard output; messages and progress go to standard error."""
 
 import json
+import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TextIO
 
+from cyclopts import Parameter
 from rich.console import Console
 
 from backtest.parallel import reporting
@@ -14,7 +17,8 @@ from backtest.parallel import reporting
 if TYPE_CHECKING:
     from backtest.report.result import Result
 
-LEAK, BAD_INPUT = 1, 2
+LEAK, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
+_results: ContextVar[TextIO] = ContextVar("results")
 _PATIENCE = 0.5
 
 
@@ -24,15 +28,29 @@ def say(message: str) -> None:
     Console(stderr=True).print(plain(message), soft_wrap=True)
 
 
-def show(result: "Result", notes: Sequence[str] = (), *, as_json: bool = False) -> None:
-    """Print a result, with the command's own notes before the library's."""
-    from backtest.report.terminal import draw
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    json: bool = False
+    """Print the whole result as JSON."""
 
-    result = replace(result, notes=(*notes, *result.notes))
-    if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False))
-    else:
-        draw(result.report(), Console())
+    def show(self, result: "Result", notes: Sequence[str] = ()) -> None:
+        """Print a result, with the command's own notes before the library's."""
+        from backtest.report.terminal import draw
+
+        result = replace(result, notes=(*notes, *result.notes))
+        if self.json:
+            print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
+        else:
+            draw(result.report(), Console(file=_results.get()))
+
+
+@contextmanager
+def results_only() -> Iterator[None]:
+    """Send whatever the user's own code prints to standard error."""
+    _results.set(sys.stdout)
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 @contextmanager

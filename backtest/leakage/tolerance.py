@@ -7,7 +7,7 @@ import pandas as pd
 
 from backtest.frames import Flags, Floats
 
-RELATIVE = 1e-9
+RELATIVE, _SINGLE = 1e-9, 1e-5
 _SCALE_SAMPLE = 2048
 
 
@@ -15,6 +15,9 @@ def as_matrix(values: Any) -> Any:
     """Rows by columns, as floats, integers or objects. Nullable types are unwrapped."""
     if hasattr(values, "toarray"):
         values = values.toarray()
+    if isinstance(values, pd.Series) and not isinstance(values.dtype, np.dtype):
+        number = values.dtype.kind in "biuf"
+        values = values.to_numpy(float, na_value=np.nan) if number else values.astype(object)
     matrix = np.asarray(values)
     matrix = matrix.reshape(len(matrix), int(np.prod(matrix.shape[1:])))
     if matrix.dtype.kind == "c":
@@ -48,14 +51,22 @@ def differences(a: Any, b: Any, scale: Floats) -> Flags:
     differ: Flags = a != b
     floats = [side.dtype for side in (a, b) if side.dtype.kind == "f"]
     if floats and differ.any():
-        relative = max(RELATIVE, *(100 * float(np.finfo(dtype).eps) for dtype in floats))
         at = np.unravel_index(np.flatnonzero(differ), differ.shape)
         left, right = a[at].astype(float), b[at].astype(float)
+        relative = np.where(_were_single(left, right), _SINGLE, RELATIVE)
+        relative = np.maximum(relative, max(100 * float(np.finfo(dtype).eps) for dtype in floats))
         with np.errstate(invalid="ignore", over="ignore"):
             allowed = relative * np.maximum(np.minimum(np.abs(left), np.abs(right)), scale[at[1]])
             close = np.abs(left - right) <= allowed
         differ[at] = ~(close | (np.isnan(left) & np.isnan(right)))
     return differ
+
+
+def _were_single(left: Floats, right: Floats) -> Flags:
+    """Pairs of fractions that were computed in single precision and widened afterwards."""
+    with np.errstate(over="ignore"):
+        fit = (left.astype(np.float32) == left) & (right.astype(np.float32) == right)
+    return np.asarray(fit & ((left != np.floor(left)) | (right != np.floor(right))))
 
 
 def _objects_differ(a: Any, b: Any, scale: float) -> bool:

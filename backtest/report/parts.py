@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.frames import show_time
+from backtest.report.charts import Picture
 
 MAX_ROWS = 40
 
@@ -22,11 +23,13 @@ class Table:
     marked: Collection[tuple[Any, str]] = ()
     """The (row label, column) cells to single out."""
     caption: str = ""
+    whole: bool = False
+    """Whether to show every row, however many there are."""
 
     def cells(self) -> "Cells":
         """The table as text. A long one keeps its first and last rows."""
         frame, half = self.frame, MAX_ROWS // 2
-        hidden = max(len(frame) - MAX_ROWS - 1, 0)
+        hidden = 0 if self.whole else max(len(frame) - MAX_ROWS - 1, 0)
         if hidden:
             marked_rows = frame.index.isin([row for row, _ in self.marked])
             at = np.arange(len(frame))
@@ -64,6 +67,8 @@ class Listing:
 
     title: str
     lines: Sequence[str]
+    marked: Collection[int] = ()
+    """The numbers of the lines to single out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +76,7 @@ class Report:
     title: str
     headline: str
     """The finding, in a plain sentence."""
-    evidence: Sequence[Table | Listing] = ()
+    evidence: Sequence[Table | Listing | Picture] = ()
     notes: Sequence[str] = ()
 
 

@@ -22,11 +22,14 @@ def plain(words: str, style: str = "") -> Text:
 def draw(report: Report, console: Console) -> None:
     console.print(plain(report.headline, "bold"))
     for part in report.evidence:
+        if not isinstance(part, Table | Listing):
+            continue
         console.print()
         if part.title:
             console.print(plain(part.title, "bold"), soft_wrap=isinstance(part, Listing))
         if isinstance(part, Listing):
-            console.print(plain("\n".join(part.lines)), soft_wrap=True)
+            for at, line in enumerate(part.lines):
+                console.print(plain(line, "bold red" if at in part.marked else ""), soft_wrap=True)
         else:
             _draw_table(part, console)
     if report.notes:

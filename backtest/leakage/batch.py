@@ -1,0 +1,70 @@
+"""Audit several functions on the same data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from backtest.errors import DataError, FitError
+from backtest.frames import Data, count, name_some
+from backtest.leakage.audit import examine
+from backtest.leakage.findings import Audit, Verdict
+from backtest.leakage.subject import Subject
+from backtest.report.parts import Report, Table
+from backtest.report.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audits(Result):
+    verdict: Verdict
+    """The worst of the verdicts. A function that fails makes it inconclusive at best."""
+    audits: dict[str, Audit]
+    failures: dict[str, str]
+
+    def headline(self) -> str:
+        total = count(len(self.audits) + len(self.failures), "function")
+        if leaky := [name for name, audit in self.audits.items() if audit.findings]:
+            return f"Leaks in {len(leaky)} of {total}: {name_some(leaky)}."
+        if self.verdict == "inconclusive":
+            return f"The audit of {total} is inconclusive."
+        return f"No leak found in {total}, with each stamp taken as a release time."
+
+    def report(self) -> Report:
+        rows = [(name, a.verdict, len(a.cuts)) for name, a in self.audits.items()]
+        rows += [(name, "failed", 0) for name in self.failures]
+        table = Table("", pd.DataFrame(rows, columns=["function", "verdict", "cuts"]), whole=True)
+        evidence = [
+            replace(part, title=f"{part.title}, in {name}")
+            for name, audit in self.audits.items()
+            for part in audit.report().evidence
+        ]
+        doubts = [f"{name}: {why}" for name, audit in self.audits.items() for why in audit.reasons]
+        notes = [*self.notes, *doubts, *self.failures.values()]
+        return Report("Audit", self.headline(), [table, *evidence], notes)
+
+
+def audit_each(
+    functions: Mapping[str, Callable[[Data], Any]], data: Data, cuts: Any, seed: int, n_jobs: int
+) -> Audit | Audits:
+    """The audit of a single function, or of several, where one that fails stops no other."""
+    audits, failures = {}, {}
+    for name, fn in functions.items():
+        subject = replace(Subject.of(fn, data), name=name)
+        try:
+            audits[name] = examine(subject, cuts, seed, n_jobs)
+        except (DataError, FitError) as error:
+            failures[name] = error
+    if not audits:
+        raise next(iter(failures.values()))
+    first = next(iter(audits.values()))
+    if len(functions) == 1:
+        return first
+    verdicts = {audit.verdict for audit in audits.values()}
+    doubtful = bool(failures) or "inconclusive" in verdicts
+    return Audits(
+        verdict="leak" if "leak" in verdicts else "inconclusive" if doubtful else "no leak found",
+        audits=audits,
+        failures={name: str(error) for name, error in failures.items()},
+        settings=first.settings,
+    )

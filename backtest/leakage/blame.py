@@ -1,0 +1,198 @@
+"""From two traces of a function, find the statement at which the future first enters.
+
+A value is *tainted* if it differs between the runs on the rows that they share. The search
+walks back from the output through tainted values only, so a forward label that never reaches
+the output is passed over. It ends at statements whose own inputs are clean.
+"""
+
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import DataError
+from backtest.leakage.snapshots import Path, parts
+from backtest.leakage.timeline import Timeline
+from backtest.leakage.tolerance import as_matrix, differences, scale_of
+from backtest.leakage.tracing import RESULT, Step, Tracer
+
+Place = tuple[str, int]
+Node = tuple[Step, Path | None]
+"""A tainted part of a step's value; or, with no path, a step that cannot be compared."""
+
+
+class Blame:
+    """Compares the runs up to the position `upto`. The other run saw the data up to `seen`."""
+
+    def __init__(
+        self, full: Tracer, other: Tracer, timeline: Timeline, upto: int, seen: int
+    ) -> None:
+        self._full, self._timeline, self._upto = full, timeline, upto
+        self._twins = {step.key: step for step in other.steps}
+        self._rows = [timeline.rows(cut)[1] for cut in (timeline.last, seen)]
+        self._parts: dict[Step, dict[Path, Any]] = {}
+        self._tainted: dict[Node, bool] = {}
+
+    def places(self, column: Hashable) -> list[Place]:
+        """The files and lines to look at, likeliest first."""
+        origins, next_step = self._origins(column)
+        if not origins:  # the trace was cut short, so take the first value that differs
+            nodes = (node for step in self._full.steps for node in self._nodes(step, None))
+            origins = [next((node for node in nodes if node[1]), None)]  # type: ignore[list-item]
+        if origins[0] is None:
+            return []
+        places = [self._place(node) for node in origins]
+        first, context = origins[0], []
+        caller = first[0].caller
+        while caller and caller.caller and caller.key[0] == first[0].key[0]:
+            caller = caller.caller  # out of a library, to the line of the user's that called it
+        if caller:
+            context.append(caller.key[:2])
+        if (user := next_step.get(first)) and not self._is_copy(user, first):
+            context.append(user[0].key[:2])
+        return list(dict.fromkeys(places[:2] + context + places[2:]))[:3]
+
+    def _origins(self, column: Hashable) -> tuple[list[Node], dict[Node, Node]]:
+        if not (result := self._full.result):
+            return [], {}
+        start = self._nodes(result, RESULT) or [(result, None)]
+        queue = [node for node in start if node[1] and node[1][-1] == column] or start
+        next_step: dict[Node, Node] = {}
+        sources: dict[Node, list[Node]] = {}
+        while queue:
+            if (node := queue.pop()) not in sources:
+                sources[node] = self._sources(node)
+                next_step.update(dict.fromkeys(sources[node], node))
+                queue += sources[node]
+        explained: set[Node] = set()  # those that are tainted, or pass a taint on
+        origins = []
+        for node in sorted(sources, key=lambda node: _finished(node[0])):
+            inherited = any(source in explained for source in sources[node])
+            own = node[1] is not None or bool(self._tainted_calls(node[0]))
+            if inherited or own:
+                explained.add(node)
+            if own and not inherited:
+                origins.append(node)
+        return origins, next_step
+
+    def _sources(self, node: Node) -> list[Node]:
+        """The tainted or opaque inputs from which a part was made."""
+        step, path = node
+        if path:  # the commonest case, and a cheap one: a column that was merely carried along
+            for used, name in step.uses:
+                same = (used, (name, *path[1:]))
+                if len(path) > 1 and self._is_tainted(same) and self._is_copy(node, same):
+                    return [same]
+        inputs = [self._nodes(used, name) for used, name in step.uses]
+        if copies := [other for nodes in inputs for other in nodes if self._is_copy(node, other)]:
+            return [max(copies, key=lambda other: other[0].order)]
+        found = []
+        for (used, name), nodes in zip(step.uses, inputs, strict=True):
+            labels = {label for part in self._parts_of(used) if part[0] == name for label in part[1:]}
+            carried = {path[-1]} & {n[1][-1] for n in nodes if n[1]} if path and path[1:] else set()
+            wanted = (labels & step.statement.mentions) | carried
+            found += [n for n in nodes if not (wanted and n[1]) or wanted & set(n[1] or ())]
+        return found
+
+    def _nodes(self, step: Step, name: str | None) -> list[Node]:
+        twin = self._twins.get(step.key)
+        in_either = self._parts_of(step) | self._parts_of(twin) if twin else {}
+        paths = [path for path in in_either if name in (None, path[0])]
+        if not paths:
+            return [(step, None)]
+        return [(step, path) for path in paths if self._is_tainted((step, path))]
+
+    def _parts_of(self, step: Step) -> dict[Path, Any]:
+        if step not in self._parts:
+            self._parts[step] = dict(parts(step.values))
+        return self._parts[step]
+
+    def _is_tainted(self, node: Node) -> bool:
+        if node not in self._tainted:
+            twin = self._twins.get(node[0].key)
+            differs = twin and self._differ(self._value(node), self._value((twin, node[1])))
+            self._tainted[node] = bool(differs)
+        return self._tainted[node]
+
+    def _value(self, node: Node) -> Any:
+        return self._parts_of(node[0]).get(node[1] or ())
+
+    def _is_copy(self, a: Node, b: Node) -> bool:
+        left, right = self._value(a), self._value(b)
+        return left is not None and right is not None and self._equal(left, right)
+
+    def _equal(self, a: Any, b: Any) -> bool:
+        left, right = (as_matrix(self._past(value, 0)) for value in (a, b))
+        return left.shape == right.shape and not differences(left, right, scale_of(left)).any()
+
+    def _differ(self, value: Any, twin: Any) -> bool:
+        if value is None or twin is None:
+            return value is not twin
+        a, b = self._past(value, 0), self._past(twin, 1)
+        if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
+            a, b = a.dropna(), b.dropna()
+            if not (a.index.is_unique and len(a) == len(b) and b.index.isin(a.index).all()):
+                return True
+            a = a.reindex(b.index)
+        left, right = as_matrix(a), as_matrix(b)
+        return left.shape != right.shape or bool(differences(left, right, scale_of(left)).any())
+
+    def _past(self, value: Any, run: int) -> Any:
+        """The rows of a value that belong to the shared past. A statistic is all past."""
+        rows = self._rows[run]
+        shared = int(rows.searchsorted(self._upto, side="right"))
+        if isinstance(value, list):
+            return pd.Series(value[:shared], dtype=object).infer_objects()
+        if not isinstance(value, pd.Series | np.ndarray):
+            return np.array([value])
+        if isinstance(value, pd.Series):
+            try:
+                stamped = self._timeline.stamp(value.index)
+            except DataError:
+                stamped = None
+            if stamped:
+                return value[stamped[1] <= self._upto]
+            if value.index.dtype.kind in "iu" and 2 * len(value) > len(rows):
+                return value[np.asarray(value.index) < shared]
+            return value
+        if 2 * len(value) > len(rows):  # as from a difference or a window, which lose early rows
+            return value[: max(shared - max(len(rows) - len(value), 0), 0)]
+        return value.T[:shared] if value.shape[-1] == len(rows) else value
+
+    def _tainted_calls(self, step: Step) -> list[tuple[int, list[Any]]]:
+        """The line and the tainted parts of each library call in a step that has any."""
+        twin = self._twins.get(step.key)
+        found = []
+        for call, other in zip(step.calls, twin.calls if twin else (), strict=False):
+            others = dict(parts(other.value))
+            values = [v for path, v in parts(call.value) if self._differ(v, others.get(path))]
+            if values:
+                found.append((call.line, values))
+        return found
+
+    def _place(self, node: Node) -> Place:
+        """Within a long statement, the line of the first call that leads to this part."""
+        step, path = node
+        lines = list(self._lines_for(step, path))
+        return step.key[0], lines[0] if lines else step.statement.line
+
+    def _lines_for(self, step: Step, path: Path | None) -> Iterator[int]:
+        own = self._parts_of(step)
+        lines: list[int] = []
+        for line, values in self._tainted_calls(step):
+            lines.append(line)
+            made = [p for p, part in own.items() if len(values) == 1 and self._equal(part, values[0])]
+            if path in made:
+                break
+            if made and path and len(path) > 1:
+                lines.clear()  # these calls made another column
+        yield from lines
+
+
+def _finished(step: Step) -> tuple[int, int]:
+    """Sorts steps as they ended: one that calls a helper ends after the helper's steps."""
+    last, depth = step, 0
+    while inner := [used for used, _ in last.uses if used.order > last.order]:
+        last, depth = inner[-1], depth + 1
+    return last.order, depth

@@ -1,0 +1,117 @@
+"""What changes in a function's past output when the future is taken away."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.frames import Flags, Ints
+from backtest.leakage.subject import Output, Subject, numbered
+from backtest.leakage.tolerance import as_matrix, differences, scale_of
+
+
+class Change(NamedTuple):
+    first: int
+    """The position of the first row that differs."""
+    first_time: Any
+    rows: Ints
+    """Which of the full run's rows differ, packed as bits."""
+    extra: int
+    """How many rows differ that the full run lacks."""
+    size: float | None
+
+
+class Cut(NamedTuple):
+    position: int
+    changes: dict[Hashable, Change]
+    latest: dict[Hashable, Any]
+    """For each changed column, the value that the run gave for its last row."""
+
+
+class Reference:
+    """The output on all the data, with which other runs are compared."""
+
+    def __init__(self, subject: Subject, output: Output) -> None:
+        self.subject, self.output = subject, output
+        self.scales = pd.Series(0.0, index=output.frame.columns)
+        for places, matrix in _blocks(output.frame):
+            self.scales.iloc[places] = scale_of(matrix)
+
+    def cut(self, position: int) -> Cut | None:
+        """Run on what was known at a cut, and compare. None if the function cannot run there."""
+        other = self.subject.attempt(position)
+        if other is None:
+            return None
+        changes = self.changes(other, position)
+        known = self._named(other).until(position)
+        has_last = len(known.positions) and known.positions[-1] == position
+        latest = {name: known.frame[name].iloc[-1] for name in changes if has_last and name in known.frame}
+        return Cut(position, changes, latest)
+
+    def changes(self, other: Output, position: int) -> dict[Hashable, Change]:
+        """The columns in which `other` differs from this output, up to a cut."""
+        full, other = self.output.until(position), self._named(other).until(position)
+        a, b, positions, own = _aligned(full, other)
+        scales = self.scales
+        if not a.columns.equals(b.columns):  # one that `other` does not have yet is no change
+            a, scales = a.reindex(columns=b.columns), scales.reindex(b.columns, fill_value=0.0)
+        found = {}
+        for (places, left), (_, right) in zip(_blocks(a, b), _blocks(b, a), strict=True):
+            differ = differences(left, right, scales.to_numpy()[places])
+            for at in np.flatnonzero(differ.any(axis=0)):
+                rows = differ[:, at]
+                first = np.flatnonzero(rows)[positions[rows].argmin()]
+                time = a.index[first]
+                found[b.columns[places[at]]] = Change(
+                    int(positions[first]),
+                    time[0] if isinstance(time, tuple) else time,
+                    np.packbits(rows[:own]),
+                    int(rows[own:].sum()),
+                    _largest(left[rows, at], right[rows, at]),
+                )
+        return found
+
+    def _named(self, other: Output) -> Output:
+        """A Series is the same output whatever its name, which may depend on the data."""
+        columns = self.output.frame.columns
+        if other.is_series and self.output.is_series and not other.frame.columns.equals(columns):
+            return other._replace(frame=other.frame.set_axis(columns, axis=1))
+        return other
+
+
+def changed_rows(change: Change, size: int) -> Flags:
+    return np.unpackbits(change.rows.astype(np.uint8), count=size).astype(bool)
+
+
+def _aligned(full: Output, other: Output) -> tuple[pd.DataFrame, pd.DataFrame, Ints, int]:
+    """Both frames on the same rows, the full run's first; their positions; and how many are its."""
+    if full.frame.index.equals(other.frame.index):
+        return full.frame, other.frame, full.positions, len(full.positions)
+    a, b = full.frame, other.frame
+    if not (a.index.is_unique and b.index.is_unique):
+        a, b = numbered(a), numbered(b)
+    extra = ~b.index.isin(a.index)
+    rows = a.index.append(b.index[extra]) if extra.any() else a.index
+    positions = np.r_[full.positions, other.positions[extra]]
+    return a.reindex(rows), b.reindex(rows), positions, len(full.positions)
+
+
+def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[tuple[Ints, Any]]:
+    """The frame as matrices: one if it and its twin each hold one type, or else one a column."""
+    kinds = [set(table.dtypes.tolist()) for table in (frame, frame if twin is None else twin)]
+    if all(len(kind) == 1 and isinstance(kind.pop(), np.dtype) for kind in kinds):
+        yield np.arange(frame.shape[1]), as_matrix(frame)
+    else:
+        for at, (_, column) in enumerate(frame.items()):
+            yield np.array([at]), as_matrix(column)
+
+
+def _largest(left: Any, right: Any) -> float | None:
+    """The largest change, where a missing value counts as zero. Text has none."""
+    try:
+        a, b = (np.where(pd.isna(side), 0, side).astype(float) for side in (left, right))
+    except (TypeError, ValueError):
+        return None
+    with np.errstate(invalid="ignore"):
+        return float(np.nanmax(np.abs(a - b)))

@@ -1,0 +1,158 @@
+"""The result of an audit, told as a compiler would tell it."""
+
+import linecache
+import math
+import os
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from textwrap import wrap
+from typing import Any, Literal
+
+import pandas as pd
+
+from backtest.frames import count, name_some, show_time
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Listing, Report
+from backtest.report.result import Result
+
+Verdict = Literal["leak", "no leak found", "inconclusive"]
+
+_MOST_SHOWN = 8
+# These only word the advice. What a line is called never decides a verdict or a location.
+_REMEDIES = {
+    r"(shift|diff|pct_change|roll)\([^)]*-\s*\w": "A negative shift takes later rows. Use it for labels only.",
+    r"center\s*=\s*True|mode\s*=\s*.same": "A centred window takes rows on both sides. Use a trailing one.",
+    r"bfill|backfill|interpolate": "This fills gaps from later rows. Use ffill().",
+    r"direction\s*=|nearest": "This joins later rows. Join backward in time.",
+    r"filtfilt|hpfilter|savgol|lowess|decompose|STL|gaussian_filter": "This filter runs both ways. Use a one-sided one, such as ewm().",
+    r"resample\(": "Stamp each bar at its end: label='right', closed='right'.",
+    r"groupby\(": "A group's statistic is known only when the group ends. Use a running one, or the previous group's.",
+    r"\.fit|corrwith|polyfit|lstsq": "This learns from rows that were not known yet. Fit it per fold, in a pipeline.",
+    r"(?<!\))\.(mean|std|var|median|quantile|min|max|sum|rank)\(|qcut|percentile": "A statistic of the whole sample includes later rows. Use expanding() or rolling().",
+    r"\[-1\]|len\(": "The end of the sample was not known at the time. Anchor on its start.",
+}
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int
+    source: str
+    _context: tuple[tuple[int, str], ...] = field(default=(), repr=False, compare=False)
+
+    @classmethod
+    def at(cls, file: str, line: int) -> "Location":
+        near = [(at, linecache.getline(file, at).rstrip()) for at in range(line - 2, line + 2)]
+        context = tuple((at, text) for at, text in near if text or at == line)
+        return cls(file, line, linecache.getline(file, line).strip(), context)
+
+    def __str__(self) -> str:
+        inside = self.file.removeprefix(os.getcwd() + os.sep)
+        return f"{re.sub(r'.*(site|dist)-packages.', '', inside)}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Finding:
+    """One column that reads the future. Its figures are what the cuts showed: lower bounds."""
+
+    column: Hashable
+    first_time: Any
+    reach: float
+    """How many times ahead it reads: a whole number, or infinity for the whole sample."""
+    rows: int
+    size: float | None
+    """The largest change, where a missing value counts as zero; None for text."""
+    locations: tuple[Location, ...]
+    """At most three, likeliest first."""
+    _written: "pd.Series[Any] | None" = field(repr=False)
+    _at_cuts: "pd.Series[Any]" = field(repr=False)
+
+    @property
+    def remedy(self) -> str:
+        source = self.locations[0].source if self.locations else ""
+        return next((text for pattern, text in _REMEDIES.items() if re.search(pattern, source)), "")
+
+    def __str__(self) -> str:
+        where = f"{self.locations[0]}: " if self.locations else ""
+        if self._written is None:
+            return f"{where}later rows decide whether there is a column {self.column!r}"
+        ahead = "the whole sample" if self.reach == math.inf else f"{count(int(self.reach), 'row')} ahead"
+        return f"{where}{self.column!r} reads {ahead}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Audit(Result):
+    """Whether a function's output for a time depends on later rows."""
+
+    function: str
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    """One for each column that leaks."""
+    latent: tuple[Finding, ...]
+    """Columns that leak once the data has a gap. They do not count toward the verdict."""
+    reasons: tuple[str, ...]
+    """What kept the audit from concluding."""
+    cuts: pd.DataFrame
+    """The time of each cut, and its outcome: "same", "differs" or "skipped"."""
+    n_times: int
+
+    def headline(self) -> str:
+        if self.findings:
+            first, more = self.findings[0], self.findings[1:]
+            also = f" Also leaking: {name_some([f.column for f in more], 4)}." if more else ""
+            return f"Leak in {self.function}: {first}.{also}"
+        if self.reasons:
+            return f"The audit of {self.function} is inconclusive. {' '.join(self.reasons)}"
+        used = int((self.cuts["outcome"] != "skipped").sum())
+        return (
+            f"No leak found in {self.function}. Its past stayed the same at {used:,} of "
+            f"{count(self.n_times - 1, 'possible cut')}, with each stamp taken as a release time."
+        )
+
+    def report(self) -> Report:
+        evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, if the data has a gap: ")]
+        reasons = self.reasons if self.findings else ()
+        return Report(f"Audit of {self.function}", self.headline(), evidence, (*reasons, *self.notes))
+
+
+def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | Chart]:
+    """One entry for each guilty line, however many columns it spoils."""
+    by_line: dict[tuple[Location, ...], list[Finding]] = {}
+    for finding in findings:
+        by_line.setdefault(finding.locations[:1], []).append(finding)
+    for first, *others in list(by_line.values())[:_MOST_SHOWN]:
+        size = "" if first.size is None else f", by up to {first.size:.3g}"
+        said = [
+            f"Without the later rows, {count(first.rows, 'row')} changed at the cuts{size}; the "
+            f"first is {show_time(first.first_time)}.",
+            f"The same line spoils {name_some([f.column for f in others])}." if others else "",
+            first.remedy,
+        ]
+        context = first.locations[0]._context if first.locations else ()
+        lines = [f"{'>' if at == first.locations[0].line else ' '} {at:>4} | {text}" for at, text in context]
+        marked = [at for at, line in enumerate(lines) if line.startswith(">")]
+        lines += [f"  {line}" for sentence in said for line in wrap(sentence, 90)]
+        lines += [f"  See also {place}: {place.source}" for place in first.locations[1:]]
+        yield Listing(f"{prefix}{first}", lines, marked)
+        if not prefix:
+            yield from _chart(first)
+    if len(by_line) > _MOST_SHOWN:
+        yield Listing(f"{len(by_line) - _MOST_SHOWN:,} more lines are among the findings.", [])
+
+
+def _chart(finding: Finding) -> Iterator[Chart]:
+    written, known = finding._written, finding._at_cuts
+    if written is None or written.dtype.kind not in "biuf" or not written.index.is_unique:
+        return
+    if written.index.nlevels > 1:
+        return
+    known = pd.to_numeric(known, errors="coerce").astype(float)
+    traces = [
+        Trace("as written, on all the data", written.astype(float), "context"),
+        Trace("as written, at a cut", written.astype(float).reindex(known.index).dropna(), "ring"),
+        Trace("as known at the cut", known.dropna(), "points"),
+        Trace("not known at the cut", known[known.isna()], "rug"),
+    ]
+    caption = "Honest code would put each dot inside its ring."
+    yield Chart(f"{finding.column}, as written and as known at the time", traces, caption)
