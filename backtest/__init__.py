@@ -21,13 +21,68 @@ if TYPE_CHECKING:
     from backtest.models.adapters import Lagged, Statsmodels
     from backtest.models.ar import AR, AutoAR
     from backtest.models.baselines import Drift, Mean, Naive, SeasonalNaive
+    from backtest.models.grids import from_grid
     from backtest.models.pipeline import Detrend, Difference, ForecastPipeline, Log
     from backtest.models.protocol import Forecaster
+    from backtest.selection.bias_variance import BiasVariance, bias_variance
+    from backtest.selection.compare import Comparison, compare
+    from backtest.selection.lookback import select_lookback
     from backtest.selection.order import OrderSelection, select_order
+    from backtest.selection.select import Selection, select
+    from backtest.selection.tuned import Tuned
+    from backtest.splits.combinatorial import Combinatorial
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
 
-__all__ = ['AR', 'Audit', 'AutoAR', 'BacktestError', 'CheckedTable', 'DataError', 'Detrend', 'Difference', 'Drift', 'Evaluation', 'ExpandingWindow', 'Finding', 'FitError', 'Folds', 'ForecastPipeline', 'Forecaster', 'Lagged', 'LeakageError', 'Location', 'Log', 'Mean', 'Naive', 'OrderSelection', 'Purged', 'RollingOrigin', 'SeasonalNaive', 'SettingsError', 'Statsmodels', 'as_known', 'audit', 'evaluate', 'load_sample', 'make_table', 'point_in_time', 'read_frame', 'select_order', 'show_folds']
+__all__ = [
+    "AR",
+    "Audit",
+    "AutoAR",
+    "BacktestError",
+    "BiasVariance",
+    "CheckedTable",
+    "Combinatorial",
+    "Comparison",
+    "DataError",
+    "Detrend",
+    "Difference",
+    "Drift",
+    "Evaluation",
+    "ExpandingWindow",
+    "Finding",
+    "FitError",
+    "Folds",
+    "ForecastPipeline",
+    "Forecaster",
+    "Lagged",
+    "LeakageError",
+    "Location",
+    "Log",
+    "Mean",
+    "Naive",
+    "OrderSelection",
+    "Purged",
+    "RollingOrigin",
+    "SeasonalNaive",
+    "Selection",
+    "SettingsError",
+    "Statsmodels",
+    "Tuned",
+    "as_known",
+    "audit",
+    "bias_variance",
+    "compare",
+    "evaluate",
+    "from_grid",
+    "load_sample",
+    "make_table",
+    "point_in_time",
+    "read_frame",
+    "select",
+    "select_lookback",
+    "select_order",
+    "show_folds",
+]
 
 _MODULES = {
     "data.files": "read_frame",
@@ -44,9 +99,16 @@ _MODULES = {
     "models.adapters": "Lagged Statsmodels",
     "models.ar": "AR AutoAR",
     "models.baselines": "Drift Mean Naive SeasonalNaive",
+    "models.grids": "from_grid",
     "models.pipeline": "Detrend Difference ForecastPipeline Log",
     "models.protocol": "Forecaster",
+    "selection.bias_variance": "BiasVariance bias_variance",
+    "selection.compare": "Comparison compare",
+    "selection.lookback": "select_lookback",
     "selection.order": "OrderSelection select_order",
+    "selection.select": "Selection select",
+    "selection.tuned": "Tuned",
+    "splits.combinatorial": "Combinatorial",
     "splits.forward": "ExpandingWindow RollingOrigin",
     "splits.purged": "Purged",
 }

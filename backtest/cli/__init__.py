@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter
 
-from backtest.cli import audit, demo, evaluate, folds, order
+from backtest.cli import audit, demo, evaluate, folds, lookback, order
 from backtest.cli.output import BAD_INPUT, INTERRUPTED, LEAK, results_only, say, showing_progress
 from backtest.errors import BacktestError, LeakageError
 
@@ -20,7 +20,7 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-COMMANDS = (demo.demo, order.order, evaluate.evaluate, folds.folds, audit.audit)
+COMMANDS = (demo.demo, order.order, evaluate.evaluate, lookback.lookback, folds.folds, audit.audit)
 for each_command in COMMANDS:
     app.command(each_command)
 

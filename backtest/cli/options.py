@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from backtest.frames import Data
 
 
-
 def size(text: str) -> int | str:
     """A size as typed: a count if it is a whole number, and otherwise a span."""
     return int(text) if text.lstrip("+-").isdecimal() else text

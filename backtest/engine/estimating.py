@@ -8,6 +8,7 @@ import pandas as pd
 
 from backtest.engine.forecasting import require_finite_predictions
 from backtest.engine.loop import Outcome, run_folds
+from backtest.engine.planning import CheckedPlan
 from backtest.engine.probe import Probe, folds_to_probe
 from backtest.errors import FitError, LeakageError
 from backtest.frames import (
@@ -35,21 +36,26 @@ class Estimating:
     name: str
     y: Data
     X: Data
-    axis: TimeAxis
+    checked: CheckedPlan
     method: str
     classes: Index
     probed: frozenset[int] = frozenset()
     with_history: bool = False
 
+    @property
+    def axis(self) -> TimeAxis:
+        return self.checked.plan.axis
+
     def context(self, fold: Fold) -> FoldContext:
-        return FoldContext(int(fold.train[0]))
+        return self.checked.context(fold.train)
 
     def fit(self, model: Any, fold: Fold) -> None:
         try:
             model.fit(private_copy(self.X, fold.train), private_copy(self.y, fold.train))
         except ValueError as error:
             # A step that reads ahead leaves NaN at the end: say that, not that NaN is refused.
-            Probe(model, None, self.X, self.axis, fold).run()
+            if len(fold.test):
+                Probe(model, None, self.X, self.axis, fold).run()
             self._blame_data(error, fold.train)
             raise
 
@@ -89,14 +95,15 @@ class Estimating:
             require_finite(numbers, index_of(self.X)[rows], "X")
 
 
-def predict_folds(task: Estimating, plan: Plan, refit: int) -> tuple[list[Outcome], list[str]]:
+def predict_folds(task: Estimating, refit: int, n_jobs: int) -> tuple[list[Outcome], list[str]]:
     """Run the loop, with the earlier rows attached if the probe finds that they matter."""
+    plan = task.checked.plan
     _require_target_absent(task, plan)
     task = replace(task, probed=folds_to_probe(plan, task.X))
     try:
-        return run_folds(task, plan, refit)
+        return run_folds(task, plan, refit, n_jobs)
     except _NeedsHistory:
-        outcomes, notes = run_folds(replace(task, with_history=True), plan, refit)
+        outcomes, notes = run_folds(replace(task, with_history=True), plan, refit, n_jobs)
     return outcomes, [f"{task.name} uses earlier rows, so it predicted with them attached.", *notes]
 
 
@@ -113,8 +120,11 @@ def _require_target_absent(task: Estimating, plan: Plan) -> None:
     clocks = (task.axis.positions, np.arange(len(y)), ticks - ticks[0])
     if hasattr(task.X, "tocsr") or any(_is_affine(clock.astype(float), target) for clock in clocks):
         return
-    for name, column in _numeric_columns(task.X).items():
-        if _is_affine(column.to_numpy(float, na_value=np.nan), target):
+    numeric = _numeric_columns(task.X)
+    for name, column in zip(
+        numeric.columns, numeric.to_numpy(float, na_value=np.nan).T, strict=True
+    ):
+        if _is_affine(column, target):
             raise LeakageError(
                 f"{task.name} leaks from {plan[0].describe(task.axis)} on: its feature {name!r} "
                 f"is the target itself, up to scale and shift. Drop the column, or lag it."

@@ -1,6 +1,8 @@
 """`evaluate`: check the inputs, plan the folds, and run the model through them."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,24 +11,17 @@ import pandas as pd
 from backtest.engine.estimating import Estimating, predict_folds
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.forecasting import Forecasting, columns_ahead, forecast_folds
-from backtest.engine.members import members
-from backtest.engine.planning import CheckedPlan, fitted_in, plan_folds
+from backtest.engine.loop import fit_once
+from backtest.engine.members import Member, members
+from backtest.engine.planning import CheckedPlan, fitted_in
+from backtest.engine.problem import Problem
 from backtest.engine.rows import choice_rows, prediction_rows
 from backtest.engine.state import check_model
-from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.frames import (
-    PANDAS,
-    Data,
-    TimeAxis,
-    as_data,
-    fingerprint,
-    finite_values,
-    name_rows,
-    name_some,
-    one_series,
-    require_variation,
-)
+from backtest.errors import DataError, SettingsError
+from backtest.frames import Data, finite_values, name_rows, name_some, one_series, require_variation
+from backtest.models.baselines import Naive
 from backtest.models.protocol import is_forecaster, model_name
+from backtest.parallel import each
 from backtest.splits.purged import LabelEnd
 from backtest.stats.losses import PROBABILITY
 
@@ -47,6 +42,8 @@ def evaluate(
     known_ahead: Iterable[Hashable] = (),
     refit: int = 1,
     method: str = "predict",
+    allow_future: bool = False,
+    n_jobs: int = 1,
 ) -> Evaluation:
     """Fit a fresh copy of `model` in each fold, and keep its out-of-sample predictions.
 
@@ -55,8 +52,8 @@ def evaluate(
     model
         A forecaster (`fit` and `forecast`) or a scikit-learn estimator.
     y, X
-        The target and the features, row for row. A forecaster given a wide frame or a
-        ``(time, id)`` panel is run on each series; an estimator is fitted on all rows.
+        The target and the features, row for row; or, as y, a table from `make_table`. A
+        forecaster is run on each series of a wide frame or a panel; an estimator on all rows.
     cv
         Any splitter that trains only on the past.
     label_end
@@ -67,6 +64,10 @@ def evaluate(
         Fit anew every this many folds. In between, a forecaster is updated.
     method
         "predict", or "predict_proba" for class probabilities.
+    allow_future
+        Admit a splitter that trains on later rows, such as K-fold. The result says so.
+    n_jobs
+        How many processes share the folds or the series; -1 for one per core.
 
     Raises
     ------
@@ -80,140 +81,140 @@ def evaluate(
     >>> round(result.score("rmse"), 2)
     16.39
     """
-    require_count(1, refit=refit)
-    require_choice(("predict", "predict_proba"), method=method)
-    ahead = (known_ahead,) if isinstance(known_ahead, str | int) else tuple(known_ahead)
-    forecasts = is_forecaster(model)
-    _require_usable(model, X, ahead, method)
-    y, X, axis = aligned(y, X)
-    notes = check_model(model)
-    checked = plan_folds(
-        cv, axis, y if X is None else X, y, label_end=label_end, refit=refit, unbroken=forecasts
-    )
-    if forecasts:
-        run = _forecast(model, y, X, checked, ahead, refit)
-    else:
-        run = _estimate(model, y, X, checked, method, refit)
-    horizon = int(run.rows["horizon"].max()) if forecasts else 1
-    settings = {"model": model_name(model), "cv": model_name(cv), "refit": refit}
-    if label_end is not None:
+    problem = Problem.of(y, X, label_end, known_ahead, refit, method, allow_future, n_jobs)
+    problem.require_usable(model)
+    return run(model, problem, problem.plan(cv, unbroken=is_forecaster(model)), model_name(cv))
+
+
+def run(model: Any, problem: Problem, checked: CheckedPlan, cv: str) -> Evaluation:
+    """Evaluate a model on folds that are already planned. `cv` names their splitter."""
+    notes, forecasts = check_model(model), is_forecaster(model)
+    done = (_forecast if forecasts else _estimate)(model, problem, checked)
+    horizon = int(done.rows["horizon"].max()) if forecasts else 1
+    settings: dict[str, Any] = {"model": model_name(model), "cv": cv, "refit": problem.refit}
+    if (label_end := problem.label_end) is not None:
         settings["label_end"] = "<times>" if isinstance(label_end, pd.Series) else label_end
+    for name in ("known_ahead", "allow_future"):
+        settings |= {name: getattr(problem, name)} if getattr(problem, name) else {}
     return Evaluation(
         model=model_name(model),
-        predictions=run.rows.drop(columns="naive_mae"),
+        forecasts=forecasts,
+        predictions=done.rows,
         folds=checked.plan.table(),
-        choices=run.choices,
+        choices=done.choices,
         overlap=max(horizon, checked.label_reach),
-        _naive_mae=run.rows["naive_mae"].to_numpy(),
-        _classifies=not forecasts and _classifies(model, y),
-        notes=tuple(dict.fromkeys(checked.notes + notes + run.notes)),
-        settings=settings | {"data": fingerprint(y, X)},
+        _classifies=not forecasts and _classifies(model, problem.y),
+        _problem=replace(problem, y=problem.y.copy(), X=None),
+        _plan=checked,
+        _naive_mae=done.rows.pop("naive_mae").to_numpy(),
+        notes=tuple(dict.fromkeys([*checked.notes, *problem.audited, *notes, *done.notes])),
+        settings=settings | {"data": problem.fingerprint},
     )
 
 
-def _require_usable(model: Any, X: Data, ahead: tuple[Hashable, ...], method: str) -> None:
-    name = type(model).__name__
-    if is_forecaster(model) and hasattr(model, "fit"):
-        if method != "predict":
-            raise SettingsError(f"{name} is a forecaster and has no probabilities. Drop method=.")
-    elif not (hasattr(model, "fit") and hasattr(model, method)):
-        raise SettingsError(
-            f"The model needs fit and forecast, or fit and {method}; {name} has neither pair. The "
-            f"order of arguments is evaluate(model, y, X)."
-        )
-    elif X is None:
-        raise SettingsError(
-            f"{name} is an estimator and needs features. Pass X, or forecast y from its own past "
-            f"with Lagged(estimator, lags=3)."
-        )
-    elif ahead:
-        raise SettingsError("known_ahead is for forecasters: an estimator sees all of X. Drop it.")
+def naive_baseline(other: Evaluation) -> Evaluation:
+    """The same folds with no model: the last value, or the training mean or class shares."""
+    problem, cv = replace(other._problem, known_ahead=(), n_jobs=1), other.settings["cv"]
+    if other.forecasts:
+        return run(Naive(), problem, other._plan, cv)
+    from sklearn.dummy import DummyClassifier, DummyRegressor
+
+    dummy = DummyClassifier() if other._classifies else DummyRegressor()
+    result = run(dummy, replace(problem, X=np.zeros((len(problem.y), 1))), other._plan, cv)
+    return replace(result, model="the class shares" if other._classifies else "the training mean")
 
 
-def aligned(y: Data, X: Data) -> tuple[Data, Data, TimeAxis]:
-    """Check that y and X share their rows, and return them with their time axis."""
-    y = as_data(y, "y")
-    if y.ndim != 2 or y.shape[1] == 1:
-        y = one_series(y)
-    if X is None:
-        return y, None, TimeAxis.of(y, "y")
-    X = as_data(X, "X")
-    if X.ndim == 1:
-        X = X.to_frame() if isinstance(X, pd.Series) else X[:, None]
-    if X.shape[0] != len(y):
-        raise DataError(
-            f"y has {len(y):,} rows and X has {X.shape[0]:,}. Keep the rows that they share: "
-            f"y, X = y.align(X, join='inner', axis=0)."
+def fit_on(model: Any, problem: Problem, checked: CheckedPlan, first_row: int) -> Any:
+    """A fresh model fitted on every row from `first_row` on; for many series, one for each."""
+    if not is_forecaster(model):
+        task = _estimating(model, problem, checked)
+        return fit_once(task, range(first_row, problem.axis.n_rows))
+    fitted = {}
+    for member in members(problem.y, problem.X, checked)[0]:
+        rows = range(
+            min(int(member.rows.searchsorted(first_row)), len(member.y) - 1), len(member.y)
         )
-    if isinstance(y, PANDAS) and isinstance(X, PANDAS) and not y.index.equals(X.index):
-        raise DataError(
-            f"y and X have different indexes: they start at {name_some(y.index[:1])} and "
-            f"{name_some(X.index[:1])}, and end at {name_some(y.index[-1:])} and "
-            f"{name_some(X.index[-1:])}. Give them the same index, in the same order."
-        )
-    return y, X, TimeAxis.of(y, "y") if isinstance(y, PANDAS) else TimeAxis.of(X, "X")
+        fitted[member.id] = fit_once(_forecasting(model, problem, member), rows)
+    return fitted.get(None, fitted)
 
 
-def _forecast(
-    model: Any, y: Data, X: Data, checked: CheckedPlan, ahead: tuple[Hashable, ...], refit: int
-) -> _Run:
-    found, notes = members(y, X, checked.plan)
-    if X is not None:
+def _forecast(model: Any, problem: Problem, checked: CheckedPlan) -> _Run:
+    found, notes = members(problem.y, problem.X, checked)
+    if problem.X is not None:
+        ahead = problem.known_ahead
         given = f"{name_some(ahead)}, taken as known ahead" if ahead else "no column"
         notes.append(
-            f"X was taken as given. After each origin the forecaster saw {given}; built-in "
-            f"models use no other columns."
+            f"{'' if problem.audited else 'X was taken as given. '}After each origin the "
+            f"forecaster saw {given}; built-in models use no other columns."
         )
-    tables, choices = [], []
-    for member in found:
-        label = "y" if member.id is None else f"The series {member.id}"
-        name = model_name(model) + ("" if member.id is None else f" on {member.id}")
-        values = finite_values(member.y, label)
-        require_variation(values, label)
-        task = Forecasting(model, name, member.y, member.X, ahead, columns_ahead(member.X, ahead))
-        predicted, outcomes, more = forecast_folds(task, values, member.plan, refit)
-        rows = prediction_rows(member.plan, values, member.plan.train.stop - 1, predicted=predicted)
-        chosen = choice_rows(member.plan, outcomes)
-        if member.id is not None:
-            one_id = pd.Index([member.id], tupleize_cols=False)
-            rows.insert(3, "id", one_id.repeat(len(rows)))
-            chosen["id"] = one_id.repeat(len(chosen))
-        tables.append(rows)
-        choices.append(chosen)
-        notes += more
     if len(found) == 1:
-        return _Run(tables[0], choices[0], notes)
-    rows = pd.concat(tables).sort_values(["fold", "time"], kind="stable", ignore_index=True)
-    return _Run(rows, pd.concat(choices, ignore_index=True), notes)
+        runs = [_forecast_member(model, problem, found[0])]
+    else:
+        jobs = problem.n_jobs if len(found) > 3 else 1  # with few series, their folds spread
+        runs = each(partial(_forecast_member, model, problem), found, "series", jobs)
+    notes += [note for one in runs for note in one.notes]
+    if len(runs) == 1:
+        return runs[0]._replace(notes=notes)
+    rows = pd.concat(one.rows for one in runs)
+    rows = rows.sort_values(["fold", "time"], kind="stable", ignore_index=True)
+    return _Run(rows, pd.concat((one.choices for one in runs), ignore_index=True), notes)
 
 
-def _estimate(model: Any, y: Data, X: Data, checked: CheckedPlan, method: str, refit: int) -> _Run:
-    plan, y = checked.plan, one_series(y)
+def _forecasting(model: Any, problem: Problem, member: Member) -> Forecasting:
+    name = model_name(model) + ("" if member.id is None else f" on {member.id}")
+    ahead = columns_ahead(member.X, problem.known_ahead)
+    return Forecasting(model, name, member.y, member.X, problem.known_ahead, ahead, member.checked)
+
+
+def _forecast_member(model: Any, problem: Problem, member: Member) -> _Run:
+    label, plan = "y" if member.id is None else f"The series {member.id}", member.checked.plan
+    values = finite_values(member.y, label)
+    require_variation(values, label)
+    task = _forecasting(model, problem, member)
+    predicted, outcomes, notes = forecast_folds(task, values, problem.refit, problem.n_jobs)
+    rows = prediction_rows(plan, values, plan.train.stop - 1, predicted=predicted)
+    chosen = choice_rows(plan, outcomes)
+    if member.id is not None:
+        one_id = pd.Index([member.id], tupleize_cols=False)
+        rows.insert(3, "id", one_id.repeat(len(rows)))
+        chosen["id"] = one_id.repeat(len(chosen))
+    return _Run(rows, chosen, notes)
+
+
+def _estimating(model: Any, problem: Problem, checked: CheckedPlan) -> Estimating:
+    y = one_series(problem.y)
     if y.dtype.kind in "iuf":
         finite_values(y)
     elif (missing := np.asarray(pd.isna(y))).any():
-        raise DataError(f"y is missing at {name_rows(plan.axis.index, missing)}. Drop those rows.")
+        raise DataError(
+            f"y is missing at {name_rows(problem.axis.index, missing)}. Drop those rows."
+        )
     require_variation(y)
-    if checked.ends is None:
+    if checked.ends is None and not problem.allow_future:
         raise SettingsError(
             "An estimator's run must say when each label is known. Pass label_end=0 if y is known "
             "at its own row's time, label_end=5 if it looks 5 rows ahead, or a span or a Series "
-            "of times."
+            "of times; or let make_table measure it."
         )
-    classes = pd.Index(np.unique(y) if method == "predict_proba" else [])
-    task = Estimating(model, model_name(model), y, X, plan.axis, method, classes)
-    outcomes, notes = predict_folds(task, plan, refit)
-    values = np.concatenate([outcome.values for outcome in outcomes])
+    classes = pd.Index(np.unique(y) if problem.method == "predict_proba" else [])
+    return Estimating(model, model_name(model), y, problem.X, checked, problem.method, classes)
+
+
+def _estimate(model: Any, problem: Problem, checked: CheckedPlan) -> _Run:
+    task, plan = _estimating(model, problem, checked), checked.plan
+    outcomes, notes = predict_folds(task, problem.refit, problem.n_jobs)
+    values, classes = np.concatenate([outcome.values for outcome in outcomes]), task.classes
     predicted = {"predicted": values}
-    if method == "predict_proba":
+    if problem.method == "predict_proba":
         predicted = {
             "predicted": values[:, 1] if len(classes) == 2 else classes[values.argmax(axis=1)],
             **{f"{PROBABILITY}{name}": values[:, at] for at, name in enumerate(classes)},
         }
-    origins = plan.train.stop[fitted_in(plan, refit)] - 1
-    given = "X and y were taken as given: how they were computed was not checked."
-    rows = prediction_rows(plan, y, origins, **predicted)
-    return _Run(rows, choice_rows(plan, outcomes), [given, *notes])
+    if not problem.audited:
+        notes.insert(0, "X and y were taken as given: how they were computed was not checked.")
+    origins = plan.train.stop[fitted_in(plan, problem.refit)] - 1
+    rows = prediction_rows(plan, task.y, origins, **predicted)
+    return _Run(rows, choice_rows(plan, outcomes), notes)
 
 
 def _classifies(model: Any, y: Data) -> bool:

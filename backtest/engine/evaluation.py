@@ -1,15 +1,21 @@
 """The result of `evaluate`: every prediction, from which each score is derived."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from backtest.engine.folds import fold_diagram
+from backtest.engine.planning import CheckedPlan
+from backtest.engine.problem import Problem
 from backtest.errors import require_choice
 from backtest.frames import Floats, count, show_time
+from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
-from backtest.stats.losses import PROBABILITY, LossLike, loss_of
+from backtest.stats.losses import LOSSES, PROBABILITY, Loss, LossLike, loss_of
+from backtest.stats.serial import mean_by
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -17,8 +23,10 @@ class Evaluation(Result):
     """Out-of-sample predictions of one model."""
 
     model: str
+    forecasts: bool
+    """Whether the model is a forecaster, and not an estimator."""
     predictions: pd.DataFrame
-    """fold, origin, time, horizon, actual, predicted; also id and class probabilities, if any."""
+    """fold, origin, time, horizon, actual, predicted; also id, path and class probabilities."""
     folds: pd.DataFrame
     """The first and last times and the sizes of each fold, after purging."""
     choices: pd.DataFrame
@@ -27,6 +35,8 @@ class Evaluation(Result):
     """How many successive times can share information, through horizons or labels."""
     _naive_mae: Floats
     _classifies: bool
+    _problem: Problem
+    _plan: CheckedPlan
 
     def score(self, loss: LossLike = "mse") -> float:
         """The loss, pooled over all predictions: never a mean of fold means.
@@ -37,12 +47,12 @@ class Evaluation(Result):
         return loss_of(loss).score(self.scored_rows())
 
     def scores(self, *losses: LossLike, by: str = "horizon") -> pd.DataFrame:
-        """One row per "horizon", "fold" or "id": the number of predictions, and each loss."""
+        """One row per "horizon", "fold", "id" or "path": the number of predictions, and each loss."""
         rows = self.scored_rows()
         require_choice([name for name in ("horizon", "fold", "id", "path") if name in rows], by=by)
         groups = rows.groupby(by, observed=True)
         table = groups.size().to_frame("n")
-        for loss in map(loss_of, losses or self._usual_losses()):
+        for loss in map(loss_of, losses or self.usual_losses()):
             table[loss.name] = loss.score_groups(rows, groups.ngroup().to_numpy())
         return table
 
@@ -50,23 +60,29 @@ class Evaluation(Result):
         """The predictions, with what the losses need besides."""
         return self.predictions.assign(naive_mae=self._naive_mae)
 
-    def _usual_losses(self) -> list[str]:
+    def losses_by_time(self, loss: Loss) -> "pd.Series[float]":
+        """One mean loss for each time. Rows that share a time are not independent evidence."""
+        codes, times = pd.factorize(self.predictions["time"], sort=True)
+        return pd.Series(mean_by(loss.terms(self.scored_rows()), codes), index=times)
+
+    def usual_losses(self) -> list[str]:
         if any(column.startswith(PROBABILITY) for column in self.predictions.columns):
             return ["log_loss", "accuracy"]
         return ["accuracy"] if self._classifies else ["mse", "rmse", "mae"]
 
     def _overall(self) -> dict[str, float]:
         scaled = ["mase"] if not self._classifies and (self._naive_mae > 0).all() else []
-        return {name: self.score(name) for name in self._usual_losses() + scaled}
+        return {name: self.score(name) for name in self.usual_losses() + scaled}
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"scores": self._overall()}
 
     def headline(self) -> str:
-        name = self._usual_losses()[0].replace("mse", "rmse")
+        name = self.usual_losses()[0].replace("mse", "rmse")
         times = self.predictions["time"]
+        how = "a two-sided" if self._plan.plan.trains_on_future.any() else "an out-of-sample"
         return (
-            f"{self.model} has an out-of-sample {name} of {self.score(name):.5g} over "
+            f"{self.model} has {how} {name} of {self.score(name):.5g} over "
             f"{count(len(self.folds), 'fold')}. It made {count(len(times), 'prediction')}, from "
             f"{show_time(times.min())} to {show_time(times.max())}."
         )
@@ -74,10 +90,55 @@ class Evaluation(Result):
     def report(self) -> Report:
         overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
         tables = [Table("All predictions, pooled", overall)]
-        for by in ("horizon", "id"):
+        for by in ("horizon" if self.forecasts else "path", "id"):
             if by in self.predictions and 1 < self.predictions[by].nunique() <= 30:
                 tables.append(Table(f"By {by}", self.scores(by=by)))
-        if len(self.choices):
-            picks = self.choices.groupby("choice", sort=False).size().to_frame("folds")
-            tables.append(Table("Chosen inside the folds", picks))
-        return Report(f"Evaluation of {self.model}", self.headline(), tables, self.notes)
+        evidence = [*tables, *self._choice_tables(), *self._charts(), fold_diagram(self._plan.plan)]
+        return Report(f"Evaluation of {self.model}", self.headline(), evidence, self.notes)
+
+    def _choice_tables(self) -> Iterator[Table]:
+        if not len(self.choices):
+            return
+        picks = self.choices.groupby("choice", sort=False).size().to_frame("folds")
+        yield Table("Chosen inside the folds", picks)
+        for column in self.choices.columns:
+            if (loss := column.removeprefix("inner_")) in LOSSES:
+                outer = self.scores(loss, by="fold")[loss].rename(f"outer_{loss}")
+                caption = (
+                    f"The winners' inner {loss} averages {self.choices[column].mean():.5g}; the "
+                    f"outer one, {self.score(loss):.5g}, is the honest figure."
+                )
+                yield Table(
+                    "Inner and outer scores", self.choices.join(outer, on="fold"), caption=caption
+                )
+
+    def _charts(self) -> Iterator[Chart]:
+        rows, loss = self.predictions, loss_of(self.usual_losses()[0])
+        if all(rows[side].dtype.kind in "biuf" for side in ("actual", "predicted")):
+            latest = rows.sort_values("horizon", kind="stable")
+            keys = ["time", "id"] if "id" in rows else ["time"]
+            means = latest.drop_duplicates(keys).groupby("time")[["actual", "predicted"]].mean()
+            traces = [
+                Trace("actual", means["actual"], "context"),
+                Trace("predicted", means["predicted"]),
+            ]
+            averaged = ", averaged over the ids" if "id" in rows else ""
+            yield Chart("Predicted and actual", traces, f"Each time's latest prediction{averaged}.")
+        if self.forecasts and rows["horizon"].nunique() > 1:
+            curve = Trace("rmse", self.scores("rmse")["rmse"], "curve")
+            yield Chart(
+                "Error by horizon",
+                [curve],
+                "Horizons count steps after the origin.",
+                "horizon",
+                "rmse",
+            )
+        terms = self.losses_by_time(loss)
+        window = max(len(terms) // 20, 1)
+        yield Chart(
+            f"{loss.name} over time",
+            [Trace(loss.name, terms.rolling(window).mean().dropna())],
+            f"A trailing mean over {count(window, 'time')}; the level line is the overall mean.",
+            y_label=loss.name,
+            level=float(terms.mean()),
+        )

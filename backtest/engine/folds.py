@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.engine.planning import plan_folds
-from backtest.frames import Data, TimeAxis, as_data, count, fingerprint, show_time
+from backtest.frames import Data, Ints, TimeAxis, as_data, count, fingerprint, show_time
 from backtest.models.protocol import model_name
+from backtest.report.charts import Bands
 from backtest.report.parts import Listing, Report, Table
 from backtest.report.result import Result
 from backtest.splits.plan import Plan
@@ -32,7 +33,7 @@ class Folds(Result):
         )
 
     def report(self) -> Report:
-        shown = np.unique(np.linspace(0, len(self.folds) - 1, _MOST_FOLDS).round().astype(int))
+        shown = _shown(self._plan)
         axis, margin = self._plan.axis, len(str(shown[-1]))
         first, last = axis.label(0), axis.label(-1)
         width = min(_WIDTH, len(axis))
@@ -40,25 +41,52 @@ class Folds(Result):
         lines.append(f"{'':{margin}} {first} {last:>{max(width - len(first) - 1, 0)}}")
         legend = "   ".join(f"{mark} {role}" for role, mark in _MARKS.items())
         title = "Folds" if len(shown) == len(self.folds) else f"{len(shown)} of the folds"
-        evidence: list[Listing | Table] = [
-            Listing(legend, lines),
+        evidence: list[Listing | Table | Bands] = [
+            Listing(legend, lines, terminal_only=True),
+            fold_diagram(self._plan),
             Table(title, self.folds.iloc[shown]),
         ]
         return Report("Folds", self.headline(), evidence, self.notes)
 
     def _line(self, fold: int, width: int) -> str:
         plan, cells = self._plan, np.full(width, " ")
-        train, test = plan.train.array(fold), plan.test.array(fold)
-        spanned = np.arange(min(train[0], test[0]), max(train[-1], test[-1]) + 1)
-        gap = np.setdiff1d(spanned, np.r_[train, test])
-        for role, rows in (("train", train), ("gap", gap), ("test", test)):
+        for role, rows in _roles(plan, fold).items():
             cells[plan.axis.positions[rows] * width // len(plan.axis)] = _MARKS[role]
         return "".join(cells).rstrip()
 
 
-def show_folds(data: Data, *, cv: Any, label_end: "LabelEnd | None" = None) -> Folds:
+def _shown(plan: Plan) -> Ints:
+    return np.unique(np.linspace(0, len(plan) - 1, _MOST_FOLDS).round().astype(int))
+
+
+def _roles(plan: Plan, fold: int) -> dict[str, Ints]:
+    train, test = plan.train.array(fold), plan.test.array(fold)
+    first, stop = min(train[0], test[0]), max(train[-1], test[-1]) + 1
+    unused = np.ones(stop - first, dtype=bool)
+    unused[np.r_[train, test] - first] = False
+    return {"train": train, "gap": np.flatnonzero(unused) + first, "test": test}
+
+
+def fold_diagram(plan: Plan) -> Bands:
+    stretches, shown = [], _shown(plan)
+    for fold in shown:
+        for role, rows in _roles(plan, fold).items():
+            for part in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)[:200]:
+                if len(part):
+                    ends = plan.axis.at(np.minimum([part[0], part[-1] + 1], plan.axis.n_rows - 1))
+                    stretches.append((fold, role, *ends))
+    some = "" if len(shown) == len(plan) else f" Shown: {len(shown)} of {len(plan):,} folds."
+    frame = pd.DataFrame(stretches, columns=["row", "role", "start", "stop"])
+    return Bands("Folds", frame, f"Each model is fitted on its train rows alone.{some}", "fold")
+
+
+def show_folds(
+    data: Data, *, cv: Any, label_end: "LabelEnd | None" = None, allow_future: bool = False
+) -> Folds:
     """The folds that `evaluate` would use on this data, as a table and a picture."""
     data = as_data(data)
-    plan, _, notes = plan_folds(cv, TimeAxis.of(data), data, label_end=label_end)
+    plan, _, notes, _ = plan_folds(
+        cv, TimeAxis.of(data), data, label_end=label_end, allow_future=allow_future
+    )
     settings = {"cv": model_name(cv), "data": fingerprint(data)}
     return Folds(folds=plan.table(), _plan=plan, notes=tuple(notes), settings=settings)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from backtest.engine.loop import Outcome, in_fold, run_folds
-from backtest.engine.planning import fitted_in
+from backtest.engine.planning import CheckedPlan, fitted_in
 from backtest.errors import DataError, FitError, SettingsError
 from backtest.frames import Data, Floats, count, name_some, private_copy
 from backtest.linear.kernel import Request, forecast_orders
@@ -26,9 +26,10 @@ class Forecasting:
     X: Data
     known_ahead: tuple[Hashable, ...]
     ahead: Data
+    checked: CheckedPlan
 
     def context(self, fold: Fold) -> FoldContext:
-        return FoldContext(int(fold.train[0]), self.known_ahead)
+        return self.checked.context(fold.train, self.known_ahead)
 
     def fit(self, model: Any, fold: Fold) -> None:
         model.fit(*self._history(fold))
@@ -77,9 +78,10 @@ def columns_ahead(X: Data, known_ahead: tuple[Hashable, ...]) -> Data:
 
 
 def forecast_folds(
-    task: Forecasting, values: Floats, plan: Plan, refit: int
+    task: Forecasting, values: Floats, refit: int, n_jobs: int
 ) -> tuple[Floats, list[Outcome], list[str]]:
     """One series' forecasts for every test row, with the loop's outcomes and notes."""
+    plan = task.checked.plan
     if type(task.model) is AR:
         forecasts, notes = ar_forecasts(values, plan, task.model, [task.model.order], refit)
         return forecasts[0], [], notes
@@ -88,7 +90,7 @@ def forecast_folds(
             f"refit={refit} needs {task.name} to have update(y, X=None), which takes new history "
             f"under the old parameters. Add it, or use refit=1."
         )
-    outcomes, notes = run_folds(task, plan, refit)
+    outcomes, notes = run_folds(task, plan, refit, n_jobs)
     return np.concatenate([outcome.values for outcome in outcomes]), outcomes, notes
 
 

@@ -41,13 +41,15 @@ class Task(Protocol):
     def predict(self, model: Any, fold: Fold) -> Outcome: ...
 
 
-def run_folds(task: Task, plan: Plan, refit: int = 1) -> tuple[list[Outcome], list[str]]:
+def run_folds(
+    task: Task, plan: Plan, refit: int = 1, n_jobs: int = 1
+) -> tuple[list[Outcome], list[str]]:
     """Fit a fresh model every `refit` folds and predict each. Return outcomes and notes."""
     size = refit * -(-len(plan) // (refit * _CHUNKS))
     chunks = [range(at, min(at + size, len(plan))) for at in range(0, len(plan), size)]
     outcomes: list[Outcome] = []
     warned: Counter[str] = Counter()
-    for done, messages in each(partial(_run_chunk, task, plan, refit), chunks, "folds"):
+    for done, messages in each(partial(_run_chunk, task, plan, refit), chunks, "folds", n_jobs):
         outcomes += done
         warned.update(messages)
     notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
@@ -76,6 +78,24 @@ def _run_chunk(task: Task, plan: Plan, refit: int, chunk: range) -> tuple[list[O
             finally:
                 fold_context.reset(token)
     return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
+
+
+def fit_once(task: Task, rows: range) -> Any:
+    """A fresh model fitted on some rows, with nothing to test."""
+    fold, model = Fold(0, rows, range(0)), fresh(task.model)
+    token = fold_context.set(task.context(fold))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the folds have reported them already
+            task.fit(model, fold)
+    except BacktestError:
+        raise
+    except Exception as error:
+        raise FitError(
+            f"{task.name} failed when fitted on the latest data: {cause(error)}."
+        ) from error
+    finally:
+        fold_context.reset(token)
+    return model
 
 
 def in_fold(error: Exception, name: str, fold: Fold, plan: Plan) -> BacktestError:

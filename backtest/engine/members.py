@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.engine.planning import CheckedPlan
 from backtest.errors import DataError
 from backtest.frames import Data, Ints, TimeAxis, name_some, rows_of
 from backtest.splits.plan import Plan, Windows
@@ -16,13 +17,16 @@ class Member(NamedTuple):
     """None for a series that was given alone."""
     y: Data
     X: Data
-    plan: Plan
+    checked: CheckedPlan
+    rows: Ints
+    """Its rows among those of the whole table."""
 
 
-def members(y: Data, X: Data, plan: Plan) -> tuple[list[Member], list[str]]:
+def members(y: Data, X: Data, checked: CheckedPlan) -> tuple[list[Member], list[str]]:
     """Each series with its share of the plan, and notes on those that miss some folds."""
+    plan = checked.plan
     if y.ndim == 1 and not plan.axis.is_panel:
-        return [Member(None, y, X, plan)], []
+        return [Member(None, y, X, checked, np.arange(len(y)))], []
     found, absent = [], []
     for name, series, rows in _series(y, plan.axis):
         own_X: Data = None if X is None else rows_of(X, rows)
@@ -30,7 +34,10 @@ def members(y: Data, X: Data, plan: Plan) -> tuple[list[Member], list[str]]:
             own_X = own_X.droplevel(1)
         share = _share(plan, TimeAxis.of(series, f"The series {name}"), rows)
         if len(share):
-            found.append(Member(name, series, own_X, share))
+            ends = checked.ends
+            if ends is not None:
+                ends = np.searchsorted(plan.axis.positions[rows], ends[rows])
+            found.append(Member(name, series, own_X, checked._replace(plan=share, ends=ends), rows))
         if len(share) < len(plan):
             absent.append(f"{name} ({len(plan) - len(share):,})")
     if not found:

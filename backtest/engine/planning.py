@@ -1,13 +1,16 @@
 """Plan the folds, and check their bounds before any model sees a row."""
 
+from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from backtest.errors import LeakageError, SettingsError
-from backtest.frames import Data, Ints, TimeAxis, count
+from backtest.frames import Data, Ints, Rows, TimeAxis, count
+from backtest.models.protocol import FoldContext
 from backtest.splits.plan import Plan, Windows, plan_of
-from backtest.splits.purged import LabelEnd, Purged, label_ends
+from backtest.splits.purged import LabelEnd, Purged, label_ends, purge
 
 MAX_PREDICTIONS = 50_000_000
 
@@ -17,10 +20,21 @@ class CheckedPlan(NamedTuple):
     ends: Ints | None
     """The position at which each row's label is known, if the run said."""
     notes: list[str]
+    allow_future: bool = False
 
     @property
     def label_reach(self) -> int:
         return 0 if self.ends is None else int((self.ends - self.plan.axis.positions).max())
+
+    def context(self, train: Rows, known_ahead: tuple[Hashable, ...] | None = None) -> FoldContext:
+        ends = None if self.ends is None else partial(self._ends_within, train)
+        return FoldContext(int(train[0]), known_ahead, ends, self.allow_future)
+
+    def _ends_within(self, train: Rows, inner: TimeAxis) -> Ints:
+        """The label ends of training rows, as positions on the axis that those rows form."""
+        rows, ends = np.asarray(train)[-inner.n_rows :], np.asarray(self.ends)
+        first_row_after = np.searchsorted(self.plan.axis.positions[rows], ends[rows])
+        return np.maximum(np.r_[inner.positions, len(inner)][first_row_after], inner.positions)
 
 
 def plan_folds(
@@ -30,17 +44,76 @@ def plan_folds(
     y: Data = None,
     *,
     label_end: "LabelEnd | None" = None,
+    least_ends: Ints | None = None,
     refit: int = 1,
     unbroken: bool = False,
+    allow_future: bool = False,
 ) -> CheckedPlan:
-    """Plan `cv` and purge it. With `unbroken`, every window is a run of consecutive rows."""
+    """Plan `cv` and purge it. With `unbroken`, every window is a run of consecutive past rows."""
     if label_end is not None:
         if isinstance(cv, Purged):
             raise SettingsError("label_end= is shorthand for Purged(cv, label_end). Give only one.")
         cv = Purged(cv, label_end)
-    splitter = cv.cv if isinstance(cv, Purged) else cv
+    splitter, embargo = (cv.cv, cv.embargo) if isinstance(cv, Purged) else (cv, 0)
     plan = plan_of(splitter, axis, X, y)
-    _require_forward(plan, splitter)
+    notes = (
+        _admit_future(plan, splitter, unbroken)
+        if allow_future
+        else _require_forward(plan, splitter)
+    )
+    _require_workable(plan, splitter, unbroken)
+
+    stated = label_ends(cv.label_end, axis) if isinstance(cv, Purged) else None
+    known = [ends for ends in (stated, least_ends) if ends is not None]
+    ends = np.max(known, axis=0) if known else None
+    if ends is not None or (notes and axis.is_panel):  # a panel's time is never on both sides
+        before, plan = plan, purge(plan, axis.positions if ends is None else ends, embargo)
+        if unbroken:
+            plan = _cut_at_first_hole(plan)
+        if purged := int((before.train.sizes - plan.train.sizes).max()):
+            notes.append(
+                f"Purged up to {count(purged, 'training row')} per fold, to keep labels clear of "
+                f"the test block."
+            )
+    if refit > 1:
+        _require_reusable(plan, refit)
+    return CheckedPlan(plan, ends, notes, allow_future)
+
+
+def _require_forward(plan: Plan, splitter: Any) -> list[str]:
+    if not plan.trains_on_future.any():
+        return []
+    fold, axis = plan[int(plan.trains_on_future.argmax())], plan.axis
+    late = int((axis.positions[fold.train] >= axis.positions[fold.test[0]]).sum())
+    raise LeakageError(
+        f"The splitter {type(splitter).__name__} leaks in {fold.describe(axis)}: "
+        f"{count(late, 'training row')} at or after the first test time. Use ExpandingWindow or "
+        f"RollingOrigin, which keep each time on one side and train only on the past. To score "
+        f"an estimator with hindsight on purpose, pass allow_future=True."
+    )
+
+
+def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
+    two_sided = np.flatnonzero(plan.trains_on_future)
+    if unbroken and len(two_sided):
+        raise SettingsError(
+            f"A forecaster continues its training window, and {type(splitter).__name__} trains on "
+            f"rows after the test block. Use ExpandingWindow, or an estimator on a table of lags."
+        )
+    for at in two_sided:
+        if np.isin(plan.test.array(at), plan.train.array(at), kind="table").any():
+            raise LeakageError(
+                f"The splitter {type(splitter).__name__} leaks in {plan[at].describe(plan.axis)}: "
+                f"it trains on test rows, which allow_future does not admit. Keep them apart."
+            )
+    note = (
+        f"allow_future=True: {len(two_sided):,} of {count(len(plan), 'fold')} trained on later "
+        f"rows than they tested, so this is not what a forecast at the time would have scored."
+    )
+    return [note] if len(two_sided) else []
+
+
+def _require_workable(plan: Plan, splitter: Any, unbroken: bool) -> None:
     if (total := int(plan.test.sizes.sum())) > MAX_PREDICTIONS:
         raise SettingsError(
             f"These folds ask for {total:,} predictions; the limit is {MAX_PREDICTIONS:,}. Use a "
@@ -51,32 +124,6 @@ def plan_folds(
             f"This model needs consecutive rows, and {type(splitter).__name__} skips some inside "
             f"fold {min(plan.train.holes | plan.test.holes)}. Use ExpandingWindow or RollingOrigin."
         )
-
-    ends, notes = None, []
-    if isinstance(cv, Purged):
-        before, plan, ends = plan, cv.purge(plan), label_ends(cv.label_end, axis)
-        if unbroken:
-            plan = _cut_at_first_hole(plan)
-        if purged := int((before.train.sizes - plan.train.sizes).max()):
-            notes.append(
-                f"Purged up to {count(purged, 'training row')} per fold, to keep labels clear of "
-                f"the test block."
-            )
-    if refit > 1:
-        _require_reusable(plan, refit)
-    return CheckedPlan(plan, ends, notes)
-
-
-def _require_forward(plan: Plan, splitter: Any) -> None:
-    if not plan.trains_on_future.any():
-        return
-    fold, axis = plan[int(plan.trains_on_future.argmax())], plan.axis
-    late = int((axis.positions[fold.train] >= axis.positions[fold.test[0]]).sum())
-    raise LeakageError(
-        f"The splitter {type(splitter).__name__} leaks in {fold.describe(axis)}: "
-        f"{count(late, 'training row')} at or after the first test time. Use ExpandingWindow or "
-        f"RollingOrigin, which keep each time on one side and train only on the past."
-    )
 
 
 def _cut_at_first_hole(plan: Plan) -> Plan:

@@ -11,6 +11,7 @@ import pandas as pd
 from backtest.errors import LeakageError
 from backtest.frames import Data, Flags, Ints, TimeAxis, any_in_row, private_copy
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
+from backtest.models.protocol import Model
 from backtest.splits.plan import Fold, Plan
 
 _HISTORY_TIMES = 10_000
@@ -150,7 +151,7 @@ class Probe:
 
 def _steps(model: Any) -> list[tuple[str, Any]]:
     """A pipeline's steps in order, through nested pipelines and searches, each with a name."""
-    model = getattr(model, "best_estimator_", model)
+    model = model.model_ if isinstance(model, Model) else getattr(model, "best_estimator_", model)
     if (type(model).__module__, type(model).__name__) != ("sklearn.pipeline", "Pipeline"):
         return [(type(model).__name__, model)]
     return [

@@ -16,6 +16,7 @@ def prediction_rows(plan: Plan, y: Data, origins: Ints, **predicted: Any) -> pd.
     rows, folds = plan.test.flatten()
     columns = {
         "fold": folds if plan.numbers is None else plan.numbers[folds],
+        **({} if plan.paths is None else {"path": plan.paths}),
         "origin": axis.at(origins[folds]),
         "time": axis.at(rows),
         **({"id": axis.ids.take(rows)} if axis.is_panel else {}),

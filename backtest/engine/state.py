@@ -12,7 +12,7 @@ import numpy as np
 from backtest.errors import FitError, LeakageError, SettingsError, cause
 from backtest.frames import PANDAS, is_dated, times_of
 from backtest.models.protocol import fresh
-from backtest.splits.plan import Splitter
+from backtest.splits.forward import ExpandingWindow, RollingOrigin
 from backtest.splits.purged import Purged
 
 _FITTING = ("fit", "partial_fit", "fit_transform")
@@ -38,7 +38,11 @@ def check_model(model: Any) -> list[str]:
                 f"{', '.join(learned[:3])} survived cloning, and may come from the test rows. "
                 f"Pass the step itself, unfitted, so that each fold fits its own."
             )
-        if isinstance(part, PANDAS) and is_dated(times_of(part.index)):
+        if (
+            isinstance(part, PANDAS)
+            and is_dated(times_of(part.index))
+            and not path.endswith("label_end")
+        ):
             notes.append(f"Unchecked: {path} holds dated rows of its own, which no fold can cut.")
         if _searches_without_time(part):
             notes.append(
@@ -165,8 +169,10 @@ def _same(a: Any, b: Any) -> bool:
 
 
 def _searches_without_time(part: Any) -> bool:
-    if not (_is_step(part) and hasattr(part, "get_params") and hasattr(part, "cv")):
+    if not (_is_step(part) and hasattr(part, "cv")):
         return False
     cv = part.cv.cv if isinstance(part.cv, Purged) else part.cv
-    walks_forward = isinstance(cv, Splitter) or type(cv).__name__ == "TimeSeriesSplit"
+    walks_forward = (
+        isinstance(cv, ExpandingWindow | RollingOrigin) or type(cv).__name__ == "TimeSeriesSplit"
+    )
     return not walks_forward and cv != "prefit"

@@ -120,7 +120,9 @@ def require_cuts(cuts: Cuts, possible: int) -> int:
     return number
 
 
-def cut_everywhere(search: Search, trace: Tracer | None, number: int, seed: int, since: int = 0) -> None:
+def cut_everywhere(
+    search: Search, trace: Tracer | None, number: int, seed: int, since: int = 0
+) -> None:
     """Try `number` cuts. With no leak to explain, the spare calls go to further cuts."""
     if number >= search.last - since:
         search.try_cuts(list(range(since, search.last)))
@@ -133,7 +135,9 @@ def cut_everywhere(search: Search, trace: Tracer | None, number: int, seed: int,
             search.try_cuts(cutter.deal(spare, max(search.shortest_usable, since)))
 
 
-def _latent(search: Search, known: frozenset[Hashable], seed: int, since: int) -> tuple[Finding, ...]:
+def _latent(
+    search: Search, known: frozenset[Hashable], seed: int, since: int
+) -> tuple[Finding, ...]:
     """A fill from later rows is idle on complete data, so make gaps and cut inside them."""
     subject, span = search.subject, search.last - since
     gaps = sorted({since + span * 7 // 10, since + span * 9 // 10})

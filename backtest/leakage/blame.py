@@ -89,7 +89,9 @@ class Blame:
             return [max(copies, key=lambda other: other[0].order)]
         found = []
         for (used, name), nodes in zip(step.uses, inputs, strict=True):
-            labels = {label for part in self._parts_of(used) if part[0] == name for label in part[1:]}
+            labels = {
+                label for part in self._parts_of(used) if part[0] == name for label in part[1:]
+            }
             carried = {path[-1]} & {n[1][-1] for n in nodes if n[1]} if path and path[1:] else set()
             wanted = (labels & step.statement.mentions) | carried
             found += [n for n in nodes if not (wanted and n[1]) or wanted & set(n[1] or ())]
@@ -182,7 +184,9 @@ class Blame:
         lines: list[int] = []
         for line, values in self._tainted_calls(step):
             lines.append(line)
-            made = [p for p, part in own.items() if len(values) == 1 and self._equal(part, values[0])]
+            made = [
+                p for p, part in own.items() if len(values) == 1 and self._equal(part, values[0])
+            ]
             if path in made:
                 break
             if made and path and len(path) > 1:

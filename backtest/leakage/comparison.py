@@ -46,7 +46,9 @@ class Reference:
         changes = self.changes(other, position)
         known = self._named(other).until(position)
         has_last = len(known.positions) and known.positions[-1] == position
-        latest = {name: known.frame[name].iloc[-1] for name in changes if has_last and name in known.frame}
+        latest = {
+            name: known.frame[name].iloc[-1] for name in changes if has_last and name in known.frame
+        }
         return Cut(position, changes, latest)
 
     def changes(self, other: Output, position: int) -> dict[Hashable, Change]:

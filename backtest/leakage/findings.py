@@ -77,7 +77,11 @@ class Finding:
         where = f"{self.locations[0]}: " if self.locations else ""
         if self._written is None:
             return f"{where}later rows decide whether there is a column {self.column!r}"
-        ahead = "the whole sample" if self.reach == math.inf else f"{count(int(self.reach), 'row')} ahead"
+        ahead = (
+            "the whole sample"
+            if self.reach == math.inf
+            else f"{count(int(self.reach), 'row')} ahead"
+        )
         return f"{where}{self.column!r} reads {ahead}"
 
 
@@ -111,9 +115,14 @@ class Audit(Result):
         )
 
     def report(self) -> Report:
-        evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, if the data has a gap: ")]
+        evidence = [
+            *_evidence(self.findings, ""),
+            *_evidence(self.latent, "Latent, if the data has a gap: "),
+        ]
         reasons = self.reasons if self.findings else ()
-        return Report(f"Audit of {self.function}", self.headline(), evidence, (*reasons, *self.notes))
+        return Report(
+            f"Audit of {self.function}", self.headline(), evidence, (*reasons, *self.notes)
+        )
 
 
 def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | Chart]:
@@ -130,7 +139,10 @@ def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | 
             first.remedy,
         ]
         context = first.locations[0]._context if first.locations else ()
-        lines = [f"{'>' if at == first.locations[0].line else ' '} {at:>4} | {text}" for at, text in context]
+        lines = [
+            f"{'>' if at == first.locations[0].line else ' '} {at:>4} | {text}"
+            for at, text in context
+        ]
         marked = [at for at, line in enumerate(lines) if line.startswith(">")]
         lines += [f"  {line}" for sentence in said for line in wrap(sentence, 90)]
         lines += [f"  See also {place}: {place.source}" for place in first.locations[1:]]

@@ -51,7 +51,10 @@ def _children(name: str, value: Any, words: frozenset[str]) -> list[tuple[str, A
         return [(name, getattr(value, "__func__", None) or getattr(value, "fget", None))]
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return [(f"{name}[{key!r}]", item) for (key, item), _ in zip(items, range(_MOST_ITEMS), strict=False)]
+        return [
+            (f"{name}[{key!r}]", item)
+            for (key, item), _ in zip(items, range(_MOST_ITEMS), strict=False)
+        ]
     if isinstance(value, ModuleType):
         own = {} if is_installed(getattr(value, "__file__", None)) else vars(value)
         return [(f"{name}.{key}", own[key]) for key in sorted(words & own.keys())]
@@ -73,7 +76,9 @@ def is_own(value: Any) -> bool:
 def _named_by(function: FunctionType, words: frozenset[str]) -> list[tuple[str, Any]]:
     named: dict[str, Any] = {}
     if is_own(function):
-        named = {word: function.__globals__[word] for word in sorted(words & function.__globals__.keys())}
+        named = {
+            word: function.__globals__[word] for word in sorted(words & function.__globals__.keys())
+        }
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         named |= {p.name: p.default for p in parameters if p.default is not p.empty}
     for word, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -88,7 +93,11 @@ def overlaps(value: Any, timeline: Timeline) -> bool:
     """Whether a value holds data for the audited times. Bare dates are a calendar, not data."""
     index, _ = timeline.rows(timeline.last)
     if isinstance(value, np.ndarray):
-        return value.shape[:1] == (len(index),) and len(index) >= _LONG_ARRAY and value.dtype.kind == "f"
+        return (
+            value.shape[:1] == (len(index),)
+            and len(index) >= _LONG_ARRAY
+            and value.dtype.kind == "f"
+        )
     if not isinstance(value, PANDAS):
         return False
     if not is_dated(timeline.times):

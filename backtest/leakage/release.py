@@ -6,8 +6,17 @@ from typing import Any
 import pandas as pd
 
 from backtest.errors import DataError, SettingsError, cause
-from backtest.frames import end_times
-from backtest.frames import PANDAS, Data, Index, TimeAxis, is_dated, name_rows, name_some, times_of
+from backtest.frames import (
+    PANDAS,
+    Data,
+    Index,
+    TimeAxis,
+    end_times,
+    is_dated,
+    name_rows,
+    name_some,
+    times_of,
+)
 from backtest.leakage.subject import join
 from backtest.splits.spans import Length, Size, shift
 
@@ -59,10 +68,14 @@ def _delayed(times: Index, delay: Any) -> Index:
     length = Length.of(delay, "delay", least=0)
     if is_dated(times) == (length.unit == "times") and length.amount:
         wanted = "a span such as '45D'" if is_dated(times) else "a whole number"
-        raise SettingsError(f"For an index of {times.dtype}, delay must be {wanted}; got {delay!r}.")
+        raise SettingsError(
+            f"For an index of {times.dtype}, delay must be {wanted}; got {delay!r}."
+        )
     if length.unit == "times" or not is_dated(times):
         return end_times(times) + length.amount if length.amount else end_times(times)
-    if isinstance(times, pd.PeriodIndex):  # from the next start: a month after February is March's end
+    if isinstance(
+        times, pd.PeriodIndex
+    ):  # from the next start: a month after February is March's end
         starts = shift((times + 1).to_timestamp(), length.amount, length.unit)
         return starts - pd.Timedelta(1, "us")
     return shift(times, length.amount, length.unit)

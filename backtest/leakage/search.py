@@ -50,7 +50,11 @@ class Search:
         return {column: cuts for column, cuts in found.items() if cuts}
 
     def cutter(self, trace: Tracer | None, seed: int) -> Cutter:
-        rng, timeline, output = np.random.default_rng(seed), self.subject.timeline, self.reference.output
+        rng, timeline, output = (
+            np.random.default_rng(seed),
+            self.subject.timeline,
+            self.reference.output,
+        )
         hints = hints_in(output.frame, output.positions, 1.5, rng)
         for key, table in timeline.tables.items():
             if table.ndim <= 2:
@@ -107,7 +111,8 @@ class Search:
         revealing = {name: cuts for name, cuts in self.revealing().items() if name not in skip}
         places = self._locate(revealing, seed)
         return tuple(
-            self._finding(column, cuts, places.get(column, [])) for column, cuts in revealing.items()
+            self._finding(column, cuts, places.get(column, []))
+            for column, cuts in revealing.items()
         )
 
     def _finding(self, column: Hashable, cuts: list[Cut], places: list[Place]) -> Finding:
@@ -126,7 +131,9 @@ class Search:
             _at_cuts=pd.Series([cut.latest.get(column, np.nan) for cut in cuts], index=times),
         )
 
-    def _locate(self, revealing: dict[Hashable, list[Cut]], seed: int) -> dict[Hashable, list[Place]]:
+    def _locate(
+        self, revealing: dict[Hashable, list[Cut]], seed: int
+    ) -> dict[Hashable, list[Place]]:
         """Trace the full run, and runs that have another future or none."""
         timeline, places = self.subject.timeline, {}
         if not revealing or self.calls_left < 2:
@@ -162,4 +169,6 @@ def _most_telling(revealing: dict[Hashable, list[Cut]], last: int) -> Cut:
     """The cut that shows most columns, well clear of both the warm-up and the end."""
     cuts = {cut.position: cut for shown in revealing.values() for cut in shown}.values()
     aim = min(0.6 * last, 1000)
-    return max(cuts, key=lambda cut: (len(revealing.keys() & cut.changes), -abs(cut.position - aim)))
+    return max(
+        cuts, key=lambda cut: (len(revealing.keys() & cut.changes), -abs(cut.position - aim))
+    )

@@ -58,11 +58,18 @@ def _parse(text: str) -> dict[int, Statement]:
 
     def visit(node: ast.AST, header: Statement | None) -> None:
         if isinstance(node, ast.stmt):
-            own = [part for field, value in ast.iter_fields(node) if field not in _BODIES for part in _nodes(value)]
+            own = [
+                part
+                for field, value in ast.iter_fields(node)
+                if field not in _BODIES
+                for part in _nodes(value)
+            ]
             statement = _describe(node, own, header)
             simple = not any(hasattr(node, field) for field in _BODIES)
             lines = [getattr(part, "end_lineno", 0) or 0 for part in [node] * simple + own]
-            by_line.update(dict.fromkeys(range(node.lineno, max([node.lineno, *lines]) + 1), statement))
+            by_line.update(
+                dict.fromkeys(range(node.lineno, max([node.lineno, *lines]) + 1), statement)
+            )
             header = statement if isinstance(node, ast.If | ast.For | ast.While) else header
         for field in _BODIES:
             for child in getattr(node, field, ()):
@@ -94,7 +101,9 @@ def _describe(node: ast.stmt, parts: list[ast.AST], header: Statement | None) ->
     read = [part for part in parts if part not in written]
     keys = [key for p in read if isinstance(p, ast.Subscript) for key in ast.walk(p.slice)]
     words = {k.value for k in keys if isinstance(k, ast.Constant) and isinstance(k.value, str)}
-    methods = [p.func for p in parts if isinstance(p, ast.Call) and isinstance(p.func, ast.Attribute)]
+    methods = [
+        p.func for p in parts if isinstance(p, ast.Call) and isinstance(p.func, ast.Attribute)
+    ]
     calls_on = set(map(_root, methods))
     changes = set(map(_root, stores)) | (calls_on if isinstance(node, ast.Expr) else set())
     return Statement(

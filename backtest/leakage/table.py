@@ -47,7 +47,11 @@ class CheckedTable(Result):
 
     def report(self) -> Report:
         rows = pd.DataFrame([{"kept": len(self.X), **self.dropped}])
-        values = self.y if self.y.dtype.kind in "biuf" else pd.Series(pd.factorize(self.y)[0], self.y.index)
+        values = (
+            self.y
+            if self.y.dtype.kind in "biuf"
+            else pd.Series(pd.factorize(self.y)[0], self.y.index)
+        )
         label = Trace("label", values.astype(float).groupby(level=0).mean(), "context")
         evidence: list[Table | Chart] = [Table("Rows", rows), Chart("The label", [label])]
         return Report("Table", self.headline(), evidence, self.notes)
@@ -90,7 +94,9 @@ def make_table(
 
     if not X.index.equals(y.index):
         if not (X.index.is_unique and y.index.is_unique):
-            raise DataError("The features and the label repeat times and have different rows. Index both by (time, id).")
+            raise DataError(
+                "The features and the label repeat times and have different rows. Index both by (time, id)."
+            )
         y, ends = y.reindex(X.index), ends.reindex(X.index, fill_value=timeline.last + 1)
     warm = _warmed_up(X)
     labelled = y.notna().to_numpy() & (ends.to_numpy() <= timeline.last)
@@ -116,7 +122,9 @@ def make_table(
     return CheckedTable(
         X=X[kept],
         y=y.rename(None) if y.name == UNNAMED else y,
-        label_end=reach if counted and reach is not None else pd.Series(timeline.times.take(ends[kept]), index=y.index),
+        label_end=reach
+        if counted and reach is not None
+        else pd.Series(timeline.times.take(ends[kept]), index=y.index),
         dropped=dropped,
         audit=audit,
         notes=tuple(notes),
@@ -129,7 +137,9 @@ def _warmed_up(X: pd.DataFrame) -> Flags:
     if empty := X.columns[X.isna().all()].tolist():
         raise DataError(f"The feature {name_some(empty)} has no values. Shorten its window.")
     complete = X.notna().all(axis=1)
-    return np.asarray(complete.groupby(level=1).cummax() if X.index.nlevels > 1 else complete.cummax())
+    return np.asarray(
+        complete.groupby(level=1).cummax() if X.index.nlevels > 1 else complete.cummax()
+    )
 
 
 def _has_every_time(X: pd.DataFrame, subject: Subject) -> bool:
@@ -142,14 +152,18 @@ def _labels(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> tuple[Any, 
     timeline = subject.timeline
     whole = subject.run(timeline.last).until(timeline.last)
     if whole.frame.shape[1] not in (1, 2):
-        raise DataError(f"The label has {whole.frame.shape[1]} columns. Return one, or one and its end times.")
+        raise DataError(
+            f"The label has {whole.frame.shape[1]} columns. Return one, or one and its end times."
+        )
     search = Search(subject, math.inf, n_jobs)
     if search.reference.changes(whole, timeline.last):
         raise DataError("Two runs of the label differ, so its reach cannot be measured. Seed it.")
     number = require_cuts(cuts, timeline.last)
     cut_everywhere(search, None, 2 * number, seed)
     if 2 * sum(cut is not None for cut in search.cuts.values()) < min(number, 8):
-        raise DataError("The label cannot be computed on a part of the data, so its reach cannot be measured. Let it return NaN where it is not known yet.")
+        raise DataError(
+            "The label cannot be computed on a part of the data, so its reach cannot be measured. Let it return NaN where it is not known yet."
+        )
     if whole.frame.shape[1] == 2:
         y, ends = _declared(whole, search, number, seed)
         return y, pd.Series(ends, y.index), None
@@ -159,7 +173,11 @@ def _labels(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> tuple[Any, 
     reach = max((search.reach(*shown) for shown in search.revealing().items()), default=0)
     if reach == math.inf:
         evidence = examine(subject, cuts, seed, n_jobs)
-        where = f" ({evidence.findings[0].locations[0]})" if evidence.findings and evidence.findings[0].locations else ""
+        where = (
+            f" ({evidence.findings[0].locations[0]})"
+            if evidence.findings and evidence.findings[0].locations
+            else ""
+        )
         raise LeakageError(
             f"The label reads the whole sample{where}, so no purge can separate it from a test "
             f"block. Compute it from a fixed stretch ahead, or return its end times too.",
@@ -179,15 +197,26 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
     """The labels and the positions of their stated ends, by which they must have settled."""
     timeline, frame = search.subject.timeline, whole.frame
     stated_first = frame.dtypes.iloc[0].kind in "MO" and frame.dtypes.iloc[1].kind not in "MO"
-    y, stated = frame.iloc[:, int(stated_first)], frame.iloc[:, int(not stated_first)].infer_objects()
+    y, stated = (
+        frame.iloc[:, int(stated_first)],
+        frame.iloc[:, int(not stated_first)].infer_objects(),
+    )
     known = stated.notna().to_numpy()
-    times = stated[known].astype(int) if stated.dtype.kind == "f" and timeline.times.dtype.kind in "iu" else stated[known]
+    times = (
+        stated[known].astype(int)
+        if stated.dtype.kind == "f" and timeline.times.dtype.kind in "iu"
+        else stated[known]
+    )
     if not (stamped := timeline.stamp(pd.Index(times))):
-        raise DataError("Of a label's two columns, the second must hold the time at which each label is known.")
+        raise DataError(
+            "Of a label's two columns, the second must hold the time at which each label is known."
+        )
     ends = np.full(len(y), timeline.last + 1)
     ends[known] = stamped[1]
     if (early := ends < whole.positions).any():
-        raise DataError(f"The label's end is before its own time at {name_rows(y.index, early)}. Correct the end times.")
+        raise DataError(
+            f"The label's end is before its own time at {name_rows(y.index, early)}. Correct the end times."
+        )
     distinct = np.unique(ends)
     search.try_cuts(np.random.default_rng(seed).permutation(distinct)[:number].tolist())
     for cut in search.revealing().get(y.name, []):

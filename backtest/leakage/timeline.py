@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from backtest.errors import DataError, cause
-from backtest.frames import end_times
 from backtest.frames import (
     PANDAS,
     Data,
@@ -17,6 +16,7 @@ from backtest.frames import (
     Ints,
     TimeAxis,
     as_data,
+    end_times,
     index_of,
     is_dated,
     private_copy,
@@ -52,9 +52,7 @@ class Timeline:
                 raise DataError("Only some of the tables have a time zone. Use tz_localize.")
             stamps = [_like(times, end_times(stamps[0])) for times in stamps]
         times = stamps[0].append(stamps[1:]).unique().sort_values()
-        return cls(
-            data, times, {k: _place(a.times, times)[a.positions] for k, a in axes.items()}
-        )
+        return cls(data, times, {k: _place(a.times, times)[a.positions] for k, a in axes.items()})
 
     @property
     def last(self) -> int:

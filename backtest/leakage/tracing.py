@@ -125,7 +125,9 @@ class Tracer:
                     self.result = step
         return self._on_event
 
-    def _begin(self, frame: FrameType, statement: Statement, caller: Step | None, file: str) -> Step:
+    def _begin(
+        self, frame: FrameType, statement: Statement, caller: Step | None, file: str
+    ) -> Step:
         place = (file, statement.line, frame.f_code.co_name)
         self._counts[place] += 1
         self.steps.append(Step((*place, self._counts[place]), statement, len(self.steps), caller))

@@ -2,14 +2,14 @@
 
 import copy
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from backtest.errors import DataError, SettingsError
-from backtest.frames import Data, Floats, count, finite_values, one_series
+from backtest.frames import Data, Floats, Ints, TimeAxis, count, finite_values, one_series
 
 
 class Forecaster(Protocol):
@@ -31,6 +31,9 @@ class FoldContext(NamedTuple):
     """Where the training window starts in the whole series."""
     known_ahead: tuple[Hashable, ...] | None = None
     """The columns of X that `forecast` will receive. Outside the engine, all of them."""
+    label_ends: Callable[[TimeAxis], Ints] | None = None
+    """Given the axis of the training rows, the position at which each one's label is known."""
+    allow_future: bool = False
 
 
 fold_context: ContextVar[FoldContext] = ContextVar("fold_context")

@@ -25,7 +25,7 @@ class Chart:
     """How to read it, in one line."""
     x_label: str = ""
     y_label: str = ""
-    scale: Literal["linear", "log", "percent"] = "linear"
+    scale: Literal["linear", "log", "symlog", "percent"] = "linear"
     level: float | None = None
     """The height of a reference line."""
 

@@ -69,6 +69,8 @@ class Listing:
     lines: Sequence[str]
     marked: Collection[int] = ()
     """The numbers of the lines to single out."""
+    terminal_only: bool = False
+    """Whether it stands in for a picture."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,11 +20,13 @@ from backtest.frames import (
 )
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
+from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import choose, loss_error
+from backtest.selection.rules import choose, loss_curve, loss_error
 from backtest.splits.forward import ExpandingWindow
 from backtest.stats.criteria import CRITERIA
+from backtest.stats.serial import mean_by
 
 _NAMES = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "hqic": "HQIC", "cv": "cross-validation"}
 _MAX_FORECASTS = 400_000_000
@@ -66,7 +68,26 @@ class OrderSelection(Result):
             caption=f"* the best. Cross-validation: {self.settings['cv']}, "
             f"{count(len(self.folds), 'fold')}.",
         )
-        return Report("AR order", self.headline(), [table], self.notes)
+        marks = {
+            "least": self.best["cv"],
+            "simplest within one standard error": self.best["one_se"],
+        }
+        curve = loss_curve(
+            self.table["cv_mse"], self.table["cv_se"], self.best["cv"], marks, "order", "mse"
+        )
+        excess = self.table[list(CRITERIA)] - self.table[list(CRITERIA)].min()
+        picks = pd.Series(0.0, index=sorted({self.best[name] for name in CRITERIA}))
+        criteria = Chart(
+            "Information criteria, less their minimum",
+            [
+                *(Trace(_NAMES[name], excess[name], "curve") for name in CRITERIA),
+                Trace("chosen", picks, "ring"),
+            ],
+            "Each criterion picks the order at which it touches zero. Gaps under 2 mean little.",
+            "order",
+            scale="symlog",
+        )
+        return Report("AR order", self.headline(), [criteria, curve, table], self.notes)
 
 
 def _listed(names: list[str]) -> str:
@@ -106,7 +127,7 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
 
-    plan, _, notes = plan_folds(cv, axis, y, unbroken=True)
+    plan, _, notes, _ = plan_folds(cv, axis, y, unbroken=True)
     rows, _ = plan.test.flatten()
     if len(rows) * (max_order + 1) > _MAX_FORECASTS:
         raise DataError(
@@ -118,7 +139,7 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     horizon = int((plan.test.stop - plan.train.stop).max())
     scores = score_orders(values, max_order)
     scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], rounding_floor(values))
-    scores["cv_se"] = np.array([loss_error(np.square(e), rows, horizon) for e in errors])
+    scores["cv_se"] = np.array([loss_error(mean_by(np.square(e), rows), horizon) for e in errors])
 
     best = {name: int(scores[name].argmin()) for name in CRITERIA}
     best["cv"] = choose(scores["cv_mse"], scores["cv_se"], "min")

@@ -1,20 +1,33 @@
 """From the losses of candidates to a choice."""
 
-import numpy as np
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from backtest.engine.evaluation import Evaluation
 from backtest.errors import DataError
-from backtest.frames import Floats, Ints
-from backtest.stats.serial import hac_lags, mean_by, standard_error
+from backtest.frames import Floats
+from backtest.report.charts import Chart, Trace
+from backtest.stats.losses import Loss
+from backtest.stats.serial import hac_lags, standard_error
 
 RULES = ("min", "one_se")
 
 
-def loss_error(terms: Floats, times: Ints, overlap: int) -> float:
-    """The standard error of a mean loss, from one mean per time.
+def score_with_error(evaluation: Evaluation, loss: Loss) -> tuple[float, float]:
+    """The pooled score, and its standard error."""
+    score, terms = loss.score(evaluation.scored_rows()), evaluation.losses_by_time(loss).to_numpy()
+    overlap, folds = evaluation.overlap, len(evaluation.folds)
+    if loss.whole and np.count_nonzero(np.diff(terms)) < folds:  # it has one term for each fold
+        overlap = max(overlap, len(terms) // folds)
+    error = loss_error(terms, overlap)
+    return score, error / (2 * score) if loss.root and score else error
 
-    Rows that share a time are not independent evidence, so they count once.
-    """
-    by_time = mean_by(terms, times)
+
+def loss_error(by_time: Floats, overlap: int) -> float:
+    """The standard error of a mean loss, from one mean per time."""
     if len(by_time) < 2:
         raise DataError(
             "The folds test a single time, which is too little to choose on. Shorten the first "
@@ -28,3 +41,24 @@ def choose(losses: Floats, errors: Floats, rule: str) -> int:
     least = int(losses.argmin())
     slack = errors[least] if rule == "one_se" else 0.0
     return int(np.argmax(losses <= losses[least] + slack))
+
+
+def loss_curve(
+    losses: "pd.Series[float]",
+    errors: "pd.Series[float]",
+    least: Any,
+    marks: Mapping[str, Any],
+    x_label: str,
+    y_label: str,
+) -> Chart:
+    """The cross-validated loss with its band. `marks` names the candidates to ring."""
+    rings = [Trace(name, losses.loc[[label]], "ring") for name, label in marks.items()]
+    lower = losses[least] == losses.min()
+    return Chart(
+        f"Out-of-sample {y_label}",
+        [Trace(f"{y_label}, and one standard error", losses, "curve", errors), *rings],
+        "Whatever lies on the good side of the level line is within one standard error of the best.",
+        x_label,
+        y_label,
+        level=losses[least] + (errors[least] if lower else -errors[least]),
+    )

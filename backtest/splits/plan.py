@@ -79,6 +79,8 @@ class Plan:
     test: Windows
     numbers: Ints | None = None
     """The folds' numbers, where this plan is one series' share of a larger one."""
+    paths: Ints | None = None
+    """The path of each test row, fold by fold, where the folds make several."""
 
     def __len__(self) -> int:
         return len(self.test.start)

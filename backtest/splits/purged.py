@@ -1,6 +1,6 @@
 """Drop the training rows whose labels overlap a test block."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,42 +40,39 @@ class Purged(Splitter):
             Length.of(self.label_end, "label_end", least=0)
 
     def plan(self, axis: TimeAxis, X: Data, y: Data = None, groups: Data = None) -> Plan:
-        return self.purge(plan_of(self.cv, axis, X, y, groups))
+        plan = plan_of(self.cv, axis, X, y, groups)
+        return purge(plan, label_ends(self.label_end, axis), self.embargo)
 
-    def purge(self, plan: Plan) -> Plan:
-        """Purge the plan that `cv` made."""
-        axis, ends = plan.axis, label_ends(self.label_end, plan.axis)
-        if not (plan.trains_on_future.any() or plan.train.holes or (np.diff(ends) < 0).any()):
-            known = np.searchsorted(ends, axis.positions[plan.test.start], side="right")
-            train = Windows(plan.train.start, np.clip(known, plan.train.start, plan.train.stop))
-        else:
-            embargo = Length.of(self.embargo, "embargo", least=0)
-            resume = Marks(axis.times, np.arange(len(axis) + 1)).plus(embargo).positions()
-            train = Windows.around(
-                _clear_rows(plan, fold, ends, resume) for fold in range(len(plan))
-            )
-        if not train.sizes.all():
-            fold = plan[int(train.sizes.argmin())]
-            raise DataError(
-                f"Purging leaves none of the {count(len(fold.train), 'training row')} of "
-                f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} "
-                f"times ahead, and the embargo is {self.embargo!r}. Lengthen the training "
-                f"window, or shorten the labels."
-            )
-        return Plan(axis, train, plan.test)
+
+def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:
+    """Purge a plan, given the position at which each row's label is known."""
+    axis = plan.axis
+    if not (plan.trains_on_future.any() or plan.train.holes or (np.diff(ends) < 0).any()):
+        known = np.searchsorted(ends, axis.positions[plan.test.start], side="right")
+        train = Windows(plan.train.start, np.clip(known, plan.train.start, plan.train.stop))
+    else:
+        marks = Marks(axis.times, np.arange(len(axis) + 1))
+        resume = marks.plus(Length.of(embargo, "embargo", least=0)).positions()
+        train = Windows.around(_clear_rows(plan, fold, ends, resume) for fold in range(len(plan)))
+    if not train.sizes.all():
+        fold = plan[int(train.sizes.argmin())]
+        raise DataError(
+            f"Purging leaves none of the {count(len(fold.train), 'training row')} of "
+            f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} "
+            f"times ahead, and the embargo is {embargo!r}. Lengthen the training window, or "
+            f"shorten the labels."
+        )
+    return replace(plan, train=train)
 
 
 def _clear_rows(plan: Plan, fold: int, ends: Ints, resume: Ints) -> Ints:
-    """The training rows of one fold that stay clear of each run of test times."""
-    positions = plan.axis.positions
+    """The training rows that end by the next test time, and start after all earlier ones' labels."""
     train, test = plan.train.array(fold), plan.test.array(fold)
-    breaks = np.flatnonzero(np.diff(positions[test]) > 1) + 1
-    for block in np.split(test, breaks):
-        first = positions[block[0]]
-        clear_from = resume[max(positions[block[-1]] + 1, ends[block].max())]
-        before = (positions[train] < first) & (ends[train] <= first)
-        train = train[before | (positions[train] >= clear_from)]
-    return train
+    trained, tested = plan.axis.positions[train], plan.axis.positions[test]
+    earlier = np.searchsorted(tested, trained, side="right")
+    clear_from = np.maximum.accumulate(resume[np.maximum(tested + 1, ends[test])])
+    ended = ends[train] <= np.r_[tested, len(plan.axis)][earlier]
+    return np.asarray(train[ended & (trained >= np.r_[0, clear_from][earlier])])
 
 
 def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:

@@ -189,7 +189,9 @@ def test_screening_leaks_before_the_folds_and_not_inside_them():
         return predicted(Ridge(), df[0], X)
 
     def inside(df):
-        return predicted(make_pipeline(SelectKBest(f_regression, k=3), Ridge()), df[0], df.iloc[:, 1:])
+        return predicted(
+            make_pipeline(SelectKBest(f_regression, k=3), Ridge()), df[0], df.iloc[:, 1:]
+        )
 
     assert "SelectKBest" in bt.audit(before, data, cuts=12).findings[0].locations[0].source
     assert bt.audit(inside, data, cuts=12).verdict == "no leak found"

@@ -47,8 +47,7 @@ def test_evaluate_purges_by_the_measured_reach(prices):
     assert result.score() == bt.evaluate(Ridge(), table.y, table.X, cv=cv, label_end=5).score()
     assert result.folds["n_train"][0] == 296
     assert not any("taken as given" in note for note in result.notes)
-    with pytest.raises(bt.LeakageError, match="label"):
-        bt.evaluate(Ridge(), table, cv=bt.Purged(cv, 1))
+    assert bt.evaluate(Ridge(), table, cv=bt.Purged(cv, 1)).folds["n_train"][0] == 296
 
 
 def test_leaky_features_and_unbounded_labels_raise(prices):

@@ -1,0 +1,80 @@
+"""Grids of parameters, and the candidates that they make."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from backtest.errors import SettingsError, cause
+from backtest.models.protocol import fresh, model_name
+
+MAX_CANDIDATES = 100_000
+
+Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
+
+
+def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
+    """Each combination under a label such as "fast=5, slow=20". A list of grids is their union."""
+    grids = [grid or {}] if isinstance(grid, Mapping | None) else grid
+    if not (isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)):
+        raise SettingsError(
+            f"grid must map each parameter to its values, as in {{'window': [20, 60]}}; got {grid!r}."
+        )
+    axes = [{name: _values(name, values) for name, values in one.items()} for one in grids]
+    if (size := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CANDIDATES:
+        raise SettingsError(
+            f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}. Try fewer values."
+        )
+    found: dict[str, dict[str, Any]] = {}
+    for one in axes:
+        for values in itertools.product(*one.values()):
+            params = {
+                k: v.item() if isinstance(v, np.generic) else v
+                for k, v in zip(one, values, strict=True)
+            }
+            label = ", ".join(f"{name}={_shown(value)}" for name, value in params.items())
+            if label in found and repr(found[label]) != repr(params):
+                label += f" ({len(found)})"
+            found[label or "default"] = params
+    return found
+
+
+def _values(name: str, values: Any) -> Any:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise SettingsError(f"The grid needs a list of values for {name!r}: write [{values!r}].")
+    if not hasattr(values, "__len__"):
+        values = list(itertools.islice(values, MAX_CANDIDATES + 1))
+    if not len(values):
+        raise SettingsError(f"The grid has no values for {name!r}. Give at least one.")
+    return values
+
+
+def _shown(value: Any) -> str:
+    return (
+        value if isinstance(value, str) else getattr(value, "__name__", None) or model_name(value)
+    )
+
+
+def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
+    """Candidates for `select` and `Tuned`, in the grid's order: list the simplest values first.
+
+    `model` is a class or a function that takes the parameters, or a scikit-learn estimator.
+
+    >>> from backtest import AR
+    >>> from_grid(AR, {"order": [1, 2]})
+    {'order=1': AR(1), 'order=2': AR(2)}
+    """
+    is_instance = hasattr(model, "set_params") and not isinstance(model, type)
+    combinations = expand(grid)
+    try:
+        return {
+            label: fresh(model).set_params(**params) if is_instance else model(**params)
+            for label, params in combinations.items()
+        }
+    except (TypeError, ValueError) as error:
+        raise SettingsError(
+            f"The grid does not fit {model_name(model)} ({cause(error)}). Pass a class or an "
+            f"estimator, and name its parameters."
+        ) from error

@@ -1,0 +1,171 @@
+"""Is one model really better than another, on the same test points?"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.engine.evaluate import naive_baseline
+from backtest.engine.evaluation import Evaluation
+from backtest.errors import BacktestError, DataError, SettingsError, require_count
+from backtest.frames import count, name_some, show_time
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Report, Table
+from backtest.report.result import Result
+from backtest.selection.rules import score_with_error
+from backtest.stats.comparison import confidence_set, diebold_mariano
+from backtest.stats.losses import PROBABILITY, Loss, LossLike, loss_of
+from backtest.stats.serial import hac_lags
+
+SET_SIZE = 0.1
+_FEWEST_TIMES = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Result):
+    table: pd.DataFrame
+    """By model: loss, se, skill, dm_statistic, dm_pvalue, mcs_pvalue and in_set."""
+    best: Hashable
+    confidence_set: tuple[Hashable, ...]
+    """The models that cannot be told from the best, with 90% confidence."""
+    _losses: pd.DataFrame
+
+    def headline(self) -> str:
+        score = self.table["loss"].iloc[list(self.table.index).index(self.best)]
+        rivals = [name for name in self.confidence_set if name != self.best]
+        told = (
+            f"It cannot be told apart from {name_some(rivals)}"
+            if rivals
+            else "It is alone in the confidence set"
+        )
+        return f"{self.best} has the best {self.settings['loss']}, {score:.5g}. {told}, at 90% confidence."
+
+    def report(self) -> Report:
+        formats = {"skill": ".1%", "dm_statistic": ".2f", "dm_pvalue": ".3f", "mcs_pvalue": ".3f"}
+        caption = (
+            f"Skill is the share of the loss of {self.settings['baseline']} that a model removes. "
+            f"Diebold-Mariano's null is an expected loss equal to the best model's."
+        )
+        table = Table("Models", self.table, formats, [(self.best, "loss")], caption)
+        at = list(self.table.index).index(self.best)
+        behind = self._losses.sub(self._losses.iloc[:, at], axis=0).cumsum()
+        traces = [Trace(str(name), gap) for name, gap in behind.items() if name != self.best][:8]
+        reading = (
+            "A steady rise means that it is worse all along; a jump, that one episode decided."
+        )
+        chart = Chart(f"Cumulative loss beyond that of {self.best}", traces, reading, level=0)
+        return Report("Comparison", self.headline(), [table, chart], self.notes)
+
+
+def compare(
+    evaluations: Mapping[Any, Evaluation],
+    *,
+    loss: LossLike | None = None,
+    baseline: Hashable = None,
+    lags: int | None = None,
+    seed: int = 0,
+) -> Comparison:
+    """Test each of ``{name: evaluation}`` against the best, and find the model confidence set.
+
+    Parameters
+    ----------
+    loss
+        By default "mse"; for classifiers, "log_loss" or else "accuracy".
+    baseline
+        The name of the model that skill is measured against. By default a forecaster's is
+        `Naive`, and an estimator's is its training window's mean or class shares.
+    lags
+        The lags of the Diebold-Mariano variance. The default covers serial dependence and
+        overlap; R's ``dm.test`` uses the horizon less one.
+    """
+    names, runs = _checked(evaluations, baseline)
+    scorer, overlap = loss_of(loss or runs[0].usual_losses()[0]), max(run.overlap for run in runs)
+    sign = -1 if scorer.higher_is_better else 1
+    by_time = pd.concat([sign * run.losses_by_time(scorer) for run in runs], axis=1)
+    if len(by_time) < _FEWEST_TIMES:
+        raise DataError(
+            f"The models share {count(len(by_time), 'test time')}, and a comparison needs {_FEWEST_TIMES}. Test on more."
+        )
+    lags = hac_lags(len(by_time), overlap) if lags is None else lags
+    require_count(0, lags=lags, seed=seed)
+    scores, errors = np.array([score_with_error(run, scorer) for run in runs]).T
+    best, losses = int((sign * scores).argmin()), by_time.to_numpy()
+    horizon = min(overlap, len(losses) // 2)
+    tests = [diebold_mariano(one - losses[:, best], horizon, lags) for one in losses.T]
+    in_set = confidence_set(losses, lags + 1, seed)
+
+    notes = [note for run in runs for note in run.notes]
+    try:
+        rival = naive_baseline(runs[0]) if baseline is None else evaluations[baseline]
+        skill, against = _skill(scores, rival, scorer), rival.model
+    except BacktestError as error:
+        skill, against = np.nan, "the baseline"
+        notes.append(
+            f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
+        )
+    index = pd.Index(names, name="model", tupleize_cols=False)
+    table = pd.DataFrame({"loss": scores, "se": errors, "skill": skill}, index=index)
+    table[["dm_statistic", "dm_pvalue"]] = np.array(tests)
+    table["mcs_pvalue"], table["in_set"] = in_set, in_set >= SET_SIZE
+    return Comparison(
+        table=table,
+        best=names[best],
+        confidence_set=tuple(table.index[table["in_set"]]),
+        _losses=by_time.set_axis(index, axis=1),
+        notes=tuple(dict.fromkeys(notes)),
+        settings={
+            "loss": scorer.name,
+            "baseline": against,
+            "lags": lags,
+            "seed": seed,
+            "data": runs[0].settings["data"],
+        },
+    )
+
+
+def _checked(
+    evaluations: Mapping[Any, Evaluation], baseline: Hashable
+) -> tuple[list[Any], list[Evaluation]]:
+    runs = list(evaluations.values()) if isinstance(evaluations, Mapping) else []
+    if len(runs) < 2 or not all(isinstance(run, Evaluation) for run in runs):
+        raise SettingsError("compare takes a dict of two or more results of evaluate, by name.")
+    names = list(evaluations)
+    if baseline is not None and baseline not in evaluations:
+        raise SettingsError(f"The baseline must be one of {name_some(names)}; got {baseline!r}.")
+    keys = ["time", "id", "horizon"] if all(run.forecasts for run in runs) else ["time", "id"]
+    first = _points(runs[0], keys)
+    for name, run in zip(names[1:], runs[1:], strict=True):
+        points = _points(run, keys)
+        same = points.shape == first.shape and (points.to_numpy() == first.to_numpy()).all()
+        if not same:
+            raise DataError(
+                f"{names[0]} and {name} were scored on different test points or targets: "
+                f"{_span(first)} against {_span(points)}. Evaluate both on the same y, with the "
+                f"same test blocks."
+            )
+    return names, runs
+
+
+def _points(run: Evaluation, keys: list[str]) -> pd.DataFrame:
+    keys = [key for key in keys if key in run.predictions]
+    return run.predictions[[*keys, "actual"]].sort_values(keys, kind="stable")
+
+
+def _span(points: pd.DataFrame) -> str:
+    return f"{len(points):,} from {show_time(points['time'].iloc[0])} to {show_time(points['time'].iloc[-1])}"
+
+
+def _skill(scores: Any, baseline: Evaluation, loss: Loss) -> Any:
+    """How much of the way from the baseline to a perfect model each score has come."""
+    rows = baseline.scored_rows()
+    certain = {
+        column: (rows["actual"].astype(str) == column.removeprefix(PROBABILITY)).astype(float)
+        for column in rows.columns
+        if column.startswith(PROBABILITY)
+    }
+    start, perfect = loss.score(rows), loss.score(rows.assign(predicted=rows["actual"], **certain))
+    if start == perfect:
+        raise DataError("The baseline is already perfect.")
+    return (start - scores) / (start - perfect)

@@ -1,0 +1,107 @@
+"""Choose the length of the training window."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from backtest.engine.problem import Problem
+from backtest.errors import DataError, SettingsError
+from backtest.frames import Data, Ints, TimeAxis, count
+from backtest.models.grids import expand
+from backtest.models.protocol import is_forecaster
+from backtest.selection.select import Selection, compete, require_candidates
+from backtest.splits.forward import ExpandingWindow
+from backtest.splits.plan import Plan, Splitter, Windows
+from backtest.splits.purged import LabelEnd
+from backtest.splits.spans import Length, Marks, Size
+from backtest.stats.losses import LossLike
+
+EXPANDING = "expanding"
+
+
+def select_lookback(
+    model: Any,
+    y: Data,
+    X: Data = None,
+    *,
+    lookbacks: Iterable[Size],
+    test_size: Size = 1,
+    step: Size | None = None,
+    gap: Size = 0,
+    loss: LossLike = "mse",
+    rule: str = "min",
+    label_end: "LabelEnd | None" = None,
+    known_ahead: Iterable[Hashable] = (),
+    refit: int = 1,
+    method: str = "predict",
+    allow_future: bool = False,
+    n_jobs: int = 1,
+) -> Selection:
+    """Find the length of training window with which `model` predicts best.
+
+    Each lookback is a count, a span or "expanding". All are scored on the same dates, which
+    start after the longest window. For ``rule="one_se"`` the longest counts as the simplest.
+
+    >>> from backtest import Mean, load_sample
+    >>> select_lookback(Mean(), load_sample("nile"), lookbacks=[10, 30, "expanding"]).best
+    10
+    """
+    problem = Problem.of(y, X, label_end, known_ahead, refit, method, allow_future, n_jobs)
+    problem.require_usable(model)
+    require_candidates({"model": model}, loss, rule)
+    axis = problem.axis
+    windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
+    reaches = [_first_window(window, axis) for window in windows]
+    if not (finite := [reach for reach in reaches if reach <= len(axis)]):
+        raise SettingsError("Give at least one lookback besides 'expanding', such as 250 or '2Y'.")
+    if max(finite) + 2 > len(axis):
+        raise DataError(
+            f"The data has {count(len(axis), 'distinct time')}, and the lookback "
+            f"{windows[reaches.index(max(finite))]!r} leaves too few to test. Drop it, or load "
+            f"more history."
+        )
+    cv = ExpandingWindow(max(finite), test_size, step, gap)
+    shared = cv.plan(axis)
+    entries = [
+        (window, model, problem.plan(_Trailing(window, shared), unbroken=is_forecaster(model)))
+        for window in windows
+    ]
+    return compete(
+        entries,
+        problem,
+        repr(cv),
+        loss,
+        rule,
+        simplest_first=sorted(range(len(windows)), key=lambda at: -reaches[at]),
+        starts=[int(_starts(window, axis, np.array([axis.n_rows]))[0]) for window in windows],
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Trailing(Splitter):
+    """The folds of a shared plan, with only the end of each training window."""
+
+    lookback: Size
+    shared: Plan
+
+    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+        stop = self.shared.train.stop
+        return replace(self.shared, train=Windows(_starts(self.lookback, axis, stop), stop))
+
+
+def _first_window(lookback: Size, axis: TimeAxis) -> int:
+    if lookback == EXPANDING:
+        return len(axis) + 1
+    return int(
+        Marks(axis.times, np.array([0])).plus(Length.of(lookback, "lookback")).positions()[0]
+    )
+
+
+def _starts(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
+    """The first row of each window. A span reaches back from the last time in it."""
+    if lookback == EXPANDING:
+        return np.zeros_like(stops)
+    last = Marks(axis.times, axis.positions[stops - 1])
+    return axis.starts[last.plus(Length.of(lookback, "lookback"), -1).after()]
