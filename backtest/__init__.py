@@ -12,7 +12,14 @@ if TYPE_CHECKING:
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
     from backtest.engine.folds import Folds, show_folds
-    from backtest.errors import BacktestError, DataError, FitError, LeakageError, SettingsError
+    from backtest.errors import (
+        BacktestError,
+        DataError,
+        FitError,
+        LeakageError,
+        SettingsError,
+        VaultError,
+    )
     from backtest.leakage.audit import audit
     from backtest.leakage.findings import Audit, Finding, Location
     from backtest.leakage.release import as_known
@@ -33,6 +40,13 @@ if TYPE_CHECKING:
     from backtest.splits.combinatorial import Combinatorial
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
+    from backtest.study.study import Study
+    from backtest.trading.fitted import EstimatorStrategy, ForecastStrategy
+    from backtest.trading.performance import Performance, simulate
+    from backtest.trading.sweep import Sweep, sweep
+    from backtest.trading.validate import validate
+    from backtest.trading.validation import Validation
+    from backtest.trading.vault import validate_vault
 
 __all__ = [
     "AR",
@@ -47,12 +61,14 @@ __all__ = [
     "Detrend",
     "Difference",
     "Drift",
+    "EstimatorStrategy",
     "Evaluation",
     "ExpandingWindow",
     "Finding",
     "FitError",
     "Folds",
     "ForecastPipeline",
+    "ForecastStrategy",
     "Forecaster",
     "Lagged",
     "LeakageError",
@@ -61,13 +77,18 @@ __all__ = [
     "Mean",
     "Naive",
     "OrderSelection",
+    "Performance",
     "Purged",
     "RollingOrigin",
     "SeasonalNaive",
     "Selection",
     "SettingsError",
     "Statsmodels",
+    "Study",
+    "Sweep",
     "Tuned",
+    "Validation",
+    "VaultError",
     "as_known",
     "audit",
     "bias_variance",
@@ -82,6 +103,10 @@ __all__ = [
     "select_lookback",
     "select_order",
     "show_folds",
+    "simulate",
+    "sweep",
+    "validate",
+    "validate_vault",
 ]
 
 _MODULES = {
@@ -90,7 +115,7 @@ _MODULES = {
     "engine.evaluate": "evaluate",
     "engine.evaluation": "Evaluation",
     "engine.folds": "Folds show_folds",
-    "errors": "BacktestError DataError FitError LeakageError SettingsError",
+    "errors": "BacktestError DataError FitError LeakageError SettingsError VaultError",
     "leakage.audit": "audit",
     "leakage.findings": "Audit Finding Location",
     "leakage.release": "as_known",
@@ -111,6 +136,13 @@ _MODULES = {
     "splits.combinatorial": "Combinatorial",
     "splits.forward": "ExpandingWindow RollingOrigin",
     "splits.purged": "Purged",
+    "study.study": "Study",
+    "trading.fitted": "EstimatorStrategy ForecastStrategy",
+    "trading.performance": "Performance simulate",
+    "trading.sweep": "Sweep sweep",
+    "trading.validate": "validate",
+    "trading.validation": "Validation",
+    "trading.vault": "validate_vault",
 }
 _SUBMODULES = ("stats", "testing")
 

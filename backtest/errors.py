@@ -29,6 +29,10 @@ class LeakageError(BacktestError):
         self.audit = audit
 
 
+class VaultError(BacktestError):
+    """Something would look into a study's vault, or open it twice."""
+
+
 def require_count(least: int, **values: object) -> None:
     """Refuse any value that is not a whole number of at least `least`."""
     for name, value in values.items():

@@ -179,18 +179,29 @@ def _as_bytes(part: Any) -> bytes:
     return pd.util.hash_array(np.asarray(part.astype(str), dtype=object)).tobytes()
 
 
-def finite_values(y: Data, name: str = "y") -> Floats:
-    """The values of one numeric series, which must all be finite."""
+def real_values(y: Data, name: str) -> Floats:
+    """The values of a numeric table as floats, with NaN where they are missing."""
+    dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [y.dtype]
     try:
-        if getattr(y.dtype, "kind", "") in ("c", "m", "M"):
-            raise TypeError(f"its type is {y.dtype}")
-        values = y.to_numpy(float, na_value=np.nan) if isinstance(y, PANDAS) else y.astype(float)
+        if wrong := [dtype for dtype in set(dtypes) if dtype.kind in "cmM"]:
+            raise TypeError(f"its type is {wrong[0]}")
+        if isinstance(y, PANDAS) and not all(
+            dtype.kind != "O" and isinstance(dtype, np.dtype) for dtype in set(dtypes)
+        ):
+            return np.asarray(y.to_numpy(float, na_value=np.nan))
+        return np.asarray(y.to_numpy() if isinstance(y, PANDAS) else y, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"{name} must hold real numbers ({error}). Convert it with pd.to_numeric."
         ) from error
-    require_finite(values, index_of(y), name)
-    return np.asarray(values)
+
+
+def finite_values(y: Data, name: str = "y") -> Floats:
+    """The values of a numeric table, which must all be finite."""
+    values = real_values(y, name)
+    if not np.isfinite(values).all():
+        require_finite(values, index_of(y), name)
+    return values
 
 
 def require_finite(values: Floats, index: Index, name: str) -> None:

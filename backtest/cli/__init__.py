@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter
 
-from backtest.cli import audit, demo, evaluate, folds, lookback, order
+from backtest.cli import audit, demo, evaluate, folds, lookback, order, study, validate
 from backtest.cli.output import BAD_INPUT, INTERRUPTED, LEAK, results_only, say, showing_progress
 from backtest.errors import BacktestError, LeakageError
 
@@ -20,16 +20,28 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-COMMANDS = (demo.demo, order.order, evaluate.evaluate, lookback.lookback, folds.folds, audit.audit)
-for each_command in COMMANDS:
-    app.command(each_command)
+study_app = App(name="study", help="Show a study, and seal or open its vault.")
+for command in (
+    demo.demo,
+    order.order,
+    evaluate.evaluate,
+    lookback.lookback,
+    folds.folds,
+    audit.audit,
+    validate.validate,
+):
+    app.command(command)
+app.command(study_app)
+for name, command in {"show": study.show, "seal": study.seal, "open": study.open_vault}.items():
+    study_app.command(command, name=name)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. The status is 0 when done, 1 for a leak, 2 for bad input, 3 if inconclusive."""
+    """Run a command. Its status is 0 if done, 1 for a leak, 2 for bad input, 3 if in doubt."""
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
-        with results_only() if command in COMMANDS else nullcontext(), showing_progress():
+        is_ours = command.__module__.startswith("backtest")  # and not --help or --version
+        with results_only() if is_ours else nullcontext(), showing_progress():
             return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError:  # already printed
         return BAD_INPUT

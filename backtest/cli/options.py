@@ -32,7 +32,7 @@ class Window:
     gap: str = "0"
     """What to skip between training and test."""
 
-    def splitter(self, min_train: int, test_size: int = 1) -> Any:
+    def splitter(self, min_train: Any, test_size: Any = 1) -> Any:
         """The splitter that the flags describe, with these sizes where they are silent."""
         from backtest.splits.forward import ExpandingWindow, RollingOrigin
 

@@ -1,7 +1,7 @@
 """`audit`: does what a function gives for a time change when later rows are taken away?"""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -53,9 +53,16 @@ def audit(
 
 
 def examine(
-    subject: Subject, cuts: Cuts, seed: int, n_jobs: int = 1, *, holder: Any = None, since: int = 0
+    subject: Subject,
+    cuts: Cuts,
+    seed: int,
+    n_jobs: int = 1,
+    *,
+    holder: Any = None,
+    also: Sequence[int] = (),
+    since: int = 0,
 ) -> Audit:
-    """Audit a subject at cuts from `since` on. Outside data is sought in `holder`, if given."""
+    """Audit at cuts from `since` on, and `also` at some. A `holder` is searched in place of fn."""
     timeline = subject.timeline
     number = require_cuts(cuts, timeline.last)
     require_count(0, seed=seed)
@@ -75,6 +82,7 @@ def examine(
     if unstable := search.reference.changes(subject.run(timeline.last, trace), timeline.last):
         reasons = [_unstable(list(unstable))]
     else:
+        search.try_cuts(list(also))
         cut_everywhere(search, trace, number, seed, since)
         search.measure(search.calls_left - _CALLS_TO_LOCATE - _CALLS_FOR_GAPS)
         search.calls_left -= _CALLS_FOR_GAPS

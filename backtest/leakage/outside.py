@@ -52,7 +52,7 @@ def _children(name: str, value: Any, words: frozenset[str]) -> list[tuple[str, A
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
         return [
-            (f"{name}[{key!r}]", item)
+            (f"{name}[{key!r}]" if name else str(key), item)
             for (key, item), _ in zip(items, range(_MOST_ITEMS), strict=False)
         ]
     if isinstance(value, ModuleType):
@@ -103,7 +103,7 @@ def overlaps(value: Any, timeline: Timeline) -> bool:
     if not is_dated(timeline.times):
         return bool(len(value) >= len(index) and index.isin(value.index).all())
     stamps = [value.index]
-    if value.ndim == 2 and any(dtype.kind == "f" for dtype in value.dtypes):
+    if isinstance(value, pd.DataFrame) and any(dtype.kind == "f" for dtype in value.dtypes):
         stamps += [pd.Index(column) for _, column in value.items() if column.dtype.kind == "M"]
     try:
         placed = [found[1] for found in map(timeline.stamp, stamps) if found]

@@ -56,7 +56,7 @@ class Subject:
             raise
         except Exception as error:
             raise failure(self.name, error) from error
-        return self._output(value, cut)
+        return self.output(value, cut)
 
     def attempt(self, cut: int, around: Callable[..., Any] | None = None) -> Output | None:
         """The output at a cut, or None if the function cannot give one there."""
@@ -65,12 +65,12 @@ class Subject:
         except BacktestError:
             return None
 
-    def _output(self, value: Any, cut: int) -> Output:
-        if isinstance(value, tuple | list) and value and np.ndim(value[0]):
-            if len(value) != len(self.timeline.rows(cut)[0]) or isinstance(value, tuple):
-                value = dict(enumerate(value))
+    def output(self, value: Any, cut: int) -> Output:
+        """Put times to what the function gave at a cut."""
+        if isinstance(value, tuple) and value and np.ndim(value[0]):
+            value = dict(enumerate(value))
         if isinstance(value, Mapping) and value:
-            parts = {key: self._output(part, cut) for key, part in value.items()}
+            parts = {key: self.output(part, cut) for key, part in value.items()}
             value = _side_by_side(parts)
         is_series = np.ndim(value) == 1
         frame, positions = self._stamped(value, cut)

@@ -62,17 +62,30 @@ class Timeline:
     def tables(self) -> dict[Hashable, Data]:
         return {key: self.data if key is None else self.data[key] for key in self.positions}
 
+    @property
+    def _main(self) -> Hashable:
+        return "prices" if "prices" in self.positions else next(iter(self.positions))
+
     def rows(self, cut: int) -> tuple[Index, Ints]:
         """The main table's index and positions up to a cut. Output without times follows them."""
-        key = "prices" if "prices" in self.positions else next(iter(self.positions))
+        key = self._main
         size = int(self.positions[key].searchsorted(cut, side="right"))
         return index_of(self.tables[key])[:size], self.positions[key][:size]
 
-    def until(self, cut: int) -> Data:
-        """A private copy of what was known at a cut."""
-        return self._map(
-            lambda table, at: private_copy(table, range(at.searchsorted(cut, side="right")))
-        )
+    def until(self, cut: int, since: int = 0) -> Data:
+        """A private copy of what was known at a cut. Only the main table starts at `since`."""
+        main = self.positions[self._main]
+
+        def known(table: Data, at: Ints) -> Data:
+            start = at.searchsorted(since) if at is main else 0
+            return private_copy(table, range(start, at.searchsorted(cut, side="right")))
+
+        return self._map(known)
+
+    def head(self, cut: int) -> "Timeline":
+        """The timeline as it was at a cut."""
+        positions = {key: at[at <= cut] for key, at in self.positions.items()}
+        return Timeline(self.until(cut), self.times[: cut + 1], positions)
 
     def stamp(self, index: Index) -> tuple[Index, Ints] | None:
         """An index with its time level first, and the first cut that includes each row."""
@@ -110,7 +123,7 @@ class Timeline:
                     frame.isetitem(place, (column * draw()).astype(column.dtype))
                 elif column.dtype.kind in "iu" and column.nunique() > _MANY_VALUES:
                     frame.isetitem(place, (column * draw()).round())
-            return frame if table.ndim == 2 else frame.iloc[:, 0].rename(table.name)
+            return frame if table.ndim == 2 else pd.Series(frame.iloc[:, 0], name=table.name)
 
         return Timeline(self._map(scale), self.times, self.positions)
 

@@ -80,6 +80,14 @@ class Report:
     """The finding, in a plain sentence."""
     evidence: Sequence[Table | Listing | Picture] = ()
     notes: Sequence[str] = ()
+    verdict: str = ""
+    """One word or a few, where the result is a judgement."""
+
+
+def figures(title: str, rows: Sequence[tuple[str, float, str, str]]) -> Table:
+    """A table of single figures: each with its name, its format, and how to read it."""
+    cells = [(name, _text(float(value), spec), reading) for name, value, spec, reading in rows]
+    return Table(title, pd.DataFrame(cells, columns=["figure", "value", "reading"]))
 
 
 def _texts(values: "pd.Series[Any]", spec: str | None) -> list[str]:

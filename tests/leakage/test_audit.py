@@ -118,8 +118,8 @@ def test_data_from_outside_is_named(prices, tmp_path):
         return tomorrow.reindex(df.index)
 
     class Holder:
-        def __init__(self):
-            self.kept = tomorrow
+        def __init__(self, kept):
+            self.kept = kept
 
         def __call__(self, df):
             return self.kept.reindex(df.index)
@@ -128,7 +128,7 @@ def test_data_from_outside_is_named(prices, tmp_path):
         (helper, "tomorrow"),
         (lambda df: helper(df) * 2, "tomorrow"),
         (lambda df, extra=tomorrow: extra.reindex(df.index), "extra"),
-        (Holder(), "self.kept"),
+        (Holder(tomorrow), "self.kept"),
         (lambda df: cache.setdefault("x", df["close"].shift(-1)), "cache['x']"),
         (lambda df: pd.read_pickle(tmp_path / "ahead.pkl").reindex(df.index), "loaded at"),
     ]:

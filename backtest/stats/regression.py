@@ -1,0 +1,31 @@
+"""Alpha: the part of a mean return that a benchmark does not explain."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from backtest.frames import Floats
+from backtest.stats.serial import hac_lags, standard_error
+
+
+class Alpha(NamedTuple):
+    alpha: float
+    error: float
+    """Newey-West's standard error."""
+    betas: Floats
+
+    @property
+    def t(self) -> float:
+        return self.alpha / self.error if self.error else 0.0
+
+
+def regress(returns: Floats, factors: Floats) -> Alpha:
+    """Least squares of returns on a constant and the factors; with no factors, their mean."""
+    n, means = len(returns), factors.mean(axis=0)
+    centred = np.where(np.ptp(factors, axis=0) > 1e-14, factors - means, 0.0)
+    solver = np.linalg.pinv(centred, rcond=1e-10)
+    betas = solver @ returns
+    residuals = returns - returns.mean() - centred @ betas
+    influence = (1 - n * means @ solver) * residuals
+    error = standard_error(influence, hac_lags(n)) if n > 1 else 0.0
+    return Alpha(float(returns.mean() - means @ betas), error, betas)

@@ -1,0 +1,1 @@
+"""The trial ledger and the vault: plain rows in SQLite."""

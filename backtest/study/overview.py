@@ -1,0 +1,39 @@
+"""What a study holds, as a result."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from backtest.frames import count
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Report, Table
+from backtest.report.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Overview(Result):
+    runs: pd.DataFrame
+    trials: pd.DataFrame
+    vault_start: str | None
+    openings: int
+
+    def headline(self) -> str:
+        vault = "There is no vault."
+        if self.vault_start:
+            vault = f"The vault, from {self.vault_start} on, is {'open' if self.openings else 'sealed'}."
+        passed = int((self.runs["verdict"] == "pass").sum())
+        return (
+            f"The study holds {count(len(self.trials), 'trial')} in {count(len(self.runs), 'run')}, "
+            f"of which {passed:,} passed. {vault}"
+        )
+
+    def report(self) -> Report:
+        runs = self.runs[["kind", "strategy", "first_time", "last_time", "sharpe", "verdict"]]
+        sharpe = self.trials["sharpe"].dropna()
+        traces = [Trace("trial", sharpe, "points"), Trace("best so far", sharpe.cummax(), "dashed")]
+        caption = "The best so far can only rise, with or without skill."
+        evidence: list[Table | Chart] = [
+            Table("Runs, with their walk-forward Sharpe", runs, {"sharpe": ".2f"}),
+            Chart("In-sample Sharpe of each trial", traces, caption, "trial", level=0),
+        ]
+        return Report("Study", self.headline(), evidence if len(runs) else [], self.notes)

@@ -1,0 +1,175 @@
+"""`Study`: a file that remembers every trial, and guards a vault."""
+
+import json
+import os
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import SettingsError, VaultError
+from backtest.frames import Data
+from backtest.leakage.timeline import Timeline
+from backtest.splits.spans import Size
+from backtest.study import ledger
+from backtest.study.overview import Overview
+from backtest.study.store import now, prepare, transaction
+from backtest.study.vault import Vault
+
+_SHARED = "strategy, code_hash, fingerprint, first_time, last_time, recorded"
+_MARKET = "JOIN markets ON markets.id = runs.market"
+
+
+class Study:
+    """The record of a line of research, in one SQLite file, which is made if it is not there.
+
+    ``validate(..., study=study)`` records each run. The vault is a discipline, not a security
+    barrier: the data stays where it was, and anyone can look at it without the study.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise SettingsError(f"A study needs a file's path, such as 'study.db'; got {path!r}.")
+        self.path = Path(path).expanduser().absolute()
+        prepare(self.path)
+
+    def __repr__(self) -> str:
+        return f"Study({str(self.path)!r})"
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """One row per distinct candidate, with the figures and the verdict of its latest run."""
+        table = self._table(
+            f"SELECT trials.id AS trial, run, params, trials.sharpe, verdict, terms, "
+            f"periods_per_year, {_SHARED} FROM trials JOIN runs ON runs.id = run {_MARKET} "
+            f"ORDER BY trials.id"
+        )
+        table["sharpe"] *= np.sqrt(table.pop("periods_per_year").astype(float))
+        table["params"] = table["params"].map(json.loads)
+        return table
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """One row per distinct run, with its walk-forward Sharpe ratio and its verdict."""
+        table = self._table(
+            f"SELECT runs.id AS run, kind, number, sharpe, verdict, reasons, cv, terms, {_SHARED} "
+            f"FROM runs {_MARKET} ORDER BY runs.id"
+        )
+        table["reasons"] = table["reasons"].map(json.loads)
+        return table
+
+    def returns(self, trial: int) -> "pd.Series[float]":
+        """A trial's net returns in its latest run. Dates come back without their time zone, in UTC."""
+        with transaction(self.path) as db:
+            row = db.execute(
+                f"SELECT trial_returns.returns, times, clock FROM trial_returns JOIN runs ON "
+                f"runs.id = run {_MARKET} WHERE trial = ? ORDER BY run DESC",
+                [int(trial)],
+            ).fetchone()
+        if row is None:
+            raise SettingsError(
+                f"The study has no trial {trial}. See study.trials for the numbers."
+            )
+        times = np.frombuffer(row["times"], "<i8" if row["clock"] == "integers" else "<M8[us]")
+        return pd.Series(np.frombuffer(row["returns"], "<f8"), times, name="returns")
+
+    def overview(self) -> Overview:
+        """The runs, the trials and the state of the vault, as a result to print or share."""
+        vault = self._vault()
+        return Overview(
+            runs=self.runs,
+            trials=self.trials,
+            vault_start=vault.first_time if vault else None,
+            openings=vault.openings if vault else 0,
+            notes=tuple(vault.notes() if vault else ()),
+            settings={"study": self.path.name},
+        )
+
+    def seal(self, data: Data, last: Size) -> Data:
+        """Put the `last` stretch of the data in the vault, and return the rows before it.
+
+        A study has one vault. The same call again keeps its boundary, even if rows were added.
+        """
+        timeline = Timeline.of(data)
+        new = Vault.around(timeline, last)
+        with transaction(self.path, write=True) as db:
+            vault = Vault.read(db)
+            if vault is None:
+                seen = db.execute(f"SELECT times FROM runs {_MARKET} WHERE clock = ?", [new.clock])
+                saw = sum(np.frombuffer(times, "<i8")[-1] > new.boundary for (times,) in seen)
+                db.execute(
+                    "INSERT INTO vault VALUES (1, ?, ?, ?, ?, ?, ?)", [now(), *new[:4], int(saw)]
+                )
+            elif vault.size != new.size and vault.boundary != new.boundary:
+                raise VaultError(
+                    f"The study is already sealed from {vault.first_time} (last={vault.size}), and "
+                    f"the boundary cannot move. Start another study for another vault."
+                )
+        return (vault or new).development(timeline)
+
+    def open(self, data: Data, *, again: bool = False) -> Data:
+        """Record that the vault was opened, and return all of the data. It opens once."""
+        self.rehearse(data, again=again)
+        self.record_opening(again=again)
+        timeline = Timeline.of(data)
+        return timeline.until(timeline.last)
+
+    def development(self, data: Data) -> tuple[Data, str | None]:
+        """The rows that may be used now, and the vault's first time if it held some back."""
+        vault, timeline = self._vault(), Timeline.of(data)
+        if vault is None or vault.openings or vault.cut(timeline) == timeline.last:
+            return data, None
+        return vault.development(timeline), vault.first_time
+
+    def require_outside_vault(self, data: Data) -> None:
+        if first_time := self.development(data)[1]:
+            raise VaultError(
+                f"The data reaches into the study's vault, which starts at {first_time}. Validate "
+                f"the rows that study.seal returned; when you are done, use validate_vault."
+            )
+
+    def rehearse(self, data: Data, *, again: bool) -> Data:
+        """Check that the vault could be opened on this data, and return the rows before it."""
+        vault, timeline = _openable(self._vault(), again), Timeline.of(data)
+        if vault.cut(timeline) == timeline.last:
+            raise VaultError(
+                f"This data ends before the vault, which starts at {vault.first_time}. Pass all of it."
+            )
+        return vault.development(timeline)
+
+    def record_opening(self, *, again: bool) -> int:
+        with transaction(self.path, write=True) as db:
+            number = _openable(Vault.read(db), again).openings + 1
+            db.execute("INSERT INTO openings VALUES (?, ?)", [number, now()])
+        return number
+
+    def record(self, run: ledger.Run, judge: ledger.Judge) -> ledger.Standing:
+        with transaction(self.path, write=True) as db:
+            vault = Vault.read(db)
+            return ledger.Standing(*ledger.record(db, run, judge), vault.notes() if vault else [])
+
+    def _vault(self) -> Vault | None:
+        with transaction(self.path) as db:
+            return Vault.read(db)
+
+    def _table(self, query: str) -> pd.DataFrame:
+        with transaction(self.path) as db:
+            cursor: sqlite3.Cursor = db.execute(query)
+            table = pd.DataFrame(map(tuple, cursor), columns=[c[0] for c in cursor.description])
+        terms: dict[str, Any] = {text: json.loads(text) for text in table["terms"].unique()}
+        table.insert(5, "cost_bps", [terms[text]["cost_bps"] for text in table["terms"]])
+        table["terms"] = [dict(terms[text]) for text in table["terms"]]
+        return table.astype({"sharpe": float}).set_index(table.columns[0])
+
+
+def _openable(vault: Vault | None, again: bool) -> Vault:
+    if vault is None:
+        raise VaultError("The study has no vault. Seal one first: study.seal(data, last='2Y').")
+    if vault.openings and not again:
+        raise VaultError(
+            "The vault has already been opened. To open it again, pass again=True (--again); "
+            "every later result of the study will say so."
+        )
+    return vault

@@ -1,0 +1,1 @@
+"""From target weights to net returns, and from those to a verdict."""

@@ -1,0 +1,117 @@
+"""Strategies that trade on a model's predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import DataError, SettingsError, require_choice
+from backtest.frames import Data, private_copy
+from backtest.leakage.subject import Subject
+from backtest.leakage.table import make_table
+from backtest.models.protocol import Model, fresh, is_forecaster
+from backtest.trading.market import price_table, sole_column
+from backtest.trading.terms import KINDS
+
+_CUTS_PER_FIT = 6
+
+
+@dataclass
+class ForecastStrategy(Model):
+    """Forecast the next return at each close, and hold its sign.
+
+    It trades the close column, or else every column with an equal share. Between fits the
+    forecaster is updated; one that has no `update` is fitted again at every close. `validate`
+    sets `kind` to its own.
+    """
+
+    forecaster: Any
+    kind: str = "prices"
+
+    def __post_init__(self) -> None:
+        require_choice(KINDS, kind=self.kind)
+        if not is_forecaster(self.forecaster) or isinstance(self.forecaster, type):
+            raise SettingsError(
+                "ForecastStrategy needs a forecaster, such as AR(2). For a regressor, use Lagged."
+            )
+
+    def fit(self, history: Data) -> Self:
+        self.models_ = {}
+        for name, returns in self._returns(history).items():
+            if returns.notna().any():
+                self.models_[name] = fresh(self.forecaster)
+                self.models_[name].fit(returns.dropna())
+        return self
+
+    def weights(self, history: Data, since: int = 0) -> Data:
+        """Weights for all the rows. Those before row `since` are skipped, and left as NaN."""
+        returns = self._returns(history)
+        signs = pd.DataFrame(np.nan, returns.index, returns.columns)
+        for name, model in self.models_.items():
+            known = returns[name].notna().to_numpy()
+            forecasts = self._forecasts(model, returns[name][known], int(known[:since].sum()))
+            signs.loc[known, name] = np.sign(forecasts) / len(self.models_)
+        return signs.ffill().iloc[:, 0] if signs.shape[1] == 1 else signs.ffill()
+
+    def _forecasts(self, fitted: Any, returns: Data, since: int) -> Any:
+        forecasts, started = np.full(len(returns), np.nan), False
+        for row in range(since, len(returns)):
+            seen = private_copy(returns, range(row + 1))
+            model = fitted if hasattr(fitted, "update") else fresh(self.forecaster)
+            try:
+                (model.update if model is fitted else model.fit)(seen)
+            except (DataError, ValueError, IndexError):
+                if started or row == len(returns) - 1:
+                    raise
+                continue  # too few rows yet
+            forecasts[row], started = np.ravel(model.forecast(1))[0], True
+        return forecasts
+
+    def _returns(self, history: Data) -> pd.DataFrame:
+        table = price_table(history)
+        if any(str(name).lower() == "close" for name in table.columns):
+            table = table[[sole_column(table)]]
+        return table / table.ffill().shift() - 1 if self.kind == "prices" else table
+
+
+@dataclass
+class EstimatorStrategy(Model):
+    """Fit a scikit-learn estimator on `features(history)` and `label(history)`, and trade on it.
+
+    The label is computed from the training rows alone, and its last rows, which are not known
+    yet, are dropped. `to_weights` gets a Series of predictions; with ``method="predict_proba"``,
+    the probabilities of the last class.
+    """
+
+    estimator: Any
+    features: Callable[[Data], Any]
+    label: Callable[[Data], Any]
+    to_weights: Callable[[Any], Any] = np.sign
+    method: str = "predict"
+
+    def __post_init__(self) -> None:
+        require_choice(("predict", "predict_proba"), method=self.method)
+        if isinstance(self.estimator, type) or not hasattr(self.estimator, self.method):
+            raise SettingsError(
+                f"EstimatorStrategy needs an estimator that has {self.method}, such as LogisticRegression()."
+            )
+
+    def __repr__(self) -> str:
+        return f"EstimatorStrategy({type(self.estimator).__name__})"
+
+    def fit(self, history: Data) -> Self:
+        table = make_table(history, features=self.features, label=self.label, cuts=_CUTS_PER_FIT)
+        complete = table.X.notna().all(axis=1).to_numpy()
+        self.estimator_ = fresh(self.estimator)
+        self.estimator_.fit(table.X[complete], table.y[complete])
+        return self
+
+    def weights(self, history: Data) -> Data:
+        subject = Subject.of(self.features, history)
+        X = subject.output(self.features(history), subject.timeline.last).frame
+        complete = X.dropna()
+        predicted = getattr(self.estimator_, self.method)(complete).reshape(len(complete), -1)
+        weights = self.to_weights(pd.Series(predicted[:, -1], complete.index))
+        return pd.Series(weights, complete.index) if isinstance(weights, np.ndarray) else weights

@@ -1,0 +1,232 @@
+"""`simulate`, and the figures that describe a series of net returns."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.frames import Data, Floats, count, fingerprint, show_time
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Report, Table, figures
+from backtest.report.result import Result
+from backtest.splits.spans import Size
+from backtest.stats.regression import regress
+from backtest.stats.sharpe import NORMAL, sharpe_error, sharpe_ratio
+from backtest.trading.accounting import Ledger, account, buy_and_hold, excess_returns, observed
+from backtest.trading.market import Market
+from backtest.trading.targets import targets_of
+from backtest.trading.terms import Terms
+
+UNAUDITED = "In sample and unaudited: nothing checked the weights for look-ahead. validate does."
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Performance(Result):
+    """Net returns, and figures that are all per year except the drawdown and the exposure."""
+
+    returns: "pd.Series[float]"
+    turnover: "pd.Series[float]"
+    """The trades that set up each bar's holding, as a fraction of equity."""
+    buy_and_hold: "pd.Series[float]"
+    """The returns of the traded assets, bought in equal weights."""
+    periods_per_year: float
+    cagr: float
+    volatility: float
+    sharpe: float
+    sharpe_interval: tuple[float, float]
+    """With 95% confidence."""
+    sortino: float
+    max_drawdown: float
+    annual_turnover: float
+    exposure: float
+    """The mean of the sum of absolute weights."""
+    alpha: float
+    beta: float
+    delistings: int
+    """How many holdings were closed because their prices ended."""
+    _holdings: pd.DataFrame
+
+    @property
+    def holdings(self) -> pd.DataFrame:
+        """Each asset's weight as each bar opens."""
+        return self._holdings
+
+    @property
+    def equity(self) -> "pd.Series[float]":
+        return growth(self.returns).rename("equity")
+
+    @property
+    def drawdown(self) -> "pd.Series[float]":
+        return pd.Series(_drawdown(self.returns.to_numpy()), self.returns.index, name="drawdown")
+
+    def headline(self) -> str:
+        first, last = map(show_time, self.returns.index[[0, -1]])
+        return (
+            f"Net Sharpe {self.sharpe:.2f}, CAGR {self.cagr:.1%} and worst drawdown "
+            f"{self.max_drawdown:.1%}, over {count(len(self.returns), 'bar')} from {first} to {last}."
+        )
+
+    def table(self, title: str) -> Table:
+        low, high = self.sharpe_interval
+        rows = [
+            ("CAGR", self.cagr, ".2%", f"at {self.periods_per_year:.6g} bars a year"),
+            ("volatility", self.volatility, ".2%", ""),
+            ("Sharpe", self.sharpe, ".2f", f"95% interval {low:.2f} to {high:.2f}" * (low < high)),
+            ("Sortino", self.sortino, ".2f", ""),
+            ("worst drawdown", self.max_drawdown, ".2%", ""),
+            ("turnover", self.annual_turnover, ".1f", "times the equity, a year"),
+            ("exposure", self.exposure, ".0%", "long plus short, on average"),
+            ("alpha", self.alpha, ".2%", "a year, against buy and hold"),
+            ("beta", self.beta, ".2f", ""),
+        ]
+        return figures(title, rows)
+
+    def charts(self, name: str, rivals: Mapping[str, "pd.Series[float]"] = {}) -> list[Chart]:
+        traces = [
+            Trace(name, self.equity),
+            Trace("buy and hold", growth(self.buy_and_hold), "context"),
+        ]
+        traces += [Trace(label, growth(returns), "dashed") for label, returns in rivals.items()]
+        positive = all(trace.values.min() > 0 for trace in traces)
+        caption = (
+            "Growth of 1, net of costs."
+            + " On this scale equal slopes are equal returns." * positive
+        )
+        return [
+            Chart("Equity", traces, caption, scale="log" if positive else "linear", level=1),
+            Chart(
+                "Drawdown",
+                [Trace(name, self.drawdown, "area")],
+                "The loss from the highest equity so far.",
+                scale="percent",
+            ),
+        ]
+
+    def report(self) -> Report:
+        evidence: list[Table | Chart] = [*self.charts("strategy"), self.table("Performance")]
+        return Report("Simulation", self.headline(), evidence, self.notes)
+
+
+def growth(returns: "pd.Series[float]") -> "pd.Series[float]":
+    return (1 + returns).cumprod()
+
+
+def _drawdown(returns: Floats) -> Floats:
+    equity = np.cumprod(1 + returns)
+    return np.asarray(equity / np.maximum(np.maximum.accumulate(equity), 1) - 1)
+
+
+def cagr(returns: Floats, per_year: float) -> float:
+    with np.errstate(divide="ignore", over="ignore"):
+        return float(np.expm1(np.log1p(returns).mean() * per_year))
+
+
+def simulate(
+    weights: Data,
+    prices: Data,
+    *,
+    cost_bps: float = 5,
+    lag: int = 1,
+    rebalance: Size | None = None,
+    kind: str = "prices",
+    risk_free: "float | pd.Series[float]" = 0,
+    periods_per_year: float | None = None,
+    borrow_fee: float = 0,
+    delisting_return: float = 0,
+) -> Performance:
+    """The net returns of target weights. The weight chosen at t earns the return of bar t + lag.
+
+    Parameters
+    ----------
+    weights
+        Fractions of equity: a Series for one asset, or a DataFrame that names price columns.
+        NaN is flat, and a time with no row holds the position and lets it drift.
+    cost_bps
+        The cost of trading, in basis points of the amount traded.
+    rebalance
+        Trade only on the first bar of each period, such as "1M".
+    kind
+        What `prices` holds: "prices", "returns" or "excess_returns".
+    risk_free
+        What cash earns: a yearly rate, or a Series of each bar's return.
+    borrow_fee
+        The yearly rate paid on short positions.
+    delisting_return
+        What a holding earns on the bar after its last price, when its prices end early.
+
+    Examples
+    --------
+    >>> prices = pd.Series([100.0, 110.0, 99.0])
+    >>> simulate(pd.Series([1, -1, 0]), prices, cost_bps=0).returns.round(6).tolist()
+    [0.1, 0.1]
+    """
+    terms = Terms(
+        cost_bps, lag, rebalance, kind, risk_free, periods_per_year, borrow_fee, delisting_return
+    )
+    market = Market.of(prices, terms)
+    ledger = account(targets_of(weights, market), market)
+    result = performance_of(ledger, market, slice(ledger.assets.first_bar, None))
+    settings = terms.settings() | {"data": fingerprint(market.prices)}
+    return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)
+
+
+def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
+    assets, times, per_year = ledger.assets, market.times[bars], market.periods_per_year
+    net, held, root = ledger.net[bars], ledger.held[bars], math.sqrt(per_year)
+    excess, passive = excess_returns(ledger, market, bars), buy_and_hold(assets, market, bars.start)
+    fit = regress(excess, observed(passive - market.cash, assets, bars)[:, None])
+    sharpe, downside = sharpe_ratio(excess), math.sqrt(np.square(np.minimum(excess, 0)).mean())
+    margin = math.nan if math.isnan(sharpe) else NORMAL.inv_cdf(0.975) * sharpe_error(excess)
+    exits = (
+        np.arange(len(ledger.net))[bars, None] == assets.last + 1
+        if assets.listed is not None
+        else False
+    )
+    delistings = int(np.count_nonzero(held * exits))
+
+    notes = list(market.notes)
+    if math.isnan(sharpe):
+        notes.append("The Sharpe ratio is undefined, because the excess returns do not vary.")
+    if downside < 1e-14:
+        notes.append("The Sortino ratio is undefined, because no bar lost money.")
+    if len(excess) < len(net):
+        notes.append(
+            f"No asset has a price on {count(len(net) - len(excess), 'bar')}, which do not count as observations."
+        )
+    if delistings:
+        notes.append(
+            f"Closed {count(delistings, 'holding')} whose prices ended, at the last price and a delisting return of {market.terms.delisting_return:.0%}."
+        )
+    if ledger.ruin is not None:
+        notes.append(f"Ruin: the equity reached zero on {show_time(market.times[ledger.ruin])}.")
+    series: dict[str, Any] = {
+        "returns": net,
+        "turnover": ledger.turnover[bars],
+        "buy_and_hold": passive[bars],
+    }
+    return Performance(
+        **{name: pd.Series(values, times, name=name) for name, values in series.items()},  # type: ignore[arg-type]
+        periods_per_year=per_year,
+        cagr=cagr(net, per_year),
+        volatility=float(
+            observed(ledger.net, assets, bars).std(ddof=min(len(excess) - 1, 1)) * root
+        ),
+        sharpe=sharpe * root,
+        sharpe_interval=((sharpe - margin) * root, (sharpe + margin) * root),
+        sortino=float(excess.mean() / downside * root) if downside >= 1e-14 else math.nan,
+        max_drawdown=max_drawdown(net),
+        annual_turnover=float(ledger.turnover[bars].mean() * per_year),
+        exposure=float(np.abs(held).sum(axis=1).mean()),
+        alpha=fit.alpha * per_year,
+        beta=float(fit.betas[0]),
+        delistings=delistings,
+        _holdings=pd.DataFrame(held, times, assets.names),
+        notes=tuple(notes),
+    )
+
+
+def max_drawdown(returns: Floats) -> float:
+    return float(_drawdown(returns).min())

@@ -1,0 +1,132 @@
+"""`sweep`: every candidate of a grid on all the data, with hindsight."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import SettingsError
+from backtest.frames import Data, Floats, count, fingerprint
+from backtest.models.grids import Grid
+from backtest.parallel import each
+from backtest.report.charts import Chart, Heatmap, Trace
+from backtest.report.parts import Report, Table
+from backtest.report.result import Result
+from backtest.stats.sharpe import sharpe_ratio
+from backtest.trading.accounting import account, excess_returns
+from backtest.trading.candidates import Candidate, candidates_of, grid_table, strategy_name
+from backtest.trading.market import Market
+from backtest.trading.performance import UNAUDITED, cagr, max_drawdown
+from backtest.trading.targets import targets_of
+from backtest.trading.terms import Terms
+
+FORMATS = {"sharpe": ".2f", "cagr": ".2%", "max_drawdown": ".1%", "annual_turnover": ".1f"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Sweep(Result):
+    returns: pd.DataFrame
+    """Net returns, with one column per candidate."""
+    table: pd.DataFrame
+    """By candidate: its parameters, sharpe, cagr, max_drawdown and annual_turnover."""
+    best: dict[str, Any]
+    """The parameters with the highest Sharpe ratio, in hindsight."""
+
+    def headline(self) -> str:
+        sharpe = self.table["sharpe"].fillna(-math.inf)
+        return (
+            f"The best of {count(len(sharpe), 'candidate')} in hindsight is {sharpe.idxmax()}, with "
+            f"a net Sharpe of {self.table['sharpe'].max():.2f}. That figure is in sample."
+        )
+
+    def report(self) -> Report:
+        params, best = (
+            self.table.iloc[:, : -len(FORMATS)],
+            self.table["sharpe"].fillna(-math.inf).idxmax(),
+        )
+        table = Table("Candidates", self.table[list(FORMATS)], FORMATS, [(best, "sharpe")])
+        evidence: list[Table | Chart | Heatmap] = [*surface(params, self.table["sharpe"]), table]
+        return Report(
+            f"Sweep of {self.settings['strategy']}", self.headline(), evidence, self.notes
+        )
+
+
+def surface(params: pd.DataFrame, sharpe: "pd.Series[float]") -> list[Chart | Heatmap]:
+    """The Sharpe ratio over the one or two parameters that vary most."""
+    axes = params.apply(lambda c: c if c.dtype.kind in "iuf" and c.notna().all() else c.map(str))
+    varying = axes.nunique().loc[lambda n: n > 1].nlargest(2).index.tolist() if axes.size else []
+    if not varying:
+        return []
+    means = sharpe.groupby([axes[name] for name in varying], sort=False).mean()
+    title = "Net Sharpe over the grid, in hindsight"
+    caption = "Trust a broad plateau; a lone peak is probably luck."
+    if len(means) < len(sharpe):
+        caption += " Each value is the mean over the other parameters."
+    if len(varying) == 2:
+        return [Heatmap(title, means.unstack(0), caption)]
+    curve = means.sort_index() if means.index.dtype.kind in "iuf" else means
+    return [Chart(title, [Trace("Sharpe", curve, "curve")], caption, varying[0], "Sharpe", level=0)]
+
+
+def sweep(
+    strategy: Callable[..., Any], data: Data, *, grid: Grid, n_jobs: int = 1, **terms: Any
+) -> Sweep:
+    """Simulate ``strategy(data, **params)`` for every combination in `grid`.
+
+    The other keywords are those of `simulate`. Like it, this is in sample and unaudited.
+
+    >>> from backtest import load_sample
+    >>> def trend(prices, days):
+    ...     return np.sign(prices["close"].diff(days))
+    >>> sweep(trend, load_sample("sp500"), grid={"days": [20, 250]}).best
+    {'days': 250}
+    """
+    market = Market.of(data, Terms.of(terms))
+    candidates = candidates_of(strategy, grid, len(market.times))
+    if candidates[0].rule is None:
+        raise SettingsError("A fitted strategy has no honest in-sample returns. Use validate.")
+    runs = each(partial(_run, data, market), candidates, "candidates", n_jobs)
+    first_bar = min(first for first, _, _ in runs)
+    table = grid_table(
+        candidates, **dict(zip(FORMATS, np.array([row for _, _, row in runs]).T, strict=True))
+    )
+    returns = np.array([net[first_bar:] for _, net, _ in runs]).T
+    notes = [UNAUDITED, *market.notes]
+    if flat := int(table["sharpe"].isna().sum()):
+        notes.append(
+            f"The Sharpe ratio of {count(flat, 'candidate')} is undefined: the returns do not vary."
+        )
+    return Sweep(
+        returns=pd.DataFrame(returns, market.times[first_bar:], table.index, copy=False),
+        table=table,
+        best=candidates[int(table["sharpe"].fillna(-math.inf).argmax())].params,
+        notes=tuple(notes),
+        settings={
+            "strategy": strategy_name(strategy),
+            **market.terms.settings(),
+            "data": fingerprint(market.prices),
+        },
+    )
+
+
+def _run(data: Data, market: Market, candidate: Candidate) -> tuple[int, Floats, list[float]]:
+    with candidate.blamed():
+        ledger = account(targets_of(candidate.weights(_copy(data)), market), market)
+    bars, per_year = slice(ledger.assets.first_bar, None), market.periods_per_year
+    net, sharpe = ledger.net[bars], sharpe_ratio(excess_returns(ledger, market, bars))
+    turnover = ledger.turnover[bars].sum() / len(net) * per_year
+    return (
+        bars.start,
+        ledger.net,
+        [sharpe * math.sqrt(per_year), cagr(net, per_year), max_drawdown(net), turnover],
+    )
+
+
+def _copy(data: Data) -> Data:
+    if isinstance(data, Mapping):
+        return {name: _copy(table) for name, table in data.items()}
+    return data.copy() if hasattr(data, "copy") else data

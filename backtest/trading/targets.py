@@ -1,0 +1,114 @@
+"""What a strategy returned, as orders on the market's times."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.errors import DataError
+from backtest.frames import (
+    PANDAS,
+    Flags,
+    Floats,
+    Ints,
+    name_rows,
+    name_some,
+    real_values,
+    require_finite,
+)
+from backtest.trading.market import Assets, Market, sole_column
+
+
+class Targets(NamedTuple):
+    assets: Assets
+    weights: Floats
+    """The latest target at each close."""
+    orders: Flags | None
+    """The closes at which the target is traded to. None if that is all of them."""
+    first_given: int
+    """The first row on which the strategy gave a number, and not NaN."""
+
+
+def targets_of(weights: Any, market: Market) -> Targets:
+    """A NaN weight is flat, and a time with no row places no order."""
+    weights, times = _as_table(weights, market), market.times
+    if weights.ndim == 1:
+        names: tuple[Any, ...] = (sole_column(market.prices),)
+    else:
+        names = _named_columns(weights, market)
+    values = real_values(weights, "The weights").reshape(len(weights), -1)
+    first_given = 0
+    if not np.isfinite(values.sum()):
+        missing = np.isnan(values)
+        values = np.where(missing, 0.0, values)
+        if not np.isfinite(values.sum()):
+            require_finite(values, weights.index, "A weight")
+        first_given = _first(~missing.all(axis=1))
+
+    orders = None
+    if not (weights.index.is_(times) or weights.index.equals(times)):
+        rows = _rows(weights.index, market)
+        orders = np.zeros(len(times), dtype=bool)
+        orders[rows] = True
+        first_given = int(rows[first_given:].min(initial=len(times)))
+        placed = np.zeros((len(times), len(names)))
+        placed[rows] = values
+        values = _carried(placed, orders)
+    if market.rebalances is not None:
+        orders = market.rebalances
+        values = _carried(values, orders)
+    return Targets(market.assets(names), values, orders, first_given)
+
+
+def _first(flags: Flags) -> int:
+    return int(flags.argmax()) if flags.any() else len(flags)
+
+
+def _carried(values: Floats, kept: Flags) -> Floats:
+    """Each row replaced by the latest kept one, or by the first row."""
+    return values[np.maximum.accumulate(np.where(kept, np.arange(len(kept)), 0))]
+
+
+def _as_table(weights: Any, market: Market) -> Any:
+    if isinstance(weights, PANDAS):
+        if weights.index.nlevels == 1:
+            return weights
+        if weights.index.is_unique and (weights.ndim == 1 or weights.shape[1] == 1):
+            return pd.DataFrame(weights).iloc[:, 0].unstack(1)
+    elif isinstance(weights, np.ndarray | list):
+        if np.shape(weights) == market.prices.shape:
+            return pd.DataFrame(weights, market.times, market.prices.columns)
+        if np.shape(weights) == (len(market.times),):
+            return pd.Series(weights, market.times)
+    shape = f" of shape {np.shape(weights)}" if np.ndim(weights) else ""
+    raise DataError(
+        f"Weights must be a Series, or a DataFrame with one column per asset, on the prices' "
+        f"times; got {type(weights).__name__}{shape}."
+    )
+
+
+def _named_columns(weights: pd.DataFrame, market: Market) -> tuple[Any, ...]:
+    columns = market.prices.columns
+    if not weights.columns.equals(columns):
+        if weights.columns.has_duplicates or not len(weights.columns):
+            raise DataError("The weights need one or more columns, each with a name of its own.")
+        if len(unknown := weights.columns[~weights.columns.isin(columns)]):
+            raise DataError(
+                f"The weights name {name_some(unknown)}, but the price columns are "
+                f"{name_some(columns)}. Name each weight after its price column."
+            )
+    return tuple(weights.columns.tolist())
+
+
+def _rows(index: Any, market: Market) -> Ints:
+    if index.has_duplicates:
+        raise DataError(
+            f"The weights repeat {name_rows(index, index.duplicated())}. Keep one row for each time."
+        )
+    rows = market.times.get_indexer(index)
+    if (rows < 0).any():
+        raise DataError(
+            f"The weights have {name_rows(index, rows < 0)} at times that the prices lack. Put "
+            f"them on the prices' index, as with weights.reindex(prices.index, method='ffill')."
+        )
+    return np.asarray(rows)
