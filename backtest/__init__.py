@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from backtest.data.files import read_frame
+    from backtest.data.files import read_frame, read_series
     from backtest.data.samples import load_sample
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
@@ -50,12 +50,13 @@ __all__ = [
     "evaluate",
     "load_sample",
     "read_frame",
+    "read_series",
     "select_order",
     "show_folds",
 ]
 
 _MODULES = {
-    "data.files": "read_frame",
+    "data.files": "read_frame read_series",
     "data.samples": "load_sample",
     "engine.evaluate": "evaluate",
     "engine.evaluation": "Evaluation",

@@ -1,7 +1,7 @@
 """The arguments that say which data to read, and how."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import os
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from backtest.errors import DataError
 
 if TYPE_CHECKING:
+    from backtest.data.options import Options
     from backtest.frames import Data
 
 DataName = Annotated[
@@ -22,53 +23,97 @@ DataName = Annotated[
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Source:
-    def load(self, name: str) -> tuple["Data", list[str]]:
-        """A file if there is one of that name, and otherwise a sample; with notes on the reading."""
-        from backtest.data.files import read_frame
-        from backtest.data.samples import SAMPLES, load_sample
+    date_format: str | None = None
+    """How the file spells dates, as in %d/%m/%Y."""
+    decimal: Literal[".", ","] | None = None
+    """The file's decimal mark."""
+    missing: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A further text that stands for no value. May be repeated."""
+    time_column: str | None = None
+    """The column of times, by name or by position from 0."""
+    id_column: str | None = None
+    """The column that tells the series of a panel apart."""
+    sheet: str | None = None
+    """The sheet of a workbook. By default the longest."""
+    encoding: str | None = None
+    """The encoding of text that is neither Unicode nor Windows-1252."""
 
-        if name in SAMPLES and not Path(name).is_file():
-            return load_sample(name), []
-        if not Path(name).exists():
-            raise DataError(
-                f"There is no file {name}. Give a path, or one of {', '.join(SAMPLES)}."
-            )
-        return read_frame(name), []
+    def load(self, name: str) -> tuple["Data", list[str]]:
+        """A file if there is one of that name, or else a sample; with notes on the reading."""
+        from backtest.data.files import load_frame
+        from backtest.data.samples import load_sample
+
+        return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
+
+    def _options(self) -> "Options":
+        from backtest.data.options import Options
+
+        return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Target(Source):
     column: str | None = None
-    """The column to model. By default close, or the only one."""
+    """The column to model, by name or by position from 0. By default close, or the only one."""
+    id: str | None = None
+    """The one series of a panel to model, such as a ticker."""
     target: Literal["returns", "log-returns", "levels"] | None = None
     """What to model. By default the returns of a close column, and the levels of any other."""
 
-    def series(self, name: str) -> tuple["Data", list[str]]:
-        """The series to model, and notes that say which it is."""
-        import numpy as np
+    def series(self, name: str, *, single: bool = False) -> tuple["Data", list[str]]:
+        """The series to model, and notes that say which it is. `single` refuses a panel."""
+        y, notes = self._column(name)
+        if self.id is not None or (single and y.index.nlevels > 1):
+            y = _member(y, self.id, name)
+        target = self.target or ("returns" if y.name in ("close", "raw_close") else "levels")
+        other = "returns" if target == "levels" else "levels"
+        note = f"Modelled the {target} of {y.name}; --target {other} is the other way."
+        return y if target == "levels" else _returns(y, target), [*notes, note]
+
+    def _column(self, name: str) -> tuple["Data", list[str]]:
         import pandas as pd
 
-        from backtest.data.files import pick_column
-        from backtest.frames import finite_values, name_rows
+        from backtest.data.columns import choose
+        from backtest.data.files import load_series
+        from backtest.data.samples import load_sample
 
-        data, notes = self.load(name)
-        y = pick_column(pd.DataFrame(data), self.column)
-        target = self.target or ("returns" if y.name == "close" else "levels")
-        if target == "levels":
-            return y, [
-                *notes,
-                f"Modelled the levels of {y.name}; --target returns is the other way.",
-            ]
-        if (bad := finite_values(y, str(y.name)) <= 0).any():
-            raise DataError(
-                f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
-                f"undefined. Use --target levels, or drop those rows."
-            )
-        previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
-        ratio = (y / previous).dropna()
-        returns = ratio - 1 if target == "returns" else np.log(ratio)
-        return returns, [
-            *notes,
-            f"Modelled the {target} of {y.name}; --target levels is the other way.",
-        ]
+        if not _is_sample(name):
+            return load_series(name, self.column, self._options())
+        frame = pd.DataFrame(load_sample(name))
+        columns = dict(enumerate(frame.columns, start=1))  # as in a file, the times come first
+        return frame[choose(["time", *frame.columns], columns, self.column)], []
+
+
+def _is_sample(name: str) -> bool:
+    from backtest.data.samples import SAMPLES
+
+    if name not in SAMPLES and not os.path.exists(name):
+        raise DataError(f"There is no file {name}. Give a path, or one of {', '.join(SAMPLES)}.")
+    return name in SAMPLES and not os.path.isfile(name)
+
+
+def _member(y: "Data", wanted: str | None, name: str) -> "Data":
+    from backtest.frames import name_some
+
+    if y.index.nlevels == 1:
+        raise DataError(f"{name} holds one series, not a panel. Leave out --id.")
+    ids = y.index.get_level_values("id").astype(str)
+    if wanted not in ids:
+        raise DataError(f"{name} is a panel of {name_some(ids.unique())}. Name one with --id.")
+    return y[ids == wanted].droplevel("id")
+
+
+def _returns(y: "Data", target: str) -> "Data":
+    import numpy as np
+
+    from backtest.frames import finite_values, name_rows
+
+    if (bad := finite_values(y, str(y.name)) <= 0).any():
+        raise DataError(
+            f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
+            f"undefined. Use --target levels, or drop those rows."
+        )
+    previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
+    ratio = (y / previous).dropna()
+    return ratio - 1 if target == "returns" else np.log(ratio)

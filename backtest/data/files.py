@@ -1,31 +1,83 @@
-"""Read a plain CSV file: a header, times in the first column, values in the others."""
+"""Read users' files: CSV and its kin, compressed or not, Excel and Parquet."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
+from typing import Unpack
 
 import pandas as pd
 
-from backtest.errors import DataError, cause
-from backtest.frames import Data, TimeAxis, name_some
+from backtest.data.opening import open_grid
+from backtest.data.options import Keywords, Options
+from backtest.data.table import Table
+from backtest.errors import DataError
+from backtest.frames import Data
 
 
-def read_frame(path: str | Path) -> pd.DataFrame:
-    """Read a file with ISO dates or integers in its first column. Names become lower case."""
+def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
+    """Read a table of times and values, as a vendor exports it or a spreadsheet saves it.
+
+    The index is sorted and named "time"; a file of several tickers gives a ("time", "id") panel.
+    Prices are named open, high, low, close and volume. An adjusted close becomes `close`, with
+    open, high and low scaled to match, and the quoted one stays as `raw_close`. Each repair is
+    logged as a warning by the "backtest" logger, and whatever is ambiguous is a `DataError`.
+
+    Parameters
+    ----------
+    date_format
+        The spelling of the dates in strftime codes, as in "%d/%m/%Y".
+    decimal
+        The decimal mark: "." or ",".
+    missing
+        A list of further texts that stand for no value.
+    time_column, id_column
+        The columns of times and of a panel's ids, by name or by position from 0.
+    sheet
+        The sheet of a workbook. By default the longest.
+    encoding
+        The encoding of text that is neither Unicode nor Windows-1252.
+    """
+    frame, notes = load_frame(path, Options(**options))
+    _log(path, notes)
+    return frame
+
+
+def read_series(
+    path: str | Path, column: str | int | None = None, **options: Unpack[Keywords]
+) -> "pd.Series[float]":
+    """Read one column without its missing values. The options are those of `read_frame`.
+
+    `column` is a name, in the file or in the frame, or a position in the file counted from 0.
+    By default it is `close`, or the only column of numbers.
+    """
+    series, notes = load_series(path, column, Options(**options))
+    _log(path, notes)
+    return series
+
+
+def load_frame(path: str | Path, options: Options) -> tuple[pd.DataFrame, list[str]]:
+    """A file's frame, and notes on what was repaired."""
+    return _load(path, options, Table.frame)
+
+
+def load_series(
+    path: str | Path, column: str | int | None, options: Options
+) -> tuple["pd.Series[float]", list[str]]:
+    """One column of a file, and notes on what was repaired."""
+    return _load(path, options, lambda table, notes: table.series(column, notes))
+
+
+def _load(
+    path: str | Path, options: Options, build: Callable[[Table, list[str]], Data]
+) -> tuple[Data, list[str]]:
+    notes: list[str] = []
     try:
-        frame = pd.read_csv(path, index_col=0).rename(columns=str.lower)
-        if not pd.api.types.is_integer_dtype(frame.index):
-            frame.index = pd.to_datetime(frame.index, format="ISO8601")
-    except (OSError, ValueError) as error:
-        raise DataError(
-            f"Cannot read {path} as a CSV file of dated rows: {cause(error)}."
-        ) from error
-    TimeAxis.of(frame, str(path))
-    return frame.rename_axis("time")
+        grid = open_grid(Path(path).expanduser(), options, notes)
+        return build(Table.of(grid, options, notes), notes), notes
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from error.__cause__
 
 
-def pick_column(frame: pd.DataFrame, column: str | None) -> Data:
-    """The named column, else `close`, else the only one."""
-    names = {str(name).lower(): name for name in frame.columns}
-    wanted = column or ("close" if len(names) > 1 else next(iter(names), ""))
-    if wanted.lower() not in names:
-        raise DataError(f"The columns are {name_some(frame.columns)}. Name one with --column.")
-    return frame[names[wanted.lower()]]
+def _log(path: str | Path, notes: list[str]) -> None:
+    for note in notes:
+        logging.getLogger("backtest").warning("%s: %s", path, note)

@@ -1,0 +1,132 @@
+"""Decide what each column of values is called, and which one a user means."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.grid import Grid
+from backtest.data.names import FIELDS, field_of, spelling
+from backtest.data.numbers import number
+from backtest.errors import DataError, SettingsError
+from backtest.frames import name_some
+
+PRICES = ("open", "high", "low", "close", "raw_close")
+STANDARD = (*PRICES[:4], "volume", "raw_close")
+
+
+def find(names: Sequence[str], wanted: object) -> int | None:
+    """The position of a column given by name, in any case, or by position."""
+    if isinstance(wanted, bool) or not isinstance(wanted, str | Integral):
+        raise SettingsError(f"A column is a name or a position from 0; got {wanted!r}.")
+    if isinstance(wanted, str):
+        for fold in (str, str.casefold):
+            text = fold(" ".join(wanted.split()))
+            if found := [position for position, name in enumerate(names) if fold(name) == text]:
+                return found[0] if len(found) == 1 else None
+        if not wanted.isdecimal():
+            return None
+    return int(wanted) if 0 <= int(wanted) < len(names) else None
+
+
+def listing(names: Sequence[str], positions: Collection[int]) -> str:
+    return name_some([f"{names[p]} ({p})" if names[p] else str(p) for p in positions], 60)
+
+
+def locate(grid: Grid, wanted: str | int | None, flag: str) -> int | None:
+    """The position of the column that an option names, if it is given."""
+    if wanted is None:
+        return None
+    position = find(grid.names, wanted)
+    if position is None or position not in grid.cells:
+        columns = listing(grid.names, list(map(int, grid.cells)))
+        raise DataError(f"{flag} {wanted} is not one of the columns: {columns}.")
+    return position
+
+
+def name_columns(grid: Grid, positions: list[int], notes: list[str]) -> dict[int, str]:
+    """Price fields get the standard names, and other columns keep their own."""
+    fields = _named_fields(grid, positions) if any(grid.names) else _bars(grid, positions)
+    if "adjusted" in fields:
+        if "close" in fields:
+            fields["raw_close"] = fields["close"]
+        fields["close"] = fields.pop("adjusted")
+    if "close" not in fields:  # then Vol may be a volatility, and High a portfolio
+        fields = {f: p for f, p in fields.items() if grid.names[p].casefold() == f}
+    standard = {fields[field]: field for field in STANDARD if field in fields}
+    if not any(grid.names) and standard:
+        notes.append(
+            f"There is no header; took columns {name_some(list(standard))} as "
+            f"{name_some(list(standard.values()))}, which their values fit."
+        )
+    own = {p: grid.names[p] or f"column_{p}" for p in positions if p not in standard}
+    uses = Counter([*own.values(), *standard.values()])
+    return standard | {p: name if uses[name] == 1 else f"{name}_{p}" for p, name in own.items()}
+
+
+def _named_fields(grid: Grid, positions: list[int]) -> dict[str, int]:
+    fields = {}
+    for field, spellings in FIELDS.items():
+        ranks = {
+            p: (spellings.index(spelling(grid.names[p])), grid.names[p].casefold() != field)
+            for p in positions
+            if field_of(grid.names[p]) == field
+        }
+        best = [p for p in ranks if ranks[p] == min(ranks.values())]
+        if len(best) == 1:
+            fields[field] = best[0]
+    return fields
+
+
+def _bars(grid: Grid, positions: list[int]) -> dict[str, int]:
+    """Unnamed columns that behave as open, high, low and close, and perhaps volume."""
+    if len(positions) < 4 or len(grid.cells) < 5:
+        return {}
+    some = grid.cells[positions[:6]].iloc[:200].dropna()
+    values = some.map(lambda x: number(x, grid.decimal or ".") if isinstance(x, str) else x)
+    opens, highs, lows, closes, *rest = values.to_numpy(float).T
+    within = [(lows <= column) & (column <= highs) for column in (opens, closes, *rest)]
+    if not (len(some) and within[0].all() and within[1].all()):
+        return {}
+    fields = dict(zip(PRICES[:4], positions, strict=False))
+    is_adjusted = bool(rest) and np.std(rest[0] / np.where(closes, closes, np.nan)) < 0.1
+    if rest and not within[2].all() and not (is_adjusted and len(rest) > 1 and rest[0].any()):
+        fields["volume"] = positions[4]
+    return fields
+
+
+def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | None) -> str:
+    """The column meant: the one asked for, else close, else the only one with numbers.
+
+    `names` are as the file has them, and `numeric` gives each candidate's name in the frame.
+    """
+    if not numeric:
+        raise DataError("There is no column of numbers beside the times.")
+    labels = list(numeric.values())
+    if wanted is None:
+        if "close" in labels or len(labels) == 1:
+            return "close" if "close" in labels else labels[0]
+        problem = "No column is plainly the one to use"
+    elif wanted in labels:
+        return str(wanted)
+    elif (position := find(names, wanted)) is not None and position in numeric:
+        return numeric[position]
+    elif isinstance(wanted, str) and wanted.casefold() in labels:
+        return wanted.casefold()
+    else:
+        problem = f"{wanted!r} is not one column of numbers"
+    raise DataError(
+        f"{problem}. Name one with --column, or give its position: "
+        f"{listing(names, sorted(numeric))}."
+    )
+
+
+def adjust(frame: pd.DataFrame) -> pd.DataFrame:
+    """Scale open, high and low as the close was adjusted."""
+    if "raw_close" not in frame or "close" not in frame:
+        return frame
+    same = frame["close"] == frame["raw_close"]
+    ratio = (frame["close"] / frame["raw_close"].replace(0, np.nan)).mask(same, 1)
+    return frame.assign(**{name: frame[name] * ratio for name in PRICES[:3] if name in frame})

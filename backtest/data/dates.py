@@ -1,0 +1,204 @@
+"""Dates written as text. One spelling must fit the whole column."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.grid import quote, refuse
+from backtest.errors import DataError, SettingsError, cause
+from backtest.frames import Data, Index, show_time
+
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
+_ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
+_STAMP = re.compile(rf"(.*?)(?:(?:T|[ ,_]+)({CLOCK})({_ZONE})?)?", re.DOTALL)
+_ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
+_MONTHS = {
+    "jan": "january janvier januar janner enero gennaio janeiro styczen",
+    "feb": "february fevrier februari febrero febbraio fevereiro luty",
+    "mar": "march mars marz mrz marzo marco maart mrt marzec",
+    "apr": "april avril abril aprile kwiecien",
+    "may": "may maio mayo maggio mei maj",
+    "jun": "june juin junio giugno junho czerwiec",
+    "jul": "july juillet julio luglio julho lipiec",
+    "aug": "augustus aout agosto sierpien",
+    "sep": "september septembre septiembre settembre setembro wrzesien",
+    "oct": "october octobre oktober octubre ottobre outubro pazdziernik",
+    "nov": "november novembre noviembre novembro listopad",
+    "dec": "december decembre dezember diciembre dicembre dezembro grudzien",
+}
+_MONTH_OF = {
+    name[:length]: month
+    for month, names in _MONTHS.items()
+    for name in names.split()
+    for length in range(3, len(name) + 1)
+}
+_FILLER = re.compile(
+    r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|[年月日]"
+)
+_SPELLINGS = {
+    "D": "%Y %m %d|%m %d %Y|%d %m %Y|%m %d %y|%d %m %y|%y %m %d|%Y%m%d"
+    "|%b %d %Y|%d %b %Y|%Y %b %d|%b %d %y|%d %b %y",
+    "M": "%Y %m|%m %Y|%Y m %m|%b %Y|%Y %b|%b %y",
+    "Q": "%Y q %m|q %m %Y|%m q %Y",
+}
+_UNIT_OF = {form: unit for unit, forms in _SPELLINGS.items() for form in forms.split("|")}
+_SHAPE = re.compile(
+    r"\d{1,4}([-/.]) ?\d\d?\1 ?(\d\d?|\d{4})\.?|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}|\d{8}T.*|\d{8} .*:.*"
+)
+_WORDY = re.compile(
+    rf"(\d+ )?({'|'.join(_MONTHS)})( \d+){{1,2}}|\d{{4}} [qm] \d+|(\d q|q \d) \d{{4}}"
+)
+_NOT_A_TIME = "which is not a time like the others. Correct it, or give --date-format."
+
+
+def _split(stamp: str) -> tuple[str, str, str]:
+    """The date, the time of day and the offset from UTC."""
+    parts: Any = _STAMP.fullmatch(stamp)
+    return parts[1], parts[2] or "", parts[3] or ""
+
+
+def _words(date: str) -> str:
+    """A date's parts between single spaces, as in '3 mar 2020' for 'Tuesday, 3. März 2020'."""
+    plain = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", date.casefold()))
+    words = re.findall(r"\d+|[^\W\d_]+", plain)
+    return " ".join(_MONTH_OF.get(word, word) for word in words if not _FILLER.fullmatch(word))
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell has the shape of a date. Plain numbers do not."""
+    if not 5 < len(cell) < 60:
+        return False
+    date = _split(cell)[0]
+    if _SHAPE.fullmatch(date) or _SHAPE.fullmatch(cell):
+        return True
+    words = _words(date)
+    return bool(_WORDY.fullmatch(words) or ("年" in date and words[:4].isdigit()))
+
+
+def parse_dates(cells: Data, date_format: str | None, notes: list[str]) -> Index:
+    """A column of text as datetimes, or as periods where it names no day."""
+    if date_format is None and cells.str.fullmatch(_ISO).all():
+        times = pd.to_datetime(cells, format="ISO8601", errors="coerce", cache=False)
+        refuse(cells, times.isna(), _NOT_A_TIME)
+        return pd.DatetimeIndex(times)
+    cells = cells.str.strip()
+    if date_format and re.search("%[HIXcTR]", date_format):
+        return _as_told(cells, date_format)
+    parts = pd.DataFrame(map(_split, cells.tolist()), index=cells.index)
+    dates, clocks, zones = (parts[i].rename(cells.name) for i in range(3))
+    days = _as_told(dates, date_format) if date_format else _days(dates, notes)
+    if isinstance(days, pd.PeriodIndex) or (clocks == "").all():
+        return days
+    times = days + _since_midnight(clocks)
+    if (zones == "").all():
+        return times
+    refuse(cells, zones == "", "with no offset from UTC, unlike other rows. Give it one.")
+    if (times == days).all():
+        notes.append("Every time is a local midnight, so kept the dates without their time zone.")
+        return days
+    if zones.nunique() > 1:
+        notes.append("The times have several offsets from UTC; converted them to UTC.")
+    return (times - _offsets(zones)).tz_localize("UTC")
+
+
+def _as_told(cells: Data, form: str) -> Index:
+    try:
+        times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
+    except (ValueError, re.error) as error:
+        raise SettingsError(f"date_format {form!r} cannot be used ({cause(error)}).") from error
+    bad = times.isna() | cells.isin(["now", "today"])
+    refuse(cells, bad, f"which does not fit {form}. Correct it or --date-format.")
+    index = pd.DatetimeIndex(times)
+    if re.search("%[djwuaAcxHIz]", form):
+        return index
+    return index.to_period("M" if re.search("%[mbB]", form) else "Y")
+
+
+def _days(dates: Data, notes: list[str]) -> Index:
+    codes, distinct = pd.factorize(dates)
+    words = pd.Index([_words(date) or "?" for date in distinct.tolist()])
+    readings = {form: _reading(words, form) for form in _UNIT_OF}
+    closest = min(readings.values(), key=lambda days: days.isna()[codes].sum())
+    refuse(dates, closest.isna()[codes], _NOT_A_TIME)
+    whole = {form: days for form, days in readings.items() if not days.hasnans}
+    form = _settle(whole, distinct, notes)
+    days = whole[form]
+    if "%y" in form:
+        notes.append(f"Read the two-digit years as {days.min().year} to {days.max().year}.")
+    if _UNIT_OF[form] == "Q":
+        days = pd.PeriodIndex.from_fields(year=days.year, quarter=days.month, freq="Q")
+    return (days.to_period("M") if _UNIT_OF[form] == "M" else days).take(codes)
+
+
+def _reading(words: Index, form: str) -> Index:
+    days = pd.to_datetime(words, format=form, errors="coerce").as_unit("us")
+    days = days.where(~words.isin(["now", "today"]))
+    if "%y" in form:  # strptime would put 1950 in 2050
+        return days.where(days.year < pd.Timestamp.now().year + 5, days - pd.DateOffset(years=100))
+    if form == "%Y%m%d":  # strptime would also take seven digits
+        return days.where(words.str.len() == 8)
+    return days.where(days.month <= 4) if _UNIT_OF[form] == "Q" else days
+
+
+def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str:
+    """Choose among the spellings that fit every date: by order, and then by spacing."""
+    readings = {
+        form: days
+        for form, days in readings.items()
+        if days.is_monotonic_increasing or days.is_monotonic_decreasing
+    } or readings
+    (form, days), *others = readings.items()
+    rivals = {other: rival for other, rival in others if not rival.equals(days)}
+    if not rivals:
+        return form
+    gaps = {form: np.diff(days.sort_values().unique().asi8) for form, days in readings.items()}
+    spread = {form: gap.max() / gap.min() for form, gap in gaps.items() if len(gap) > 3}
+    ranked = sorted(spread, key=lambda form: spread[form])
+    if len(ranked) > 1 and spread[ranked[0]] < 1.2 and spread[ranked[1]] > 20:
+        notes.append(
+            f"Day and month read either way round; took {_like(written[0], ranked[0])}, which "
+            f"spaces the rows evenly. Give --date-format if that is wrong."
+        )
+        return ranked[0]
+    other, rival = next(iter(rivals.items()))
+    row = int(np.argmax(days != rival))
+    raise DataError(
+        f"The dates are ambiguous: {quote(written[row])} may be {show_time(days[row])} or "
+        f"{show_time(rival[row])}, and every row reads both ways. Give --date-format "
+        f"'{_like(written[row], form)}' or '{_like(written[row], other)}'."
+    )
+
+
+def _like(date: str, form: str) -> str:
+    """A spelling with the punctuation of a date, as in %d/%m/%Y."""
+    codes = iter(form.split())
+    return re.sub(r"\d+", lambda digits: next(codes, digits[0]), date)
+
+
+def _since_midnight(clocks: Data) -> Index:
+    codes, distinct = pd.factorize(clocks.replace("", "0:00"))
+    parts = distinct.str.upper().str.extract(r"(\d+):(\d+):?([\d.,]*) ?(.M)?").fillna("")
+    hour, minute = parts[0].astype(int), parts[1].astype(int)
+    second = ("0" + parts[2].str.replace(",", ".")).astype(float)
+    hour = hour.where((parts[3] == "") | (hour > 12), hour % 12 + 12 * (parts[3] == "PM"))
+    seconds = 3600 * hour + 60 * minute + second
+    bad = (seconds > 86_400) | (minute > 59) | (second > 60)
+    refuse(clocks, bad.to_numpy()[codes], "which is not a time of day. Correct it.")
+    return finest(pd.to_timedelta((seconds * 1e9).round().astype("int64").to_numpy())).take(codes)
+
+
+def finest(times: Index) -> Index:
+    """Times in microseconds, as pandas has them by default, unless that would round them."""
+    coarse = times.as_unit("us")
+    return coarse if (coarse == times).all() else times
+
+
+def _offsets(zones: Data) -> Index:
+    codes, distinct = pd.factorize(zones)
+    parts = distinct.str.extract(r"([-+])(\d\d):?(\d\d)?")
+    minutes = 60 * parts[1].astype(float).fillna(0) + parts[2].astype(float).fillna(0)
+    signed = minutes.where(parts[0] != "-", -minutes).to_numpy()
+    return pd.to_timedelta(signed, unit="min").as_unit("us").take(codes)

@@ -1,0 +1,132 @@
+"""Numbers as people write them: grouped, signed, with a currency, a unit or a decimal comma."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.grid import as_text, name_lines, refuse
+from backtest.frames import Data
+
+_MISSING = re.compile(
+    r"|\.+|-+|[\u2013\u2014:?]|n[./]?[ad]\.?|<na>|-?nan|null|none|nil|missing"
+    r"|#n/?a\b.*|#nv|#[a-z/0]+[!?]",
+    re.IGNORECASE,
+)
+_SENTINELS = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.99, -99999, -999999]
+_LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009\uff0e\uff0c\uff0d", "--'   .,-")
+_CURRENCY = re.compile(
+    r" *(?:[A-Z]{0,2}[$£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CAD|AUD|PLN|zł|kr\.?) *(?!(?<=\d.)\d)"
+)
+_POWERS = {None: 0, "%": -2, "k": 3, "K": 3, "M": 6, "B": 9, "T": 12}
+_FORMS = {
+    point: re.compile(
+        rf"(?P<sign>[-+]|(?P<bracket>\())? *(?=[{point}]?\d)"
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<mark>[{group}' ])(?:\d{{2,3}}(?P=mark))*\d{{3}})"
+        rf"(?:[{point}](?P<part>\d*))?(?:[eE](?P<power>[-+]?\d{{1,3}}))? ?(?P<unit>[%kKMBT])?"
+        rf"(?(bracket)\)|(?(sign)|(?P<minus>-)?))"
+    )
+    for point, group in (".,", ",.")
+}
+
+
+def is_missing(cell: str, markers: Sequence[str] = ()) -> bool:
+    return cell in markers or bool(_MISSING.fullmatch(cell))
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """The value of a cell under one decimal mark, or None if it has none.
+
+    >>> number("($1,234.50)", "."), number("1.234,5 K", ","), number("12,5", ".")
+    (-1234.5, 1234500.0, None)
+    """
+    form = _FORMS[decimal].fullmatch(_CURRENCY.sub("", cell.translate(_LOOKALIKES), count=1))
+    if form is None:
+        return None
+    whole = form["whole"].replace(form["mark"] or " ", "")
+    size = float(f"0{whole}.{form['part'] or 0}e{int(form['power'] or 0) + _POWERS[form['unit']]}")
+    return -size if form["sign"] in ("-", "(") or form["minus"] else size
+
+
+def is_number(cell: str) -> bool:
+    return number(cell, ".") is not None or number(cell, ",") is not None
+
+
+def mostly_numbers(cells: Iterable[str], markers: Sequence[str] = ()) -> bool:
+    filled = [cell for cell in cells if not is_missing(cell, markers)]
+    return 2 * sum(map(is_number, filled)) >= len(filled)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark that most of the cells need; None if each reads under both or neither."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        marks = [mark for mark in ".," if number(cell, mark) is not None]
+        votes.update(marks if len(marks) == 1 else ())
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def to_numbers(cells: Data, decimal: str | None, markers: Sequence[str], notes: list[str]) -> Data:
+    """A column as floats. A cell that is neither a number nor a mark for none is an error."""
+    if cells.dtype.kind in "iuf":
+        values = cells.astype(float)
+        marked = [value for marker in markers if (value := number(marker, ".")) is not None]
+        values = values.mask(values.isin(marked)) if marked else values
+    else:
+        values = _parse(cells.fillna(""), decimal, markers, notes)
+    refuse(cells, np.isinf(values), "which is not finite. Correct it, or leave the cell empty.")
+    return _without_sentinels(values, notes)
+
+
+def _parse(cells: Data, decimal: str | None, markers: Sequence[str], notes: list[str]) -> Data:
+    codes, distinct = pd.factorize(cells)
+    texts = [as_text(cell) for cell in distinct.tolist()]
+    missing = np.array([is_missing(text, markers) for text in texts])[codes]
+
+    def reading(mark: str) -> Data:
+        values = np.array([number(text, mark) for text in texts], dtype=float)[codes]
+        return pd.Series(values, cells.index, name=cells.name).mask(missing)
+
+    values = reading(decimal or ".")
+    refuse(
+        cells,
+        values.isna() & ~missing,
+        f"which is not a number with the decimal mark '{decimal or '.'}'. Correct it, give "
+        f"--decimal, or name it with --missing if it stands for no value.",
+    )
+    if decimal is None:
+        refuse(
+            cells,
+            (values != reading(",")) & ~missing,
+            "where the mark may set off either thousands or decimals. Say which is the "
+            "decimal mark: --decimal . or --decimal ,",
+        )
+    percent = np.array(["%" in text for text in texts])[codes] & ~missing
+    if percent.any():
+        bare = ~percent & ~missing & (values != 0)
+        refuse(
+            cells,
+            min(percent, bare, key=np.sum),
+            "but only part of the column has percent signs. Write all of it one way.",
+        )
+        notes.append(f"Read the percentages in {cells.name} as fractions.")
+    return values
+
+
+def _without_sentinels(values: Data, notes: list[str]) -> Data:
+    """Take a run of nines for a missing value, unless real values come near it."""
+    if not (values.to_numpy() <= max(_SENTINELS)).any():
+        return values
+    suspect = values.isin(_SENTINELS)
+    lowest = values[~suspect].min()
+    for sentinel in values[suspect].unique():
+        found = values == sentinel
+        what = f"{sentinel:g} in {values.name}, on {name_lines(values.index[found])}"
+        if lowest < sentinel / 2 and sentinel != -99.99:
+            notes.append(f"Kept {what}; give --missing={sentinel:g} if it stands for no value.")
+        else:
+            notes.append(f"Took {what}, for a missing value.")
+            values = values.mask(found)
+    return values

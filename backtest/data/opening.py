@@ -1,0 +1,141 @@
+"""Open a file by what it holds, whatever its name: text, an archive, a workbook or Parquet."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from charset_normalizer import from_bytes
+
+from backtest.data.grid import Grid
+from backtest.data.header import fields_and_ids
+from backtest.data.layout import find_table
+from backtest.data.options import Options
+from backtest.errors import DataError, cause
+from backtest.frames import name_some
+
+MAX_BYTES = 10**9
+
+_STREAMS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
+_WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
+# A table of digits has too few letters to tell one code page from another.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+
+
+def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
+    """The table in a file. Whatever is passed over on the way is added to `notes`."""
+    if path.is_dir():
+        raise DataError("This is a folder. Name a file in it.")
+    try:
+        content = _unpack(path)
+        if content.startswith(_PARQUET):
+            return _parquet(content)
+        if content.startswith((_ZIP, _OLD_EXCEL)):
+            content = _sheet(content, options.sheet, notes)
+        else:
+            content = _text(content, options.encoding, notes)
+    except DataError:
+        raise
+    except ImportError as error:
+        raise DataError(
+            "Parquet and Excel need the files extra: pip install 'strict-backtest[files]'."
+        ) from error
+    except OSError as error:
+        remedy = "Check the path." if error.filename else "Download or export it again."
+        raise DataError(f"It cannot be read ({error.strerror or error}). {remedy}") from error
+    except Exception as error:  # each format's library has errors of its own
+        raise DataError(
+            f"It is damaged or locked ({cause(error)}). Download or export it again."
+        ) from error
+    return find_table(content, options, notes)
+
+
+def _require_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise DataError(
+            f"It holds more than the limit of {MAX_BYTES / 1e6:,g} MB, counted unpacked. Split "
+            f"it, or load it with pandas and pass the frame."
+        )
+
+
+def _read(stream: Any) -> bytes:
+    with stream:
+        content: bytes = stream.read(MAX_BYTES + 1)
+    _require_size(len(content))
+    return content
+
+
+def _unpack(path: Path) -> bytes:
+    _require_size(path.stat().st_size)
+    content = _read(path.open("rb"))
+    for magic, opener in _STREAMS.items():
+        if content.startswith(magic):
+            return _read(opener(io.BytesIO(content)))
+    if not content.startswith(_ZIP):
+        return content
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    _require_size(sum(member.file_size for member in archive.infolist()))
+    names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX/" not in n]
+    if _WORKBOOK_PARTS & set(names):
+        return content
+    if len(names) != 1:
+        raise DataError(f"The archive holds {name_some(names)}. Unpack it and name one file.")
+    return _read(archive.open(names[0]))
+
+
+def _text(content: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    """The text, in UTF-8."""
+    match = from_bytes(content, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
+    if match is None or "\0" in (text := str(match)):
+        raise DataError(
+            "It is not text in a known encoding, Parquet, Excel, or a gzip, bzip2, xz or zip "
+            "archive. Save it as CSV in UTF-8, or name its encoding with --encoding."
+        )
+    if not encoding and match.encoding == "cp1252":
+        notes.append("Read the text as Windows-1252; if names look wrong, give --encoding.")
+    return text.lstrip("\ufeff").encode()
+
+
+def _sheet(content: bytes, name: str | None, notes: list[str]) -> bytes:
+    """One sheet of a workbook as CSV, a line for each row, so that one set of rules reads both."""
+    with pd.ExcelFile(io.BytesIO(content), engine="calamine") as book:
+        names = book.sheet_names
+        if name is not None and name not in names:
+            raise DataError(f"The sheets are {name_some(names)}. Name one with --sheet.")
+        sheets = pd.read_excel(book, [name] if name else None, header=None, na_filter=False)
+    chosen = max(sheets, key=lambda sheet: len(sheets[sheet]))
+    if len(sheets) > 1:
+        notes.append(f"Read the sheet {chosen}, the longest of {name_some(names)}; see --sheet.")
+    cells = sheets[chosen].astype(str).replace(r"[\r\n]+", " ", regex=True)
+    return cells.to_csv(header=False, index=False).encode()
+
+
+def _parquet(content: bytes) -> Grid:
+    from pyarrow.parquet import read_metadata  # type: ignore[import-untyped]
+
+    shape = read_metadata(io.BytesIO(content))
+    _require_size(8 * shape.num_rows * shape.num_columns)
+    _require_size(sum(shape.row_group(i).total_byte_size for i in range(shape.num_row_groups)))
+    frame = pd.read_parquet(io.BytesIO(content))
+    if frame.empty:
+        raise DataError("It has no rows. Export it again.")
+    unnamed = [""] * frame.index.nlevels if frame.index.names == [None] else None
+    frame = frame.reset_index(names=unnamed, allow_duplicates=True, drop=_is_row_count(frame))
+    header = [
+        list(map(str, frame.columns.get_level_values(i))) for i in range(frame.columns.nlevels)
+    ]
+    names, ids = fields_and_ids(header) or (header[0], [])
+    cells = {
+        position: column if column.dtype.kind in "iufM" else column.astype("str")
+        for position, (_, column) in enumerate(frame.items())
+    }
+    return Grid(pd.DataFrame(cells).set_axis(pd.RangeIndex(1, len(frame) + 1)), names, ids)
+
+
+def _is_row_count(frame: pd.DataFrame) -> bool:
+    return isinstance(frame.index, pd.RangeIndex) and not frame.index.name and frame.index[0] == 0

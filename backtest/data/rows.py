@@ -1,0 +1,79 @@
+"""Put a table's rows on a sorted index, with one row for each time and id."""
+
+import numpy as np
+import pandas as pd
+
+from backtest.data.grid import Grid, name_lines, refuse
+from backtest.data.names import CODES, TICKERS, key
+from backtest.errors import DataError
+from backtest.frames import Index, count, show_time, times_of
+
+
+def id_column(grid: Grid, positions: list[int], texts: list[int], times: Index) -> int | None:
+    """The column that tells the members of a panel apart, if the file is one."""
+    named = {key(grid.names[position]): position for position in positions}
+    ticker = next((named[name] for name in TICKERS if name in named), None)
+    if ticker in texts and grid.cells[ticker].nunique() > 1:
+        return ticker
+    if not texts or times.is_unique or times.duplicated(keep=False).mean() < 0.5:
+        return None
+    codes = [named[name] for name in CODES if name in named]
+    for position in (*codes, *texts):
+        ids = grid.cells[position]
+        if not ids.hasnans and 1 < ids.nunique() < len(ids):
+            repeats = pd.MultiIndex.from_arrays([times, ids]).duplicated().sum()
+            if repeats < times.duplicated().sum() / 2:
+                return position
+    return None
+
+
+def panel_index(grid: Grid, position: int, times: Index) -> Index:
+    ids = grid.column(position)
+    refuse(ids, ids.isna(), "but each row of a panel needs an id. Give it one.")
+    return pd.MultiIndex.from_arrays([times, ids.str.strip() if ids.dtype == "str" else ids])
+
+
+def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFrame:
+    """Move rows that are indexed by line number to `index`: filled, distinct and sorted."""
+    numbers = values.select_dtypes("number")
+    empty = np.asarray(numbers.isna().all(axis=1))
+    if empty.all():
+        raise DataError(f"There is no value in {', '.join(numbers)}. Export the file again.")
+    if empty.any():
+        what = numbers.columns[0] if numbers.shape[1] == 1 else "every value"
+        lines = name_lines(values.index[empty].unique())
+        notes.append(f"Left out {lines}, where {what} is missing.")
+        values, index = values[~empty], index[~empty]
+    if not index.is_unique:
+        repeated = _repeats(values, index, notes)
+        values, index = values[~repeated], index[~repeated]
+    is_panel = index.nlevels > 1
+    frame = values.set_axis(index.set_names(["time", "id"] if is_panel else "time"))
+    if index.is_monotonic_increasing:
+        return frame
+    times = times_of(index)
+    if is_panel:
+        notes.append(f"Sorted the {count(len(frame), 'row')} by time and id.")
+    elif times.is_monotonic_decreasing:
+        notes.append(f"Reversed the {count(len(frame), 'row')}, which came newest first.")
+    else:
+        back = np.asarray(times[1:] < times[:-1])
+        lines = name_lines(values.index[1:][min(back, ~back, key=np.sum)])
+        notes.append(f"Sorted the rows by time, which is out of order on {lines}.")
+    return frame.sort_index()
+
+
+def _repeats(values: pd.DataFrame, index: Index, notes: list[str]) -> Index:
+    """Flag the rows that say again what an earlier one said. Any other repeat is an error."""
+    repeated, codes = index.duplicated(), index.factorize()[0]
+    conflict = repeated & ~values.set_index(codes).reset_index(allow_duplicates=True).duplicated()
+    if conflict.any():
+        row = int(np.argmax(conflict))
+        first = values.index[np.argmax(codes == codes[row])]
+        raise DataError(
+            f"Lines {first} and {values.index[row]} are duplicates of the time "
+            f"{show_time(index[row])} with different values. Keep one; or, if the file holds "
+            f"several series, name the column that tells them apart with --id-column."
+        )
+    notes.append(f"Left out {name_lines(values.index[repeated])}, repeating an earlier row.")
+    return repeated
