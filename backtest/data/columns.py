@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.grid import Grid
-from backtest.data.names import FIELDS, field_of, spelling
+from backtest.data.names import FIELDS, key
 from backtest.data.numbers import number
 from backtest.errors import DataError, SettingsError
 from backtest.frames import name_some
@@ -41,7 +41,7 @@ def locate(grid: Grid, wanted: str | int | None, flag: str) -> int | None:
         return None
     position = find(grid.names, wanted)
     if position is None or position not in grid.cells:
-        columns = listing(grid.names, list(map(int, grid.cells)))
+        columns = listing(grid.names, grid.positions)
         raise DataError(f"{flag} {wanted} is not one of the columns: {columns}.")
     return position
 
@@ -67,12 +67,16 @@ def name_columns(grid: Grid, positions: list[int], notes: list[str]) -> dict[int
 
 
 def _named_fields(grid: Grid, positions: list[int]) -> dict[str, int]:
+    keys = {position: key(grid.names[position]) for position in positions}
+    prefixes = [k.removesuffix("open") for k in keys.values() if k.endswith("open")]
+    if len(prefixes) == 1 and f"{prefixes[0]}close" in keys.values():  # as in VIX Open, VIX Close
+        keys = {position: k.removeprefix(prefixes[0]) for position, k in keys.items()}
     fields = {}
     for field, spellings in FIELDS.items():
         ranks = {
-            p: (spellings.index(spelling(grid.names[p])), grid.names[p].casefold() != field)
-            for p in positions
-            if field_of(grid.names[p]) == field
+            position: (spellings.index(k), grid.names[position].casefold() != field)
+            for position, k in keys.items()
+            if k in spellings
         }
         best = [p for p in ranks if ranks[p] == min(ranks.values())]
         if len(best) == 1:
@@ -82,17 +86,17 @@ def _named_fields(grid: Grid, positions: list[int]) -> dict[str, int]:
 
 def _bars(grid: Grid, positions: list[int]) -> dict[str, int]:
     """Unnamed columns that behave as open, high, low and close, and perhaps volume."""
-    if len(positions) < 4 or len(grid.cells) < 5:
+    if len(positions) < 4:
         return {}
     some = grid.cells[positions[:6]].iloc[:200].dropna()
     values = some.map(lambda x: number(x, grid.decimal or ".") if isinstance(x, str) else x)
     opens, highs, lows, closes, *rest = values.to_numpy(float).T
-    within = [(lows <= column) & (column <= highs) for column in (opens, closes, *rest)]
+    within = [(lows <= column) & (column <= highs) for column in (opens, closes)]
     if not (len(some) and within[0].all() and within[1].all()):
         return {}
     fields = dict(zip(PRICES[:4], positions, strict=False))
-    is_adjusted = bool(rest) and np.std(rest[0] / np.where(closes, closes, np.nan)) < 0.1
-    if rest and not within[2].all() and not (is_adjusted and len(rest) > 1 and rest[0].any()):
+    # A fifth column that follows the close is an average or an adjusted price.
+    if rest and not (rest[0].all() and np.std(closes / rest[0]) < 0.05 * np.mean(closes / rest[0])):
         fields["volume"] = positions[4]
     return fields
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from backtest.frames import Data, Index, show_time
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
-_STAMP = re.compile(rf"(.*?)(?:(?:T|[ ,_]+)({CLOCK})({_ZONE})?)?", re.DOTALL)
-_ISO = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?"
+_ZONE_NAME = r" [A-Z]{1,3}T"
+_STAMP = re.compile(rf"(.*?)(?:(?:T|[ ,_]+)({CLOCK})({_ZONE}|{_ZONE_NAME})?)?", re.DOTALL)
+_PACKED = re.compile(r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)(?!\d)")
+ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 _MONTHS = {
     "jan": "january janvier januar janner enero gennaio janeiro styczen",
     "feb": "february fevrier februari febrero febbraio fevereiro luty",
@@ -45,9 +48,7 @@ _SPELLINGS = {
     "Q": "%Y q %m|q %m %Y|%m q %Y",
 }
 _UNIT_OF = {form: unit for unit, forms in _SPELLINGS.items() for form in forms.split("|")}
-_SHAPE = re.compile(
-    r"\d{1,4}([-/.]) ?\d\d?\1 ?(\d\d?|\d{4})\.?|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}|\d{8}T.*|\d{8} .*:.*"
-)
+_SHAPE = re.compile(r"\d{1,4}([-/.]) ?\d\d?\1 ?(\d\d?|\d{4})\.?|\d{4}[-/]\d\d?|\d\d?[-/]\d{4}")
 _WORDY = re.compile(
     rf"(\d+ )?({'|'.join(_MONTHS)})( \d+){{1,2}}|\d{{4}} [qm] \d+|(\d q|q \d) \d{{4}}"
 )
@@ -56,7 +57,7 @@ _NOT_A_TIME = "which is not a time like the others. Correct it, or give --date-f
 
 def _split(stamp: str) -> tuple[str, str, str]:
     """The date, the time of day and the offset from UTC."""
-    parts: Any = _STAMP.fullmatch(stamp)
+    parts: Any = _STAMP.fullmatch(_PACKED.sub(r"\1 \2:\3:\4", stamp))
     return parts[1], parts[2] or "", parts[3] or ""
 
 
@@ -67,12 +68,13 @@ def _words(date: str) -> str:
     return " ".join(_MONTH_OF.get(word, word) for word in words if not _FILLER.fullmatch(word))
 
 
+@lru_cache(maxsize=4096)
 def is_date(cell: str) -> bool:
     """Whether a cell has the shape of a date. Plain numbers do not."""
     if not 5 < len(cell) < 60:
         return False
-    date = _split(cell)[0]
-    if _SHAPE.fullmatch(date) or _SHAPE.fullmatch(cell):
+    date, clock, _ = _split(cell)
+    if _SHAPE.fullmatch(date) or (clock and len(date) == 8 and date.isdigit()):
         return True
     words = _words(date)
     return bool(_WORDY.fullmatch(words) or ("年" in date and words[:4].isdigit()))
@@ -80,33 +82,47 @@ def is_date(cell: str) -> bool:
 
 def parse_dates(cells: Data, date_format: str | None, notes: list[str]) -> Index:
     """A column of text as datetimes, or as periods where it names no day."""
-    if date_format is None and cells.str.fullmatch(_ISO).all():
-        times = pd.to_datetime(cells, format="ISO8601", errors="coerce", cache=False)
-        refuse(cells, times.isna(), _NOT_A_TIME)
-        return pd.DatetimeIndex(times)
     cells = cells.str.strip()
     if date_format and re.search("%[HIXcTR]", date_format):
         return _as_told(cells, date_format)
+    local, zones = (None if date_format else _iso(cells)) or _spelled(cells, date_format, notes)
+    if (zones == "").all() or isinstance(local, pd.PeriodIndex):
+        return local
+    refuse(cells, zones == "", "with no offset from UTC, unlike other rows. Give it one.")
+    if not all(re.fullmatch(_ZONE, zone) for zone in zones.unique()):
+        notes.append(f"Kept the times as written, without the zone in {quote(cells.iloc[0])}.")
+        return local
+    if local.is_normalized:
+        notes.append("Every time is a local midnight, so kept the dates without their time zone.")
+        return local
+    if (offsets := _offsets(zones)).asi8.any():
+        notes.append("Converted the times to UTC.")
+    return (local - offsets).tz_localize("UTC")
+
+
+def _iso(cells: Data) -> tuple[Index, Data] | None:
+    """Local times and offsets, by slicing, if all are ISO 8601 to one precision. This is quick."""
+    if not (first := ISO.match(cells.iloc[0])):
+        return None
+    local, zones = cells.str[: first.end()], cells.str[first.end() :]
+    if not all(re.fullmatch(f"({_ZONE})?", zone) for zone in zones.unique()):
+        return None
+    times: Data = pd.to_datetime(local, format="ISO8601", errors="coerce", cache=False)
+    is_whole = not times.hasnans and local.str.fullmatch(ISO.pattern).all()
+    return (pd.DatetimeIndex(times), zones) if is_whole else None
+
+
+def _spelled(cells: Data, date_format: str | None, notes: list[str]) -> tuple[Index, Data]:
+    """Local times and offsets, in any spelling."""
     parts = pd.DataFrame(map(_split, cells.tolist()), index=cells.index)
     dates, clocks, zones = (parts[i].rename(cells.name) for i in range(3))
     days = _as_told(dates, date_format) if date_format else _days(dates, notes)
-    if isinstance(days, pd.PeriodIndex) or (clocks == "").all():
-        return days
-    times = days + _since_midnight(clocks)
-    if (zones == "").all():
-        return times
-    refuse(cells, zones == "", "with no offset from UTC, unlike other rows. Give it one.")
-    if (times == days).all():
-        notes.append("Every time is a local midnight, so kept the dates without their time zone.")
-        return days
-    if zones.nunique() > 1:
-        notes.append("The times have several offsets from UTC; converted them to UTC.")
-    return (times - _offsets(zones)).tz_localize("UTC")
+    return days if isinstance(days, pd.PeriodIndex) else days + _since_midnight(clocks), zones
 
 
 def _as_told(cells: Data, form: str) -> Index:
     try:
-        times = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
+        times: Data = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
     except (ValueError, re.error) as error:
         raise SettingsError(f"date_format {form!r} cannot be used ({cause(error)}).") from error
     bad = times.isna() | cells.isin(["now", "today"])
@@ -127,14 +143,14 @@ def _days(dates: Data, notes: list[str]) -> Index:
     form = _settle(whole, distinct, notes)
     days = whole[form]
     if "%y" in form:
-        notes.append(f"Read the two-digit years as {days.min().year} to {days.max().year}.")
+        notes.append(f"The years have two digits; took the earliest as {days.min().year}.")
     if _UNIT_OF[form] == "Q":
-        days = pd.PeriodIndex.from_fields(year=days.year, quarter=days.month, freq="Q")
+        days = pd.PeriodIndex([f"{day.year}Q{day.month}" for day in days], freq="Q")
     return (days.to_period("M") if _UNIT_OF[form] == "M" else days).take(codes)
 
 
 def _reading(words: Index, form: str) -> Index:
-    days = pd.to_datetime(words, format=form, errors="coerce").as_unit("us")
+    days: Index = pd.to_datetime(words, format=form, errors="coerce").as_unit("us")
     days = days.where(~words.isin(["now", "today"]))
     if "%y" in form:  # strptime would put 1950 in 2050
         return days.where(days.year < pd.Timestamp.now().year + 5, days - pd.DateOffset(years=100))
@@ -150,6 +166,8 @@ def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str
         for form, days in readings.items()
         if days.is_monotonic_increasing or days.is_monotonic_decreasing
     } or readings
+    if len(readings) > 1:  # hardly anyone writes a short year first
+        readings.pop("%y %m %d", None)
     (form, days), *others = readings.items()
     rivals = {other: rival for other, rival in others if not rival.equals(days)}
     if not rivals:
@@ -197,7 +215,7 @@ def finest(times: Index) -> Index:
 
 
 def _offsets(zones: Data) -> Index:
-    codes, distinct = pd.factorize(zones)
+    codes, distinct = zones.factorize()
     parts = distinct.str.extract(r"([-+])(\d\d):?(\d\d)?")
     minutes = 60 * parts[1].astype(float).fillna(0) + parts[2].astype(float).fillna(0)
     signed = minutes.where(parts[0] != "-", -minutes).to_numpy()

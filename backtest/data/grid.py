@@ -3,15 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
 from backtest.errors import DataError
-from backtest.frames import Data, count, name_some
+from backtest.frames import Data, count, name_some, show_time
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    cells: pd.DataFrame
+    cells: Data
     """Rows by line number and columns by position. Cells are text unless already converted."""
     names: list[str]
     """The name over each column; empty where there is none."""
@@ -19,6 +17,10 @@ class Grid:
     """The ticker over each column, in a download of several."""
     decimal: str | None = "."
     """The decimal mark, unless the numbers read both ways."""
+
+    @property
+    def positions(self) -> list[int]:
+        return list(self.cells.columns)
 
     def label(self, position: int) -> str:
         return self.names[position] or f"column {position}"
@@ -34,14 +36,12 @@ class Grid:
 
 
 def as_text(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell).strip()
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else show_time(cell).strip()
 
 
 def name_lines(lines: Any) -> str:
-    """Say which lines, as in 'line 4' and '5 lines (4, 9, 11 and 2 more)'."""
-    if len(lines) == 1:
-        return f"line {lines[0]}"
-    return f"{count(len(lines), 'line')} ({name_some(lines, 3)})"
+    """Say which lines, as in 'line 4' and 'lines 4, 9, 11 and 2 more'."""
+    return f"line{'s' * (len(lines) > 1)} {name_some(lines, 3)}"
 
 
 def quote(cell: object) -> str:

@@ -23,7 +23,7 @@ def filled_width(row: Row) -> int:
 
 @dataclass(frozen=True)
 class Anchor:
-    """The column that tells data from the text around it: the dates, else the first numbers."""
+    """The column that tells data from the text around it: dates, else (whole) numbers."""
 
     position: int
     fits: Callable[[str], bool]
@@ -33,12 +33,13 @@ class Anchor:
         numbers = Counter(p for row in rows for p, text in enumerate(row[:40]) if is_number(text))
         dates = Counter(p for row in rows for p in _ends(row) if is_date(row[p]))
         most = max((numbers | dates).values(), default=0)
-        for counts, fits in ((dates, is_date), (numbers, is_number)):
-            if common := [position for position, n in counts.items() if 2 * n > most]:
-                return cls(
-                    max(sorted(common), key=lambda p: counts[p] if fits is is_date else 0), fits
-                )
-        return None
+        dated = [p for p, n in sorted(dates.items()) if 2 * n > most]
+        if dated:
+            return cls(max(dated, key=lambda position: dates[position]), is_date)
+        wholes = Counter(p for row in rows for p, text in enumerate(row[:40]) if text.isdecimal())
+        common = [p for p, n in numbers.items() if 2 * n > most]
+        first = min(common, key=lambda p: (2 * wholes[p] <= most, p), default=None)
+        return None if first is None else cls(first, is_number)
 
     def others(self, row: Row) -> Row:
         return row[: self.position] + row[self.position + 1 :]
@@ -89,16 +90,15 @@ def names_row(rows: Sequence[Row], start: int, anchor: Anchor) -> int | None:
     def score(i: int) -> tuple[int, int, int]:
         named = [text for text in anchor.others(rows[i]) if any(map(str.isalnum, text))]
         known = sum(bool(field_of(text)) for text in named)
-        known += is_time_name(cell(rows[i], anchor.position))
+        known += bool(named) and is_time_name(cell(rows[i], anchor.position))
         details = sum(map(is_date, named))
         return len(set(named)) - details + 2 * known, known, sum(map(bool, rows[i]))
 
     best = max(header_block(rows, start), key=score, default=None)
     if best is None:
         return None
-    n_names, known, n_filled = score(best)
-    needed = filled_width(rows[start]) - 1
-    return best if known or max(2 * n_names, n_filled * (needed == 0)) >= max(needed, 1) else None
+    n_names, known, _ = score(best)
+    return best if known or 2 * n_names >= filled_width(rows[start]) - 1 else None
 
 
 def fields_and_ids(block: Sequence[Row]) -> tuple[Row, Row] | None:

@@ -35,15 +35,9 @@ def key(name: str) -> str:
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKD", bare))
 
 
-def spelling(name: str) -> str:
-    """The key of a name, less a ticker before a price field, as in AAPL.Close."""
-    last = key(name.rpartition(".")[2])
-    return last if last in _FIELD_OF and key(name) not in _FIELD_OF else key(name)
-
-
 def field_of(name: str) -> str | None:
     """The price field that a name stands for, if any."""
-    return _FIELD_OF.get(spelling(name))
+    return _FIELD_OF.get(key(name))
 
 
 def is_time_name(name: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,8 @@ _FORMS = {
     point: re.compile(
         rf"(?P<sign>[-+]|(?P<bracket>\())? *(?=[{point}]?\d)"
         rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<mark>[{group}' ])(?:\d{{2,3}}(?P=mark))*\d{{3}})"
-        rf"(?:[{point}](?P<part>\d*))?(?:[eE](?P<power>[-+]?\d{{1,3}}))? ?(?P<unit>[%kKMBT])?"
+        rf"(?:[{point}](?P<part>\d+|(?<=\.)))?"
+        rf"(?:[eE](?P<power>[-+]?\d{{1,3}}))? ?(?P<unit>[%kKMBT])?"
         rf"(?(bracket)\)|(?(sign)|(?P<minus>-)?))"
     )
     for point, group in (".,", ",.")
@@ -50,6 +52,7 @@ def number(cell: str, decimal: str) -> float | None:
     return -size if form["sign"] in ("-", "(") or form["minus"] else size
 
 
+@lru_cache(maxsize=4096)
 def is_number(cell: str) -> bool:
     return number(cell, ".") is not None or number(cell, ",") is not None
 
@@ -72,10 +75,10 @@ def to_numbers(cells: Data, decimal: str | None, markers: Sequence[str], notes: 
     """A column as floats. A cell that is neither a number nor a mark for none is an error."""
     if cells.dtype.kind in "iuf":
         values = cells.astype(float)
-        marked = [value for marker in markers if (value := number(marker, ".")) is not None]
-        values = values.mask(values.isin(marked)) if marked else values
     else:
         values = _parse(cells.fillna(""), decimal, markers, notes)
+    for marker in markers:
+        values = values.mask(values == number(marker, decimal or "."))
     refuse(cells, np.isinf(values), "which is not finite. Correct it, or leave the cell empty.")
     return _without_sentinels(values, notes)
 
@@ -90,11 +93,12 @@ def _parse(cells: Data, decimal: str | None, markers: Sequence[str], notes: list
         return pd.Series(values, cells.index, name=cells.name).mask(missing)
 
     values = reading(decimal or ".")
+    flags = "--decimal" if all(map(str.isascii, texts)) else "--decimal or --encoding"
     refuse(
         cells,
         values.isna() & ~missing,
         f"which is not a number with the decimal mark '{decimal or '.'}'. Correct it, give "
-        f"--decimal, or name it with --missing if it stands for no value.",
+        f"{flags}, or name it with --missing if it stands for no value.",
     )
     if decimal is None:
         refuse(
@@ -124,7 +128,7 @@ def _without_sentinels(values: Data, notes: list[str]) -> Data:
     for sentinel in values[suspect].unique():
         found = values == sentinel
         what = f"{sentinel:g} in {values.name}, on {name_lines(values.index[found])}"
-        if lowest < sentinel / 2 and sentinel != -99.99:
+        if lowest < (sentinel if found.sum() > 1 else sentinel / 2):
             notes.append(f"Kept {what}; give --missing={sentinel:g} if it stands for no value.")
         else:
             notes.append(f"Took {what}, for a missing value.")

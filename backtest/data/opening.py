@@ -1,6 +1,7 @@
 """Open a file by what it holds, whatever its name: text, an archive, a workbook or Parquet."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -11,7 +12,7 @@ from typing import Any
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from backtest.data.grid import Grid
+from backtest.data.grid import Grid, as_text
 from backtest.data.header import fields_and_ids
 from backtest.data.layout import find_table
 from backtest.data.options import Options
@@ -103,16 +104,23 @@ def _text(content: bytes, encoding: str | None, notes: list[str]) -> bytes:
 
 def _sheet(content: bytes, name: str | None, notes: list[str]) -> bytes:
     """One sheet of a workbook as CSV, a line for each row, so that one set of rules reads both."""
-    with pd.ExcelFile(io.BytesIO(content), engine="calamine") as book:
-        names = book.sheet_names
-        if name is not None and name not in names:
-            raise DataError(f"The sheets are {name_some(names)}. Name one with --sheet.")
-        sheets = pd.read_excel(book, [name] if name else None, header=None, na_filter=False)
-    chosen = max(sheets, key=lambda sheet: len(sheets[sheet]))
-    if len(sheets) > 1:
-        notes.append(f"Read the sheet {chosen}, the longest of {name_some(names)}; see --sheet.")
-    cells = sheets[chosen].astype(str).replace(r"[\r\n]+", " ", regex=True)
-    return cells.to_csv(header=False, index=False).encode()
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if name is not None and name not in names:
+        raise DataError(f"The sheets are {name_some(names)}. Name one with --sheet.")
+    sheets = (
+        book.get_sheet_by_name(n, load_merged_cells=False) for n in names if name in (n, None)
+    )
+    sheet = max(sheets, key=lambda sheet: sheet.height)
+    if name is None and len(names) > 1:
+        notes.append(f"Read sheet {sheet.name}, the longest of {name_some(names)}; see --sheet.")
+    csv.writer(text := io.StringIO()).writerows(
+        [" ".join(as_text(cell).removesuffix(" 00:00:00").split()) for cell in row]
+        for row in sheet.to_python(skip_empty_area=False)
+    )
+    return text.getvalue().encode()
 
 
 def _parquet(content: bytes) -> Grid:

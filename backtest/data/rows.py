@@ -6,7 +6,7 @@ import pandas as pd
 from backtest.data.grid import Grid, name_lines, refuse
 from backtest.data.names import CODES, TICKERS, key
 from backtest.errors import DataError
-from backtest.frames import Index, count, show_time, times_of
+from backtest.frames import Index, count, name_some, show_time, times_of
 
 
 def id_column(grid: Grid, positions: list[int], texts: list[int], times: Index) -> int | None:
@@ -38,11 +38,15 @@ def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFram
     numbers = values.select_dtypes("number")
     empty = np.asarray(numbers.isna().all(axis=1))
     if empty.all():
-        raise DataError(f"There is no value in {', '.join(numbers)}. Export the file again.")
+        raise DataError(
+            f"There is no value in {name_some(numbers.columns)}. Export the file again."
+        )
     if empty.any():
         what = numbers.columns[0] if numbers.shape[1] == 1 else "every value"
         lines = name_lines(values.index[empty].unique())
-        notes.append(f"Left out {lines}, where {what} is missing.")
+        notes.append(
+            f"Left out {count(int(empty.sum()), 'row')} where {what} is missing, on {lines}."
+        )
         values, index = values[~empty], index[~empty]
     if not index.is_unique:
         repeated = _repeats(values, index, notes)
@@ -69,11 +73,12 @@ def _repeats(values: pd.DataFrame, index: Index, notes: list[str]) -> Index:
     conflict = repeated & ~values.set_index(codes).reset_index(allow_duplicates=True).duplicated()
     if conflict.any():
         row = int(np.argmax(conflict))
-        first = values.index[np.argmax(codes == codes[row])]
+        first = values.index[int(np.argmax(codes == codes[row]))]
         raise DataError(
             f"Lines {first} and {values.index[row]} are duplicates of the time "
             f"{show_time(index[row])} with different values. Keep one; or, if the file holds "
             f"several series, name the column that tells them apart with --id-column."
         )
-    notes.append(f"Left out {name_lines(values.index[repeated])}, repeating an earlier row.")
+    lines = values.index[repeated]
+    notes.append(f"Left out {count(len(lines), 'repeated row')}, on {name_lines(lines)}.")
     return repeated

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
-from backtest.data.grid import Grid
+from backtest.data.grid import Grid, as_text
 from backtest.data.names import CODES, key
-from backtest.data.numbers import mostly_numbers, to_numbers
+from backtest.data.numbers import is_missing, mostly_numbers, to_numbers
 from backtest.data.options import Options
 from backtest.data.rows import arrange, id_column, panel_index
 from backtest.data.times import read_times, time_columns
@@ -33,7 +33,7 @@ class Table:
     def of(cls, grid: Grid, options: Options, notes: list[str]) -> "Table":
         used = time_columns(grid, locate(grid, options.time_column, "--time-column"))
         index = read_times(grid, used, options.date_format, notes)
-        rest = [p for p in map(int, grid.cells) if p not in used and not _is_row_count(grid, p)]
+        rest = [p for p in grid.positions if p not in used and not _is_row_count(grid, p)]
         texts = [p for p in rest if _is_text(grid, p, options)]
         ids = locate(grid, options.id_column, "--id-column")
         if ids is None and not grid.ids:
@@ -45,7 +45,7 @@ class Table:
         for position in rest:
             groups.setdefault(grid.ids[position] if grid.ids else "", []).append(position)
         members = {id_: name_columns(grid, group, notes) for id_, group in groups.items()}
-        texts = [
+        texts = [  # text in a price column is a flaw, however much of it there is
             p
             for names in members.values()
             for p in names
@@ -69,11 +69,15 @@ class Table:
     def series(self, wanted: str | int | None, notes: list[str]) -> Data:
         numeric = {p: name for p, name in self.labels.items() if p not in self.texts}
         if wanted is None:
-            numeric = {p: name for p, name in numeric.items() if self.grid.sample(p)} or numeric
+            numeric = {p: name for p, name in numeric.items() if self._has_values(p)} or numeric
         name = choose(self.grid.names, numeric, wanted)
         is_scaled = name in PRICES[:3] and "raw_close" in numeric.values()
         values, index = self._values({name, *PRICES[3:]} if is_scaled else {name}, notes)
         return arrange(values[[name]], index, notes)[name]
+
+    def _has_values(self, position: int) -> bool:
+        cells = self.grid.cells[position].dropna()
+        return not all(is_missing(as_text(cell), self.options.missing) for cell in cells.array)
 
     def _values(self, wanted: Collection[str], notes: list[str]) -> tuple[pd.DataFrame, Index]:
         """Some columns, by line number, and the time and id of each of their rows."""

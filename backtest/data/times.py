@@ -24,7 +24,7 @@ def time_columns(grid: Grid, chosen: int | None) -> list[int]:
     main = _main_column(grid) if chosen is None else chosen
     if main is None:
         return []
-    named = {key(grid.names[position]): position for position in map(int, grid.cells)}
+    named = {key(grid.names[position]): position for position in grid.positions}
     if key(grid.names[main]) == "year":
         finer = ["month", "day", "hour"] if "month" in named else ["quarter"]
         return [main, *(named[part] for part in finer if part in named)]
@@ -46,8 +46,9 @@ def _most(flags: Any) -> bool:
 
 def _main_column(grid: Grid) -> int | None:
     """A column of dates, else one named for time, else a first column that counts."""
-    positions = [p for p in map(int, grid.cells) if key(grid.names[p]) not in CODES]
-    dated = [p for p in positions if _most(map(is_date, grid.sample(p)[::5]))]
+    positions = [p for p in grid.positions if key(grid.names[p]) not in CODES]
+    worded = [p for p in grid.positions if grid.cells[p].dtype.kind not in "iuf"]
+    dated = [p for p in worded if _most(map(is_date, grid.sample(p)))]
     named = [p for p in positions if is_time_name(grid.names[p]) and grid.sample(p)]
     if dated or named:
         ranks = {name: rank for rank, name in enumerate(TIMES)}
@@ -66,14 +67,15 @@ def _counts(grid: Grid, position: int) -> bool:
     if values.empty or field_of(grid.names[position]):
         return False
     in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
+    in_order &= values.nunique() > 1
     if (values % 1 != 0).any():
         return bool(in_order and values.min() > 1e9)
     is_stamp = _packed_format(values) not in (None, "%Y") or values.min() > 1e9
-    return bool(in_order or (is_stamp and position == 0) or not grid.names[position] and is_stamp)
+    return bool(in_order or (is_stamp and (position == 0 or not grid.names[position])))
 
 
 def _refuse_side_by_side(grid: Grid, main: int) -> None:
-    for other in map(int, grid.cells):
+    for other in grid.positions:
         twin = other != main and grid.names[other] == grid.names[main] != ""
         if twin and not grid.cells[other].equals(grid.cells[main]):
             raise DataError(
@@ -104,7 +106,7 @@ def read_times(
 
 
 def _texts(cells: Data) -> Data:
-    return cells if cells.dtype == "str" else cells.map(as_text).astype("str")
+    return (cells.map(as_text) if cells.dtype.kind == "f" else cells).astype("str")
 
 
 def _joined(grid: Grid, positions: list[int], notes: list[str]) -> Data:
@@ -119,7 +121,7 @@ def _joined(grid: Grid, positions: list[int], notes: list[str]) -> Data:
         return sum(parts[1:], parts[0]).rename("the time")
     dates, clocks = columns
     if dates.str.fullmatch(r"\d{5}").all():
-        dates = _texts(pd.Series(_from_numbers(dates, notes), dates.index).astype("str"))
+        dates = _texts(pd.Series(_from_numbers(dates, notes), dates.index))
     if clocks.str.isdigit().all():
         digits = clocks.str.zfill(6) if clocks.str.len().max() > 4 else clocks.str.zfill(4) + "00"
         clocks = digits.str[:2] + ":" + digits.str[2:4] + ":" + digits.str[4:]
@@ -156,7 +158,7 @@ def _from_numbers(cells: Data, notes: list[str]) -> Index:
     is_dated = name in DATES or "date" in name
     if values.between(*_SERIAL_DAYS).all() and (is_dated or fractional.any()):
         notes.append(f"Read {cells.name} as a spreadsheet's count of days since 1899-12-30.")
-        days = pd.to_datetime(values, unit="D", origin="1899-12-30")
+        days: Data = pd.to_datetime(values, unit="D", origin="1899-12-30")
         return finest(pd.DatetimeIndex(days).round("s"))
     unclear = fractional | (is_dated & (values >= _SERIAL_DAYS[0]))
     refuse(cells, unclear, "which is no known kind of time. Give --date-format or --time-column.")
