@@ -12,7 +12,14 @@ if TYPE_CHECKING:
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
     from backtest.engine.folds import Folds, show_folds
-    from backtest.errors import BacktestError, DataError, FitError, LeakageError, SettingsError, VaultError
+    from backtest.errors import (
+        BacktestError,
+        DataError,
+        FitError,
+        LeakageError,
+        SettingsError,
+        VaultError,
+    )
     from backtest.leakage.audit import audit
     from backtest.leakage.findings import Audit, Finding, Location
     from backtest.leakage.release import as_known
@@ -41,7 +48,67 @@ if TYPE_CHECKING:
     from backtest.trading.validation import Validation
     from backtest.trading.vault import validate_vault
 
-__all__ = ['AR', 'Audit', 'AutoAR', 'BacktestError', 'BiasVariance', 'CheckedTable', 'Combinatorial', 'Comparison', 'DataError', 'Detrend', 'Difference', 'Drift', 'EstimatorStrategy', 'Evaluation', 'ExpandingWindow', 'Finding', 'FitError', 'Folds', 'ForecastPipeline', 'ForecastStrategy', 'Forecaster', 'Lagged', 'LeakageError', 'Location', 'Log', 'Mean', 'Naive', 'OrderSelection', 'Performance', 'Purged', 'RollingOrigin', 'SeasonalNaive', 'Selection', 'SettingsError', 'Statsmodels', 'Study', 'Sweep', 'Tuned', 'Validation', 'VaultError', 'as_known', 'audit', 'bias_variance', 'compare', 'evaluate', 'from_grid', 'load_sample', 'make_table', 'point_in_time', 'read_frame', 'read_series', 'select', 'select_lookback', 'select_order', 'show_folds', 'simulate', 'sweep', 'validate', 'validate_vault']
+__all__ = [
+    "AR",
+    "Audit",
+    "AutoAR",
+    "BacktestError",
+    "BiasVariance",
+    "CheckedTable",
+    "Combinatorial",
+    "Comparison",
+    "DataError",
+    "Detrend",
+    "Difference",
+    "Drift",
+    "EstimatorStrategy",
+    "Evaluation",
+    "ExpandingWindow",
+    "Finding",
+    "FitError",
+    "Folds",
+    "ForecastPipeline",
+    "ForecastStrategy",
+    "Forecaster",
+    "Lagged",
+    "LeakageError",
+    "Location",
+    "Log",
+    "Mean",
+    "Naive",
+    "OrderSelection",
+    "Performance",
+    "Purged",
+    "RollingOrigin",
+    "SeasonalNaive",
+    "Selection",
+    "SettingsError",
+    "Statsmodels",
+    "Study",
+    "Sweep",
+    "Tuned",
+    "Validation",
+    "VaultError",
+    "as_known",
+    "audit",
+    "bias_variance",
+    "compare",
+    "evaluate",
+    "from_grid",
+    "load_sample",
+    "make_table",
+    "point_in_time",
+    "read_frame",
+    "read_series",
+    "select",
+    "select_lookback",
+    "select_order",
+    "show_folds",
+    "simulate",
+    "sweep",
+    "validate",
+    "validate_vault",
+]
 
 _MODULES = {
     "data.files": "read_frame read_series",

@@ -32,5 +32,7 @@ def is_installed(file: object) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_platform(file: str) -> bool:
     """Whether a file is Python's, ours or the numerical stack's. A leak is in their caller."""
+    if file.startswith(_OURS):
+        return not file.endswith("demo_rules.py")
     package = _package(file)
     return package in _PLATFORM if package else is_installed(file)

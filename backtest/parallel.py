@@ -45,7 +45,7 @@ def each(
     Only the outermost call reports progress, and a worker never starts workers of its own.
     """
     require_jobs(n_jobs)
-    spread = len(items) > 1 and not _in_worker.get() and (n_jobs != 1 or _on_cluster())
+    spread = len(items) > 1 and not _in_worker.get() and (n_jobs != 1 or _cluster() is not None)
     listener, values = _listener.get(), []
     source: Any = _spread(work, items, n_jobs) if spread else (work(item) for item in items)
     with reporting(None), closing(source):
@@ -56,12 +56,13 @@ def each(
     return values
 
 
-def _on_cluster() -> bool:
+def _cluster() -> Any:
+    """The Dask client, inside ``joblib.parallel_config(backend="dask")``; otherwise None."""
     if "distributed" not in sys.modules:
-        return False
+        return None
     from joblib.parallel import get_active_backend
 
-    return type(get_active_backend()[0]).__name__ == "DaskDistributedBackend"
+    return getattr(get_active_backend()[0], "client", None)
 
 
 def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -> Iterator[Value]:
@@ -69,7 +70,7 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
 
     workers = joblib.effective_n_jobs(min(n_jobs, joblib.cpu_count()))
     size = -(-len(items) // (_CHUNKS_PER_WORKER * max(workers, 1)))
-    key, parcel = uuid.uuid4().hex, _pack((work, items))
+    key, parcel = uuid.uuid4().hex, _parcel((work, items))
     chunks = [range(at, min(at + size, len(items))) for at in range(0, len(items), size)]
     pool = joblib.Parallel(max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K")
     results = pool(joblib.delayed(_run)(key, parcel, chunk) for chunk in chunks)
@@ -90,15 +91,22 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
             results.close()
 
 
-def _pack(job: object) -> Any:
-    """Pickle the job once, into an array, which joblib shares among all chunks.
-
-    A cluster's workers have the installed packages only, so the user's own modules go along.
-    """
-    import cloudpickle
+def _parcel(job: object) -> Any:
+    """The job, pickled once, in the form that the workers share among all their chunks."""
     import numpy as np
 
-    modules = list(sys.modules.items()) if _on_cluster() else []
+    if (client := _cluster()) is None:
+        return np.frombuffer(_pickled(job, with_own_modules=False), dtype=np.uint8)
+    # The result of a task, and not scattered data, which would be lost along with a worker.
+    with warnings.catch_warnings(action="ignore"):  # of a large task
+        return client.submit(bytes, _pickled(job, with_own_modules=True), pure=False)
+
+
+def _pickled(job: object, *, with_own_modules: bool) -> bytes:
+    """A cluster's workers have only the installed packages, so the user's modules go along."""
+    import cloudpickle
+
+    modules = list(sys.modules.items()) if with_own_modules else []
     own = [
         module
         for name, module in modules
@@ -109,7 +117,7 @@ def _pack(job: object) -> Any:
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return np.frombuffer(cloudpickle.dumps(job), dtype=np.uint8)
+        return bytes(cloudpickle.dumps(job))
     except Exception as error:
         raise SettingsError(
             f"The model or function cannot be sent to workers ({cause(error)}). Open files and "

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+import backtest as bt
 from backtest.cli import main
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests already run one process per core
@@ -26,6 +27,17 @@ settings.load_profile("seeded")
 def r():
     """Figures computed with R; the file's "meta" entry gives the versions."""
     return json.loads((Path(__file__).parent / "reference" / "r.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def published():
+    """Figures from books and papers; each entry names its source."""
+    return json.loads((Path(__file__).parent / "reference" / "published.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def sp500():
+    return bt.load_sample("sp500")
 
 
 @pytest.fixture

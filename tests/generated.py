@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from hypothesis import assume
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 from backtest import DataError, ExpandingWindow, RollingOrigin
 
@@ -55,3 +56,15 @@ def folds_or_skip(cv, data):
         return list(cv.split(data))
     except DataError:
         assume(False)
+
+
+def market(n, seed=0, trend=0.0):
+    """Prices with daily deviation 1%, and a slowly changing drift of deviation `trend`."""
+    rng = np.random.default_rng(seed)
+    drift = lfilter([trend * (1 - 0.97**2) ** 0.5], [1, -0.97], rng.normal(size=n))
+    returns = drift + rng.normal(0, 0.01, n)
+    return pd.Series(100 * np.cumprod(1 + returns), pd.bdate_range("2010-01-01", periods=n))
+
+
+def momentum(prices, lookback=20):
+    return np.sign(prices.pct_change(lookback))

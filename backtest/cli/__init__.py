@@ -32,8 +32,9 @@ for command in (
 ):
     app.command(command)
 app.command(study_app)
-for name, command in {"show": study.show, "seal": study.seal, "open": study.open_vault}.items():
-    study_app.command(command, name=name)
+study_app.command(study.show)
+study_app.command(study.seal)
+study_app.command(study.open_vault, name="open")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

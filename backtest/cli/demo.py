@@ -1,8 +1,16 @@
+from dataclasses import replace
+from pathlib import Path
+
 from backtest.cli.output import Output
+
+_REPORT = Path("backtest-demo.html")
 
 
 def demo(*, output: Output = Output()) -> None:
-    """Choose an AR order for the yearly sunspot numbers."""
-    from backtest import load_sample, select_order
+    """A tour on the S&P 500: choose an order, catch a leak, and validate a rule.
 
-    output.show(select_order(load_sample("sunspots")))
+    It writes its report to backtest-demo.html, unless --report names another file.
+    """
+    from backtest.cli.tour import tour
+
+    replace(output, report=output.report or _REPORT).show(tour())

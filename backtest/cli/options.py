@@ -69,7 +69,8 @@ class Workers:
             raise SettingsError("--scheduler needs `pip install strict-backtest[dask]`.") from None
         except (OSError, ValueError) as error:
             raise SettingsError(
-                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}). Check the address."
+                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}). Check "
+                f"the address."
             ) from error
         with client, joblib.parallel_config(backend="dask"):
             yield -1

@@ -21,6 +21,6 @@ def order(
     """
     from backtest.selection.order import first_window, select_order
 
-    y, notes = target.series(data)
+    y, notes = target.series(data, single=True)
     cv = window.splitter(first_window(len(y), max_order))
     output.show(select_order(y, max_order, cv=cv), notes)

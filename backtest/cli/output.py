@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 from cyclopts import Parameter
 from rich.console import Console
 
+from backtest.errors import LeakageError, SettingsError
 from backtest.parallel import reporting
 
 if TYPE_CHECKING:
@@ -33,6 +35,14 @@ def say(message: str) -> None:
 class Output:
     json: bool = False
     """Print the whole result as JSON."""
+    report: Annotated[Path | None, Parameter(name="--report")] = None
+    """Also write a report with charts, to FILE.html."""
+
+    def __post_init__(self) -> None:
+        """Refuse a bad path before the work, and never write over a data file."""
+        path = self.report
+        if path and not (path.suffix.lower() in (".html", ".htm") and path.parent.is_dir()):
+            raise SettingsError(f"--report {path} must be an .html file, in a folder that exists.")
 
     def show(self, result: "Result", notes: Sequence[str] = ()) -> None:
         """Print a result, with the command's own notes before the library's."""
@@ -43,6 +53,15 @@ class Output:
             print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
         else:
             draw(result.report(), Console(file=_results.get()))
+        if self.report:
+            say(f"Wrote the report {result.to_html(self.report)}.")
+
+    def show_leak(self, error: LeakageError) -> int:
+        """Show the audit that found a leak, as the command's result."""
+        if error.audit is None:
+            raise error
+        self.show(error.audit)
+        return LEAK
 
 
 @contextmanager

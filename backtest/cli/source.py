@@ -20,7 +20,7 @@ DataName = Annotated[
 ]
 
 
-@Parameter(name="*")
+@Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class Source:
     date_format: str | None = None
@@ -45,13 +45,26 @@ class Source:
 
         return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
 
+    def column_of(self, name: str, column: str | None) -> tuple["Data", list[str]]:
+        import pandas as pd
+
+        from backtest.data.columns import choose
+        from backtest.data.files import load_series
+        from backtest.data.samples import load_sample
+
+        if not _is_sample(name):
+            return load_series(name, column, self._options())
+        frame = pd.DataFrame(load_sample(name))
+        columns = dict(enumerate(frame.columns, start=1))  # as in a file, the times come first
+        return frame[choose(["time", *frame.columns], columns, column)], []
+
     def _options(self) -> "Options":
         from backtest.data.options import Options
 
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
 
-@Parameter(name="*")
+@Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class Target(Source):
     column: str | None = None
@@ -63,26 +76,13 @@ class Target(Source):
 
     def series(self, name: str, *, single: bool = False) -> tuple["Data", list[str]]:
         """The series to model, and notes that say which it is. `single` refuses a panel."""
-        y, notes = self._column(name)
+        y, notes = self.column_of(name, self.column)
         if self.id is not None or (single and y.index.nlevels > 1):
             y = _member(y, self.id, name)
         target = self.target or ("returns" if y.name in ("close", "raw_close") else "levels")
         other = "returns" if target == "levels" else "levels"
         note = f"Modelled the {target} of {y.name}; --target {other} is the other way."
         return y if target == "levels" else _returns(y, target), [*notes, note]
-
-    def _column(self, name: str) -> tuple["Data", list[str]]:
-        import pandas as pd
-
-        from backtest.data.columns import choose
-        from backtest.data.files import load_series
-        from backtest.data.samples import load_sample
-
-        if not _is_sample(name):
-            return load_series(name, self.column, self._options())
-        frame = pd.DataFrame(load_sample(name))
-        columns = dict(enumerate(frame.columns, start=1))  # as in a file, the times come first
-        return frame[choose(["time", *frame.columns], columns, self.column)], []
 
 
 def _is_sample(name: str) -> bool:

@@ -5,7 +5,7 @@ from backtest.cli.options import Workers, size
 from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
-from backtest.errors import DataError
+from backtest.errors import DataError, LeakageError
 
 if TYPE_CHECKING:
     from backtest import Study
@@ -63,10 +63,13 @@ def open_vault(
 
     kept, (strategy, grid) = _existing(study), load_strategy(code)
     table, keywords, notes = trading.load(source, data)
-    with workers.started() as n_jobs:
-        result = validate_vault(
-            strategy, table, study=kept, grid=grid, again=again, n_jobs=n_jobs, **keywords
-        )
+    try:
+        with workers.started() as n_jobs:
+            result = validate_vault(
+                strategy, table, study=kept, grid=grid, again=again, n_jobs=n_jobs, **keywords
+            )
+    except LeakageError as error:
+        return output.show_leak(error)
     output.show(result, [*notes, f"Recorded in the study {study}."])
     return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0
 

@@ -1,6 +1,8 @@
 """The arguments that `validate` and `study open` share."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -23,9 +25,6 @@ StudyPath = Annotated[str, Parameter(help="The study's file.")]
 
 def load_strategy(target: str) -> tuple[Any, Any]:
     """The strategy and its grid."""
-    from pathlib import Path
-    from types import FunctionType
-
     names, chosen = load_code(target)
     if (strategy := names.get(chosen or "strategy")) is None:
         raise SettingsError(
@@ -40,7 +39,7 @@ def load_strategy(target: str) -> tuple[Any, Any]:
 @dataclass(frozen=True, kw_only=True)
 class Trading:
     column: str | None = None
-    """Give the strategy just this column, as a Series."""
+    """The column to trade, which the strategy gets as close."""
     cost_bps: float = 5
     """The cost of trading, in basis points of the amount traded."""
     lag: int = 1
@@ -66,11 +65,11 @@ class Trading:
         """The data, the keywords for the library, and notes on the reading."""
         import pandas as pd
 
-        from backtest.data.files import pick_column
-
         data, notes = source.load(name)
         if self.column:
-            data = pick_column(pd.DataFrame(data), self.column)
+            traded = source.column_of(name, self.column)[0]
+            data = pd.DataFrame(data).assign(close=traded)
+            notes.append(f"The strategy got {traded.name} as its close column.")
         keywords = {key: value for key, value in vars(self).items() if key != "column"}
         keywords["rebalance"] = size(self.rebalance) if self.rebalance else None
         if self.benchmark:

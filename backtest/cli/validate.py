@@ -2,6 +2,7 @@ from backtest.cli.options import Window, Workers
 from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
+from backtest.errors import LeakageError
 
 
 def validate(
@@ -39,9 +40,12 @@ def validate(
             notes.append(f"The data was cut before {vault_start}, where the study's vault starts.")
     usual = default_cv(Market.of(table, Terms(periods_per_year=trading.periods_per_year)))
     cv = window.splitter(usual.min_train, usual.test_size)
-    with workers.started() as n_jobs:
-        result = backtest.validate(
-            strategy, table, grid=grid, cv=cv, study=kept, n_jobs=n_jobs, **keywords
-        )
+    try:
+        with workers.started() as n_jobs:
+            result = backtest.validate(
+                strategy, table, grid=grid, cv=cv, study=kept, n_jobs=n_jobs, **keywords
+            )
+    except LeakageError as error:
+        return output.show_leak(error)
     output.show(result, notes)
     return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0

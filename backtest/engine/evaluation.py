@@ -12,7 +12,7 @@ from backtest.engine.problem import Problem
 from backtest.errors import require_choice
 from backtest.frames import Floats, count, show_time
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Part, Report, Table
 from backtest.report.result import Result
 from backtest.stats.losses import LOSSES, PROBABILITY, Loss, LossLike, loss_of
 from backtest.stats.serial import mean_by
@@ -47,7 +47,7 @@ class Evaluation(Result):
         return loss_of(loss).score(self.scored_rows())
 
     def scores(self, *losses: LossLike, by: str = "horizon") -> pd.DataFrame:
-        """One row per "horizon", "fold", "id" or "path": the number of predictions, and each loss."""
+        """One row per "horizon", "fold", "id" or "path": its size, and each loss."""
         rows = self.scored_rows()
         require_choice([name for name in ("horizon", "fold", "id", "path") if name in rows], by=by)
         groups = rows.groupby(by, observed=True)
@@ -93,7 +93,12 @@ class Evaluation(Result):
         for by in ("horizon" if self.forecasts else "path", "id"):
             if by in self.predictions and 1 < self.predictions[by].nunique() <= 30:
                 tables.append(Table(f"By {by}", self.scores(by=by)))
-        evidence = [*tables, *self._choice_tables(), *self._charts(), fold_diagram(self._plan.plan)]
+        evidence: list[Part] = [
+            *tables,
+            *self._choice_tables(),
+            *self._charts(),
+            fold_diagram(self._plan.plan),
+        ]
         return Report(f"Evaluation of {self.model}", self.headline(), evidence, self.notes)
 
     def _choice_tables(self) -> Iterator[Table]:
@@ -138,7 +143,7 @@ class Evaluation(Result):
         yield Chart(
             f"{loss.name} over time",
             [Trace(loss.name, terms.rolling(window).mean().dropna())],
-            f"A trailing mean over {count(window, 'time')}; the level line is the overall mean.",
+            f"A trailing mean over {count(window, 'time')}; the dotted line is the overall mean.",
             y_label=loss.name,
             level=float(terms.mean()),
         )

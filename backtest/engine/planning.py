@@ -34,7 +34,8 @@ class CheckedPlan(NamedTuple):
         """The label ends of training rows, as positions on the axis that those rows form."""
         rows, ends = np.asarray(train)[-inner.n_rows :], np.asarray(self.ends)
         first_row_after = np.searchsorted(self.plan.axis.positions[rows], ends[rows])
-        return np.maximum(np.r_[inner.positions, len(inner)][first_row_after], inner.positions)
+        inner_ends = np.r_[inner.positions, len(inner)][first_row_after]
+        return np.asarray(np.maximum(inner_ends, inner.positions))
 
 
 def plan_folds(
@@ -94,7 +95,7 @@ def _require_forward(plan: Plan, splitter: Any) -> list[str]:
 
 
 def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
-    two_sided = np.flatnonzero(plan.trains_on_future)
+    two_sided = np.flatnonzero(plan.trains_on_future).tolist()
     if unbroken and len(two_sided):
         raise SettingsError(
             f"A forecaster continues its training window, and {type(splitter).__name__} trains on "

@@ -31,7 +31,9 @@ class Audits(Result):
         return f"No leak found in {total}, with each stamp taken as a release time."
 
     def report(self) -> Report:
-        rows = [(name, a.verdict, len(a.cuts)) for name, a in self.audits.items()]
+        rows: list[tuple[str, str, int]] = [
+            (name, a.verdict, len(a.cuts)) for name, a in self.audits.items()
+        ]
         rows += [(name, "failed", 0) for name in self.failures]
         table = Table("", pd.DataFrame(rows, columns=["function", "verdict", "cuts"]), whole=True)
         evidence = [
@@ -41,7 +43,7 @@ class Audits(Result):
         ]
         doubts = [f"{name}: {why}" for name, audit in self.audits.items() for why in audit.reasons]
         notes = [*self.notes, *doubts, *self.failures.values()]
-        return Report("Audit", self.headline(), [table, *evidence], notes)
+        return Report("Audit", self.headline(), [table, *evidence], notes, self.verdict)
 
 
 def audit_each(

@@ -49,7 +49,10 @@ class Blame:
             caller = caller.caller  # out of a library, to the line of the user's that called it
         if caller:
             context.append(caller.key[:2])
-        if (user := next_step.get(first)) and not self._is_copy(user, first):
+        user = next_step.get(first)
+        while user and isinstance(self._value(user), pd.Series):
+            user = next_step.get(user)
+        if user:  # if the origin is a label, the fault may be in the fit that learns from it
             context.append(user[0].key[:2])
         return list(dict.fromkeys(places[:2] + context + places[2:]))[:3]
 

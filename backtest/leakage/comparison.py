@@ -34,9 +34,9 @@ class Reference:
 
     def __init__(self, subject: Subject, output: Output) -> None:
         self.subject, self.output = subject, output
-        self.scales = pd.Series(0.0, index=output.frame.columns)
+        self.scales = np.zeros(output.frame.shape[1])
         for places, matrix in _blocks(output.frame):
-            self.scales.iloc[places] = scale_of(matrix)
+            self.scales[places] = scale_of(matrix)
 
     def cut(self, position: int) -> Cut | None:
         """Run on what was known at a cut, and compare. None if the function cannot run there."""
@@ -57,10 +57,11 @@ class Reference:
         a, b, positions, own = _aligned(full, other)
         scales = self.scales
         if not a.columns.equals(b.columns):  # one that `other` does not have yet is no change
-            a, scales = a.reindex(columns=b.columns), scales.reindex(b.columns, fill_value=0.0)
+            scales = np.r_[scales, 0.0][a.columns.get_indexer(b.columns)]
+            a = a.reindex(columns=b.columns)
         found = {}
         for (places, left), (_, right) in zip(_blocks(a, b), _blocks(b, a), strict=True):
-            differ = differences(left, right, scales.to_numpy()[places])
+            differ = differences(left, right, scales[places])
             for at in np.flatnonzero(differ.any(axis=0)):
                 rows = differ[:, at]
                 first = np.flatnonzero(rows)[positions[rows].argmin()]

@@ -1,4 +1,4 @@
-"""Where to cut. Random cuts miss a leak that acts on a few rows, so rare rows get cuts of their own.
+"""Where to cut. Random cuts miss a leak that acts on a few rows, so rare rows get their own.
 
 A *hint* is a set of rows that are special in one way, in one series: the input, the output,
 or a value that the function computes on the way. Cuts are picked to touch every hint.

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from textwrap import wrap
 from typing import Any, Literal
 
 import pandas as pd
@@ -20,18 +19,33 @@ Verdict = Literal["leak", "no leak found", "inconclusive"]
 
 _MOST_SHOWN = 8
 # These only word the advice. What a line is called never decides a verdict or a location.
-_REMEDIES = {
-    r"(shift|diff|pct_change|roll)\([^)]*-\s*\w": "A negative shift takes later rows. Use it for labels only.",
-    r"center\s*=\s*True|mode\s*=\s*.same": "A centred window takes rows on both sides. Use a trailing one.",
-    r"bfill|backfill|interpolate": "This fills gaps from later rows. Use ffill().",
-    r"direction\s*=|nearest": "This joins later rows. Join backward in time.",
-    r"filtfilt|hpfilter|savgol|lowess|decompose|STL|gaussian_filter": "This filter runs both ways. Use a one-sided one, such as ewm().",
-    r"resample\(": "Stamp each bar at its end: label='right', closed='right'.",
-    r"groupby\(": "A group's statistic is known only when the group ends. Use a running one, or the previous group's.",
-    r"\.fit|corrwith|polyfit|lstsq": "This learns from rows that were not known yet. Fit it per fold, in a pipeline.",
-    r"(?<!\))\.(mean|std|var|median|quantile|min|max|sum|rank)\(|qcut|percentile": "A statistic of the whole sample includes later rows. Use expanding() or rolling().",
-    r"\[-1\]|len\(": "The end of the sample was not known at the time. Anchor on its start.",
-}
+_REMEDIES = [
+    (
+        r"(shift|diff|pct_change|roll)\([^)]*-\s*\w",
+        "A negative shift takes later rows. Keep it for labels.",
+    ),
+    (
+        r"center\s*=\s*True|mode\s*=\s*.same",
+        "A centred window takes rows on both sides. Use a trailing one.",
+    ),
+    (r"bfill|backfill|interpolate", "This fills gaps from later rows. Use ffill()."),
+    (r"direction\s*=|nearest", "This joins later rows. Join backward in time."),
+    (
+        r"filtfilt|hpfilter|savgol|lowess|decompose|STL|gaussian_filter",
+        "This filter runs both ways. Use a one-sided one, such as ewm().",
+    ),
+    (r"resample\(", "Stamp each bar at its end: label='right', closed='right'."),
+    (r"groupby\(", "A group's statistic is known when it ends. Use the previous group's."),
+    (
+        r"\.fit|corrwith|polyfit|lstsq",
+        "This learns from later rows. Fit it per fold, in a pipeline.",
+    ),
+    (
+        r"(?<!\))\.(mean|std|var|median|quantile|min|max|sum|rank)\(|qcut|percentile",
+        "A statistic of the whole sample includes later rows. Use expanding() or rolling().",
+    ),
+    (r"\[-1\]|len\(", "The end of the sample was not known at the time. Anchor on its start."),
+]
 
 
 @dataclass(frozen=True)
@@ -71,18 +85,18 @@ class Finding:
     @property
     def remedy(self) -> str:
         source = self.locations[0].source if self.locations else ""
-        return next((text for pattern, text in _REMEDIES.items() if re.search(pattern, source)), "")
+        return next((text for pattern, text in _REMEDIES if re.search(pattern, source)), "")
+
+    @property
+    def fault(self) -> str:
+        if self._written is None:
+            return f"later rows decide whether there is a column {self.column!r}"
+        if self.reach == math.inf:
+            return f"{self.column!r} reads the whole sample"
+        return f"{self.column!r} reads {count(int(self.reach), 'row')} ahead"
 
     def __str__(self) -> str:
-        where = f"{self.locations[0]}: " if self.locations else ""
-        if self._written is None:
-            return f"{where}later rows decide whether there is a column {self.column!r}"
-        ahead = (
-            "the whole sample"
-            if self.reach == math.inf
-            else f"{count(int(self.reach), 'row')} ahead"
-        )
-        return f"{where}{self.column!r} reads {ahead}"
+        return f"{self.locations[0]}: {self.fault}" if self.locations else self.fault
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -104,8 +118,9 @@ class Audit(Result):
     def headline(self) -> str:
         if self.findings:
             first, more = self.findings[0], self.findings[1:]
+            where = f" The future enters at {first.locations[0]}." if first.locations else ""
             also = f" Also leaking: {name_some([f.column for f in more], 4)}." if more else ""
-            return f"Leak in {self.function}: {first}.{also}"
+            return f"Leak in {self.function}: {first.fault}.{where}{also}"
         if self.reasons:
             return f"The audit of {self.function} is inconclusive. {' '.join(self.reasons)}"
         used = int((self.cuts["outcome"] != "skipped").sum())
@@ -115,14 +130,16 @@ class Audit(Result):
         )
 
     def report(self) -> Report:
-        evidence = [
-            *_evidence(self.findings, ""),
-            *_evidence(self.latent, "Latent, if the data has a gap: "),
-        ]
-        reasons = self.reasons if self.findings else ()
-        return Report(
-            f"Audit of {self.function}", self.headline(), evidence, (*reasons, *self.notes)
-        )
+        evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, given a gap: ")]
+        if not self.findings and len(self.cuts):
+            outcomes = Trace(
+                "cut", self.cuts.set_index("time")["outcome"].astype("category"), "points"
+            )
+            evidence.append(
+                Chart("Cuts", [outcomes], "At each, the function ran without the later rows.")
+            )
+        notes = (*(self.reasons if self.findings else ()), *self.notes)
+        return Report(f"Audit of {self.function}", self.headline(), evidence, notes, self.verdict)
 
 
 def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | Chart]:
@@ -144,9 +161,8 @@ def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | 
             for at, text in context
         ]
         marked = [at for at, line in enumerate(lines) if line.startswith(">")]
-        lines += [f"  {line}" for sentence in said for line in wrap(sentence, 90)]
-        lines += [f"  See also {place}: {place.source}" for place in first.locations[1:]]
-        yield Listing(f"{prefix}{first}", lines, marked)
+        said += [f"See also {place}: {place.source}" for place in first.locations[1:]]
+        yield Listing(f"{prefix}{first}", lines, marked, list(filter(None, said)))
         if not prefix:
             yield from _chart(first)
     if len(by_line) > _MOST_SHOWN:

@@ -81,7 +81,7 @@ def _delayed(times: Index, delay: Any) -> Index:
     return shift(times, length.amount, length.unit)
 
 
-def _release_times(table: pd.DataFrame, at: Hashable) -> Index:
+def _release_times(table: Data, at: Hashable) -> Index:
     stamps = times_of(table.index)
     released: Index = pd.Index(table[at])
     try:

@@ -48,6 +48,6 @@ def _newest_rows(subject: Subject, full: Output, cut: int) -> pd.DataFrame | Bac
         output = subject.run(cut)
     except BacktestError as error:
         return error
-    rows = output.frame[output.positions == cut].copy()
+    rows: pd.DataFrame = output.frame[output.positions == cut].copy()
     rows.index = rows.index.copy(deep=True)  # or each day would keep its whole index alive
     return rows.set_axis(full.frame.columns, axis=1) if full.is_series else rows

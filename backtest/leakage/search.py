@@ -90,7 +90,9 @@ class Search:
         """Find the last cut that still changes the row which is known to read furthest."""
         furthest = max(cuts, key=lambda cut: cut.position - cut.changes[column].first)
         reaches = [cut.position - cut.changes[column].first + 1 for cut in cuts]
-        if self.reach(column, cuts) == math.inf or reaches.count(max(reaches)) > 3:
+        if self.reach(column, cuts) == math.inf or reaches.count(max(reaches)) > max(
+            len(cuts) // 4, 3
+        ):
             return None
         low = furthest.position
         high = min((at for at in self.cuts if at > low), default=self.last)
@@ -127,7 +129,7 @@ class Search:
             rows=int(rows.sum()) + max(change.extra for change in changes),
             size=max(sizes, default=None),
             locations=tuple(Location.at(*place) for place in places),
-            _written=frame[column] if column in frame else None,
+            _written=frame.get(column),
             _at_cuts=pd.Series([cut.latest.get(column, np.nan) for cut in cuts], index=times),
         )
 

@@ -32,10 +32,10 @@ class Camera:
             return None
         if isinstance(value, (*PANDAS, np.ndarray, pd.Index)):
             return self._table(value)
-        if isinstance(value, list | tuple) and value and isinstance(value[0], SCALARS):
-            if isinstance(value, list) or len(value) > _MOST_ITEMS:
-                self._memory -= 8 * len(value)
-                return list(value)
+        is_series = isinstance(value, list) or (type(value) is tuple and len(value) > _MOST_ITEMS)
+        if is_series and value and isinstance(value[0], SCALARS):
+            self._memory -= 8 * len(value)
+            return list(value)
         held = _held(value)
         frozen = {key: self.freeze(item, depth - 1) for key, item in held[:_MOST_ITEMS]}
         return {key: item for key, item in frozen.items() if item is not None} or None

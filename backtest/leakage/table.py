@@ -80,7 +80,8 @@ def make_table(
     Examples
     --------
     >>> from backtest import load_sample
-    >>> table = make_table(load_sample("nile"), features=pd.Series.diff, label=lambda x: x.shift(-3))
+    >>> flow = load_sample("nile")
+    >>> table = make_table(flow, features=pd.Series.diff, label=lambda x: x.shift(-3))
     >>> table.label_end, table.dropped
     (3, {'warm_up': 1, 'unlabelled': 3})
     """
@@ -95,7 +96,8 @@ def make_table(
     if not X.index.equals(y.index):
         if not (X.index.is_unique and y.index.is_unique):
             raise DataError(
-                "The features and the label repeat times and have different rows. Index both by (time, id)."
+                "The features and the label repeat times and have different rows. Index both "
+                "by (time, id)."
             )
         y, ends = y.reindex(X.index), ends.reindex(X.index, fill_value=timeline.last + 1)
     warm = _warmed_up(X)
@@ -162,7 +164,8 @@ def _labels(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> tuple[Any, 
     cut_everywhere(search, None, 2 * number, seed)
     if 2 * sum(cut is not None for cut in search.cuts.values()) < min(number, 8):
         raise DataError(
-            "The label cannot be computed on a part of the data, so its reach cannot be measured. Let it return NaN where it is not known yet."
+            "The label cannot be computed on a part of the data, so its reach cannot be measured. "
+            "Let it return NaN where it is not known yet."
         )
     if whole.frame.shape[1] == 2:
         y, ends = _declared(whole, search, number, seed)
@@ -215,7 +218,8 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
     ends[known] = stamped[1]
     if (early := ends < whole.positions).any():
         raise DataError(
-            f"The label's end is before its own time at {name_rows(y.index, early)}. Correct the end times."
+            f"The label's end is before its own time at {name_rows(y.index, early)}. Correct "
+            f"the end times."
         )
     distinct = np.unique(ends)
     search.try_cuts(np.random.default_rng(seed).permutation(distinct)[:number].tolist())

@@ -115,7 +115,7 @@ class Timeline:
 
     def _scaled(self, factors: Callable[[Ints], Callable[[], Any]]) -> "Timeline":
         def scale(table: Data, at: Ints) -> Data:
-            if not isinstance(table, PANDAS):
+            if not hasattr(table, "iloc"):
                 return (table.T * factors(at)()).T if table.dtype.kind == "f" else table
             frame, draw = pd.DataFrame(table).copy(deep=False), factors(at)
             for place, (_, column) in enumerate(pd.DataFrame(table).items()):

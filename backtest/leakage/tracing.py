@@ -97,12 +97,11 @@ class Tracer:
         return isinstance(value, Mapping) or (bool(shape) and 2 * shape[0] >= self._n_times)
 
     def _on_library_return(self, frame: FrameType, event: str, value: Any) -> Any:
-        scope = self._scopes.get(frame.f_back) if frame.f_back else None
-        step = scope.step if scope else None
-        if event == "return" and step and frame.f_back and len(step.calls) < _CALLS_PER_STEP:
-            if isinstance(value, (*PANDAS, np.ndarray, *SCALARS)):
-                call = Call(frame.f_back.f_lineno, self._camera.freeze(value), _loads(frame))
-                step.calls.append(call)
+        caller = frame.f_back
+        step = self._scopes[caller].step if caller in self._scopes else None
+        kept = event == "return" and isinstance(value, (*PANDAS, np.ndarray, *SCALARS))
+        if kept and caller and step and len(step.calls) < _CALLS_PER_STEP:
+            step.calls.append(Call(caller.f_lineno, self._camera.freeze(value), _loads(frame)))
         return self._on_library_return
 
     def _on_event(self, frame: FrameType, event: str, value: Any) -> Any:

@@ -20,7 +20,8 @@ def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
     grids = [grid or {}] if isinstance(grid, Mapping | None) else grid
     if not (isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)):
         raise SettingsError(
-            f"grid must map each parameter to its values, as in {{'window': [20, 60]}}; got {grid!r}."
+            f"grid must map each parameter to its values, as in {{'window': [20, 60]}}; "
+            f"got {grid!r}."
         )
     axes = [{name: _values(name, values) for name, values in one.items()} for one in grids]
     if (size := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CANDIDATES:

@@ -1,4 +1,4 @@
-"""What a result says about itself: a headline, tables and notes."""
+"""What a result says about itself: a headline, evidence and notes."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +25,7 @@ class Table:
     caption: str = ""
     whole: bool = False
     """Whether to show every row, however many there are."""
+    headed: bool = True
 
     def cells(self) -> "Cells":
         """The table as text. A long one keeps its first and last rows."""
@@ -69,8 +70,21 @@ class Listing:
     lines: Sequence[str]
     marked: Collection[int] = ()
     """The numbers of the lines to single out."""
+    remarks: Sequence[str] = ()
+    """Sentences to follow the lines."""
     terminal_only: bool = False
     """Whether it stands in for a picture."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, in a report of several results."""
+
+    title: str
+    text: str
+
+
+Part = Table | Listing | Section | Picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +92,7 @@ class Report:
     title: str
     headline: str
     """The finding, in a plain sentence."""
-    evidence: Sequence[Table | Listing | Picture] = ()
+    evidence: Sequence[Part] = ()
     notes: Sequence[str] = ()
     verdict: str = ""
     """One word or a few, where the result is a judgement."""
@@ -87,7 +101,7 @@ class Report:
 def figures(title: str, rows: Sequence[tuple[str, float, str, str]]) -> Table:
     """A table of single figures: each with its name, its format, and how to read it."""
     cells = [(name, _text(float(value), spec), reading) for name, value, spec, reading in rows]
-    return Table(title, pd.DataFrame(cells, columns=["figure", "value", "reading"]))
+    return Table(title, pd.DataFrame(cells, columns=["figure", "value", "reading"]), headed=False)
 
 
 def _texts(values: "pd.Series[Any]", spec: str | None) -> list[str]:

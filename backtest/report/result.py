@@ -2,13 +2,20 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from backtest.errors import DataError
+from backtest.report.charts import Picture
 from backtest.report.parts import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,6 +42,31 @@ class Result:
         from backtest.report.terminal import as_text
 
         return as_text(self.report())
+
+    def plot(self) -> "Figure":
+        """The result's charts, as one matplotlib figure."""
+        from backtest.report.plots import as_figure
+
+        return as_figure([part for part in self.report().evidence if isinstance(part, Picture)])
+
+    def to_html(self, path: str | os.PathLike[str]) -> Path:
+        """Write the report as one self-contained file, and return its path."""
+        from backtest.report.html import as_html
+
+        file, page = Path(path).expanduser(), as_html(self.report(), self.settings, page=True)
+        try:
+            file.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise DataError(
+                f"Cannot write {file}: {error.strerror}. Choose a folder that exists and that you "
+                f"can write to."
+            ) from error
+        return file
+
+    def _repr_html_(self) -> str:
+        from backtest.report.html import as_html
+
+        return as_html(self.report(), self.settings, page=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, as values that strict JSON can hold. Tables become lists of rows."""

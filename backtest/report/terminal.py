@@ -2,15 +2,16 @@
 
 import io
 import re
+import textwrap
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from backtest.report.parts import Listing, Report, Table
+from backtest.report.parts import Listing, Report, Section, Table
 
+_WIDEST = 200
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -20,26 +21,48 @@ def plain(words: str, style: str = "") -> Text:
 
 
 def draw(report: Report, console: Console) -> None:
-    console.print(plain(report.headline, "bold"))
+    """Print all of a report but its pictures."""
+    finding, stop, rest = report.headline.partition(". ")
+    _paragraph(finding + stop.strip(), console, "bold")
+    _paragraph(rest, console)
     for part in report.evidence:
-        if not isinstance(part, Table | Listing):
-            continue
-        console.print()
-        if part.title:
-            console.print(plain(part.title, "bold"), soft_wrap=isinstance(part, Listing))
-        if isinstance(part, Listing):
-            for at, line in enumerate(part.lines):
-                console.print(plain(line, "bold red" if at in part.marked else ""), soft_wrap=True)
-        else:
-            _draw_table(part, console)
+        if isinstance(part, Section):
+            console.print()
+            console.print(plain(part.title, "bold cyan"))
+            _paragraph(part.text, console)
+        elif isinstance(part, Table | Listing):
+            console.print()
+            if part.title:
+                console.print(plain(part.title, "bold"), soft_wrap=True)
+            if isinstance(part, Table):
+                _draw_table(part, console)
+            else:
+                _draw_listing(part, console)
     if report.notes:
         console.print()
     for note in report.notes:
-        bullet = RichTable.grid(padding=(0, 1))
-        bullet.add_column()
-        bullet.add_column(overflow="fold")
-        bullet.add_row("-", plain(note))
-        console.print(Padding(bullet, 0, expand=False))
+        _paragraph(note, console, indent="- ")
+
+
+def _paragraph(words: str, console: Console, style: str = "", indent: str = "") -> None:
+    """Wrap between words only, so that a path stays whole."""
+    width, hang = min(console.width, _WIDEST), " " * len(indent)
+    for line in textwrap.wrap(
+        words,
+        width,
+        initial_indent=indent,
+        subsequent_indent=hang,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ):
+        console.print(plain(line, style), soft_wrap=True)
+
+
+def _draw_listing(listing: Listing, console: Console) -> None:
+    for at, line in enumerate(listing.lines):
+        console.print(plain(line, "bold red" if at in listing.marked else ""), soft_wrap=True)
+    for remark in listing.remarks:
+        _paragraph(remark, console, indent="  ")
 
 
 def as_text(report: Report) -> str:
@@ -50,7 +73,13 @@ def as_text(report: Report) -> str:
 
 def _draw_table(table: Table, console: Console) -> None:
     cells = table.cells()
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    grid = RichTable(
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+        collapse_padding=True,
+        show_header=table.headed,
+    )
     for name, numeric in zip(cells.header, cells.numeric, strict=True):
         grid.add_column(plain(name), justify="right" if numeric else "left", no_wrap=True)
     starred = [any(row[at].endswith("*") for row in cells.rows) for at in range(len(cells.header))]
@@ -65,6 +94,8 @@ def _draw_table(table: Table, console: Console) -> None:
     grid.width = console.measure(grid, options=console.options.update(width=10_000)).maximum
     for line in console.render_lines(grid, console.options.update(width=grid.width), pad=False):
         parts = ((segment.text.replace("\xa0", " "), segment.style or "") for segment in line)
-        console.print(Text.assemble(*parts), soft_wrap=True)
+        text = Text.assemble(*parts)
+        text.rstrip()
+        console.print(text, soft_wrap=True)
     if table.caption:
-        console.print(plain(table.caption, "dim"))
+        _paragraph(table.caption, console, "dim")

@@ -77,7 +77,7 @@ def bias_variance(
     noise, misses = np.array(runs)[:, 0], np.array(runs)[:, 1:]
     parts = {
         "squared_bias": np.square(misses.mean(axis=0)).mean(axis=1),
-        "variance": misses.var(axis=0).mean(axis=1),
+        "variance": misses.var(axis=0, ddof=1).mean(axis=1),
         "noise": np.square(noise).mean(),
     }
     table = pd.DataFrame(parts, pd.Index(list(candidates), name="label", tupleize_cols=False))

@@ -40,7 +40,10 @@ class Comparison(Result):
             if rivals
             else "It is alone in the confidence set"
         )
-        return f"{self.best} has the best {self.settings['loss']}, {score:.5g}. {told}, at 90% confidence."
+        return (
+            f"{self.best} has the best {self.settings['loss']}, {score:.5g}. {told}, at "
+            f"90% confidence."
+        )
 
     def report(self) -> Report:
         formats = {"skill": ".1%", "dm_statistic": ".2f", "dm_pvalue": ".3f", "mcs_pvalue": ".3f"}
@@ -86,7 +89,8 @@ def compare(
     by_time = pd.concat([sign * run.losses_by_time(scorer) for run in runs], axis=1)
     if len(by_time) < _FEWEST_TIMES:
         raise DataError(
-            f"The models share {count(len(by_time), 'test time')}, and a comparison needs {_FEWEST_TIMES}. Test on more."
+            f"The models share {count(len(by_time), 'test time')}, and a comparison needs "
+            f"{_FEWEST_TIMES}. Test on more."
         )
     lags = hac_lags(len(by_time), overlap) if lags is None else lags
     require_count(0, lags=lags, seed=seed)
@@ -154,7 +158,10 @@ def _points(run: Evaluation, keys: list[str]) -> pd.DataFrame:
 
 
 def _span(points: pd.DataFrame) -> str:
-    return f"{len(points):,} from {show_time(points['time'].iloc[0])} to {show_time(points['time'].iloc[-1])}"
+    return (
+        f"{len(points):,} from {show_time(points['time'].iloc[0])} to "
+        f"{show_time(points['time'].iloc[-1])}"
+    )
 
 
 def _skill(scores: Any, baseline: Evaluation, loss: Loss) -> Any:

@@ -80,7 +80,10 @@ class OrderSelection(Result):
         criteria = Chart(
             "Information criteria, less their minimum",
             [
-                *(Trace(_NAMES[name], excess[name], "curve") for name in CRITERIA),
+                *(
+                    Trace(_NAMES[name], excess[name], "dashed" if name == "aicc" else "curve")
+                    for name in CRITERIA
+                ),
                 Trace("chosen", picks, "ring"),
             ],
             "Each criterion picks the order at which it touches zero. Gaps under 2 mean little.",

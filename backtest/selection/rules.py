@@ -57,7 +57,7 @@ def loss_curve(
     return Chart(
         f"Out-of-sample {y_label}",
         [Trace(f"{y_label}, and one standard error", losses, "curve", errors), *rings],
-        "Whatever lies on the good side of the level line is within one standard error of the best.",
+        "The dotted line is one standard error from the best.",
         x_label,
         y_label,
         level=losses[least] + (errors[least] if lower else -errors[least]),

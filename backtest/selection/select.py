@@ -46,7 +46,7 @@ class Selection(Result):
         return float(self._row(self.best)["loss"])
 
     def headline(self) -> str:
-        what, loss, row = self.table.index.name, self.settings["loss"], self._row(self.best)
+        what, loss, row = str(self.table.index.name), self.settings["loss"], self._row(self.best)
         score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.2g}"
         rule = "The simplest" if self.settings["rule"] == "one_se" else "The best"
         within = (

@@ -66,7 +66,7 @@ def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:
 
 
 def _clear_rows(plan: Plan, fold: int, ends: Ints, resume: Ints) -> Ints:
-    """The training rows that end by the next test time, and start after all earlier ones' labels."""
+    """The training rows that end by the next test time, and start after earlier ones' labels."""
     train, test = plan.train.array(fold), plan.test.array(fold)
     trained, tested = plan.axis.positions[train], plan.axis.positions[test]
     earlier = np.searchsorted(tested, trained, side="right")

@@ -25,7 +25,7 @@ def sharpe_ratio(excess: Floats) -> float:
 
 
 def sharpe_error(excess: Floats) -> float:
-    """The standard error by the delta method, robust to fat tails and serial dependence (Lo 2002)."""
+    """The delta method's standard error, for fat tails and serial dependence (Lo 2002)."""
     z = (excess - excess.mean()) / excess.std()
     return standard_error(z - sharpe_ratio(excess) / 2 * (z * z - 1), hac_lags(len(z)))
 
@@ -70,5 +70,5 @@ def expected_max_sharpe(trials: int, variance: float) -> float:
 def deflated_sharpe(
     sharpe: float, n: int, trials: int, variance: float, skew: float = 0, kurtosis: float = 3
 ) -> float:
-    """The confidence that the best of `trials` beats luck's best (Bailey and Lopez de Prado 2014)."""
+    """The confidence that the best of `trials` beats luck (Bailey and Lopez de Prado 2014)."""
     return probabilistic_sharpe(sharpe, n, skew, kurtosis, expected_max_sharpe(trials, variance))

@@ -59,7 +59,7 @@ def linear_smoother(X: Data, y: Data, penalty: Any = 0) -> Smoother:
     u, s, vt = u[:, kept], s[kept], vt[kept]
     projected, squares = u.T @ deviations, u**2
 
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for strength in penalties:
         shrink = s**2 / (s**2 + strength)
         weights = vt.T @ (shrink * projected / s) / scales

@@ -94,7 +94,10 @@ def record(db: sqlite3.Connection, run: Run, judge: Judge) -> tuple[int, list[fl
 
 def _store_trial(db: sqlite3.Connection, key: str, trial: Trial, run: int, on_series: str) -> None:
     """A candidate that was tried on this series before keeps its row, with the newer figures."""
-    query = f"SELECT trials.id FROM trials JOIN runs ON runs.id = run WHERE trials.key = ? AND {on_series}"
+    query = (
+        f"SELECT trials.id FROM trials JOIN runs ON runs.id = run WHERE trials.key = ? "
+        f"AND {on_series}"
+    )
     if known := db.execute(query, [key]).fetchone():
         trial_id = known[0]
         db.execute(

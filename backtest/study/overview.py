@@ -20,10 +20,14 @@ class Overview(Result):
     def headline(self) -> str:
         vault = "There is no vault."
         if self.vault_start:
-            vault = f"The vault, from {self.vault_start} on, is {'open' if self.openings else 'sealed'}."
+            vault = (
+                f"The vault, from {self.vault_start} on, is "
+                f"{'open' if self.openings else 'sealed'}."
+            )
         passed = int((self.runs["verdict"] == "pass").sum())
         return (
-            f"The study holds {count(len(self.trials), 'trial')} in {count(len(self.runs), 'run')}, "
+            f"The study holds {count(len(self.trials), 'trial')} in "
+            f"{count(len(self.runs), 'run')}, "
             f"of which {passed:,} passed. {vault}"
         )
 

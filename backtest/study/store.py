@@ -36,7 +36,8 @@ def prepare(path: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DataError(
-            f"Cannot make the study {path}: {error.strerror}. Choose a folder that you can write to."
+            f"Cannot make the study {path}: {error.strerror}. Choose a folder that you "
+            f"can write to."
         ) from error
     with transaction(path, write=is_new) as db:
         application, version, tables = (
@@ -77,7 +78,8 @@ def _explained(path: Path, error: sqlite3.Error) -> DataError:
         return _foreign(path)
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return DataError(
-            f"Another program has kept the study {path} locked for {_PATIENCE} s. Close it, and try again."
+            f"Another program has kept the study {path} locked for {_PATIENCE} s. Close it, "
+            f"and try again."
         )
     if code.startswith(
         ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
@@ -87,5 +89,6 @@ def _explained(path: Path, error: sqlite3.Error) -> DataError:
             f"read-only or full; choose another path."
         )
     return DataError(
-        f"The study {path} is damaged ({error}), and was left untouched. Restore a copy, or start another."
+        f"The study {path} is damaged ({error}), and was left untouched. Restore a copy, or "
+        f"start another."
     )

@@ -61,7 +61,7 @@ class Study:
         return table
 
     def returns(self, trial: int) -> "pd.Series[float]":
-        """A trial's net returns in its latest run. Dates come back without their time zone, in UTC."""
+        """A trial's net returns in its latest run. Zoned times come back in UTC."""
         with transaction(self.path) as db:
             row = db.execute(
                 f"SELECT trial_returns.returns, times, clock FROM trial_returns JOIN runs ON "
@@ -135,7 +135,8 @@ class Study:
         vault, timeline = _openable(self._vault(), again), Timeline.of(data)
         if vault.cut(timeline) == timeline.last:
             raise VaultError(
-                f"This data ends before the vault, which starts at {vault.first_time}. Pass all of it."
+                f"This data ends before the vault, which starts at {vault.first_time}. "
+                f"Pass all of it."
             )
         return vault.development(timeline)
 
@@ -160,7 +161,7 @@ class Study:
             table = pd.DataFrame(map(tuple, cursor), columns=[c[0] for c in cursor.description])
         terms: dict[str, Any] = {text: json.loads(text) for text in table["terms"].unique()}
         table.insert(5, "cost_bps", [terms[text]["cost_bps"] for text in table["terms"]])
-        table["terms"] = [dict(terms[text]) for text in table["terms"]]
+        table["terms"] = table["terms"].map(lambda text: dict(terms[text]))
         return table.astype({"sharpe": float}).set_index(table.columns[0])
 
 

@@ -35,7 +35,8 @@ class Vault(NamedTuple):
         first = int(end.plus(Length.of(last, "last"), -1).after()[0])
         if first == 0:
             raise DataError(
-                f"last={last!r} takes all {count(len(times), 'time')} from {show_time(times[0])} to "
+                f"last={last!r} takes all {count(len(times), 'time')} from "
+                f"{show_time(times[0])} to "
                 f"{show_time(times[-1])}, and leaves none to develop on. Seal less."
             )
         clock, stamps = ticks(times)
@@ -54,7 +55,8 @@ class Vault(NamedTuple):
     def development(self, timeline: Timeline) -> Data:
         if (cut := self.cut(timeline)) < 0:
             raise VaultError(
-                f"All of this data is in the vault, which starts at {self.first_time}. Load earlier rows."
+                f"All of this data is in the vault, which starts at {self.first_time}. Load "
+                f"earlier rows."
             )
         return timeline.until(cut)
 
@@ -62,12 +64,14 @@ class Vault(NamedTuple):
         notes = []
         if self.openings > 1:
             notes.append(
-                f"This study's vault was opened again, {self.openings} times in all, so it is no longer unseen data."
+                f"This study's vault was opened again, {self.openings} times in all, so it is no "
+                f"longer unseen data."
             )
         elif self.openings:
             notes.append(f"This study's vault, from {self.first_time} on, has been opened once.")
         if self.runs_that_saw_it:
             notes.append(
-                f"{count(self.runs_that_saw_it, 'run')} had seen the vault's dates before it was sealed."
+                f"{count(self.runs_that_saw_it, 'run')} had seen the vault's dates before "
+                f"it was sealed."
             )
         return notes

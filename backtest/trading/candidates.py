@@ -68,13 +68,15 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candid
     combinations, name = expand(grid), strategy_name(strategy)
     if len(combinations) * n_times > MAX_RETURNS:
         raise SettingsError(
-            f"{len(combinations):,} candidates on {n_times:,} bars make {len(combinations) * n_times:,} "
+            f"{len(combinations):,} candidates on {n_times:,} bars make "
+            f"{len(combinations) * n_times:,} "
             f"returns; the limit is {MAX_RETURNS:,}. Use a smaller grid."
         )
     if _is_fitted(strategy):
         if grid:
             raise SettingsError(
-                "With a grid, pass the strategy's class, or a function that makes it from the parameters."
+                "With a grid, pass the strategy's class, or a function that makes it from "
+                "the parameters."
             )
         return [Candidate("default", {}, name, None, strategy)]
     if not callable(strategy):

@@ -11,7 +11,7 @@ from backtest.errors import DataError, SettingsError, require_choice
 from backtest.frames import Data, private_copy
 from backtest.leakage.subject import Subject
 from backtest.leakage.table import make_table
-from backtest.models.protocol import Model, fresh, is_forecaster
+from backtest.models.protocol import Model, fresh, is_forecaster, model_name
 from backtest.trading.market import price_table, sole_column
 from backtest.trading.terms import KINDS
 
@@ -36,6 +36,9 @@ class ForecastStrategy(Model):
             raise SettingsError(
                 "ForecastStrategy needs a forecaster, such as AR(2). For a regressor, use Lagged."
             )
+
+    def __repr__(self) -> str:
+        return f"ForecastStrategy({model_name(self.forecaster)})"
 
     def fit(self, history: Data) -> Self:
         self.models_ = {}
@@ -95,7 +98,8 @@ class EstimatorStrategy(Model):
         require_choice(("predict", "predict_proba"), method=self.method)
         if isinstance(self.estimator, type) or not hasattr(self.estimator, self.method):
             raise SettingsError(
-                f"EstimatorStrategy needs an estimator that has {self.method}, such as LogisticRegression()."
+                f"EstimatorStrategy needs an estimator that has {self.method}, such as "
+                f"LogisticRegression()."
             )
 
     def __repr__(self) -> str:

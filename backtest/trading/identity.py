@@ -26,7 +26,7 @@ def _describe(value: Any) -> Any:
     if is_own(value):
         return _code(value.__code__)
     if isinstance(value, (*PANDAS, np.ndarray)):
-        return fingerprint(value if value.ndim else value.reshape(1))
+        return fingerprint(value if value.ndim else np.ravel(value))
     if isinstance(value, type | FunctionType | ModuleType):
         return value.__name__
     if isinstance(value, Mapping):

@@ -153,7 +153,7 @@ def sole_column(table: pd.DataFrame) -> Any:
 def _require_prices(values: Floats, table: pd.DataFrame) -> None:
     if not (bad := values <= 0).any():
         return
-    name = table.columns[bad.any(axis=0).argmax()]
+    name = table.columns[int(bad.any(axis=0).argmax())]
     if (values < 0).sum() > 0.1 * np.isfinite(values).sum() or np.nanmax(values) < 1:
         raise DataError(
             f"{name} looks like returns, not prices: it is zero or negative at "

@@ -66,7 +66,8 @@ class Performance(Result):
         first, last = map(show_time, self.returns.index[[0, -1]])
         return (
             f"Net Sharpe {self.sharpe:.2f}, CAGR {self.cagr:.1%} and worst drawdown "
-            f"{self.max_drawdown:.1%}, over {count(len(self.returns), 'bar')} from {first} to {last}."
+            f"{self.max_drawdown:.1%}, over {count(len(self.returns), 'bar')} from "
+            f"{first} to {last}."
         )
 
     def table(self, title: str) -> Table:
@@ -194,11 +195,13 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         notes.append("The Sortino ratio is undefined, because no bar lost money.")
     if len(excess) < len(net):
         notes.append(
-            f"No asset has a price on {count(len(net) - len(excess), 'bar')}, which do not count as observations."
+            f"No asset has a price on {count(len(net) - len(excess), 'bar')}, which do not count "
+            f"as observations."
         )
     if delistings:
         notes.append(
-            f"Closed {count(delistings, 'holding')} whose prices ended, at the last price and a delisting return of {market.terms.delisting_return:.0%}."
+            f"Closed {count(delistings, 'holding')} whose prices ended, at the last price and a "
+            f"delisting return of {market.terms.delisting_return:.0%}."
         )
     if ledger.ruin is not None:
         notes.append(f"Ruin: the equity reached zero on {show_time(market.times[ledger.ruin])}.")

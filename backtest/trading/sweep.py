@@ -39,7 +39,8 @@ class Sweep(Result):
     def headline(self) -> str:
         sharpe = self.table["sharpe"].fillna(-math.inf)
         return (
-            f"The best of {count(len(sharpe), 'candidate')} in hindsight is {sharpe.idxmax()}, with "
+            f"The best of {count(len(sharpe), 'candidate')} in hindsight is "
+            f"{sharpe.idxmax()}, with "
             f"a net Sharpe of {self.table['sharpe'].max():.2f}. That figure is in sample."
         )
 

@@ -11,6 +11,7 @@ from backtest.frames import (
     Flags,
     Floats,
     Ints,
+    any_in_row,
     name_rows,
     name_some,
     real_values,
@@ -43,7 +44,7 @@ def targets_of(weights: Any, market: Market) -> Targets:
         values = np.where(missing, 0.0, values)
         if not np.isfinite(values.sum()):
             require_finite(values, weights.index, "A weight")
-        first_given = _first(~missing.all(axis=1))
+        first_given = _first(any_in_row(~missing))
 
     orders = None
     if not (weights.index.is_(times) or weights.index.equals(times)):
@@ -103,7 +104,8 @@ def _named_columns(weights: pd.DataFrame, market: Market) -> tuple[Any, ...]:
 def _rows(index: Any, market: Market) -> Ints:
     if index.has_duplicates:
         raise DataError(
-            f"The weights repeat {name_rows(index, index.duplicated())}. Keep one row for each time."
+            f"The weights repeat {name_rows(index, index.duplicated())}. Keep one row "
+            f"for each time."
         )
     rows = market.times.get_indexer(index)
     if (rows < 0).any():

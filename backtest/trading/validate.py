@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -136,11 +137,9 @@ class Trying:
             standing = study.record(run, lambda number: case.judge(LEVEL / number**2))
         verdict, reasons = case.judge(level := LEVEL / standing.number**2)
         if study:
-            what = "opening of the study's vault" if opening else "distinct run of the study"
-            reasons = [
-                *reasons,
-                f"This is {what.replace(' of', f' {standing.number} of', 1)}, so the level is 5%/{standing.number}² = {100 * level:.3g}%.",
-            ]
+            k = standing.number
+            which = f"opening {k} of the vault" if opening else f"distinct run {k} of the study"
+            reasons = [*reasons, f"This is {which}, so the level is 5%/{k}² = {100 * level:.3g}%."]
         table = grid_table(
             self.candidates,
             in_sample_sharpe=ratios * root,
@@ -163,7 +162,7 @@ class Trying:
             pbo=evidence.overfitting(excess),
             spa_pvalue=evidence.spa(walk, market, bars, benchmark, setup.seed),
             n_trials=len(standing.sharpe_ratios),
-            **evidence.robustness(walk, ledger, market, bars),  # type: ignore[arg-type]
+            **evidence.robustness(walk, ledger, market, bars),
             _scores=pd.DataFrame(walk.scores * root, columns=table.index).rename_axis("fold"),
             _best_returns=pd.Series(
                 walk.returns[bars, best], market.times[bars], name=table.index[best]
@@ -177,8 +176,7 @@ class Trying:
         market, plan = self.setup.market, self.setup.plan
         root, edges = math.sqrt(market.periods_per_year), np.r_[plan.test.start, plan.test.stop[-1]]
         tested = [
-            sharpe_ratio(excess_returns(ledger, market, slice(*pair)))
-            for pair in zip(edges, edges[1:], strict=False)
+            sharpe_ratio(excess_returns(ledger, market, slice(*pair))) for pair in pairwise(edges)
         ]
         chosen = grid_table(
             [self.candidates[at] for at in walk.chosen],
@@ -197,17 +195,20 @@ class Trying:
             else ""
         )
         notes = [
-            f"What was traded was audited at {count(cuts, 'cut')}, with each stamp taken as a release time.{probed}"
+            f"What was traded was audited at {count(cuts, 'cut')}, with each stamp taken as a "
+            f"release time.{probed}"
         ]
         notes += [f"Latent, if the data has a gap: {a.latent[0]}." for a in audits if a.latent][:1]
         notes += [note for audit in audits for note in audit.notes if note.startswith("Unchecked")]
         if not several:
             notes.append(
-                "With one candidate there is no probability of overfitting, and any tuning done beforehand is not counted."
+                "With one candidate there is no probability of overfitting, and any tuning done "
+                "beforehand is not counted."
             )
         elif blind := int(np.isnan(walk.scores).all(axis=1).sum()):
             notes.append(
-                f"In {count(blind, 'fold')} no candidate had a training Sharpe ratio, so the first was traded."
+                f"In {count(blind, 'fold')} no candidate had a training Sharpe ratio, so the "
+                f"first was traded."
             )
         if self.candidates[0].rule is None:
             notes.append(

@@ -60,18 +60,12 @@ class Validation(Result):
         return self._audits
 
     def headline(self) -> str:
-        sharpe = self.performance.sharpe
-        if math.isnan(sharpe):
-            return f"{self.verdict.upper()}: {self.strategy} has no walk-forward Sharpe ratio. {self.reasons[0]}"
-        hindsight = (
-            ""
-            if math.isnan(self.in_sample_sharpe)
-            else f", against {self.in_sample_sharpe:.2f} for the best in sample"
-        )
-        return (
-            f"{self.verdict.upper()}: {self.strategy} has a walk-forward net Sharpe of "
-            f"{sharpe:.2f}{hindsight}. {' '.join(self.reasons)}"
-        )
+        said = f"{self.strategy} {'passes' if self.verdict == 'pass' else 'fails'}"
+        if not math.isnan(sharpe := self.performance.sharpe):
+            said += f", with a walk-forward net Sharpe of {sharpe:.2f}"
+            if len(self.table) > 1:
+                said += f" against {self.in_sample_sharpe:.2f} for the best candidate in sample"
+        return f"{said}. {' '.join(self.reasons)}"
 
     def report(self) -> Report:
         first, last = map(show_time, self.performance.returns.index[[0, -1]])
@@ -158,7 +152,10 @@ class Validation(Result):
             if len(shown) == len(params)
             else f"{len(shown)} of the {len(params):,} candidates"
         )
-        caption = "* the best in hindsight. test_sharpe is from holding one candidate through all test blocks."
+        caption = (
+            "* the best in hindsight. test_sharpe is from holding one candidate through all "
+            "test blocks."
+        )
         formats = dict.fromkeys(GRID_FIGURES[:2], ".2f")
         picks = self.choices.set_index("test_start")["candidate"].astype(
             pd.CategoricalDtype(self.table.index)
@@ -169,6 +166,7 @@ class Validation(Result):
             Chart(
                 "The choice in each fold",
                 [Trace("chosen", picks.cat.remove_unused_categories(), "points")],
-                "A choice that keeps jumping means that the training windows cannot tell the candidates apart.",
+                "A choice that keeps jumping means that the training windows cannot tell the "
+                "candidates apart.",
             ),
         ]

@@ -84,7 +84,8 @@ class Case(NamedTuple):
         reasons = [
             f"The {name}, {tests[name].alpha * self.per_year:.1%} a year, is "
             f"{'significantly' if passed else 'not significantly'} positive at the "
-            f"{100 * level:.3g}% level (t = {tests[name].t:.2f}, p = {self.pvalue(tests[name]):.2g})."
+            f"{100 * level:.3g}% level (t = {tests[name].t:.2f}, p = "
+            f"{self.pvalue(tests[name]):.2g})."
             for passed, _, name in said
         ]
         return "pass" if said[0][0] else "fail", reasons
@@ -123,10 +124,19 @@ def _trivial(
     if len(gross) > factors.shape[1] + 1:
         residuals = gross - factors @ regress(gross, factors).betas
         if np.abs(residuals).max() <= 1e-7 * np.abs(gross).max() + 1e-15:
-            return f"It is a constant multiple of {against}, up to rounding, and so has no alpha over that benchmark."
+            return (
+                f"It is a constant multiple of {against}, up to rounding, and so has no alpha over "
+                f"that benchmark."
+            )
     chosen = targets.weights[bars.start - 1 : bars.stop - 1]
     if against == "buy and hold" and np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max():
-        return "Its weights are constant, which is buy and hold by another name: no alpha over that benchmark."
+        return (
+            "Its weights are constant, which is buy and hold by another name: no alpha over "
+            "that benchmark."
+        )
     if invested < FEWEST_BARS_INVESTED:
-        return f"It is invested on only {count(invested, 'bar')}, too few to judge; that takes {FEWEST_BARS_INVESTED}."
+        return (
+            f"It is invested on only {count(invested, 'bar')}, too few to judge; that takes "
+            f"{FEWEST_BARS_INVESTED}."
+        )
     return ""

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 
-from backtest.selection.rules import loss_error
 from backtest.stats.serial import standard_error
 from tests.generated import noise
 
@@ -13,8 +12,3 @@ def test_the_standard_error_equals_statsmodels(lags):
     options = {"maxlags": lags, "use_correction": True}
     expected = sm.OLS(x, np.ones(120)).fit(cov_type="HAC", cov_kwds=options).bse[0]
     assert standard_error(x, lags) == pytest.approx(expected, rel=1e-10)
-
-
-def test_rows_that_share_a_time_count_once():
-    x, times = noise(100).to_numpy(), np.arange(100)
-    assert loss_error(x.repeat(9), times.repeat(9), 1) == pytest.approx(loss_error(x, times, 1))

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import backtest as bt
+
+EXAMPLES = Path(__file__).parents[2] / "strategies_examples"
+MOMENTUM = EXAMPLES / "momentum.py"
+
+
+@pytest.fixture
+def prices(run, sp500):
+    sp500.iloc[:900].to_csv("prices.csv")
+    closes = {name: bt.load_sample(name)["close"] for name in ("sp500", "nasdaq")}
+    pd.DataFrame(closes).iloc[:900].to_csv("wide.csv")
+    return "prices.csv"
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda file: file.stem)
+def test_each_example_gets_a_verdict(run, prices, file):
+    data = "wide.csv" if file.stem == "rotation" else prices
+    status, out, _ = run("validate", file, data, "--no-study", "--json")
+    result = json.loads(out)
+    assert (status, result["verdict"] in ("pass", "fail")) == (0, True)
+    assert result["performance"]["exposure"] > 0
+    assert not Path(".backtest").exists()
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("leaky/*.py")), ids=lambda file: file.stem)
+def test_each_leaky_example_is_caught_at_its_line(run, prices, file):
+    status, out, _ = run("validate", file, prices)
+    guilty = len(file.read_text().splitlines()) - 1
+    assert status == 1
+    assert f"{file.name}:{guilty}:" in out
+
+
+def test_the_command_keeps_a_study_and_honours_its_vault(run, prices):
+    assert run("study", "show")[0] == 2
+    assert "is sealed" in run("study", "seal", prices, "--last", "6M")[1]
+    _, out, _ = run("validate", MOMENTUM, prices)
+    assert "Recorded in the study .backtest/study.db" in out
+    assert "The data was cut before 2002-02-04" in out
+    status, out, _ = run("study", "open", MOMENTUM, prices)
+    assert (status, "2002-02-04 to 2002-08-02" in out) == (0, True)
+    status, _, err = run("study", "open", MOMENTUM, prices)
+    assert (status, "--again" in err) == (2, True)
+    assert "opened again" in run("study", "open", MOMENTUM, prices, "--again")[1]
+    runs = json.loads(run("study", "show", "--json")[1])["runs"]
+    assert [one["kind"] for one in runs] == ["development", "vault", "vault"]
+
+
+def test_the_demo_tours_all_three_jobs_and_keeps_no_study(run):
+    status, out, _ = run("demo")
+    assert status == 0
+    for words in ("by BIC", "center=True", "walk-forward net Sharpe", "in sample"):
+        assert words in out
+    assert [file.name for file in Path().iterdir()] == ["backtest-demo.html"]
+    assert Path("backtest-demo.html").stat().st_size < 1_000_000
+
+
+def test_a_report_never_replaces_a_data_file(run, prices):
+    before = Path(prices).read_bytes()
+    status, _, err = run("order", prices, "--report", prices)
+    assert (status, "must be an .html file" in err) == (2, True)
+    assert Path(prices).read_bytes() == before
+
+
+def test_lookback_scores_the_windows_given(run):
+    status, out, _ = run(
+        "lookback", "nile", "--model", "mean", "--lookbacks", "10,30Y,expanding", "--json"
+    )
+    assert (status, [row["lookback"] for row in json.loads(out)["table"]]) == (
+        0,
+        [10, "30Y", "expanding"],
+    )

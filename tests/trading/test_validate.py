@@ -1,0 +1,203 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
+
+import backtest as bt
+from tests.generated import market, momentum, seeds
+
+CV, GRID = bt.ExpandingWindow(200, 100), {"lookback": [5, 20, 60]}
+
+
+class Threshold:
+    """Long while a day's return is above a quantile of the training returns."""
+
+    def __init__(self, share=0.5):
+        self.share = share
+
+    def fit(self, history):
+        self.returns = history.pct_change()
+
+    def weights(self, history):
+        return (history.pct_change() > self.returns.quantile(self.share)).astype(float)
+
+
+def test_a_planted_trend_passes_and_noise_fails():
+    assert bt.validate(momentum, market(2000, trend=0.004), grid=GRID).verdict == "pass"
+    result = bt.validate(momentum, market(2000), grid=GRID)
+    assert result.verdict == "fail"
+    assert "not significantly positive at the 5% level" in result.reasons[0]
+
+
+def test_each_fold_chooses_on_its_warmed_up_training_window():
+    prices = market(700, 3)
+    result = bt.validate(momentum, prices, grid=GRID, cv=CV)
+    returns = bt.sweep(momentum, prices, grid=GRID).returns.iloc[60:]
+    weights = pd.Series(0.0, prices.index)
+    for fold in result.choices.itertuples():
+        window = returns.loc[: fold.train_end]
+        ratios = window.mean() / window.std() * 252**0.5
+        assert (fold.candidate, fold.train_sharpe) == (ratios.idxmax(), pytest.approx(ratios.max()))
+        weights[fold.train_end :] = momentum(prices, fold.lookback)[fold.train_end :]
+    assert result.choices["lookback"].nunique() > 1  # so that a switch pays its costs below
+    np.testing.assert_allclose(
+        result.performance.returns, bt.simulate(weights, prices).returns[prices.index[200] :]
+    )
+
+
+@settings(max_examples=12)
+@given(
+    seeds, st.integers(210, 480), st.integers(1, 2), st.sampled_from([None, "1W"]), st.booleans()
+)
+def test_future_prices_change_no_earlier_choice_or_return(seed, cut, lag, rebalance, fitted):
+    prices = market(500, seed)
+    changed = prices.mask(np.arange(500) >= cut, 3 * market(500, seed + 1))
+    strategy, grid = (Threshold, {"share": [0.3, 0.7]}) if fitted else (momentum, GRID)
+    a, b = (
+        bt.validate(strategy, p, grid=grid, cv=CV, lag=lag, rebalance=rebalance)
+        for p in (prices, changed)
+    )
+    earlier = a.choices["train_end"] < prices.index[cut]
+    assert a.choices["candidate"][earlier].tolist() == b.choices["candidate"][earlier].tolist()
+    pd.testing.assert_frame_equal(
+        a.scores[earlier.to_numpy()], b.scores[earlier.to_numpy()], check_exact=True
+    )
+    assert (
+        a.performance.returns.iloc[: cut - 200].tolist()
+        == b.performance.returns.iloc[: cut - 200].tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("strategy", "reason"),
+    [
+        (lambda p: p * 0 + 1, "multiple of buy and hold"),
+        (lambda p: p * 0 + 0.37 + 1e-13 * np.sign(p.diff()), "multiple of buy and hold"),
+        (lambda p: p.iloc[:1] * 0 + 1, "multiple of buy and hold"),
+        (lambda p: p * 0, "never holds"),
+        (lambda p: pd.Series(np.arange(len(p)) % 50 == 0, p.index), "only 6 bars"),
+        (lambda p: p * 0 + np.random.default_rng().random(len(p)), "inconclusive"),
+    ],
+)
+def test_what_cannot_show_skill_fails_with_its_reason(strategy, reason):
+    rising = market(500) * 1.003 ** np.arange(500)
+    result = bt.validate(strategy, rising, cv=CV, risk_free=0.04)
+    assert result.verdict == "fail"
+    assert reason in result.reasons[0]
+
+
+def test_neither_interest_nor_a_rising_market_is_skill():
+    def by_chance(prices):
+        return pd.Series(np.random.default_rng(1).random(len(prices)) < 0.1, prices.index)
+
+    assert bt.validate(by_chance, market(2000), risk_free=0.04, cost_bps=0).verdict == "fail"
+    rising = bt.validate(by_chance, market(2000) * 1.003 ** np.arange(2000), cost_bps=0)
+    assert (rising.verdict, rising.mean_pvalue < 0.05) == ("fail", True)
+
+
+def test_a_leak_raises_even_in_a_candidate_that_is_never_chosen():
+    def strategy(prices, peek):
+        return -np.sign(prices.diff().shift(-1)) if peek else momentum(prices)
+
+    with pytest.raises(bt.LeakageError, match="peek=True") as raised:
+        bt.validate(strategy, market(500), grid={"peek": [False, True]}, cv=CV)
+    assert "shift(-1)" in raised.value.audit.findings[0].locations[0].source
+
+
+def test_a_fitted_strategy_goes_through_the_guard():
+    prices, seen = market(500), []
+
+    class Spy(Threshold):
+        def fit(self, history):
+            seen.append((len(history), history.index[-1]))
+            super().fit(history)
+
+    class Peeks(Threshold):
+        def weights(self, history):
+            return (history > history.median()).astype(float)
+
+    result = bt.validate(Spy(), prices, cv=bt.RollingOrigin(200, 100))
+    assert seen == [(200, end) for end in result.choices["train_end"]]
+    assert not any("inconclusive" in reason for reason in result.reasons)
+    with pytest.raises(bt.LeakageError, match="median"):
+        bt.validate(Peeks(), prices, cv=CV)
+    stale = Threshold()
+    stale.scaler = StandardScaler().fit(prices.to_frame())
+    with pytest.raises(bt.LeakageError, match="already fitted"):
+        bt.validate(stale, prices, cv=CV)
+
+
+def test_a_forecast_strategy_holds_the_sign_of_the_engines_forecast():
+    returns = market(400).pct_change().dropna()
+    result = bt.validate(bt.ForecastStrategy(bt.AR(2)), returns, cv=CV, kind="returns")
+    forecasts = bt.evaluate(bt.AR(2), returns, cv=bt.ExpandingWindow(200), refit=100).predictions
+    assert (
+        result.performance.holdings.iloc[:, 0].tolist() == np.sign(forecasts["predicted"]).tolist()
+    )
+
+
+def test_an_estimator_strategy_has_its_features_audited():
+    def made(features):
+        return bt.EstimatorStrategy(Ridge(), features, lambda p: p.pct_change().shift(-1), np.sign)
+
+    assert (
+        bt.validate(made(lambda p: p.pct_change(5)), market(400), cv=CV).performance.exposure == 1
+    )
+    with pytest.raises(bt.LeakageError, match="reads 1 row ahead"):
+        bt.validate(made(lambda p: p.pct_change().shift(-1)), market(400), cv=CV)
+
+
+def test_panels_and_dicts_of_tables_trade_as_wide_prices_do():
+    wide = pd.DataFrame({name: market(400, seed) for seed, name in enumerate("abc")})
+    wide.iloc[:250, 2] = np.nan
+    panel = wide.stack().dropna().to_frame("close")
+    runs = [
+        bt.validate(momentum, wide, cv=CV),
+        bt.validate(
+            lambda d: momentum(d["prices"]), {"prices": wide, "other": wide.iloc[::9]}, cv=CV
+        ),
+        bt.validate(lambda p: np.sign(p["close"].groupby(level=1).pct_change(20)), panel, cv=CV),
+    ]
+    for other in runs[1:]:
+        np.testing.assert_allclose(other.performance.returns, runs[0].performance.returns)
+
+
+def test_the_users_benchmark_replaces_buy_and_hold():
+    prices = market(2000, trend=0.004)
+    own = bt.simulate(momentum(prices), prices).returns
+    rival = own + market(2000, 5).pct_change() / 10 + 0.001
+    factors = pd.DataFrame({"rival": rival, "rf": 0.0001})
+    for benchmark in (rival, factors, 100 * (1 + rival.fillna(0)).cumprod()):
+        assert bt.validate(momentum, prices, benchmark=benchmark).alpha_pvalue > 0.5
+    with pytest.raises(bt.DataError, match="must cover every test bar"):
+        bt.validate(momentum, prices, benchmark=rival.iloc[:1000])
+
+
+def test_the_trading_evidence_is_what_other_terms_would_give():
+    prices = market(900, trend=0.004)
+    result = bt.validate(momentum, prices, cv=CV)
+    assert result.lagged_sharpe == bt.validate(momentum, prices, cv=CV, lag=2).performance.sharpe
+    assert (
+        result.double_cost_sharpe
+        == bt.validate(momentum, prices, cv=CV, cost_bps=10).performance.sharpe
+    )
+    even = bt.validate(momentum, prices, cv=CV, cost_bps=result.break_even_bps)
+    assert even.performance.returns.mean() == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"grid": {"window": [3]}}, "cannot be called with the data and the grid"),
+        ({"grid": {"lookback": 3}}, r"write \[3\]"),
+        ({"grid": {"lookback": ["x"]}}, r"momentum\(lookback=x\) failed at .*generated.py"),
+        ({"lookback": 3}, "own parameters go in grid"),
+        ({"study": "study.db"}, "must be a Study"),
+    ],
+)
+def test_bad_settings_name_their_cause(arguments, message):
+    with pytest.raises(bt.BacktestError, match=message):
+        bt.validate(momentum, market(300), **arguments)
