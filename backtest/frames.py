@@ -1,8 +1,9 @@
 """The time axis of users' data: checks, private copies, fingerprints, names for rows."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -140,16 +141,39 @@ def private_copy(data: Data, rows: Rows) -> Data:
     A slice would keep the whole array as its `base`, a MultiIndex would keep every time
     among its levels, and `attrs` may hold anything.
     """
-    taken = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
     if not isinstance(data, PANDAS):
-        return data[taken]
-    copy = data.copy() if len(taken) == len(data) else data.take(taken)
-    if len(taken) == len(data):  # pandas takes every row by sharing them, and copy shares the index
-        copy.index = data.index.copy(deep=True)
+        return data[np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows]
+    if not isinstance(rows, range) and len(rows) < len(data):
+        copy = data.take(rows)
+    else:  # a run of rows; take would share them if they were all
+        run = slice(rows[0], rows[-1] + 1) if len(rows) else slice(0)
+        copy = data.iloc[run].copy()
+        copy.index = copy.index.copy(deep=True)
     if isinstance(copy.index, pd.MultiIndex):
         copy.index = copy.index.remove_unused_levels().copy(deep=True)
     copy.attrs = {}
     return copy
+
+
+def copier(data: Data) -> Callable[[Rows], Data]:
+    """`private_copy` for many cuts of one table: quicker if it has dates and one number type."""
+    if not (isinstance(data, PANDAS) and isinstance(data.index, pd.DatetimeIndex)):
+        return partial(private_copy, data)
+    dtypes = set(data.dtypes) if isinstance(data, pd.DataFrame) else {data.dtype}
+    plain = len(dtypes) == 1 and all(isinstance(d, np.dtype) and d.kind in "biuf" for d in dtypes)
+    if not plain or type(data) not in PANDAS:
+        return partial(private_copy, data)
+    return partial(_plain_copy, data, data.to_numpy(), data.index.array)
+
+
+def _plain_copy(data: Data, values: Any, times: Any, rows: Rows) -> Data:
+    if not isinstance(rows, range):
+        return private_copy(data, rows)
+    run = slice(rows.start, rows.stop)
+    index = pd.DatetimeIndex(times[run], name=data.index.name, copy=True)
+    if values.ndim == 1:
+        return pd.Series(values[run].copy(), index, name=data.name, copy=False)
+    return pd.DataFrame(values[run].copy(order="F"), index, data.columns.view(), copy=False)
 
 
 def fingerprint(*tables: Data) -> str:
@@ -181,6 +205,8 @@ def _as_bytes(part: Any) -> bytes:
 
 def real_values(y: Data, name: str) -> Floats:
     """The values of a numeric table as floats, with NaN where they are missing."""
+    if isinstance(y, pd.Series) and y.dtype == np.float64:
+        return y.to_numpy()
     dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [y.dtype]
     try:
         if wrong := [dtype for dtype in set(dtypes) if dtype.kind in "cmM"]:

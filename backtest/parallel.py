@@ -73,7 +73,7 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
     key, parcel = uuid.uuid4().hex, _parcel((work, items))
     chunks = [range(at, min(at + size, len(items))) for at in range(0, len(items), size)]
     pool = joblib.Parallel(max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K")
-    results = pool(joblib.delayed(_run)(key, parcel, chunk) for chunk in chunks)
+    results = pool(joblib.delayed(_run)((key, parcel), chunk) for chunk in chunks)
     try:
         for values in results:
             if isinstance(values, BacktestError):
@@ -128,13 +128,17 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _run(key: str, parcel: Any, chunk: range) -> list[Any] | BacktestError:
+def _run(sent: tuple[str, Any], chunk: range) -> list[Any] | BacktestError:
     """Run a chunk in a worker. An error returns as a value, so that the earliest one wins."""
     import pickle
 
+    key, parcel = sent  # in a tuple, which joblib does not try to scatter
     if (job := _unpacked.get(key)) is None:
         _unpacked.clear()
-        job = _unpacked[key] = pickle.loads(parcel)
+        # On a cluster of one, joblib runs the chunks here, and the parcel is still a future.
+        job = _unpacked[key] = pickle.loads(
+            parcel.result() if hasattr(parcel, "result") else parcel
+        )
     work, items = job
     token = _in_worker.set(True)
     try:

@@ -82,10 +82,11 @@ def test_a_cluster_gives_the_serial_results_even_if_a_worker_is_lost(cluster, ru
             super().fit(y)
 
     serial, error = everything(1), failure(1)
-    with Client(cluster), joblib.parallel_config(backend="dask"):
+    with Client(cluster) as client, joblib.parallel_config(backend="dask"):
         assert everything(1) == serial
         assert failure(1) == error
         survived = bt.evaluate(Mortal(), Y, cv=CV)
+        client.wait_for_workers(2)
     assert marker.exists()
     assert survived.score() == bt.evaluate(bt.Drift(), Y, cv=CV).score()
 
@@ -96,6 +97,7 @@ def test_a_cluster_gives_the_serial_results_even_if_a_worker_is_lost(cluster, ru
     )
     command = ("validate", "rule.py", "sp500", "--no-study", "--json")
     remote = run(*command, "--scheduler", cluster.scheduler_address)
+    assert remote[0] == 0, remote[2]
     assert json.loads(remote[1]) == json.loads(run(*command)[1])
 
 

@@ -1,6 +1,8 @@
 """scikit-learn estimators in the fold loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,9 @@ from backtest.frames import (
     Data,
     Floats,
     Index,
+    Rows,
     TimeAxis,
+    copier,
     index_of,
     private_copy,
     require_finite,
@@ -46,12 +50,20 @@ class Estimating:
     def axis(self) -> TimeAxis:
         return self.checked.plan.axis
 
+    @cached_property
+    def _cut_X(self) -> Callable[[Rows], Data]:
+        return copier(self.X)
+
+    @cached_property
+    def _cut_y(self) -> Callable[[Rows], Data]:
+        return copier(self.y)
+
     def context(self, fold: Fold) -> FoldContext:
         return self.checked.context(fold.train)
 
     def fit(self, model: Any, fold: Fold) -> None:
         try:
-            model.fit(private_copy(self.X, fold.train), private_copy(self.y, fold.train))
+            model.fit(self._cut_X(fold.train), self._cut_y(fold.train))
         except ValueError as error:
             # A step that reads ahead leaves NaN at the end: say that, not that NaN is refused.
             if len(fold.test):
@@ -72,7 +84,7 @@ class Estimating:
                 notes = (f"Unchecked by the probe: {self.name}, because {finding.unchecked}.",)
         rows = range(fold.test[-1] + 1) if self.with_history else fold.test
         try:
-            values = np.array(getattr(model, self.method)(private_copy(self.X, rows)))
+            values = np.array(getattr(model, self.method)(self._cut_X(rows)))
         except ValueError as error:
             self._blame_data(error, rows)
             raise

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Flags, Ints
+from backtest.errors import BacktestError
+from backtest.frames import PANDAS, Flags, Ints
 from backtest.leakage.subject import Output, Subject, numbered
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
 
@@ -35,13 +36,30 @@ class Reference:
     def __init__(self, subject: Subject, output: Output) -> None:
         self.subject, self.output = subject, output
         self.scales = np.zeros(output.frame.shape[1])
-        for places, matrix in _blocks(output.frame):
+        blocks = list(_blocks(output.frame))
+        for places, matrix in blocks:
             self.scales[places] = scale_of(matrix)
+        self._floats = blocks[0][1] if len(blocks) == 1 and blocks[0][1].dtype == float else None
+
+    def _is_a_prefix(self, value: Any, position: int) -> bool:
+        """A quick test for the usual case: floats that equal this output's first rows exactly."""
+        frame, size = self.output.frame, self.output.positions.searchsorted(position, side="right")
+        if self._floats is None or not isinstance(value, PANDAS) or len(value) != size:
+            return False
+        alike = self.output.is_series if value.ndim == 1 else value.columns.equals(frame.columns)
+        if not (alike and value.index.equals(frame.index[:size])):
+            return False
+        a, b = value.to_numpy().reshape(size, frame.shape[1]), self._floats[:size]
+        return a.dtype == float and np.array_equal(a.view(np.int64), b.view(np.int64))
 
     def cut(self, position: int) -> Cut | None:
         """Run on what was known at a cut, and compare. None if the function cannot run there."""
-        other = self.subject.attempt(position)
-        if other is None:
+        try:
+            value = self.subject.call(position)
+            if self._is_a_prefix(value, position):
+                return Cut(position, {}, {})
+            other = self.subject.output(value, position)
+        except BacktestError:
             return None
         changes = self.changes(other, position)
         known = self._named(other).until(position)
@@ -102,9 +120,9 @@ def _aligned(full: Output, other: Output) -> tuple[pd.DataFrame, pd.DataFrame, I
 
 def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[tuple[Ints, Any]]:
     """The frame as matrices: one if it and its twin each hold one type, or else one a column."""
-    kinds = [set(table.dtypes.tolist()) for table in (frame, frame if twin is None else twin)]
+    kinds = [set(table.dtypes.tolist()) for table in (frame, twin) if table is not None]
     if all(len(kind) == 1 and isinstance(kind.pop(), np.dtype) for kind in kinds):
-        yield np.arange(frame.shape[1]), as_matrix(frame)
+        yield np.arange(frame.shape[1]), as_matrix(frame.to_numpy())
     else:
         for at, (_, column) in enumerate(frame.items()):
             yield np.array([at]), as_matrix(column)

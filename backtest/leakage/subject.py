@@ -46,17 +46,19 @@ class Subject:
             )
         return cls(fn, Timeline.of(data), function_name(fn))
 
-    def run(self, cut: int, around: Callable[..., Any] | None = None) -> Output:
-        """The output at a cut. `around(fn, data)` makes the call, if it is to be watched."""
+    def call(self, cut: int, around: Callable[..., Any] | None = None) -> Any:
+        """What the function gives at a cut. `around(fn, data)` makes the call, to watch it."""
         data = self.timeline.until(cut)
         try:
             with warnings.catch_warnings(action="ignore"):  # short prefixes provoke them
-                value = around(self.fn, data) if around else self.fn(data)
+                return around(self.fn, data) if around else self.fn(data)
         except BacktestError:
             raise
         except Exception as error:
             raise failure(self.name, error) from error
-        return self.output(value, cut)
+
+    def run(self, cut: int, around: Callable[..., Any] | None = None) -> Output:
+        return self.output(self.call(cut, around), cut)
 
     def attempt(self, cut: int, around: Callable[..., Any] | None = None) -> Output | None:
         """The output at a cut, or None if the function cannot give one there."""

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from backtest.frames import (
     Ints,
     TimeAxis,
     as_data,
+    copier,
     end_times,
     index_of,
     is_dated,
-    private_copy,
     times_of,
 )
 
@@ -74,13 +75,16 @@ class Timeline:
 
     def until(self, cut: int, since: int = 0) -> Data:
         """A private copy of what was known at a cut. Only the main table starts at `since`."""
-        main = self.positions[self._main]
+        return self._map(partial(self._known, cut, since))
 
-        def known(table: Data, at: Ints) -> Data:
-            start = at.searchsorted(since) if at is main else 0
-            return private_copy(table, range(start, at.searchsorted(cut, side="right")))
+    def _known(self, cut: int, since: int, key: Hashable) -> Data:
+        at = self.positions[key]
+        start = at.searchsorted(since) if key == self._main else 0
+        return self._copiers[key](range(start, at.searchsorted(cut, side="right")))
 
-        return self._map(known)
+    @cached_property
+    def _copiers(self) -> dict[Hashable, Callable[[range], Data]]:
+        return {key: copier(table) for key, table in self.tables.items()}
 
     def head(self, cut: int) -> "Timeline":
         """The timeline as it was at a cut."""
@@ -114,7 +118,8 @@ class Timeline:
         return self._scaled(lambda at: lambda: np.where(np.isin(at, cuts), np.nan, 1.0))
 
     def _scaled(self, factors: Callable[[Ints], Callable[[], Any]]) -> "Timeline":
-        def scale(table: Data, at: Ints) -> Data:
+        def scale(key: Hashable) -> Data:
+            table, at = self.tables[key], self.positions[key]
             if not hasattr(table, "iloc"):
                 return (table.T * factors(at)()).T if table.dtype.kind == "f" else table
             frame, draw = pd.DataFrame(table).copy(deep=False), factors(at)
@@ -127,13 +132,12 @@ class Timeline:
 
         return Timeline(self._map(scale), self.times, self.positions)
 
-    def _map(self, change: Callable[[Data, Ints], Data]) -> Data:
+    def _map(self, change: Callable[[Hashable], Data]) -> Data:
+        """The data with each table that has times replaced by `change(its key)`."""
         if not isinstance(self.data, Mapping):
-            return change(self.data, self.positions[None])
+            return change(None)
         return {
-            key: change(table, self.positions[key])
-            if key in self.positions
-            else copy.deepcopy(table)
+            key: change(key) if key in self.positions else copy.deepcopy(table)
             for key, table in self.data.items()
         }
 

@@ -39,7 +39,7 @@ def account(targets: Targets, market: Market, *, lag: int | None = None, cost: f
     if carried is not None:
         change[carried[1:]] = 0.0  # exactly, whatever the order of summation
     turnover = np.zeros(len(held))
-    np.abs(change, out=change).sum(axis=1, out=turnover[1:])
+    turnover[1:] = _row_sums(np.abs(change, out=change))
     net = gross - turnover * (cost * terms.cost_bps / 10_000)
     if terms.borrow_fee:
         net += np.minimum(held, 0).sum(axis=1) * (terms.borrow_fee / market.periods_per_year)
@@ -54,15 +54,21 @@ def account(targets: Targets, market: Market, *, lag: int | None = None, cost: f
 
 
 def _gross(held: Floats, returns: Floats, cash: Floats) -> Floats:
-    gross: Floats = np.einsum("ij,ij->i", held, returns)
-    return gross + (1 - held.sum(axis=1)) * cash if cash.any() else gross
+    gross = _row_sums(held * returns)
+    return gross + (1 - _row_sums(held)) * cash if cash.any() else gross
+
+
+def _row_sums(table: Floats) -> Floats:
+    return table[:, 0] if table.shape[1] == 1 else np.asarray(table.sum(axis=1))
 
 
 def _drifted(held: Floats, returns: Floats, gross: Floats) -> Floats:
     """The weights as a bar closes. A bar that ruins leaves nothing."""
     drifted = returns + 1
     drifted *= held
-    drifted /= np.where(gross > -1, 1 + gross, np.inf)[:, None]
+    equity = gross + 1
+    equity[equity <= 0] = np.inf
+    drifted /= equity[:, None]
     return drifted
 
 

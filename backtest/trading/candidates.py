@@ -85,7 +85,7 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candid
             f"{type(strategy).__name__}. For ready-made weights, use simulate."
         )
     is_rule = {
-        keys: _takes_data(strategy, name, keys) for keys in map(tuple, combinations.values())
+        keys: _takes_data(strategy, name, keys) for keys in set(map(tuple, combinations.values()))
     }
     found = []
     for label, params in combinations.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,10 @@ class Market:
     @property
     def times(self) -> Index:
         return self.prices.index
+
+    @cached_property
+    def sole_column(self) -> Any:
+        return sole_column(self.prices)
 
     def assets(self, names: tuple[Hashable, ...]) -> Assets:
         if names not in self._assets:

@@ -60,7 +60,9 @@ class Performance(Result):
 
     @property
     def drawdown(self) -> "pd.Series[float]":
-        return pd.Series(_drawdown(self.returns.to_numpy()), self.returns.index, name="drawdown")
+        return pd.Series(
+            _share_of_peak(self.equity.to_numpy()) - 1, self.returns.index, name="drawdown"
+        )
 
     def headline(self) -> str:
         first, last = map(show_time, self.returns.index[[0, -1]])
@@ -115,14 +117,19 @@ def growth(returns: "pd.Series[float]") -> "pd.Series[float]":
     return (1 + returns).cumprod()
 
 
-def _drawdown(returns: Floats) -> Floats:
-    equity = np.cumprod(1 + returns)
-    return np.asarray(equity / np.maximum(np.maximum.accumulate(equity), 1) - 1)
+def _share_of_peak(equity: Floats) -> Floats:
+    # Floats that are not negative sort as their bits do, and integers accumulate much faster.
+    peak = np.maximum(equity, 1.0)
+    np.maximum.accumulate(peak.view(np.int64), axis=-1, out=peak.view(np.int64))
+    return np.asarray(np.divide(equity, peak, out=peak))
 
 
-def cagr(returns: Floats, per_year: float) -> float:
-    with np.errstate(divide="ignore", over="ignore"):
-        return float(np.expm1(np.log1p(returns).mean() * per_year))
+def growth_figures(returns: Floats, years: Any) -> tuple[Any, Any]:
+    """The CAGR and the worst drawdown of a series, or of each row."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        equity = returns + 1
+        equity.cumprod(axis=-1, out=equity)
+        return equity[..., -1] ** (1 / years) - 1, _share_of_peak(equity).min(axis=-1) - 1
 
 
 def simulate(
@@ -187,6 +194,7 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         else False
     )
     delistings = int(np.count_nonzero(held * exits))
+    cagr, max_drawdown = map(float, growth_figures(net, len(net) / per_year))
 
     notes = list(market.notes)
     if math.isnan(sharpe):
@@ -213,14 +221,14 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
     return Performance(
         **{name: pd.Series(values, times, name=name) for name, values in series.items()},  # type: ignore[arg-type]
         periods_per_year=per_year,
-        cagr=cagr(net, per_year),
+        cagr=cagr,
         volatility=float(
             observed(ledger.net, assets, bars).std(ddof=min(len(excess) - 1, 1)) * root
         ),
         sharpe=sharpe * root,
         sharpe_interval=((sharpe - margin) * root, (sharpe + margin) * root),
         sortino=float(excess.mean() / downside * root) if downside >= 1e-14 else math.nan,
-        max_drawdown=max_drawdown(net),
+        max_drawdown=max_drawdown,
         annual_turnover=float(ledger.turnover[bars].mean() * per_year),
         exposure=float(np.abs(held).sum(axis=1).mean()),
         alpha=fit.alpha * per_year,
@@ -229,7 +237,3 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         _holdings=pd.DataFrame(held, times, assets.names),
         notes=tuple(notes),
     )
-
-
-def max_drawdown(returns: Floats) -> float:
-    return float(_drawdown(returns).min())

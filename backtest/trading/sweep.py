@@ -16,14 +16,15 @@ from backtest.parallel import each
 from backtest.report.charts import Chart, Heatmap, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
-from backtest.stats.sharpe import sharpe_ratio
+from backtest.stats.sharpe import sharpe_from_sums
 from backtest.trading.accounting import account, excess_returns
 from backtest.trading.candidates import Candidate, candidates_of, grid_table, strategy_name
 from backtest.trading.market import Market
-from backtest.trading.performance import UNAUDITED, cagr, max_drawdown
+from backtest.trading.performance import UNAUDITED, growth_figures
 from backtest.trading.targets import targets_of
 from backtest.trading.terms import Terms
 
+_BATCHES = 24
 FORMATS = {"sharpe": ".2f", "cagr": ".2%", "max_drawdown": ".1%", "annual_turnover": ".1f"}
 
 
@@ -90,19 +91,20 @@ def sweep(
     candidates = candidates_of(strategy, grid, len(market.times))
     if candidates[0].rule is None:
         raise SettingsError("A fitted strategy has no honest in-sample returns. Use validate.")
-    runs = each(partial(_run, data, market), candidates, "candidates", n_jobs)
+    size = -(-len(candidates) // _BATCHES)
+    batches = [candidates[at : at + size] for at in range(0, len(candidates), size)]
+    runs = each(partial(_run, data, market), batches, "candidates", n_jobs)
     first_bar = min(first for first, _, _ in runs)
-    table = grid_table(
-        candidates, **dict(zip(FORMATS, np.array([row for _, _, row in runs]).T, strict=True))
-    )
-    returns = np.array([net[first_bar:] for _, net, _ in runs]).T
+    figures = np.concatenate([rows for _, _, rows in runs]).T
+    table = grid_table(candidates, **dict(zip(FORMATS, figures, strict=True)))
+    returns = pd.concat([pd.DataFrame(nets.T, copy=False) for _, nets, _ in runs], axis=1)
     notes = [UNAUDITED, *market.notes]
     if flat := int(table["sharpe"].isna().sum()):
         notes.append(
             f"The Sharpe ratio of {count(flat, 'candidate')} is undefined: the returns do not vary."
         )
     return Sweep(
-        returns=pd.DataFrame(returns, market.times[first_bar:], table.index, copy=False),
+        returns=returns.set_axis(market.times).set_axis(table.index, axis=1).iloc[first_bar:],
         table=table,
         best=candidates[int(table["sharpe"].fillna(-math.inf).argmax())].params,
         notes=tuple(notes),
@@ -114,17 +116,21 @@ def sweep(
     )
 
 
-def _run(data: Data, market: Market, candidate: Candidate) -> tuple[int, Floats, list[float]]:
-    with candidate.blamed():
-        ledger = account(targets_of(candidate.weights(_copy(data)), market), market)
-    bars, per_year = slice(ledger.assets.first_bar, None), market.periods_per_year
-    net, sharpe = ledger.net[bars], sharpe_ratio(excess_returns(ledger, market, bars))
-    turnover = ledger.turnover[bars].sum() / len(net) * per_year
-    return (
-        bars.start,
-        ledger.net,
-        [sharpe * math.sqrt(per_year), cagr(net, per_year), max_drawdown(net), turnover],
-    )
+def _run(data: Data, market: Market, batch: list[Candidate]) -> tuple[int, Floats, Floats]:
+    """The first bar with a return, and a row of net returns and of figures for each candidate."""
+    nets, sums = np.empty((len(batch), len(market.times))), []
+    for at, candidate in enumerate(batch):
+        with candidate.blamed():
+            ledger = account(targets_of(candidate.weights(_copy(data)), market), market)
+        first = ledger.assets.first_bar
+        excess = excess_returns(ledger, market, slice(first, None))
+        sums.append((first, ledger.turnover.sum(), excess.sum(), excess @ excess, len(excess)))
+        nets[at], nets[at, :first] = ledger.net, 0.0
+    firsts, traded, *moments = np.array(sums).T
+    years = (len(market.times) - firsts) / market.periods_per_year
+    sharpe = sharpe_from_sums(*moments) * math.sqrt(market.periods_per_year)
+    figures = np.column_stack([sharpe, *growth_figures(nets, years), traded / years])
+    return int(firsts.min()), nets, figures
 
 
 def _copy(data: Data) -> Data:

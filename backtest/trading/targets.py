@@ -17,7 +17,7 @@ from backtest.frames import (
     real_values,
     require_finite,
 )
-from backtest.trading.market import Assets, Market, sole_column
+from backtest.trading.market import Assets, Market
 
 
 class Targets(NamedTuple):
@@ -34,7 +34,7 @@ def targets_of(weights: Any, market: Market) -> Targets:
     """A NaN weight is flat, and a time with no row places no order."""
     weights, times = _as_table(weights, market), market.times
     if weights.ndim == 1:
-        names: tuple[Any, ...] = (sole_column(market.prices),)
+        names: tuple[Any, ...] = (market.sole_column,)
     else:
         names = _named_columns(weights, market)
     values = real_values(weights, "The weights").reshape(len(weights), -1)

@@ -1,13 +1,13 @@
 """Time `read_frame` against `pandas.read_csv` on a clean CSV of a million rows."""
 
 import tempfile
-import timeit
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from backtest import read_frame
+from tests.benchmarks.timing import best_times, within
 
 ROWS = 1_000_000
 
@@ -28,11 +28,5 @@ def main() -> None:
             lambda: read_frame(path),
             lambda: pd.read_csv(path, index_col=0, parse_dates=[0]),
         ]
-        # Taking turns spreads any other load on the machine over both.
-        rounds = [[timeit.timeit(reader, number=1) for reader in readers] for _ in range(5)]
-    ours, theirs = np.min(rounds, axis=0)
-    print(f"read_frame {ours:.2f} s, pandas.read_csv {theirs:.2f} s: ratio {ours / theirs:.1f}")
-
-
-if __name__ == "__main__":
-    main()
+        ours, theirs = best_times(*readers)
+    within("read_frame, 1,000,000 rows", ours / theirs, "times pandas.read_csv", 3)

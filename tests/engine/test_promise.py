@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import backtest as bt
-from backtest.frames import private_copy
+from backtest.frames import copier, private_copy
 from tests.generated import folds_or_skip, indexes, noise, seeds, splitters
 
 
@@ -84,7 +84,10 @@ def test_replacing_or_removing_the_future_changes_no_earlier_prediction(
 def test_nothing_later_can_be_reached_from_a_private_copy(index, size):
     y, X = random_table(index, 0)
     X.attrs["all"] = y
-    copy = private_copy(X, range(size))
+    X = X.astype(float)
+    copy = copier(X)(range(size))
+    pd.testing.assert_frame_equal(copy, private_copy(X, range(size)))
+    pd.testing.assert_series_equal(copier(y)(range(1, size)), private_copy(y, range(1, size)))
     levels = getattr(copy.index, "levels", [copy.index])
     assert copy.attrs == {}
     assert levels[0].max() == index.get_level_values(0)[size - 1]
