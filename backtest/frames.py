@@ -143,11 +143,9 @@ def private_copy(data: Data, rows: Rows) -> Data:
     """
     if not isinstance(data, PANDAS):
         return data[np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows]
-    if not isinstance(rows, range) and len(rows) < len(data):
-        copy = data.take(rows)
-    else:  # a run of rows; take would share them if they were all
-        run = slice(rows[0], rows[-1] + 1) if len(rows) else slice(0)
-        copy = data.iloc[run].copy()
+    copy = data.iloc[rows.start : rows.stop] if isinstance(rows, range) else data.take(rows)
+    if isinstance(rows, range) or len(rows) == len(data):  # take shares the rows if it takes all
+        copy = copy.copy()
         copy.index = copy.index.copy(deep=True)
     if isinstance(copy.index, pd.MultiIndex):
         copy.index = copy.index.remove_unused_levels().copy(deep=True)

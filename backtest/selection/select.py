@@ -47,7 +47,7 @@ class Selection(Result):
 
     def headline(self) -> str:
         what, loss, row = str(self.table.index.name), self.settings["loss"], self._row(self.best)
-        score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.2g}"
+        score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.4g}"
         rule = "The simplest" if self.settings["rule"] == "one_se" else "The best"
         within = (
             " within one standard error of the best" if self.settings["rule"] == "one_se" else ""
