@@ -42,7 +42,8 @@ if TYPE_CHECKING:
     from backtest.splits.purged import Purged
     from backtest.study.study import Study
     from backtest.trading.fitted import EstimatorStrategy, ForecastStrategy
-    from backtest.trading.performance import Performance, simulate
+    from backtest.trading.performance import Performance
+    from backtest.trading.simulate import simulate
     from backtest.trading.sweep import Sweep, sweep
     from backtest.trading.validate import validate
     from backtest.trading.validation import Validation
@@ -139,7 +140,8 @@ _MODULES = {
     "splits.purged": "Purged",
     "study.study": "Study",
     "trading.fitted": "EstimatorStrategy ForecastStrategy",
-    "trading.performance": "Performance simulate",
+    "trading.performance": "Performance",
+    "trading.simulate": "simulate",
     "trading.sweep": "Sweep sweep",
     "trading.validate": "validate",
     "trading.validation": "Validation",

@@ -104,7 +104,7 @@ class Evaluation(Result):
     def _choice_tables(self) -> Iterator[Table]:
         if not len(self.choices):
             return
-        picks = self.choices.groupby("choice", sort=False).size().to_frame("folds")
+        picks = self.choices["choice"].value_counts().to_frame("folds")
         yield Table("Chosen inside the folds", picks)
         for column in self.choices.columns:
             if (loss := column.removeprefix("inner_")) in LOSSES:

@@ -109,7 +109,7 @@ def _chart(chart: Chart, ax: Any, width: float) -> dict[str, Any]:
     elif names.dtype.kind in "iu":
         ax.xaxis.set_major_locator(ticker.MaxNLocator(int(1.6 * width), integer=True))
     if chart.level is not None:
-        ax.axhline(chart.level, color=_INK, linewidth=0.7, linestyle=":")
+        ax.axhline(chart.level, color=_INK, linewidth=1, linestyle=(0, (1.5, 2.5)))
     _scale(ax, chart.scale)
     ax.set(xlabel=chart.x_label, ylabel=chart.y_label)
     ax.grid(axis="y")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.engine.evaluate import fit_on, run
+from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
+from backtest.engine.kinds import fit_on
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import BacktestError, SettingsError, require_choice
@@ -65,9 +66,7 @@ class Selection(Result):
     def report(self) -> Report:
         loss, what = self.settings["loss"], str(self.table.index.name)
         caption = "* the choice. Its loss is optimistic, because it was chosen for that loss."
-        table = Table(
-            f"Out-of-sample {loss}", self.table, marked=[(self.best, "loss")], caption=caption
-        )
+        table = Table("Scores", self.table, marked=[(self.best, "loss")], caption=caption)
         named = self.table.set_axis(self.table.index.map(str))
         marks = {"chosen": str(self.best)}
         curve = loss_curve(named["loss"], named["se"], str(self._least), marks, what, loss)

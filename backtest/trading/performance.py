@@ -1,4 +1,4 @@
-"""`simulate`, and the figures that describe a series of net returns."""
+"""The figures that describe a series of net returns."""
 
 import math
 from collections.abc import Mapping
@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Data, Floats, count, fingerprint, show_time
+from backtest.frames import Floats, count, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table, figures
 from backtest.report.result import Result
-from backtest.splits.spans import Size
 from backtest.stats.regression import regress
 from backtest.stats.sharpe import NORMAL, sharpe_error, sharpe_ratio
-from backtest.trading.accounting import Ledger, account, buy_and_hold, excess_returns, observed
+from backtest.trading.accounting import Ledger, buy_and_hold, excess_returns, observed
 from backtest.trading.market import Market
-from backtest.trading.targets import targets_of
-from backtest.trading.terms import Terms
 
 UNAUDITED = "In sample and unaudited: nothing checked the weights for look-ahead. validate does."
 
@@ -132,55 +129,6 @@ def growth_figures(returns: Floats, years: Any) -> tuple[Any, Any]:
         return equity[..., -1] ** (1 / years) - 1, _share_of_peak(equity).min(axis=-1) - 1
 
 
-def simulate(
-    weights: Data,
-    prices: Data,
-    *,
-    cost_bps: float = 5,
-    lag: int = 1,
-    rebalance: Size | None = None,
-    kind: str = "prices",
-    risk_free: "float | pd.Series[float]" = 0,
-    periods_per_year: float | None = None,
-    borrow_fee: float = 0,
-    delisting_return: float = 0,
-) -> Performance:
-    """The net returns of target weights. The weight chosen at t earns the return of bar t + lag.
-
-    Parameters
-    ----------
-    weights
-        Fractions of equity: a Series for one asset, or a DataFrame that names price columns.
-        NaN is flat, and a time with no row holds the position and lets it drift.
-    cost_bps
-        The cost of trading, in basis points of the amount traded.
-    rebalance
-        Trade only on the first bar of each period, such as "1M".
-    kind
-        What `prices` holds: "prices", "returns" or "excess_returns".
-    risk_free
-        What cash earns: a yearly rate, or a Series of each bar's return.
-    borrow_fee
-        The yearly rate paid on short positions.
-    delisting_return
-        What a holding earns on the bar after its last price, when its prices end early.
-
-    Examples
-    --------
-    >>> prices = pd.Series([100.0, 110.0, 99.0])
-    >>> simulate(pd.Series([1, -1, 0]), prices, cost_bps=0).returns.round(6).tolist()
-    [0.1, 0.1]
-    """
-    terms = Terms(
-        cost_bps, lag, rebalance, kind, risk_free, periods_per_year, borrow_fee, delisting_return
-    )
-    market = Market.of(prices, terms)
-    ledger = account(targets_of(weights, market), market)
-    result = performance_of(ledger, market, slice(ledger.assets.first_bar, None))
-    settings = terms.settings() | {"data": fingerprint(market.prices)}
-    return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)
-
-
 def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
     assets, times, per_year = ledger.assets, market.times[bars], market.periods_per_year
     net, held, root = ledger.net[bars], ledger.held[bars], math.sqrt(per_year)
@@ -196,29 +144,12 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
     delistings = int(np.count_nonzero(held * exits))
     cagr, max_drawdown = map(float, growth_figures(net, len(net) / per_year))
 
-    notes = list(market.notes)
-    if math.isnan(sharpe):
-        notes.append("The Sharpe ratio is undefined, because the excess returns do not vary.")
-    if downside < 1e-14:
-        notes.append("The Sortino ratio is undefined, because no bar lost money.")
-    if len(excess) < len(net):
-        notes.append(
-            f"No asset has a price on {count(len(net) - len(excess), 'bar')}, which do not count "
-            f"as observations."
-        )
-    if delistings:
-        notes.append(
-            f"Closed {count(delistings, 'holding')} whose prices ended, at the last price and a "
-            f"delisting return of {market.terms.delisting_return:.0%}."
-        )
-    if ledger.ruin is not None:
-        notes.append(f"Ruin: the equity reached zero on {show_time(market.times[ledger.ruin])}.")
     series: dict[str, Any] = {
         "returns": net,
         "turnover": ledger.turnover[bars],
         "buy_and_hold": passive[bars],
     }
-    return Performance(
+    result = Performance(
         **{name: pd.Series(values, times, name=name) for name, values in series.items()},  # type: ignore[arg-type]
         periods_per_year=per_year,
         cagr=cagr,
@@ -235,5 +166,26 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         beta=float(fit.betas[0]),
         delistings=delistings,
         _holdings=pd.DataFrame(held, times, assets.names),
-        notes=tuple(notes),
     )
+    return replace(result, notes=_notes(result, ledger, market, len(net) - len(excess)))
+
+
+def _notes(result: Performance, ledger: Ledger, market: Market, unpriced: int) -> tuple[str, ...]:
+    notes = list(market.notes)
+    if math.isnan(result.sharpe):
+        notes.append("The Sharpe ratio is undefined, because the excess returns do not vary.")
+    if math.isnan(result.sortino):
+        notes.append("The Sortino ratio is undefined, because no bar lost money.")
+    if unpriced:
+        notes.append(
+            f"No asset has a price on {count(unpriced, 'bar')}, which do not count as observations."
+        )
+    if result.delistings:
+        notes.append(
+            f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last "
+            f"price and a "
+            f"delisting return of {market.terms.delisting_return:.0%}."
+        )
+    if ledger.ruin is not None:
+        notes.append(f"Ruin: the equity reached zero on {show_time(market.times[ledger.ruin])}.")
+    return tuple(notes)

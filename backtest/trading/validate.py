@@ -1,31 +1,26 @@
 """`validate`: audit a strategy, walk it forward, and judge it."""
 
-import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from backtest.errors import SettingsError, require_count
-from backtest.frames import Data, Floats, count, fingerprint
+from backtest.frames import Data, count, fingerprint
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
-from backtest.stats.sharpe import sharpe_ratio
-from backtest.study.ledger import Run, Standing, Trial
+from backtest.study.ledger import Standing
 from backtest.study.study import Study
-from backtest.trading import evidence
-from backtest.trading.accounting import Ledger, account, excess_returns
-from backtest.trading.candidates import Candidate, candidates_of, grid_table, strategy_name
+from backtest.trading.candidates import Candidate, candidates_of, strategy_name
+from backtest.trading.evidence import Track
 from backtest.trading.identity import code_hash
 from backtest.trading.market import Market
-from backtest.trading.performance import performance_of
+from backtest.trading.recording import as_run
 from backtest.trading.records import Setup
 from backtest.trading.terms import Terms
 from backtest.trading.validation import Validation
-from backtest.trading.verdict import LEVEL, benchmark_of, case_for
-from backtest.trading.walk import Walk, default_cv, setup_for, walk_forward
+from backtest.trading.verdict import LEVEL, case_for
+from backtest.trading.walk import default_cv, setup_for, walk_forward
 
 
 def validate(
@@ -74,7 +69,7 @@ def validate(
     """
     if study is not None:
         require_study(study).require_outside_vault(data)
-    return Trying.of(strategy, data, grid, cv, benchmark, seed, n_jobs, terms).run(study)
+    return Job.of(strategy, data, grid, cv, benchmark, seed, n_jobs, terms).run(study)
 
 
 def require_study(study: Any) -> Study:
@@ -84,7 +79,7 @@ def require_study(study: Any) -> Study:
 
 
 @dataclass(frozen=True, eq=False)
-class Trying:
+class Job:
     """A validation whose arguments have been checked, and which has not run yet."""
 
     strategy: Any
@@ -105,7 +100,7 @@ class Trying:
         seed: int,
         n_jobs: int,
         terms: dict[str, Any],
-    ) -> "Trying":
+    ) -> "Job":
         require_count(0, seed=seed)
         market = Market.of(data, Terms.of(terms))
         candidates = candidates_of(strategy, grid, len(market.times))
@@ -117,135 +112,65 @@ class Trying:
 
     def run(self, study: Study | None, opening: int | None = None) -> Validation:
         """`opening` is the number of the vault's opening, if this run scores the vault."""
-        setup, market = self.setup, self.setup.market
+        setup, name = self.setup, strategy_name(self.strategy)
         code = code_hash(self.strategy) if study else ""  # before a run can change what it holds
-        walk = walk_forward(setup, self.candidates, self.n_jobs)
-        bars = slice(int(setup.plan.test.start[0]), int(setup.plan.test.stop[-1]))
-        ledger = account(walk.targets, market)
-        performance = replace(performance_of(ledger, market, bars), settings=self.settings)
-        benchmark = benchmark_of(self.benchmark, ledger.assets, market, bars)
-        case = case_for(walk.targets, ledger, market, bars, benchmark, walk.audits)
-
-        excess = evidence.candidate_excess(walk, market, walk.hindsight)
-        ratios, root = evidence.sharpe_ratios(excess), math.sqrt(market.periods_per_year)
-        best = int(np.nan_to_num(ratios, nan=-math.inf).argmax())
-        standing = Standing(1, list(ratios), [])
+        track = Track.of(
+            setup,
+            self.candidates,
+            walk_forward(setup, self.candidates, self.n_jobs),
+            self.benchmark,
+        )
+        case, standing = case_for(track), Standing(1, list(track.ratios), [])
         if study:
-            run = self._as_run(
-                code, walk, ledger, ratios, performance.sharpe, benchmark.excess, opening
-            )
+            run = as_run(track, name, code, self.settings, opening)
             standing = study.record(run, lambda number: case.judge(LEVEL / number**2))
-        verdict, reasons = case.judge(level := LEVEL / standing.number**2)
+        k = standing.number
+        verdict, reasons = case.judge(level := LEVEL / k**2)
         if study:
-            k = standing.number
             which = f"opening {k} of the vault" if opening else f"distinct run {k} of the study"
             reasons = [*reasons, f"This is {which}, so the level is 5%/{k}² = {100 * level:.3g}%."]
-        table = grid_table(
-            self.candidates,
-            in_sample_sharpe=ratios * root,
-            test_sharpe=evidence.sharpe_ratios(evidence.candidate_excess(walk, market, bars))
-            * root,
-            folds_chosen=np.bincount(walk.chosen, minlength=len(ratios)),
-        )
         return Validation(
-            strategy=strategy_name(self.strategy),
+            strategy=name,
             verdict=verdict,
             reasons=tuple(reasons),
             level=level,
             mean_pvalue=case.pvalue(case.mean),
             alpha_pvalue=case.pvalue(case.alpha),
-            performance=performance,
-            choices=self._choices(walk, ledger),
-            table=table,
-            in_sample_sharpe=float(ratios[best] * root),
-            deflated_sharpe=evidence.deflated(excess[:, best], standing.sharpe_ratios),
-            pbo=evidence.overfitting(excess),
-            spa_pvalue=evidence.spa(walk, market, bars, benchmark, setup.seed),
+            performance=replace(track.performance, settings=self.settings),
+            choices=track.choices(),
+            table=track.table(),
             n_trials=len(standing.sharpe_ratios),
-            **evidence.robustness(walk, ledger, market, bars),
-            _scores=pd.DataFrame(walk.scores * root, columns=table.index).rename_axis("fold"),
-            _best_returns=pd.Series(
-                walk.returns[bars, best], market.times[bars], name=table.index[best]
-            ),
-            _audits=tuple(walk.audits),
-            notes=tuple(dict.fromkeys([*self._notes(walk), *performance.notes, *standing.notes])),
-            settings=self.settings | {"benchmark": benchmark.name},
+            **track.luck(standing.sharpe_ratios),
+            **track.robustness(),
+            _scores=track.scores(),
+            _best_returns=track.best_returns(),
+            _in_sample_from=setup.market.times[track.walk.hindsight.start],
+            _audits=tuple(track.walk.audits),
+            notes=tuple(dict.fromkeys([*_notes(track), *track.performance.notes, *standing.notes])),
+            settings=self.settings | {"benchmark": track.benchmark.name},
         )
 
-    def _choices(self, walk: Walk, ledger: Ledger) -> pd.DataFrame:
-        market, plan = self.setup.market, self.setup.plan
-        root, edges = math.sqrt(market.periods_per_year), np.r_[plan.test.start, plan.test.stop[-1]]
-        tested = [
-            sharpe_ratio(excess_returns(ledger, market, slice(*pair))) for pair in pairwise(edges)
-        ]
-        chosen = grid_table(
-            [self.candidates[at] for at in walk.chosen],
-            train_sharpe=walk.scores[np.arange(len(plan)), walk.chosen] * root,
-            test_sharpe=np.array(tested) * root,
-        )
-        dates = plan.table()[["fold", "train_end", "test_start", "test_end"]]
-        return pd.concat([dates, chosen.reset_index(allow_duplicates=True)], axis=1)
 
-    def _notes(self, walk: Walk) -> list[str]:
-        several, audits = len(self.candidates) > 1, walk.audits
-        cuts = sum(int((audit.cuts["outcome"] != "skipped").sum()) for audit in audits)
-        probed = (
-            " The other candidates were probed."
-            if len(set(walk.chosen)) < len(self.candidates)
-            else ""
+def _notes(track: Track) -> list[str]:
+    walk, candidates = track.walk, track.candidates
+    cuts = sum(int((audit.cuts["outcome"] != "skipped").sum()) for audit in walk.audits)
+    probed = " The other candidates were probed." * (len(set(walk.chosen)) < len(candidates))
+    notes = [
+        f"What was traded was audited at {count(cuts, 'cut')}, with each stamp taken as a "
+        f"release time.{probed}",
+        *[f"Latent, if the data has a gap: {a.latent[0]}." for a in walk.audits if a.latent][:1],
+        *(note for audit in walk.audits for note in audit.notes if note.startswith("Unchecked")),
+    ]
+    if len(candidates) == 1:
+        notes.append(
+            "With one candidate there is no probability of overfitting, and any tuning done "
+            "beforehand is not counted."
         )
-        notes = [
-            f"What was traded was audited at {count(cuts, 'cut')}, with each stamp taken as a "
-            f"release time.{probed}"
-        ]
-        notes += [f"Latent, if the data has a gap: {a.latent[0]}." for a in audits if a.latent][:1]
-        notes += [note for audit in audits for note in audit.notes if note.startswith("Unchecked")]
-        if not several:
-            notes.append(
-                "With one candidate there is no probability of overfitting, and any tuning done "
-                "beforehand is not counted."
-            )
-        elif blind := int(np.isnan(walk.scores).all(axis=1).sum()):
-            notes.append(
-                f"In {count(blind, 'fold')} no candidate had a training Sharpe ratio, so the "
-                f"first was traded."
-            )
-        if self.candidates[0].rule is None:
-            notes.append(
-                "A fitted candidate's in-sample Sharpe is that of its own out-of-sample folds."
-            )
-        return notes + walk.notes
-
-    def _as_run(
-        self,
-        code: str,
-        walk: Walk,
-        ledger: Ledger,
-        ratios: Floats,
-        sharpe: float,
-        benchmark: Floats,
-        opening: int | None,
-    ) -> Run:
-        market, assets, plan = self.setup.market, ledger.assets, self.setup.plan
-        folds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
-        return Run(
-            strategy=strategy_name(self.strategy),
-            code_hash=code,
-            terms=market.terms.settings(),
-            cv=self.settings["cv"],
-            design=fingerprint(folds, None if self.benchmark is None else benchmark),
-            fingerprint=self.settings["data"],
-            market=pd.DataFrame(
-                np.where(assets.priced, assets.returns, np.nan), market.times, assets.names
-            ),
-            returns=ledger.net,
-            sharpe=sharpe,
-            periods_per_year=market.periods_per_year,
-            trials=[
-                Trial(
-                    candidate.params, code_hash(candidate.params), float(ratio), walk.returns[:, at]
-                )
-                for at, (candidate, ratio) in enumerate(zip(self.candidates, ratios, strict=True))
-            ],
-            opening=opening,
+    elif blind := int(np.isnan(walk.scores).all(axis=1).sum()):
+        notes.append(
+            f"In {count(blind, 'fold')} no candidate had a training Sharpe ratio, so the first "
+            f"was traded."
         )
+    if candidates[0].rule is None:
+        notes.append("A fitted candidate's in-sample Sharpe is that of its own test blocks.")
+    return notes + walk.notes

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -48,6 +49,7 @@ class Validation(Result):
     break_even_bps: float
     _scores: pd.DataFrame
     _best_returns: "pd.Series[float]"
+    _in_sample_from: Any
     _audits: tuple[Audit, ...]
 
     @property
@@ -90,7 +92,7 @@ class Validation(Result):
                 "in-sample Sharpe",
                 self.in_sample_sharpe,
                 ".2f",
-                "the best candidate's, with hindsight",
+                f"the best candidate's from {show_time(self._in_sample_from)} on, with hindsight",
             ),
             (
                 "deflated Sharpe",

@@ -6,10 +6,10 @@ from backtest.frames import Data
 from backtest.models.grids import Grid
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
+from backtest.trading.benchmark import benchmark_of
 from backtest.trading.market import price_table
-from backtest.trading.validate import Trying, require_study
+from backtest.trading.validate import Job, require_study
 from backtest.trading.validation import Validation
-from backtest.trading.verdict import benchmark_of
 from backtest.trading.walk import walk_forward
 
 
@@ -33,11 +33,9 @@ def validate_vault(
     development = require_study(study).rehearse(data, again=again)
     known, total = len(price_table(development)), len(price_table(data))
     arguments = (benchmark, seed, n_jobs, terms)
-    final = Trying.of(
-        strategy, data, grid, ExpandingWindow(known, max(total - known, 1)), *arguments
-    )
+    final = Job.of(strategy, data, grid, ExpandingWindow(known, max(total - known, 1)), *arguments)
     held_out = max(known // 4, 1)
-    rehearsal = Trying.of(
+    rehearsal = Job.of(
         strategy, development, grid, ExpandingWindow(known - held_out, held_out), *arguments
     )
     names = walk_forward(rehearsal.setup, rehearsal.candidates, n_jobs).targets.assets.names

@@ -39,7 +39,7 @@ LEAKS = {
         "engine",
     ),
     "a fold's rows are a view of the whole table": (
-        "frames.py",
+        "frames/copies.py",
         'values[run].copy(order="F")',
         "values[run]",
         "engine",

@@ -1,0 +1,30 @@
+"""Times, names and counts, as they appear in messages."""
+
+from typing import Any
+
+import pandas as pd
+
+from backtest.frames.kinds import Flags, Index
+
+
+def show_time(time: object) -> str:
+    """A time as people write it: a date carries no 00:00:00."""
+    if isinstance(time, pd.Timestamp) and time == time.normalize():
+        return time.strftime("%Y-%m-%d")
+    return " ".join(map(show_time, time)) if isinstance(time, tuple) else str(time)
+
+
+def name_some(names: Any, most: int = 8) -> str:
+    """The first few of many names, and a count of the rest."""
+    shown = ", ".join(show_time(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def count(number: int, noun: str) -> str:
+    """A number with its noun, as in '1 row' and '2,500 rows'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def name_rows(index: Index, chosen: Flags) -> str:
+    """Say which rows, as in '2 rows (2020-01-02, 2020-03-09)'."""
+    return f"{count(int(chosen.sum()), 'row')} ({name_some(index[chosen], 3)})"
