@@ -68,7 +68,8 @@ class Trading:
         data, notes = source.load(name)
         if self.column:
             traded = source.column_of(name, self.column)[0]
-            data = pd.DataFrame(data).assign(close=traded)
+            table = pd.DataFrame(data)
+            data = table.drop(columns=[traded.name], errors="ignore").assign(close=traded)
             notes.append(f"The strategy got {traded.name} as its close column.")
         keywords = {key: value for key, value in vars(self).items() if key != "column"}
         keywords["rebalance"] = size(self.rebalance) if self.rebalance else None

@@ -51,7 +51,8 @@ def data_functions(names: dict[str, Any]) -> dict[str, Any]:
     """The file's own public functions that can be called with just the data."""
     found = {}
     for name, value in names.items():
-        own = callable(value) and getattr(value, "__module__", "") == "<user>"
+        inner = getattr(value, "func", value)  # of a partial
+        own = callable(value) and getattr(inner, "__module__", "") == "<user>"
         if own and not name.startswith("_") and not isinstance(value, type):
             try:
                 inspect.signature(value).bind(None)

@@ -2,7 +2,7 @@ from backtest.cli.options import Window, Workers
 from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
-from backtest.errors import LeakageError
+from backtest.errors import FitError, LeakageError
 
 
 def validate(
@@ -27,8 +27,8 @@ def validate(
     """
     import backtest
     from backtest.trading.market import Market
+    from backtest.trading.setup import default_cv
     from backtest.trading.terms import Terms
-    from backtest.trading.walk import default_cv
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
@@ -47,5 +47,9 @@ def validate(
             )
     except LeakageError as error:
         return output.show_leak(error)
+    except FitError as error:
+        if "KeyError: 'close'" not in str(error):
+            raise
+        raise FitError(f"{error} The data has no close column; name one with --column.") from error
     output.show(result, notes)
     return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0

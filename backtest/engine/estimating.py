@@ -11,7 +11,7 @@ import pandas as pd
 from backtest.engine.forecasting import require_finite_predictions
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.planning import CheckedPlan
-from backtest.engine.probe import Probe, folds_to_probe
+from backtest.engine.probe import Probe, folds_to_probe, is_pipeline, steps_of
 from backtest.errors import FitError, LeakageError
 from backtest.frames import (
     Data,
@@ -63,13 +63,37 @@ class Estimating:
 
     def fit(self, model: Any, fold: Fold) -> None:
         try:
-            model.fit(self._cut_X(fold.train), self._cut_y(fold.train))
+            if self._warms_up(model, fold):
+                self._fit_with_history(model, fold)
+            else:
+                model.fit(self._cut_X(fold.train), self._cut_y(fold.train))
         except ValueError as error:
             # A step that reads ahead leaves NaN at the end: say that, not that NaN is refused.
             if len(fold.test):
                 Probe(model, None, self.X, self.axis, fold).run()
             self._blame_data(error, fold.train)
             raise
+
+    def _warms_up(self, model: Any, fold: Fold) -> bool:
+        forward = isinstance(fold.train, range) and fold.train[-1] < min(
+            fold.test[:1], default=np.inf
+        )
+        if not (self.with_history and forward and fold.train[0] and is_pipeline(model)):
+            return False
+        # A target encoder's fit_transform is not fit and then transform.
+        return "TargetEncoder" not in repr(model)
+
+    def _fit_with_history(self, pipeline: Any, fold: Fold) -> None:
+        """Each step learns from the window alone, but transforms it with the rows before it."""
+        window, table = (
+            range(fold.train[0], fold.train[-1] + 1),
+            self._cut_X(range(fold.train[-1] + 1)),
+        )
+        *steps, (_, last) = steps_of(pipeline, fitted=False)
+        for _, step in steps:
+            step.fit(private_copy(table, window), self._cut_y(window))
+            table = step.transform(table)
+        last.fit(private_copy(table, window), self._cut_y(window))
 
     def update(self, model: Any, fold: Fold) -> None:
         """An estimator has no state besides its parameters."""
@@ -116,11 +140,13 @@ def predict_folds(task: Estimating, refit: int, n_jobs: int) -> tuple[list[Outco
         return run_folds(task, plan, refit, n_jobs)
     except _NeedsHistory:
         outcomes, notes = run_folds(replace(task, with_history=True), plan, refit, n_jobs)
-    return outcomes, [f"{task.name} uses earlier rows, so it predicted with them attached.", *notes]
+    return outcomes, [f"{task.name} uses earlier rows, so it got them attached.", *notes]
 
 
 def _numeric_columns(X: Data) -> pd.DataFrame:
     table = X if isinstance(X, pd.DataFrame) else pd.DataFrame(X.reshape(len(X), -1), copy=False)
+    coded = {name: c.cat.codes for name, c in table.select_dtypes("category").items()}
+    table = pd.DataFrame(dict(table.items()) | coded) if coded else table
     return table.infer_objects().select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
 
 
@@ -149,4 +175,4 @@ def _is_affine(feature: Floats, target: Floats) -> bool:
         return False
     feature, target = feature[known] - feature[known].mean(), target[known] - target[known].mean()
     spread = np.square(feature).sum() * np.square(target).sum()
-    return bool(spread > 0 and (feature * target).sum() ** 2 >= (1 - 1e-10) * spread)
+    return bool(spread > 0 and (feature * target).sum() ** 2 >= (1 - 1e-8) * spread)

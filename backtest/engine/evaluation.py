@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from backtest.engine.folds import fold_diagram
@@ -16,6 +17,8 @@ from backtest.report.parts import Part, Report, Table
 from backtest.report.result import Result
 from backtest.stats.losses import LOSSES, PROBABILITY, Loss, LossLike, loss_of
 from backtest.stats.serial import mean_by
+
+_BLOCKS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,9 +64,23 @@ class Evaluation(Result):
         return self.predictions.assign(naive_mae=self._naive_mae)
 
     def losses_by_time(self, loss: Loss) -> "pd.Series[float]":
-        """One mean loss for each time. Rows that share a time are not independent evidence."""
-        codes, times = pd.factorize(self.predictions["time"], sort=True)
-        return pd.Series(mean_by(loss.terms(self.scored_rows()), codes), index=times)
+        """One mean loss for each time. Rows that share a time are not independent evidence.
+
+        A loss that gives only a total has none, so the jackknife supplies one for each of many
+        blocks of times. Where the total is a mean, that is the block's mean.
+        """
+        rows, (codes, times) = self.scored_rows(), pd.factorize(self.predictions["time"], sort=True)
+        if (terms := loss.terms(rows)).ndim:
+            return pd.Series(mean_by(terms, codes), index=times)
+        n = min(len(times), _BLOCKS)
+        blocks = np.arange(len(times)) * n // len(times)
+        without = [loss.score(rows[blocks[codes] != block]) for block in range(n if n > 1 else 0)]
+        shares = n * terms - (n - 1) * np.array(without or [0.0])
+        return pd.Series(shares, index=times[np.searchsorted(blocks, np.arange(n))])
+
+    def overlap_of(self, terms: "pd.Series[float]") -> int:
+        """`overlap`, counted in the terms of `losses_by_time`."""
+        return int(-(-self.overlap * len(terms) // self.predictions["time"].nunique()))
 
     def usual_losses(self) -> list[str]:
         if any(column.startswith(PROBABILITY) for column in self.predictions.columns):

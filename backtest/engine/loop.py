@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from backtest.errors import BacktestError, FitError, LeakageError, cause
 from backtest.frames import count
-from backtest.models.protocol import FoldContext, fold_context, fresh
+from backtest.models.protocol import FoldContext, fresh, within
 from backtest.parallel import each
 from backtest.splits.plan import Fold, Plan
 
@@ -64,28 +64,25 @@ def _run_chunk(task: Task, plan: Plan, refit: int, chunk: range) -> tuple[list[O
         warnings.simplefilter("always")
         for at in chunk:
             fold = plan[at]
-            token = fold_context.set(task.context(fold))
             try:
-                if at % refit == 0:
-                    model = fresh(task.model)
-                    task.fit(model, fold)
-                else:
-                    task.update(model, fold)
-                outcome = task.predict(model, fold)
-                outcomes.append(outcome._replace(choice=getattr(model, "choice_", None)))
+                with within(task.context(fold)):
+                    if at % refit == 0:
+                        model = fresh(task.model)
+                        task.fit(model, fold)
+                    else:
+                        task.update(model, fold)
+                    outcome = task.predict(model, fold)
+                    outcomes.append(outcome._replace(choice=getattr(model, "choice_", None)))
             except Exception as error:
                 raise in_fold(error, task.name, fold, plan) from error
-            finally:
-                fold_context.reset(token)
     return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
 
 
 def fit_once(task: Task, rows: range) -> Any:
     """A fresh model fitted on some rows, with nothing to test."""
     fold, model = Fold(0, rows, range(0)), fresh(task.model)
-    token = fold_context.set(task.context(fold))
     try:
-        with warnings.catch_warnings(action="ignore"):  # the folds have reported them already
+        with within(task.context(fold)), warnings.catch_warnings(action="ignore"):  # said already
             task.fit(model, fold)
     except BacktestError:
         raise
@@ -93,8 +90,6 @@ def fit_once(task: Task, rows: range) -> Any:
         raise FitError(
             f"{task.name} failed when fitted on the latest data: {cause(error)}."
         ) from error
-    finally:
-        fold_context.reset(token)
     return model
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,9 @@ from backtest.models.protocol import Model
 from backtest.splits.plan import Fold, Plan
 
 _HISTORY_TIMES = 10_000
-_REPEATS = 8
+_REPEATS, _RARE_CUTS = 8, 10
+_RANDOM = "its predictions are random. Seed it to have it checked"
+_PARTIAL = "it fails on part of a test block"
 
 Stages = list[tuple[str, Any]]
 """What each step gave, by name, ending with the model's own output."""
@@ -60,37 +62,62 @@ class Probe:
         model = self.model
         with contextlib.suppress(Exception):  # a copy keeps the model's own random state as it is
             model = copy.deepcopy(model)
-        return Probe(model, self.method, self.X, self.axis, self.fold)._run()
+        return replace(self, model=model)._run()
 
     def _run(self) -> Finding:
         test, axis = np.asarray(self.fold.test), self.axis
         first = axis.starts[max(axis.positions[test[0]] - _HISTORY_TIMES, 0)]
-        history = np.arange(first, test[0])
-        alone, attached = self._stages(test), self._stages(np.r_[history, test])
+        rows = np.r_[np.arange(first, test[0]), test]
+        known = len(rows) - len(test)
+        alone, attached = self._stages(test), self._stages(rows)
         if attached is None:
             if alone is None:
                 return Finding()  # the loop reports the failure itself
-            return self._read_ahead(history[:0], test, alone)._replace(
+            return self._read_ahead(test, 0, self._cuts(test), alone)._replace(
                 unchecked="it fails when earlier rows are attached, so it was given none"
             )
-        if self._is_random(np.r_[history, test], attached, 1):
-            return Finding(unchecked="its predictions are random. Seed it to have it checked")
-        if alone is None or self._culprit(attached, alone, slice(len(history), None)):
-            return self._read_ahead(history, test, attached)._replace(needs_history=True)
-        return self._read_ahead(history[:0], test, alone)
+        if self._is_random(rows, attached, 1):
+            steps = (
+                replace(self, method=None)._run()
+                if self.method and len(attached) > 1
+                else Finding()
+            )
+            return steps._replace(unchecked=_RANDOM)
+        entangled = self._entangled(rows, attached)
+        if alone and not len(entangled) and not self._culprit(attached, alone, slice(known, None)):
+            return self._read_ahead(test, 0, self._cuts(test), alone)
+        finding = self._read_ahead(rows, known, self._cuts(test) + known, attached)
+        rare = self._read_ahead(rows, 0, entangled, attached)
+        return Finding(
+            True, finding.unchecked or (rare.unchecked if rare.unchecked != _PARTIAL else "")
+        )
 
-    def _read_ahead(self, history: Ints, test: Ints, whole: Stages) -> Finding:
-        rows, finding = np.r_[history, test], Finding()
-        cuts = self._cuts(test) + len(history)
-        prefixes = [(cut, self._stages(rows[:cut])) for cut in cuts]
-        if len(cuts) and all(stages is None for _, stages in prefixes):
-            return Finding(unchecked="it fails on part of a test block")
+    def _entangled(self, rows: Ints, whole: Stages) -> Ints:
+        """Cuts after some of the rows whose outputs change when the rows are shuffled.
+
+        One call so finds a step that looks at its neighbours on only a few rows.
+        """
+        order = np.random.default_rng(self.fold.number).permutation(len(rows))
+        shuffled = self._stages(rows[order])
+        differ = np.zeros(len(rows), dtype=bool)
+        for (_, left), (_, right) in zip(whole[-2:], (shuffled or whole)[-2:], strict=True):
+            if shuffled and left.shape == right.shape:
+                differ[order] |= any_in_row(differences(left[order], right, scale_of(left)))
+        ends = self.axis.starts[self.axis.positions[rows[differ]] + 1]
+        cuts = np.unique(np.searchsorted(rows, ends))
+        cuts = cuts[cuts < len(rows)]
+        return np.asarray(cuts[:: max(1, len(cuts) // _RARE_CUTS)])
+
+    def _read_ahead(self, rows: Ints, start: int, cuts: Ints, whole: Stages) -> Finding:
+        """Compare the rows from `start` on with what each prefix gives for them."""
+        finding, prefixes = Finding(), ((cut, self._stages(rows[:cut])) for cut in cuts)
+        failures = 0
         for cut, stages in prefixes:
-            shared = slice(len(history), cut)
+            shared, failures = slice(start, cut), failures + (stages is None)
             if stages is None or not self._culprit(whole, stages, shared, shared):
                 continue
             if self._is_random(rows, whole, _REPEATS):
-                return Finding(unchecked="its predictions are random. Seed it to have it checked")
+                return Finding(unchecked=_RANDOM)
             # The batch's length alone can move a seeded draw or the rounding, so keep the
             # length and change only what the later rows hold.
             for stand_in in (rows[cut - 1], self.fold.train[0]):
@@ -103,7 +130,7 @@ class Probe:
                         f"trailing windows)."
                     )
             finding = Finding(unchecked="its predictions vary with the number of rows given")
-        return finding
+        return Finding(unchecked=_PARTIAL) if len(cuts) and failures == len(cuts) else finding
 
     def _cuts(self, test: Ints) -> Ints:
         """Lengths of prefixes of the test block, which never split a time."""
@@ -125,7 +152,7 @@ class Probe:
         table = private_copy(self.X, rows if sources is None else sources)
         if sources is not None and hasattr(table, "iloc"):
             table.index = private_copy(self.X, rows).index
-        *transformers, (last_name, last) = _steps(self.model)
+        *transformers, (last_name, last) = steps_of(self.model)
         try:
             stages = []
             for name, step in transformers:
@@ -149,14 +176,19 @@ class Probe:
         return a[differ.index(True)][0] if any(differ[-2 if self.method else -1 :]) else ""
 
 
-def _steps(model: Any) -> list[tuple[str, Any]]:
-    """A pipeline's steps in order, through nested pipelines and searches, each with a name."""
-    model = model.model_ if isinstance(model, Model) else getattr(model, "best_estimator_", model)
-    if (type(model).__module__, type(model).__name__) != ("sklearn.pipeline", "Pipeline"):
+def is_pipeline(model: Any) -> bool:
+    return (type(model).__module__, type(model).__name__) == ("sklearn.pipeline", "Pipeline")
+
+
+def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
+    """A pipeline's steps in order and by name, through nested pipelines and fitted searches."""
+    if fitted:
+        model = getattr(model, "model_" if isinstance(model, Model) else "best_estimator_", model)
+    if not is_pipeline(model):
         return [(type(model).__name__, model)]
     return [
         (f"{name!r} ({inner_name})", inner)
         for name, step in model.steps
         if step is not None and not isinstance(step, str)
-        for inner_name, inner in _steps(step)
+        for inner_name, inner in steps_of(step, fitted=fitted)
     ]

@@ -65,7 +65,11 @@ class Problem:
         if table and X is not None:
             raise SettingsError("A table from make_table holds its own features. Drop X.")
         y, X, axis = _aligned(table.y, table.X) if table else _aligned(y, X)
-        ahead = (known_ahead,) if isinstance(known_ahead, str | int) else tuple(known_ahead)
+        ahead = (
+            (known_ahead,)
+            if isinstance(known_ahead, str | int)
+            else tuple(() if known_ahead is None else known_ahead)
+        )
         checked = (table.notes, label_ends(table.label_end, axis)) if table else ()
         options = (label_end, ahead, refit, method, allow_future, n_jobs)
         return cls(y, X, axis, fingerprint(y, X), *options, *checked)

@@ -4,7 +4,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,8 @@ def _parts(part: Any, path: str, seen: dict[int, Any]) -> Iterator[tuple[str, An
 
 
 def _children(part: Any) -> list[tuple[str, Any]]:
+    if isinstance(part, SimpleNamespace):
+        return list(vars(part).items())
     if isinstance(part, Mapping):
         return [(str(key), value) for key, value in part.items()]
     if isinstance(part, tuple) and len(part) > 1 and isinstance(part[0], str):
@@ -93,10 +95,25 @@ def _captured(function: FunctionType) -> list[tuple[str, Any]]:
     return [
         (name, value)
         for name, value in named.items()
-        if _is_step(value)
+        if any(map(_is_model, [value, *_contents(value)]))
         or isinstance(value, (MethodType, *PANDAS))
         or (isinstance(value, FunctionType) and value.__module__ == function.__module__)
     ]
+
+
+def _contents(value: Any) -> list[Any]:
+    value = vars(value) if isinstance(value, SimpleNamespace) else value
+    items = value.values() if isinstance(value, Mapping) else value
+    return list(items)[:100] if isinstance(value, Mapping | list | tuple) else []
+
+
+def _is_model(part: Any) -> bool:
+    return _is_step(part) or _is_results(part)
+
+
+def _is_results(part: Any) -> bool:
+    """Whether this is what a statsmodels model returns when it is fitted."""
+    return type(part).__module__.startswith("statsmodels.") and "Results" in type(part).__name__
 
 
 def _captured_by_methods(part: Any) -> list[tuple[str, Any]]:
@@ -112,6 +129,8 @@ def _is_step(part: Any) -> bool:
 
 def _learned(part: Any) -> list[str]:
     """The attributes of a step that fitting sets, and that a newly made one would not have."""
+    if _is_results(part):
+        return ["params"]
     if not _is_step(part):
         return []
     kind: type = type(part)

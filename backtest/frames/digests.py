@@ -20,7 +20,11 @@ def fingerprint(*tables: Data) -> str:
             entries = table.tocoo()
             digest.update(fingerprint(entries.row, entries.col, entries.data).encode())
         elif table is not None:
-            flat = table if isinstance(table, PANDAS) else table.reshape(len(table), -1)
+            flat = (
+                table
+                if isinstance(table, PANDAS)
+                else table.reshape(len(table), -1 if len(table) else 1)
+            )
             frame = pd.DataFrame(flat, copy=False)
             digest.update(repr(frame.columns.tolist()).encode())
             levels = map(frame.index.get_level_values, range(frame.index.nlevels))

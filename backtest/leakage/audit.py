@@ -1,16 +1,17 @@
 """`audit`: does what a function gives for a time change when later rows are taken away?"""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from backtest.errors import BacktestError, LeakageError, SettingsError, require_count
 from backtest.frames import Data, count, fingerprint, name_some
-from backtest.leakage.findings import Audit, Finding, Location
-from backtest.leakage.outside import is_fitted, overlaps, reachable
+from backtest.leakage.findings import Audit, Finding
+from backtest.leakage.outside import Outside
 from backtest.leakage.search import GUIDING_STEPS, Search
 from backtest.leakage.subject import Subject
 from backtest.leakage.tracing import Tracer
@@ -18,8 +19,8 @@ from backtest.parallel import require_jobs
 
 MAX_CUTS = 50_000
 _SPARE_CALLS = 32
-_CALLS_TO_LOCATE, _CALLS_FOR_GAPS = 12, 6
-_FEWEST_CUTS = 8
+_CALLS_TO_LOCATE, _CALLS_FOR_GAPS = 10, 6
+_CUTS_BETWEEN, _FEWEST_CUTS = 4, 8
 
 Cuts = int | Literal["all"]
 
@@ -58,23 +59,16 @@ def examine(
     seed: int,
     n_jobs: int = 1,
     *,
-    holder: Any = None,
+    outside: Outside | None = None,
     also: Sequence[int] = (),
     since: int = 0,
 ) -> Audit:
-    """Audit at cuts from `since` on, and `also` at some. A `holder` is searched in place of fn."""
+    """Audit at cuts from `since` on, and `also` at some."""
     timeline = subject.timeline
     number = require_cuts(cuts, timeline.last)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
-    held = list(reachable(subject.fn if holder is None else holder))
-    outside = [name for name, value in held if overlaps(value, timeline)]
-    notes = [
-        f"Unchecked: {name} was fitted before the audit, on rows that no cut can reach."
-        for name, value in held
-        if name and is_fitted(value)
-    ]
-
+    outside = outside or Outside.of(subject.fn, timeline)
     search = Search(subject, number + _SPARE_CALLS - 1, n_jobs)
     trace = Tracer(timeline.last + 1, GUIDING_STEPS)
     findings: tuple[Finding, ...] = ()
@@ -84,20 +78,17 @@ def examine(
     else:
         search.try_cuts(list(also))
         cut_everywhere(search, trace, number, seed, since)
-        search.measure(search.calls_left - _CALLS_TO_LOCATE - _CALLS_FOR_GAPS)
         search.calls_left -= _CALLS_FOR_GAPS
-        findings = search.findings(seed)
-        latent = _latent(search, frozenset(f.column for f in findings), seed, since)
-        # A cache is empty beforehand, so look again. Lists that grew are only logs.
-        held = [] if holder is not None else list(reachable(subject.fn, lists=False))
-        outside += [name for name, value in held if overlaps(value, timeline)]
-        reasons = _too_few(search, number, since) + _outside(outside, trace, subject)
+        between = _between(search, seed, since)
+        search.measure(search.calls_left - _CALLS_TO_LOCATE)
+        findings = search.findings(seed) + between
+        if not between:  # or it has used the calls
+            latent = _latent(search, frozenset(f.column for f in findings), seed, since)
+        reasons = _too_few(search, number, since) + outside.reasons(trace, timeline)
 
-    table = _outcomes(search)
+    table, notes = _outcomes(search), list(outside.notes)
     if skipped := int((table["outcome"] == "skipped").sum()):
         notes.append(f"Skipped {count(skipped, 'cut')}, at which {subject.name} gave no output.")
-    if isinstance(timeline.data, Mapping) and (whole := timeline.data.keys() - timeline.positions):
-        notes.append(f"Passed whole, for want of times: {name_some(sorted(map(str, whole)))}.")
     return Audit(
         function=subject.name,
         verdict="leak" if findings else "inconclusive" if reasons else "no leak found",
@@ -139,8 +130,27 @@ def cut_everywhere(
     search.try_cuts(cutter.deal(number, since))
     for _ in range(2):  # in two rounds, as the first shows how many rows the function needs
         if not search.revealing():
-            spare = min(number, _SPARE_CALLS) * 9 // 32
+            spare = min(number, _SPARE_CALLS) * 10 // 32
             search.try_cuts(cutter.deal(spare, max(search.shortest_usable, since)))
+
+
+def _between(search: Search, seed: int, since: int) -> tuple[Finding, ...]:
+    """Find rows that are stamped between two input times, and read the later one.
+
+    Every cut that includes such a row includes that time too, so alter the future instead.
+    """
+    subject, output = search.subject, search.reference.output
+    strict = replace(subject, timeline=replace(subject.timeline, strict=True))
+    earlier = strict.output(output.frame, search.last)._replace(is_series=output.is_series)
+    has_value = output.frame.notna().to_numpy().any(axis=1)
+    cuts = np.unique(earlier.positions[(earlier.positions < output.positions) & has_value])
+    cuts = np.random.default_rng(seed).permutation(cuts[(cuts >= since) & (cuts < search.last)])
+    if not len(cuts):
+        return ()
+    again = Search(strict, _CALLS_FOR_GAPS + _CUTS_BETWEEN, output=earlier)
+    again.try_cuts(cuts[:_CUTS_BETWEEN].tolist())
+    search.calls_left -= len(again.cuts)
+    return again.findings(seed, skip=frozenset(search.revealing()))
 
 
 def _latent(
@@ -180,21 +190,6 @@ def _too_few(search: Search, number: int, since: int) -> list[str]:
     return [
         f"Only {usable} of {count(len(search.cuts), 'cut')} had any output to compare. Use more "
         f"data, and let the function run on a part of it."
-    ]
-
-
-def _outside(names: list[str], trace: Tracer, subject: Subject) -> list[str]:
-    loads = [
-        f"the table loaded at {Location.at(step.key[0], call.line)}"
-        for step in trace.steps
-        for call in step.calls
-        if call.loads and overlaps(call.value, subject.timeline)
-    ]
-    if not (found := list(dict.fromkeys(names + loads))):
-        return []
-    return [
-        f"It also reads {name_some(found, 3)}, with data for the same dates that no cut can reach. "
-        f"Pass it in, as one of a dict of tables."
     ]
 
 

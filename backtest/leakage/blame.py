@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.errors import DataError
+from backtest.frames import PANDAS
 from backtest.leakage.snapshots import Path, parts
 from backtest.leakage.timeline import Timeline
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
@@ -30,6 +31,9 @@ class Blame:
     ) -> None:
         self._full, self._timeline, self._upto = full, timeline, upto
         self._twins = {step.key: step for step in other.steps}
+        self._latest = {
+            (step.key[0], step.key[2], name): step for step in other.steps for name in step.values
+        }
         self._rows = [timeline.rows(cut)[1] for cut in (timeline.last, seen)]
         self._parts: dict[Step, dict[Path, Any]] = {}
         self._tainted: dict[Node, bool] = {}
@@ -101,12 +105,26 @@ class Blame:
         return found
 
     def _nodes(self, step: Step, name: str | None) -> list[Node]:
-        twin = self._twins.get(step.key)
+        twin = self._twin(step, name)
         in_either = self._parts_of(step) | self._parts_of(twin) if twin else {}
         paths = [path for path in in_either if name in (None, path[0])]
         if not paths:
             return [(step, None)]
         return [(step, path) for path in paths if self._is_tainted((step, path))]
+
+    def _twin(self, step: Step, name: Hashable) -> Step | None:
+        """The same step in the other run; or, for a write that it skipped, its last write."""
+        if step.statement.loops:  # a shorter run leaves the loop with the last pass's values
+            file, line, function, count = step.key
+            return (
+                self._twins.get(step.key)
+                if (file, line, function, count + 1) in self._twins
+                else None
+            )
+        if step.key in self._twins or name not in step.statement.changes:
+            return self._twins.get(step.key)
+        is_table = isinstance(step.values.get(str(name)), (*PANDAS, np.ndarray))
+        return self._latest.get((step.key[0], step.key[2], str(name))) if is_table else None
 
     def _parts_of(self, step: Step) -> dict[Path, Any]:
         if step not in self._parts:
@@ -115,7 +133,7 @@ class Blame:
 
     def _is_tainted(self, node: Node) -> bool:
         if node not in self._tainted:
-            twin = self._twins.get(node[0].key)
+            twin = self._twin(node[0], (node[1] or [None])[0])
             differs = twin and self._differ(self._value(node), self._value((twin, node[1])))
             self._tainted[node] = bool(differs)
         return self._tainted[node]
@@ -179,6 +197,9 @@ class Blame:
     def _place(self, node: Node) -> Place:
         """Within a long statement, the line of the first call that leads to this part."""
         step, path = node
+        header = step.statement.header
+        if step.key not in self._twins and header and not header.loops:
+            return step.key[0], header.line  # the condition that only one run met
         lines = list(self._lines_for(step, path))
         return step.key[0], lines[0] if lines else step.statement.line
 

@@ -1,13 +1,14 @@
 """What changes in a function's past output when the future is taken away."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from backtest.errors import BacktestError
-from backtest.frames import PANDAS, Flags, Ints
+from backtest.frames import PANDAS, Flags, Floats, Ints
 from backtest.leakage.subject import Output, Subject, numbered
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
 
@@ -16,6 +17,8 @@ class Change(NamedTuple):
     first: int
     """The position of the first row that differs."""
     first_time: Any
+    clear: int
+    """The position of the first row that differs by a fair share of `size`."""
     rows: Ints
     """Which of the full run's rows differ, packed as bits."""
     extra: int
@@ -83,15 +86,23 @@ class Reference:
             for at in np.flatnonzero(differ.any(axis=0)):
                 rows = differ[:, at]
                 first = np.flatnonzero(rows)[positions[rows].argmin()]
-                time = a.index[first]
+                time, gaps = a.index[first], _gaps(left[rows, at], right[rows, at])
                 found[b.columns[places[at]]] = Change(
                     int(positions[first]),
                     time[0] if isinstance(time, tuple) else time,
+                    int(positions[rows][_fair_share(gaps)].min()),
                     np.packbits(rows[:own]),
                     int(rows[own:].sum()),
-                    _largest(left[rows, at], right[rows, at]),
+                    None if gaps is None else float(gaps.max()),
                 )
-        return found
+        return {} if found and _same_rows_in_another_order(a, b) else found
+
+    def altered(self, position: int) -> Cut | None:
+        """Like `cut`, but with another future in place of none, so that all the rows are there."""
+        timeline = self.subject.timeline
+        other = replace(self.subject, timeline=timeline.perturbed(position, position))
+        output = other.attempt(timeline.last)
+        return Cut(position, self.changes(output, position), {}) if output else None
 
     def _named(self, other: Output) -> Output:
         """A Series is the same output whatever its name, which may depend on the data."""
@@ -128,11 +139,23 @@ def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[t
             yield np.array([at]), as_matrix(column)
 
 
-def _largest(left: Any, right: Any) -> float | None:
-    """The largest change, where a missing value counts as zero. Text has none."""
+def _gaps(left: Any, right: Any) -> Floats | None:
+    """The size of each change, where a missing value counts as zero. Text has none."""
     try:
         a, b = (np.where(pd.isna(side), 0, side).astype(float) for side in (left, right))
     except (TypeError, ValueError):
         return None
     with np.errstate(invalid="ignore"):
-        return float(np.nanmax(np.abs(a - b)))
+        return np.asarray(np.abs(a - b))
+
+
+def _fair_share(gaps: Floats | None) -> Any:
+    return slice(None) if gaps is None else ~(gaps < 1e-4 * gaps.max())
+
+
+def _same_rows_in_another_order(a: pd.DataFrame, b: pd.DataFrame) -> bool:
+    """Rows that merely share a time have no order, and a sort may shuffle them."""
+    if a.index.is_unique:
+        return False
+    left, right = (np.sort(pd.util.hash_pandas_object(side).to_numpy()) for side in (a, b))
+    return bool((left == right).all())

@@ -1,90 +1,10 @@
-"""Where to cut. Random cuts miss a leak that acts on a few rows, so rare rows get their own.
+"""Pick the cuts: so as to touch every hint, and to leave no long stretch untried."""
 
-A *hint* is a set of rows that are special in one way, in one series: the input, the output,
-or a value that the function computes on the way. Cuts are picked to touch every hint.
-"""
-
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
-from backtest.frames import Flags, Floats, Ints
-
-_ROWS_PER_HINT = 24
-_LARGEST = 3
-_FEW_VALUES = 12
-_MOST_COLUMNS = 48
-
-Hint = tuple[float, Ints]
-"""A weight, and the positions at which to cut."""
-
-
-def hints_in(table: Any, positions: Ints, weight: float, rng: np.random.Generator) -> list[Hint]:
-    """The hints in each column of a table whose rows are at these positions."""
-    if len(positions) < 3:
-        return []
-    frame = pd.DataFrame(table, copy=False)
-    if frame.index.nlevels > 1:  # a panel: one id after another, so that neighbours are comparable
-        order = np.argsort(frame.index.codes[1], kind="stable")  # type: ignore[attr-defined]
-        frame, positions = frame.iloc[order], positions[order]
-    found = []
-    for at in np.sort(rng.permutation(frame.shape[1])[:_MOST_COLUMNS]):
-        for share, rows in _special_rows(_numbers(frame.iloc[:, at])):
-            rarity = (_LARGEST / max(len(rows), _LARGEST)) ** 0.25
-            if len(rows) > _ROWS_PER_HINT:
-                rows = rng.choice(rows, _ROWS_PER_HINT, replace=False)
-            if len(rows):
-                found.append((weight * share * rarity, np.unique(positions[rows])))
-    return found
-
-
-def _numbers(column: "pd.Series[Any]") -> Floats:
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(float, na_value=np.nan)
-    return np.where(column.isna(), np.nan, pd.factorize(column.astype(str))[0])
-
-
-def _special_rows(values: Floats) -> Iterator[tuple[float, Ints]]:
-    missing = ~np.isfinite(values)
-    if missing.all():
-        return
-    if missing.any():
-        warm = np.arange(len(values)) > missing.argmin()
-        yield from _runs(missing & warm, 2.0)
-        yield 0.3, np.flatnonzero(missing[:-1] & ~missing[1:])
-        yield 0.5, np.flatnonzero(missing[:-1] & ~missing[1:]) + 1
-    sample = values[:: max(1, len(values) // 2000)]
-    kinds, counts = np.unique(sample[np.isfinite(sample)], return_counts=True)
-    if len(kinds) and (len(kinds) <= _FEW_VALUES or 2 * counts.max() > counts.sum()):
-        usual = kinds[counts.argmax()]
-        yield from _runs((values != usual) & ~missing, 2.0)
-        if 2 < len(kinds) <= _FEW_VALUES:
-            yield 1.0, np.flatnonzero(values == kinds[counts.argmin()])
-            changes = np.flatnonzero(values[1:] != values[:-1])
-            yield from ((0.5, changes), (0.5, changes + 1))
-    if len(kinds) > _FEW_VALUES:
-        with np.errstate(invalid="ignore", over="ignore"):
-            moves = np.abs(np.diff(values))
-        moves[~np.isfinite(moves)] = 0
-        repeats = np.flatnonzero(values[1:] == values[:-1]) + 1
-        if 2 * len(repeats) > len(values):  # a step function, whose steps are all special
-            yield from ((1.0, np.flatnonzero(moves)), (1.0, np.flatnonzero(moves) + 1))
-        else:
-            yield 0.3, repeats
-        largest = np.argpartition(moves, -_LARGEST)[-_LARGEST:]
-        yield from ((0.5, largest), (0.5, largest + 1))
-
-
-def _runs(flags: Flags, share: float) -> Iterator[tuple[float, Ints]]:
-    """The first row of each run of flags, its last row, and the rows on either side."""
-    edges = np.diff(np.r_[0, flags.astype(np.int8), 0])
-    first, after = np.flatnonzero(edges > 0), np.flatnonzero(edges < 0)
-    yield share, first
-    yield share / 2, after - 1
-    yield share / 2, first[first > 0] - 1
-    yield share / 4, after[after < len(flags)]
+from backtest.leakage.hints import Hint
 
 
 class Cutter:

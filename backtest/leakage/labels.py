@@ -1,33 +1,41 @@
 """Measure how far a label reads ahead, or check the end times that it states."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from backtest.errors import DataError, LeakageError
-from backtest.frames import Ints, name_rows, show_time
-from backtest.leakage.audit import Cuts, cut_everywhere, examine, require_cuts
+from backtest.frames import Ints, count, name_rows, show_time
+from backtest.leakage.audit import Cuts, cut_everywhere, require_cuts
 from backtest.leakage.comparison import changed_rows
 from backtest.leakage.search import Search
 from backtest.leakage.subject import Output, Subject
 
-_MEASURING_CALLS = 48
+_COMB = 12
+"""How many cuts the comb may take for each one asked for."""
 
 
-def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> tuple[Any, Any, int | None]:
-    """The labels, the position at which each is known, and their reach if all share one."""
-    timeline = subject.timeline
-    whole = subject.run(timeline.last).until(timeline.last)
+class Labels(NamedTuple):
+    y: "pd.Series[Any]"
+    ends: Ints
+    """The position at which each label is known."""
+    reach: float | None
+    """How many times ahead all of them reach, if one number says it; infinite if none does."""
+    note: str
+
+
+def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
+    whole = subject.run(subject.timeline.last).until(subject.timeline.last)
+    number, search = require_cuts(cuts, subject.timeline.last), Search(subject, math.inf, n_jobs)
     if whole.frame.shape[1] not in (1, 2):
         raise DataError(
             f"The label has {whole.frame.shape[1]} columns. Return one, or one and its end times."
         )
-    search = Search(subject, math.inf, n_jobs)
-    if search.reference.changes(whole, timeline.last):
+    if search.reference.changes(whole, search.last):
         raise DataError("Two runs of the label differ, so its reach cannot be measured. Seed it.")
-    number = require_cuts(cuts, timeline.last)
     cut_everywhere(search, None, 2 * number, seed)
     if 2 * sum(cut is not None for cut in search.cuts.values()) < min(number, 8):
         raise DataError(
@@ -36,31 +44,54 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> tuple[Any
         )
     if whole.frame.shape[1] == 2:
         y, ends = _declared(whole, search, number, seed)
-        return y, pd.Series(ends, y.index), None
+        return Labels(y, ends, None, f"its end times held at {count(len(search.cuts), 'cut')}")
 
-    search.measure(_MEASURING_CALLS)
     y = whole.frame.iloc[:, 0]
-    reach = max((search.reach(*shown) for shown in search.revealing().items()), default=0)
+    reach = _longest_reach(search, y.name, number)
+    note = f"its reach was measured at {len(search.cuts):,} of {count(search.last, 'possible cut')}"
     if reach == math.inf:
-        evidence = examine(subject, cuts, seed, n_jobs)
-        where = (
-            f" ({evidence.findings[0].locations[0]})"
-            if evidence.findings and evidence.findings[0].locations
-            else ""
-        )
-        raise LeakageError(
-            f"The label reads the whole sample{where}, so no purge can separate it from a test "
-            f"block. Compute it from a fixed stretch ahead, or return its end times too.",
-            evidence,
-        )
+        return Labels(y, whole.positions, reach, note)
     ends = whole.positions + int(reach)
     if y.index.nlevels > 1 and reach:  # an id that skips times reaches further on the calendar
         own = pd.Series(whole.positions, y.index).groupby(level=1).shift(-int(reach))
-        later = own.fillna(timeline.last + 1).to_numpy(int)
-        if ((later > ends) & (later <= timeline.last)).any():
-            return y, pd.Series(later, y.index), None
-        ends = later
-    return y, pd.Series(ends, y.index), int(reach)
+        later = own.fillna(search.last + 1).to_numpy(int)
+        skips = ((later > ends) & (later <= search.last)).any()
+        return Labels(y, later, None if skips else reach, note)
+    return Labels(y, ends, reach, note)
+
+
+def _longest_reach(search: Search, column: Hashable, number: int) -> float:
+    """Unless every cut shows one reach, comb the data for the label that stays open longest.
+
+    A label that is open for longer than any seen so far spans a cut of the comb, and one more
+    cut then shows it.
+    """
+
+    def opened() -> dict[int, int]:
+        shown = search.revealing().get(column, [])
+        return {cut.position: cut.position - cut.changes[column].first + 1 for cut in shown}
+
+    def longest() -> int:
+        return max(opened().values(), default=0)
+
+    reach, rows = longest(), np.bincount(search.reference.output.positions)
+    settled = [cut for cut, result in search.cuts.items() if result and cut >= reach]
+    found = opened()
+    if len({found.get(cut, 0) for cut in settled}) > 1 or np.ptp(rows[rows > 0]):
+        comb = range(0, search.last, max(reach // 2, search.last // (_COMB * number), 1))
+        gaps = np.flatnonzero(np.diff(rows))[: _COMB * number]  # where an id halts or resumes
+        search.try_cuts([*comb, *gaps.tolist()])
+        reach, found = longest(), opened()
+        for cut in sorted(found, key=lambda cut: -found[cut])[: _COMB * number]:
+            first, limit = cut - found[cut] + 1, min(cut + comb.step, search.last)
+            while first + reach < limit and 4 * reach < 3 * search.last:
+                search.try_cuts([first + reach])
+                shown = search.cuts[first + reach]
+                if not (shown and column in shown.changes and shown.changes[column].first <= first):
+                    break
+                reach += 1
+    revealing = search.revealing().get(column)
+    return search.reach(column, revealing) if revealing else 0
 
 
 def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[Any, Ints]:

@@ -1,117 +1,106 @@
-"""Data that a function reaches by other ways than its argument, where no cut can follow."""
+"""Data that a function gets by other ways than its argument, where no cut can follow."""
 
-import functools
-import inspect
-from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from backtest.errors import DataError
-from backtest.frames import PANDAS, is_dated
+from backtest.frames import PANDAS, Ints, is_dated, name_some
+from backtest.leakage.findings import Location
+from backtest.leakage.namespace import reachable
 from backtest.leakage.timeline import Timeline
-from backtest.packages import is_installed
+from backtest.leakage.tracing import Tracer
 
-_MOST_ITEMS = 1000
-_LONG_ARRAY = 30
-
-
-def reachable(fn: Any, *, lists: bool = True) -> Iterator[tuple[str, Any]]:
-    """Everything that the user's code names, through globals, closures, defaults and objects."""
-    seen: dict[int, Any] = {}
-    queue: list[tuple[str, Any, frozenset[str]]] = [("", fn, frozenset())]
-    while queue:
-        name, value, words = queue.pop()
-        if isinstance(value, str | bytes | int | float | None):
-            yield name, value
-        elif id(value) not in seen or isinstance(value, ModuleType):
-            first_visit, seen[id(value)] = id(value) not in seen, value
-            yield name, value
-            if isinstance(value, FunctionType):
-                words = _words(value.__code__)
-            if (lists or not isinstance(value, list)) and (first_visit or "." not in name):
-                queue += [(*child, words) for child in _children(name, value, words)][::-1]
+_FEWEST_ROWS = 30
 
 
-def _words(code: CodeType) -> frozenset[str]:
-    inner = (_words(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return frozenset(code.co_names).union(*inner)
+@dataclass(frozen=True, eq=False)
+class Outside:
+    """What some code held before it first ran."""
 
+    code: Any
+    names: list[str]
+    notes: list[str]
 
-def _children(name: str, value: Any, words: frozenset[str]) -> list[tuple[str, Any]]:
-    if isinstance(value, FunctionType):
-        return _named_by(value, words)
-    if isinstance(value, MethodType):
-        return [(name or "self", value.__self__), (name, value.__func__)]
-    if isinstance(value, functools.partial):
-        return [(name, value.func), ("its arguments", value.args), *value.keywords.items()]
-    if isinstance(value, staticmethod | classmethod | property):
-        return [(name, getattr(value, "__func__", None) or getattr(value, "fget", None))]
-    if isinstance(value, Mapping | list | tuple):
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return [
-            (f"{name}[{key!r}]" if name else str(key), item)
-            for (key, item), _ in zip(items, range(_MOST_ITEMS), strict=False)
+    @classmethod
+    def of(cls, code: Any, timeline: Timeline) -> "Outside":
+        data = timeline.data if isinstance(timeline.data, Mapping) else {}
+        uncut = {f"data[{key!r}]": data[key] for key in data if key not in timeline.positions}
+        held = list(reachable(code)) + list(reachable(uncut))
+        notes = [
+            f"Unchecked: {name} was fitted before the audit, on rows that no cut can reach."
+            for name, value in held
+            if name and _is_fitted(value)
         ]
-    if isinstance(value, ModuleType):
-        own = {} if is_installed(getattr(value, "__file__", None)) else vars(value)
-        return [(f"{name}.{key}", own[key]) for key in sorted(words & own.keys())]
-    kind = value if isinstance(value, type) else type(value)
-    if kind.__module__.partition(".")[0] in ("pandas", "numpy", "logging", "unittest", "_pytest"):
-        return []
-    held = dict(getattr(value, "__dict__", {})) if value is not kind else {}
-    for base in kind.__mro__:
-        if any(is_own(member) for member in vars(base).values()) or base.__module__ == "__main__":
-            held = {k: v for k, v in vars(base).items() if callable(v) or k[:2] != "__"} | held
-    return [(f"{name or 'self'}.{key}", item) for key, item in held.items()]
+        notes += [f"Unchecked: {name} has no times, and was passed whole." for name in uncut]
+        return cls(code, [name for name, value in held if _overlaps(value, timeline)], notes)
 
-
-def is_own(value: Any) -> bool:
-    """Whether this is a function that the user wrote."""
-    return isinstance(value, FunctionType) and not is_installed(value.__code__.co_filename)
-
-
-def _named_by(function: FunctionType, words: frozenset[str]) -> list[tuple[str, Any]]:
-    named: dict[str, Any] = {}
-    if is_own(function):
-        named = {
-            word: function.__globals__[word] for word in sorted(words & function.__globals__.keys())
-        }
-        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-        named |= {p.name: p.default for p in parameters if p.default is not p.empty}
-    for word, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            named[word] = cell.cell_contents
-        except ValueError:  # the enclosing function has not set it yet
-            continue
-    return list(named.items())
-
-
-def overlaps(value: Any, timeline: Timeline) -> bool:
-    """Whether a value holds data for the audited times. Bare dates are a calendar, not data."""
-    index, _ = timeline.rows(timeline.last)
-    if isinstance(value, np.ndarray):
-        return (
-            value.shape[:1] == (len(index),)
-            and len(index) >= _LONG_ARRAY
-            and value.dtype.kind == "f"
+    def reasons(self, trace: Tracer, timeline: Timeline) -> list[str]:
+        """Look again after the runs, which fill caches. Lists that grew are only logs."""
+        held = reachable(self.code, lists=False)
+        names = self.names + [name for name, value in held if _overlaps(value, timeline)]
+        names += [
+            f"the table loaded at {Location.at(step.key[0], call.line)}"
+            for step in trace.steps
+            for call in step.calls
+            if call.loads and _overlaps(call.value, timeline)
+        ]
+        reason = (
+            f"It also reads {name_some(list(dict.fromkeys(names)), 3)}, with data for the same "
+            f"dates that no cut can reach. Pass it in, indexed by time, in a dict of tables."
         )
-    if not isinstance(value, PANDAS):
-        return False
-    if not is_dated(timeline.times):
-        return bool(len(value) >= len(index) and index.isin(value.index).all())
-    stamps = [value.index]
-    if isinstance(value, pd.DataFrame) and any(dtype.kind == "f" for dtype in value.dtypes):
-        stamps += [pd.Index(column) for _, column in value.items() if column.dtype.kind == "M"]
+        return [reason] if names else []
+
+
+def held_after(model: Any, timeline: Timeline, cut: int) -> list[str]:
+    """The tables in a fitted model that cover times after its training rows."""
+    placed = ((name, _positions(value, timeline)) for name, value in reachable(model, lists=False))
+    least = max((timeline.last - cut) // 2, 3)
+    return [name for name, at in placed if len(np.unique(at[at > cut])) >= least]
+
+
+def _overlaps(value: Any, timeline: Timeline) -> bool:
+    """Whether a value holds data for the audited times."""
+    n_rows = len(timeline.rows(timeline.last)[1])
+    if _is_unlabelled(value) and max(0.9 * n_rows, _FEWEST_ROWS) <= len(value) <= 2 * n_rows:
+        return True  # about one value for each row
+    at = _positions(value, timeline)
+    return bool(is_dated(timeline.times) and ((at > 0) & (at <= timeline.last)).any())
+
+
+def _is_unlabelled(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and value.dtype.kind in "biuf"
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], Real)
+    return isinstance(value, PANDAS) and value.index.dtype.kind in "iu"
+
+
+def _positions(value: Any, timeline: Timeline) -> Ints:
+    """Where the rows of a dated table fall. Bare or merely named dates are a calendar, not data."""
+    if isinstance(value, Mapping) and isinstance(next(iter(value), None), date | pd.Period):
+        value = pd.Series([repr(v) if np.ndim(v) else v for v in value.values()], list(value))
+    stamps = []
+    if isinstance(value, PANDAS) and not _is_calendar(pd.DataFrame(value), len(timeline.times)):
+        stamps = [value.index]
+        stamps += [pd.Index(c) for _, c in pd.DataFrame(value).items() if c.dtype.kind == "M"]
     try:
         placed = [found[1] for found in map(timeline.stamp, stamps) if found]
     except DataError:
-        return False
-    return any(((positions > 0) & (positions <= timeline.last)).any() for positions in placed)
+        placed = []
+    return np.concatenate([np.empty(0, int), *placed])
 
 
-def is_fitted(value: Any) -> bool:
+def _is_calendar(table: pd.DataFrame, n_times: int) -> bool:
+    numbers = table.select_dtypes(["number", "bool"])
+    return len(table) < max(n_times, 600) // 4 and bool((numbers.nunique() <= 1).all())
+
+
+def _is_fitted(value: Any) -> bool:
     learned = (key for key in getattr(value, "__dict__", ()) if key[-1] == "_" and key[0] != "_")
     return not isinstance(value, type) and hasattr(type(value), "fit") and any(learned)

@@ -52,6 +52,8 @@ def as_known(
     if not isinstance(delay, Mapping):
         return _restamped(table, _delayed(times_of(table.index), delay))
     _require_columns(table, list(delay))
+    if table.index.has_duplicates:
+        raise DataError("With a delay for each column, a panel must be indexed by (time, id).")
     on_time = "0D" if is_dated(times_of(table.index)) else 0
     return join([as_known(table[[name]], delay.get(name, on_time)) for name in table.columns])
 
@@ -73,12 +75,13 @@ def _delayed(times: Index, delay: Any) -> Index:
         )
     if length.unit == "times" or not is_dated(times):
         return end_times(times) + length.amount if length.amount else end_times(times)
-    if isinstance(
-        times, pd.PeriodIndex
-    ):  # from the next start: a month after February is March's end
+    if isinstance(times, pd.PeriodIndex):
         starts = shift((times + 1).to_timestamp(), length.amount, length.unit)
         return starts - pd.Timedelta(1, "us")
-    return shift(times, length.amount, length.unit)
+    # Counting from the next day takes a month's end to a month's end, as for periods.
+    from_next_day = shift(shift(shift(times, 1, "days"), length.amount, length.unit), -1, "days")
+    to_the_end = times.is_month_end & (length.unit == "months")
+    return from_next_day.where(to_the_end, shift(times, length.amount, length.unit))
 
 
 def _release_times(table: Data, at: Hashable) -> Index:
@@ -87,7 +90,11 @@ def _release_times(table: Data, at: Hashable) -> Index:
     try:
         if released.dtype.kind not in "iuM" and not is_dated(released):
             released = pd.to_datetime(released, format="ISO8601")
-        early = released < end_times(stamps).normalize() if is_dated(stamps) else None
+        if isinstance(released, pd.PeriodIndex):
+            released = end_times(released)
+        numbered = is_dated(released) and not is_dated(stamps)  # row numbers say nothing of time
+        stamps = released if numbered else stamps
+        early = released < (end_times(stamps).normalize() if is_dated(stamps) else stamps)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"The column {at!r} must hold times like the index's ({cause(error)}). Convert it "
@@ -98,12 +105,12 @@ def _release_times(table: Data, at: Hashable) -> Index:
             f"The column {at!r} is missing at {name_rows(table.index, released.isna())}. Drop "
             f"those rows, or give them a time by which they were surely public."
         )
-    if early is not None and early.any():
+    if early.any():
         raise DataError(
             f"The column {at!r} is before the row's own stamp at {name_rows(table.index, early)}. "
             f"It must say when each row was published."
         )
-    return released
+    return released.where(released >= end_times(stamps), end_times(stamps))  # within its own day
 
 
 def _restamped(table: Data, times: Index) -> Data:

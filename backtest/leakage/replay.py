@@ -1,6 +1,7 @@
 """What a function would have given on each day."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> 
     [0.0, 1.0, 4.0]
     """
     subject = Subject.of(fn, data)
+    subject = replace(subject, timeline=replace(subject.timeline, strict=True))
     last = require_cuts("all", subject.timeline.last)
     full = subject.run(last)
     days = each(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
@@ -34,7 +36,7 @@ def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> 
             time = show_time(subject.timeline.times[cut])
             raise type(day)(f"On the data up to {time}: {day}") from day
     replayed = pd.concat(frames)
-    written = full.until(last).frame.index
+    written = full.frame.index
     if written.is_unique and replayed.index.is_unique and not replayed.index.equals(written):
         replayed = replayed.reindex(written.union(replayed.index))
     if not full.is_series:

@@ -1,39 +1,40 @@
 """The audit's work: cut the data, compare the runs, and measure and locate what changes."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from backtest.frames import PANDAS
 from backtest.leakage.blame import Blame, Place
 from backtest.leakage.comparison import Cut, Reference, changed_rows
-from backtest.leakage.cuts import Cutter, Hint, hints_in
+from backtest.leakage.cuts import Cutter
 from backtest.leakage.findings import Finding, Location
-from backtest.leakage.snapshots import tables
+from backtest.leakage.hints import hints_in, hints_in_trace
 from backtest.leakage.subject import Output, Subject
 from backtest.leakage.tracing import Tracer
 from backtest.parallel import each
 
 GUIDING_STEPS, _LOCATING_STEPS = 3_000, 100_000
-_MOST_TRACED_CELLS = 3_000_000
 
 
 class Search:
     """Runs of one function at many cuts, within a budget of calls."""
 
-    def __init__(self, subject: Subject, calls: float, n_jobs: int = 1) -> None:
+    def __init__(
+        self, subject: Subject, calls: float, n_jobs: int = 1, output: Output | None = None
+    ) -> None:
         self.subject, self.last, self._n_jobs = subject, subject.timeline.last, n_jobs
-        self.reference = Reference(subject, subject.run(self.last))
-        self.calls_left = calls - 1
+        self.reference = Reference(subject, output or subject.run(self.last))
+        self.calls_left = calls - (output is None)
         self.cuts: dict[int, Cut | None] = {}
 
     def try_cuts(self, positions: list[int]) -> None:
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
         self.calls_left -= len(new)
-        self.cuts.update(zip(new, each(self.reference.cut, new, "cuts", self._n_jobs), strict=True))
+        run = self.reference.altered if self.subject.timeline.strict else self.reference.cut
+        self.cuts.update(zip(new, each(run, new, "cuts", self._n_jobs), strict=True))
 
     @property
     def shortest_usable(self) -> int:
@@ -60,21 +61,8 @@ class Search:
             if table.ndim <= 2:
                 hints += hints_in(table, timeline.positions[key], 1.0, rng)
         if trace:
-            hints += self._traced_hints(trace, rng)
+            hints += hints_in_trace(trace, timeline, rng)
         return Cutter(self.last, hints, rng)
-
-    def _traced_hints(self, trace: Tracer, rng: np.random.Generator) -> Iterator[Hint]:
-        timeline, cells = self.subject.timeline, 0
-        rows = timeline.rows(self.last)[1]
-        latest = {step.key[:3]: step for step in trace.steps}.values()
-        values = [v for step in latest for v in (*(c.value for c in step.calls), step.values)]
-        found = [table for value in values for table in tables(value) if table.ndim <= 2]
-        for table in sorted(found, key=lambda table: table.size):
-            stamped = timeline.stamp(table.index) if isinstance(table, PANDAS) else None
-            if (cells := cells + max(table.size, 10_000)) > _MOST_TRACED_CELLS:
-                return
-            if stamped or len(table) == len(rows):
-                yield from hints_in(table, stamped[1] if stamped else rows, 0.7, rng)
 
     def measure(self, calls: float) -> None:
         """Spend some calls on each column's true reach, and then on its first affected time."""
@@ -106,8 +94,8 @@ class Search:
     def reach(self, column: Hashable, cuts: list[Cut]) -> float:
         """How many times ahead a column reads; infinite if that grows with the sample."""
         reaches = [cut.position - cut.changes[column].first + 1 for cut in cuts]
-        steady = reaches.count(max(reaches)) > 2 and len(set(reaches[-3:])) == 1
-        return max(reaches) if steady or 4 * max(reaches) <= self.last + 4 else math.inf
+        recurs = reaches.count(max(reaches)) > 1
+        return max(reaches) if recurs or 4 * max(reaches) <= self.last + 4 else math.inf
 
     def findings(self, seed: int, skip: frozenset[Hashable] = frozenset()) -> tuple[Finding, ...]:
         revealing = {name: cuts for name, cuts in self.revealing().items() if name not in skip}
@@ -153,7 +141,7 @@ class Search:
                 changes = self.reference.changes(output, cut.position) if output else {}
                 blames: dict[int, Blame] = {}
                 for column in [column for column in shown if column in changes]:
-                    upto = changes[column].first
+                    upto = changes[column].clear
                     if upto not in blames:
                         blames[upto] = Blame(full, trace, timeline, upto, seen)
                     places[column] = blames[upto].places(column)

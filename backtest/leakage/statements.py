@@ -26,6 +26,7 @@ class Statement:
     """The names whose methods it calls. Fitting changes a model in this way."""
     header: "Statement | None" = None
     """The `if`, `for` or `while` that decides whether it runs."""
+    loops: bool = False
 
 
 class Source:
@@ -114,6 +115,7 @@ def _describe(node: ast.stmt, parts: list[ast.AST], header: Statement | None) ->
         frozenset(changes),
         frozenset(calls_on),
         header,
+        isinstance(node, ast.For | ast.While),
     )
 
 

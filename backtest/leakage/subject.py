@@ -54,7 +54,7 @@ class Subject:
                 return around(self.fn, data) if around else self.fn(data)
         except BacktestError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failure(self.name, error) from error
 
     def run(self, cut: int, around: Callable[..., Any] | None = None) -> Output:
@@ -94,10 +94,15 @@ class Subject:
         frame = pd.DataFrame(value if isinstance(value, PANDAS) else np.array(value), copy=False)
         if np.ndim(value) == 1:
             frame.columns = pd.Index([UNNAMED if name is None else name], tupleize_cols=False)
-        if isinstance(value, PANDAS) and (stamped := self.timeline.stamp(frame.index)):
+        index, positions = self.timeline.rows(cut)
+        reset = type(frame.index) is pd.RangeIndex and frame.index.equals(pd.RangeIndex(len(index)))
+        if (
+            isinstance(value, PANDAS)
+            and not reset
+            and (stamped := self.timeline.stamp(frame.index))
+        ):
             return frame if stamped[0] is frame.index else frame.set_axis(stamped[0]), stamped[1]
 
-        index, positions = self.timeline.rows(cut)
         for column, times in list(frame.select_dtypes(["datetime", "datetimetz"]).items())[:1]:
             stamped = self.timeline.stamp(pd.Index(times)) if frame.shape[1] > 1 else None
             if stamped and times.isin(self.timeline.times).all():
@@ -141,7 +146,7 @@ def function_name(fn: Any) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
-def failure(name: str, error: Exception) -> FitError:
+def failure(name: str, error: BaseException) -> FitError:
     """An error in the user's function, with the line of theirs that raised it."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_platform(f.filename)]
     where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""

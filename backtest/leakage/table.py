@@ -1,19 +1,21 @@
 """`make_table`: audited features, and labels whose reach was measured."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError
-from backtest.frames import Data, Flags, count, fingerprint, name_some
+from backtest.errors import DataError, LeakageError
+from backtest.frames import Data, Flags, Ints, count, name_some, times_of
 from backtest.leakage.audit import Cuts, examine, require_no_leak
 from backtest.leakage.findings import Audit
-from backtest.leakage.labels import labels_of
-from backtest.leakage.outside import overlaps, reachable
+from backtest.leakage.labels import Labels, labels_of
+from backtest.leakage.outside import Outside
 from backtest.leakage.subject import UNNAMED, Subject
+from backtest.leakage.timeline import Timeline
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
@@ -81,53 +83,73 @@ def make_table(
     >>> table.label_end, table.dropped
     (3, {'warm_up': 1, 'unlabelled': 3})
     """
-    subject = Subject.of(features, data)
-    audit = examine(subject, cuts, seed, n_jobs)
-    require_no_leak(audit)
-    timeline = subject.timeline
-    X = subject.run(timeline.last).until(timeline.last).frame
-    labeller = Subject.of(label, data)
-    y, ends, reach = labels_of(labeller, cuts, seed, n_jobs)
+    outside = Outside.of(label, Timeline.of(data))
+    table = table_of(data, features, label, cuts, seed, n_jobs, bounded=True)
+    unchecked = [
+        f"Unchecked: the label reads {name}, which no cut can reach." for name in outside.names
+    ]
+    return replace(table, notes=(*table.notes, *unchecked))
 
-    if not X.index.equals(y.index):
-        if not (X.index.is_unique and y.index.is_unique):
-            raise DataError(
-                "The features and the label repeat times and have different rows. Index both "
-                "by (time, id)."
-            )
-        y, ends = y.reindex(X.index), ends.reindex(X.index, fill_value=timeline.last + 1)
-    warm = _warmed_up(X)
-    labelled = y.notna().to_numpy() & (ends.to_numpy() <= timeline.last)
-    kept = warm & labelled
-    if not kept.any():
+
+def table_of(
+    data: Data, features: Any, label: Any, cuts: Cuts, seed: int, n_jobs: int, *, bounded: bool
+) -> CheckedTable:
+    """`bounded` refuses a label that reads all of the data, which within one fold does no harm."""
+    subject, labeller = Subject.of(features, data), Subject.of(label, data)
+    audit, timeline = examine(subject, cuts, seed, n_jobs), subject.timeline
+    require_no_leak(audit)
+    labels = labels_of(labeller, cuts, seed, n_jobs)
+    if labels.reach == math.inf and bounded:
+        raise _unbounded(examine(labeller, cuts, seed, n_jobs))
+    X = subject.run(timeline.last).until(timeline.last).frame
+    y, ends = _on_rows_of(X, labels, timeline.last + 1)
+    warm, labelled = _warmed_up(X), y.notna().to_numpy() & (ends <= timeline.last)
+    if not (kept := warm & labelled).any():
         raise DataError(
             f"No row has both its features and its label: of {len(X):,}, {warm.sum():,} are past "
             f"the warm-up and {labelled.sum():,} have a label on the same index. Shorten the "
             f"windows, or load more history."
         )
-    y = y[kept].infer_objects()
-    dropped = {"warm_up": int((~warm).sum()), "unlabelled": int((warm & ~labelled).sum())}
-    # A count of times stands for the same ends only on the data's own calendar.
-    counted = reach is not None and _has_every_time(X[kept], subject)
-    outside = [name for name, value in reachable(label) if overlaps(value, timeline)]
+    X, y = X[kept], y[kept].infer_objects()
+    label_end: Any = labels.reach
+    if not (isinstance(label_end, int) and _on_the_calendar(X, timeline)):
+        label_end = pd.Series(timeline.times.take(ends[kept]), index=y.index)
     notes = [
-        f"The features were audited ({audit.verdict}), and the label's reach was measured.",
+        f"The features were audited ({audit.verdict}). As for the label, {labels.note}.",
         *(f"Unchecked: {reason}" for reason in audit.reasons),
-        *(f"Unchecked: the label reads {name}, which no cut can reach." for name in outside),
         *(f"Latent, if the data has a gap: {finding}." for finding in audit.latent[:3]),
         *(note for note in audit.notes if note.startswith("Unchecked")),
     ]
     return CheckedTable(
-        X=X[kept],
+        X=X,
         y=y.rename(None) if y.name == UNNAMED else y,
-        label_end=reach
-        if counted and reach is not None
-        else pd.Series(timeline.times.take(ends[kept]), index=y.index),
-        dropped=dropped,
+        label_end=label_end,
+        dropped={"warm_up": int((~warm).sum()), "unlabelled": int((warm & ~labelled).sum())},
         audit=audit,
         notes=tuple(notes),
-        settings={"cuts": cuts, "seed": seed, "data": fingerprint(timeline.tables)},
+        settings=audit.settings,
     )
+
+
+def _unbounded(evidence: Audit) -> LeakageError:
+    places = [f" ({place})" for finding in evidence.findings for place in finding.locations]
+    return LeakageError(
+        f"The label reads the whole sample{''.join(places[:1])}, so no purge can separate it from "
+        f"a test block. Compute it from a fixed stretch ahead, or return its end times too.",
+        evidence,
+    )
+
+
+def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series[Any]", Ints]:
+    y = labels.y
+    if X.index.equals(y.index):
+        return y, labels.ends
+    if not (X.index.is_unique and y.index.is_unique):
+        raise DataError(
+            "The features and the label repeat times and have different rows. Index both by "
+            "(time, id)."
+        )
+    return y.reindex(X.index), np.r_[labels.ends, never][y.index.get_indexer(X.index)]
 
 
 def _warmed_up(X: pd.DataFrame) -> Flags:
@@ -140,6 +162,8 @@ def _warmed_up(X: pd.DataFrame) -> Flags:
     )
 
 
-def _has_every_time(X: pd.DataFrame, subject: Subject) -> bool:
-    stamped: Any = subject.timeline.stamp(X.index)
-    return bool((np.diff(stamped[1]) <= 1).all())
+def _on_the_calendar(X: pd.DataFrame, timeline: Timeline) -> bool:
+    """Whether the rows' times are a run of the data's, so that a count means the same on both."""
+    times = times_of(X.index).unique()
+    first = timeline.times.get_indexer(times[:1])[0]
+    return bool(first >= 0 and timeline.times[first : first + len(times)].equals(times))

@@ -1,8 +1,10 @@
 """The data under audit: one table or several, which can be cut at any of their times."""
 
 import copy
+import re
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property, partial
 from typing import Any
 
@@ -35,6 +37,8 @@ class Timeline:
     times: Index
     positions: dict[Hashable, Ints]
     """For each table that has times, the position of each of its rows."""
+    strict: bool = False
+    """Whether a stamp between two times belongs to the earlier cut, and not to the later."""
 
     @classmethod
     def of(cls, data: Data) -> "Timeline":
@@ -100,7 +104,7 @@ class Timeline:
             if is_dated(stamps) if is_dated(self.times) else stamps.dtype.kind in "iu":
                 others = [at for at in range(index.nlevels) if at != level]
                 ordered = index.reorder_levels([level, *others]) if level else index
-                return ordered, _place(stamps, self.times)
+                return ordered, _place(stamps, self.times, self.strict)
         return None
 
     def perturbed(self, cut: int, seed: int) -> "Timeline":
@@ -130,7 +134,7 @@ class Timeline:
                     frame.isetitem(place, (column * draw()).round())
             return frame if table.ndim == 2 else pd.Series(frame.iloc[:, 0], name=table.name)
 
-        return Timeline(self._map(scale), self.times, self.positions)
+        return replace(self, data=self._map(scale))
 
     def _map(self, change: Callable[[Hashable], Data]) -> Data:
         """The data with each table that has times replaced by `change(its key)`."""
@@ -161,7 +165,7 @@ def _has_times(table: Any, among: Mapping[Hashable, Any]) -> bool:
         return False
     index = index_of(table)
     levels = getattr(index, "levels", [index])
-    if any(is_dated(level) for level in levels):
+    if any(is_dated(level) or _spells_dates(level) for level in levels):
         return True
     if not any(isinstance(t, PANDAS) and is_dated(times_of(t.index)) for t in among.values()):
         return bool(levels[0].dtype.kind in "iu")
@@ -171,6 +175,13 @@ def _has_times(table: Any, among: Mapping[Hashable, Any]) -> bool:
             f"no cut can reach them. Index it by release time, with as_known(table, at=...)."
         )
     return False
+
+
+def _spells_dates(level: Index) -> bool:
+    first = level[0] if len(level) else None
+    return isinstance(first, date) or bool(
+        re.match(r"\d{4}-\d\d", first if type(first) is str else "")
+    )
 
 
 def _like(stamps: Index, times: Index) -> Index:
@@ -188,7 +199,7 @@ def _like(stamps: Index, times: Index) -> Index:
     return stamps
 
 
-def _place(stamps: Index, times: Index) -> Ints:
+def _place(stamps: Index, times: Index, strict: bool = False) -> Ints:
     if stamps.dtype == times.dtype and stamps.equals(times[: len(stamps)]):
         return np.arange(len(stamps))
     try:
@@ -196,6 +207,8 @@ def _place(stamps: Index, times: Index) -> Ints:
         if stamps.dtype.kind == "M" and stamps.unit != times.unit:
             unit = "ns" if "ns" in (stamps.unit, times.unit) else "us"
             stamps, times = stamps.as_unit(unit), times.as_unit(unit)
-        return np.asarray(times.searchsorted(stamps))
+        return np.asarray(
+            times.searchsorted(stamps, "right") - 1 if strict else times.searchsorted(stamps)
+        )
     except (TypeError, ValueError) as error:
         raise DataError(f"Two sets of times cannot be compared ({cause(error)}).") from error

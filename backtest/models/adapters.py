@@ -9,7 +9,15 @@ import numpy as np
 
 from backtest.errors import SettingsError, require_count
 from backtest.frames import Data, Floats
-from backtest.models.protocol import Model, fresh, future_regressors, history, regressors
+from backtest.models.protocol import (
+    FoldContext,
+    Model,
+    fresh,
+    future_regressors,
+    history,
+    regressors,
+    within,
+)
 
 
 class Statsmodels(Model):
@@ -95,7 +103,8 @@ class Lagged(Model):
         if exog is not None:
             features = np.hstack([features, exog[longest:]])
         self.regressor_ = fresh(self.regressor)
-        self.regressor_.fit(features, values[longest:].copy())
+        with within(FoldContext(label_ends=lambda axis: axis.positions)):  # for Tuned
+            self.regressor_.fit(features, values[longest:].copy())
         return self.update(values)
 
     def update(self, y: Data, X: Data = None) -> Self:

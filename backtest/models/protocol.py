@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -36,11 +37,20 @@ class FoldContext(NamedTuple):
     allow_future: bool = False
 
 
-fold_context: ContextVar[FoldContext] = ContextVar("fold_context")
+_context: ContextVar[FoldContext] = ContextVar("fold_context")
+
+
+@contextmanager
+def within(context: FoldContext) -> Iterator[None]:
+    token = _context.set(context)
+    try:
+        yield
+    finally:
+        _context.reset(token)
 
 
 def current_fold() -> FoldContext:
-    return fold_context.get(FoldContext())
+    return _context.get(FoldContext())
 
 
 class Model:

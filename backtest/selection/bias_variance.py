@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.engine.evaluate import evaluate
-from backtest.errors import DataError, SettingsError, require_count
-from backtest.frames import Floats
+from backtest.errors import DataError, FitError, SettingsError, cause, require_count
+from backtest.frames import Floats, finite_values
 from backtest.parallel import each
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
@@ -90,7 +90,12 @@ def bias_variance(
 
 def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
     """The actual values, and then each model's predictions, less the truth."""
-    drawn = process(np.random.default_rng([seed, draw]))
+    try:
+        drawn = process(np.random.default_rng([seed, draw]))
+    except Exception as error:
+        raise FitError(
+            f"The process must take a random generator, and failed: {cause(error)}."
+        ) from error
     if not (
         isinstance(drawn, tuple) and len(drawn) in (2, 3) and np.size(drawn[-1]) < np.size(drawn[0])
     ):
@@ -99,8 +104,7 @@ def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
             "last rows of y."
         )
     *data, truth = drawn
+    truth = finite_values(np.ravel(truth), "The truth")
     cv = ExpandingWindow(len(data[0]) - np.size(truth), np.size(truth))
     rows = [evaluate(model, *data, cv=cv, label_end=0).predictions for model in models]
-    return np.asarray(
-        np.array([rows[0]["actual"], *(one["predicted"] for one in rows)]) - np.ravel(truth)
-    )
+    return np.asarray(np.array([rows[0]["actual"], *(one["predicted"] for one in rows)]) - truth)

@@ -10,7 +10,7 @@ import pandas as pd
 from backtest.engine.evaluate import naive_baseline
 from backtest.engine.evaluation import Evaluation
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
-from backtest.frames import count, name_some, show_time
+from backtest.frames import Floats, count, name_some, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
@@ -84,25 +84,22 @@ def compare(
         overlap; R's ``dm.test`` uses the horizon less one.
     """
     names, runs = _checked(evaluations, baseline)
-    scorer, overlap = loss_of(loss or runs[0].usual_losses()[0]), max(run.overlap for run in runs)
+    shared = [
+        name for name in runs[0].usual_losses() if all(name in r.usual_losses() for r in runs)
+    ]
+    scorer = loss_of(loss or [*shared, "mse"][0])
     sign = -1 if scorer.higher_is_better else 1
     by_time = pd.concat([sign * run.losses_by_time(scorer) for run in runs], axis=1)
-    if len(by_time) < _FEWEST_TIMES:
-        raise DataError(
-            f"The models share {count(len(by_time), 'test time')}, and a comparison needs "
-            f"{_FEWEST_TIMES}. Test on more."
-        )
+    overlap = max(run.overlap_of(by_time.iloc[:, 0]) for run in runs)
     lags = hac_lags(len(by_time), overlap) if lags is None else lags
-    require_count(0, lags=lags, seed=seed)
     scores, errors = np.array([score_with_error(run, scorer) for run in runs]).T
-    best, losses = int((sign * scores).argmin()), by_time.to_numpy()
-    horizon = min(overlap, len(losses) // 2)
-    tests = [diebold_mariano(one - losses[:, best], horizon, lags) for one in losses.T]
-    in_set = confidence_set(losses, lags + 1, seed)
+    best = int((sign * scores).argmin())
+    tests = _tests(by_time.to_numpy(), best, overlap, lags, seed)
 
     notes = [note for run in runs for note in run.notes]
+    simplest = max(runs, key=lambda run: (run.forecasts, "log_loss" in run.usual_losses()))
     try:
-        rival = naive_baseline(runs[0]) if baseline is None else evaluations[baseline]
+        rival = naive_baseline(simplest) if baseline is None else evaluations[baseline]
         skill, against = _skill(scores, rival, scorer), rival.model
     except BacktestError as error:
         skill, against = np.nan, "the baseline"
@@ -110,9 +107,7 @@ def compare(
             f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
         )
     index = pd.Index(names, name="model", tupleize_cols=False)
-    table = pd.DataFrame({"loss": scores, "se": errors, "skill": skill}, index=index)
-    table[["dm_statistic", "dm_pvalue"]] = np.array(tests)
-    table["mcs_pvalue"], table["in_set"] = in_set, in_set >= SET_SIZE
+    table = pd.DataFrame({"loss": scores, "se": errors, "skill": skill, **tests}, index=index)
     return Comparison(
         table=table,
         best=names[best],
@@ -127,6 +122,26 @@ def compare(
             "data": runs[0].settings["data"],
         },
     )
+
+
+def _tests(losses: Floats, best: int, overlap: int, lags: int, seed: int) -> dict[str, Any]:
+    require_count(0, lags=lags, seed=seed)
+    if len(losses) < _FEWEST_TIMES:
+        raise DataError(
+            f"The models share {count(len(losses), 'test time')}, and a comparison needs "
+            f"{_FEWEST_TIMES}. Test on more."
+        )
+    horizon = min(overlap, len(losses) // 2)
+    pairwise = [diebold_mariano(one - losses[:, best], horizon, lags) for one in losses.T]
+    statistics, pvalues = np.array(pairwise).T
+    # With few independent blocks the bootstrap is too sure, so the pairwise test is a floor.
+    in_set = np.maximum(confidence_set(losses, lags + 1, seed), pvalues)
+    return {
+        "dm_statistic": statistics,
+        "dm_pvalue": pvalues,
+        "mcs_pvalue": in_set,
+        "in_set": in_set >= SET_SIZE,
+    }
 
 
 def _checked(

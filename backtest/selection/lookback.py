@@ -100,8 +100,16 @@ def _first_window(lookback: Size, axis: TimeAxis) -> int:
 
 
 def _starts(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
-    """The first row of each window. A span reaches back from the last time in it."""
+    """The first row of each window."""
     if lookback == EXPANDING:
         return np.zeros_like(stops)
-    last = Marks(axis.times, axis.positions[stops - 1])
-    return axis.starts[last.plus(Length.of(lookback, "lookback"), -1).after()]
+    ends = np.r_[axis.positions, len(axis)][stops]
+    starts = axis.starts[
+        Marks(axis.times, ends).plus(Length.of(lookback, "lookback"), -1).positions()
+    ]
+    if (starts >= stops).any():
+        raise DataError(
+            f"The lookback {lookback!r} holds no rows in some folds. "
+            f"Lengthen it, or give it as a count."
+        )
+    return starts

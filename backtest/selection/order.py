@@ -127,6 +127,10 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
             f"{largest.min_rows + 4}. {remedy} more history."
         )
     require_variation(values)
+    if not 1e-100 < np.abs(values).max() < 1e100:
+        raise DataError(
+            f"y reaches {np.abs(values).max():.3g}, whose square is out of range. Rescale it."
+        )
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
 

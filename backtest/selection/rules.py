@@ -18,11 +18,8 @@ RULES = ("min", "one_se")
 
 def score_with_error(evaluation: Evaluation, loss: Loss) -> tuple[float, float]:
     """The pooled score, and its standard error."""
-    score, terms = loss.score(evaluation.scored_rows()), evaluation.losses_by_time(loss).to_numpy()
-    overlap, folds = evaluation.overlap, len(evaluation.folds)
-    if loss.whole and np.count_nonzero(np.diff(terms)) < folds:  # it has one term for each fold
-        overlap = max(overlap, len(terms) // folds)
-    error = loss_error(terms, overlap)
+    score, terms = loss.score(evaluation.scored_rows()), evaluation.losses_by_time(loss)
+    error = loss_error(terms.to_numpy(), evaluation.overlap_of(terms))
     return score, error / (2 * score) if loss.root and score else error
 
 

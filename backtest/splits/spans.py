@@ -134,13 +134,6 @@ class Marks:
         moments = self._moments()
         return np.asarray(instants(self.times).as_unit(moments.unit).searchsorted(moments))
 
-    def after(self) -> Ints:
-        """The position of the first time after each mark."""
-        if self.unit == "times":
-            return np.asarray(np.clip(self.anchors + self.offsets + 1, 0, len(self.times)))
-        moments = self._moments()
-        return np.asarray(instants(self.times).as_unit(moments.unit).searchsorted(moments, "right"))
-
     def _moments(self) -> Index:
         if self.unit == "times":
             known, positions = instants(self.times), self.positions()

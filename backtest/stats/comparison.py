@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from backtest.errors import DataError, require_count
-from backtest.frames import Floats
+from backtest.frames import Floats, finite_values, one_series
 
 _REPLICATIONS = 1000
 _SPA_ROWS = 250
@@ -26,9 +26,14 @@ def diebold_mariano(
     from statsmodels.tsa.stattools import diebold_mariano_test
 
     require_count(1, horizon=horizon)
-    d = np.asarray(differences, dtype=float)
-    if d.ndim != 1 or len(d) <= horizon or not np.isfinite(d).all():
-        raise DataError(f"The test needs a flat array of more than {horizon} finite differences.")
+    lags = horizon - 1 if lags is None else lags
+    require_count(0, lags=lags)
+    d = finite_values(one_series(differences, "differences"), "differences")
+    if len(d) <= max(horizon, lags):
+        raise DataError(
+            f"There are {len(d):,} differences, too few for a horizon of {horizon} and {lags} "
+            f"lags. Use fewer."
+        )
     if np.ptp(d) == 0:
         return (float(np.sign(d[0]) * np.inf), 0.0) if d[0] else (0.0, 1.0)
     zero = np.zeros(len(d))
@@ -37,7 +42,7 @@ def diebold_mariano(
         d,
         zero,
         criterion=lambda _, loss: loss,
-        lags=horizon - 1 if lags is None else lags,
+        lags=lags,
         harvey_adj=True,
         horizon=horizon,
     )

@@ -20,7 +20,7 @@ PROBABILITY = "probability_"
 class Loss:
     name: str
     terms: Callable[[pd.DataFrame], Floats]
-    """From a table of predictions to one term for each row."""
+    """From a table of predictions to one term for each row; or to just the score."""
     root: bool = False
     higher_is_better: bool = False
     whole: Callable[[pd.DataFrame], float] | None = None
@@ -41,6 +41,9 @@ class Loss:
 
 
 def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
+    names, probabilities = _classes(rows)
+    if len(names) == 2:  # a probability is scored against 0 or 1, whatever the classes are called
+        return np.asarray(rows["actual"].astype(str) == names[1], dtype=float), probabilities[:, 1]
     try:
         return rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
     except (TypeError, ValueError):
@@ -166,11 +169,4 @@ def loss_of(loss: LossLike) -> Loss:
             )
         return values
 
-    def terms(rows: pd.DataFrame) -> Floats:
-        values = call(rows)
-        if values.ndim:
-            return values
-        by_fold = {fold: float(call(part)) for fold, part in rows.groupby("fold")}
-        return rows["fold"].map(by_fold).to_numpy(float)
-
-    return Loss(name, terms, whole=lambda rows: float(call(rows).mean()))
+    return Loss(name, call, whole=lambda rows: float(call(rows).mean()))

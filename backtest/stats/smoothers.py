@@ -1,12 +1,12 @@
 """The complexity of least squares and ridge, from one singular value decomposition."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from backtest.errors import DataError, SettingsError
-from backtest.frames import Data, Floats, as_data, finite_values, one_series
+from backtest.frames import PANDAS, Data, Floats, as_data, finite_values, one_series
 from backtest.stats.criteria import information_criteria
 
 
@@ -46,37 +46,57 @@ def linear_smoother(X: Data, y: Data, penalty: Any = 0) -> Smoother:
         raise DataError(
             f"X has {len(features):,} rows and y has {n:,}. Give both the same rows, two or more."
         )
-    penalties = _checked(penalty)
-    features = features.reshape(n, -1)
-    centre = features.mean(axis=0)
-    centred, deviations = features - centre, target - target.mean()
-    # Without a penalty the fit ignores the columns' units, and equal norms keep more digits.
-    norms = np.linalg.norm(centred, axis=0)
-    varies = norms > 1e-13 * np.sqrt(n) * np.abs(centre)
-    scales = np.where(varies, 1.0 if penalties.any() else norms, np.inf)
-    u, s, vt = np.linalg.svd(centred / scales, full_matrices=False)
-    kept = s > s.max(initial=0) * max(features.shape) * np.finfo(float).eps
-    u, s, vt = u[:, kept], s[kept], vt[kept]
-    projected, squares = u.T @ deviations, u**2
+    if isinstance(X, PANDAS) and isinstance(y, PANDAS) and not X.index.equals(y.index):
+        raise DataError(
+            "X and y have different indexes. Give them the same one, in the same order."
+        )
+    penalties, features = _checked(penalty), features.reshape(n, -1)
+    basis = _Basis.of(features, equal_norms=not penalties.any())
+    # Columns of very different sizes can hide a direction, which only the unpenalised fit needs.
+    hidden = penalties.any() and not penalties.all() and len(basis.s) < min(features.shape)
+    unpenalised = _Basis.of(features, equal_norms=True) if hidden else basis
+    rows = [(basis if strength else unpenalised).fit(target, strength) for strength in penalties]
+    fields: Any = map(np.array, zip(*rows, strict=True)) if np.ndim(penalty) else rows[0]
+    return Smoother(*fields)
 
-    rows: list[tuple[Any, ...]] = []
-    for strength in penalties:
-        shrink = s**2 / (s**2 + strength)
-        weights = vt.T @ (shrink * projected / s) / scales
-        residuals, df = deviations - u @ (shrink * projected), 1 + shrink.sum()
-        free, left, rss = 1 - 1 / n - squares @ shrink, n - df, residuals @ residuals
+
+class _Basis(NamedTuple):
+    """The centred columns, divided by `scales`, as u diag(s) vt."""
+
+    centre: Floats
+    scales: Floats
+    u: Floats
+    s: Floats
+    vt: Floats
+
+    @classmethod
+    def of(cls, features: Floats, *, equal_norms: bool) -> "_Basis":
+        centre = features.mean(axis=0)
+        centred = features - centre
+        norms = np.linalg.norm(centred, axis=0)
+        varies = norms > 1e-13 * np.sqrt(len(features)) * np.abs(centre)
+        scales = np.where(varies, norms if equal_norms else 1.0, np.inf)
+        u, s, vt = np.linalg.svd(centred / scales, full_matrices=False)
+        kept = s > s.max(initial=0) * max(features.shape) * np.finfo(float).eps
+        return cls(centre, scales, u[:, kept], s[kept], vt[kept])
+
+    def fit(self, target: Floats, penalty: float) -> tuple[Any, ...]:
+        n, deviations = len(target), target - target.mean()
+        shrink = self.s**2 / (self.s**2 + penalty)
+        fitted = shrink * (self.u.T @ deviations)
+        weights, residuals = (
+            self.vt.T @ (fitted / self.s) / self.scales,
+            deviations - self.u @ fitted,
+        )
+        df, rss = 1 + shrink.sum(), residuals @ residuals
+        free = 1 - 1 / n - np.einsum("ij,ij,j->i", self.u, self.u, shrink)
         loo = np.square(residuals / free).mean() if free.min() > 1e-12 else np.inf
-        variance = rss / left if left > 1e-9 else np.inf
-        gcv = n * variance / left if left > 1e-9 else np.inf
+        left = n - df if n - df > 1e-9 else 0
+        variance, gcv = (rss / left, n * rss / left**2) if left else (np.inf, np.inf)
         criteria = information_criteria(rss, n, df + 1)
-        coef = np.r_[target.mean() - centre @ weights, weights]
         figures = (df, rss / n, loo, gcv, 2 * df * variance / n, criteria["aic"], criteria["bic"])
-        rows.append((float(strength), coef, *map(float, figures)))
-    return (
-        Smoother(*map(np.array, zip(*rows, strict=True)))
-        if np.ndim(penalty)
-        else Smoother(*rows[0])
-    )
+        coef = np.r_[target.mean() - self.centre @ weights, weights]
+        return float(penalty), coef, *map(float, figures)
 
 
 def _checked(penalty: Any) -> Floats:

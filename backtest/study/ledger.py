@@ -57,9 +57,12 @@ class Standing(NamedTuple):
 def record(db: sqlite3.Connection, run: Run, judge: Judge) -> tuple[int, list[float]]:
     """Store a run, unless it is there already. Return its number, and its series' trials."""
     terms = {name: float(v) if isinstance(v, Real) else str(v) for name, v in run.terms.items()}
+    terms.pop("periods_per_year", None)  # which changes how a trial is reported, not what it is
+    if isinstance(terms["risk_free"], str):  # a series, which grows with the prices
+        terms["risk_free"] = "series"
     keys = [_hash(run.code_hash, terms, trial.params_hash) for trial in run.trials]
-    run_key = _hash(sorted(keys), run.design, run.fingerprint, run.opening)
     market = _market(db, run.market)
+    run_key = _hash(sorted(keys), run.design, run.fingerprint, market, run.opening)
     on_series = f"runs.market IN ({', '.join(map(str, _same_series(db, run.market, market)))})"
     if found := db.execute("SELECT number FROM runs WHERE key = ?", [run_key]).fetchone():
         number = found[0]
@@ -138,7 +141,7 @@ def _same_series(db: sqlite3.Connection, returns: pd.DataFrame, own: int) -> lis
     ):
         other_times = np.frombuffer(row["times"], "<i8")
         other = np.frombuffer(row["returns"], "<f8").reshape(len(other_times), -1)
-        _, here, there = np.intersect1d(times, other_times, assume_unique=True, return_indices=True)
+        _, here, there = np.intersect1d(times, other_times, return_indices=True)
         if _share_an_asset(returns.to_numpy()[here], other[there]):
             found.append(row["id"])
     return found

@@ -31,8 +31,8 @@ class Vault(NamedTuple):
         """The vault that holds the last stretch of the main table."""
         positions = np.unique(timeline.rows(timeline.last)[1])
         times = timeline.times.take(positions)
-        end = Marks(times, np.array([len(times) - 1]))
-        first = int(end.plus(Length.of(last, "last"), -1).after()[0])
+        end = Marks(times, np.array([len(times)]))
+        first = int(end.plus(Length.of(last, "last"), -1).positions()[0])
         if first == 0:
             raise DataError(
                 f"last={last!r} takes all {count(len(times), 'time')} from "

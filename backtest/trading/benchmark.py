@@ -37,7 +37,7 @@ def benchmark_of(given: Data, assets: Assets, market: Market, bars: slice) -> Be
     if table.shape[1] > 1:
         table = table.loc[:, [str(name).lower() != "rf" for name in table.columns]]
     values = real_values(table, "The benchmark")
-    if looks_like_prices(values):
+    if looks_like_prices(values, market.periods_per_year):
         excess = (table / table.ffill().shift() - 1).to_numpy(float) - cash
     else:
         require_returns(values, table, market.periods_per_year)

@@ -21,7 +21,11 @@ def periods_per_year(times: Index) -> float:
     for per_year, (low, high) in _USUAL_SPACINGS.items():
         if low <= spacing <= high and 0.75 < observed / per_year < 1.25 and bars.max() == 1:
             return per_year
-    if len(days) < 4 or (spacing == 1 and observed > 200) or (spacing <= 3 and len(days) < 10):
+    if (
+        1 < len(days) < 4
+        or (spacing == 1 and observed > 200 and len(days) > 1)
+        or (spacing <= 3 and 1 < len(days) < 10)
+    ):
         weekdays = np.bincount((days + 3) % 7, minlength=7)
         every_day = min(weekdays[5:]) > 0 and weekdays[5:].sum() > 0.2 * len(days)
         if spacing <= 4:

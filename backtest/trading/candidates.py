@@ -2,20 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from backtest.errors import BacktestError, SettingsError, cause
-from backtest.frames import PANDAS, Data
+from backtest.frames import Data
 from backtest.leakage.subject import failure, function_name
 from backtest.models.grids import Grid, expand
 from backtest.models.protocol import model_name
 
 MAX_RETURNS = 250_000_000
+_TAKEN = ("candidate", "fold", "train_end", "test_start", "test_end")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +31,6 @@ class Candidate:
         assert self.rule is not None
         return self.rule(data, **self.params)
 
-    def comparable(self, data: Data) -> Any:
-        return as_traded(self.weights(data))
-
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Say which candidate it was, whatever goes wrong inside the block."""
@@ -47,18 +44,6 @@ class Candidate:
             raise failure(self.name, error) from error
 
 
-def as_traded(weights: Any) -> Any:
-    """Weights for the audit. To it NaN is like no row; to a trader it is flat, and no row holds."""
-    if isinstance(weights, PANDAS):
-        numeric = weights.ndim == 1 and weights.dtype == float
-        return (
-            weights
-            if numeric and not np.isnan(weights.to_numpy()).any()
-            else weights.astype(float).fillna(0.0)
-        )
-    return weights
-
-
 def strategy_name(strategy: Any) -> str:
     return model_name(strategy) if _is_fitted(strategy) else function_name(strategy)
 
@@ -66,11 +51,10 @@ def strategy_name(strategy: Any) -> str:
 def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candidate]:
     """A function takes the data first. A class or a factory takes just the parameters."""
     combinations, name = expand(grid), strategy_name(strategy)
-    if len(combinations) * n_times > MAX_RETURNS:
+    if (total := len(combinations) * n_times) > MAX_RETURNS:
         raise SettingsError(
-            f"{len(combinations):,} candidates on {n_times:,} bars make "
-            f"{len(combinations) * n_times:,} "
-            f"returns; the limit is {MAX_RETURNS:,}. Use a smaller grid."
+            f"{len(combinations):,} candidates on {n_times:,} bars make {total:,} returns; the "
+            f"limit is {MAX_RETURNS:,}. Use a smaller grid."
         )
     if _is_fitted(strategy):
         if grid:
@@ -84,14 +68,13 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candid
             f"A strategy is a function of the data, or an object with fit and weights; got a "
             f"{type(strategy).__name__}. For ready-made weights, use simulate."
         )
-    is_rule = {
-        keys: _takes_data(strategy, name, keys) for keys in set(map(tuple, combinations.values()))
-    }
-    found = []
-    for label, params in combinations.items():
-        candidate = Candidate(label, params, f"{name}({label})" if params else name, strategy)
-        found.append(candidate if is_rule[tuple(params)] else _made(candidate, strategy))
-    return found
+    examples = {tuple(params): params for params in combinations.values()}
+    is_rule = all(_takes_data(strategy, name, params) for params in examples.values())
+    found = [
+        Candidate(label, params, f"{name}({label})" if params else name, strategy)
+        for label, params in combinations.items()
+    ]
+    return found if is_rule else [_made(candidate, strategy) for candidate in found]
 
 
 def _is_fitted(strategy: Any) -> bool:
@@ -100,24 +83,27 @@ def _is_fitted(strategy: Any) -> bool:
     )
 
 
-def _takes_data(strategy: Any, name: str, keys: tuple[str, ...]) -> bool:
+def _takes_data(strategy: Any, name: str, params: dict[str, Any]) -> bool:
     try:
         signature = inspect.signature(strategy)
     except ValueError:
         return True
-    named = dict.fromkeys(keys)
-    try:
-        signature.bind(None, **named)
-        return not isinstance(strategy, type)
-    except TypeError as error:
+    problems = {}
+    for data in ((None,), ()):
         try:
-            signature.bind(**named)
-            return False
-        except TypeError:
-            raise SettingsError(
-                f"{name} cannot be called with the data and the grid ({cause(error)}). It takes "
-                f"{', '.join(signature.parameters)}: give each parameter values or a default."
-            ) from None
+            signature.bind(*data, **params)
+        except TypeError as error:
+            problems[data] = error
+    if len(problems) == 2:
+        raise SettingsError(
+            f"{name} cannot be called with the data and the grid ({cause(problems[None,])}). It "
+            f"takes {', '.join(signature.parameters)}: give each parameter values or a default."
+        )
+    if problems or isinstance(strategy, type):
+        return () in problems and not isinstance(strategy, type)
+    with suppress(Exception):  # either call would do, so see what it makes without data
+        return not _is_fitted(strategy(**params))
+    return True
 
 
 def _made(candidate: Candidate, factory: Any) -> Candidate:
@@ -136,6 +122,6 @@ def grid_table(candidates: list[Candidate], **columns: Any) -> pd.DataFrame:
     labels = pd.Index([candidate.label for candidate in candidates], name="candidate")
     params = pd.DataFrame([candidate.params for candidate in candidates], index=labels)
     params.columns = pd.Index(
-        [f"{name}_" if name in columns else name for name in params.columns], dtype=str
+        [f"{name}_" if name in (*columns, *_TAKEN) else name for name in params.columns], dtype=str
     )
     return pd.concat([params, pd.DataFrame(columns, index=labels)], axis=1)

@@ -26,8 +26,8 @@ from backtest.trading.benchmark import Benchmark, benchmark_of
 from backtest.trading.candidates import Candidate, grid_table
 from backtest.trading.market import Market
 from backtest.trading.performance import Performance, performance_of
-from backtest.trading.records import Setup
-from backtest.trading.walk import Walk
+from backtest.trading.setup import Setup
+from backtest.trading.stitching import Walk
 
 _BLOCKS = 16
 
@@ -77,7 +77,7 @@ class Track:
         return observed(self.walk.returns - self.market.cash[:, None], self.ledger.assets, bars)
 
     def _yearly(self, ratio: Any) -> Any:
-        return ratio * math.sqrt(self.market.periods_per_year)
+        return ratio * math.sqrt(self.ledger.assets.per_year)
 
     def table(self) -> pd.DataFrame:
         return grid_table(
@@ -136,7 +136,7 @@ class Track:
         margin = 10_000 * excess.sum() / traded if traded else math.nan
         return {
             "probabilistic_sharpe": probabilistic_sharpe(sharpe, len(excess), *moments),
-            "min_track_record": min_track_record(sharpe, *moments) / market.periods_per_year,
+            "min_track_record": min_track_record(sharpe, *moments) / self.ledger.assets.per_year,
             "lagged_sharpe": self._yearly(sharpe_ratio(self.excess(later))),
             "double_cost_sharpe": self._yearly(sharpe_ratio(self.excess(dearer))),
             "break_even_bps": float(market.terms.cost_bps + margin),

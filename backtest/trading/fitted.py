@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError, SettingsError, require_choice
+from backtest.engine.forecasting import require_finite_predictions
+from backtest.errors import SettingsError, require_choice
 from backtest.frames import Data, private_copy
 from backtest.leakage.subject import Subject
-from backtest.leakage.table import make_table
-from backtest.models.protocol import Model, fresh, is_forecaster, model_name
+from backtest.leakage.table import table_of
+from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
+from backtest.splits.purged import label_ends
 from backtest.trading.market import price_table, sole_column
 from backtest.trading.terms import KINDS
 
@@ -41,11 +44,18 @@ class ForecastStrategy(Model):
         return f"ForecastStrategy({model_name(self.forecaster)})"
 
     def fit(self, history: Data) -> Self:
-        self.models_ = {}
-        for name, returns in self._returns(history).items():
-            if returns.notna().any():
-                self.models_[name] = fresh(self.forecaster)
-                self.models_[name].fit(returns.dropna())
+        """An asset with too short a history is left out, unless all are."""
+        table, self.models_ = self._returns(history), {}
+        longest = table.count().max()
+        for name, returns in table.items():
+            model = fresh(self.forecaster)
+            try:
+                model.fit(returns.dropna())
+            except (ValueError, IndexError):
+                if returns.count() == longest:
+                    raise
+            else:
+                self.models_[name] = model
         return self
 
     def weights(self, history: Data, since: int = 0) -> Data:
@@ -65,11 +75,12 @@ class ForecastStrategy(Model):
             model = fitted if hasattr(fitted, "update") else fresh(self.forecaster)
             try:
                 (model.update if model is fitted else model.fit)(seen)
-            except (DataError, ValueError, IndexError):
+            except (ValueError, IndexError):
                 if started or row == len(returns) - 1:
                     raise
                 continue  # too few rows yet
             forecasts[row], started = np.ravel(model.forecast(1))[0], True
+            require_finite_predictions(forecasts[row : row + 1])
         return forecasts
 
     def _returns(self, history: Data) -> pd.DataFrame:
@@ -106,10 +117,11 @@ class EstimatorStrategy(Model):
         return f"EstimatorStrategy({type(self.estimator).__name__})"
 
     def fit(self, history: Data) -> Self:
-        table = make_table(history, features=self.features, label=self.label, cuts=_CUTS_PER_FIT)
+        table = table_of(history, self.features, self.label, _CUTS_PER_FIT, 0, 1, bounded=False)
         complete = table.X.notna().all(axis=1).to_numpy()
         self.estimator_ = fresh(self.estimator)
-        self.estimator_.fit(table.X[complete], table.y[complete])
+        with within(FoldContext(label_ends=partial(label_ends, table.label_end))):  # for Tuned
+            self.estimator_.fit(table.X[complete], table.y[complete])
         return self
 
     def weights(self, history: Data) -> Data:

@@ -47,6 +47,8 @@ class Assets:
     first_bar: int
     open: Flags
     """The bars on which any asset has a return."""
+    per_year: float
+    """How many of those make a year."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +111,9 @@ class Market:
         listed = (rows >= first) & (rows <= last)
         halted = listed & ~known
         opened = any_in_row(priced | (returns != 0))
+        per_year = self.periods_per_year
+        if not self.terms.periods_per_year and opened.sum() > 20:  # stocks among coins, say
+            per_year = min(periods_per_year(self.times[opened]), per_year)
         return Assets(
             table.columns,
             returns,
@@ -118,6 +123,7 @@ class Market:
             last,
             int(opened.argmax()),
             opened,
+            per_year,
         )
 
 
@@ -171,9 +177,13 @@ def _require_prices(values: Floats, table: pd.DataFrame) -> None:
     )
 
 
-def looks_like_prices(values: Floats) -> bool:
+def looks_like_prices(values: Floats, per_year: float) -> bool:
+    """Always positive, and too large to be returns: at once, or over a year."""
     known = values[~np.isnan(values)]
-    return bool(len(known) > 2 and known.min() > 0 and np.median(known) > 0.6)
+    if len(known) < 3 or known.min() <= 0:
+        return False
+    varies = len(known) > 30 and np.ptp(known) > 1e-6 * known.max()
+    return bool(np.median(known) * (per_year if varies else 1) > 0.6)
 
 
 def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> None:
@@ -181,7 +191,7 @@ def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> Non
     limit = 0.1 if per_year > 100 else 0.2 if per_year > 20 else 0.35 if per_year > 2 else 1
     for name, column in zip(table.columns, values.T, strict=True):
         moves = np.abs(column[(column != 0) & ~np.isnan(column)])
-        if looks_like_prices(column):
+        if looks_like_prices(column, per_year):
             raise DataError(
                 f"{name} is always positive and typically {np.median(moves):.4g}: it looks like "
                 f"prices, or returns in percent. Pass kind='prices', or returns as fractions."
@@ -195,10 +205,13 @@ def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> Non
 
 def on_bars(table: Data, times: Index, what: str) -> Data:
     """A table of the user's on the market's times, with NaN where it has no row."""
-    own = TimeAxis.of(table, what) if isinstance(table, PANDAS) else None
-    if not own or own.is_panel or not times.isin(own.times).any():
+    if not isinstance(table, PANDAS) or TimeAxis.of(table, what).is_panel:
+        raise DataError(f"{what} must be a Series or a DataFrame, with one row for each time.")
+    if not times.isin(table.index).any():
         raise DataError(
-            f"{what} must be a pandas object with one row for each of the prices' times."
+            f"{what} shares no time with the prices: it has {name_some(table.index, 2)} "
+            f"({table.index.dtype}), and they have {name_some(times, 2)} ({times.dtype}). Put it "
+            f"on their index."
         )
     return table.reindex(times)
 

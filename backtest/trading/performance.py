@@ -130,7 +130,7 @@ def growth_figures(returns: Floats, years: Any) -> tuple[Any, Any]:
 
 
 def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
-    assets, times, per_year = ledger.assets, market.times[bars], market.periods_per_year
+    assets, times, per_year = ledger.assets, market.times[bars], ledger.assets.per_year
     net, held, root = ledger.net[bars], ledger.held[bars], math.sqrt(per_year)
     excess, passive = excess_returns(ledger, market, bars), buy_and_hold(assets, market, bars.start)
     fit = regress(excess, observed(passive - market.cash, assets, bars)[:, None])
@@ -142,7 +142,8 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         else False
     )
     delistings = int(np.count_nonzero(held * exits))
-    cagr, max_drawdown = map(float, growth_figures(net, len(net) / per_year))
+    years = len(net) / market.periods_per_year
+    cagr, max_drawdown = map(float, growth_figures(net, years))
 
     series: dict[str, Any] = {
         "returns": net,
@@ -160,7 +161,7 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         sharpe_interval=((sharpe - margin) * root, (sharpe + margin) * root),
         sortino=float(excess.mean() / downside * root) if downside >= 1e-14 else math.nan,
         max_drawdown=max_drawdown,
-        annual_turnover=float(ledger.turnover[bars].mean() * per_year),
+        annual_turnover=float(ledger.turnover[bars].sum() / years),
         exposure=float(np.abs(held).sum(axis=1).mean()),
         alpha=fit.alpha * per_year,
         beta=float(fit.betas[0]),

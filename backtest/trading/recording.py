@@ -24,12 +24,14 @@ def as_run(
         code_hash=code,
         terms=market.terms.settings(),
         cv=settings["cv"],
-        design=fingerprint(folds, track.benchmark.excess if track.benchmark.given else None),
+        design=fingerprint(
+            folds, track.benchmark.excess if track.benchmark.given else None, market.cash
+        ),
         fingerprint=settings["data"],
         market=pd.DataFrame(moves, market.times, assets.names),
         returns=track.ledger.net,
         sharpe=track.performance.sharpe,
-        periods_per_year=market.periods_per_year,
+        periods_per_year=assets.per_year,
         trials=[Trial(one.params, code_hash(one.params), ratio, net) for one, ratio, net in each],
         opening=opening,
     )

@@ -39,6 +39,8 @@ class Sweep(Result):
 
     def headline(self) -> str:
         sharpe = self.table["sharpe"].fillna(-math.inf)
+        if sharpe.max() == -math.inf:
+            return "No candidate has a Sharpe ratio, because none has returns that vary."
         return (
             f"The best of {count(len(sharpe), 'candidate')} in hindsight is "
             f"{sharpe.idxmax()}, with "
@@ -124,11 +126,12 @@ def _run(data: Data, market: Market, batch: list[Candidate]) -> tuple[int, Float
             ledger = account(targets_of(candidate.weights(_copy(data)), market), market)
         first = ledger.assets.first_bar
         excess = excess_returns(ledger, market, slice(first, None))
-        sums.append((first, ledger.turnover.sum(), excess.sum(), excess @ excess, len(excess)))
+        moments = excess.sum(), excess @ excess, len(excess)
+        sums.append((first, ledger.assets.per_year, ledger.turnover.sum(), *moments))
         nets[at], nets[at, :first] = ledger.net, 0.0
-    firsts, traded, *moments = np.array(sums).T
+    firsts, per_year, traded, *totals = np.array(sums).T
     years = (len(market.times) - firsts) / market.periods_per_year
-    sharpe = sharpe_from_sums(*moments) * math.sqrt(market.periods_per_year)
+    sharpe = sharpe_from_sums(*totals) * np.sqrt(per_year)
     figures = np.column_stack([sharpe, *growth_figures(nets, years), traded / years])
     return int(firsts.min()), nets, figures
 

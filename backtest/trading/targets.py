@@ -30,14 +30,33 @@ class Targets(NamedTuple):
     """The first row on which the strategy gave a number, and not NaN."""
 
 
+def as_traded(weights: Any, market: Market, rows: int) -> Any:
+    """Weights for the audit, to which NaN is like no row, and a missing column like no change.
+
+    To a trader, NaN and a missing column are flat, and no row holds the position.
+    """
+    weights = as_table(weights, market, rows)
+    values = real_values(weights, "The weights")
+    values = np.where(np.isnan(values), 0.0, values)
+    if weights.ndim == 1:
+        return pd.Series(values, weights.index, name=weights.name, copy=False)
+    table = pd.DataFrame(values, weights.index, weights.columns, copy=False)
+    return table.reindex(columns=market.prices.columns, fill_value=0.0)
+
+
 def targets_of(weights: Any, market: Market) -> Targets:
     """A NaN weight is flat, and a time with no row places no order."""
-    weights, times = _as_table(weights, market), market.times
+    weights, times = as_table(weights, market), market.times
     if weights.ndim == 1:
         names: tuple[Any, ...] = (market.sole_column,)
     else:
         names = _named_columns(weights, market)
-    values = real_values(weights, "The weights").reshape(len(weights), -1)
+        if not names:  # it picked no asset
+            weights, names = (
+                weights.reindex(columns=market.prices.columns[:1]),
+                (market.prices.columns[0],),
+            )
+    values = real_values(weights, "The weights").reshape(len(weights), len(names))
     first_given = 0
     if not np.isfinite(values.sum()):
         missing = np.isnan(values)
@@ -70,18 +89,21 @@ def _carried(values: Floats, kept: Flags) -> Floats:
     return values[np.maximum.accumulate(np.where(kept, np.arange(len(kept)), 0))]
 
 
-def _as_table(weights: Any, market: Market) -> Any:
+def as_table(weights: Any, market: Market, rows: int | None = None) -> Any:
+    """Weights with one row per time. An array follows the market's first `rows`, or all."""
     if isinstance(weights, PANDAS):
         if weights.index.nlevels == 1:
             return weights
         if weights.index.is_unique and (weights.ndim == 1 or weights.shape[1] == 1):
             return pd.DataFrame(weights).iloc[:, 0].unstack(1)
     elif isinstance(weights, np.ndarray | list):
-        if np.shape(weights) == market.prices.shape:
-            return pd.DataFrame(weights, market.times, market.prices.columns)
-        if np.shape(weights) == (len(market.times),):
-            return pd.Series(weights, market.times)
-    shape = f" of shape {np.shape(weights)}" if np.ndim(weights) else ""
+        weights = np.array(weights, dtype=None if isinstance(weights, np.ndarray) else object)
+        times = market.times if rows is None else market.times[:rows]
+        if weights.shape == (len(times), market.prices.shape[1]):
+            return pd.DataFrame(weights, times, market.prices.columns)
+        if weights.shape == (len(times),):
+            return pd.Series(weights, times)
+    shape = f" of shape {weights.shape}" if hasattr(weights, "shape") else ""
     raise DataError(
         f"Weights must be a Series, or a DataFrame with one column per asset, on the prices' "
         f"times; got {type(weights).__name__}{shape}."
@@ -91,13 +113,19 @@ def _as_table(weights: Any, market: Market) -> Any:
 def _named_columns(weights: pd.DataFrame, market: Market) -> tuple[Any, ...]:
     columns = market.prices.columns
     if not weights.columns.equals(columns):
-        if weights.columns.has_duplicates or not len(weights.columns):
-            raise DataError("The weights need one or more columns, each with a name of its own.")
+        if weights.columns.has_duplicates:
+            raise DataError("The weights need a name of its own for each column.")
         if len(unknown := weights.columns[~weights.columns.isin(columns)]):
             raise DataError(
                 f"The weights name {name_some(unknown)}, but the price columns are "
                 f"{name_some(columns)}. Name each weight after its price column."
             )
+    fields = {str(name).lower(): name for name in columns}
+    if "close" in fields and fields.get("volume", object()) in weights.columns:
+        raise DataError(
+            "The weights name the volume column, as if each field of a bar were an asset. Compute "
+            "them from data['close']."
+        )
     return tuple(weights.columns.tolist())
 
 

@@ -7,20 +7,22 @@ import numpy as np
 
 from backtest.errors import SettingsError, require_count
 from backtest.frames import Data, count, fingerprint
+from backtest.leakage.outside import Outside
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
 from backtest.study.ledger import Standing
 from backtest.study.study import Study
 from backtest.trading.candidates import Candidate, candidates_of, strategy_name
 from backtest.trading.evidence import Track
-from backtest.trading.identity import code_hash
+from backtest.trading.identity import code_hash, described
 from backtest.trading.market import Market
 from backtest.trading.recording import as_run
-from backtest.trading.records import Setup
+from backtest.trading.setup import Setup, default_cv
+from backtest.trading.stitching import Walk
 from backtest.trading.terms import Terms
 from backtest.trading.validation import Validation
 from backtest.trading.verdict import LEVEL, case_for
-from backtest.trading.walk import default_cv, setup_for, walk_forward
+from backtest.trading.walk import held_by, walk_forward
 
 
 def validate(
@@ -85,6 +87,7 @@ class Job:
     strategy: Any
     candidates: list[Candidate]
     setup: Setup
+    outside: Outside
     benchmark: Data
     n_jobs: int
     settings: dict[str, Any]
@@ -105,24 +108,29 @@ class Job:
         market = Market.of(data, Terms.of(terms))
         candidates = candidates_of(strategy, grid, len(market.times))
         cv = default_cv(market) if cv is None else cv
-        setup = setup_for(data, market, cv, seed, len(candidates) > 1)
+        setup = Setup.of(data, market, cv, seed, len(candidates) > 1)
         settings = {"cv": model_name(cv), **market.terms.settings(), "seed": seed}
         settings["data"] = fingerprint(setup.timeline.tables)
-        return cls(strategy, candidates, setup, benchmark, n_jobs, settings)
+        return cls(
+            strategy, candidates, setup, held_by(candidates, setup), benchmark, n_jobs, settings
+        )
+
+    def walk(self) -> Walk:
+        return walk_forward(self.setup, self.candidates, self.outside, self.n_jobs)
 
     def run(self, study: Study | None, opening: int | None = None) -> Validation:
         """`opening` is the number of the vault's opening, if this run scores the vault."""
         setup, name = self.setup, strategy_name(self.strategy)
-        code = code_hash(self.strategy) if study else ""  # before a run can change what it holds
+        before = described(self.strategy) if study else []
         track = Track.of(
             setup,
             self.candidates,
-            walk_forward(setup, self.candidates, self.n_jobs),
+            self.walk(),
             self.benchmark,
         )
         case, standing = case_for(track), Standing(1, list(track.ratios), [])
         if study:
-            run = as_run(track, name, code, self.settings, opening)
+            run = as_run(track, name, code_hash(self.strategy, before), self.settings, opening)
             standing = study.record(run, lambda number: case.judge(LEVEL / number**2))
         k = standing.number
         verdict, reasons = case.judge(level := LEVEL / k**2)
@@ -148,6 +156,7 @@ class Job:
             _audits=tuple(track.walk.audits),
             notes=tuple(dict.fromkeys([*_notes(track), *track.performance.notes, *standing.notes])),
             settings=self.settings | {"benchmark": track.benchmark.name},
+            _in_vault=opening is not None,
         )
 
 

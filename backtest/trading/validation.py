@@ -50,6 +50,7 @@ class Validation(Result):
     _scores: pd.DataFrame
     _best_returns: "pd.Series[float]"
     _in_sample_from: Any
+    _in_vault: bool
     _audits: tuple[Audit, ...]
 
     @property
@@ -63,6 +64,7 @@ class Validation(Result):
 
     def headline(self) -> str:
         said = f"{self.strategy} {'passes' if self.verdict == 'pass' else 'fails'}"
+        said += " in the vault" * self._in_vault
         if not math.isnan(sharpe := self.performance.sharpe):
             said += f", with a walk-forward net Sharpe of {sharpe:.2f}"
             if len(self.table) > 1:
@@ -162,7 +164,7 @@ class Validation(Result):
         picks = self.choices.set_index("test_start")["candidate"].astype(
             pd.CategoricalDtype(self.table.index)
         )
-        return [
+        parts: list[Table | Picture] = [
             *surface(params, self.table["in_sample_sharpe"]),
             Table(title, shown, formats, [(self._best_returns.name, "in_sample_sharpe")], caption),
             Chart(
@@ -172,3 +174,4 @@ class Validation(Result):
                 "candidates apart.",
             ),
         ]
+        return parts if len(picks) > 1 else parts[:-1]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from backtest.errors import VaultError
 from backtest.frames import Data
 from backtest.models.grids import Grid
 from backtest.splits.forward import ExpandingWindow
@@ -10,7 +11,6 @@ from backtest.trading.benchmark import benchmark_of
 from backtest.trading.market import price_table
 from backtest.trading.validate import Job, require_study
 from backtest.trading.validation import Validation
-from backtest.trading.walk import walk_forward
 
 
 def validate_vault(
@@ -38,7 +38,9 @@ def validate_vault(
     rehearsal = Job.of(
         strategy, development, grid, ExpandingWindow(known - held_out, held_out), *arguments
     )
-    names = walk_forward(rehearsal.setup, rehearsal.candidates, n_jobs).targets.assets.names
-    market = final.setup.market
-    benchmark_of(benchmark, market.assets(tuple(names)), market, slice(known, total))
+    walk, market = rehearsal.walk(), final.setup.market
+    if doubts := [reason for audit in walk.audits for reason in audit.reasons]:
+        raise VaultError(f"The vault stays shut, because the audit is inconclusive. {doubts[0]}")
+    assets = market.assets(tuple(walk.targets.assets.names))
+    benchmark_of(benchmark, assets, market, slice(known, total))  # refuses one that falls short
     return final.run(study, opening=study.record_opening(again=again))

@@ -54,7 +54,7 @@ def case_for(track: Track) -> Case:
         objections.append(trivial)
     excess, factors = track.excess(track.ledger), track.factors
     mean, alpha = regress(excess, factors[:, :0]), regress(excess, factors)
-    per_year = track.market.periods_per_year
+    per_year = track.ledger.assets.per_year
     return Case(objections, mean, alpha, len(excess), track.benchmark.name, per_year)
 
 

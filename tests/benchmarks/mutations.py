@@ -34,8 +34,8 @@ LEAKS = {
     ),
     "the loop reuses one model": (
         "engine/loop.py",
-        "model = fresh(task.model)\n                    task.fit",
-        "model = task.model\n                    task.fit",
+        "model = fresh(task.model)\n                        task.fit",
+        "model = task.model\n                        task.fit",
         "engine",
     ),
     "a fold's rows are a view of the whole table": (
@@ -63,13 +63,13 @@ LEAKS = {
         "trading",
     ),
     "a choice sees its first test bar": (
-        "trading/walk.py",
+        "trading/records.py",
         "int(train.stop[fold])",
         "int(train.stop[fold]) + 1",
         "trading",
     ),
     "a choice trades one close early": (
-        "trading/records.py",
+        "trading/setup.py",
         "self.plan.test.start - 1",
         "self.plan.test.start - 2",
         "trading",

@@ -142,7 +142,7 @@ def test_lookbacks_share_their_test_dates():
         bt.evaluate(bt.AR(1), y.iloc[80:], cv=bt.RollingOrigin(20)).score()
     )
     months = result.evaluations["3M"].folds
-    assert (months["train_start"] > months["train_end"] - pd.DateOffset(months=3)).all()
+    assert (months["train_start"] >= months["test_start"] - pd.DateOffset(months=3)).all()
     assert months["n_train"].between(62, 67).all()
     assert result.best == "expanding"
 
