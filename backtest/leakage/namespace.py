@@ -10,6 +10,7 @@ from typing import Any
 from backtest.frames import PANDAS
 from backtest.packages import is_installed
 
+CACHE = "<cache>"
 _MOST_ITEMS = 1000
 
 
@@ -66,8 +67,9 @@ def _attributes(name: str, value: Any) -> list[tuple[str, Any]]:
     held = dict(getattr(value, "__dict__", {})) if value is not kind else {}
     held |= {slot: getattr(value, slot, None) for slot in getattr(kind, "__slots__", ())}
     if hasattr(kind, "cache_info"):  # from functools, which shows its results only to the collector
-        cache = tuple(part for part in gc.get_referents(value) if isinstance(part, PANDAS))
-        held = {"__wrapped__": held.get("__wrapped__"), "cache": cache}
+        stores = [p.values() if type(p) is dict else [p] for p in gc.get_referents(value)]
+        tables = tuple(part for store in stores for part in store if isinstance(part, PANDAS))
+        held = {"__wrapped__": held.get("__wrapped__"), CACHE: tables}
     for base in kind.__mro__:
         if any(is_own(member) for member in vars(base).values()) or base.__module__ == "__main__":
             held = {k: v for k, v in vars(base).items() if callable(v) or k[:2] != "__"} | held

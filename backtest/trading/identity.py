@@ -13,14 +13,15 @@ import numpy as np
 import pandas as pd
 
 from backtest.frames import PANDAS, fingerprint
-from backtest.leakage.namespace import is_own, reachable
+from backtest.leakage.namespace import CACHE, is_own, reachable
 
 Description = list[tuple[str, Any]]
 
 
 def described(strategy: Any) -> Description:
     """The compiled code, with the helpers, constants and settings that it names."""
-    return [(re.split(r"\[", name)[0], _describe(value)) for name, value in reachable(strategy)]
+    held = [(name, value) for name, value in reachable(strategy) if CACHE not in name]
+    return [(re.split(r"\[", name)[0], _describe(value)) for name, value in held]
 
 
 def code_hash(strategy: Any, before: Description | None = None) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyClassifier
@@ -217,3 +218,33 @@ def test_dated_rows_inside_a_model_are_stated(table):
     y, X = table
     result = run(after(lambda rows: rows.assign(d=X["a"].loc[rows.index] ** 2)), y, X)
     assert "holds dated rows of its own" in result.notes[0]
+
+
+def test_a_step_that_peeks_on_only_a_few_rows_is_found(table):
+    def peek(X):
+        ahead = X[["a"]].shift(-1)
+        return ahead.where(ahead.abs() > 2, 0)
+
+    with pytest.raises(bt.LeakageError, match="reads later test rows"):
+        run(after(peek), *table)
+
+
+def test_fitted_models_are_found_in_containers(table):
+    y, X = table
+    shelf = {"scaler": StandardScaler().fit(X)}
+    results = sm.OLS(y, X).fit()
+    for step in (
+        lambda X: shelf["scaler"].transform(X),
+        lambda X: results.predict(X).to_frame("p"),
+    ):
+        with pytest.raises(bt.LeakageError, match="already fitted"):
+            run(after(step), y, X)
+
+
+def test_a_rolling_step_warms_up_before_a_rolling_window(table):
+    def smooth(X):
+        return X.rolling(20, min_periods=1).mean()
+
+    (y, X), cv = table, bt.RollingOrigin(60, 20)
+    inside, before = run(after(smooth), y, X, cv=cv), run(Ridge(), y, smooth(X), cv=cv)
+    np.testing.assert_allclose(inside.predictions["predicted"], before.predictions["predicted"])

@@ -1,3 +1,4 @@
+import functools
 import json
 import sys
 
@@ -236,3 +237,55 @@ def test_replay_gives_the_honest_series():
     assert late.isna().tolist() == [True] * 5 + [False] * 35
     with pytest.raises(bt.FitError, match="On the data up to 2015-01-14"):
         bt.point_in_time(lambda x: x + 1 / (len(x) - 10), data)
+
+
+@pytest.mark.parametrize(
+    ("fn", "verdict"),
+    [
+        (lambda x: x.asfreq("D").bfill(), "leak"),
+        (lambda x: x.shift(-1).to_period("D"), "leak"),
+        (lambda x: x.resample("12h").interpolate(), "leak"),
+        (lambda x: x.asfreq("D").ffill(), "no leak found"),
+        (lambda x: x.resample("ME").mean(), "no leak found"),
+    ],
+)
+def test_a_row_between_two_input_times_cannot_read_the_later(fn, verdict):
+    result = bt.audit(fn, noise(90))
+    assert result.verdict == verdict
+    assert all("lambda x: x." in finding.locations[0].source for finding in result.findings)
+
+
+def test_replay_never_fills_from_the_next_row():
+    data = pd.Series([0.0, 4.0], pd.to_datetime(["2020-01-01", "2020-01-03"]))
+    replayed = bt.point_in_time(lambda x: x.resample("D").interpolate(), data)
+    np.testing.assert_array_equal(replayed, [0, np.nan, 4])
+
+
+def test_data_from_outside_is_found_in_any_wrapping():
+    data = noise(100)
+    ahead = data.shift(-1).fillna(0)
+    by_time, flags, listed = ahead.to_dict(), (ahead > 0).to_numpy(), ahead.tolist()
+    window = ahead.rolling(2)
+    cached = functools.cache(lambda: noise(100).shift(-1))
+    for fn in [
+        lambda x: x.index.to_series().map(by_time),
+        lambda x: flags[: len(x)],
+        lambda x: listed[: len(x)],
+        lambda x: window.mean().reindex(x.index),
+        lambda x: cached().reindex(x.index),
+    ]:
+        assert bt.audit(fn, data).verdict == "inconclusive"
+    uncut = {"prices": data, "more": {"ahead": ahead}}
+    assert "data['more']['ahead']" in bt.audit(lambda d: d["prices"], uncut).reasons[0]
+    holidays = pd.Series(1.0, data.index[[3, 40]])
+    assert_no_lookahead(lambda x: x * holidays.reindex(x.index), data)
+
+
+def test_renumbering_or_reordering_rows_is_no_leak():
+    assert_no_lookahead(
+        lambda x: x.cumsum().reset_index(drop=True), noise(50).set_axis(range(1, 51))
+    )
+    panel = pd.DataFrame(
+        {"id": np.arange(300) % 3, "x": noise(300).to_numpy()}, np.arange(300) // 3
+    )
+    assert_no_lookahead(lambda p: p.sort_values("id", kind="stable").sort_index(), panel)

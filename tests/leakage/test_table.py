@@ -30,6 +30,7 @@ def barrier(df, early=0):
         (lambda df: (df["close"].shift(-5) > df["close"]).astype(int), 5),
         (lambda df: df["close"].pct_change().rolling(20).min().shift(-20) < -0.08, 20),
         (lambda df: df["close"].pct_change(), 0),
+        (lambda df: df["close"].shift(-252) < df["close"], 252),
     ],
 )
 def test_the_reach_of_a_label_is_measured(label, reach, prices):
@@ -90,3 +91,30 @@ def test_late_data_is_restamped():
         bt.as_known(table.assign(filed=["2020-01-01", "2020-08-01"]), at="filed")
     with pytest.raises(bt.SettingsError, match="no column gnp"):
         bt.as_known(table, {"gnp": "1M"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_longest_open_label_sets_the_reach(seed, prices):
+    def ever_higher(df):
+        return df["close"][::-1].rolling(60, min_periods=1).max()[::-1].shift(-1) > df["close"]
+
+    close = prices["close"].to_numpy()
+    waits = [np.flatnonzero(close[t + 1 : t + 61] > close[t])[:1] + 1 for t in range(600)]
+    table = bt.make_table(prices, features=lags, label=ever_higher, seed=seed)
+    assert table.label_end == np.concatenate(waits).max()
+
+    halted = pd.DataFrame(
+        {"id": np.arange(800) % 2, "x": noise(800).to_numpy()}, np.arange(800) // 2
+    )
+    halted = halted[(halted["id"] == 0) | ~halted.index.isin(range(200, 214))]
+    table = bt.make_table(
+        halted, features=lambda p: p["x"], label=lambda p: p.groupby("id")["x"].shift(-3), seed=seed
+    )
+    assert table.label_end == 17
+
+
+def test_a_delay_never_makes_data_earlier():
+    ends = pd.Series(1.0, pd.to_datetime(["2023-02-28 16:00", "2023-04-30 16:00"]))
+    assert bt.as_known(ends, "1M").index.day.tolist() == [31, 31]
+    same_day = ends.to_frame().assign(filed=ends.index.normalize())
+    assert bt.as_known(same_day, at="filed").index.equals(ends.index)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import mean_absolute_error
 
 import backtest as bt
 from backtest.stats import diebold_mariano
@@ -84,3 +85,19 @@ def test_different_test_points_are_refused(y, cv):
         bt.compare(
             {"a": bt.evaluate(bt.Mean(), noise(80), cv=CV), "b": bt.evaluate(bt.Mean(), y, cv=cv)}
         )
+
+
+def test_a_loss_that_gives_one_number_gets_the_same_errors(table):
+    cv = bt.ExpandingWindow(100, 100)
+    runs = {a: bt.evaluate(Ridge(a), *table, cv=cv, label_end=0) for a in (1, 30)}
+    named, total = (bt.compare(runs, loss=loss).table for loss in ("mae", mean_absolute_error))
+    pd.testing.assert_frame_equal(named, total)
+
+
+def test_probabilities_are_scored_against_0_and_1_whatever_the_classes_are(table):
+    y, X = table
+    options = {"cv": bt.ExpandingWindow(100, 100), "label_end": 0, "method": "predict_proba"}
+    plain, named = (
+        bt.evaluate(LogisticRegression(), labels, X, **options) for labels in (y > 0, (y > 0) + 1)
+    )
+    assert named.score("mse") == plain.score("mse")

@@ -66,3 +66,9 @@ def test_binning_gives_the_exact_answer(method, monkeypatch):
 def test_a_minimum_at_the_edge_is_reported():
     with pytest.warns(UserWarning, match="lower edge"):
         select_bandwidth(np.arange(200) % 4)
+
+
+def test_a_path_through_zero_loses_no_badly_scaled_column():
+    x = np.linspace(0, 3000, 100)
+    X, y = x[:, None] ** np.arange(1, 7), np.sin(x / 300)
+    assert linear_smoother(X, y, [0, 1]).loo[0] == pytest.approx(linear_smoother(X, y).loo)

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import backtest as bt
@@ -225,3 +226,22 @@ def test_a_read_only_folder_is_a_clear_error(tmp_path):
     assert in_processes(work, 1) == [0]
     tmp_path.chmod(0o755)
     assert not list(tmp_path.iterdir())
+
+
+def test_any_change_of_a_setting_is_a_new_trial_but_a_growing_log_is_not(study):
+    calls = []
+
+    def rule(prices, lookback):
+        calls.append(lookback)
+        return np.sign(prices - prices.rolling(lookback).mean())
+
+    spans = [pd.Timedelta(days=days) for days in (10, 30)]
+    assert [tried(study, spans, strategy=rule).n_trials for _ in range(3)] == [2, 2, 2]
+    assert len(study.runs) == 1
+
+
+def test_an_inconclusive_strategy_does_not_use_up_the_vault(study):
+    study.seal(PRICES, last=100)
+    with pytest.raises(bt.VaultError, match="stays shut"):
+        bt.validate_vault(lambda p: momentum(PRICES).reindex(p.index), PRICES, study=study)
+    assert study.overview().openings == 0

@@ -173,6 +173,13 @@ ONES, RETURNS = PRICES * 0 + 1, PRICES.pct_change()
             {},
             "2010-02-01.*Returns are undefined",
         ),
+        (ONES, PRICES / 1e4, {"kind": "returns"}, "looks like prices"),
+        (
+            ONES.to_frame("volume"),
+            pd.DataFrame({"close": PRICES, "volume": PRICES}),
+            {},
+            "volume column",
+        ),
         (ONES * np.inf, PRICES, {}, "weight is infinite"),
         (ONES.to_frame("x"), PRICES.to_frame("a"), {}, "name x, but the price columns are a"),
         (ONES.shift(1, "h"), PRICES, {}, "times that the prices lack"),
@@ -202,3 +209,8 @@ def test_a_sweep_is_a_simulation_of_each_candidate():
 def test_a_huge_grid_is_refused_at_once():
     with pytest.raises(bt.SettingsError, match="1,000,000,000,000 candidates; the limit"):
         bt.sweep(momentum, PRICES, grid={"lookback": range(10**6), "other": range(10**6)})
+
+
+def test_empty_weekends_do_not_inflate_the_sharpe_ratio():
+    plain, padded = held(market(300)), held(market(300).asfreq("D"))
+    assert (padded.periods_per_year, padded.sharpe) == (252, pytest.approx(plain.sharpe))

@@ -201,3 +201,79 @@ def test_the_trading_evidence_is_what_other_terms_would_give():
 def test_bad_settings_name_their_cause(arguments, message):
     with pytest.raises(bt.BacktestError, match=message):
         bt.validate(momentum, market(300), **arguments)
+
+
+def test_assets_picked_with_hindsight_are_a_leak():
+    wide = pd.DataFrame({seed: market(500, seed) for seed in range(12)})
+
+    def winners(prices):
+        return prices.loc[:, prices.max() > 1.2 * prices.iloc[0]] * 0 + 0.1
+
+    with pytest.raises(bt.LeakageError, match=r"prices.max\(\)"):
+        bt.validate(winners, wide, cv=CV)
+
+
+def test_a_strategy_that_loads_later_rows_while_it_fits_cannot_pass(tmp_path):
+    np.sign(market(500).diff().shift(-1)).to_pickle(tmp_path / "signal.pkl")
+
+    class Loads:
+        def fit(self, history):
+            self.signal = pd.read_pickle(tmp_path / "signal.pkl")
+
+        def weights(self, history):
+            return self.signal.reindex(history.index)
+
+    result = bt.validate(Loads(), market(500), cv=CV)
+    assert (result.verdict, "self.signal" in result.reasons[0]) == ("fail", True)
+
+
+def test_a_fitted_strategy_that_learns_nothing_trades_as_its_function():
+    seen = []
+
+    class Same:
+        def __init__(self, lookback):
+            self.lookback = lookback
+
+        def fit(self, history):
+            seen.append(history)
+
+        def weights(self, history):
+            return momentum(history, self.lookback).to_numpy()[:, None]
+
+    def make(unused=0, lookback=5):
+        return Same(lookback)
+
+    options = {"grid": {"lookback": [20]}, "cv": bt.ExpandingWindow(200, 30), "rebalance": "1M"}
+    fitted, plain = (bt.validate(one, market(400), **options) for one in (make, momentum))
+    assert fitted.performance.returns.equals(plain.performance.returns)
+    assert fitted.reasons == plain.reasons
+
+
+def test_a_candidate_with_no_signals_is_flat():
+    def rare(prices, fold):
+        return momentum(prices)[prices.pct_change().abs() > fold]
+
+    result = bt.validate(rare, market(400), grid={"fold": [1, 0.01]}, cv=CV)
+    assert set(result.choices["fold_"]) == {0.01}
+
+
+def test_forecast_strategies_wait_for_late_listings_and_report_bad_forecasts():
+    class Fading(bt.Mean):
+        def update(self, y, X=None):
+            self.mean_ = np.nan
+
+    wide = pd.DataFrame({"old": market(400), "new": market(400, 1).iloc[197:]})
+    held = bt.validate(bt.ForecastStrategy(bt.AR(2)), wide, cv=CV).performance.holdings["new"]
+    assert (held != 0).tolist() == [False] * 100 + [True] * 100
+    with pytest.raises(bt.FitError, match=r"fold 0 .*NaN"):
+        bt.validate(bt.ForecastStrategy(Fading()), market(400), cv=CV)
+
+
+def test_an_estimator_strategy_may_tune_and_use_its_own_windows_median():
+    def above_median(prices):
+        ahead = prices.pct_change().shift(-1)
+        return ahead - ahead.median()
+
+    tuned = bt.Tuned(bt.from_grid(Ridge, {"alpha": [1, 9]}), cv=bt.ExpandingWindow(100, 50))
+    strategy = bt.EstimatorStrategy(tuned, lambda p: p.pct_change(5), above_median)
+    assert bt.validate(strategy, market(400), cv=CV).performance.exposure == 1
