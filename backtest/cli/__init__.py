@@ -1,6 +1,6 @@
 """The `backtest` command. Each subcommand parses, calls the library and prints.
 
-Heavy libraries load inside the subcommands, so that `--help` is quick.
+A subcommand loads when it is called, and heavy libraries inside it, so that `--help` is quick.
 """
 
 import os
@@ -10,31 +10,35 @@ from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter
 
-from backtest.cli import audit, demo, evaluate, folds, lookback, order, study, validate
 from backtest.cli.output import BAD_INPUT, INTERRUPTED, LEAK, results_only, say, showing_progress
 from backtest.errors import BacktestError, LeakageError
 
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("strict-backtest")
+
+
 app = App(
+    version=_version,
     name="backtest",
     help="Time-series backtesting that checks it never saw the future.",
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
-study_app = App(name="study", help="Show a study, and seal or open its vault.")
-for command in (
-    demo.demo,
-    order.order,
-    evaluate.evaluate,
-    lookback.lookback,
-    folds.folds,
-    audit.audit,
-    validate.validate,
-):
-    app.command(command)
-app.command(study_app)
-study_app.command(study.show)
-study_app.command(study.seal)
-study_app.command(study.open_vault, name="open")
+_COMMANDS = {
+    "demo": "Take a tour on the S&P 500.",
+    "order": "Choose an AR order.",
+    "evaluate": "Score a forecaster out of sample.",
+    "lookback": "Choose the length of the training window.",
+    "folds": "Draw where the folds fall.",
+    "audit": "Find look-ahead in a function, and name its line.",
+    "validate": "Audit a strategy, walk it forward, and judge it.",
+    "study": "Show a study, and seal or open its vault.",
+}
+for name, summary in _COMMANDS.items():
+    app.command(f"backtest.cli.{name}:{name}", name=name, help=summary)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,6 +1,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cyclopts import App
+
 from backtest.cli.options import Workers, size
 from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
@@ -10,12 +12,16 @@ from backtest.errors import DataError, LeakageError
 if TYPE_CHECKING:
     from backtest import Study
 
+study = App(name="study")
 
+
+@study.command
 def show(*, study: StudyPath = DEFAULT_STUDY, output: Output = Output()) -> None:
     """List a study's runs, and the state of its vault."""
     output.show(_existing(study).overview())
 
 
+@study.command
 def seal(
     data: DataName,
     /,
@@ -40,6 +46,7 @@ def seal(
     output.show(kept.overview(), [*notes, f"Recorded in the study {study}."])
 
 
+@study.command(name="open")
 def open_vault(
     code: StrategyFile,
     data: DataName,

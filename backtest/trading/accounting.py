@@ -33,8 +33,8 @@ def account(targets: Targets, market: Market, *, lag: int | None = None, cost: f
     if (carried := _carried(targets, lag)) is not None:
         _let_drift(held, carried, returns, market.cash)
 
-    gross = _gross(held, returns, market.cash)
-    change = _drifted(held[:-1], returns[:-1], gross[:-1])
+    gross, drifted = _one_bar(held, returns, market.cash)
+    change = drifted[:-1]
     change -= held[1:]
     if carried is not None:
         change[carried[1:]] = 0.0  # exactly, whatever the order of summation
@@ -53,23 +53,19 @@ def account(targets: Targets, market: Market, *, lag: int | None = None, cost: f
     return Ledger(assets, held, gross, turnover, net, ruin)
 
 
-def _gross(held: Floats, returns: Floats, cash: Floats) -> Floats:
-    gross = _row_sums(held * returns)
-    return gross + (1 - _row_sums(held)) * cash if cash.any() else gross
+def _one_bar(held: Floats, returns: Floats, cash: Floats) -> tuple[Floats, Floats]:
+    """Each bar's gross return, and the weights as it closes. A bar that ruins leaves nothing."""
+    drifted = held * returns
+    gross = _row_sums(drifted) + ((1 - _row_sums(held)) * cash if cash.any() else 0.0)
+    equity = gross + 1
+    equity[equity <= 0] = np.inf
+    drifted += held
+    drifted /= equity[:, None]
+    return gross, drifted
 
 
 def _row_sums(table: Floats) -> Floats:
     return table[:, 0] if table.shape[1] == 1 else np.asarray(table.sum(axis=1))
-
-
-def _drifted(held: Floats, returns: Floats, gross: Floats) -> Floats:
-    """The weights as a bar closes. A bar that ruins leaves nothing."""
-    drifted = returns + 1
-    drifted *= held
-    equity = gross + 1
-    equity[equity <= 0] = np.inf
-    drifted /= equity[:, None]
-    return drifted
 
 
 def _carried(targets: Targets, lag: int) -> Flags | None:
@@ -97,8 +93,7 @@ def _let_drift(held: Floats, carried: Flags, returns: Floats, cash: Floats) -> N
     drifts = np.r_[any_in_row(carried), False]
     bars = np.flatnonzero(drifts[1:] & ~drifts[:-1]) + 1
     while len(bars):
-        before, moves = held[bars - 1], returns[bars - 1]
-        drifted = _drifted(before, moves, _gross(before, moves, cash[bars - 1]))
+        _, drifted = _one_bar(held[bars - 1], returns[bars - 1], cash[bars - 1])
         held[bars] = np.where(carried[bars], drifted, held[bars])
         bars = bars[drifts[bars + 1]] + 1
 
