@@ -10,6 +10,7 @@ import pandas as pd
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.kinds import estimate, forecast
 from backtest.engine.planning import CheckedPlan
+from backtest.engine.probe import steps_of
 from backtest.engine.problem import Problem
 from backtest.engine.state import check_model
 from backtest.frames import Data
@@ -113,5 +114,6 @@ def naive_baseline(other: Evaluation) -> Evaluation:
 def _classifies(model: Any, y: Data) -> bool:
     if np.asarray(y).dtype.kind not in "biuf" or hasattr(model, "predict_proba"):
         return True
+    model = steps_of(model, fitted=False)[-1][1]
     tags = model.__sklearn_tags__() if hasattr(type(model), "__sklearn_tags__") else None
     return getattr(tags, "estimator_type", None) == "classifier"
