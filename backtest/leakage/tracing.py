@@ -152,7 +152,9 @@ class Tracer:
         if not (step := scope.step):
             return
         statement, variables = step.statement, frame.f_locals
-        for name in (statement.binds | statement.changes | statement.calls_on) & variables.keys():
+        for name in filter(
+            variables.__contains__, statement.binds | statement.changes | statement.calls_on
+        ):
             value = variables[name]
             written = name in statement.binds or name in statement.changes
             if not written and isinstance(value, (*PANDAS, np.ndarray, *SCALARS)):

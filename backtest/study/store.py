@@ -19,7 +19,7 @@ def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
     """All of the block's changes are stored, or none. Writers take turns."""
     try:
         uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
-        with closing(sqlite3.connect(uri, _PATIENCE, isolation_level=None, uri=True)) as db:
+        with closing(sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)) as db:
             db.row_factory = sqlite3.Row
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db

@@ -99,5 +99,7 @@ def is_caught(file, old, new, tests):
 
 
 def main():
+    for tests in {leak[-1] for leak in LEAKS.values()}:  # or every leak would seem to be caught
+        assert not is_caught("errors.py", "class FitError", "class FitError", tests), tests
     for name, leak in LEAKS.items():
         print(f"{name}: {'caught' if is_caught(*leak) else 'MISSED'}", flush=True)
