@@ -61,8 +61,8 @@ def _shape(head: Sequence[Record], separator: str, notes: list[str]) -> Shape:
     if (anchor := Anchor.of(rows)) is None:
         raise DataError(
             f"It has no rows of times or numbers; it begins "
-            f"{quote(separator.join(next(filter(any, rows))))}. Export it again, as a table with "
-            f"a row for each time."
+            f"{quote(separator.join(next(filter(any, rows))))}. Export it again, as a table with a "
+            f"row for each time."
         )
     start = header.first_data_row(rows, anchor)
     sample = [rows[start], *filter(anchor.holds, rows[start + 1 :])]

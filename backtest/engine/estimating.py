@@ -11,7 +11,8 @@ import pandas as pd
 from backtest.engine.forecasting import require_finite_predictions
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.planning import CheckedPlan
-from backtest.engine.probe import Probe, folds_to_probe, is_pipeline, steps_of
+from backtest.engine.probe import Probe, folds_to_probe
+from backtest.engine.steps import is_pipeline, steps_of
 from backtest.errors import FitError, LeakageError
 from backtest.frames import (
     Data,

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.engine.steps import steps_of
 from backtest.errors import LeakageError
 from backtest.frames import Data, Flags, Ints, TimeAxis, any_in_row, private_copy
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
-from backtest.models.protocol import Model
 from backtest.splits.plan import Fold, Plan
 
 _HISTORY_TIMES = 10_000
@@ -77,20 +77,15 @@ class Probe:
                 unchecked="it fails when earlier rows are attached, so it was given none"
             )
         if self._is_random(rows, attached, 1):
-            steps = (
-                replace(self, method=None)._run()
-                if self.method and len(attached) > 1
-                else Finding()
-            )
-            return steps._replace(unchecked=_RANDOM)
+            if self.method and len(attached) > 1:  # its transformers can still be checked
+                return replace(self, method=None)._run()._replace(unchecked=_RANDOM)
+            return Finding(unchecked=_RANDOM)
         entangled = self._entangled(rows, attached)
         if alone and not len(entangled) and not self._culprit(attached, alone, slice(known, None)):
             return self._read_ahead(test, 0, self._cuts(test), alone)
         finding = self._read_ahead(rows, known, self._cuts(test) + known, attached)
         rare = self._read_ahead(rows, 0, entangled, attached)
-        return Finding(
-            True, finding.unchecked or (rare.unchecked if rare.unchecked != _PARTIAL else "")
-        )
+        return Finding(True, finding.unchecked or rare.unchecked.replace(_PARTIAL, ""))
 
     def _entangled(self, rows: Ints, whole: Stages) -> Ints:
         """Cuts after some of the rows whose outputs change when the rows are shuffled.
@@ -174,21 +169,3 @@ class Probe:
             for (_, left), (_, right) in zip(a, b, strict=True)
         ]
         return a[differ.index(True)][0] if any(differ[-2 if self.method else -1 :]) else ""
-
-
-def is_pipeline(model: Any) -> bool:
-    return (type(model).__module__, type(model).__name__) == ("sklearn.pipeline", "Pipeline")
-
-
-def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
-    """A pipeline's steps in order and by name, through nested pipelines and fitted searches."""
-    if fitted:
-        model = getattr(model, "model_" if isinstance(model, Model) else "best_estimator_", model)
-    if not is_pipeline(model):
-        return [(type(model).__name__, model)]
-    return [
-        (f"{name!r} ({inner_name})", inner)
-        for name, step in model.steps
-        if step is not None and not isinstance(step, str)
-        for inner_name, inner in steps_of(step, fitted=fitted)
-    ]

@@ -67,31 +67,35 @@ def _longest_reach(search: Search, column: Hashable, number: int) -> float:
     cut then shows it.
     """
 
-    def opened() -> dict[int, int]:
-        shown = search.revealing().get(column, [])
-        return {cut.position: cut.position - cut.changes[column].first + 1 for cut in shown}
-
-    def longest() -> int:
-        return max(opened().values(), default=0)
-
-    reach, rows = longest(), np.bincount(search.reference.output.positions)
+    found, rows = _reaches(search, column), np.bincount(search.reference.output.positions)
+    reach, most = max(found.values(), default=0), _COMB * number
     settled = [cut for cut, result in search.cuts.items() if result and cut >= reach]
-    found = opened()
     if len({found.get(cut, 0) for cut in settled}) > 1 or np.ptp(rows[rows > 0]):
-        comb = range(0, search.last, max(reach // 2, search.last // (_COMB * number), 1))
-        gaps = np.flatnonzero(np.diff(rows))[: _COMB * number]  # where an id halts or resumes
-        search.try_cuts([*comb, *gaps.tolist()])
-        reach, found = longest(), opened()
-        for cut in sorted(found, key=lambda cut: -found[cut])[: _COMB * number]:
-            first, limit = cut - found[cut] + 1, min(cut + comb.step, search.last)
-            while first + reach < limit and 4 * reach < 3 * search.last:
-                search.try_cuts([first + reach])
-                shown = search.cuts[first + reach]
-                if not (shown and column in shown.changes and shown.changes[column].first <= first):
-                    break
+        comb = range(0, search.last, max(reach // 2, search.last // most, 1))
+        halts = np.flatnonzero(np.diff(rows))[:most]  # where an id of a panel stops or resumes
+        search.try_cuts([*comb, *halts.tolist()])
+        found = _reaches(search, column)
+        reach = max(found.values(), default=0)
+        for cut in sorted(found, key=lambda cut: -found[cut])[:most]:
+            row, limit = cut - found[cut] + 1, min(cut + comb.step, search.last)
+            while row + reach < limit and _is_open(search, column, row, row + reach):
                 reach += 1
     revealing = search.revealing().get(column)
     return search.reach(column, revealing) if revealing else 0
+
+
+def _reaches(search: Search, column: Hashable) -> dict[int, int]:
+    shown = search.revealing().get(column, [])
+    return {cut.position: cut.position - cut.changes[column].first + 1 for cut in shown}
+
+
+def _is_open(search: Search, column: Hashable, row: int, cut: int) -> bool:
+    """Whether a label can still change after a cut. Past most of the data, it is unbounded."""
+    if 4 * (cut - row) > 3 * search.last:
+        return False
+    search.try_cuts([cut])
+    shown = search.cuts[cut]
+    return bool(shown and column in shown.changes and shown.changes[column].first <= row)
 
 
 def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[Any, Ints]:

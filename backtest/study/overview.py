@@ -27,8 +27,7 @@ class Overview(Result):
         passed = int((self.runs["verdict"] == "pass").sum())
         return (
             f"The study holds {count(len(self.trials), 'trial')} in "
-            f"{count(len(self.runs), 'run')}, "
-            f"of which {passed:,} passed. {vault}"
+            f"{count(len(self.runs), 'run')}, of which {passed:,} passed. {vault}"
         )
 
     def report(self) -> Report:

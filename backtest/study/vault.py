@@ -35,9 +35,8 @@ class Vault(NamedTuple):
         first = int(end.plus(Length.of(last, "last"), -1).positions()[0])
         if first == 0:
             raise DataError(
-                f"last={last!r} takes all {count(len(times), 'time')} from "
-                f"{show_time(times[0])} to "
-                f"{show_time(times[-1])}, and leaves none to develop on. Seal less."
+                f"last={last!r} takes all {count(len(times), 'time')} from {show_time(times[0])} "
+                f"to {show_time(times[-1])}, and leaves none to develop on. Seal less."
             )
         clock, stamps = ticks(times)
         return cls(str(last), clock, int(stamps[first - 1]), show_time(times[first]), 0, 0)

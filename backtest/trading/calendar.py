@@ -16,22 +16,20 @@ def periods_per_year(times: Index) -> float:
         return 252
     wall = _wall_clock(times)
     days, bars = np.unique(wall.astype("M8[D]").astype(int), return_counts=True)
-    spacing = np.median(np.diff(days)) if len(days) > 1 else 1
-    observed = (len(days) - 1) * _YEAR / max(days[-1] - days[0], 1)
+    observed = (len(wall) - 1) * _YEAR / ((wall[-1] - wall[0]) / np.timedelta64(1, "D"))
+    if len(days) == 1:
+        return float(observed)
+    spacing, days_a_year = np.median(np.diff(days)), (len(days) - 1) * _YEAR / np.ptp(days)
     for per_year, (low, high) in _USUAL_SPACINGS.items():
-        if low <= spacing <= high and 0.75 < observed / per_year < 1.25 and bars.max() == 1:
+        if low <= spacing <= high and 0.75 < observed / per_year < 1.25:
             return per_year
-    if (
-        1 < len(days) < 4
-        or (spacing == 1 and observed > 200 and len(days) > 1)
-        or (spacing <= 3 and 1 < len(days) < 10)
-    ):
-        weekdays = np.bincount((days + 3) % 7, minlength=7)
-        every_day = min(weekdays[5:]) > 0 and weekdays[5:].sum() > 0.2 * len(days)
-        if spacing <= 4:
-            whole_days = bars[1:-1] if len(bars) > 2 else bars
-            return (365 if every_day else 252) * int(np.bincount(whole_days).argmax())
-    return float((len(wall) - 1) * _YEAR / ((wall[-1] - wall[0]) / np.timedelta64(1, "D")))
+    # In a handful of days, a weekend or a holiday can be the usual spacing.
+    if not (spacing <= 4 if len(days) < 10 else spacing == 1 and days_a_year > 200):
+        return float(observed)
+    weekend = np.bincount((days + 3) % 7, minlength=7)[5:]
+    every_day = weekend.all() and weekend.sum() > 0.2 * len(days)
+    whole_days = bars[1:-1] if len(bars) > 2 else bars
+    return (365 if every_day else 252) * int(np.bincount(whole_days).argmax())
 
 
 def opens_period(times: Index, period: Size) -> Flags:

@@ -183,9 +183,8 @@ def _notes(result: Performance, ledger: Ledger, market: Market, unpriced: int) -
         )
     if result.delistings:
         notes.append(
-            f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last "
-            f"price and a "
-            f"delisting return of {market.terms.delisting_return:.0%}."
+            f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last price "
+            f"and a delisting return of {market.terms.delisting_return:.0%}."
         )
     if ledger.ruin is not None:
         notes.append(f"Ruin: the equity reached zero on {show_time(market.times[ledger.ruin])}.")

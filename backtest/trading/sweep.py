@@ -42,9 +42,8 @@ class Sweep(Result):
         if sharpe.max() == -math.inf:
             return "No candidate has a Sharpe ratio, because none has returns that vary."
         return (
-            f"The best of {count(len(sharpe), 'candidate')} in hindsight is "
-            f"{sharpe.idxmax()}, with "
-            f"a net Sharpe of {self.table['sharpe'].max():.2f}. That figure is in sample."
+            f"The best of {count(len(sharpe), 'candidate')} in hindsight is {sharpe.idxmax()}, "
+            f"with a net Sharpe of {self.table['sharpe'].max():.2f}. That figure is in sample."
         )
 
     def report(self) -> Report:

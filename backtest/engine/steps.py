@@ -1,0 +1,23 @@
+"""Look inside a scikit-learn pipeline, without importing scikit-learn."""
+
+from typing import Any
+
+from backtest.models.protocol import Model
+
+
+def is_pipeline(model: Any) -> bool:
+    return (type(model).__module__, type(model).__name__) == ("sklearn.pipeline", "Pipeline")
+
+
+def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
+    """A pipeline's steps in order and by name, through nested pipelines and fitted searches."""
+    if fitted:
+        model = getattr(model, "model_" if isinstance(model, Model) else "best_estimator_", model)
+    if not is_pipeline(model):
+        return [(type(model).__name__, model)]
+    return [
+        (f"{name!r} ({inner_name})", inner)
+        for name, step in model.steps
+        if step is not None and not isinstance(step, str)
+        for inner_name, inner in steps_of(step, fitted=fitted)
+    ]
