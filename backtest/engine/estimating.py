@@ -156,7 +156,8 @@ def _require_target_absent(task: Estimating, plan: Plan) -> None:
     target = y.astype(float) if y.dtype.kind in "biuf" else pd.factorize(y)[0].astype(float)
     times = task.axis.at(np.arange(len(y)))
     ticks = np.asarray(getattr(times, "asi8", times))
-    clocks = (task.axis.positions, np.arange(len(y)), ticks - ticks[0])
+    # Where time or its own last value already gives the target, so does an honest feature.
+    clocks = (task.axis.positions, np.arange(len(y)), ticks - ticks[0], np.r_[np.nan, target[:-1]])
     if hasattr(task.X, "tocsr") or any(_is_affine(clock.astype(float), target) for clock in clocks):
         return
     numeric = _numeric_columns(task.X)

@@ -73,7 +73,7 @@ def _run_chunk(task: Task, plan: Plan, refit: int, chunk: range) -> tuple[list[O
                         task.update(model, fold)
                     outcome = task.predict(model, fold)
                     outcomes.append(outcome._replace(choice=getattr(model, "choice_", None)))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise in_fold(error, task.name, fold, plan) from error
     return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
 
@@ -93,7 +93,7 @@ def fit_once(task: Task, rows: range) -> Any:
     return model
 
 
-def in_fold(error: Exception, name: str, fold: Fold, plan: Plan) -> BacktestError:
+def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> BacktestError:
     """The error again, saying which model and which fold."""
     where = fold.describe(plan.axis)
     if isinstance(error, LeakageError):

@@ -11,6 +11,7 @@ import numpy as np
 
 from backtest.errors import FitError, LeakageError, SettingsError, cause
 from backtest.frames import PANDAS, is_dated, times_of
+from backtest.leakage.namespace import named_by
 from backtest.models.protocol import fresh
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
 from backtest.splits.purged import Purged
@@ -84,17 +85,9 @@ def _children(part: Any) -> list[tuple[str, Any]]:
 
 def _captured(function: FunctionType) -> list[tuple[str, Any]]:
     """The steps and helpers that a function reaches by name. Its logs and caches are its own."""
-    try:
-        variables = inspect.getclosurevars(function)
-    except ValueError:  # a variable of the enclosing function has no value yet
-        return []
-    defaults = enumerate(
-        [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    )
-    named = {**variables.globals, **variables.nonlocals, **{f"default{i}": v for i, v in defaults}}
     return [
         (name, value)
-        for name, value in named.items()
+        for name, value in named_by(function).items()
         if any(map(_is_model, [value, *_contents(value)]))
         or isinstance(value, (MethodType, *PANDAS))
         or (isinstance(value, FunctionType) and value.__module__ == function.__module__)

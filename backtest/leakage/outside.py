@@ -16,7 +16,7 @@ from backtest.leakage.namespace import reachable
 from backtest.leakage.timeline import Timeline
 from backtest.leakage.tracing import Tracer
 
-_FEWEST_ROWS = 30
+_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _LONGEST_LEAD = 30, 5000, 5, 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +31,19 @@ class Outside:
     def of(cls, code: Any, timeline: Timeline) -> "Outside":
         data = timeline.data if isinstance(timeline.data, Mapping) else {}
         uncut = {f"data[{key!r}]": data[key] for key in data if key not in timeline.positions}
-        held = list(reachable(code)) + list(reachable(uncut))
-        notes = [
-            f"Unchecked: {name} was fitted before the audit, on rows that no cut can reach."
-            for name, value in held
-            if name and _is_fitted(value)
-        ]
-        notes += [f"Unchecked: {name} has no times, and was passed whole." for name in uncut]
-        return cls(code, [name for name, value in held if _overlaps(value, timeline)], notes)
+        held = [*reachable(code), *reachable(uncut)]
+        names = [name for name, value in held if _overlaps(value, timeline)]
+        notes = [f"Unchecked: {name} has no times, and was passed whole." for name in uncut]
+        for name, value in held:
+            if name and _is_fitted(value):
+                notes.append(f"Unchecked: {name} was fitted before the audit, beyond any cut.")
+            elif _has_a_value_a_row(value, timeline) and name not in (*names, *uncut):
+                notes.append(f"Unchecked: {name} has about one value a row, and was not cut.")
+        return cls(code, names, notes)
 
     def reasons(self, trace: Tracer, timeline: Timeline) -> list[str]:
-        """Look again after the runs, which fill caches. Lists that grew are only logs."""
-        held = reachable(self.code, lists=False)
-        names = self.names + [name for name, value in held if _overlaps(value, timeline)]
+        """Look again after the runs, which fill caches."""
+        names = self.names + [name for name, v in reachable(self.code) if _overlaps(v, timeline)]
         names += [
             f"the table loaded at {Location.at(step.key[0], call.line)}"
             for step in trace.steps
@@ -59,26 +59,54 @@ class Outside:
 
 def held_after(model: Any, timeline: Timeline, cut: int) -> list[str]:
     """The tables in a fitted model that cover times after its training rows."""
-    placed = ((name, _positions(value, timeline)) for name, value in reachable(model, lists=False))
+    placed = ((name, _positions(value, timeline)) for name, value in reachable(model))
     least = max((timeline.last - cut) // 2, 3)
     return [name for name, at in placed if len(np.unique(at[at > cut])) >= least]
 
 
 def _overlaps(value: Any, timeline: Timeline) -> bool:
     """Whether a value holds data for the audited times."""
-    n_rows = len(timeline.rows(timeline.last)[1])
-    if _is_unlabelled(value) and max(0.9 * n_rows, _FEWEST_ROWS) <= len(value) <= 2 * n_rows:
-        return True  # about one value for each row
+    if _has_a_value_a_row(value, timeline):
+        numbered = isinstance(value, PANDAS) and not is_dated(timeline.times)
+        return numbered or _tracks(value, timeline)
     at = _positions(value, timeline)
     return bool(is_dated(timeline.times) and ((at > 0) & (at <= timeline.last)).any())
 
 
-def _is_unlabelled(value: Any) -> bool:
+def _has_a_value_a_row(value: Any, timeline: Timeline) -> bool:
+    """Whether these are numbers without dates, about as many as the data has rows."""
     if isinstance(value, np.ndarray):
-        return value.ndim > 0 and value.dtype.kind in "biuf"
-    if isinstance(value, list):
-        return bool(value) and isinstance(value[0], Real)
-    return isinstance(value, PANDAS) and value.index.dtype.kind in "iu"
+        undated = value.ndim > 0 and value.dtype.kind in "biuf"
+    elif isinstance(value, list):
+        undated = bool(value) and all(isinstance(item, Real) for item in value)
+    else:
+        undated = isinstance(value, PANDAS) and value.index.dtype.kind in "iu"
+    n_rows = len(timeline.positions[timeline.main])
+    return undated and max(0.9 * n_rows, _FEWEST_ROWS) <= len(value) <= 2 * n_rows
+
+
+def _tracks(value: Any, timeline: Timeline) -> bool:
+    """Whether undated numbers move with the data, as they would if they were made from it.
+
+    Random draws do not, and a rule built on them reads nothing.
+    """
+    own, table = _columns(value), _columns(timeline.tables[timeline.main])
+    moves = table.diff().rank()
+    for series in (own.rank(), own.diff().rank()):
+        for lead in range(-2, _LONGEST_LEAD):
+            both = pd.concat([series, moves.shift(-lead)], axis=1).corr(min_periods=_FEWEST_ROWS)
+            across = both.to_numpy()[: own.shape[1], own.shape[1] :]
+            if (np.abs(across) > 5 / min(len(own), len(table)) ** 0.5).any():
+                return True
+    return False
+
+
+def _columns(table: Any) -> pd.DataFrame:
+    frame = pd.DataFrame(
+        table if isinstance(table, PANDAS) else np.reshape(table, (len(table), -1))
+    )
+    numbers = frame.select_dtypes(["number", "bool"]).iloc[:_MOST_ROWS, :_MOST_COLUMNS]
+    return numbers.astype(float).reset_index(drop=True)
 
 
 def _positions(value: Any, timeline: Timeline) -> Ints:

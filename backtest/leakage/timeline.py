@@ -68,12 +68,12 @@ class Timeline:
         return {key: self.data if key is None else self.data[key] for key in self.positions}
 
     @property
-    def _main(self) -> Hashable:
+    def main(self) -> Hashable:
         return "prices" if "prices" in self.positions else next(iter(self.positions))
 
     def rows(self, cut: int) -> tuple[Index, Ints]:
         """The main table's index and positions up to a cut. Output without times follows them."""
-        key = self._main
+        key = self.main
         size = int(self.positions[key].searchsorted(cut, side="right"))
         return index_of(self.tables[key])[:size], self.positions[key][:size]
 
@@ -83,7 +83,7 @@ class Timeline:
 
     def _known(self, cut: int, since: int, key: Hashable) -> Data:
         at = self.positions[key]
-        start = at.searchsorted(since) if key == self._main else 0
+        start = at.searchsorted(since) if key == self.main else 0
         return self._copiers[key](range(start, at.searchsorted(cut, side="right")))
 
     @cached_property

@@ -84,7 +84,7 @@ def _draw(picture: Picture, ax: Any, width: float) -> None:
         return
     legend = _bands(picture, ax) if isinstance(picture, Bands) else _chart(picture, ax, width)
     if isinstance(ax.xaxis.get_major_locator(), dates.AutoDateLocator):
-        locator: Any = dates.AutoDateLocator(minticks=3, maxticks=max(int(1.4 * width), 6))  # type: ignore[no-untyped-call]
+        locator: Any = dates.AutoDateLocator(minticks=3, maxticks=max(int(1.4 * width), 8))  # type: ignore[no-untyped-call]
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     if len(legend) > 1:
         labels = [_short(label, 48) for label in legend]

@@ -40,7 +40,7 @@ class Candidate:
             if self.params and self.label not in str(error):
                 error.args = (f"With {self.label}: {error}",)
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failure(self.name, error) from error
 
 

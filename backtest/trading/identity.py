@@ -20,7 +20,9 @@ Description = list[tuple[str, Any]]
 
 def described(strategy: Any) -> Description:
     """The compiled code, with the helpers, constants and settings that it names."""
-    held = [(name, value) for name, value in reachable(strategy) if CACHE not in name]
+    held = [
+        (name, value) for name, value in reachable(strategy, everything=True) if CACHE not in name
+    ]
     return [(re.split(r"\[", name)[0], _describe(value)) for name, value in held]
 
 

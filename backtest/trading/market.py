@@ -46,7 +46,7 @@ class Assets:
     """The row of each asset's last price."""
     first_bar: int
     open: Flags
-    """The bars on which any asset has a return."""
+    """The bars that count as observations: some asset has a return, and it could be held."""
     per_year: float
     """How many of those make a year."""
 
@@ -90,7 +90,7 @@ class Market:
         values = np.asfortranarray(real_values(table, "The prices"))
         known = ~np.isnan(values)
         require_finite(np.where(known, values, 0), table.index, "A price")
-        if known.sum(axis=0).max() < 1 + (kind == "prices"):
+        if known.sum(axis=0).max() < 1 + (kind == "prices") or len(values) < 2:
             raise DataError(
                 f"{name_some(names)} has too few prices for any return. Load more rows."
             )
@@ -111,7 +111,8 @@ class Market:
         listed = (rows >= first) & (rows <= last)
         halted = listed & ~known
         opened = any_in_row(priced | (returns != 0))
-        per_year = self.periods_per_year
+        first_bar, per_year = int(opened.argmax()), self.periods_per_year
+        opened[0] = False  # no weight can come before the first row, so it is no observation
         if not self.terms.periods_per_year and opened.sum() > 20:  # stocks among coins, say
             per_year = min(periods_per_year(self.times[opened]), per_year)
         return Assets(
@@ -121,7 +122,7 @@ class Market:
             None if listed.all() else listed,
             halted if halted.any() else None,
             last,
-            int(opened.argmax()),
+            first_bar,
             opened,
             per_year,
         )

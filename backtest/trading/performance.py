@@ -142,7 +142,7 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         else False
     )
     delistings = int(np.count_nonzero(held * exits))
-    years = len(net) / market.periods_per_year
+    years = (len(net) - (bars.start == 0)) / market.periods_per_year
     cagr, max_drawdown = map(float, growth_figures(net, years))
 
     series: dict[str, Any] = {
@@ -168,7 +168,9 @@ def performance_of(ledger: Ledger, market: Market, bars: slice) -> Performance:
         delistings=delistings,
         _holdings=pd.DataFrame(held, times, assets.names),
     )
-    return replace(result, notes=_notes(result, ledger, market, len(net) - len(excess)))
+    return replace(
+        result, notes=_notes(result, ledger, market, len(net) - len(excess) - (bars.start == 0))
+    )
 
 
 def _notes(result: Performance, ledger: Ledger, market: Market, unpriced: int) -> tuple[str, ...]:
@@ -177,7 +179,7 @@ def _notes(result: Performance, ledger: Ledger, market: Market, unpriced: int) -
         notes.append("The Sharpe ratio is undefined, because the excess returns do not vary.")
     if math.isnan(result.sortino):
         notes.append("The Sortino ratio is undefined, because no bar lost money.")
-    if unpriced:
+    if unpriced > 0:
         notes.append(
             f"No asset has a price on {count(unpriced, 'bar')}, which do not count as observations."
         )

@@ -129,7 +129,7 @@ def _run(data: Data, market: Market, batch: list[Candidate]) -> tuple[int, Float
         sums.append((first, ledger.assets.per_year, ledger.turnover.sum(), *moments))
         nets[at], nets[at, :first] = ledger.net, 0.0
     firsts, per_year, traded, *totals = np.array(sums).T
-    years = (len(market.times) - firsts) / market.periods_per_year
+    years = (len(market.times) - np.maximum(firsts, 1)) / market.periods_per_year
     sharpe = sharpe_from_sums(*totals) * np.sqrt(per_year)
     figures = np.column_stack([sharpe, *growth_figures(nets, years), traded / years])
     return int(firsts.min()), nets, figures

@@ -10,7 +10,10 @@ from backtest.trading.walk_rules import walk_rules
 
 def held_by(candidates: list[Candidate], setup: Setup) -> Outside:
     """What the candidates hold besides their data. Look before any of them runs."""
-    params = tuple(candidate.params for candidate in candidates)
+    params = {
+        f"the grid's {name}": tuple(c.params.get(name) for c in candidates)
+        for name in candidates[0].params
+    }
     return Outside.of((candidates[0].rule, candidates[0].model, params), setup.timeline)
 
 

@@ -248,3 +248,20 @@ def test_a_rolling_step_warms_up_before_a_rolling_window(table):
     (y, X), cv = table, bt.RollingOrigin(60, 20)
     inside, before = run(after(smooth), y, X, cv=cv), run(Ridge(), y, smooth(X), cv=cv)
     np.testing.assert_allclose(inside.predictions["predicted"], before.predictions["predicted"])
+
+
+inner = Ridge().fit([[0], [1]], [0, 1])  # a global that shares its name with an attribute
+
+
+def test_a_log_of_models_and_a_namesake_are_not_learned_state(table):
+    log = []
+
+    class Wrapper(BaseEstimator):
+        def fit(self, X, y):
+            self.inner = Ridge().fit(X, y)
+
+        def predict(self, X):
+            log.append(self)
+            return self.inner.predict(X)
+
+    assert run(Wrapper(), *table).score() == run(Wrapper(), *table).score()

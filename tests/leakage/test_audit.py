@@ -289,3 +289,25 @@ def test_renumbering_or_reordering_rows_is_no_leak():
         {"id": np.arange(300) % 3, "x": noise(300).to_numpy()}, np.arange(300) // 3
     )
     assert_no_lookahead(lambda p: p.sort_values("id", kind="stable").sort_index(), panel)
+
+
+diff = noise(60)  # a global that shares its name with a method
+
+
+def test_logs_namesakes_and_unread_settings_are_not_outside_data():
+    data, log, latest, draws = noise(60), [], {}, np.random.default_rng(1).normal(size=60)
+    settings = {"data": data, "window": 3}
+
+    class Spy:
+        def __init__(self):
+            self.data = data
+
+        def __call__(self, x):
+            self.last = latest[x.index[-1]] = x
+            log.append(x)
+            return x.diff(settings["window"]) * draws[: len(x)]
+
+    spy = Spy()
+    for _ in range(2):
+        result = assert_no_lookahead(spy, data)
+    assert "draws has about one value a row" in result.notes[0]

@@ -214,3 +214,8 @@ def test_a_huge_grid_is_refused_at_once():
 def test_empty_weekends_do_not_inflate_the_sharpe_ratio():
     plain, padded = held(market(300)), held(market(300).asfreq("D"))
     assert (padded.periods_per_year, padded.sharpe) == (252, pytest.approx(plain.sharpe))
+
+
+def test_the_first_row_of_returns_is_no_observation():
+    result = held(days([0.01] * 25, "BME"), kind="returns")
+    assert (np.isnan(result.sharpe), round(result.cagr, 4)) == (True, 0.1268)
