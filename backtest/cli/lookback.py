@@ -41,7 +41,8 @@ def lookback(
         windows = [size(word) for word in lookbacks.replace(",", " ").split()]
     else:
         least = max(2 * getattr(forecaster, "min_rows", 0), 10 if model.startswith("ar:") else 30)
-        doublings = [least * 2**k for k in range(30) if least * 2**k <= distinct_times(y) // 2]
+        half = distinct_times(y) // 2
+        doublings = [least * 2**k for k in range(30) if least * 2**k <= half]
         windows = [*(doublings[-7:] or [least]), EXPANDING]
     with workers.started() as n_jobs:
         result = select_lookback(

@@ -57,11 +57,9 @@ def plan_folds(
         cv = Purged(cv, label_end)
     splitter, embargo = (cv.cv, cv.embargo) if isinstance(cv, Purged) else (cv, 0)
     plan = plan_of(splitter, axis, X, y)
-    notes = (
-        _admit_future(plan, splitter, unbroken)
-        if allow_future
-        else _require_forward(plan, splitter)
-    )
+    if not allow_future:
+        _require_forward(plan, splitter)
+    notes = _admit_future(plan, splitter, unbroken) if allow_future else []
     _require_workable(plan, splitter, unbroken)
 
     stated = label_ends(cv.label_end, axis) if isinstance(cv, Purged) else None
@@ -81,9 +79,9 @@ def plan_folds(
     return CheckedPlan(plan, ends, notes, allow_future)
 
 
-def _require_forward(plan: Plan, splitter: Any) -> list[str]:
+def _require_forward(plan: Plan, splitter: Any) -> None:
     if not plan.trains_on_future.any():
-        return []
+        return
     fold, axis = plan[int(plan.trains_on_future.argmax())], plan.axis
     late = int((axis.positions[fold.train] >= axis.positions[fold.test[0]]).sum())
     raise LeakageError(

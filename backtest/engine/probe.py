@@ -94,9 +94,11 @@ class Probe:
         """
         order = np.random.default_rng(self.fold.number).permutation(len(rows))
         shuffled = self._stages(rows[order])
+        if not shuffled:
+            return np.array([], dtype=int)
         differ = np.zeros(len(rows), dtype=bool)
-        for (_, left), (_, right) in zip(whole[-2:], (shuffled or whole)[-2:], strict=True):
-            if shuffled and left.shape == right.shape:
+        for (_, left), (_, right) in zip(whole[-2:], shuffled[-2:], strict=True):
+            if left.shape == right.shape:
                 differ[order] |= any_in_row(differences(left[order], right, scale_of(left)))
         ends = self.axis.starts[self.axis.positions[rows[differ]] + 1]
         cuts = np.unique(np.searchsorted(rows, ends))

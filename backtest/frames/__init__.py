@@ -1,6 +1,14 @@
 """Users' data: its time axis, its values, private copies and fingerprints."""
 
-from backtest.frames.axis import TimeAxis, as_data, end_times, index_of, is_dated, times_of
+from backtest.frames.axis import (
+    TimeAxis,
+    as_data,
+    end_times,
+    index_of,
+    is_dated,
+    times_of,
+    wall_clock,
+)
 from backtest.frames.copies import copier, private_copy, rows_of
 from backtest.frames.digests import fingerprint
 from backtest.frames.kinds import PANDAS, Data, Flags, Floats, Index, Ints, Rows
@@ -42,4 +50,5 @@ __all__ = [
     "rows_of",
     "show_time",
     "times_of",
+    "wall_clock",
 ]

@@ -1,6 +1,7 @@
 """The time axis of users' data, and its checks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,12 @@ def times_of(index: Index) -> Index:
 
 def is_dated(times: Index) -> bool:
     return isinstance(times, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def wall_clock(times: Index) -> Any:
+    """An array of what a local clock showed, with periods at their start. Other labels stay."""
+    moments = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+    return (moments.tz_localize(None) if is_dated(moments) else moments).to_numpy()
 
 
 def end_times(times: Index) -> Index:

@@ -5,7 +5,7 @@ walks back from the output through tainted values only, so a forward label that 
 the output is passed over. It ends at statements whose own inputs are clean.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -200,10 +200,10 @@ class Blame:
         header = step.statement.header
         if step.key not in self._twins and header and not header.loops:
             return step.key[0], header.line  # the condition that only one run met
-        lines = list(self._lines_for(step, path))
+        lines = self._lines_for(step, path)
         return step.key[0], lines[0] if lines else step.statement.line
 
-    def _lines_for(self, step: Step, path: Path | None) -> Iterator[int]:
+    def _lines_for(self, step: Step, path: Path | None) -> list[int]:
         own = self._parts_of(step)
         lines: list[int] = []
         for line, values in self._tainted_calls(step):
@@ -215,7 +215,7 @@ class Blame:
                 break
             if made and path and len(path) > 1:
                 lines.clear()  # these calls made another column
-        yield from lines
+        return lines
 
 
 def _finished(step: Step) -> tuple[int, int]:

@@ -32,6 +32,10 @@ class Cut(NamedTuple):
     latest: dict[Hashable, Any]
     """For each changed column, the value that the run gave for its last row."""
 
+    def reach(self, column: Hashable) -> int:
+        """How many times ahead a changed column must have read, for this cut to change it."""
+        return self.position - self.changes[column].first + 1
+
 
 class Reference:
     """The output on all the data, with which other runs are compared."""

@@ -86,7 +86,7 @@ def _longest_reach(search: Search, column: Hashable, number: int) -> float:
 
 def _reaches(search: Search, column: Hashable) -> dict[int, int]:
     shown = search.revealing().get(column, [])
-    return {cut.position: cut.position - cut.changes[column].first + 1 for cut in shown}
+    return {cut.position: cut.reach(column) for cut in shown}
 
 
 def _is_open(search: Search, column: Hashable, row: int, cut: int) -> bool:

@@ -76,8 +76,8 @@ class Search:
 
     def _longer_reach(self, column: Hashable, cuts: list[Cut]) -> int | None:
         """Find the last cut that still changes the row which is known to read furthest."""
-        furthest = max(cuts, key=lambda cut: cut.position - cut.changes[column].first)
-        reaches = [cut.position - cut.changes[column].first + 1 for cut in cuts]
+        furthest = max(cuts, key=lambda cut: cut.reach(column))
+        reaches = [cut.reach(column) for cut in cuts]
         if self.reach(column, cuts) == math.inf or reaches.count(max(reaches)) > max(
             len(cuts) // 4, 3
         ):
@@ -93,7 +93,7 @@ class Search:
 
     def reach(self, column: Hashable, cuts: list[Cut]) -> float:
         """How many times ahead a column reads; infinite if that grows with the sample."""
-        reaches = [cut.position - cut.changes[column].first + 1 for cut in cuts]
+        reaches = [cut.reach(column) for cut in cuts]
         recurs = reaches.count(max(reaches)) > 1
         return max(reaches) if recurs or 4 * max(reaches) <= self.last + 4 else math.inf
 

@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
+from backtest.frames import wall_clock
 from backtest.report.charts import Bands, Chart, Heatmap, Picture, Trace
 
 _INK, _GREY, _GRID = "#3d4654", "#9aa3b0", "#e6e9ee"
@@ -100,7 +101,7 @@ def _chart(chart: Chart, ax: Any, width: float) -> dict[str, Any]:
     named = names.dtype.kind == "O" and not isinstance(names, pd.PeriodIndex)
     colours, legend = iter(_COLOURS * len(traces)), {}
     for trace in traces:
-        x = names.get_indexer(trace.values.index) if named else _plottable(trace.values.index)
+        x = names.get_indexer(trace.values.index) if named else wall_clock(trace.values.index)
         legend[trace.label] = _trace(
             trace, x, ax, _GREY if trace.style == "context" else next(colours)
         )
@@ -194,7 +195,7 @@ def _bands(bands: Bands, ax: Any) -> dict[str, Any]:
     for role, colour in _ROLES.items():
         part = bands.stretches[bands.stretches["role"] == role]
         if len(part):
-            start, stop = (_plottable(pd.Index(part[edge])) for edge in ("start", "stop"))
+            start, stop = (wall_clock(pd.Index(part[edge])) for edge in ("start", "stop"))
             height = min(120 / len(rows), 14)
             ax.plot(start[:1], [0], alpha=0)  # tells the axis what kind of times these are
             legend[role] = ax.hlines(
@@ -246,8 +247,3 @@ def _label(axis: Any, names: Any, inches: float, offset: float = 0) -> None:
 def _short(text: str, most: int) -> str:
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def _plottable(index: Any) -> Any:
-    times = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    return (times.tz_localize(None) if isinstance(times, pd.DatetimeIndex) else times).to_numpy()

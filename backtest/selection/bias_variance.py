@@ -74,7 +74,8 @@ def bias_variance(
     )
     if len({run.shape for run in runs}) > 1:
         raise DataError("The process must give the same number of true values in every draw.")
-    noise, misses = np.array(runs)[:, 0], np.array(runs)[:, 1:]
+    stacked = np.array(runs)
+    noise, misses = stacked[:, 0], stacked[:, 1:]
     parts = {
         "squared_bias": np.square(misses.mean(axis=0)).mean(axis=1),
         "variance": misses.var(axis=0, ddof=1).mean(axis=1),

@@ -89,10 +89,12 @@ def compare(
     ]
     scorer = loss_of(loss or [*shared, "mse"][0])
     sign = -1 if scorer.higher_is_better else 1
-    by_time = pd.concat([sign * run.losses_by_time(scorer) for run in runs], axis=1)
+    terms = [run.losses_by_time(scorer) for run in runs]
+    by_time = sign * pd.concat(terms, axis=1)
     overlap = max(run.overlap_of(by_time.iloc[:, 0]) for run in runs)
     lags = hac_lags(len(by_time), overlap) if lags is None else lags
-    scores, errors = np.array([score_with_error(run, scorer) for run in runs]).T
+    scored = [score_with_error(run, scorer, own) for run, own in zip(runs, terms, strict=True)]
+    scores, errors = np.array(scored).T
     best = int((sign * scores).argmin())
     tests = _tests(by_time.to_numpy(), best, overlap, lags, seed)
 

@@ -16,9 +16,11 @@ from backtest.stats.serial import hac_lags, standard_error
 RULES = ("min", "one_se")
 
 
-def score_with_error(evaluation: Evaluation, loss: Loss) -> tuple[float, float]:
-    """The pooled score, and its standard error."""
-    score, terms = loss.score(evaluation.scored_rows()), evaluation.losses_by_time(loss)
+def score_with_error(
+    evaluation: Evaluation, loss: Loss, terms: "pd.Series[float]"
+) -> tuple[float, float]:
+    """The pooled score, and its standard error. `terms` are the evaluation's losses by time."""
+    score = loss.score(evaluation.scored_rows())
     error = loss_error(terms.to_numpy(), evaluation.overlap_of(terms))
     return score, error / (2 * score) if loss.root and score else error
 

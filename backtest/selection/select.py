@@ -141,7 +141,8 @@ def compete(
     jobs = problem.n_jobs if len(entries) > 3 else 1  # with few candidates, their folds spread
     evaluations = each(partial(_evaluate, problem, cv), entries, "candidates", jobs)
     scorer = loss_of(loss)
-    scores, errors = np.array([score_with_error(one, scorer) for one in evaluations]).T
+    scored = [score_with_error(one, scorer, one.losses_by_time(scorer)) for one in evaluations]
+    scores, errors = np.array(scored).T
     order = np.array(simplest_first or range(len(entries)))
     lower_is_better = (-scores if scorer.higher_is_better else scores)[order]
     least, best = (order[choose(lower_is_better, errors[order], r)] for r in ("min", rule))

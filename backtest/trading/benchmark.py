@@ -11,10 +11,11 @@ from backtest.trading.accounting import buy_and_hold
 from backtest.trading.market import (
     Assets,
     Market,
+    close_or_all,
     looks_like_prices,
     on_bars,
+    price_returns,
     require_returns,
-    sole_column,
 )
 
 
@@ -31,14 +32,12 @@ def benchmark_of(given: Data, assets: Assets, market: Market, bars: slice) -> Be
     if given is None:
         passive = buy_and_hold(assets, market, bars.start)[:, None]
         return Benchmark("buy and hold", passive - cash, given=False)
-    table = pd.DataFrame(on_bars(given, market.times, "The benchmark"))
-    if any(str(name).lower() == "close" for name in table.columns):
-        table = table[[sole_column(table)]]
+    table = close_or_all(pd.DataFrame(on_bars(given, market.times, "The benchmark")))
     if table.shape[1] > 1:
         table = table.loc[:, [str(name).lower() != "rf" for name in table.columns]]
     values = real_values(table, "The benchmark")
     if looks_like_prices(values, market.periods_per_year):
-        excess = (table / table.ffill().shift() - 1).to_numpy(float) - cash
+        excess = price_returns(table).to_numpy(float) - cash
     else:
         require_returns(values, table, market.periods_per_year)
         excess = values - cash * (given.ndim == 1 and market.terms.kind != "excess_returns")

@@ -1,9 +1,8 @@
 """How many bars make a year, and which bars open a period."""
 
 import numpy as np
-import pandas as pd
 
-from backtest.frames import Flags, Index, is_dated
+from backtest.frames import Flags, Index, is_dated, wall_clock
 from backtest.splits.spans import Length, Size, instants
 
 _YEAR = 365.25
@@ -14,7 +13,7 @@ def periods_per_year(times: Index) -> float:
     """From the usual spacing, where there is one; else the observed rate. Undated bars are days."""
     if not is_dated(times) or len(times) < 2:
         return 252
-    wall = _wall_clock(times)
+    wall = wall_clock(times)
     days, bars = np.unique(wall.astype("M8[D]").astype(int), return_counts=True)
     observed = (len(wall) - 1) * _YEAR / ((wall[-1] - wall[0]) / np.timedelta64(1, "D"))
     if len(days) == 1:
@@ -40,10 +39,5 @@ def opens_period(times: Index, period: Size) -> Flags:
     else:
         instants(times)  # refuses integers
         unit = {"months": "M8[M]", "days": "M8[D]", "microseconds": "M8[us]"}[length.unit]
-        ticks = _wall_clock(times).astype(unit).astype(np.int64) + 3 * (length.unit == "days")
+        ticks = wall_clock(times).astype(unit).astype(np.int64) + 3 * (length.unit == "days")
     return np.asarray(np.r_[True, np.diff(ticks // length.amount) != 0])
-
-
-def _wall_clock(times: Index) -> Index:
-    moments = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
-    return moments.tz_localize(None).to_numpy()

@@ -15,7 +15,7 @@ from backtest.leakage.subject import Subject
 from backtest.leakage.table import table_of
 from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
 from backtest.splits.purged import label_ends
-from backtest.trading.market import price_table, sole_column
+from backtest.trading.market import close_or_all, price_returns, price_table
 from backtest.trading.terms import KINDS
 
 _CUTS_PER_FIT = 6
@@ -84,10 +84,8 @@ class ForecastStrategy(Model):
         return forecasts
 
     def _returns(self, history: Data) -> pd.DataFrame:
-        table = price_table(history)
-        if any(str(name).lower() == "close" for name in table.columns):
-            table = table[[sole_column(table)]]
-        return table / table.ffill().shift() - 1 if self.kind == "prices" else table
+        table = close_or_all(price_table(history))
+        return price_returns(table) if self.kind == "prices" else table
 
 
 @dataclass

@@ -98,7 +98,7 @@ class Market:
         last = np.where(known.any(axis=0), len(values) - 1 - known[::-1].argmax(axis=0), -1)
         if kind == "prices":
             _require_prices(values, table)
-            returns = values / pd.DataFrame(values).ffill().shift().to_numpy() - 1
+            returns = price_returns(pd.DataFrame(values)).to_numpy()
         else:
             require_returns(values, table, self.periods_per_year)
             returns = values + self.cash[:, None] * (kind == "excess_returns")
@@ -153,13 +153,27 @@ def price_table(data: Data) -> pd.DataFrame:
 
 def sole_column(table: pd.DataFrame) -> Any:
     """The column that one series of weights trades: close, or the only one."""
-    closes = [name for name in table.columns if str(name).lower() == "close"]
+    closes = _closes(table)
     if len(table.columns) == 1 or closes:
         return (closes or table.columns)[0]
     raise DataError(
         f"One series of weights trades the close column or the only one, and the prices have "
         f"{name_some(table.columns)}. Return a DataFrame whose columns name those to trade."
     )
+
+
+def close_or_all(table: pd.DataFrame) -> pd.DataFrame:
+    """Just the close column of a table of bars, and any other table whole."""
+    return table[closes[:1]] if (closes := _closes(table)) else table
+
+
+def _closes(table: pd.DataFrame) -> list[Any]:
+    return [name for name in table.columns if str(name).lower() == "close"]
+
+
+def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
+    """A move across a gap is booked at the next price."""
+    return prices / prices.ffill().shift() - 1
 
 
 def _require_prices(values: Floats, table: pd.DataFrame) -> None:

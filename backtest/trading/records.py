@@ -12,7 +12,7 @@ from backtest.stats.sharpe import sharpe_from_sums
 from backtest.trading.accounting import account
 from backtest.trading.market import Assets, Market
 from backtest.trading.setup import Setup
-from backtest.trading.targets import Targets
+from backtest.trading.targets import Targets, first_true
 
 _FEWEST_BARS_TO_CHOOSE = 20
 
@@ -30,10 +30,8 @@ class Record(NamedTuple):
 
 
 def record_of(targets: Targets, market: Market) -> Record:
-    ledger, first = account(targets, market), targets.first_given
-    if not first:
-        active = any_in_row(targets.weights != 0)
-        first = int(active.argmax()) if active.any() else len(active)
+    ledger = account(targets, market)
+    first = targets.first_given or first_true(any_in_row(targets.weights != 0))
     names = tuple(targets.assets.names.tolist())
     return Record(names, ledger.net, first + market.terms.lag, targets.first_given > 0, ledger.ruin)
 

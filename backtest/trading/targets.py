@@ -63,7 +63,7 @@ def targets_of(weights: Any, market: Market) -> Targets:
         values = np.where(missing, 0.0, values)
         if not np.isfinite(values.sum()):
             require_finite(values, weights.index, "A weight")
-        first_given = _first(any_in_row(~missing))
+        first_given = first_true(any_in_row(~missing))
 
     orders = None
     if not (weights.index.is_(times) or weights.index.equals(times)):
@@ -80,7 +80,8 @@ def targets_of(weights: Any, market: Market) -> Targets:
     return Targets(market.assets(names), values, orders, first_given)
 
 
-def _first(flags: Flags) -> int:
+def first_true(flags: Flags) -> int:
+    """The position of the first flag that is set, or the length if none is."""
     return int(flags.argmax()) if flags.any() else len(flags)
 
 

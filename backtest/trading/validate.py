@@ -122,12 +122,7 @@ class Job:
         """`opening` is the number of the vault's opening, if this run scores the vault."""
         setup, name = self.setup, strategy_name(self.strategy)
         before = described(self.strategy) if study else []
-        track = Track.of(
-            setup,
-            self.candidates,
-            self.walk(),
-            self.benchmark,
-        )
+        track = Track.of(setup, self.candidates, self.walk(), self.benchmark)
         case, standing = case_for(track), Standing(1, list(track.ratios), [])
         if study:
             run = as_run(track, name, code_hash(self.strategy, before), self.settings, opening)
