@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from backtest.data.files import read_frame, read_series
-    from backtest.data.samples import load_sample
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
     from backtest.engine.folds import Folds, show_folds
@@ -20,6 +18,8 @@ if TYPE_CHECKING:
         SettingsError,
         VaultError,
     )
+    from backtest.files.reading import read_frame, read_series
+    from backtest.files.samples import load_sample
     from backtest.leakage.audit import audit
     from backtest.leakage.findings import Audit, Finding, Location
     from backtest.leakage.release import as_known
@@ -112,8 +112,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "data.files": "read_frame read_series",
-    "data.samples": "load_sample",
+    "files.reading": "read_frame read_series",
+    "files.samples": "load_sample",
     "engine.evaluate": "evaluate",
     "engine.evaluation": "Evaluation",
     "engine.folds": "Folds show_folds",

@@ -1,12 +1,28 @@
-"""The errors that the library raises. Each says what was found and what to do."""
+"""The errors that the library raises. Each holds what was found, and what to do about it."""
 
 from collections.abc import Collection
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
+
+from backtest.notes import Option, Words
 
 
 class BacktestError(Exception):
-    """The base of every error that the library raises."""
+    """The base of every error that the library raises. Its text is `problem`, then `remedy`."""
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        self.problem, self.remedy = Words(problem), Words(remedy)
+        super().__init__(str(self.message))
+
+    @property
+    def message(self) -> Words:
+        return Words(self.problem, " ", self.remedy) if self.remedy else self.problem
+
+    def within(self, context: str) -> Self:
+        """Put a few words before the problem, to say where it arose."""
+        self.problem = Words(context, " ", self.problem)
+        self.args = (str(self.message),)
+        return self
 
 
 class SettingsError(BacktestError, ValueError):
@@ -24,8 +40,8 @@ class FitError(BacktestError):
 class LeakageError(BacktestError):
     """Something would see the future. `audit` holds the evidence, if an audit found it."""
 
-    def __init__(self, message: str, audit: Any = None) -> None:
-        super().__init__(message)
+    def __init__(self, problem: str, remedy: str = "", audit: Any = None) -> None:
+        super().__init__(problem, remedy)
         self.audit = audit
 
 
@@ -37,7 +53,10 @@ def require_count(least: int, **values: object) -> None:
     """Refuse any value that is not a whole number of at least `least`."""
     for name, value in values.items():
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            raise SettingsError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+            raise SettingsError(
+                Words(Option(name), f" must be a whole number, {least} or more; got {value!r}."),
+                Words("Give ", Option(name, least), " or higher."),
+            )
 
 
 def require_choice(choices: Collection[str], **values: object) -> None:
@@ -45,7 +64,10 @@ def require_choice(choices: Collection[str], **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, str) or value not in choices:
             listed = ", ".join(map(repr, choices))
-            raise SettingsError(f"{name} must be one of {listed}; got {value!r}.")
+            raise SettingsError(
+                Words(Option(name), f" must be one of {listed}; got {value!r}."),
+                "Choose one of those.",
+            )
 
 
 def cause(error: BaseException) -> str:

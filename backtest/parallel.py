@@ -83,8 +83,8 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
         raise
     except Exception as error:
         raise FitError(
-            f"A worker was lost, or could not run the job ({cause(error)}). Check its memory and "
-            f"its packages, or run with n_jobs=1."
+            f"A worker was lost, or could not run the job ({cause(error)}).",
+            "Check its memory and its packages, or run with n_jobs=1.",
         ) from error
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the chunks it cancels
@@ -120,8 +120,8 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
         return bytes(cloudpickle.dumps(job))
     except Exception as error:
         raise SettingsError(
-            f"The model or function cannot be sent to workers ({cause(error)}). Open files and "
-            f"connections inside it, or run with n_jobs=1."
+            f"The model or function cannot be sent to workers ({cause(error)}).",
+            "Open files and connections inside it, or run with n_jobs=1.",
         ) from error
     finally:
         for module in own:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from backtest.frames import Data
+from backtest.data import Data
 from backtest.leakage.audit import Cuts, audit
 from backtest.leakage.findings import Audit
 

@@ -37,8 +37,8 @@ def audit(
     functions = {chosen: names[chosen]} if chosen else data_functions(names)
     if not functions:
         raise SettingsError(
-            f"{code} has no public function that takes just the data. Add one, such as "
-            f"`def features(data):`."
+            f"{code} has no public function that takes just the data.",
+            "Add one, such as `def features(data):`.",
         )
     table, notes = source.load(data)
     with workers.started() as n_jobs:

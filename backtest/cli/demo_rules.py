@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backtest.frames import Data
+from backtest.data import Data
 
 
 def buy_the_dip(data: Data) -> Data:

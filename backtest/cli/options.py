@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from backtest.errors import SettingsError, cause
 
 if TYPE_CHECKING:
-    from backtest.frames import Data
+    from backtest.data import Data
 
 
 def size(text: str) -> int | str:
@@ -37,7 +37,7 @@ class Window:
         from backtest.splits.forward import ExpandingWindow, RollingOrigin
 
         if self.min_train and self.train_size:
-            raise SettingsError("--min-train expands and --train-size rolls. Give only one.")
+            raise SettingsError("--min-train expands and --train-size rolls.", "Give only one.")
         test = size(self.test_size or str(test_size))
         rest = (test, size(self.step) if self.step else None, size(self.gap))
         if self.train_size:
@@ -69,15 +69,15 @@ class Workers:
             raise SettingsError("--scheduler needs `pip install strict-backtest[dask]`.") from None
         except (OSError, ValueError) as error:
             raise SettingsError(
-                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}). Check "
-                f"the address."
+                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}).",
+                "Check the address.",
             ) from error
         with client, joblib.parallel_config(backend="dask"):
             yield -1
 
 
 def distinct_times(data: "Data") -> int:
-    from backtest.frames import TimeAxis
+    from backtest.data import TimeAxis
 
     return len(TimeAxis.of(data))
 
@@ -110,6 +110,6 @@ def model_of(text: str) -> Any:
         return makers[name](*(size(number) for number in numbers.split(",") if number))
     except (KeyError, TypeError):
         raise SettingsError(
-            f"--model {text} is not a model. Use naive, seasonal:12, drift, mean, ar:2, auto-ar "
-            f"or arima:1,1,1."
+            f"--model {text} is not a model.",
+            "Use naive, seasonal:12, drift, mean, ar:2, auto-ar or arima:1,1,1.",
         ) from None

@@ -9,8 +9,8 @@ from cyclopts import Parameter
 from backtest.errors import DataError
 
 if TYPE_CHECKING:
-    from backtest.data.options import Options
-    from backtest.frames import Data
+    from backtest.data import Data
+    from backtest.files.options import Options
 
 DataName = Annotated[
     str,
@@ -40,17 +40,17 @@ class Source:
 
     def load(self, name: str) -> tuple["Data", list[str]]:
         """A file if there is one of that name, or else a sample; with notes on the reading."""
-        from backtest.data.files import load_frame
-        from backtest.data.samples import load_sample
+        from backtest.files.reading import load_frame
+        from backtest.files.samples import load_sample
 
         return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
 
     def column_of(self, name: str, column: str | None) -> tuple["Data", list[str]]:
         import pandas as pd
 
-        from backtest.data.columns import choose
-        from backtest.data.files import load_series
-        from backtest.data.samples import load_sample
+        from backtest.files.columns import choose
+        from backtest.files.reading import load_series
+        from backtest.files.samples import load_sample
 
         if not _is_sample(name):
             return load_series(name, column, self._options())
@@ -59,7 +59,7 @@ class Source:
         return frame[choose(["time", *frame.columns], columns, column)], []
 
     def _options(self) -> "Options":
-        from backtest.data.options import Options
+        from backtest.files.options import Options
 
         return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
 
@@ -86,33 +86,36 @@ class Target(Source):
 
 
 def _is_sample(name: str) -> bool:
-    from backtest.data.samples import SAMPLES
+    from backtest.files.samples import SAMPLES
 
     if name not in SAMPLES and not os.path.exists(name):
-        raise DataError(f"There is no file {name}. Give a path, or one of {', '.join(SAMPLES)}.")
+        raise DataError(
+            f"There is no file {name}.", f"Give a path, or one of {', '.join(SAMPLES)}."
+        )
     return name in SAMPLES and not os.path.isfile(name)
 
 
 def _member(y: "Data", wanted: str | None, name: str) -> "Data":
-    from backtest.frames import name_some
+    from backtest.data import name_some
 
     if y.index.nlevels == 1:
-        raise DataError(f"{name} holds one series, not a panel. Leave out --id.")
+        raise DataError(f"{name} holds one series, not a panel.", "Leave out --id.")
     ids = y.index.get_level_values("id").astype(str)
     if wanted not in ids:
-        raise DataError(f"{name} is a panel of {name_some(ids.unique())}. Name one with --id.")
+        raise DataError(f"{name} is a panel of {name_some(ids.unique())}.", "Name one with --id.")
     return y[ids == wanted].droplevel("id")
 
 
 def _returns(y: "Data", target: str) -> "Data":
     import numpy as np
 
-    from backtest.frames import finite_values, name_rows
+    from backtest.data import finite_values, name_rows
 
     if (bad := finite_values(y, str(y.name)) <= 0).any():
         raise DataError(
             f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
-            f"undefined. Use --target levels, or drop those rows."
+            "undefined.",
+            "Use --target levels, or drop those rows.",
         )
     previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
     ratio = (y / previous).dropna()

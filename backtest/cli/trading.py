@@ -13,7 +13,7 @@ from backtest.cli.usercode import load_code
 from backtest.errors import SettingsError
 
 if TYPE_CHECKING:
-    from backtest.frames import Data
+    from backtest.data import Data
 
 DEFAULT_STUDY = ".backtest/study.db"
 StrategyFile = Annotated[
@@ -28,7 +28,8 @@ def load_strategy(target: str) -> tuple[Any, Any]:
     names, chosen = load_code(target)
     if (strategy := names.get(chosen or "strategy")) is None:
         raise SettingsError(
-            f"{target} does not define strategy. Add `def strategy(data):`, which returns weights."
+            f"{target} does not define strategy.",
+            "Add `def strategy(data):`, which returns weights.",
         )
     if isinstance(strategy, FunctionType) and strategy.__name__ == "strategy":
         strategy.__name__ = Path(names["__file__"]).stem  # so that results can be told apart

@@ -21,11 +21,11 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
         code = compile(path.read_bytes(), os.path.abspath(path), "exec")
     except OSError as error:
         raise DataError(
-            f"Cannot read {path}: {error.strerror}. Give a Python file first, then the data."
+            f"Cannot read {path}: {error.strerror}.", "Give a Python file first, then the data."
         ) from error
     except (SyntaxError, ValueError) as error:
         raise DataError(
-            f"{path} is not valid Python: {cause(error)}. Correct it, and save it as UTF-8."
+            f"{path} is not valid Python: {cause(error)}.", "Correct it, and save it as UTF-8."
         ) from error
 
     # Under a name that cannot be imported, so that its functions travel to workers by value.
@@ -36,14 +36,14 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
         exec(code, vars(module))
     except SystemExit as error:
         raise FitError(
-            f"{path} exits while it loads. Put that part under `if __name__ == '__main__':`."
+            f"{path} exits while it loads.", "Put that part under `if __name__ == '__main__':`."
         ) from error
     except Exception as error:
         raise failure(f"Loading {path}", error) from error
     finally:
         del sys.modules["<user>"]
     if name and name not in vars(module):
-        raise SettingsError(f"{path} does not define {name}. Name a function that it has.")
+        raise SettingsError(f"{path} does not define {name}.", "Name a function that it has.")
     return vars(module), name
 
 

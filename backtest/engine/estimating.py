@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.engine.forecasting import require_finite_predictions
-from backtest.engine.loop import Outcome, run_folds
-from backtest.engine.planning import CheckedPlan
-from backtest.engine.probe import Probe, folds_to_probe
-from backtest.engine.steps import is_pipeline, steps_of
-from backtest.errors import FitError, LeakageError
-from backtest.frames import (
+from backtest.data import (
     Data,
     Floats,
     Index,
@@ -25,6 +19,12 @@ from backtest.frames import (
     private_copy,
     require_finite,
 )
+from backtest.engine.forecasting import require_finite_predictions
+from backtest.engine.loop import Outcome, run_folds
+from backtest.engine.planning import CheckedPlan
+from backtest.engine.probe import Probe, folds_to_probe
+from backtest.engine.steps import is_pipeline, steps_of
+from backtest.errors import FitError, LeakageError
 from backtest.models.protocol import FoldContext
 from backtest.splits.plan import Fold, Plan
 
@@ -167,7 +167,8 @@ def _require_target_absent(task: Estimating, plan: Plan) -> None:
         if _is_affine(column, target):
             raise LeakageError(
                 f"{task.name} leaks from {plan[0].describe(task.axis)} on: its feature {name!r} "
-                f"is the target itself, up to scale and shift. Drop the column, or lag it."
+                "is the target itself, up to scale and shift.",
+                "Drop the column, or lag it.",
             )
 
 

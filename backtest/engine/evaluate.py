@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.kinds import estimate, forecast
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.engine.state import check_model
 from backtest.engine.steps import steps_of
-from backtest.frames import Data
 from backtest.models.baselines import Naive
 from backtest.models.protocol import is_forecaster, model_name
 from backtest.splits.purged import LabelEnd

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Floats, count, show_time
 from backtest.engine.folds import fold_diagram
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import require_choice
-from backtest.frames import Floats, count, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Part, Report, Table
 from backtest.report.result import Result

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Ints, TimeAxis, as_data, count, fingerprint, show_time
 from backtest.engine.planning import plan_folds
-from backtest.frames import Data, Ints, TimeAxis, as_data, count, fingerprint, show_time
 from backtest.models.protocol import model_name
 from backtest.report.charts import Bands
 from backtest.report.parts import Listing, Report, Table

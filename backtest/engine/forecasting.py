@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from backtest.data import Data, Floats, count, name_some, private_copy
 from backtest.engine.loop import Outcome, in_fold, run_folds
 from backtest.engine.planning import CheckedPlan, fitted_in
 from backtest.errors import DataError, FitError, SettingsError
-from backtest.frames import Data, Floats, count, name_some, private_copy
 from backtest.linear.kernel import Request, forecast_orders
 from backtest.models.ar import AR
 from backtest.models.protocol import FoldContext, history
@@ -57,8 +57,8 @@ def require_finite_predictions(values: Floats) -> None:
     if not np.isfinite(values).all():
         bad = int((~np.isfinite(values)).sum())
         raise FitError(
-            f"It gave NaN or infinity for {bad} of {count(values.size, 'prediction')}. Check that "
-            f"the window is long enough and the model is stable."
+            f"It gave NaN or infinity for {bad} of {count(values.size, 'prediction')}.",
+            "Check that the window is long enough and the model is stable.",
         )
 
 
@@ -67,12 +67,13 @@ def columns_ahead(X: Data, known_ahead: tuple[Hashable, ...]) -> Data:
     if not known_ahead:
         return None
     if X is None:
-        raise SettingsError("known_ahead names columns of X, and there is no X. Pass X too.")
+        raise SettingsError("known_ahead names columns of X, and there is no X.", "Pass X too.")
     columns = list(getattr(X, "columns", range(X.shape[1])))
     if unknown := [name for name in known_ahead if name not in columns]:
         raise SettingsError(
             f"known_ahead names {name_some(unknown)}, but the columns of X are "
-            f"{name_some(columns)}. Choose among those."
+            f"{name_some(columns)}.",
+            "Choose among those.",
         )
     return X[list(known_ahead)] if hasattr(X, "columns") else X[:, list(known_ahead)]
 
@@ -88,7 +89,8 @@ def forecast_folds(
     if refit > 1 and not hasattr(task.model, "update"):
         raise SettingsError(
             f"refit={refit} needs {task.name} to have update(y, X=None), which takes new history "
-            f"under the old parameters. Add it, or use refit=1."
+            "under the old parameters.",
+            "Add it, or use refit=1.",
         )
     outcomes, notes = run_folds(task, plan, refit, n_jobs)
     return np.concatenate([outcome.values for outcome in outcomes]), outcomes, notes
@@ -112,7 +114,7 @@ def ar_forecasts(
     forecasts = forecast_orders(y, request, orders)
     if (bad := ~np.isfinite(forecasts.values).all(axis=0)).any():
         fold = plan[int(plan.test.flatten()[1][bad.argmax()])]
-        problem = FitError("Its forecast overflows. Shorten the horizon, or lower the order.")
+        problem = FitError("Its forecast overflows.", "Shorten the horizon, or lower the order.")
         raise in_fold(problem, repr(largest), fold, plan)
 
     notes = []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import finite_values, name_rows, name_some, one_series, require_variation
 from backtest.engine.estimating import Estimating, predict_folds
 from backtest.engine.forecasting import Forecasting, columns_ahead, forecast_folds
 from backtest.engine.loop import fit_once
@@ -14,7 +15,6 @@ from backtest.engine.planning import CheckedPlan, fitted_in
 from backtest.engine.problem import Problem
 from backtest.engine.rows import choice_rows, prediction_rows
 from backtest.errors import DataError, SettingsError
-from backtest.frames import finite_values, name_rows, name_some, one_series, require_variation
 from backtest.models.protocol import is_forecaster, model_name
 from backtest.parallel import each
 from backtest.stats.losses import PROBABILITY
@@ -75,14 +75,14 @@ def _estimating(model: Any, problem: Problem, checked: CheckedPlan) -> Estimatin
         finite_values(y)
     elif (missing := np.asarray(pd.isna(y))).any():
         raise DataError(
-            f"y is missing at {name_rows(problem.axis.index, missing)}. Drop those rows."
+            f"y is missing at {name_rows(problem.axis.index, missing)}.", "Drop those rows."
         )
     require_variation(y)
     if checked.ends is None and not problem.allow_future:
         raise SettingsError(
-            "An estimator's run must say when each label is known. Pass label_end=0 if y is known "
-            "at its own row's time, label_end=5 if it looks 5 rows ahead, or a span or a Series "
-            "of times; or let make_table measure it."
+            "An estimator's run must say when each label is known.",
+            "Pass label_end=0 if y is known at its own row's time, label_end=5 if it looks 5 "
+            "rows ahead, or a span or a Series of times; or let make_table measure it.",
         )
     classes = pd.Index(np.unique(y) if problem.method == "predict_proba" else [])
     return Estimating(model, model_name(model), y, problem.X, checked, problem.method, classes)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+from backtest.data import count
 from backtest.errors import BacktestError, FitError, LeakageError, cause
-from backtest.frames import count
 from backtest.models.protocol import FoldContext, fresh, within
 from backtest.parallel import each
 from backtest.splits.plan import Fold, Plan
@@ -97,7 +97,7 @@ def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> Backtest
     """The error again, saying which model and which fold."""
     where = fold.describe(plan.axis)
     if isinstance(error, LeakageError):
-        return LeakageError(f"{name} leaks in {where}. {error}", error.audit)
+        return LeakageError(f"{name} leaks in {where}. {error}", audit=error.audit)
     if isinstance(error, BacktestError):
         return type(error)(f"{name} failed in {where}. {error}")
     return FitError(f"{name} failed in {where}: {cause(error)}.")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Ints, TimeAxis, name_some, rows_of
 from backtest.engine.planning import CheckedPlan
 from backtest.errors import DataError
-from backtest.frames import Data, Ints, TimeAxis, name_some, rows_of
 from backtest.splits.plan import Plan, Windows
 
 
@@ -41,7 +41,9 @@ def members(y: Data, X: Data, checked: CheckedPlan) -> tuple[list[Member], list[
         if len(share) < len(plan):
             absent.append(f"{name} ({len(plan) - len(share):,})")
     if not found:
-        raise DataError("No series has enough history for any fold. Shorten the training window.")
+        raise DataError(
+            "No series has enough history for any fold.", "Shorten the training window."
+        )
     note = (
         f"Left out of some of the {len(plan):,} folds, for a late start or no rows to test: "
         f"{name_some(absent)}."
@@ -59,8 +61,8 @@ def _series(y: Data, axis: TimeAxis) -> list[tuple[Hashable, Data, Ints]]:
         return [(wide.columns[at], wide.iloc[rows, at], rows) for at, rows in enumerate(lives)]
     if not isinstance(y.index, pd.MultiIndex):
         raise DataError(
-            "y repeats some times, so a forecaster cannot tell which rows form a series. Index "
-            "it by (time, id), or keep one row per time."
+            "y repeats some times, so a forecaster cannot tell which rows form a series.",
+            "Index it by (time, id), or keep one row per time.",
         )
     groups = y.groupby(level=1, observed=True).indices
     return [(name, y.iloc[rows].droplevel(1), rows) for name, rows in groups.items()]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backtest.data import Data, Ints, Rows, TimeAxis, count
 from backtest.errors import LeakageError, SettingsError
-from backtest.frames import Data, Ints, Rows, TimeAxis, count
 from backtest.models.protocol import FoldContext
 from backtest.splits.plan import Plan, Windows, plan_of
 from backtest.splits.purged import LabelEnd, Purged, label_ends, purge
@@ -53,7 +53,9 @@ def plan_folds(
     """Plan `cv` and purge it. With `unbroken`, every window is a run of consecutive past rows."""
     if label_end is not None:
         if isinstance(cv, Purged):
-            raise SettingsError("label_end= is shorthand for Purged(cv, label_end). Give only one.")
+            raise SettingsError(
+                "label_end= is shorthand for Purged(cv, label_end).", "Give only one."
+            )
         cv = Purged(cv, label_end)
     splitter, embargo = (cv.cv, cv.embargo) if isinstance(cv, Purged) else (cv, 0)
     plan = plan_of(splitter, axis, X, y)
@@ -86,9 +88,9 @@ def _require_forward(plan: Plan, splitter: Any) -> None:
     late = int((axis.positions[fold.train] >= axis.positions[fold.test[0]]).sum())
     raise LeakageError(
         f"The splitter {type(splitter).__name__} leaks in {fold.describe(axis)}: "
-        f"{count(late, 'training row')} at or after the first test time. Use ExpandingWindow or "
-        f"RollingOrigin, which keep each time on one side and train only on the past. To score "
-        f"an estimator with hindsight on purpose, pass allow_future=True."
+        f"{count(late, 'training row')} at or after the first test time.",
+        "Use ExpandingWindow or RollingOrigin, which keep each time on one side and train only "
+        "on the past. To score an estimator with hindsight on purpose, pass allow_future=True.",
     )
 
 
@@ -97,13 +99,15 @@ def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
     if unbroken and len(two_sided):
         raise SettingsError(
             f"A forecaster continues its training window, and {type(splitter).__name__} trains on "
-            f"rows after the test block. Use ExpandingWindow, or an estimator on a table of lags."
+            "rows after the test block.",
+            "Use ExpandingWindow, or an estimator on a table of lags.",
         )
     for at in two_sided:
         if np.isin(plan.test.array(at), plan.train.array(at), kind="table").any():
             raise LeakageError(
                 f"The splitter {type(splitter).__name__} leaks in {plan[at].describe(plan.axis)}: "
-                f"it trains on test rows, which allow_future does not admit. Keep them apart."
+                "it trains on test rows, which allow_future does not admit.",
+                "Keep them apart.",
             )
     note = (
         f"allow_future=True: {len(two_sided):,} of {count(len(plan), 'fold')} trained on later "
@@ -115,13 +119,14 @@ def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
 def _require_workable(plan: Plan, splitter: Any, unbroken: bool) -> None:
     if (total := int(plan.test.sizes.sum())) > MAX_PREDICTIONS:
         raise SettingsError(
-            f"These folds ask for {total:,} predictions; the limit is {MAX_PREDICTIONS:,}. Use a "
-            f"longer step or a shorter test_size."
+            f"These folds ask for {total:,} predictions; the limit is {MAX_PREDICTIONS:,}.",
+            "Use a longer step or a shorter test_size.",
         )
     if unbroken and (plan.train.holes or plan.test.holes):
         raise SettingsError(
             f"This model needs consecutive rows, and {type(splitter).__name__} skips some inside "
-            f"fold {min(plan.train.holes | plan.test.holes)}. Use ExpandingWindow or RollingOrigin."
+            f"fold {min(plan.train.holes | plan.test.holes)}.",
+            "Use ExpandingWindow or RollingOrigin.",
         )
 
 
@@ -145,6 +150,6 @@ def _require_reusable(plan: Plan, refit: int) -> None:
         fold = int(unsafe.argmax())
         raise LeakageError(
             f"With refit={refit}, the model of fold {source[fold]} would serve "
-            f"{plan[fold].describe(plan.axis)}, and these folds do not walk forward in time. "
-            f"Use refit=1."
+            f"{plan[fold].describe(plan.axis)}, and these folds do not walk forward in time.",
+            "Use refit=1.",
         )

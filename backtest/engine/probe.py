@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Flags, Ints, TimeAxis, any_in_row, private_copy
 from backtest.engine.steps import steps_of
 from backtest.errors import LeakageError
-from backtest.frames import Data, Flags, Ints, TimeAxis, any_in_row, private_copy
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
 from backtest.splits.plan import Fold, Plan
 
@@ -122,9 +122,9 @@ class Probe:
                 if step := self._culprit(whole, altered or stages, shared, shared):
                     raise LeakageError(
                         f"The step {step} reads later test rows while it predicts: its output up "
-                        f"to {self.axis.label(rows[cut - 1])} changes with the rows after that. "
-                        f"Learn statistics in fit, and look only backward (shift(1), ffill, "
-                        f"trailing windows)."
+                        f"to {self.axis.label(rows[cut - 1])} changes with the rows after that.",
+                        "Learn statistics in fit, and look only backward (shift(1), ffill, "
+                        "trailing windows).",
                     )
             finding = Finding(unchecked="its predictions vary with the number of rows given")
         return Finding(unchecked=_PARTIAL) if len(cuts) and failures == len(cuts) else finding

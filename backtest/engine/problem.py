@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.engine.planning import CheckedPlan, plan_folds
-from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.frames import (
+from backtest.data import (
     PANDAS,
     Data,
     Ints,
@@ -19,6 +17,8 @@ from backtest.frames import (
     name_some,
     one_series,
 )
+from backtest.engine.planning import CheckedPlan, plan_folds
+from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.leakage.table import CheckedTable
 from backtest.models.protocol import is_forecaster
 from backtest.parallel import require_jobs
@@ -63,7 +63,7 @@ class Problem:
             raise SettingsError(f"allow_future must be True or False; got {allow_future!r}.")
         table = y if isinstance(y, CheckedTable) else None
         if table and X is not None:
-            raise SettingsError("A table from make_table holds its own features. Drop X.")
+            raise SettingsError("A table from make_table holds its own features.", "Drop X.")
         y, X, axis = _aligned(table.y, table.X) if table else _aligned(y, X)
         ahead = (
             (known_ahead,)
@@ -92,7 +92,7 @@ class Problem:
         if is_forecaster(model) and hasattr(model, "fit"):
             if method != "predict":
                 raise SettingsError(
-                    f"{name} is a forecaster and has no probabilities. Drop method=."
+                    f"{name} is a forecaster and has no probabilities.", "Drop method=."
                 )
         elif not (hasattr(model, "fit") and hasattr(model, method)):
             raise SettingsError(
@@ -101,12 +101,12 @@ class Problem:
             )
         elif self.X is None:
             raise SettingsError(
-                f"{name} is an estimator and needs features. Pass X, or forecast y from its own "
-                f"past with Lagged(estimator, lags=3)."
+                f"{name} is an estimator and needs features.",
+                "Pass X, or forecast y from its own past with Lagged(estimator, lags=3).",
             )
         elif self.known_ahead:
             raise SettingsError(
-                "known_ahead is for forecasters: an estimator sees all of X. Drop it."
+                "known_ahead is for forecasters: an estimator sees all of X.", "Drop it."
             )
 
 
@@ -122,13 +122,14 @@ def _aligned(y: Data, X: Data) -> tuple[Data, Data, TimeAxis]:
         X = X.to_frame() if isinstance(X, pd.Series) else X[:, None]
     if X.shape[0] != len(y):
         raise DataError(
-            f"y has {len(y):,} rows and X has {X.shape[0]:,}. Keep the rows that they share: "
-            f"y, X = y.align(X, join='inner', axis=0)."
+            f"y has {len(y):,} rows and X has {X.shape[0]:,}.",
+            "Keep the rows that they share: y, X = y.align(X, join='inner', axis=0).",
         )
     if isinstance(y, PANDAS) and isinstance(X, PANDAS) and not y.index.equals(X.index):
         raise DataError(
             f"y and X have different indexes: they start at {name_some(y.index[:1])} and "
             f"{name_some(X.index[:1])}, and end at {name_some(y.index[-1:])} and "
-            f"{name_some(X.index[-1:])}. Give them the same index, in the same order."
+            f"{name_some(X.index[-1:])}.",
+            "Give them the same index, in the same order.",
         )
     return y, X, TimeAxis.of(y, "y") if isinstance(y, PANDAS) else TimeAxis.of(X, "X")

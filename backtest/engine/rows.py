@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Floats, Ints
 from backtest.engine.loop import Outcome
-from backtest.frames import Data, Floats, Ints
 from backtest.splits.plan import Plan
 
 

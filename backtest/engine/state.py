@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from backtest.data import PANDAS, is_dated, times_of
 from backtest.errors import FitError, LeakageError, SettingsError, cause
-from backtest.frames import PANDAS, is_dated, times_of
 from backtest.leakage.namespace import named_by
 from backtest.models.protocol import fresh
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
@@ -29,15 +29,16 @@ def check_model(model: Any) -> list[str]:
     except Exception as error:
         raise FitError(
             f"Each fold needs a fresh copy of {type(model).__name__}, and copying it failed: "
-            f"{cause(error)}. Keep only settings in __init__, and open resources in fit."
+            f"{cause(error)}.",
+            "Keep only settings in __init__, and open resources in fit.",
         ) from error
     notes = []
     for path, part in _parts(copy, type(model).__name__, {}):
         if learned := _learned(part):
             raise LeakageError(
                 f"The step {path} ({type(part).__name__}) would enter fold 0 already fitted: "
-                f"{', '.join(learned[:3])} survived cloning, and may come from the test rows. "
-                f"Pass the step itself, unfitted, so that each fold fits its own."
+                f"{', '.join(learned[:3])} survived cloning, and may come from the test rows.",
+                "Pass the step itself, unfitted, so that each fold fits its own.",
             )
         if (
             isinstance(part, PANDAS)

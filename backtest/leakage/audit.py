@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, count, fingerprint, name_some
 from backtest.errors import BacktestError, LeakageError, SettingsError, require_count
-from backtest.frames import Data, count, fingerprint, name_some
 from backtest.leakage.findings import Audit, Finding
 from backtest.leakage.outside import Outside
 from backtest.leakage.search import GUIDING_STEPS, Search
@@ -104,7 +104,7 @@ def examine(
 
 def require_no_leak(result: Audit) -> None:
     if result.findings:
-        raise LeakageError(result.summary(), result)
+        raise LeakageError(result.summary(), audit=result)
 
 
 def require_cuts(cuts: Cuts, possible: int) -> int:
@@ -113,8 +113,8 @@ def require_cuts(cuts: Cuts, possible: int) -> int:
     number = possible if cuts == "all" else min(int(cuts), possible)
     if number > MAX_CUTS:
         raise SettingsError(
-            f"This would call the function {number:,} times; the limit is {MAX_CUTS:,}. Use a "
-            f"shorter stretch of the data."
+            f"This would call the function {number:,} times; the limit is {MAX_CUTS:,}.",
+            "Use a shorter stretch of the data.",
         )
     return number
 

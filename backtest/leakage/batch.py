@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.data import Data, count, name_some
 from backtest.errors import DataError, FitError
-from backtest.frames import Data, count, name_some
 from backtest.leakage.audit import examine
 from backtest.leakage.findings import Audit, Verdict
 from backtest.leakage.subject import Subject

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import PANDAS
 from backtest.errors import DataError
-from backtest.frames import PANDAS
 from backtest.leakage.snapshots import Path, parts
 from backtest.leakage.timeline import Timeline
 from backtest.leakage.tolerance import as_matrix, differences, scale_of

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import PANDAS, Flags, Floats, Ints
 from backtest.errors import BacktestError
-from backtest.frames import PANDAS, Flags, Floats, Ints
 from backtest.leakage.subject import Output, Subject, numbered
 from backtest.leakage.tolerance import as_matrix, differences, scale_of
 

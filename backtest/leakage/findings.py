@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import pandas as pd
 
-from backtest.frames import count, name_some, show_time
+from backtest.data import count, name_some, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Listing, Report
 from backtest.report.result import Result

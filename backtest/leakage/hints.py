@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import PANDAS, Flags, Floats, Ints
+from backtest.data import PANDAS, Flags, Floats, Ints
 from backtest.leakage.snapshots import tables
 from backtest.leakage.timeline import Timeline
 from backtest.leakage.tracing import Tracer

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import Ints, count, name_rows, show_time
 from backtest.errors import DataError, LeakageError
-from backtest.frames import Ints, count, name_rows, show_time
 from backtest.leakage.audit import Cuts, cut_everywhere, require_cuts
 from backtest.leakage.comparison import changed_rows
 from backtest.leakage.search import Search
@@ -32,15 +32,18 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
     number, search = require_cuts(cuts, subject.timeline.last), Search(subject, math.inf, n_jobs)
     if whole.frame.shape[1] not in (1, 2):
         raise DataError(
-            f"The label has {whole.frame.shape[1]} columns. Return one, or one and its end times."
+            f"The label has {whole.frame.shape[1]} columns.",
+            "Return one, or one and its end times.",
         )
     if search.reference.changes(whole, search.last):
-        raise DataError("Two runs of the label differ, so its reach cannot be measured. Seed it.")
+        raise DataError(
+            "Two runs of the label differ, so its reach cannot be measured.", "Seed it."
+        )
     cut_everywhere(search, None, 2 * number, seed)
     if 2 * sum(cut is not None for cut in search.cuts.values()) < min(number, 8):
         raise DataError(
-            "The label cannot be computed on a part of the data, so its reach cannot be measured. "
-            "Let it return NaN where it is not known yet."
+            "The label cannot be computed on a part of the data, so its reach cannot be measured.",
+            "Let it return NaN where it is not known yet.",
         )
     if whole.frame.shape[1] == 2:
         y, ends = _declared(whole, search, number, seed)
@@ -120,8 +123,8 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
     ends[known] = stamped[1]
     if (early := ends < whole.positions).any():
         raise DataError(
-            f"The label's end is before its own time at {name_rows(y.index, early)}. Correct "
-            f"the end times."
+            f"The label's end is before its own time at {name_rows(y.index, early)}.",
+            "Correct the end times.",
         )
     distinct = np.unique(ends)
     search.try_cuts(np.random.default_rng(seed).permutation(distinct)[:number].tolist())
@@ -132,6 +135,7 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
             raise LeakageError(
                 f"The label of {show_time(y.index[row])} is said to end at "
                 f"{show_time(stated.iloc[row])}, but it changes with the rows after "
-                f"{show_time(timeline.times[cut.position])}. Give the last time that it reads."
+                f"{show_time(timeline.times[cut.position])}.",
+                "Give the last time that it reads.",
             )
     return y, ends

@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from backtest.frames import PANDAS
+from backtest.data import PANDAS
 from backtest.packages import is_installed
 
 CACHE = "<cache>"

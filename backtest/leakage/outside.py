@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import PANDAS, Ints, is_dated, name_some
 from backtest.errors import DataError
-from backtest.frames import PANDAS, Ints, is_dated, name_some
 from backtest.leakage.findings import Location
 from backtest.leakage.namespace import reachable
 from backtest.leakage.timeline import Timeline

@@ -5,8 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.errors import DataError, SettingsError, cause
-from backtest.frames import (
+from backtest.data import (
     PANDAS,
     Data,
     Index,
@@ -17,6 +16,7 @@ from backtest.frames import (
     name_some,
     times_of,
 )
+from backtest.errors import DataError, SettingsError, cause
 from backtest.leakage.subject import join
 from backtest.splits.spans import Length, Size, shift
 
@@ -62,7 +62,7 @@ def _require_columns(table: Data, names: list[Hashable]) -> None:
     columns = list(getattr(table, "columns", []))
     if unknown := [name for name in names if name not in columns]:
         raise SettingsError(
-            f"The table has no column {name_some(unknown)}. Choose among: {name_some(columns)}."
+            f"The table has no column {name_some(unknown)}.", f"Choose among: {name_some(columns)}."
         )
 
 
@@ -97,13 +97,13 @@ def _release_times(table: Data, at: Hashable) -> Index:
         early = released < (end_times(stamps).normalize() if is_dated(stamps) else stamps)
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"The column {at!r} must hold times like the index's ({cause(error)}). Convert it "
-            f"with pd.to_datetime."
+            f"The column {at!r} must hold times like the index's ({cause(error)}).",
+            "Convert it with pd.to_datetime.",
         ) from error
     if released.hasnans:
         raise DataError(
-            f"The column {at!r} is missing at {name_rows(table.index, released.isna())}. Drop "
-            f"those rows, or give them a time by which they were surely public."
+            f"The column {at!r} is missing at {name_rows(table.index, released.isna())}.",
+            "Drop those rows, or give them a time by which they were surely public.",
         )
     if early.any():
         raise DataError(

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.data import Data, show_time
 from backtest.errors import BacktestError
-from backtest.frames import Data, show_time
 from backtest.leakage.audit import require_cuts
 from backtest.leakage.subject import UNNAMED, Output, Subject
 from backtest.parallel import each

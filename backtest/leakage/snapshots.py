@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import PANDAS
+from backtest.data import PANDAS
 
 SCALARS = (Number, str, np.generic, datetime.date, datetime.timedelta, pd.Period)
 Path = tuple[Hashable, ...]

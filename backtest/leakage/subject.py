@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import PANDAS, Data, Ints, count
 from backtest.errors import BacktestError, DataError, FitError, SettingsError, cause
-from backtest.frames import PANDAS, Data, Ints, count
 from backtest.leakage.timeline import Timeline
 from backtest.packages import is_platform
 
@@ -112,8 +112,8 @@ class Subject:
         if rows.dtype.kind not in "iu" or renumbered or not rows.isin(range(len(index))).all():
             raise DataError(
                 f"{self.name} returned {count(len(frame), 'row')} without times for the data's "
-                f"{len(index):,}, so nothing says when each is known. Return them on the data's "
-                f"index."
+                f"{len(index):,}, so nothing says when each is known.",
+                "Return them on the data's index.",
             )
         return frame.set_axis(index.take(rows)), positions[rows]
 

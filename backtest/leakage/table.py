@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Flags, Ints, count, name_some, times_of
 from backtest.errors import DataError, LeakageError
-from backtest.frames import Data, Flags, Ints, count, name_some, times_of
 from backtest.leakage.audit import Cuts, examine, require_no_leak
 from backtest.leakage.findings import Audit
 from backtest.leakage.labels import Labels, labels_of
@@ -107,8 +107,8 @@ def table_of(
     if not (kept := warm & labelled).any():
         raise DataError(
             f"No row has both its features and its label: of {len(X):,}, {warm.sum():,} are past "
-            f"the warm-up and {labelled.sum():,} have a label on the same index. Shorten the "
-            f"windows, or load more history."
+            f"the warm-up and {labelled.sum():,} have a label on the same index.",
+            "Shorten the windows, or load more history.",
         )
     X, y = X[kept], y[kept].infer_objects()
     label_end: Any = labels.reach
@@ -136,7 +136,7 @@ def _unbounded(evidence: Audit) -> LeakageError:
     return LeakageError(
         f"The label reads the whole sample{''.join(places[:1])}, so no purge can separate it from "
         f"a test block. Compute it from a fixed stretch ahead, or return its end times too.",
-        evidence,
+        audit=evidence,
     )
 
 
@@ -146,8 +146,8 @@ def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series
         return y, labels.ends
     if not (X.index.is_unique and y.index.is_unique):
         raise DataError(
-            "The features and the label repeat times and have different rows. Index both by "
-            "(time, id)."
+            "The features and the label repeat times and have different rows.",
+            "Index both by (time, id).",
         )
     return y.reindex(X.index), np.r_[labels.ends, never][y.index.get_indexer(X.index)]
 
@@ -155,7 +155,7 @@ def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series
 def _warmed_up(X: pd.DataFrame) -> Flags:
     """The rows from the first complete one on, within each id. Later gaps are the model's."""
     if empty := X.columns[X.isna().all()].tolist():
-        raise DataError(f"The feature {name_some(empty)} has no values. Shorten its window.")
+        raise DataError(f"The feature {name_some(empty)} has no values.", "Shorten its window.")
     complete = X.notna().all(axis=1)
     return np.asarray(
         complete.groupby(level=1).cummax() if X.index.nlevels > 1 else complete.cummax()

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError, cause
-from backtest.frames import (
+from backtest.data import (
     PANDAS,
     Data,
     Index,
@@ -25,6 +24,7 @@ from backtest.frames import (
     is_dated,
     times_of,
 )
+from backtest.errors import DataError, cause
 
 _MANY_VALUES = 20
 
@@ -49,12 +49,12 @@ class Timeline:
         tables = {key: table for key, table in data.items() if _has_times(table, data)}
         axes = {key: _axis(table, f"The table {key!r}") for key, table in tables.items()}
         if not axes:
-            raise DataError("None of the tables is indexed by time. Give them a datetime index.")
+            raise DataError("None of the tables is indexed by time.", "Give them a datetime index.")
         stamps = [axis.times for axis in axes.values()]
         stamps.sort(key=lambda times: isinstance(times, pd.PeriodIndex))
         if len({times.dtype for times in stamps}) > 1:
             if len({getattr(t, "tz", None) is None for t in stamps if t.dtype.kind == "M"}) > 1:
-                raise DataError("Only some of the tables have a time zone. Use tz_localize.")
+                raise DataError("Only some of the tables have a time zone.", "Use tz_localize.")
             stamps = [_like(times, end_times(stamps[0])) for times in stamps]
         times = stamps[0].append(stamps[1:]).unique().sort_values()
         return cls(data, times, {k: _place(a.times, times)[a.positions] for k, a in axes.items()})
@@ -154,7 +154,8 @@ def _axis(table: Data, name: str) -> TimeAxis:
             if not (dates.is_monotonic_increasing and dates.is_unique):
                 raise DataError(
                     f"{name} is indexed by row number, and its {column!r} column repeats or is "
-                    f"out of order. Index it by time: set_index({column!r}).sort_index()."
+                    "out of order.",
+                    f"Index it by time: set_index({column!r}).sort_index().",
                 )
     return axis
 
@@ -172,7 +173,8 @@ def _has_times(table: Any, among: Mapping[Hashable, Any]) -> bool:
     if isinstance(table, pd.DataFrame) and any(dtype.kind == "M" for dtype in table.dtypes):
         raise DataError(
             f"The table with the columns {list(table.columns[:4])} has dates in a column, where "
-            f"no cut can reach them. Index it by release time, with as_known(table, at=...)."
+            "no cut can reach them.",
+            "Index it by release time, with as_known(table, at=...).",
         )
     return False
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Flags, Floats
+from backtest.data import Flags, Floats
 
 RELATIVE, _SINGLE = 1e-9, 1e-5
 _SCALE_SAMPLE = 2048

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backtest.frames import PANDAS
+from backtest.data import PANDAS
 from backtest.leakage.snapshots import SCALARS, Camera
 from backtest.leakage.statements import Source, Statement
 from backtest.packages import is_platform

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from backtest.frames import Floats, Ints
+from backtest.data import Floats, Ints
 
 _SHIFT_SAMPLE = 31
 _CHUNK_ENTRIES = 400_000

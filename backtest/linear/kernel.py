@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.frames import Flags, Floats, Ints
+from backtest.data import Flags, Floats, Ints
 from backtest.linear.gram import grams
 from backtest.linear.qr import factorer
 

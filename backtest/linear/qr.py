@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from backtest.frames import Floats
+from backtest.data import Floats
 
 _DEPENDENT = 1e-11
 """A column is dropped when the earlier ones explain all but this share of its norm."""

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from backtest.data import Data, Floats
 from backtest.errors import SettingsError, require_count
-from backtest.frames import Data, Floats
 from backtest.models.protocol import (
     FoldContext,
     Model,
@@ -57,7 +57,8 @@ class Statsmodels(Model):
             self.results_ = self._on(y, X).smooth(self.results_.params)
         else:
             raise SettingsError(
-                f"{self.model.__name__} cannot take new history under old parameters. Use refit=1."
+                f"{self.model.__name__} cannot take new history under old parameters.",
+                "Use refit=1.",
             )
         return self
 

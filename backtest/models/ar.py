@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from backtest.data import Data, Floats
 from backtest.errors import SettingsError, require_choice, require_count
-from backtest.frames import Data, Floats
 from backtest.linear.qr import factor
 from backtest.models.protocol import Model, history
 from backtest.stats.criteria import CRITERIA, information_criteria
@@ -18,7 +18,7 @@ def require_order(**orders: int) -> None:
     require_count(0, **orders)
     for name, order in orders.items():
         if order > MAX_ORDER:
-            raise SettingsError(f"{name}={order:,} is past the limit of {MAX_ORDER}. Lower it.")
+            raise SettingsError(f"{name}={order:,} is past the limit of {MAX_ORDER}.", "Lower it.")
 
 
 def rounding_floor(y: Floats) -> float:

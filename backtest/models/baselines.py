@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from backtest.data import Data, Floats
 from backtest.errors import require_count
-from backtest.frames import Data, Floats
 from backtest.models.protocol import Model, history
 
 

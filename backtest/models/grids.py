@@ -26,7 +26,8 @@ def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
     axes = [{name: _values(name, values) for name, values in one.items()} for one in grids]
     if (size := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CANDIDATES:
         raise SettingsError(
-            f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}. Try fewer values."
+            f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.",
+            "Try fewer values.",
         )
     found: dict[str, dict[str, Any]] = {}
     for one in axes:
@@ -48,7 +49,7 @@ def _values(name: str, values: Any) -> Any:
     if not hasattr(values, "__len__"):
         values = list(itertools.islice(values, MAX_CANDIDATES + 1))
     if not len(values):
-        raise SettingsError(f"The grid has no values for {name!r}. Give at least one.")
+        raise SettingsError(f"The grid has no values for {name!r}.", "Give at least one.")
     return values
 
 
@@ -76,6 +77,6 @@ def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
         }
     except (TypeError, ValueError) as error:
         raise SettingsError(
-            f"The grid does not fit {model_name(model)} ({cause(error)}). Pass a class or an "
-            f"estimator, and name its parameters."
+            f"The grid does not fit {model_name(model)} ({cause(error)}).",
+            "Pass a class or an estimator, and name its parameters.",
         ) from error

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Floats, index_of, name_rows, one_series, rows_of
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.frames import Data, Floats, index_of, name_rows, one_series, rows_of
 from backtest.models.protocol import Model, current_fold, fresh, history, is_forecaster
 
 
@@ -26,8 +26,9 @@ class Log(_Step):
     def transform(self, column: Floats) -> Floats:
         if (bad := np.ravel(column <= 0)).any():
             raise DataError(
-                f"Log needs positive values, and the training window has none at "
-                f"{name_rows(index_of(column), bad)}. Leave Log out, or put it before Difference."
+                "Log needs positive values, and the training window has none at "
+                f"{name_rows(index_of(column), bad)}.",
+                "Leave Log out, or put it before Difference.",
             )
         return np.log(column)
 
@@ -100,13 +101,14 @@ class ForecastPipeline(Model):
         if not isinstance(self.steps, Sequence) or not is_forecaster(self.forecaster):
             raise SettingsError(
                 "ForecastPipeline takes a list of steps and then a forecaster, as in "
-                "ForecastPipeline([Log()], AR(2)). Wrap a regressor in Lagged."
+                "ForecastPipeline([Log()], AR(2)).",
+                "Wrap a regressor in Lagged.",
             )
         for step in self.steps:
             if isinstance(step, type) or not hasattr(step, "inverse_transform"):
                 raise SettingsError(
-                    f"The step {step!r} cannot take a forecast back to the data's units. Use an "
-                    f"instance that has fit, transform and inverse_transform."
+                    f"The step {step!r} cannot take a forecast back to the data's units.",
+                    "Use an instance that has fit, transform and inverse_transform.",
                 )
 
     def fit(self, y: Data, X: Data = None) -> Self:
@@ -119,7 +121,8 @@ class ForecastPipeline(Model):
         if not hasattr(self.forecaster_, "update"):
             raise SettingsError(
                 f"{type(self.forecaster).__name__} has no update(y, X=None) method, so it cannot "
-                f"take new history between refits. Add one, or use refit=1."
+                "take new history between refits.",
+                "Add one, or use refit=1.",
             )
         self.forecaster_.update(*self._transformed(y, X, fit=False))
         return self

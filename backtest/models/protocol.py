@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from backtest.data import Data, Floats, Ints, TimeAxis, count, finite_values, one_series
 from backtest.errors import DataError, SettingsError
-from backtest.frames import Data, Floats, Ints, TimeAxis, count, finite_values, one_series
 
 
 class Forecaster(Protocol):
@@ -106,8 +106,8 @@ def history(y: Data, least: int, model: object) -> Floats:
     values = finite_values(one_series(y))
     if len(values) < least:
         raise DataError(
-            f"{model_name(model)} needs at least {count(least, 'row')} and has {len(values):,}. "
-            f"Lengthen the training window, or use a smaller model."
+            f"{model_name(model)} needs at least {count(least, 'row')} and has {len(values):,}.",
+            "Lengthen the training window, or use a smaller model.",
         )
     return values
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import show_time
+from backtest.data import show_time
 from backtest.report.charts import Picture
 
 MAX_ROWS = 40

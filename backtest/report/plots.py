@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib import dates, ticker
 from matplotlib.figure import Figure
 
-from backtest.frames import wall_clock
+from backtest.data import wall_clock
 from backtest.report.charts import Bands, Chart, Heatmap, Picture, Trace
 
 _INK, _GREY, _GRID = "#3d4654", "#9aa3b0", "#e6e9ee"

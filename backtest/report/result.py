@@ -58,8 +58,8 @@ class Result:
             file.write_text(page, encoding="utf-8", errors="replace")
         except OSError as error:
             raise DataError(
-                f"Cannot write {file}: {error.strerror}. Choose a folder that exists and that you "
-                f"can write to."
+                f"Cannot write {file}: {error.strerror}.",
+                "Choose a folder that exists and that you can write to.",
             ) from error
         return file
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Floats, finite_values
 from backtest.engine.evaluate import evaluate
 from backtest.errors import DataError, FitError, SettingsError, cause, require_count
-from backtest.frames import Floats, finite_values
 from backtest.parallel import each
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
@@ -68,7 +68,7 @@ def bias_variance(
     require_count(2, draws=draws)
     require_count(0, seed=seed)
     if draws > MAX_DRAWS:
-        raise SettingsError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}. Use fewer.")
+        raise SettingsError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}.", "Use fewer.")
     runs = each(
         partial(_draw, list(candidates.values()), process, seed), range(draws), "draws", n_jobs
     )

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Floats, count, name_some, show_time
 from backtest.engine.evaluate import naive_baseline
 from backtest.engine.evaluation import Evaluation
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
-from backtest.frames import Floats, count, name_some, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result
@@ -131,7 +131,8 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int, seed: int) -> dic
     if len(losses) < _FEWEST_TIMES:
         raise DataError(
             f"The models share {count(len(losses), 'test time')}, and a comparison needs "
-            f"{_FEWEST_TIMES}. Test on more."
+            f"{_FEWEST_TIMES}.",
+            "Test on more.",
         )
     horizon = min(overlap, len(losses) // 2)
     pairwise = [diebold_mariano(one - losses[:, best], horizon, lags) for one in losses.T]
@@ -163,8 +164,8 @@ def _checked(
         if not same:
             raise DataError(
                 f"{names[0]} and {name} were scored on different test points or targets: "
-                f"{_span(first)} against {_span(points)}. Evaluate both on the same y, with the "
-                f"same test blocks."
+                f"{_span(first)} against {_span(points)}.",
+                "Evaluate both on the same y, with the same test blocks.",
             )
     return names, runs
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from backtest.data import Data, Ints, TimeAxis, count
 from backtest.engine.problem import Problem
 from backtest.errors import DataError, SettingsError
-from backtest.frames import Data, Ints, TimeAxis, count
 from backtest.models.grids import expand
 from backtest.models.protocol import is_forecaster
 from backtest.selection.select import Selection, compete, require_candidates
@@ -59,8 +59,8 @@ def select_lookback(
     if max(finite) + 2 > len(axis):
         raise DataError(
             f"The data has {count(len(axis), 'distinct time')}, and the lookback "
-            f"{windows[reaches.index(max(finite))]!r} leaves too few to test. Drop it, or load "
-            f"more history."
+            f"{windows[reaches.index(max(finite))]!r} leaves too few to test.",
+            "Drop it, or load more history.",
         )
     cv = ExpandingWindow(max(finite), test_size, step, gap)
     shared = cv.plan(axis)
@@ -109,7 +109,7 @@ def _starts(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
     ]
     if (starts >= stops).any():
         raise DataError(
-            f"The lookback {lookback!r} holds no rows in some folds. "
-            f"Lengthen it, or give it as a count."
+            f"The lookback {lookback!r} holds no rows in some folds.",
+            "Lengthen it, or give it as a count.",
         )
     return starts

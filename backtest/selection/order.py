@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.engine.forecasting import ar_forecasts
-from backtest.engine.planning import plan_folds
-from backtest.errors import DataError
-from backtest.frames import (
+from backtest.data import (
     Data,
     TimeAxis,
     count,
@@ -18,6 +15,9 @@ from backtest.frames import (
     one_series,
     require_variation,
 )
+from backtest.engine.forecasting import ar_forecasts
+from backtest.engine.planning import plan_folds
+from backtest.errors import DataError
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
 from backtest.report.charts import Chart, Trace
@@ -117,7 +117,7 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     y = one_series(y)
     axis = TimeAxis.of(y, "y")
     if axis.n_rows > len(axis):
-        raise DataError("y repeats some times, and an order is chosen for one series. Pass one.")
+        raise DataError("y repeats some times, and an order is chosen for one series.", "Pass one.")
     values, largest = finite_values(y), AR(max_order)
     if len(values) < largest.min_rows + 4:
         fits = (len(values) - 6) // 2
@@ -129,7 +129,7 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     require_variation(values)
     if not 1e-100 < np.abs(values).max() < 1e100:
         raise DataError(
-            f"y reaches {np.abs(values).max():.3g}, whose square is out of range. Rescale it."
+            f"y reaches {np.abs(values).max():.3g}, whose square is out of range.", "Rescale it."
         )
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
@@ -139,7 +139,8 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     if len(rows) * (max_order + 1) > _MAX_FORECASTS:
         raise DataError(
             f"{max_order + 1} orders on these folds make {len(rows) * (max_order + 1):,} "
-            f"forecasts; the limit is {_MAX_FORECASTS:,}. Lower max_order, or use a longer step."
+            f"forecasts; the limit is {_MAX_FORECASTS:,}.",
+            "Lower max_order, or use a longer step.",
         )
     forecasts, more = ar_forecasts(values, plan, largest, range(max_order + 1))
     errors = np.subtract(values[rows], forecasts, out=forecasts)

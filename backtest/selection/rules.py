@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Floats
 from backtest.engine.evaluation import Evaluation
 from backtest.errors import DataError
-from backtest.frames import Floats
 from backtest.report.charts import Chart, Trace
 from backtest.stats.losses import Loss
 from backtest.stats.serial import hac_lags, standard_error
@@ -29,8 +29,8 @@ def loss_error(by_time: Floats, overlap: int) -> float:
     """The standard error of a mean loss, from one mean per time."""
     if len(by_time) < 2:
         raise DataError(
-            "The folds test a single time, which is too little to choose on. Shorten the first "
-            "training window, or load more history."
+            "The folds test a single time, which is too little to choose on.",
+            "Shorten the first training window, or load more history.",
         )
     return standard_error(by_time, hac_lags(len(by_time), overlap))
 

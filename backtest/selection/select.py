@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, count, show_time
 from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.kinds import fit_on
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import BacktestError, SettingsError, require_choice
-from backtest.frames import Data, count, show_time
 from backtest.models.protocol import is_forecaster, model_name
 from backtest.parallel import each
 from backtest.report.parts import Report, Table

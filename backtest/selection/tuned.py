@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+from backtest.data import Data, name_some
 from backtest.engine.problem import Problem
 from backtest.errors import SettingsError
-from backtest.frames import Data, name_some
 from backtest.models.protocol import Model, current_fold, is_forecaster
 from backtest.selection.select import require_candidates, select_on
 from backtest.splits.plan import require_splitter
@@ -45,7 +45,9 @@ class Tuned(Model):
         require_candidates(self.candidates, self.loss, self.rule)
         require_splitter(self.cv)
         if isinstance(self.cv, Iterator):
-            raise SettingsError("Tuned splits anew in every fold. Pass a splitter, not its folds.")
+            raise SettingsError(
+                "Tuned splits anew in every fold.", "Pass a splitter, not its folds."
+            )
         if len(set(map(is_forecaster, self.candidates.values()))) > 1:
             raise SettingsError("The candidates must be all forecasters or all estimators.")
 

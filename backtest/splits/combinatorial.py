@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
+from backtest.data import Data, TimeAxis, count
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.frames import Data, TimeAxis, count
 from backtest.splits.plan import Plan, Splitter, Windows
 
 MAX_FOLDS, MAX_FOLD_ROWS = 100_000, 100_000_000
@@ -40,21 +40,23 @@ class Combinatorial(Splitter):
                 else f"about 1e{digits:.0f}"
             )
             raise SettingsError(
-                f"{k:,} of {n:,} groups make {size} folds; the limit is {MAX_FOLDS:,}. Use fewer "
-                f"groups."
+                f"{k:,} of {n:,} groups make {size} folds; the limit is {MAX_FOLDS:,}.",
+                "Use fewer groups.",
             )
 
     def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
         if len(axis) < self.n_groups:
             raise DataError(
-                f"The data has {count(len(axis), 'distinct time')}, too few for "
-                f"{self.n_groups:,} groups. Use fewer groups, or load more history."
+                f"The data has {count(len(axis), 'distinct time')}, too few for {self.n_groups:,} "
+                "groups.",
+                "Use fewer groups, or load more history.",
             )
         tested = list(combinations(range(self.n_groups), self.n_test_groups))
         if len(tested) * axis.n_rows > MAX_FOLD_ROWS:
             raise SettingsError(
-                f"{len(tested):,} folds of {axis.n_rows:,} rows make {len(tested) * axis.n_rows:,} "
-                f"in all; the limit is {MAX_FOLD_ROWS:,}. Use fewer groups."
+                f"{len(tested):,} folds of {axis.n_rows:,} rows make "
+                f"{len(tested) * axis.n_rows:,} in all; the limit is {MAX_FOLD_ROWS:,}.",
+                "Use fewer groups.",
             )
         sizes = [len(part) for part in np.array_split(np.arange(len(axis)), self.n_groups)]
         group = np.repeat(np.arange(self.n_groups), sizes)[axis.positions]

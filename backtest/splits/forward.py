@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from backtest.data import Data, TimeAxis, count, show_time
 from backtest.errors import DataError, SettingsError
-from backtest.frames import Data, TimeAxis, count, show_time
 from backtest.splits.plan import Plan, Splitter, Windows
 from backtest.splits.spans import Length, Marks, Size
 
@@ -74,14 +74,14 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     if first_test.positions()[0] >= len(axis):
         raise DataError(
             f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
-            f"{axis.label(-1)}), but {name}={size!r} and gap={cv.gap!r} leave none to test. "
-            f"Shorten them, or load more history."
+            f"{axis.label(-1)}), but {name}={size!r} and gap={cv.gap!r} leave none to test.",
+            "Shorten them, or load more history.",
         )
     n_steps = step.most_steps(axis.times)
     if n_steps > MAX_STEPS:
         raise SettingsError(
-            f"{cv!r} takes about {n_steps:,} steps through this data; the limit is "
-            f"{MAX_STEPS:,}. Use a longer step."
+            f"{cv!r} takes about {n_steps:,} steps through this data; the limit is {MAX_STEPS:,}.",
+            "Use a longer step.",
         )
 
     test_start = first_test.plus(step, np.arange(n_steps))
@@ -96,12 +96,13 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     is_last_at_its_start = np.r_[np.diff(bounds[2]) > 0, True]
     bounds = bounds[:, (bounds[3] > bounds[2]) & is_last_at_its_start]
     if not bounds.size:
-        raise DataError(f"No test block of {cv!r} holds any data. Lengthen test_size.")
+        raise DataError(f"No test block of {cv!r} holds any data.", "Lengthen test_size.")
     if (empty := bounds[1] <= bounds[0]).any():
         fold = int(empty.argmax())
         raise DataError(
             f"Fold {fold}, which tests from {show_time(axis.times[bounds[2, fold]])}, has no data "
-            f"in its training window of {size!r}. Lengthen {name}, or give it as a count."
+            f"in its training window of {size!r}.",
+            f"Lengthen {name}, or give it as a count.",
         )
     rows = axis.starts[bounds]
     return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Flags, Ints, Rows, TimeAxis, index_of
 from backtest.errors import SettingsError
-from backtest.frames import Data, Flags, Ints, Rows, TimeAxis, index_of
 
 
 class Fold(NamedTuple):
@@ -169,7 +169,7 @@ def plan_of(cv: Any, axis: TimeAxis, X: Data, y: Data = None, groups: Data = Non
             f"The splitter {type(cv).__name__} could not split {axis.n_rows:,} rows: {error}"
         ) from error
     if not tests:
-        raise SettingsError(f"The splitter {type(cv).__name__} gave no folds. Check its sizes.")
+        raise SettingsError(f"The splitter {type(cv).__name__} gave no folds.", "Check its sizes.")
     return Plan(axis, train, Windows.around(tests))
 
 
@@ -190,5 +190,6 @@ def _checked_rows(given: Any, axis: TimeAxis, what: str) -> Ints:
             return rows
     raise SettingsError(
         f"The {what} must be one or more distinct row numbers from 0 to {axis.n_rows - 1}; the "
-        f"splitter gave {np.array2string(rows, threshold=8)}. Correct the splitter."
+        f"splitter gave {np.array2string(rows, threshold=8)}.",
+        "Correct the splitter.",
     )

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Index, Ints, TimeAxis, count, is_dated, name_rows
 from backtest.errors import DataError, cause
-from backtest.frames import Data, Index, Ints, TimeAxis, count, is_dated, name_rows
 from backtest.splits.plan import Plan, Splitter, Windows, plan_of, require_splitter
 from backtest.splits.spans import Length, Marks, Size
 
@@ -58,9 +58,9 @@ def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:
         fold = plan[int(train.sizes.argmin())]
         raise DataError(
             f"Purging leaves none of the {count(len(fold.train), 'training row')} of "
-            f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} "
-            f"times ahead, and the embargo is {embargo!r}. Lengthen the training window, or "
-            f"shorten the labels."
+            f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} times "
+            f"ahead, and the embargo is {embargo!r}.",
+            "Lengthen the training window, or shorten the labels.",
         )
     return replace(plan, train=train)
 
@@ -83,8 +83,8 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
     ends = _aligned(label_end, axis)
     if ends.hasnans:
         raise DataError(
-            f"label_end is missing at {name_rows(axis.index, ends.isna())}. Drop the rows whose "
-            f"labels are not known yet."
+            f"label_end is missing at {name_rows(axis.index, ends.isna())}.",
+            "Drop the rows whose labels are not known yet.",
         )
     try:
         if is_dated(ends) != is_dated(axis.times):
@@ -94,8 +94,9 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
         positions = np.asarray(times.searchsorted(ends))
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"label_end must hold times of the same kind and time zone as the data's index "
-            f"({cause(error)}). For a fixed reach, pass an int or a span."
+            "label_end must hold times of the same kind and time zone as the data's index "
+            f"({cause(error)}).",
+            "For a fixed reach, pass an int or a span.",
         ) from error
     if early.any():
         raise DataError(
@@ -112,7 +113,8 @@ def _aligned(label_end: "pd.Series[Any]", axis: TimeAxis) -> Index:
         return pd.Index(label_end.reindex(axis.index))
     raise DataError(
         f"label_end has {count(len(label_end), 'row')} whose index does not cover the data's "
-        f"{axis.n_rows:,}. Give it the same index as the data."
+        f"{axis.n_rows:,}.",
+        "Give it the same index as the data.",
     )
 
 

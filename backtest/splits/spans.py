@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from backtest.data import Index, Ints, is_dated
 from backtest.errors import SettingsError, require_count
-from backtest.frames import Index, Ints, is_dated
 
 Size: TypeAlias = int | str | timedelta
 Unit: TypeAlias = Literal["times", "microseconds", "days", "months"]
@@ -52,9 +52,9 @@ class Length:
             match = re.fullmatch(r"(\d+) ?([A-Za-z]+)", size.strip())
             if not match or match[2] not in _UNITS:
                 raise SettingsError(
-                    f"{name}={size!r} is not a span. Write a whole number and one of "
-                    f"{', '.join(_UNITS)}, such as '30min', '5D' or '6M'; or pass an int to "
-                    f"count distinct times."
+                    f"{name}={size!r} is not a span.",
+                    f"Write a whole number and one of {', '.join(_UNITS)}, such as '30min', '5D' "
+                    "or '6M'; or pass an int to count distinct times.",
                 )
             factor, unit = _UNITS[match[2]]
             length = cls(int(match[1]) * factor, unit)
@@ -80,7 +80,8 @@ def instants(times: Index) -> Index:
     if not is_dated(times):
         raise SettingsError(
             "A span such as '30D' needs a datetime or period index, and this data has integers "
-            "for times. Give the size as a count, or index the data by date."
+            "for times.",
+            "Give the size as a count, or index the data by date.",
         )
     return (times + 1).to_timestamp() if isinstance(times, pd.PeriodIndex) else times
 

@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
+from backtest.data import Data, Floats, finite_values, one_series, require_variation
 from backtest.errors import DataError, require_choice
-from backtest.frames import Data, Floats, finite_values, one_series, require_variation
 
 _EXACT_UP_TO = 500
 _BINS_PER_BANDWIDTH = 400
@@ -25,7 +25,7 @@ def select_bandwidth(x: Data, method: str = "ucv") -> float:
     values = np.sort(finite_values(one_series(x, "x"), "x"))
     n = len(values)
     if n < 3:
-        raise DataError(f"x has {n} values, and a bandwidth needs at least 3. Pass more.")
+        raise DataError(f"x has {n} values, and a bandwidth needs at least 3.", "Pass more.")
     require_variation(values, "x")
     widest = 1.144 * values.std(ddof=1) * n**-0.2
     distances, pairs = _pair_distances((values - values[0]) / widest)

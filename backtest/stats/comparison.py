@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
+from backtest.data import Floats, finite_values, one_series
 from backtest.errors import DataError, require_count
-from backtest.frames import Floats, finite_values, one_series
 
 _REPLICATIONS = 1000
 _SPA_ROWS = 250
@@ -32,7 +32,8 @@ def diebold_mariano(
     if len(d) <= max(horizon, lags):
         raise DataError(
             f"There are {len(d):,} differences, too few for a horizon of {horizon} and {lags} "
-            f"lags. Use fewer."
+            "lags.",
+            "Use fewer.",
         )
     if np.ptp(d) == 0:
         return (float(np.sign(d[0]) * np.inf), 0.0) if d[0] else (0.0, 1.0)

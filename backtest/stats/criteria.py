@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from backtest.frames import Floats
+from backtest.data import Floats
 
 CRITERIA = ("aic", "aicc", "bic", "hqic")
 

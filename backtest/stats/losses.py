@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from backtest.data import Flags, Floats, Ints, name_rows
 from backtest.errors import DataError, FitError, SettingsError, cause, require_choice
-from backtest.frames import Flags, Floats, Ints, name_rows
 from backtest.stats.serial import mean_by
 
 LossLike: TypeAlias = str | Callable[[Any, Any], Any]
@@ -48,8 +48,8 @@ def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
         return rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
     except (TypeError, ValueError):
         raise SettingsError(
-            "This loss needs numbers, and the target holds class names. Use 'accuracy' or "
-            "'log_loss'."
+            "This loss needs numbers, and the target holds class names.",
+            "Use 'accuracy' or 'log_loss'.",
         ) from None
 
 
@@ -123,8 +123,8 @@ def _rank_products(rows: pd.DataFrame) -> Floats:
     if not spread.all():
         raise DataError(
             f"Rank correlation is undefined: over {len(rows):,} rows, the "
-            f"{'predictions' if spread[0] else 'actual values'} never vary. Use another loss, "
-            f"or larger groups."
+            f"{'predictions' if spread[0] else 'actual values'} never vary.",
+            "Use another loss, or larger groups.",
         )
     return np.asarray(((ranks - ranks.mean(axis=0)) / spread).prod(axis=1))
 

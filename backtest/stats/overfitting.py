@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+from backtest.data import Data, Floats, as_data, finite_values
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.frames import Data, Floats, as_data, finite_values
 
 MAX_BLOCKS = 20
 _CHUNK_CELLS = 50_000

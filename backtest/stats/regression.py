@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.frames import Floats
+from backtest.data import Floats
 from backtest.stats.serial import hac_lags, standard_error
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backtest.frames import Floats, Ints
+from backtest.data import Floats, Ints
 
 
 def hac_lags(n: int, overlap: int = 1) -> int:

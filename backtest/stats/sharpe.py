@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from backtest.frames import Floats
+from backtest.data import Floats
 from backtest.stats.serial import hac_lags, standard_error
 
 NORMAL = NormalDist()

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backtest.data import PANDAS, Data, Floats, as_data, finite_values, one_series
 from backtest.errors import DataError, SettingsError
-from backtest.frames import PANDAS, Data, Floats, as_data, finite_values, one_series
 from backtest.stats.criteria import information_criteria
 
 
@@ -44,11 +44,12 @@ def linear_smoother(X: Data, y: Data, penalty: Any = 0) -> Smoother:
     n = len(target)
     if len(features) != n or n < 2:
         raise DataError(
-            f"X has {len(features):,} rows and y has {n:,}. Give both the same rows, two or more."
+            f"X has {len(features):,} rows and y has {n:,}.",
+            "Give both the same rows, two or more.",
         )
     if isinstance(X, PANDAS) and isinstance(y, PANDAS) and not X.index.equals(y.index):
         raise DataError(
-            "X and y have different indexes. Give them the same one, in the same order."
+            "X and y have different indexes.", "Give them the same one, in the same order."
         )
     penalties, features = _checked(penalty), features.reshape(n, -1)
     basis = _Basis.of(features, equal_norms=not penalties.any())

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backtest.frames import Index, Ints, end_times, is_dated
+from backtest.data import Index, Ints, end_times, is_dated
 
 
 def ticks(times: Index) -> tuple[str, Ints]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Floats, show_time
+from backtest.data import Floats, show_time
 from backtest.report.result import jsonable
 from backtest.study.clock import ticks
 from backtest.study.store import now

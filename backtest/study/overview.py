@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from backtest.frames import count
+from backtest.data import count
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table
 from backtest.report.result import Result

@@ -36,8 +36,8 @@ def prepare(path: Path) -> None:
             path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DataError(
-            f"Cannot make the study {path}: {error.strerror}. Choose a folder that you "
-            f"can write to."
+            f"Cannot make the study {path}: {error.strerror}.",
+            "Choose a folder that you can write to.",
         ) from error
     with transaction(path, write=is_new) as db:
         application, version, tables = (
@@ -58,7 +58,8 @@ def prepare(path: Path) -> None:
         elif version > FORMAT_VERSION:
             raise DataError(
                 f"The study {path} has format version {version}, newer than the {FORMAT_VERSION} "
-                f"that this release reads. Upgrade strict-backtest."
+                "that this release reads.",
+                "Upgrade strict-backtest.",
             )
         elif (finding := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(finding.splitlines()[-1])
@@ -69,7 +70,9 @@ def now() -> str:
 
 
 def _foreign(path: Path) -> DataError:
-    return DataError(f"{path} is not a study, and was left untouched. Give the study another path.")
+    return DataError(
+        f"{path} is not a study, and was left untouched.", "Give the study another path."
+    )
 
 
 def _explained(path: Path, error: sqlite3.Error) -> DataError:
@@ -78,8 +81,8 @@ def _explained(path: Path, error: sqlite3.Error) -> DataError:
         return _foreign(path)
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return DataError(
-            f"Another program has kept the study {path} locked for {_PATIENCE} s. Close it, "
-            f"and try again."
+            f"Another program has kept the study {path} locked for {_PATIENCE} s.",
+            "Close it, and try again.",
         )
     if code.startswith(
         ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
@@ -89,6 +92,6 @@ def _explained(path: Path, error: sqlite3.Error) -> DataError:
             f"read-only or full; choose another path."
         )
     return DataError(
-        f"The study {path} is damaged ({error}), and was left untouched. Restore a copy, or "
-        f"start another."
+        f"The study {path} is damaged ({error}), and was left untouched.",
+        "Restore a copy, or start another.",
     )

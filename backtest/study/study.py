@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data
 from backtest.errors import SettingsError, VaultError
-from backtest.frames import Data
 from backtest.leakage.timeline import Timeline
 from backtest.splits.spans import Size
 from backtest.study import ledger
@@ -70,7 +70,7 @@ class Study:
             ).fetchone()
         if row is None:
             raise SettingsError(
-                f"The study has no trial {trial}. See study.trials for the numbers."
+                f"The study has no trial {trial}.", "See study.trials for the numbers."
             )
         times = np.frombuffer(row["times"], "<i8" if row["clock"] == "integers" else "<M8[us]")
         return pd.Series(np.frombuffer(row["returns"], "<f8"), times, name="returns")
@@ -104,8 +104,9 @@ class Study:
                 )
             elif vault.size != new.size and vault.boundary != new.boundary:
                 raise VaultError(
-                    f"The study is already sealed from {vault.first_time} (last={vault.size}), and "
-                    f"the boundary cannot move. Start another study for another vault."
+                    f"The study is already sealed from {vault.first_time} (last={vault.size}), "
+                    "and the boundary cannot move.",
+                    "Start another study for another vault.",
                 )
         return (vault or new).development(timeline)
 
@@ -126,8 +127,9 @@ class Study:
     def require_outside_vault(self, data: Data) -> None:
         if first_time := self.development(data)[1]:
             raise VaultError(
-                f"The data reaches into the study's vault, which starts at {first_time}. Validate "
-                f"the rows that study.seal returned; when you are done, use validate_vault."
+                f"The data reaches into the study's vault, which starts at {first_time}.",
+                "Validate the rows that study.seal returned; when you are done, use "
+                "validate_vault.",
             )
 
     def rehearse(self, data: Data, *, again: bool) -> Data:
@@ -135,8 +137,8 @@ class Study:
         vault, timeline = _openable(self._vault(), again), Timeline.of(data)
         if vault.cut(timeline) == timeline.last:
             raise VaultError(
-                f"This data ends before the vault, which starts at {vault.first_time}. "
-                f"Pass all of it."
+                f"This data ends before the vault, which starts at {vault.first_time}.",
+                "Pass all of it.",
             )
         return vault.development(timeline)
 
@@ -167,10 +169,11 @@ class Study:
 
 def _openable(vault: Vault | None, again: bool) -> Vault:
     if vault is None:
-        raise VaultError("The study has no vault. Seal one first: study.seal(data, last='2Y').")
+        raise VaultError("The study has no vault.", "Seal one first: study.seal(data, last='2Y').")
     if vault.openings and not again:
         raise VaultError(
-            "The vault has already been opened. To open it again, pass again=True (--again); "
-            "every later result of the study will say so."
+            "The vault has already been opened.",
+            "To open it again, pass again=True (--again); every later result of the study will "
+            "say so.",
         )
     return vault

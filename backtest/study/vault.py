@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from backtest.data import Data, count, show_time
 from backtest.errors import DataError, VaultError
-from backtest.frames import Data, count, show_time
 from backtest.leakage.timeline import Timeline
 from backtest.splits.spans import Length, Marks, Size
 from backtest.study.clock import ticks
@@ -36,7 +36,8 @@ class Vault(NamedTuple):
         if first == 0:
             raise DataError(
                 f"last={last!r} takes all {count(len(times), 'time')} from {show_time(times[0])} "
-                f"to {show_time(times[-1])}, and leaves none to develop on. Seal less."
+                f"to {show_time(times[-1])}, and leaves none to develop on.",
+                "Seal less.",
             )
         clock, stamps = ticks(times)
         return cls(str(last), clock, int(stamps[first - 1]), show_time(times[first]), 0, 0)
@@ -47,15 +48,16 @@ class Vault(NamedTuple):
         if clock != self.clock:
             raise VaultError(
                 f"The vault starts at {self.first_time}, and this data's times are of another "
-                f"kind ({timeline.times.dtype}). Index it as the sealed data was."
+                f"kind ({timeline.times.dtype}).",
+                "Index it as the sealed data was.",
             )
         return int(stamps.searchsorted(self.boundary, side="right")) - 1
 
     def development(self, timeline: Timeline) -> Data:
         if (cut := self.cut(timeline)) < 0:
             raise VaultError(
-                f"All of this data is in the vault, which starts at {self.first_time}. Load "
-                f"earlier rows."
+                f"All of this data is in the vault, which starts at {self.first_time}.",
+                "Load earlier rows.",
             )
         return timeline.until(cut)
 

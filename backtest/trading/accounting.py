@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.frames import Flags, Floats, any_in_row
+from backtest.data import Flags, Floats, any_in_row
 from backtest.trading.market import Assets, Market
 from backtest.trading.targets import Targets
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Floats, real_values, require_finite
 from backtest.errors import DataError
-from backtest.frames import Data, Floats, real_values, require_finite
 from backtest.trading.accounting import buy_and_hold
 from backtest.trading.market import (
     Assets,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from backtest.frames import Flags, Index, is_dated, wall_clock
+from backtest.data import Flags, Index, is_dated, wall_clock
 from backtest.splits.spans import Length, Size, instants
 
 _YEAR = 365.25

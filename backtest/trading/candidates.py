@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.data import Data
 from backtest.errors import BacktestError, SettingsError, cause
-from backtest.frames import Data
 from backtest.leakage.subject import failure, function_name
 from backtest.models.grids import Grid, expand
 from backtest.models.protocol import model_name
@@ -54,7 +54,8 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candid
     if (total := len(combinations) * n_times) > MAX_RETURNS:
         raise SettingsError(
             f"{len(combinations):,} candidates on {n_times:,} bars make {total:,} returns; the "
-            f"limit is {MAX_RETURNS:,}. Use a smaller grid."
+            f"limit is {MAX_RETURNS:,}.",
+            "Use a smaller grid.",
         )
     if _is_fitted(strategy):
         if grid:
@@ -65,8 +66,9 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Candid
         return [Candidate("default", {}, name, None, strategy)]
     if not callable(strategy):
         raise SettingsError(
-            f"A strategy is a function of the data, or an object with fit and weights; got a "
-            f"{type(strategy).__name__}. For ready-made weights, use simulate."
+            "A strategy is a function of the data, or an object with fit and weights; got a "
+            f"{type(strategy).__name__}.",
+            "For ready-made weights, use simulate.",
         )
     examples = {tuple(params): params for params in combinations.values()}
     is_rule = all(_takes_data(strategy, name, params) for params in examples.values())

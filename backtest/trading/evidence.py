@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Data, Floats
+from backtest.data import Data, Floats
 from backtest.stats.comparison import superior_predictive_ability
 from backtest.stats.overfitting import overfitting_probability
 from backtest.stats.sharpe import (

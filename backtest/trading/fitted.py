@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, private_copy
 from backtest.engine.forecasting import require_finite_predictions
 from backtest.errors import SettingsError, require_choice
-from backtest.frames import Data, private_copy
 from backtest.leakage.subject import Subject
 from backtest.leakage.table import table_of
 from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
@@ -37,7 +37,8 @@ class ForecastStrategy(Model):
         require_choice(KINDS, kind=self.kind)
         if not is_forecaster(self.forecaster) or isinstance(self.forecaster, type):
             raise SettingsError(
-                "ForecastStrategy needs a forecaster, such as AR(2). For a regressor, use Lagged."
+                "ForecastStrategy needs a forecaster, such as AR(2).",
+                "For a regressor, use Lagged.",
             )
 
     def __repr__(self) -> str:

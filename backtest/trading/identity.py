@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import PANDAS, fingerprint
+from backtest.data import PANDAS, fingerprint
 from backtest.leakage.namespace import CACHE, is_own, reachable
 
 Description = list[tuple[str, Any]]

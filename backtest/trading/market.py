@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError
-from backtest.frames import (
+from backtest.data import (
     PANDAS,
     Data,
     Flags,
@@ -25,6 +24,7 @@ from backtest.frames import (
     real_values,
     require_finite,
 )
+from backtest.errors import DataError
 from backtest.trading.calendar import opens_period, periods_per_year
 from backtest.trading.terms import Terms
 
@@ -92,7 +92,7 @@ class Market:
         require_finite(np.where(known, values, 0), table.index, "A price")
         if known.sum(axis=0).max() < 1 + (kind == "prices") or len(values) < 2:
             raise DataError(
-                f"{name_some(names)} has too few prices for any return. Load more rows."
+                f"{name_some(names)} has too few prices for any return.", "Load more rows."
             )
         rows, first = np.arange(len(values))[:, None], known.argmax(axis=0)
         last = np.where(known.any(axis=0), len(values) - 1 - known[::-1].argmax(axis=0), -1)
@@ -133,7 +133,7 @@ def price_table(data: Data) -> pd.DataFrame:
     if isinstance(data, Mapping):
         if "prices" not in data:
             raise DataError(
-                f"The tables are {name_some(list(data))}. Name the one to trade 'prices'."
+                f"The tables are {name_some(list(data))}.", "Name the one to trade 'prices'."
             )
         data = data["prices"]
     data = as_data(data, "The prices")
@@ -142,12 +142,12 @@ def price_table(data: Data) -> pd.DataFrame:
         return pd.DataFrame((data if data.ndim == 1 else data[sole_column(data)]).unstack(1))
     if axis.is_panel:
         raise DataError(
-            f"The prices repeat {name_rows(axis.index, axis.index.duplicated())}. Keep one row "
-            f"for each time, or index several assets by (time, id)."
+            f"The prices repeat {name_rows(axis.index, axis.index.duplicated())}.",
+            "Keep one row for each time, or index several assets by (time, id).",
         )
     table = pd.DataFrame(data)
     if table.columns.has_duplicates:
-        raise DataError("Two price columns share a name. Give each its own.")
+        raise DataError("Two price columns share a name.", "Give each its own.")
     return table
 
 
@@ -157,8 +157,9 @@ def sole_column(table: pd.DataFrame) -> Any:
     if len(table.columns) == 1 or closes:
         return (closes or table.columns)[0]
     raise DataError(
-        f"One series of weights trades the close column or the only one, and the prices have "
-        f"{name_some(table.columns)}. Return a DataFrame whose columns name those to trade."
+        "One series of weights trades the close column or the only one, and the prices have "
+        f"{name_some(table.columns)}.",
+        "Return a DataFrame whose columns name those to trade.",
     )
 
 
@@ -183,12 +184,13 @@ def _require_prices(values: Floats, table: pd.DataFrame) -> None:
     if (values < 0).sum() > 0.1 * np.isfinite(values).sum() or np.nanmax(values) < 1:
         raise DataError(
             f"{name} looks like returns, not prices: it is zero or negative at "
-            f"{name_rows(table.index, any_in_row(bad))}. Pass kind='returns', with fractions."
+            f"{name_rows(table.index, any_in_row(bad))}.",
+            "Pass kind='returns', with fractions.",
         )
     raise DataError(
         f"The price of {name} is zero or negative at {name_rows(table.index, any_in_row(bad))}, "
-        f"down to {np.nanmin(values):g}. Returns are undefined there. Drop those rows, or set "
-        f"them to NaN to carry the holding across."
+        f"down to {np.nanmin(values):g}. Returns are undefined there.",
+        "Drop those rows, or set them to NaN to carry the holding across.",
     )
 
 
@@ -209,12 +211,14 @@ def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> Non
         if looks_like_prices(column, per_year):
             raise DataError(
                 f"{name} is always positive and typically {np.median(moves):.4g}: it looks like "
-                f"prices, or returns in percent. Pass kind='prices', or returns as fractions."
+                "prices, or returns in percent.",
+                "Pass kind='prices', or returns as fractions.",
             )
         if (column < -1).any() or (len(moves) >= 20 and np.median(moves) > limit):
             raise DataError(
                 f"The returns of {name} look like percent: they run from {np.nanmin(column):g} to "
-                f"{np.nanmax(column):g}. Divide them by 100, so that 0.01 means 1%."
+                f"{np.nanmax(column):g}.",
+                "Divide them by 100, so that 0.01 means 1%.",
             )
 
 
@@ -225,8 +229,8 @@ def on_bars(table: Data, times: Index, what: str) -> Data:
     if not times.isin(table.index).any():
         raise DataError(
             f"{what} shares no time with the prices: it has {name_some(table.index, 2)} "
-            f"({table.index.dtype}), and they have {name_some(times, 2)} ({times.dtype}). Put it "
-            f"on their index."
+            f"({table.index.dtype}), and they have {name_some(times, 2)} ({times.dtype}).",
+            "Put it on their index.",
         )
     return table.reindex(times)
 
@@ -239,8 +243,8 @@ def _cash(terms: Terms, times: Index, per_year: float) -> Floats:
     require_finite(cash, times, "risk_free")
     if np.abs(cash).mean() * per_year > 0.6:
         raise DataError(
-            f"A Series of risk_free holds each bar's return, and this one comes to "
-            f"{cash.mean() * per_year:.0%} a year. Divide yearly rates by {per_year:g}, and "
-            f"percentages by 100."
+            "A Series of risk_free holds each bar's return, and this one comes to "
+            f"{cash.mean() * per_year:.0%} a year.",
+            f"Divide yearly rates by {per_year:g}, and percentages by 100.",
         )
     return cash

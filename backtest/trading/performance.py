@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import Floats, count, show_time
+from backtest.data import Floats, count, show_time
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Report, Table, figures
 from backtest.report.result import Result

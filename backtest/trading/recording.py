@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames import fingerprint
+from backtest.data import fingerprint
 from backtest.study.ledger import Run, Trial
 from backtest.trading.evidence import Track
 from backtest.trading.identity import code_hash

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backtest.data import Floats, Ints, any_in_row
 from backtest.errors import DataError
-from backtest.frames import Floats, Ints, any_in_row
 from backtest.stats.sharpe import sharpe_from_sums
 from backtest.trading.accounting import account
 from backtest.trading.market import Assets, Market
@@ -42,7 +42,7 @@ def traded_assets(setup: Setup, records: list[Record]) -> Assets:
     )
     assets = setup.market.assets(names)
     if not assets.open[setup.plan.test.start[0] : setup.plan.test.stop[-1]].any():
-        raise DataError("No traded asset has a price in any test block. Drop the empty rows.")
+        raise DataError("No traded asset has a price in any test block.", "Drop the empty rows.")
     return assets
 
 

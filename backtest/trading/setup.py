@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from backtest.data import Data, Ints, TimeAxis
 from backtest.engine.planning import plan_folds
 from backtest.errors import LeakageError, SettingsError
-from backtest.frames import Data, Ints, TimeAxis
 from backtest.leakage.subject import Subject
 from backtest.leakage.timeline import Timeline
 from backtest.splits.forward import ExpandingWindow
@@ -46,7 +46,8 @@ class Setup:
             raise LeakageError(str(error).partition(" To score")[0]) from None
         if (np.diff(plan.test.start) <= 0).any():
             raise SettingsError(
-                "The folds must follow one another in time. Use ExpandingWindow or RollingOrigin."
+                "The folds must follow one another in time.",
+                "Use ExpandingWindow or RollingOrigin.",
             )
         stamped: Any = timeline.stamp(market.times)
         return cls(timeline, market, plan, stamped[1], seed, choosing)

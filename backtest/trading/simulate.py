@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from backtest.frames import Data, fingerprint
+from backtest.data import Data, fingerprint
 from backtest.splits.spans import Size
 from backtest.trading.accounting import account
 from backtest.trading.market import Market

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.frames import Flags, Floats, Index, Ints
+from backtest.data import Flags, Floats, Index, Ints
 from backtest.leakage.findings import Audit
 from backtest.trading.market import Assets
 from backtest.trading.setup import Setup

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data import Data, Floats, count, fingerprint
 from backtest.errors import SettingsError
-from backtest.frames import Data, Floats, count, fingerprint
 from backtest.models.grids import Grid
 from backtest.parallel import each
 from backtest.report.charts import Chart, Heatmap, Trace
@@ -91,7 +91,7 @@ def sweep(
     market = Market.of(data, Terms.of(terms))
     candidates = candidates_of(strategy, grid, len(market.times))
     if candidates[0].rule is None:
-        raise SettingsError("A fitted strategy has no honest in-sample returns. Use validate.")
+        raise SettingsError("A fitted strategy has no honest in-sample returns.", "Use validate.")
     size = -(-len(candidates) // _BATCHES)
     batches = [candidates[at : at + size] for at in range(0, len(candidates), size)]
     runs = each(partial(_run, data, market), batches, "candidates", n_jobs)

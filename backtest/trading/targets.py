@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError
-from backtest.frames import (
+from backtest.data import (
     PANDAS,
     Flags,
     Floats,
@@ -17,6 +16,7 @@ from backtest.frames import (
     real_values,
     require_finite,
 )
+from backtest.errors import DataError
 from backtest.trading.market import Assets, Market
 
 
@@ -119,13 +119,14 @@ def _named_columns(weights: pd.DataFrame, market: Market) -> tuple[Any, ...]:
         if len(unknown := weights.columns[~weights.columns.isin(columns)]):
             raise DataError(
                 f"The weights name {name_some(unknown)}, but the price columns are "
-                f"{name_some(columns)}. Name each weight after its price column."
+                f"{name_some(columns)}.",
+                "Name each weight after its price column.",
             )
     fields = {str(name).lower(): name for name in columns}
     if "close" in fields and fields.get("volume", object()) in weights.columns:
         raise DataError(
-            "The weights name the volume column, as if each field of a bar were an asset. Compute "
-            "them from data['close']."
+            "The weights name the volume column, as if each field of a bar were an asset.",
+            "Compute them from data['close'].",
         )
     return tuple(weights.columns.tolist())
 
@@ -133,13 +134,13 @@ def _named_columns(weights: pd.DataFrame, market: Market) -> tuple[Any, ...]:
 def _rows(index: Any, market: Market) -> Ints:
     if index.has_duplicates:
         raise DataError(
-            f"The weights repeat {name_rows(index, index.duplicated())}. Keep one row "
-            f"for each time."
+            f"The weights repeat {name_rows(index, index.duplicated())}.",
+            "Keep one row for each time.",
         )
     rows = market.times.get_indexer(index)
     if (rows < 0).any():
         raise DataError(
-            f"The weights have {name_rows(index, rows < 0)} at times that the prices lack. Put "
-            f"them on the prices' index, as with weights.reindex(prices.index, method='ffill')."
+            f"The weights have {name_rows(index, rows < 0)} at times that the prices lack.",
+            "Put them on the prices' index, as with weights.reindex(prices.index, method='ffill').",
         )
     return np.asarray(rows)

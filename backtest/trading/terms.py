@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.data import fingerprint
 from backtest.errors import SettingsError, require_choice, require_count
-from backtest.frames import fingerprint
 from backtest.splits.spans import Length, Size
 
 KINDS = ("prices", "returns", "excess_returns")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from backtest.data import Data, count, fingerprint
 from backtest.errors import SettingsError, require_count
-from backtest.frames import Data, count, fingerprint
 from backtest.leakage.outside import Outside
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.frames import count, show_time
+from backtest.data import count, show_time
 from backtest.leakage.findings import Audit
 from backtest.report.charts import Chart, Picture, Trace
 from backtest.report.parts import Listing, Report, Table, figures

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from backtest.data import Data
 from backtest.errors import VaultError
-from backtest.frames import Data
 from backtest.models.grids import Grid
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.frames import any_in_row, count
+from backtest.data import any_in_row, count
 from backtest.stats.regression import Alpha, regress
 from backtest.trading.accounting import observed
 from backtest.trading.evidence import Track

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from backtest.data import Data
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.state import check_model
-from backtest.frames import Data
 from backtest.leakage.audit import examine, require_no_leak
 from backtest.leakage.comparison import Reference
 from backtest.leakage.findings import Audit

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from backtest.frames import Data
+from backtest.data import Data
 from backtest.leakage.audit import examine, require_no_leak
 from backtest.leakage.comparison import Reference
 from backtest.leakage.findings import Audit

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import backtest as bt
-from backtest.frames import copier, private_copy
+from backtest.data import copier, private_copy
 from tests.generated import folds_or_skip, indexes, noise, seeds, splitters
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from backtest import DataError, read_frame, read_series
-from backtest.data import opening
+from backtest.files import opening
 
 DAYS = pd.DatetimeIndex(["2021-03-12", "2021-03-15"], name="time")
 PRICES = pd.DataFrame({"open": [1.125, 2.125], "close": [1.625, 2.625]}, DAYS)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from backtest.data.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
-from backtest.data.grid import Grid, as_text
-from backtest.data.names import CODES, key
-from backtest.data.numbers import is_missing, mostly_numbers, to_numbers
-from backtest.data.options import Options
-from backtest.data.rows import arrange, id_column, panel_index
-from backtest.data.times import read_times, time_columns
+from backtest.data import Data, Index, count, name_some
 from backtest.errors import DataError
-from backtest.frames import Data, Index, count, name_some
+from backtest.files.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
+from backtest.files.grid import Grid, as_text
+from backtest.files.names import CODES, key
+from backtest.files.numbers import is_missing, mostly_numbers, to_numbers
+from backtest.files.options import Options
+from backtest.files.rows import arrange, id_column, panel_index
+from backtest.files.times import read_times, time_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Table:
             if p in texts and names[p] not in STANDARD
         ]
         if len(texts) == len(rest):
-            raise DataError("There is no column of numbers beside the times. Export it again.")
+            raise DataError("There is no column of numbers beside the times.", "Export it again.")
         return cls(grid, options, index, members, texts)
 
     @property

@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from backtest.data.grid import as_text, name_lines, refuse
-from backtest.frames import Data
+from backtest.data import Data
+from backtest.files.grid import as_text, name_lines, refuse
 
 _MISSING = re.compile(
     r"|\.+|-+|[\u2013\u2014:?]|n[./]?[ad]\.?|<na>|-?nan|null|none|nil|missing"

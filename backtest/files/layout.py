@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import mode
 
-from backtest.data import header
-from backtest.data.body import Record, Shape, read_body, records
-from backtest.data.dates import CLOCK, is_date
-from backtest.data.grid import Grid, name_lines, quote
-from backtest.data.header import Anchor, Row, filled_width
-from backtest.data.numbers import decimal_mark, is_number
-from backtest.data.options import Options
+from backtest.data import Data
 from backtest.errors import DataError
-from backtest.frames import Data
+from backtest.files import header
+from backtest.files.body import Record, Shape, read_body, records
+from backtest.files.dates import CLOCK, is_date
+from backtest.files.grid import Grid, name_lines, quote
+from backtest.files.header import Anchor, Row, filled_width
+from backtest.files.numbers import decimal_mark, is_number
+from backtest.files.options import Options
 
 _HEAD_ROWS = 200
 # A spreadsheet that took each line for one cell saves it in quotes.
@@ -57,12 +57,12 @@ def _fit(text: bytes, separator: str) -> tuple[int, bool]:
 def _shape(head: Sequence[Record], separator: str, notes: list[str]) -> Shape:
     rows = [record.row for record in head]
     if not any(map(any, rows)):
-        raise DataError("It is empty. Download or export it again.")
+        raise DataError("It is empty.", "Download or export it again.")
     if (anchor := Anchor.of(rows)) is None:
         raise DataError(
-            f"It has no rows of times or numbers; it begins "
-            f"{quote(separator.join(next(filter(any, rows))))}. Export it again, as a table with a "
-            f"row for each time."
+            "It has no rows of times or numbers; it begins "
+            f"{quote(separator.join(next(filter(any, rows))))}.",
+            "Export it again, as a table with a row for each time.",
         )
     start = header.first_data_row(rows, anchor)
     sample = [rows[start], *filter(anchor.holds, rows[start + 1 :])]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from backtest.data import Data, count, name_some, show_time
 from backtest.errors import DataError
-from backtest.frames import Data, count, name_some, show_time
 
 
 @dataclass(frozen=True, eq=False)

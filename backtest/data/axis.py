@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data.kinds import PANDAS, Data, Index, Ints
+from backtest.data.words import name_rows, show_time
 from backtest.errors import DataError
-from backtest.frames.kinds import PANDAS, Data, Index, Ints
-from backtest.frames.words import name_rows, show_time
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,9 @@ class TimeAxis:
         _check_times(stamps, name)
         if isinstance(index, pd.MultiIndex) and index.has_duplicates:
             raise DataError(
-                f"{name} repeats {name_rows(index, index.duplicated())}. Keep one row for each "
-                f"time and id, as in data[~data.index.duplicated(keep='last')]."
+                f"{name} repeats {name_rows(index, index.duplicated())}.",
+                "Keep one row for each time and id, as in "
+                "data[~data.index.duplicated(keep='last')].",
             )
         keys = stamps.asi8 if hasattr(stamps, "asi8") else stamps.to_numpy()
         is_first = np.r_[True, keys[1:] != keys[:-1]]
@@ -104,21 +105,23 @@ def end_times(times: Index) -> Index:
 
 def _check_times(stamps: Index, name: str) -> None:
     if len(stamps) == 0:
-        raise DataError(f"{name} has no rows. Check the filter or the file that it came from.")
+        raise DataError(f"{name} has no rows.", "Check the filter or the file that it came from.")
     if not is_dated(stamps) and not pd.api.types.is_integer_dtype(stamps):
         raise DataError(
-            f"{name} is indexed by {stamps.dtype} values such as {stamps[:1].tolist()[0]!r}, which "
-            f"are not times. Use a datetime, period or integer index (pd.to_datetime makes one); "
-            f"in a panel, time is the first level (see swaplevel)."
+            f"{name} is indexed by {stamps.dtype} values such as {stamps[:1].tolist()[0]!r}, "
+            "which are not times.",
+            "Use a datetime, period or integer index (pd.to_datetime makes one); in a panel, "
+            "time is the first level (see swaplevel).",
         )
     if stamps.hasnans:
         where = name_rows(pd.RangeIndex(len(stamps)), stamps.isna())
-        raise DataError(f"{name} has no time at {where}. Drop them: data[data.index.notna()].")
+        raise DataError(f"{name} has no time at {where}.", "Drop them: data[data.index.notna()].")
     if not stamps.is_monotonic_increasing:
         row = int(np.argmax(stamps[1:] < stamps[:-1])) + 1
         raise DataError(
             f"{name} is not sorted by time: row {row} ({show_time(stamps[row])}) comes after "
-            f"{show_time(stamps[row - 1])}. Sort it with data.sort_index()."
+            f"{show_time(stamps[row - 1])}.",
+            "Sort it with data.sort_index().",
         )
 
 

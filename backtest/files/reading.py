@@ -7,11 +7,11 @@ from typing import Unpack
 
 import pandas as pd
 
-from backtest.data.opening import open_grid
-from backtest.data.options import Keywords, Options
-from backtest.data.table import Table
+from backtest.data import Data
 from backtest.errors import DataError
-from backtest.frames import Data
+from backtest.files.opening import open_grid
+from backtest.files.options import Keywords, Options
+from backtest.files.table import Table
 
 
 def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data.dates import CLOCK, finest, is_date, parse_dates
-from backtest.data.grid import Grid, as_text, refuse
-from backtest.data.names import CODES, DATES, TIMES, field_of, is_time_name, key
-from backtest.data.numbers import mostly_numbers
+from backtest.data import Data, Index
 from backtest.errors import DataError
-from backtest.frames import Data, Index
+from backtest.files.dates import CLOCK, finest, is_date, parse_dates
+from backtest.files.grid import Grid, as_text, refuse
+from backtest.files.names import CODES, DATES, TIMES, field_of, is_time_name, key
+from backtest.files.numbers import mostly_numbers
 
 _PACKED = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _EPOCHS: dict[Any, float] = {"s": 1e10, "ms": 1e13, "us": 1e16, "ns": 9e18}
@@ -80,7 +80,8 @@ def _refuse_side_by_side(grid: Grid, main: int) -> None:
         if twin and not grid.cells[other].equals(grid.cells[main]):
             raise DataError(
                 f"Columns {main} and {other} are both named {grid.names[main]} and hold different "
-                f"times, so the rows do not line up. Save each table as a file of its own."
+                "times, so the rows do not line up.",
+                "Save each table as a file of its own.",
             )
 
 

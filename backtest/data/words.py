@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.frames.kinds import Flags, Index
+from backtest.data.kinds import Flags, Index
 
 
 def show_time(time: object) -> str:

@@ -12,12 +12,12 @@ from typing import Any
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from backtest.data.grid import Grid, as_text
-from backtest.data.header import fields_and_ids
-from backtest.data.layout import find_table
-from backtest.data.options import Options
+from backtest.data import name_some
 from backtest.errors import DataError, cause
-from backtest.frames import name_some
+from backtest.files.grid import Grid, as_text
+from backtest.files.header import fields_and_ids
+from backtest.files.layout import find_table
+from backtest.files.options import Options
 
 MAX_BYTES = 10**9
 
@@ -31,7 +31,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
     """The table in a file. Whatever is passed over on the way is added to `notes`."""
     if path.is_dir():
-        raise DataError("This is a folder. Name a file in it.")
+        raise DataError("This is a folder.", "Name a file in it.")
     try:
         content = _unpack(path)
         if content.startswith(_PARQUET):
@@ -51,7 +51,7 @@ def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
         raise DataError(f"It cannot be read ({error.strerror or error}). {remedy}") from error
     except Exception as error:  # each format's library has errors of its own
         raise DataError(
-            f"It is damaged or locked ({cause(error)}). Download or export it again."
+            f"It is damaged or locked ({cause(error)}).", "Download or export it again."
         ) from error
     return find_table(content, options, notes)
 
@@ -59,8 +59,8 @@ def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
 def _require_size(size: int) -> None:
     if size > MAX_BYTES:
         raise DataError(
-            f"It holds more than the limit of {MAX_BYTES / 1e6:,g} MB, counted unpacked. Split "
-            f"it, or load it with pandas and pass the frame."
+            f"It holds more than the limit of {MAX_BYTES / 1000000.0:,g} MB, counted unpacked.",
+            "Split it, or load it with pandas and pass the frame.",
         )
 
 
@@ -85,7 +85,7 @@ def _unpack(path: Path) -> bytes:
     if _WORKBOOK_PARTS & set(names):
         return content
     if len(names) != 1:
-        raise DataError(f"The archive holds {name_some(names)}. Unpack it and name one file.")
+        raise DataError(f"The archive holds {name_some(names)}.", "Unpack it and name one file.")
     return _read(archive.open(names[0]))
 
 
@@ -95,7 +95,8 @@ def _text(content: bytes, encoding: str | None, notes: list[str]) -> bytes:
     if match is None or "\0" in (text := str(match)):
         raise DataError(
             "It is not text in a known encoding, Parquet, Excel, or a gzip, bzip2, xz or zip "
-            "archive. Save it as CSV in UTF-8, or name its encoding with --encoding."
+            "archive.",
+            "Save it as CSV in UTF-8, or name its encoding with --encoding.",
         )
     if not encoding and match.encoding == "cp1252":
         notes.append("Read the text as Windows-1252; if names look wrong, give --encoding.")
@@ -109,7 +110,7 @@ def _sheet(content: bytes, name: str | None, notes: list[str]) -> bytes:
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None and name not in names:
-        raise DataError(f"The sheets are {name_some(names)}. Name one with --sheet.")
+        raise DataError(f"The sheets are {name_some(names)}.", "Name one with --sheet.")
     sheets = (
         book.get_sheet_by_name(n, load_merged_cells=False) for n in names if name in (n, None)
     )
@@ -131,7 +132,7 @@ def _parquet(content: bytes) -> Grid:
     _require_size(sum(shape.row_group(i).total_byte_size for i in range(shape.num_row_groups)))
     frame = pd.read_parquet(io.BytesIO(content))
     if frame.empty:
-        raise DataError("It has no rows. Export it again.")
+        raise DataError("It has no rows.", "Export it again.")
     unnamed = [""] * frame.index.nlevels if frame.index.names == [None] else None
     frame = frame.reset_index(names=unnamed, allow_duplicates=True, drop=_is_row_count(frame))
     header = [

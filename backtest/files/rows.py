@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data.grid import Grid, name_lines, refuse
-from backtest.data.names import CODES, TICKERS, key
+from backtest.data import Index, count, name_some, show_time, times_of
 from backtest.errors import DataError
-from backtest.frames import Index, count, name_some, show_time, times_of
+from backtest.files.grid import Grid, name_lines, refuse
+from backtest.files.names import CODES, TICKERS, key
 
 
 def id_column(grid: Grid, positions: list[int], texts: list[int], times: Index) -> int | None:
@@ -39,7 +39,7 @@ def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFram
     empty = np.asarray(numbers.isna().all(axis=1))
     if empty.all():
         raise DataError(
-            f"There is no value in {name_some(numbers.columns)}. Export the file again."
+            f"There is no value in {name_some(numbers.columns)}.", "Export the file again."
         )
     if empty.any():
         what = numbers.columns[0] if numbers.shape[1] == 1 else "every value"
@@ -76,8 +76,9 @@ def _repeats(values: pd.DataFrame, index: Index, notes: list[str]) -> Index:
         first = values.index[int(np.argmax(codes == codes[row]))]
         raise DataError(
             f"Lines {first} and {values.index[row]} are duplicates of the time "
-            f"{show_time(index[row])} with different values. Keep one; or, if the file holds "
-            f"several series, name the column that tells them apart with --id-column."
+            f"{show_time(index[row])} with different values.",
+            "Keep one; or, if the file holds several series, name the column that tells them "
+            "apart with --id-column.",
         )
     lines = values.index[repeated]
     notes.append(f"Left out {count(len(lines), 'repeated row')}, on {name_lines(lines)}.")

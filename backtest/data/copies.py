@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.frames.kinds import PANDAS, Data, Rows
+from backtest.data.kinds import PANDAS, Data, Rows
 
 
 def private_copy(data: Data, rows: Rows) -> Data:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data.grid import quote, refuse
+from backtest.data import Data, Index, show_time
 from backtest.errors import DataError, SettingsError, cause
-from backtest.frames import Data, Index, show_time
+from backtest.files.grid import quote, refuse
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
@@ -185,8 +185,8 @@ def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str
     row = int(np.argmax(days != rival))
     raise DataError(
         f"The dates are ambiguous: {quote(written[row])} may be {show_time(days[row])} or "
-        f"{show_time(rival[row])}, and every row reads both ways. Give --date-format "
-        f"'{_like(written[row], form)}' or '{_like(written[row], other)}'."
+        f"{show_time(rival[row])}, and every row reads both ways.",
+        f"Give --date-format '{_like(written[row], form)}' or '{_like(written[row], other)}'.",
     )
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.data.axis import as_data, index_of
+from backtest.data.kinds import PANDAS, Data, Flags, Floats, Index
+from backtest.data.words import name_rows, name_some
 from backtest.errors import DataError
-from backtest.frames.axis import as_data, index_of
-from backtest.frames.kinds import PANDAS, Data, Flags, Floats, Index
-from backtest.frames.words import name_rows, name_some
 
 
 def real_values(y: Data, name: str) -> Floats:
@@ -26,7 +26,7 @@ def real_values(y: Data, name: str) -> Floats:
         return np.asarray(y.to_numpy() if isinstance(y, PANDAS) else y, dtype=float)
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"{name} must hold real numbers ({error}). Convert it with pd.to_numeric."
+            f"{name} must hold real numbers ({error}).", "Convert it with pd.to_numeric."
         ) from error
 
 
@@ -43,13 +43,13 @@ def require_finite(values: Floats, index: Index, name: str) -> None:
     missing, infinite = any_in_row(np.isnan(values)), any_in_row(np.isinf(values))
     if missing.any():
         raise DataError(
-            f"{name} is missing (NaN) at {name_rows(index, missing)}. Drop those rows with "
-            f"dropna(), or fill them from the past with ffill()."
+            f"{name} is missing (NaN) at {name_rows(index, missing)}.",
+            "Drop those rows with dropna(), or fill them from the past with ffill().",
         )
     if infinite.any():
         raise DataError(
-            f"{name} is infinite at {name_rows(index, infinite)}. Look for a division by zero or "
-            f"the log of zero, and drop or correct those rows."
+            f"{name} is infinite at {name_rows(index, infinite)}.",
+            "Look for a division by zero or the log of zero, and drop or correct those rows.",
         )
 
 
@@ -65,7 +65,8 @@ def one_series(y: Data, name: str = "y") -> Data:
     if y.ndim != 1:
         columns = f" ({name_some(y.columns)})" if isinstance(y, pd.DataFrame) else ""
         raise DataError(
-            f"{name} must be one series, but it has {y.shape[1]} columns{columns}. Pass just one."
+            f"{name} must be one series, but it has {y.shape[1]} columns{columns}.",
+            "Pass just one.",
         )
     return y
 

@@ -7,11 +7,11 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from backtest.data.grid import Grid
-from backtest.data.names import FIELDS, key
-from backtest.data.numbers import number
+from backtest.data import name_some
 from backtest.errors import DataError, SettingsError
-from backtest.frames import name_some
+from backtest.files.grid import Grid
+from backtest.files.names import FIELDS, key
+from backtest.files.numbers import number
 
 PRICES = ("open", "high", "low", "close", "raw_close")
 STANDARD = (*PRICES[:4], "volume", "raw_close")
@@ -122,8 +122,8 @@ def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | No
     else:
         problem = f"{wanted!r} is not one column of numbers"
     raise DataError(
-        f"{problem}. Name one with --column, or give its position: "
-        f"{listing(names, sorted(numeric))}."
+        f"{problem}.",
+        f"Name one with --column, or give its position: {listing(names, sorted(numeric))}.",
     )
 
 

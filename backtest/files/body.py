@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from backtest.data.dates import ISO
-from backtest.data.grid import name_lines, quote
-from backtest.data.header import Anchor, Row, cell, filled_width
-from backtest.data.names import CODES, key
-from backtest.data.numbers import is_number
-from backtest.data.options import Options
+from backtest.data import Data, count
 from backtest.errors import DataError
-from backtest.frames import Data, count
+from backtest.files.dates import ISO
+from backtest.files.grid import name_lines, quote
+from backtest.files.header import Anchor, Row, cell, filled_width
+from backtest.files.names import CODES, key
+from backtest.files.numbers import is_number
+from backtest.files.options import Options
 
 _WORD = re.compile(r"(?!true|false|inf|nan)[a-z]", re.IGNORECASE)
 _PLAIN_MISSING = ["", ".", "null", "NA", "N/A", "NaN", "nan", "#N/A"]
@@ -53,7 +53,7 @@ def records(text: bytes, separator: str) -> Iterator[Record]:
             last = reader.line_num
     except csv.Error as error:
         raise DataError(
-            f"Line {last + 1} is not a row of a table ({error}). Look for an unclosed quote."
+            f"Line {last + 1} is not a row of a table ({error}).", "Look for an unclosed quote."
         ) from error
 
 
@@ -156,12 +156,12 @@ def _checked_rows(text: bytes, shape: Shape, notes: list[str]) -> tuple[bytes, l
     writer = csv.writer(kept, delimiter=shape.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for first, last, row in _table_records(text, shape, notes):
         if last > first and "".join(row).count(shape.separator) >= width - 1:
-            raise DataError(f"Line {first} opens a quote that takes in later rows. Close it.")
+            raise DataError(f"Line {first} opens a quote that takes in later rows.", "Close it.")
         if len(row) < least or any(row[width:]):
             raise DataError(
                 f"On line {first}, {quote(shape.separator.join(row))} has "
-                f"{count(len(row), 'field')} where the table has {width}. Correct or delete it; "
-                f"a number that holds the separator needs quotes."
+                f"{count(len(row), 'field')} where the table has {width}.",
+                "Correct or delete it; a number that holds the separator needs quotes.",
             )
         writer.writerow(row[:width] + [""] * (width - len(row)))
         lines.append(first)

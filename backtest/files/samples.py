@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.data import Data
 from backtest.errors import require_choice
-from backtest.frames import Data
 
 
 def _read(package: str, folder: str, name: str) -> pd.DataFrame:

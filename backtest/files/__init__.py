@@ -1,0 +1,1 @@
+"""Users' files and the built-in samples, as clean frames."""

@@ -1,0 +1,70 @@
+"""Sentences for the user that carry their facts, so that no code has to read their text."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+NoteKind = Literal["method", "assumed", "repaired", "unchecked", "latent", "undefined", "warning"]
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting that a message names: a keyword in Python, and a flag at the command line.
+
+    >>> print(Option("max_order"), Option("kind", "returns"), Option("column", ...))
+    max_order kind='returns' column=...
+    """
+
+    name: str
+    value: object = None
+    """The value to give it; ``...`` where that is the user's to choose."""
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return self.name
+        return f"{self.name}={'...' if self.value is ... else repr(self.value)}"
+
+
+class Words(str):
+    """Text in Python's words, which remembers where it names options.
+
+    >>> advice = Words("Lower ", Option("max_order"), ".")
+    >>> advice, advice.spelled(lambda option: "--max-order")
+    ('Lower max_order.', 'Lower --max-order.')
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        words = super().__new__(cls, "".join(map(str, parts)))
+        words.parts = tuple(p for part in parts for p in getattr(part, "parts", [part]))
+        return words
+
+    def spelled(self, spell: Callable[[Option], str]) -> str:
+        """The text, with each option as `spell` writes it."""
+        return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
+
+
+class Note(Words):
+    """A remark on a result. It is text, and its `kind` says what sort of remark it is.
+
+    ========== ==========================================================
+    method     how the result was computed
+    assumed    something that was taken on trust, or chosen for you
+    repaired   a change that was made to the input
+    unchecked  a way to see the future that no check could rule out
+    latent     a leak that other data would trigger
+    undefined  why a figure is NaN
+    warning    something that weakens the result
+    ========== ==========================================================
+    """
+
+    kind: NoteKind
+
+    def __new__(cls, kind: NoteKind, *parts: str | Option) -> Self:
+        note = super().__new__(cls, *parts)
+        note.kind = kind
+        return note
+
+    def __getnewargs__(self) -> tuple[NoteKind, str]:  # type: ignore[override]
+        return self.kind, str(self)
