@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backtest.data.columns import as_panel
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
     from backtest.engine.folds import Folds, show_folds
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
     from backtest.models.grids import from_grid
     from backtest.models.pipeline import Detrend, Difference, ForecastPipeline, Log
     from backtest.models.protocol import Forecaster
+    from backtest.notes import Note
+    from backtest.portfolio.performance import Performance
+    from backtest.portfolio.simulate import simulate
     from backtest.selection.bias_variance import BiasVariance, bias_variance
     from backtest.selection.compare import Comparison, compare
     from backtest.selection.lookback import select_lookback
@@ -41,13 +45,10 @@ if TYPE_CHECKING:
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
     from backtest.study.study import Study
-    from backtest.trading.fitted import EstimatorStrategy, ForecastStrategy
-    from backtest.trading.performance import Performance
-    from backtest.trading.simulate import simulate
-    from backtest.trading.sweep import Sweep, sweep
-    from backtest.trading.validate import validate
-    from backtest.trading.validation import Validation
-    from backtest.trading.vault import validate_vault
+    from backtest.validation.predictive import EstimatorStrategy, ForecastStrategy
+    from backtest.validation.result import Validation
+    from backtest.validation.sweep import Sweep, sweep
+    from backtest.validation.validate import validate, validate_vault
 
 __all__ = [
     "AR",
@@ -77,6 +78,7 @@ __all__ = [
     "Log",
     "Mean",
     "Naive",
+    "Note",
     "OrderSelection",
     "Performance",
     "Purged",
@@ -91,6 +93,7 @@ __all__ = [
     "Validation",
     "VaultError",
     "as_known",
+    "as_panel",
     "audit",
     "bias_variance",
     "compare",
@@ -112,6 +115,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "data.columns": "as_panel",
     "files.reading": "read_frame read_series",
     "files.samples": "load_sample",
     "engine.evaluate": "evaluate",
@@ -129,6 +133,7 @@ _MODULES = {
     "models.grids": "from_grid",
     "models.pipeline": "Detrend Difference ForecastPipeline Log",
     "models.protocol": "Forecaster",
+    "notes": "Note",
     "selection.bias_variance": "BiasVariance bias_variance",
     "selection.compare": "Comparison compare",
     "selection.lookback": "select_lookback",
@@ -139,13 +144,12 @@ _MODULES = {
     "splits.forward": "ExpandingWindow RollingOrigin",
     "splits.purged": "Purged",
     "study.study": "Study",
-    "trading.fitted": "EstimatorStrategy ForecastStrategy",
-    "trading.performance": "Performance",
-    "trading.simulate": "simulate",
-    "trading.sweep": "Sweep sweep",
-    "trading.validate": "validate",
-    "trading.validation": "Validation",
-    "trading.vault": "validate_vault",
+    "validation.predictive": "EstimatorStrategy ForecastStrategy",
+    "portfolio.performance": "Performance",
+    "portfolio.simulate": "simulate",
+    "validation.sweep": "Sweep sweep",
+    "validation.validate": "validate validate_vault",
+    "validation.result": "Validation",
 }
 _SUBMODULES = ("stats", "testing")
 

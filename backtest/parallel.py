@@ -10,7 +10,8 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from backtest.errors import BacktestError, FitError, SettingsError, cause
-from backtest.packages import is_installed
+from backtest.notes import Option, Words
+from backtest.tracing.ownership import owner_of
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -34,7 +35,10 @@ def reporting(listener: Listener | None) -> Iterator[None]:
 
 def require_jobs(n_jobs: int) -> None:
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise SettingsError(f"n_jobs must be a number of workers, or -1 for all; got {n_jobs!r}.")
+        raise SettingsError(
+            Words(Option("n_jobs"), f" must be a number of workers; got {n_jobs!r}."),
+            Words("Give ", Option("n_jobs", -1), " for one on each core."),
+        )
 
 
 def each(
@@ -84,7 +88,7 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
     except Exception as error:
         raise FitError(
             f"A worker was lost, or could not run the job ({cause(error)}).",
-            "Check its memory and its packages, or run with n_jobs=1.",
+            Words("Check its memory and its packages, or run with ", Option("n_jobs", 1), "."),
         ) from error
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the chunks it cancels
@@ -112,7 +116,8 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
         for name, module in modules
         if getattr(module, "__name__", "") == name
         and name not in cloudpickle.list_registry_pickle_by_value()
-        and not is_installed(getattr(module, "__file__", None))
+        and getattr(module, "__file__", None)
+        and owner_of(vars(module)) == "user"
     ]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
@@ -121,7 +126,7 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
     except Exception as error:
         raise SettingsError(
             f"The model or function cannot be sent to workers ({cause(error)}).",
-            "Open files and connections inside it, or run with n_jobs=1.",
+            Words("Open files and connections inside it, or run with ", Option("n_jobs", 1), "."),
         ) from error
     finally:
         for module in own:

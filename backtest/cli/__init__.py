@@ -10,7 +10,16 @@ from contextlib import nullcontext
 
 from cyclopts import App, CycloptsError, Parameter
 
-from backtest.cli.output import BAD_INPUT, INTERRUPTED, LEAK, results_only, say, showing_progress
+from backtest.cli.output import (
+    BAD_INPUT,
+    INTERRUPTED,
+    LEAK,
+    results_only,
+    say,
+    showing_progress,
+    spell,
+    spelling_for,
+)
 from backtest.errors import BacktestError, LeakageError
 
 
@@ -44,18 +53,26 @@ for name, summary in _COMMANDS.items():
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Its status is 0 if done, 1 for a leak, 2 for bad input, 3 if in doubt."""
     try:
-        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
-        is_ours = command.__module__.startswith("backtest")  # and not --help or --version
-        with results_only() if is_ours else nullcontext(), showing_progress():
-            return int(command(*bound.args, **bound.kwargs) or 0)
+        _, apps, _ = app.parse_commands(arguments)
+        with spelling_for(apps[-1]):
+            return _run(arguments)
     except CycloptsError:  # already printed
         return BAD_INPUT
-    except BacktestError as error:
-        say(f"error: {error}")
-        return LEAK if isinstance(error, LeakageError) else BAD_INPUT
     except KeyboardInterrupt:
         say("Interrupted.")
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
+        # --help and --version are methods of the app, and print to standard output themselves.
+        is_built_in = isinstance(getattr(command, "__self__", None), App)
+        with nullcontext() if is_built_in else results_only(), showing_progress():
+            return int(command(*bound.args, **bound.kwargs) or 0)
+    except BacktestError as error:
+        say(f"error: {error.message.spelled(spell)}")
+        return LEAK if isinstance(error, LeakageError) else BAD_INPUT

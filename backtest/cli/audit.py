@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter
 
@@ -7,6 +7,9 @@ from backtest.cli.output import INCONCLUSIVE, LEAK, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.usercode import data_functions, load_code
 from backtest.errors import SettingsError
+
+if TYPE_CHECKING:
+    from backtest.leakage.audit import Cuts
 
 
 def audit(
@@ -42,6 +45,6 @@ def audit(
         )
     table, notes = source.load(data)
     with workers.started() as n_jobs:
-        result = audit_each(functions, table, size(cuts), seed, n_jobs)
+        result = audit_each(functions, table, cast("Cuts", size(cuts)), seed, n_jobs)
     output.show(result, notes)
     return {"leak": LEAK, "inconclusive": INCONCLUSIVE}.get(result.verdict, 0)

@@ -1,15 +1,14 @@
-"""The two trading rules of the demo. The audit reads this file as it would a user's."""
+"""The two trading rules of the demo. The tour loads this file as the commands load a user's."""
 
 import numpy as np
+import pandas as pd
 
-from backtest.data import Data
 
-
-def buy_the_dip(data: Data) -> Data:
+def buy_the_dip(data: pd.DataFrame) -> "pd.Series[float]":
     close = data["close"]
     trend = close.rolling(21, center=True).mean()
     return (trend - close) / close
 
 
-def momentum(data: Data, lookback: int) -> Data:
+def momentum(data: pd.DataFrame, lookback: int) -> object:
     return np.sign(data["close"].pct_change(lookback))

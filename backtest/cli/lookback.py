@@ -32,6 +32,7 @@ def lookback(
     rule
         min takes the least loss; one_se the longest window within one standard error of it.
     """
+    from backtest.models.ar import AR
     from backtest.selection.lookback import EXPANDING, select_lookback
 
     y, notes = target.series(data)
@@ -40,7 +41,7 @@ def lookback(
     if lookbacks:
         windows = [size(word) for word in lookbacks.replace(",", " ").split()]
     else:
-        least = max(2 * getattr(forecaster, "min_rows", 0), 10 if model.startswith("ar:") else 30)
+        least = max(2 * forecaster.min_rows, 10) if isinstance(forecaster, AR) else 30
         half = distinct_times(y) // 2
         doublings = [least * 2**k for k in range(30) if least * 2**k <= half]
         windows = [*(doublings[-7:] or [least]), EXPANDING]

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from backtest.errors import SettingsError, cause
 
 if TYPE_CHECKING:
-    from backtest.data import Data
+    from backtest.data import TableLike
 
 
 def size(text: str) -> int | str:
@@ -66,7 +66,9 @@ class Workers:
 
             client = Client(self.scheduler, timeout=5)
         except ImportError:
-            raise SettingsError("--scheduler needs `pip install strict-backtest[dask]`.") from None
+            raise SettingsError(
+                "--scheduler needs Dask.", "Run `pip install strict-backtest[dask]`."
+            ) from None
         except (OSError, ValueError) as error:
             raise SettingsError(
                 f"No Dask scheduler answers at {self.scheduler} ({cause(error)}).",
@@ -76,10 +78,10 @@ class Workers:
             yield -1
 
 
-def distinct_times(data: "Data") -> int:
-    from backtest.data import TimeAxis
+def distinct_times(data: "TableLike") -> int:
+    from backtest.data import Dataset
 
-    return len(TimeAxis.of(data))
+    return len(Dataset.of(data).times)
 
 
 ModelName = Annotated[

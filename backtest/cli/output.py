@@ -1,6 +1,7 @@
 """Results go to standard output; messages and progress go to standard error."""
 
 import json
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
-from cyclopts import Parameter
+from cyclopts import App, Argument, Parameter
 from rich.console import Console
 
 from backtest.errors import LeakageError, SettingsError
+from backtest.notes import Note, Option, Words
 from backtest.parallel import reporting
 
 if TYPE_CHECKING:
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 LEAK, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
 _results: ContextVar[TextIO] = ContextVar("results")
+_command: ContextVar[App | None] = ContextVar("command", default=None)
+_FLAG_NAMES = {"n_jobs": "jobs"}
+"""The keywords whose flag has another name."""
 _PATIENCE = 0.5
 
 
@@ -28,6 +33,49 @@ def say(message: str) -> None:
     from backtest.report.terminal import plain
 
     Console(stderr=True).print(plain(message), soft_wrap=True)
+
+
+@contextmanager
+def spelling_for(command: App) -> Iterator[None]:
+    """Inside the block, `spell` writes options as the flags of this command."""
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
+
+
+def spell(option: Option) -> str:
+    """An option as a flag, if the running command has that flag, and otherwise as in Python."""
+    flag = "--" + _FLAG_NAMES.get(option.name, option.name).replace("_", "-")
+    argument, value = _argument(flag), option.value
+    if argument is None or value is False:  # no flag turns a setting off
+        return str(option)
+    if value is None or value is True or value is ...:
+        return flag
+    if not isinstance(value, list | tuple):
+        return _with_value(flag, value)
+    if not value:
+        return str(option)
+    _, may_repeat = argument.token_count()
+    if may_repeat:
+        return " ".join(_with_value(flag, item) for item in value)
+    return _with_value(flag, ",".join(map(str, value)))
+
+
+def _argument(flag: str) -> Argument | None:
+    """The running command's argument that has this flag."""
+    command = _command.get()
+    if command is None or command.default_command is None:
+        return None
+    arguments = command.assemble_argument_collection(default_parameter=Parameter(negative=()))
+    return next((argument for argument in arguments if flag in argument.names), None)
+
+
+def _with_value(flag: str, value: object) -> str:
+    text = str(value)
+    joint = "=" if text.startswith("-") else " "  # or the value could pass for another flag
+    return f"{flag}{joint}{shlex.quote(text)}"
 
 
 @Parameter(name="*", group="Output")
@@ -42,13 +90,19 @@ class Output:
         """Refuse a bad path before the work, and never write over a data file."""
         path = self.report
         if path and not (path.suffix.lower() in (".html", ".htm") and path.parent.is_dir()):
-            raise SettingsError(f"--report {path} must be an .html file, in a folder that exists.")
+            raise SettingsError(
+                Words(
+                    Option("report", str(path)), " must be an .html file, in a folder that exists."
+                ),
+                "Give another path.",
+            )
 
-    def show(self, result: "Result", notes: Sequence[str] = ()) -> None:
+    def show(self, result: "Result", notes: Sequence[Note] = ()) -> None:
         """Print a result, with the command's own notes before the library's."""
         from backtest.report.terminal import draw
 
-        result = replace(result, notes=(*notes, *result.notes))
+        spelled = (Note(note.kind, note.spelled(spell)) for note in (*notes, *result.notes))
+        result = replace(result, notes=tuple(spelled))
         if self.json:
             print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
         else:

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from backtest.errors import DataError
+from backtest.notes import Note, Option, Words
 
 if TYPE_CHECKING:
-    from backtest.data import Data
-    from backtest.files.options import Options
+    import pandas as pd
+
+    from backtest.files.options import ReadOptions
 
 DataName = Annotated[
     str,
@@ -38,14 +40,14 @@ class Source:
     encoding: str | None = None
     """The encoding of text that is neither Unicode nor Windows-1252."""
 
-    def load(self, name: str) -> tuple["Data", list[str]]:
+    def load(self, name: str) -> tuple["pd.Series[float] | pd.DataFrame", list[Note]]:
         """A file if there is one of that name, or else a sample; with notes on the reading."""
         from backtest.files.reading import load_frame
         from backtest.files.samples import load_sample
 
         return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
 
-    def column_of(self, name: str, column: str | None) -> tuple["Data", list[str]]:
+    def column_of(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
         import pandas as pd
 
         from backtest.files.columns import choose
@@ -58,10 +60,12 @@ class Source:
         columns = dict(enumerate(frame.columns, start=1))  # as in a file, the times come first
         return frame[choose(["time", *frame.columns], columns, column)], []
 
-    def _options(self) -> "Options":
-        from backtest.files.options import Options
+    def _options(self) -> "ReadOptions":
+        from backtest.files.options import ReadOptions
 
-        return Options(**{field.name: getattr(self, field.name) for field in fields(Options)})
+        return ReadOptions(
+            **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        )
 
 
 @Parameter(name="*", group="Data")
@@ -74,14 +78,19 @@ class Target(Source):
     target: Literal["returns", "log-returns", "levels"] | None = None
     """What to model. By default the returns of a close column, and the levels of any other."""
 
-    def series(self, name: str, *, single: bool = False) -> tuple["Data", list[str]]:
+    def series(self, name: str, *, single: bool = False) -> tuple["pd.Series[float]", list[Note]]:
         """The series to model, and notes that say which it is. `single` refuses a panel."""
         y, notes = self.column_of(name, self.column)
         if self.id is not None or (single and y.index.nlevels > 1):
             y = _member(y, self.id, name)
         target = self.target or ("returns" if y.name in ("close", "raw_close") else "levels")
         other = "returns" if target == "levels" else "levels"
-        note = f"Modelled the {target} of {y.name}; --target {other} is the other way."
+        note = Note(
+            "method" if self.target else "assumed",
+            f"Modelled the {target} of {y.name}; ",
+            Option("target", other),
+            " is the other way.",
+        )
         return y if target == "levels" else _returns(y, target), [*notes, note]
 
 
@@ -95,18 +104,23 @@ def _is_sample(name: str) -> bool:
     return name in SAMPLES and not os.path.isfile(name)
 
 
-def _member(y: "Data", wanted: str | None, name: str) -> "Data":
+def _member(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[float]":
     from backtest.data import name_some
 
     if y.index.nlevels == 1:
-        raise DataError(f"{name} holds one series, not a panel.", "Leave out --id.")
+        raise DataError(
+            f"{name} holds one series, not a panel.", Words("Leave out ", Option("id"), ".")
+        )
     ids = y.index.get_level_values("id").astype(str)
     if wanted not in ids:
-        raise DataError(f"{name} is a panel of {name_some(ids.unique())}.", "Name one with --id.")
+        raise DataError(
+            f"{name} is a panel of {name_some(ids.unique())}.",
+            Words("Name one with ", Option("id", ...), "."),
+        )
     return y[ids == wanted].droplevel("id")
 
 
-def _returns(y: "Data", target: str) -> "Data":
+def _returns(y: "pd.Series[float]", target: str) -> "pd.Series[float]":
     import numpy as np
 
     from backtest.data import finite_values, name_rows
@@ -115,8 +129,8 @@ def _returns(y: "Data", target: str) -> "Data":
         raise DataError(
             f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
             "undefined.",
-            "Use --target levels, or drop those rows.",
+            Words("Use ", Option("target", "levels"), ", or drop those rows."),
         )
     previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
     ratio = (y / previous).dropna()
-    return ratio - 1 if target == "returns" else np.log(ratio)
+    return ratio - 1 if target == "returns" else ratio.transform(np.log)

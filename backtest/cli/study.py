@@ -8,6 +8,7 @@ from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
 from backtest.errors import DataError, LeakageError
+from backtest.notes import Note
 
 if TYPE_CHECKING:
     from backtest import Study
@@ -43,7 +44,7 @@ def seal(
     table, notes = source.load(data)
     kept = Study(study)
     kept.seal(table, size(last))
-    output.show(kept.overview(), [*notes, f"Recorded in the study {study}."])
+    output.show(kept.overview(), [*notes, Note("method", f"Recorded in the study {study}.")])
 
 
 @study.command(name="open")
@@ -77,7 +78,7 @@ def open_vault(
             )
     except LeakageError as error:
         return output.show_leak(error)
-    output.show(result, [*notes, f"Recorded in the study {study}."])
+    output.show(result, [*notes, Note("method", f"Recorded in the study {study}.")])
     return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0
 
 
@@ -86,6 +87,7 @@ def _existing(path: str) -> "Study":
 
     if not Path(path).expanduser().exists():
         raise DataError(
-            f"There is no study at {path}. `backtest validate` or `backtest study seal` starts one."
+            f"There is no study at {path}.",
+            "`backtest validate` or `backtest study seal` starts one.",
         )
     return Study(path)

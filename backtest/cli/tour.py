@@ -1,10 +1,11 @@
 """The demo's three results, told as one."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import backtest
-from backtest.cli.demo_rules import buy_the_dip, momentum
-from backtest.report.parts import Part, Report, Section
+from backtest.cli.usercode import load_code
+from backtest.report.parts import Headline, Part, Report, Section
 from backtest.report.result import Result
 
 
@@ -14,8 +15,10 @@ class Tour(Result):
     audit: backtest.Audit
     validation: backtest.Validation
 
-    def headline(self) -> str:
-        return "Three questions about the S&P 500, 1999 to 2018, answered without hindsight."
+    def headline(self) -> Headline:
+        return Headline(
+            "Three questions about the S&P 500, 1999 to 2018, answered without hindsight."
+        )
 
     def report(self) -> Report:
         questions: dict[str, Result] = {
@@ -30,11 +33,12 @@ class Tour(Result):
 
 
 def tour() -> Tour:
+    rules, _ = load_code(str(Path(__file__).with_name("demo_rules.py")))
     prices = backtest.load_sample("sp500")
-    validation = backtest.validate(momentum, prices, grid={"lookback": range(25, 301, 25)})
+    validation = backtest.validate(rules["momentum"], prices, grid={"lookback": range(25, 301, 25)})
     return Tour(
         order=backtest.select_order(prices["close"].pct_change().dropna(), 8),
-        audit=backtest.audit(buy_the_dip, prices),
+        audit=backtest.audit(rules["buy_the_dip"], prices),
         validation=validation,
         notes=validation.notes,
         settings=validation.settings,

@@ -11,9 +11,10 @@ from backtest.cli.options import size
 from backtest.cli.source import Source
 from backtest.cli.usercode import load_code
 from backtest.errors import SettingsError
+from backtest.notes import Note
 
 if TYPE_CHECKING:
-    from backtest.data import Data
+    from backtest.data import Frame
 
 DEFAULT_STUDY = ".backtest/study.db"
 StrategyFile = Annotated[
@@ -62,7 +63,7 @@ class Trading:
     seed: int = 0
     """Seeds the audit's cuts and the bootstrap."""
 
-    def load(self, source: Source, name: str) -> tuple["Data", dict[str, Any], list[str]]:
+    def load(self, source: Source, name: str) -> tuple["Frame", dict[str, Any], list[Note]]:
         """The data, the keywords for the library, and notes on the reading."""
         import pandas as pd
 
@@ -71,10 +72,10 @@ class Trading:
             traded = source.column_of(name, self.column)[0]
             table = pd.DataFrame(data)
             data = table.drop(columns=[traded.name], errors="ignore").assign(close=traded)
-            notes.append(f"The strategy got {traded.name} as its close column.")
+            notes.append(Note("method", f"The strategy got {traded.name} as its close column."))
         keywords = {key: value for key, value in vars(self).items() if key != "column"}
         keywords["rebalance"] = size(self.rebalance) if self.rebalance else None
         if self.benchmark:
-            table, more = source.load(self.benchmark)
-            keywords["benchmark"], notes = pd.DataFrame(table).squeeze(axis=1), notes + more
+            rival, more = source.load(self.benchmark)
+            keywords["benchmark"], notes = pd.DataFrame(rival).squeeze(axis=1), notes + more
         return data, keywords, notes

@@ -3,6 +3,7 @@ from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
 from backtest.errors import FitError, LeakageError
+from backtest.notes import Note
 
 
 def validate(
@@ -26,30 +27,33 @@ def validate(
         Record nothing, and judge this run as if it were the first.
     """
     import backtest
-    from backtest.trading.market import Market
-    from backtest.trading.setup import default_cv
-    from backtest.trading.terms import Terms
+    from backtest.data import Dataset
+    from backtest.portfolio.bars import Bars
+    from backtest.portfolio.terms import Terms
+    from backtest.validation.schedule import default_cv
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
-    kept = None if no_study else backtest.Study(study)
+    kept, dataset = None if no_study else backtest.Study(study), Dataset.of(table)
     if kept:
-        table, vault_start = kept.development(table)
-        notes.append(f"Recorded in the study {study}; --no-study records nothing.")
+        dataset, vault_start = kept.development(dataset)
+        notes.append(Note("method", f"Recorded in the study {study}; --no-study records nothing."))
         if vault_start:
-            notes.append(f"The data was cut before {vault_start}, where the study's vault starts.")
-    usual = default_cv(Market.of(table, Terms(periods_per_year=trading.periods_per_year)))
-    cv = window.splitter(usual.min_train, usual.test_size)
+            text = f"The data was cut before {vault_start}, where the study's vault starts."
+            notes.append(Note("method", text))
+    usual = default_cv(Bars.of(dataset, Terms(periods_per_year=trading.periods_per_year)))
+    cv, known = window.splitter(usual.min_train, usual.test_size), dataset.until(dataset.last)
     try:
         with workers.started() as n_jobs:
             result = backtest.validate(
-                strategy, table, grid=grid, cv=cv, study=kept, n_jobs=n_jobs, **keywords
+                strategy, known, grid=grid, cv=cv, study=kept, n_jobs=n_jobs, **keywords
             )
     except LeakageError as error:
         return output.show_leak(error)
     except FitError as error:
-        if "KeyError: 'close'" not in str(error):
+        if "close" in getattr(table, "columns", ()):
             raise
-        raise FitError(f"{error} The data has no close column; name one with --column.") from error
+        remedy = "The data has no close column; if the strategy needs one, name it with --column."
+        raise FitError(error.problem, remedy) from error
     output.show(result, notes)
     return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0

@@ -1,17 +1,27 @@
-"""Users' data: its time axis, its values, private copies and fingerprints."""
+"""Users' data, understood once: its time axis, its calendar, alignment and private copies."""
 
-from backtest.data.axis import (
-    TimeAxis,
-    as_data,
-    end_times,
-    index_of,
-    is_dated,
-    times_of,
-    wall_clock,
+from backtest.data.alignment import on_bars
+from backtest.data.axis import TimeAxis
+from backtest.data.calendar import periods_per_year
+from backtest.data.copies import copier, private_copy
+from backtest.data.dataset import Dataset
+from backtest.data.fingerprints import fingerprint
+from backtest.data.frames import is_foreign, is_sparse, to_pandas
+from backtest.data.table import TimedTable
+from backtest.data.times import end_times, is_dated, place, ticks_of, times_of, wall_clock
+from backtest.data.types import (
+    PANDAS,
+    Array,
+    Column,
+    DataLike,
+    Flags,
+    Floats,
+    Frame,
+    Ints,
+    Rows,
+    TableLike,
+    Times,
 )
-from backtest.data.copies import copier, private_copy, rows_of
-from backtest.data.digests import fingerprint
-from backtest.data.kinds import PANDAS, Data, Flags, Floats, Index, Ints, Rows
 from backtest.data.values import (
     any_in_row,
     finite_values,
@@ -24,31 +34,41 @@ from backtest.data.words import count, name_rows, name_some, show_time
 
 __all__ = [
     "PANDAS",
-    "Data",
+    "Array",
+    "Column",
+    "DataLike",
+    "Dataset",
     "Flags",
     "Floats",
-    "Index",
+    "Frame",
     "Ints",
     "Rows",
+    "TableLike",
     "TimeAxis",
+    "TimedTable",
+    "Times",
     "any_in_row",
-    "as_data",
     "copier",
     "count",
     "end_times",
     "fingerprint",
     "finite_values",
-    "index_of",
     "is_dated",
+    "is_foreign",
+    "is_sparse",
     "name_rows",
     "name_some",
+    "on_bars",
     "one_series",
+    "periods_per_year",
+    "place",
     "private_copy",
     "real_values",
     "require_finite",
     "require_variation",
-    "rows_of",
     "show_time",
+    "ticks_of",
     "times_of",
+    "to_pandas",
     "wall_clock",
 ]

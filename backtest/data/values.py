@@ -1,44 +1,42 @@
 """The numbers in users' data, and their checks."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
-from backtest.data.axis import as_data, index_of
-from backtest.data.kinds import PANDAS, Data, Flags, Floats, Index
+from backtest.data.types import PANDAS, Array, Column, Flags, Floats, Frame, Times
 from backtest.data.words import name_rows, name_some
 from backtest.errors import DataError
 
 
-def real_values(y: Data, name: str) -> Floats:
+def real_values(table: "Frame | Array", name: str) -> Floats:
     """The values of a numeric table as floats, with NaN where they are missing."""
-    if isinstance(y, pd.Series) and y.dtype == np.float64:
-        return y.to_numpy()
-    dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [y.dtype]
+    if isinstance(table, pd.Series) and table.dtype == np.float64:
+        return table.to_numpy()
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
     try:
-        if wrong := [dtype for dtype in set(dtypes) if dtype.kind in "cmM"]:
+        if wrong := [d for d in dtypes if d.kind in "cmM" or isinstance(d, pd.PeriodDtype)]:
             raise TypeError(f"its type is {wrong[0]}")
-        if isinstance(y, PANDAS) and not all(
-            dtype.kind != "O" and isinstance(dtype, np.dtype) for dtype in set(dtypes)
-        ):
-            return np.asarray(y.to_numpy(float, na_value=np.nan))
-        return np.asarray(y.to_numpy() if isinstance(y, PANDAS) else y, dtype=float)
+        if not isinstance(table, PANDAS):
+            return np.asarray(table, dtype=float)
+        if all(dtype.kind != "O" and isinstance(dtype, np.dtype) for dtype in dtypes):
+            return np.asarray(table.to_numpy(), dtype=float)
+        return np.asarray(table.to_numpy(float, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise DataError(
             f"{name} must hold real numbers ({error}).", "Convert it with pd.to_numeric."
         ) from error
 
 
-def finite_values(y: Data, name: str = "y") -> Floats:
+def finite_values(table: "Frame | Array", name: str = "y") -> Floats:
     """The values of a numeric table, which must all be finite."""
-    values = real_values(y, name)
+    values = real_values(table, name)
     if not np.isfinite(values).all():
-        require_finite(values, index_of(y), name)
+        index = table.index if isinstance(table, PANDAS) else pd.RangeIndex(len(values))
+        require_finite(values, index, name)
     return values
 
 
-def require_finite(values: Floats, index: Index, name: str) -> None:
+def require_finite(values: Floats, index: Times, name: str) -> None:
     """Refuse missing and infinite values, and name their rows."""
     missing, infinite = any_in_row(np.isnan(values)), any_in_row(np.isinf(values))
     if missing.any():
@@ -53,29 +51,29 @@ def require_finite(values: Floats, index: Index, name: str) -> None:
         )
 
 
-def any_in_row(flags: Any) -> Flags:
+def any_in_row(flags: "Frame | Array") -> Flags:
     return np.asarray(np.asarray(flags).any(axis=tuple(range(1, np.ndim(flags)))))
 
 
-def one_series(y: Data, name: str = "y") -> Data:
-    """A Series or a flat array; a table must have a single column."""
-    y = as_data(y, name)
-    if y.ndim == 2 and y.shape[1] == 1:
-        return y.iloc[:, 0] if isinstance(y, pd.DataFrame) else y[:, 0]
-    if y.ndim != 1:
-        columns = f" ({name_some(y.columns)})" if isinstance(y, pd.DataFrame) else ""
+def one_series(table: Frame, name: str = "y") -> Column:
+    """A Series; a frame must have a single column."""
+    if isinstance(table, pd.Series):
+        return table
+    if table.shape[1] != 1:
         raise DataError(
-            f"{name} must be one series, but it has {y.shape[1]} columns{columns}.",
+            f"{name} must be one series, but it has {table.shape[1]} columns "
+            f"({name_some(table.columns)}).",
             "Pass just one.",
         )
-    return y
+    return table.iloc[:, 0]
 
 
-def require_variation(y: Data, name: str = "y") -> None:
+def require_variation(y: "Column | Array", name: str = "y") -> None:
     """Refuse a constant series, on which every model is perfect."""
     values = np.asarray(y)
     if len(values) > 1 and (values == values[0]).all():
         raise DataError(
-            f"{name} is constant: all {len(values):,} rows are {values[0]}. There is nothing to "
-            f"predict; check that it is the column you meant."
+            f"{name} is constant: all {len(values):,} rows are {values[0]}, so there is nothing "
+            f"to predict.",
+            "Check that it is the column you meant.",
         )

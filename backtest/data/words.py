@@ -1,10 +1,10 @@
 """Times, names and counts, as they appear in messages."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
 
-from backtest.data.kinds import Flags, Index
+from backtest.data.types import Array, Flags, Times
 
 
 def show_time(time: object) -> str:
@@ -14,7 +14,7 @@ def show_time(time: object) -> str:
     return " ".join(map(show_time, time)) if isinstance(time, tuple) else str(time)
 
 
-def name_some(names: Any, most: int = 8) -> str:
+def name_some(names: "Sequence[object] | Times | Array", most: int = 8) -> str:
     """The first few of many names, and a count of the rest."""
     shown = ", ".join(show_time(name) for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
@@ -25,6 +25,6 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def name_rows(index: Index, chosen: Flags) -> str:
+def name_rows(index: Times, chosen: Flags) -> str:
     """Say which rows, as in '2 rows (2020-01-02, 2020-03-09)'."""
     return f"{count(int(chosen.sum()), 'row')} ({name_some(index[chosen], 3)})"

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data
+from backtest.data import Frame, TableLike
 from backtest.engine.evaluation import Evaluation
-from backtest.engine.kinds import estimate, forecast
 from backtest.engine.planning import CheckedPlan
+from backtest.engine.prefitted import check_model
 from backtest.engine.problem import Problem
-from backtest.engine.state import check_model
+from backtest.engine.running import estimate, forecast
 from backtest.engine.steps import steps_of
+from backtest.leakage.table import CheckedTable
 from backtest.models.baselines import Naive
 from backtest.models.protocol import is_forecaster, model_name
 from backtest.splits.purged import LabelEnd
@@ -21,8 +22,8 @@ from backtest.splits.purged import LabelEnd
 
 def evaluate(
     model: Any,
-    y: Data,
-    X: Data = None,
+    y: TableLike | CheckedTable,
+    X: TableLike | None = None,
     *,
     cv: Any,
     label_end: "LabelEnd | None" = None,
@@ -41,6 +42,7 @@ def evaluate(
     y, X
         The target and the features, row for row; or, as y, a table from `make_table`. A
         forecaster is run on each series of a wide frame or a panel; an estimator on all rows.
+        In a long table of `unique_id`, `ds` and `y`, any further columns are X.
     cv
         Any splitter that trains only on the past.
     label_end
@@ -90,8 +92,11 @@ def run(model: Any, problem: Problem, checked: CheckedPlan, cv: str) -> Evaluati
         folds=checked.plan.table(),
         choices=done.choices,
         overlap=max(horizon, checked.label_reach),
-        _classifies=not forecasts and _classifies(model, problem.y),
-        _problem=replace(problem, y=problem.y.copy(), X=None),
+        _classifies=not forecasts and _classifies(model, problem.y.values),
+        _classes=done.classes,
+        _problem=replace(
+            problem, y=problem.y.take(np.arange(problem.axis.n_rows)).on(problem.axis), X=None
+        ),
         _plan=checked,
         _naive_mae=done.rows.pop("naive_mae").to_numpy(),
         notes=tuple(dict.fromkeys([*checked.notes, *problem.audited, *notes, *done.notes])),
@@ -107,11 +112,12 @@ def naive_baseline(other: Evaluation) -> Evaluation:
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
     dummy = DummyClassifier() if other._classifies else DummyRegressor()
-    result = run(dummy, replace(problem, X=np.zeros((len(problem.y), 1))), other._plan, cv)
+    nothing = problem.y.beside(np.zeros((problem.axis.n_rows, 1)), "X")
+    result = run(dummy, replace(problem, X=nothing), other._plan, cv)
     return replace(result, model="the class shares" if other._classifies else "the training mean")
 
 
-def _classifies(model: Any, y: Data) -> bool:
+def _classifies(model: Any, y: Frame) -> bool:
     if np.asarray(y).dtype.kind not in "biuf" or hasattr(model, "predict_proba"):
         return True
     model = steps_of(model, fitted=False)[-1][1]

@@ -13,9 +13,9 @@ from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import require_choice
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Part, Report, Table
+from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
-from backtest.stats.losses import LOSSES, PROBABILITY, Loss, LossLike, loss_of
+from backtest.stats.losses import LOSSES, Loss, LossLike, loss_of
 from backtest.stats.serial import mean_by
 
 _BLOCKS = 200
@@ -38,6 +38,8 @@ class Evaluation(Result):
     """How many successive times can share information, through horizons or labels."""
     _naive_mae: Floats
     _classifies: bool
+    _classes: "pd.Index[Any] | None"
+    """The classes whose probabilities are the last columns of `predictions`."""
     _problem: Problem
     _plan: CheckedPlan
 
@@ -61,7 +63,14 @@ class Evaluation(Result):
 
     def scored_rows(self) -> pd.DataFrame:
         """The predictions, with what the losses need besides."""
-        return self.predictions.assign(naive_mae=self._naive_mae)
+        rows, classes = self.predictions.assign(naive_mae=self._naive_mae), self._classes
+        if classes is None:
+            return rows
+        probabilities = self.predictions.iloc[:, -len(classes) :].to_numpy(float)
+        actual = classes.get_indexer(pd.Index(rows["actual"]))
+        rows["chance_of_actual"] = probabilities[np.arange(len(rows)), actual]
+        rows["is_hit"] = probabilities.argmax(axis=1) == actual
+        return rows.assign(actual_code=actual) if len(classes) == 2 else rows
 
     def losses_by_time(self, loss: Loss) -> "pd.Series[float]":
         """One mean loss for each time. Rows that share a time are not independent evidence.
@@ -83,7 +92,7 @@ class Evaluation(Result):
         return int(-(-self.overlap * len(terms) // self.predictions["time"].nunique()))
 
     def usual_losses(self) -> list[str]:
-        if any(column.startswith(PROBABILITY) for column in self.predictions.columns):
+        if self._classes is not None:
             return ["log_loss", "accuracy"]
         return ["accuracy"] if self._classifies else ["mse", "rmse", "mae"]
 
@@ -94,14 +103,15 @@ class Evaluation(Result):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"scores": self._overall()}
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         name = self.usual_losses()[0].replace("mse", "rmse")
         times = self.predictions["time"]
         how = "a two-sided" if self._plan.plan.trains_on_future.any() else "an out-of-sample"
-        return (
+        return Headline(
             f"{self.model} has {how} {name} of {self.score(name):.5g} over "
-            f"{count(len(self.folds), 'fold')}. It made {count(len(times), 'prediction')}, from "
-            f"{show_time(times.min())} to {show_time(times.max())}."
+            f"{count(len(self.folds), 'fold')}.",
+            f"It made {count(len(times), 'prediction')}, from {show_time(times.min())} to "
+            f"{show_time(times.max())}.",
         )
 
     def report(self) -> Report:
@@ -123,8 +133,8 @@ class Evaluation(Result):
             return
         picks = self.choices["choice"].value_counts().to_frame("folds")
         yield Table("Chosen inside the folds", picks)
-        for column in self.choices.columns:
-            if (loss := column.removeprefix("inner_")) in LOSSES:
+        for loss in LOSSES:
+            if (column := f"inner_{loss}") in self.choices:
                 outer = self.scores(loss, by="fold")[loss].rename(f"outer_{loss}")
                 caption = (
                     f"The winners' inner {loss} averages {self.choices[column].mean():.5g}; the "

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Ints, TimeAxis, as_data, count, fingerprint, show_time
+from backtest.data import Ints, TableLike, TimedTable, count, fingerprint, show_time
 from backtest.engine.planning import plan_folds
 from backtest.models.protocol import model_name
 from backtest.report.charts import Bands
-from backtest.report.parts import Listing, Report, Table
+from backtest.report.parts import Headline, Listing, Report, Table
 from backtest.report.result import Result
 from backtest.splits.plan import Plan
 from backtest.splits.purged import LabelEnd
@@ -25,9 +25,9 @@ class Folds(Result):
     """The first and last times and the sizes of each fold, after purging."""
     _plan: Plan
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         first, last = self.folds["test_start"].min(), self.folds["test_end"].max()
-        return (
+        return Headline(
             f"{self.settings['cv']} gives {count(len(self.folds), 'fold')}, which test "
             f"{show_time(first)} to {show_time(last)}."
         )
@@ -81,12 +81,12 @@ def fold_diagram(plan: Plan) -> Bands:
 
 
 def show_folds(
-    data: Data, *, cv: Any, label_end: "LabelEnd | None" = None, allow_future: bool = False
+    data: TableLike, *, cv: Any, label_end: "LabelEnd | None" = None, allow_future: bool = False
 ) -> Folds:
     """The folds that `evaluate` would use on this data, as a table and a picture."""
-    data = as_data(data)
+    table = TimedTable.of(data)
     plan, _, notes, _ = plan_folds(
-        cv, TimeAxis.of(data), data, label_end=label_end, allow_future=allow_future
+        cv, table.axis, table.native, label_end=label_end, allow_future=allow_future
     )
-    settings = {"cv": model_name(cv), "data": fingerprint(data)}
+    settings = {"cv": model_name(cv), "data": fingerprint(table.values)}
     return Folds(folds=plan.table(), _plan=plan, notes=tuple(notes), settings=settings)

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, Protocol
 from backtest.data import count
 from backtest.errors import BacktestError, FitError, LeakageError, cause
 from backtest.models.protocol import FoldContext, fresh, within
+from backtest.notes import Note
 from backtest.parallel import each
 from backtest.splits.plan import Fold, Plan
 
 _CHUNKS = 48
+_REMEDY = "Fit the model on those rows by hand to see why, and correct it or the data."
 
 
 class Outcome(NamedTuple):
     values: Any
     """What the model gave for the fold's test rows."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     choice: Mapping[str, Any] | None = None
     """What the model chose while it fitted, if it chooses."""
 
@@ -43,7 +45,7 @@ class Task(Protocol):
 
 def run_folds(
     task: Task, plan: Plan, refit: int = 1, n_jobs: int = 1
-) -> tuple[list[Outcome], list[str]]:
+) -> tuple[list[Outcome], list[Note]]:
     """Fit a fresh model every `refit` folds and predict each. Return outcomes and notes."""
     size = refit * -(-len(plan) // (refit * _CHUNKS))
     chunks = [range(at, min(at + size, len(plan))) for at in range(0, len(plan), size)]
@@ -54,7 +56,7 @@ def run_folds(
         warned.update(messages)
     notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
     for message, times in warned.most_common(3):
-        notes.append(f"{task.name} warned {count(times, 'time')}: {message}.")
+        notes.append(Note("warning", f"{task.name} warned {count(times, 'time')}: {message}."))
     return outcomes, notes
 
 
@@ -74,7 +76,8 @@ def _run_chunk(task: Task, plan: Plan, refit: int, chunk: range) -> tuple[list[O
                     outcome = task.predict(model, fold)
                     outcomes.append(outcome._replace(choice=getattr(model, "choice_", None)))
             except (Exception, SystemExit) as error:
-                raise in_fold(error, task.name, fold, plan) from error
+                origin = error.__cause__ if isinstance(error, BacktestError) else error
+                raise in_fold(error, task.name, fold, plan) from origin
     return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
 
 
@@ -88,7 +91,7 @@ def fit_once(task: Task, rows: range) -> Any:
         raise
     except Exception as error:
         raise FitError(
-            f"{task.name} failed when fitted on the latest data: {cause(error)}."
+            f"{task.name} failed when fitted on the latest data: {cause(error)}.", _REMEDY
         ) from error
     return model
 
@@ -96,8 +99,7 @@ def fit_once(task: Task, rows: range) -> Any:
 def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> BacktestError:
     """The error again, saying which model and which fold."""
     where = fold.describe(plan.axis)
-    if isinstance(error, LeakageError):
-        return LeakageError(f"{name} leaks in {where}. {error}", audit=error.audit)
     if isinstance(error, BacktestError):
-        return type(error)(f"{name} failed in {where}. {error}")
-    return FitError(f"{name} failed in {where}: {cause(error)}.")
+        verb = "leaks" if isinstance(error, LeakageError) else "failed"
+        return error.within(f"{name} {verb} in {where}.")
+    return FitError(f"{name} failed in {where}: {cause(error)}.", _REMEDY)

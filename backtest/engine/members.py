@@ -1,71 +1,82 @@
 """Split a panel or a wide frame into its series, which all share each fold's cutoff."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Ints, TimeAxis, name_some, rows_of
+from backtest.data import Column, Ints, TimeAxis, TimedTable, name_some
 from backtest.engine.planning import CheckedPlan
 from backtest.errors import DataError
+from backtest.notes import Note
 from backtest.splits.plan import Plan, Windows
 
 
 class Member(NamedTuple):
     id: Hashable
     """None for a series that was given alone."""
-    y: Data
-    X: Data
+    y: TimedTable
+    X: TimedTable | None
     checked: CheckedPlan
     rows: Ints
     """Its rows among those of the whole table."""
 
+    @property
+    def name(self) -> str:
+        return "y" if self.id is None else f"The series {self.id}"
 
-def members(y: Data, X: Data, checked: CheckedPlan) -> tuple[list[Member], list[str]]:
+
+def members(
+    y: TimedTable, X: TimedTable | None, checked: CheckedPlan
+) -> tuple[list[Member], list[Note]]:
     """Each series with its share of the plan, and notes on those that miss some folds."""
     plan = checked.plan
-    if y.ndim == 1 and not plan.axis.is_panel:
-        return [Member(None, y, X, checked, np.arange(len(y)))], []
+    if y.values.ndim == 1 and not plan.axis.is_panel:
+        return [Member(None, y, X, checked, np.arange(plan.axis.n_rows))], []
     found, absent = [], []
-    for name, series, rows in _series(y, plan.axis):
-        own_X: Data = None if X is None else rows_of(X, rows)
-        if isinstance(getattr(own_X, "index", None), pd.MultiIndex):
-            own_X = own_X.droplevel(1)
-        share = _share(plan, TimeAxis.of(series, f"The series {name}"), rows)
+    for name, series, rows in _series(y):
+        axis = replace(TimeAxis.of(series.index, f"The series {name}"), panel=plan.axis)
+        share = _share(plan, axis, rows)
         if len(share):
             ends = checked.ends
             if ends is not None:
                 ends = np.searchsorted(plan.axis.positions[rows], ends[rows])
-            found.append(Member(name, series, own_X, checked._replace(plan=share, ends=ends), rows))
+            own_y, own_X = TimedTable(series, axis, series), X and X.take(rows).on(axis)
+            found.append(Member(name, own_y, own_X, checked._replace(plan=share, ends=ends), rows))
         if len(share) < len(plan):
             absent.append(f"{name} ({len(plan) - len(share):,})")
     if not found:
         raise DataError(
             "No series has enough history for any fold.", "Shorten the training window."
         )
-    note = (
+    text = (
         f"Left out of some of the {len(plan):,} folds, for a late start or no rows to test: "
         f"{name_some(absent)}."
     )
-    return found, [note] if absent else []
+    return found, [Note("warning", text)] if absent else []
 
 
-def _series(y: Data, axis: TimeAxis) -> list[tuple[Hashable, Data, Ints]]:
-    if y.ndim == 2:
-        wide = pd.DataFrame(y)
-        if axis.is_panel or wide.columns.has_duplicates:
-            raise DataError("A wide y needs one row per time and one name per column.")
-        listed = (wide.ffill().notna() & wide.bfill().notna()).to_numpy()
-        lives = [np.flatnonzero(column) for column in listed.T]
-        return [(wide.columns[at], wide.iloc[rows, at], rows) for at, rows in enumerate(lives)]
-    if not isinstance(y.index, pd.MultiIndex):
+def _series(y: TimedTable) -> list[tuple[Hashable, Column, Ints]]:
+    values = y.values
+    if y.axis.is_panel and not isinstance(values.index, pd.MultiIndex):
         raise DataError(
             "y repeats some times, so a forecaster cannot tell which rows form a series.",
-            "Index it by (time, id), or keep one row per time.",
+            "Index it by (time, id), as as_panel does, or keep one row per time.",
         )
-    groups = y.groupby(level=1, observed=True).indices
-    return [(name, y.iloc[rows].droplevel(1), rows) for name, rows in groups.items()]
+    if isinstance(values, pd.Series):
+        groups = values.groupby(level=1, observed=True).indices
+        return [(id_, values.iloc[at].droplevel(1), np.asarray(at)) for id_, at in groups.items()]
+    if y.axis.is_panel or values.columns.has_duplicates or not values.shape[1]:
+        raise DataError(
+            f"A wide y needs one row per time and one name per column, and this one has the "
+            f"columns {name_some(values.columns)}.",
+            "Give each series its own column. Of a panel, pass just the column to forecast.",
+        )
+    listed = (values.notna().cummax() & values.notna()[::-1].cummax()[::-1]).to_numpy()
+    lives = [np.flatnonzero(column) for column in listed.T]
+    return [(values.columns[at], values.iloc[rows, at], rows) for at, rows in enumerate(lives)]
 
 
 def _share(plan: Plan, axis: TimeAxis, rows: Ints) -> Plan:

@@ -6,20 +6,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backtest.data import Data, Ints, Rows, TimeAxis, count
+from backtest.data import Ints, Rows, TimeAxis, count
 from backtest.errors import LeakageError, SettingsError
 from backtest.models.protocol import FoldContext
-from backtest.splits.plan import Plan, Windows, plan_of
+from backtest.notes import Note
+from backtest.splits.plan import Plan, Windows
 from backtest.splits.purged import LabelEnd, Purged, label_ends, purge
+from backtest.splits.splitter import BoundSplitter, plan_of
 
 MAX_PREDICTIONS = 50_000_000
+_ON_PURPOSE = " To score an estimator with hindsight on purpose, pass allow_future=True."
 
 
 class CheckedPlan(NamedTuple):
     plan: Plan
     ends: Ints | None
     """The position at which each row's label is known, if the run said."""
-    notes: list[str]
+    notes: list[Note]
     allow_future: bool = False
 
     @property
@@ -28,7 +31,9 @@ class CheckedPlan(NamedTuple):
 
     def context(self, train: Rows, known_ahead: tuple[Hashable, ...] | None = None) -> FoldContext:
         ends = None if self.ends is None else partial(self._ends_within, train)
-        return FoldContext(int(train[0]), known_ahead, ends, self.allow_future)
+        return FoldContext(
+            int(self.plan.axis.periods[train[0]]), known_ahead, ends, self.allow_future
+        )
 
     def _ends_within(self, train: Rows, inner: TimeAxis) -> Ints:
         """The label ends of training rows, as positions on the axis that those rows form."""
@@ -41,8 +46,8 @@ class CheckedPlan(NamedTuple):
 def plan_folds(
     cv: Any,
     axis: TimeAxis,
-    X: Data,
-    y: Data = None,
+    X: object,
+    y: object = None,
     *,
     label_end: "LabelEnd | None" = None,
     least_ends: Ints | None = None,
@@ -51,6 +56,8 @@ def plan_folds(
     allow_future: bool = False,
 ) -> CheckedPlan:
     """Plan `cv` and purge it. With `unbroken`, every window is a run of consecutive past rows."""
+    if isinstance(cv, BoundSplitter) and cv.axis.index.equals(axis.index):
+        cv = cv.cv
     if label_end is not None:
         if isinstance(cv, Purged):
             raise SettingsError(
@@ -60,7 +67,7 @@ def plan_folds(
     splitter, embargo = (cv.cv, cv.embargo) if isinstance(cv, Purged) else (cv, 0)
     plan = plan_of(splitter, axis, X, y)
     if not allow_future:
-        _require_forward(plan, splitter)
+        _require_forward(plan, splitter, unbroken)
     notes = _admit_future(plan, splitter, unbroken) if allow_future else []
     _require_workable(plan, splitter, unbroken)
 
@@ -72,16 +79,17 @@ def plan_folds(
         if unbroken:
             plan = _cut_at_first_hole(plan)
         if purged := int((before.train.sizes - plan.train.sizes).max()):
-            notes.append(
+            text = (
                 f"Purged up to {count(purged, 'training row')} per fold, to keep labels clear of "
                 f"the test block."
             )
+            notes.append(Note("method", text))
     if refit > 1:
         _require_reusable(plan, refit)
     return CheckedPlan(plan, ends, notes, allow_future)
 
 
-def _require_forward(plan: Plan, splitter: Any) -> None:
+def _require_forward(plan: Plan, splitter: Any, unbroken: bool) -> None:
     if not plan.trains_on_future.any():
         return
     fold, axis = plan[int(plan.trains_on_future.argmax())], plan.axis
@@ -89,12 +97,12 @@ def _require_forward(plan: Plan, splitter: Any) -> None:
     raise LeakageError(
         f"The splitter {type(splitter).__name__} leaks in {fold.describe(axis)}: "
         f"{count(late, 'training row')} at or after the first test time.",
-        "Use ExpandingWindow or RollingOrigin, which keep each time on one side and train only "
-        "on the past. To score an estimator with hindsight on purpose, pass allow_future=True.",
+        "Use ExpandingWindow or RollingOrigin, which keep each time on one side and train only on "
+        "the past." + ("" if unbroken else _ON_PURPOSE),
     )
 
 
-def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
+def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[Note]:
     two_sided = np.flatnonzero(plan.trains_on_future).tolist()
     if unbroken and len(two_sided):
         raise SettingsError(
@@ -113,7 +121,7 @@ def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[str]:
         f"allow_future=True: {len(two_sided):,} of {count(len(plan), 'fold')} trained on later "
         f"rows than they tested, so this is not what a forecast at the time would have scored."
     )
-    return [note] if len(two_sided) else []
+    return [Note("warning", note)] if len(two_sided) else []
 
 
 def _require_workable(plan: Plan, splitter: Any, unbroken: bool) -> None:

@@ -1,12 +1,14 @@
 """Look inside a scikit-learn pipeline, without importing scikit-learn."""
 
+import sys
 from typing import Any
 
 from backtest.models.protocol import Model
 
 
 def is_pipeline(model: Any) -> bool:
-    return (type(model).__module__, type(model).__name__) == ("sklearn.pipeline", "Pipeline")
+    """A subclass does not count, since it may run its steps in another way."""
+    return type(model) is getattr(sys.modules.get("sklearn.pipeline"), "Pipeline", None)
 
 
 def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:

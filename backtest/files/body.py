@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from backtest.data import Data, count
+from backtest.data import count
 from backtest.errors import DataError
+from backtest.files.cells import name_lines, quote
 from backtest.files.dates import ISO
-from backtest.files.grid import name_lines, quote
+from backtest.files.dtypes import TEXT
 from backtest.files.header import Anchor, Row, cell, filled_width
 from backtest.files.names import CODES, key
 from backtest.files.numbers import is_number
-from backtest.files.options import Options
+from backtest.files.options import ReadOptions
+from backtest.notes import Note
 
 _WORD = re.compile(r"(?!true|false|inf|nan)[a-z]", re.IGNORECASE)
 _PLAIN_MISSING = ["", ".", "null", "NA", "N/A", "NaN", "nan", "#N/A"]
 
 
-class Record(NamedTuple):
+class NumberedRow(NamedTuple):
     first: int
     """Its line number. A quoted cell may carry it on as far as `last`."""
     last: int
@@ -44,12 +46,12 @@ class Shape:
     sample: Sequence[Row]
 
 
-def records(text: bytes, separator: str) -> Iterator[Record]:
+def numbered_rows(text: bytes, separator: str) -> Iterator[NumberedRow]:
     lines = map(bytes.decode, io.BytesIO(text))
     reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for row in reader:
-            yield Record(last + 1, reader.line_num, [text.strip() for text in row])
+            yield NumberedRow(last + 1, reader.line_num, [text.strip() for text in row])
             last = reader.line_num
     except csv.Error as error:
         raise DataError(
@@ -58,27 +60,30 @@ def records(text: bytes, separator: str) -> Iterator[Record]:
 
 
 def read_body(
-    text: bytes, shape: Shape, decimal: str | None, options: Options, notes: list[str]
-) -> Data:
+    text: bytes, shape: Shape, decimal: str | None, options: ReadOptions, notes: list[Note]
+) -> pd.DataFrame:
     """The cells by line number: as text, or already converted where a column is plain."""
     plain = _conversions(shape, decimal or "." * (shape.separator == ","), options)
     end = _end_of_data(text, shape)
     if (cells := _regular_rows(text[:end], shape, plain)) is not None:
-        tail = (record for record in records(text[end:], shape.separator) if any(record.row))
-        _note_footer([cells.index[-1] + record.first for record in tail], notes)
+        tail = (
+            numbered for numbered in numbered_rows(text[end:], shape.separator) if any(numbered.row)
+        )
+        _note_footer([cells.index[-1] + numbered.first for numbered in tail], notes)
         return cells
     body, lines = _checked_rows(text, shape, notes)
     try:
         cells = _parse(io.BytesIO(body), shape, plain)
     except ValueError:  # a later cell is not as plain as the first ones
-        cells = _parse(io.BytesIO(body), shape, {"dtype": "str", "na_values": [""]})
+        cells = _parse(io.BytesIO(body), shape, {"dtype": TEXT, "na_values": [""]})
     return cells.set_axis(pd.Index(lines))
 
 
-def _conversions(shape: Shape, decimal: str, options: Options) -> dict[str, Any]:
+def _conversions(shape: Shape, decimal: str, options: ReadOptions) -> dict[str, Any]:
     """Settings for pandas to convert what it can as it reads, losing no leading zero or digit."""
     number = re.compile(rf"-?(0|[1-9]\d{{0,15}})([{decimal or '.'}]\d+)?(e[-+]\d+)?")
-    kinds, dated, missing = {}, [], {}
+    kinds: dict[int, str | pd.StringDtype] = {}
+    dated, missing = [], {}
     for position, name in enumerate(shape.names):
         written = [cell(row, position) for row in shape.sample]
         texts = {*written} - {*_PLAIN_MISSING}
@@ -89,7 +94,7 @@ def _conversions(shape: Shape, decimal: str, options: Options) -> dict[str, Any]
         elif is_free and decimal and key(name) not in CODES and all(map(number.fullmatch, texts)):
             kinds[position], missing[position] = "float64", _PLAIN_MISSING
         elif not (texts and all(_WORD.match(text) for text in texts)):
-            kinds[position] = "str"  # pandas is quicker when left to infer text
+            kinds[position] = TEXT  # pandas is quicker when left to infer text
     return {"dtype": kinds, "parse_dates": dated, "na_values": missing, "decimal": decimal or "."}
 
 
@@ -99,8 +104,8 @@ def _are_iso(texts: list[str]) -> bool:
     return is_spelled and not pd.to_datetime(texts, format="ISO8601", errors="coerce").hasnans
 
 
-def _parse(source: io.BytesIO, shape: Shape, conversions: dict[str, Any]) -> Data:
-    return pd.read_csv(
+def _parse(source: io.BytesIO, shape: Shape, conversions: dict[str, Any]) -> pd.DataFrame:
+    cells: pd.DataFrame = pd.read_csv(
         source,
         sep=shape.separator,
         names=range(len(shape.names)),
@@ -110,6 +115,10 @@ def _parse(source: io.BytesIO, shape: Shape, conversions: dict[str, Any]) -> Dat
         low_memory=False,
         **conversions,
     )
+    for position, column in cells.items():
+        if column.dtype == object:  # the text that pandas 2 infers
+            cells[position] = column.astype(TEXT)
+    return cells
 
 
 def _end_of_data(text: bytes, shape: Shape) -> int:
@@ -117,18 +126,18 @@ def _end_of_data(text: bytes, shape: Shape) -> int:
     end = len(text)
     while end:
         start = text.rfind(b"\n", 0, end - 1) + 1
-        if shape.anchor.holds(next(records(text[start:end], shape.separator)).row):
+        if shape.anchor.holds(next(numbered_rows(text[start:end], shape.separator)).row):
             break
         end = start
     return end
 
 
-def _note_footer(lines: list[int], notes: list[str]) -> None:
+def _note_footer(lines: list[int], notes: list[Note]) -> None:
     if lines:
-        notes.append(f"Skipped {name_lines(lines)} below the data.")
+        notes.append(Note("repaired", f"Skipped {name_lines(lines)} below the data."))
 
 
-def _regular_rows(text: bytes, shape: Shape, plain: dict[str, Any]) -> Data | None:
+def _regular_rows(text: bytes, shape: Shape, plain: dict[str, Any]) -> pd.DataFrame | None:
     """Every line from the first row on, if each is a full row. This spares a pass in Python."""
     width, source = len(shape.names), io.BytesIO(text)
     start = sum(map(len, islice(source, shape.first_line - 1)))
@@ -149,12 +158,12 @@ def _regular_rows(text: bytes, shape: Shape, plain: dict[str, Any]) -> Data | No
     return None
 
 
-def _checked_rows(text: bytes, shape: Shape, notes: list[str]) -> tuple[bytes, list[int]]:
+def _checked_rows(text: bytes, shape: Shape, notes: list[Note]) -> tuple[bytes, list[int]]:
     """The table's rows alone, all of one width, and their line numbers."""
     width, lines, kept = len(shape.names), [], io.StringIO()
     least = filled_width(shape.names) or mode(map(filled_width, shape.sample))
     writer = csv.writer(kept, delimiter=shape.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for first, last, row in _table_records(text, shape, notes):
+    for first, last, row in _table_rows(text, shape, notes):
         if last > first and "".join(row).count(shape.separator) >= width - 1:
             raise DataError(f"Line {first} opens a quote that takes in later rows.", "Close it.")
         if len(row) < least or any(row[width:]):
@@ -168,30 +177,37 @@ def _checked_rows(text: bytes, shape: Shape, notes: list[str]) -> tuple[bytes, l
     return kept.getvalue().encode(), lines
 
 
-def _table_records(text: bytes, shape: Shape, notes: list[str]) -> Iterator[Record]:
-    """The records up to a footer or a second table, less blank lines and repeats of the header."""
-    pending: list[Record] = []
+def _table_rows(text: bytes, shape: Shape, notes: list[Note]) -> Iterator[NumberedRow]:
+    """The rows up to a footer or a second table, less blank lines and repeats of the header."""
+    pending: list[NumberedRow] = []
     repeats: list[int] = []
-    for record in records(text, shape.separator):
-        if record.first < shape.first_line:
+    for numbered in numbered_rows(text, shape.separator):
+        if numbered.first < shape.first_line:
             continue
-        if not shape.anchor.holds(record.row):
-            pending.append(record)
+        if not shape.anchor.holds(numbered.row):
+            pending.append(numbered)
             continue
         filled = [other for other in pending if any(other.row)]
         if all(other.row in shape.header for other in filled):
             repeats += [other.first for other in filled]
         elif len(filled) < len(pending) and _is_header(filled[-1].row, shape):
-            notes.append(f"Read the first table only; another starts on line {filled[0].first}.")
+            notes.append(
+                Note(
+                    "assumed",
+                    f"Read the first table only; another starts on line {filled[0].first}.",
+                )
+            )
             break
         else:
             yield from filled
         pending = []
-        yield record
+        yield numbered
     else:
         _note_footer([other.first for other in pending if any(other.row)], notes)
     if repeats:
-        notes.append(f"Skipped {name_lines(repeats)}, where the header is repeated.")
+        notes.append(
+            Note("repaired", f"Skipped {name_lines(repeats)}, where the header is repeated.")
+        )
 
 
 def _is_header(row: Row, shape: Shape) -> bool:

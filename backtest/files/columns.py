@@ -9,9 +9,10 @@ import pandas as pd
 
 from backtest.data import name_some
 from backtest.errors import DataError, SettingsError
-from backtest.files.grid import Grid
+from backtest.files.cells import RawTable
 from backtest.files.names import FIELDS, key
 from backtest.files.numbers import number
+from backtest.notes import Note, Option, Words
 
 PRICES = ("open", "high", "low", "close", "raw_close")
 STANDARD = (*PRICES[:4], "volume", "raw_close")
@@ -20,7 +21,9 @@ STANDARD = (*PRICES[:4], "volume", "raw_close")
 def find(names: Sequence[str], wanted: object) -> int | None:
     """The position of a column given by name, in any case, or by position."""
     if isinstance(wanted, bool) or not isinstance(wanted, str | Integral):
-        raise SettingsError(f"A column is a name or a position from 0; got {wanted!r}.")
+        raise SettingsError(
+            f"{wanted!r} cannot stand for a column.", "Give a name, or a position from 0."
+        )
     if isinstance(wanted, str):
         for fold in (str, str.casefold):
             text = fold(" ".join(wanted.split()))
@@ -35,46 +38,52 @@ def listing(names: Sequence[str], positions: Collection[int]) -> str:
     return name_some([f"{names[p]} ({p})" if names[p] else str(p) for p in positions], 60)
 
 
-def locate(grid: Grid, wanted: str | int | None, flag: str) -> int | None:
+def locate(raw: RawTable, wanted: str | int | None, option: str) -> int | None:
     """The position of the column that an option names, if it is given."""
     if wanted is None:
         return None
-    position = find(grid.names, wanted)
-    if position is None or position not in grid.cells:
-        columns = listing(grid.names, grid.positions)
-        raise DataError(f"{flag} {wanted} is not one of the columns: {columns}.")
+    position = find(raw.names, wanted)
+    if position is None or position not in raw.cells:
+        columns = listing(raw.names, raw.positions)
+        raise DataError(
+            Words(Option(option, wanted), " is not one of the columns."),
+            f"Give one of these names or positions: {columns}.",
+        )
     return position
 
 
-def name_columns(grid: Grid, positions: list[int], notes: list[str]) -> dict[int, str]:
+def name_columns(raw: RawTable, positions: list[int], notes: list[Note]) -> dict[int, str]:
     """Price fields get the standard names, and other columns keep their own."""
-    fields = _named_fields(grid, positions) if any(grid.names) else _bars(grid, positions)
+    fields = _named_fields(raw, positions) if any(raw.names) else _bars(raw, positions)
     if "adjusted" in fields:
         if "close" in fields:
             fields["raw_close"] = fields["close"]
         fields["close"] = fields.pop("adjusted")
     if "close" not in fields:  # then Vol may be a volatility, and High a portfolio
-        fields = {f: p for f, p in fields.items() if grid.names[p].casefold() == f}
+        fields = {f: p for f, p in fields.items() if raw.names[p].casefold() == f}
     standard = {fields[field]: field for field in STANDARD if field in fields}
-    if not any(grid.names) and standard:
+    if not any(raw.names) and standard:
         notes.append(
-            f"There is no header; took columns {name_some(list(standard))} as "
-            f"{name_some(list(standard.values()))}, which their values fit."
+            Note(
+                "assumed",
+                f"There is no header; took columns {name_some(list(standard))} as "
+                f"{name_some(list(standard.values()))}, which their values fit.",
+            )
         )
-    own = {p: grid.names[p] or f"column_{p}" for p in positions if p not in standard}
+    own = {p: raw.names[p] or f"column_{p}" for p in positions if p not in standard}
     uses = Counter([*own.values(), *standard.values()])
     return standard | {p: name if uses[name] == 1 else f"{name}_{p}" for p, name in own.items()}
 
 
-def _named_fields(grid: Grid, positions: list[int]) -> dict[str, int]:
-    keys = {position: key(grid.names[position]) for position in positions}
+def _named_fields(raw: RawTable, positions: list[int]) -> dict[str, int]:
+    keys = {position: key(raw.names[position]) for position in positions}
     prefixes = [k.removesuffix("open") for k in keys.values() if k.endswith("open")]
     if len(prefixes) == 1 and f"{prefixes[0]}close" in keys.values():  # as in VIX Open, VIX Close
         keys = {position: k.removeprefix(prefixes[0]) for position, k in keys.items()}
     fields = {}
     for field, spellings in FIELDS.items():
         ranks = {
-            position: (spellings.index(k), grid.names[position].casefold() != field)
+            position: (spellings.index(k), raw.names[position].casefold() != field)
             for position, k in keys.items()
             if k in spellings
         }
@@ -84,12 +93,12 @@ def _named_fields(grid: Grid, positions: list[int]) -> dict[str, int]:
     return fields
 
 
-def _bars(grid: Grid, positions: list[int]) -> dict[str, int]:
+def _bars(raw: RawTable, positions: list[int]) -> dict[str, int]:
     """Unnamed columns that behave as open, high, low and close, and perhaps volume."""
     if len(positions) < 4:
         return {}
-    some = grid.cells[positions[:6]].iloc[:200].dropna()
-    values = some.map(lambda x: number(x, grid.decimal or ".") if isinstance(x, str) else x)
+    some = raw.cells[positions[:6]].iloc[:200].dropna()
+    values = some.map(lambda x: number(x, raw.decimal or ".") if isinstance(x, str) else x)
     opens, highs, lows, closes, *rest = values.to_numpy(float).T
     within = [(lows <= column) & (column <= highs) for column in (opens, closes)]
     if not (len(some) and within[0].all() and within[1].all()):
@@ -107,7 +116,7 @@ def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | No
     `names` are as the file has them, and `numeric` gives each candidate's name in the frame.
     """
     if not numeric:
-        raise DataError("There is no column of numbers beside the times.")
+        raise DataError("There is no column of numbers beside the times.", "Export it again.")
     labels = list(numeric.values())
     if wanted is None:
         if "close" in labels or len(labels) == 1:
@@ -123,7 +132,11 @@ def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | No
         problem = f"{wanted!r} is not one column of numbers"
     raise DataError(
         f"{problem}.",
-        f"Name one with --column, or give its position: {listing(names, sorted(numeric))}.",
+        Words(
+            "Choose one with ",
+            Option("column", ...),
+            f" by name or by position: {listing(names, sorted(numeric))}.",
+        ),
     )
 
 

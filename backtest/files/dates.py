@@ -3,14 +3,19 @@
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Index, show_time
+from backtest.data import show_time
 from backtest.errors import DataError, SettingsError, cause
-from backtest.files.grid import quote, refuse
+from backtest.files.cells import quote, refuse
+from backtest.files.dtypes import TEXT, finest, to_times
+from backtest.files.options import DATE_FORMAT_ADVICE
+from backtest.notes import Note, Option, Words
+
+Dates: TypeAlias = pd.DatetimeIndex | pd.PeriodIndex
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
@@ -52,12 +57,12 @@ _SHAPE = re.compile(r"\d{1,4}([-/.]) ?\d\d?\1 ?(\d\d?|\d{4})\.?|\d{4}[-/]\d\d?|\
 _WORDY = re.compile(
     rf"(\d+ )?({'|'.join(_MONTHS)})( \d+){{1,2}}|\d{{4}} [qm] \d+|(\d q|q \d) \d{{4}}"
 )
-_NOT_A_TIME = "which is not a time like the others. Correct it, or give --date-format."
 
 
 def _split(stamp: str) -> tuple[str, str, str]:
     """The date, the time of day and the offset from UTC."""
-    parts: Any = _STAMP.fullmatch(_PACKED.sub(r"\1 \2:\3:\4", stamp))
+    parts = _STAMP.fullmatch(_PACKED.sub(r"\1 \2:\3:\4", stamp))
+    assert parts  # any text fits, as a date without a time of day
     return parts[1], parts[2] or "", parts[3] or ""
 
 
@@ -80,7 +85,7 @@ def is_date(cell: str) -> bool:
     return bool(_WORDY.fullmatch(words) or ("年" in date and words[:4].isdigit()))
 
 
-def parse_dates(cells: Data, date_format: str | None, notes: list[str]) -> Index:
+def parse_dates(cells: "pd.Series[str]", date_format: str | None, notes: list[Note]) -> Dates:
     """A column of text as datetimes, or as periods where it names no day."""
     cells = cells.str.strip()
     if date_format and re.search("%[HIXcTR]", date_format):
@@ -88,78 +93,108 @@ def parse_dates(cells: Data, date_format: str | None, notes: list[str]) -> Index
     local, zones = (None if date_format else _iso(cells)) or _spelled(cells, date_format, notes)
     if (zones == "").all() or isinstance(local, pd.PeriodIndex):
         return local
-    refuse(cells, zones == "", "with no offset from UTC, unlike other rows. Give it one.")
+    refuse(cells, zones == "", "with no offset from UTC, unlike other rows.", "Give it one.")
     if not all(re.fullmatch(_ZONE, zone) for zone in zones.unique()):
-        notes.append(f"Kept the times as written, without the zone in {quote(cells.iloc[0])}.")
+        notes.append(
+            Note(
+                "assumed", f"Kept the times as written, without the zone in {quote(cells.iloc[0])}."
+            )
+        )
         return local
     if local.is_normalized:
-        notes.append("Every time is a local midnight, so kept the dates without their time zone.")
+        notes.append(
+            Note(
+                "assumed",
+                "Every time is a local midnight, so kept the dates without their time zone.",
+            )
+        )
         return local
     if (offsets := _offsets(zones)).asi8.any():
-        notes.append("Converted the times to UTC.")
+        notes.append(Note("repaired", "Converted the times to UTC."))
     return (local - offsets).tz_localize("UTC")
 
 
-def _iso(cells: Data) -> tuple[Index, Data] | None:
+def _iso(cells: "pd.Series[str]") -> tuple[pd.DatetimeIndex, "pd.Series[str]"] | None:
     """Local times and offsets, by slicing, if all are ISO 8601 to one precision. This is quick."""
     if not (first := ISO.match(cells.iloc[0])):
         return None
     local, zones = cells.str[: first.end()], cells.str[first.end() :]
     if not all(re.fullmatch(f"({_ZONE})?", zone) for zone in zones.unique()):
         return None
-    times: Data = pd.to_datetime(local, format="ISO8601", errors="coerce", cache=False)
+    times = pd.to_datetime(local, format="ISO8601", errors="coerce", cache=False)
     is_whole = not times.hasnans and local.str.fullmatch(ISO.pattern).all()
-    return (pd.DatetimeIndex(times), zones) if is_whole else None
+    return (finest(pd.DatetimeIndex(times)), zones) if is_whole else None
 
 
-def _spelled(cells: Data, date_format: str | None, notes: list[str]) -> tuple[Index, Data]:
+def _spelled(
+    cells: "pd.Series[str]", date_format: str | None, notes: list[Note]
+) -> tuple[Dates, "pd.Series[str]"]:
     """Local times and offsets, in any spelling."""
-    parts = pd.DataFrame(map(_split, cells.tolist()), index=cells.index)
-    dates, clocks, zones = (parts[i].rename(cells.name) for i in range(3))
+    parts = pd.DataFrame(map(_split, cells.tolist()), index=cells.index, dtype=TEXT)
+    dates, clocks, zones = (parts[i].rename(str(cells.name)) for i in range(3))
     days = _as_told(dates, date_format) if date_format else _days(dates, notes)
     return days if isinstance(days, pd.PeriodIndex) else days + _since_midnight(clocks), zones
 
 
-def _as_told(cells: Data, form: str) -> Index:
+def _as_told(cells: "pd.Series[str]", form: str) -> Dates:
     try:
-        times: Data = pd.to_datetime(cells, format=form, errors="coerce", utc="%z" in form.lower())
+        times = to_times(cells, form)
     except (ValueError, re.error) as error:
-        raise SettingsError(f"date_format {form!r} cannot be used ({cause(error)}).") from error
-    bad = times.isna() | cells.isin(["now", "today"])
-    refuse(cells, bad, f"which does not fit {form}. Correct it or --date-format.")
-    index = pd.DatetimeIndex(times)
+        raise SettingsError(
+            Words(Option("date_format", form), f" cannot be used ({cause(error)})."),
+            DATE_FORMAT_ADVICE,
+        ) from error
+    bad = cells.isin(["now", "today"]) | np.asarray(times.isna())
+    refuse(
+        cells,
+        bad,
+        f"which does not fit {form}.",
+        Words("Correct it, or give another ", Option("date_format"), "."),
+    )
     if re.search("%[djwuaAcxHIz]", form):
-        return index
-    return index.to_period("M" if re.search("%[mbB]", form) else "Y")
+        return times
+    return times.to_period("M" if re.search("%[mbB]", form) else "Y")
 
 
-def _days(dates: Data, notes: list[str]) -> Index:
+def _days(dates: "pd.Series[str]", notes: list[Note]) -> Dates:
     codes, distinct = pd.factorize(dates)
-    words = pd.Index([_words(date) or "?" for date in distinct.tolist()])
+    words = pd.Series([_words(date) or "?" for date in distinct.tolist()], dtype=TEXT)
     readings = {form: _reading(words, form) for form in _UNIT_OF}
-    closest = min(readings.values(), key=lambda days: days.isna()[codes].sum())
-    refuse(dates, closest.isna()[codes], _NOT_A_TIME)
+    unread = (np.asarray(days.isna())[codes] for days in readings.values())
+    refuse(
+        dates,
+        min(unread, key=np.sum),
+        "which is not a time like the others.",
+        Words(
+            "Correct it, or give ", Option("date_format", ...), " to say how the dates are spelled."
+        ),
+    )
     whole = {form: days for form, days in readings.items() if not days.hasnans}
     form = _settle(whole, distinct, notes)
     days = whole[form]
     if "%y" in form:
-        notes.append(f"The years have two digits; took the earliest as {days.min().year}.")
+        notes.append(
+            Note("assumed", f"The years have two digits; took the earliest as {days.min().year}.")
+        )
     if _UNIT_OF[form] == "Q":
-        days = pd.PeriodIndex([f"{day.year}Q{day.month}" for day in days], freq="Q")
+        return pd.PeriodIndex([f"{day.year}Q{day.month}" for day in days], freq="Q").take(codes)
     return (days.to_period("M") if _UNIT_OF[form] == "M" else days).take(codes)
 
 
-def _reading(words: Index, form: str) -> Index:
-    days: Index = pd.to_datetime(words, format=form, errors="coerce").as_unit("us")
-    days = days.where(~words.isin(["now", "today"]))
-    if "%y" in form:  # strptime would put 1950 in 2050
-        return days.where(days.year < pd.Timestamp.now().year + 5, days - pd.DateOffset(years=100))
+def _reading(words: "pd.Series[str]", form: str) -> pd.DatetimeIndex:
+    days = to_times(words, form).as_unit("us")
+    fits = ~words.isin(["now", "today"]).to_numpy()
     if form == "%Y%m%d":  # strptime would also take seven digits
-        return days.where(words.str.len() == 8)
-    return days.where(days.month <= 4) if _UNIT_OF[form] == "Q" else days
+        fits &= (words.str.len() == 8).to_numpy()
+    if _UNIT_OF[form] == "Q":
+        fits &= days.month <= 4
+    if "%y" in form:  # strptime would put 1950 in 2050
+        is_recent = days.year < pd.Timestamp.now().year + 5
+        days = pd.DatetimeIndex(days.where(is_recent, days - pd.DateOffset(years=100)))
+    return pd.DatetimeIndex(days.where(fits))
 
 
-def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str:
+def _settle(readings: dict[str, pd.DatetimeIndex], written: pd.Index, notes: list[Note]) -> str:
     """Choose among the spellings that fit every date: by order, and then by spacing."""
     readings = {
         form: days
@@ -177,8 +212,13 @@ def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str
     ranked = sorted(spread, key=lambda form: spread[form])
     if len(ranked) > 1 and spread[ranked[0]] < 1.2 and spread[ranked[1]] > 20:
         notes.append(
-            f"Day and month read either way round; took {_like(written[0], ranked[0])}, which "
-            f"spaces the rows evenly. Give --date-format if that is wrong."
+            Note(
+                "assumed",
+                f"Day and month read either way round; took {_like(written[0], ranked[0])}, which "
+                "spaces the rows evenly. Give ",
+                Option("date_format", ...),
+                " if that is wrong.",
+            )
         )
         return ranked[0]
     other, rival = next(iter(rivals.items()))
@@ -186,7 +226,13 @@ def _settle(readings: dict[str, Index], written: Index, notes: list[str]) -> str
     raise DataError(
         f"The dates are ambiguous: {quote(written[row])} may be {show_time(days[row])} or "
         f"{show_time(rival[row])}, and every row reads both ways.",
-        f"Give --date-format '{_like(written[row], form)}' or '{_like(written[row], other)}'.",
+        Words(
+            "Give ",
+            Option("date_format", _like(written[row], form)),
+            " or ",
+            Option("date_format", _like(written[row], other)),
+            " to say which.",
+        ),
     )
 
 
@@ -196,7 +242,7 @@ def _like(date: str, form: str) -> str:
     return re.sub(r"\d+", lambda digits: next(codes, digits[0]), date)
 
 
-def _since_midnight(clocks: Data) -> Index:
+def _since_midnight(clocks: "pd.Series[str]") -> pd.TimedeltaIndex:
     codes, distinct = pd.factorize(clocks.replace("", "0:00"))
     parts = distinct.str.upper().str.extract(r"(\d+):(\d+):?([\d.,]*) ?(.M)?").fillna("")
     hour, minute = parts[0].astype(int), parts[1].astype(int)
@@ -204,18 +250,12 @@ def _since_midnight(clocks: Data) -> Index:
     hour = hour.where((parts[3] == "") | (hour > 12), hour % 12 + 12 * (parts[3] == "PM"))
     seconds = 3600 * hour + 60 * minute + second
     bad = (seconds > 86_400) | (minute > 59) | (second > 60)
-    refuse(clocks, bad.to_numpy()[codes], "which is not a time of day. Correct it.")
+    refuse(clocks, bad.to_numpy()[codes], "which is not a time of day.", "Correct it.")
     return finest(pd.to_timedelta((seconds * 1e9).round().astype("int64").to_numpy())).take(codes)
 
 
-def finest(times: Index) -> Index:
-    """Times in microseconds, as pandas has them by default, unless that would round them."""
-    coarse = times.as_unit("us")
-    return coarse if (coarse == times).all() else times
-
-
-def _offsets(zones: Data) -> Index:
-    codes, distinct = zones.factorize()
+def _offsets(zones: "pd.Series[str]") -> pd.TimedeltaIndex:
+    codes, distinct = pd.factorize(zones)
     parts = distinct.str.extract(r"([-+])(\d\d):?(\d\d)?")
     minutes = 60 * parts[1].astype(float).fillna(0) + parts[2].astype(float).fillna(0)
     signed = minutes.where(parts[0] != "-", -minutes).to_numpy()

@@ -5,22 +5,25 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import mode
 
-from backtest.data import Data
+import pandas as pd
+
 from backtest.errors import DataError
 from backtest.files import header
-from backtest.files.body import Record, Shape, read_body, records
+from backtest.files.body import NumberedRow, Shape, numbered_rows, read_body
+from backtest.files.cells import RawTable, name_lines, quote
 from backtest.files.dates import CLOCK, is_date
-from backtest.files.grid import Grid, name_lines, quote
+from backtest.files.dtypes import holds_text
 from backtest.files.header import Anchor, Row, filled_width
 from backtest.files.numbers import decimal_mark, is_number
-from backtest.files.options import Options
+from backtest.files.options import ReadOptions
+from backtest.notes import Note, Option
 
 _HEAD_ROWS = 200
 # A spreadsheet that took each line for one cell saves it in quotes.
 _WRAPPED = re.compile(rb'("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}')
 
 
-def find_table(text: bytes, options: Options, notes: list[str]) -> Grid:
+def find_table(text: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
     """The first table in UTF-8 text."""
     if b"\r" in text and re.search(rb"\r[^\n]", text):
         text = re.sub(rb"\r\r\n|\r\n?", b"\n", text)
@@ -28,19 +31,21 @@ def find_table(text: bytes, options: Options, notes: list[str]) -> Grid:
         text = re.sub(rb'(?m)^"(.*)"(?=\r?$)', lambda line: line[1].replace(b'""', b'"'), text)
     separators = ";,\t| " if options.decimal == "," else ",;\t| "
     separator = max(separators, key=lambda separator: _fit(text, separator))
-    shape = _shape(list(islice(records(text, separator), _HEAD_ROWS)), separator, notes)
+    shape = _shape(list(islice(numbered_rows(text, separator), _HEAD_ROWS)), separator, notes)
     decimal = options.decimal or decimal_mark(cell for row in shape.sample for cell in row[:40])
     cells = read_body(text, shape, decimal, options, notes)
     unused = [p for p, name in enumerate(shape.names) if not name and cells[p].isna().all()]
     cells = cells.drop(columns=unused)
-    return Grid(cells, shape.names, shape.ids, decimal or _late_decimal(cells, separator, notes))
+    return RawTable(
+        cells, shape.names, shape.ids, decimal or _late_decimal(cells, separator, notes)
+    )
 
 
 def _fit(text: bytes, separator: str) -> tuple[int, bool]:
     """How many digits a separator leaves in whole values, and whether the header agrees."""
     digits, agrees, previous = 0, None, None
     try:
-        rows = [record.row for record in islice(records(text, separator), _HEAD_ROWS)]
+        rows = [numbered.row for numbered in islice(numbered_rows(text, separator), _HEAD_ROWS)]
     except DataError:
         return 0, False
     for row in filter(any, rows):
@@ -54,8 +59,8 @@ def _fit(text: bytes, separator: str) -> tuple[int, bool]:
     return digits, bool(agrees)
 
 
-def _shape(head: Sequence[Record], separator: str, notes: list[str]) -> Shape:
-    rows = [record.row for record in head]
+def _shape(head: Sequence[NumberedRow], separator: str, notes: list[Note]) -> Shape:
+    rows = [numbered.row for numbered in head]
     if not any(map(any, rows)):
         raise DataError("It is empty.", "Download or export it again.")
     if (anchor := Anchor.of(rows)) is None:
@@ -73,18 +78,19 @@ def _shape(head: Sequence[Record], separator: str, notes: list[str]) -> Shape:
     if several := header.fields_and_ids(block):
         names, ids = several
     elif skipped := [head[i].first for i in range(start) if i != chosen and any(rows[i])]:
-        notes.append(f"Skipped {name_lines(skipped)} above the data.")
+        notes.append(Note("repaired", f"Skipped {name_lines(skipped)} above the data."))
     if separator in " \t" and len(names) == width - 1 == filled_width(rows[start]) - 1:
         names = ["", *names]  # aligned text has nothing over its times
     names = [" ".join(name.split()) for name in names]
     return Shape(separator, anchor, head[start].first, names, ids, block, sample)
 
 
-def _late_decimal(cells: Data, separator: str, notes: list[str]) -> str | None:
+def _late_decimal(cells: pd.DataFrame, separator: str, notes: list[Note]) -> str | None:
     """The decimal mark, where the first rows did not show it."""
     texts = [
         text.strip()
-        for _, column in cells.select_dtypes("str").items()
+        for _, column in cells.items()
+        if holds_text(column)
         for text in column[column.str.fullmatch(r"[^:.,]*[.,][^:/-]*", na=False)].unique()
     ]
     if mark := decimal_mark(texts):
@@ -93,6 +99,13 @@ def _late_decimal(cells: Data, separator: str, notes: list[str]) -> str | None:
     if separator == ",":
         return "." if points or (cells.select_dtypes("float") % 1 > 0).any(axis=None) else None
     if points and separator != ";":
-        notes.append(f"Took the point in {points[0]} as decimal; if not, give --decimal ,")
+        notes.append(
+            Note(
+                "assumed",
+                f"Took the point in {points[0]} as decimal; give ",
+                Option("decimal", ","),
+                " if it sets off thousands.",
+            )
+        )
         return "."
     return None

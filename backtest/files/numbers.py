@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data
-from backtest.files.grid import as_text, name_lines, refuse
+from backtest.files.cells import LONGEST_QUOTE, as_text, name_lines, refuse
+from backtest.notes import Note, Option, Words
 
 _MISSING = re.compile(
     r"|\.+|-+|[\u2013\u2014:?]|n[./]?[ad]\.?|<na>|-?nan|null|none|nil|missing"
@@ -71,7 +71,9 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
-def to_numbers(cells: Data, decimal: str | None, markers: Sequence[str], notes: list[str]) -> Data:
+def to_numbers(
+    cells: pd.Series, decimal: str | None, markers: Sequence[str], notes: list[Note]
+) -> "pd.Series[float]":
     """A column as floats. A cell that is neither a number nor a mark for none is an error."""
     if cells.dtype.kind in "iuf":
         values = cells.astype(float)
@@ -79,33 +81,41 @@ def to_numbers(cells: Data, decimal: str | None, markers: Sequence[str], notes: 
         values = _parse(cells.fillna(""), decimal, markers, notes)
     for marker in markers:
         values = values.mask(values == number(marker, decimal or "."))
-    refuse(cells, np.isinf(values), "which is not finite. Correct it, or leave the cell empty.")
+    refuse(cells, np.isinf(values), "which is not finite.", "Correct it, or leave the cell empty.")
     return _without_sentinels(values, notes)
 
 
-def _parse(cells: Data, decimal: str | None, markers: Sequence[str], notes: list[str]) -> Data:
+def _parse(
+    cells: pd.Series, decimal: str | None, markers: Sequence[str], notes: list[Note]
+) -> "pd.Series[float]":
     codes, distinct = pd.factorize(cells)
     texts = [as_text(cell) for cell in distinct.tolist()]
     missing = np.array([is_missing(text, markers) for text in texts])[codes]
 
-    def reading(mark: str) -> Data:
+    def reading(mark: str) -> "pd.Series[float]":
         values = np.array([number(text, mark) for text in texts], dtype=float)[codes]
         return pd.Series(values, cells.index, name=cells.name).mask(missing)
 
     values = reading(decimal or ".")
-    flags = "--decimal" if all(map(str.isascii, texts)) else "--decimal or --encoding"
-    refuse(
-        cells,
-        values.isna() & ~missing,
-        f"which is not a number with the decimal mark '{decimal or '.'}'. Correct it, give "
-        f"{flags}, or name it with --missing if it stands for no value.",
-    )
+    if (unread := values.isna() & ~missing).any():
+        refuse(
+            cells,
+            unread,
+            f"which is not a number with the decimal mark '{decimal or '.'}'.",
+            _remedy_for_text(as_text(cells[unread].iloc[0]), decimal, all(map(str.isascii, texts))),
+        )
     if decimal is None:
         refuse(
             cells,
             (values != reading(",")) & ~missing,
-            "where the mark may set off either thousands or decimals. Say which is the "
-            "decimal mark: --decimal . or --decimal ,",
+            "where the mark may set off either thousands or decimals.",
+            Words(
+                "Give ",
+                Option("decimal", "."),
+                " or ",
+                Option("decimal", ","),
+                " to say which is the decimal mark.",
+            ),
         )
     percent = np.array(["%" in text for text in texts])[codes] & ~missing
     if percent.any():
@@ -113,13 +123,29 @@ def _parse(cells: Data, decimal: str | None, markers: Sequence[str], notes: list
         refuse(
             cells,
             min(percent, bare, key=np.sum),
-            "but only part of the column has percent signs. Write all of it one way.",
+            "but only part of the column has percent signs.",
+            "Write all of it one way.",
         )
-        notes.append(f"Read the percentages in {cells.name} as fractions.")
+        notes.append(Note("repaired", f"Read the percentages in {cells.name} as fractions."))
     return values
 
 
-def _without_sentinels(values: Data, notes: list[str]) -> Data:
+def _remedy_for_text(text: str, decimal: str | None, is_ascii: bool) -> Words:
+    """What may be done about a cell that is no number. `is_ascii` is said of its whole column."""
+    other_mark = Option("decimal", "." if decimal == "," else ",")
+    encoding = "" if is_ascii else Words(" or ", Option("encoding", ...))
+    marker = Option("missing", [text] if len(text) <= LONGEST_QUOTE else ...)
+    return Words(
+        "Correct it, give ",
+        other_mark,
+        encoding,
+        " if the file is written another way, or give ",
+        marker,
+        " if it stands for no value.",
+    )
+
+
+def _without_sentinels(values: "pd.Series[float]", notes: list[Note]) -> "pd.Series[float]":
     """Take a run of nines for a missing value, unless real values come near it."""
     if not (values.to_numpy() <= max(_SENTINELS)).any():
         return values
@@ -129,8 +155,15 @@ def _without_sentinels(values: Data, notes: list[str]) -> Data:
         found = values == sentinel
         what = f"{sentinel:g} in {values.name}, on {name_lines(values.index[found])}"
         if lowest < (sentinel if found.sum() > 1 else sentinel / 2):
-            notes.append(f"Kept {what}; give --missing={sentinel:g} if it stands for no value.")
+            notes.append(
+                Note(
+                    "assumed",
+                    f"Kept {what}; give ",
+                    Option("missing", [f"{sentinel:g}"]),
+                    " if it stands for no value.",
+                )
+            )
         else:
-            notes.append(f"Took {what}, for a missing value.")
+            notes.append(Note("repaired", f"Took {what}, for a missing value."))
             values = values.mask(found)
     return values

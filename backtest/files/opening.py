@@ -14,10 +14,12 @@ from charset_normalizer import from_bytes
 
 from backtest.data import name_some
 from backtest.errors import DataError, cause
-from backtest.files.grid import Grid, as_text
+from backtest.files.cells import RawTable, as_text
+from backtest.files.dtypes import TEXT
 from backtest.files.header import fields_and_ids
 from backtest.files.layout import find_table
-from backtest.files.options import Options
+from backtest.files.options import ReadOptions
+from backtest.notes import Note, Option, Words
 
 MAX_BYTES = 10**9
 
@@ -28,7 +30,7 @@ _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
-def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
+def open_table(path: Path, options: ReadOptions, notes: list[Note]) -> RawTable:
     """The table in a file. Whatever is passed over on the way is added to `notes`."""
     if path.is_dir():
         raise DataError("This is a folder.", "Name a file in it.")
@@ -44,11 +46,12 @@ def open_grid(path: Path, options: Options, notes: list[str]) -> Grid:
         raise
     except ImportError as error:
         raise DataError(
-            "Parquet and Excel need the files extra: pip install 'strict-backtest[files]'."
+            "Parquet and Excel need the files extra.",
+            "Install it: pip install 'strict-backtest[files]'.",
         ) from error
     except OSError as error:
         remedy = "Check the path." if error.filename else "Download or export it again."
-        raise DataError(f"It cannot be read ({error.strerror or error}). {remedy}") from error
+        raise DataError(f"It cannot be read ({error.strerror or error}).", remedy) from error
     except Exception as error:  # each format's library has errors of its own
         raise DataError(
             f"It is damaged or locked ({cause(error)}).", "Download or export it again."
@@ -89,34 +92,53 @@ def _unpack(path: Path) -> bytes:
     return _read(archive.open(names[0]))
 
 
-def _text(content: bytes, encoding: str | None, notes: list[str]) -> bytes:
+def _text(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
     """The text, in UTF-8."""
     match = from_bytes(content, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
     if match is None or "\0" in (text := str(match)):
         raise DataError(
             "It is not text in a known encoding, Parquet, Excel, or a gzip, bzip2, xz or zip "
             "archive.",
-            "Save it as CSV in UTF-8, or name its encoding with --encoding.",
+            Words(
+                "Save it as CSV in UTF-8, or give ", Option("encoding", ...), " to name its own."
+            ),
         )
     if not encoding and match.encoding == "cp1252":
-        notes.append("Read the text as Windows-1252; if names look wrong, give --encoding.")
+        notes.append(
+            Note(
+                "assumed",
+                "Read the text as Windows-1252; give ",
+                Option("encoding", ...),
+                " if names look wrong.",
+            )
+        )
     return text.lstrip("\ufeff").encode()
 
 
-def _sheet(content: bytes, name: str | None, notes: list[str]) -> bytes:
+def _sheet(content: bytes, name: str | None, notes: list[Note]) -> bytes:
     """One sheet of a workbook as CSV, a line for each row, so that one set of rules reads both."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None and name not in names:
-        raise DataError(f"The sheets are {name_some(names)}.", "Name one with --sheet.")
+        raise DataError(
+            f"The sheets are {name_some(names)}.",
+            Words("Give ", Option("sheet", ...), " to name one."),
+        )
     sheets = (
         book.get_sheet_by_name(n, load_merged_cells=False) for n in names if name in (n, None)
     )
     sheet = max(sheets, key=lambda sheet: sheet.height)
     if name is None and len(names) > 1:
-        notes.append(f"Read sheet {sheet.name}, the longest of {name_some(names)}; see --sheet.")
+        notes.append(
+            Note(
+                "assumed",
+                f"Read sheet {sheet.name}, the longest of {name_some(names)}; give ",
+                Option("sheet", ...),
+                " to read another.",
+            )
+        )
     csv.writer(text := io.StringIO()).writerows(
         [" ".join(as_text(cell).removesuffix(" 00:00:00").split()) for cell in row]
         for row in sheet.to_python(skip_empty_area=False)
@@ -124,7 +146,7 @@ def _sheet(content: bytes, name: str | None, notes: list[str]) -> bytes:
     return text.getvalue().encode()
 
 
-def _parquet(content: bytes) -> Grid:
+def _parquet(content: bytes) -> RawTable:
     from pyarrow.parquet import read_metadata  # type: ignore[import-untyped]
 
     shape = read_metadata(io.BytesIO(content))
@@ -140,10 +162,10 @@ def _parquet(content: bytes) -> Grid:
     ]
     names, ids = fields_and_ids(header) or (header[0], [])
     cells = {
-        position: column if column.dtype.kind in "iufM" else column.astype("str")
+        position: column if column.dtype.kind in "iufM" else column.astype(TEXT)
         for position, (_, column) in enumerate(frame.items())
     }
-    return Grid(pd.DataFrame(cells).set_axis(pd.RangeIndex(1, len(frame) + 1)), names, ids)
+    return RawTable(pd.DataFrame(cells).set_axis(pd.RangeIndex(1, len(frame) + 1)), names, ids)
 
 
 def _is_row_count(frame: pd.DataFrame) -> bool:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from backtest.errors import SettingsError, require_choice
+from backtest.notes import Option, Words
+
+DATE_FORMAT_ADVICE = Words("Use strftime codes, as in ", Option("date_format", "%d/%m/%Y"), ".")
 
 
 class Keywords(TypedDict, total=False):
-    """The fields of `Options`, as keywords."""
+    """The fields of `ReadOptions`, as keywords."""
 
     date_format: str | None
     decimal: str | None
@@ -21,7 +24,7 @@ class Keywords(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class ReadOptions:
     date_format: str | None = None
     decimal: str | None = None
     missing: Sequence[str] = ()
@@ -35,15 +38,18 @@ class Options:
             require_choice((".", ","), decimal=self.decimal)
         if self.date_format is not None and "%" not in str(self.date_format):
             raise SettingsError(
-                f"date_format takes strftime codes, as in '%d/%m/%Y'; got {self.date_format!r}."
+                Words(Option("date_format", self.date_format), " has no % codes."),
+                DATE_FORMAT_ADVICE,
             )
         if not isinstance(self.missing, list | tuple) or {*map(type, self.missing)} - {str}:
             raise SettingsError(
-                f"missing must be a list of texts, as in ['C', '-1']; got {self.missing!r}."
+                Words(Option("missing"), f" must be a list of texts; got {self.missing!r}."),
+                Words("Write it as in ", Option("missing", ["C", "-1"]), "."),
             )
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise SettingsError(
-                f"encoding must be a name such as 'cp1251' or 'gbk'; got {self.encoding!r}."
+                Words(Option("encoding", self.encoding), " is not a known encoding."),
+                "Give a name such as 'cp1251' or 'gbk'.",
             ) from None

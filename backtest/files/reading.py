@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Unpack
+from typing import TypeVar, Unpack
 
 import pandas as pd
 
-from backtest.data import Data
 from backtest.errors import DataError
-from backtest.files.opening import open_grid
-from backtest.files.options import Keywords, Options
-from backtest.files.table import Table
+from backtest.files.opening import open_table
+from backtest.files.options import Keywords, ReadOptions
+from backtest.files.table import IndexedTable
+from backtest.notes import Note
+
+ValuesT = TypeVar("ValuesT", bound="pd.DataFrame | pd.Series[float]")
 
 
 def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
@@ -37,7 +39,7 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
     encoding
         The encoding of text that is neither Unicode nor Windows-1252.
     """
-    frame, notes = load_frame(path, Options(**options))
+    frame, notes = load_frame(path, ReadOptions(**options))
     _log(path, notes)
     return frame
 
@@ -50,34 +52,35 @@ def read_series(
     `column` is a name, in the file or in the frame, or a position in the file counted from 0.
     By default it is `close`, or the only column of numbers.
     """
-    series, notes = load_series(path, column, Options(**options))
+    series, notes = load_series(path, column, ReadOptions(**options))
     _log(path, notes)
     return series
 
 
-def load_frame(path: str | Path, options: Options) -> tuple[pd.DataFrame, list[str]]:
+def load_frame(path: str | Path, options: ReadOptions) -> tuple[pd.DataFrame, list[Note]]:
     """A file's frame, and notes on what was repaired."""
-    return _load(path, options, Table.frame)
+    return _load(path, options, IndexedTable.frame)
 
 
 def load_series(
-    path: str | Path, column: str | int | None, options: Options
-) -> tuple["pd.Series[float]", list[str]]:
+    path: str | Path, column: str | int | None, options: ReadOptions
+) -> tuple["pd.Series[float]", list[Note]]:
     """One column of a file, and notes on what was repaired."""
     return _load(path, options, lambda table, notes: table.series(column, notes))
 
 
 def _load(
-    path: str | Path, options: Options, build: Callable[[Table, list[str]], Data]
-) -> tuple[Data, list[str]]:
-    notes: list[str] = []
+    path: str | Path, options: ReadOptions, build: Callable[[IndexedTable, list[Note]], ValuesT]
+) -> tuple[ValuesT, list[Note]]:
+    notes: list[Note] = []
     try:
-        grid = open_grid(Path(path).expanduser(), options, notes)
-        return build(Table.of(grid, options, notes), notes), notes
+        raw = open_table(Path(path).expanduser(), options, notes)
+        return build(IndexedTable.of(raw, options, notes), notes), notes
     except DataError as error:
-        raise DataError(f"{path}: {error}") from error.__cause__
+        error.within(f"{path}:")
+        raise
 
 
-def _log(path: str | Path, notes: list[str]) -> None:
+def _log(path: str | Path, notes: list[Note]) -> None:
     for note in notes:
         logging.getLogger("backtest").warning("%s: %s", path, note)

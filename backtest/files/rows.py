@@ -3,23 +3,25 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data import Index, count, name_some, show_time, times_of
+from backtest.data import Flags, count, name_some, show_time, times_of
 from backtest.errors import DataError
-from backtest.files.grid import Grid, name_lines, refuse
+from backtest.files.cells import RawTable, name_lines, refuse
+from backtest.files.dtypes import for_user
 from backtest.files.names import CODES, TICKERS, key
+from backtest.notes import Note, Option, Words
 
 
-def id_column(grid: Grid, positions: list[int], texts: list[int], times: Index) -> int | None:
+def id_column(raw: RawTable, positions: list[int], texts: list[int], times: pd.Index) -> int | None:
     """The column that tells the members of a panel apart, if the file is one."""
-    named = {key(grid.names[position]): position for position in positions}
+    named = {key(raw.names[position]): position for position in positions}
     ticker = next((named[name] for name in TICKERS if name in named), None)
-    if ticker in texts and grid.cells[ticker].nunique() > 1:
+    if ticker in texts and raw.cells[ticker].nunique() > 1:
         return ticker
     if not texts or times.is_unique or times.duplicated(keep=False).mean() < 0.5:
         return None
     codes = [named[name] for name in CODES if name in named]
     for position in (*codes, *texts):
-        ids = grid.cells[position]
+        ids = raw.cells[position]
         if not ids.hasnans and 1 < ids.nunique() < len(ids):
             repeats = pd.MultiIndex.from_arrays([times, ids]).duplicated().sum()
             if repeats < times.duplicated().sum() / 2:
@@ -27,13 +29,13 @@ def id_column(grid: Grid, positions: list[int], texts: list[int], times: Index) 
     return None
 
 
-def panel_index(grid: Grid, position: int, times: Index) -> Index:
-    ids = grid.column(position)
-    refuse(ids, ids.isna(), "but each row of a panel needs an id. Give it one.")
-    return pd.MultiIndex.from_arrays([times, ids.str.strip() if ids.dtype == "str" else ids])
+def panel_index(raw: RawTable, position: int, times: pd.Index) -> pd.MultiIndex:
+    ids = raw.column(position)
+    refuse(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
+    return pd.MultiIndex.from_arrays([times, for_user(ids)])
 
 
-def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFrame:
+def arrange(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> pd.DataFrame:
     """Move rows that are indexed by line number to `index`: filled, distinct and sorted."""
     numbers = values.select_dtypes("number")
     empty = np.asarray(numbers.isna().all(axis=1))
@@ -45,7 +47,10 @@ def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFram
         what = numbers.columns[0] if numbers.shape[1] == 1 else "every value"
         lines = name_lines(values.index[empty].unique())
         notes.append(
-            f"Left out {count(int(empty.sum()), 'row')} where {what} is missing, on {lines}."
+            Note(
+                "repaired",
+                f"Left out {count(int(empty.sum()), 'row')} where {what} is missing, on {lines}.",
+            )
         )
         values, index = values[~empty], index[~empty]
     if not index.is_unique:
@@ -57,17 +62,21 @@ def arrange(values: pd.DataFrame, index: Index, notes: list[str]) -> pd.DataFram
         return frame
     times = times_of(index)
     if is_panel:
-        notes.append(f"Sorted the {count(len(frame), 'row')} by time and id.")
+        notes.append(Note("repaired", f"Sorted the {count(len(frame), 'row')} by time and id."))
     elif times.is_monotonic_decreasing:
-        notes.append(f"Reversed the {count(len(frame), 'row')}, which came newest first.")
+        notes.append(
+            Note("repaired", f"Reversed the {count(len(frame), 'row')}, which came newest first.")
+        )
     else:
         back = np.asarray(times[1:] < times[:-1])
         lines = name_lines(values.index[1:][min(back, ~back, key=np.sum)])
-        notes.append(f"Sorted the rows by time, which is out of order on {lines}.")
+        notes.append(
+            Note("repaired", f"Sorted the rows by time, which is out of order on {lines}.")
+        )
     return frame.sort_index()
 
 
-def _repeats(values: pd.DataFrame, index: Index, notes: list[str]) -> Index:
+def _repeats(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> Flags:
     """Flag the rows that say again what an earlier one said. Any other repeat is an error."""
     repeated, codes = index.duplicated(), index.factorize()[0]
     conflict = repeated & ~values.set_index(codes).reset_index(allow_duplicates=True).duplicated()
@@ -77,9 +86,14 @@ def _repeats(values: pd.DataFrame, index: Index, notes: list[str]) -> Index:
         raise DataError(
             f"Lines {first} and {values.index[row]} are duplicates of the time "
             f"{show_time(index[row])} with different values.",
-            "Keep one; or, if the file holds several series, name the column that tells them "
-            "apart with --id-column.",
+            Words(
+                "Keep one; or, if the file holds several series, give ",
+                Option("id_column", ...),
+                " to name the column that tells them apart.",
+            ),
         )
     lines = values.index[repeated]
-    notes.append(f"Left out {count(len(lines), 'repeated row')}, on {name_lines(lines)}.")
+    notes.append(
+        Note("repaired", f"Left out {count(len(lines), 'repeated row')}, on {name_lines(lines)}.")
+    )
     return repeated

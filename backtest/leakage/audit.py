@@ -1,47 +1,53 @@
 """`audit`: does what a function gives for a time change when later rows are taken away?"""
 
-import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from itertools import cycle
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, count, fingerprint, name_some
+from backtest.data import DataLike, any_in_row, count, name_some, show_time
 from backtest.errors import BacktestError, LeakageError, SettingsError, require_count
+from backtest.leakage.captured import CapturedData
+from backtest.leakage.cuts import Cutter
 from backtest.leakage.findings import Audit, Finding
-from backtest.leakage.outside import Outside
-from backtest.leakage.search import GUIDING_STEPS, Search
-from backtest.leakage.subject import Subject
-from backtest.leakage.tracing import Tracer
+from backtest.leakage.futures import STRONG, with_gaps
+from backtest.leakage.hints import all_hints
+from backtest.leakage.locating import MOST_TRACES, findings_of
+from backtest.leakage.search import Search
+from backtest.leakage.subject import Function, Subject
+from backtest.notes import Note
 from backtest.parallel import require_jobs
+from backtest.tracing.tracer import Tracer
 
 MAX_CUTS = 50_000
-_SPARE_CALLS = 32
-_CALLS_TO_LOCATE, _CALLS_FOR_GAPS = 10, 6
-_CUTS_BETWEEN, _FEWEST_CUTS = 4, 8
+_SPARE_CUTS, _FEWEST_CUTS = 20, 8
+_GUIDING_STEPS = 3_000
 
 Cuts = int | Literal["all"]
 
 
 def audit(
-    fn: Callable[[Data], Any], data: Data, *, cuts: Cuts = 32, seed: int = 0, n_jobs: int = 1
+    fn: Function, data: DataLike, *, cuts: Cuts = 32, seed: int = 0, n_jobs: int = 1
 ) -> Audit:
     """Find out whether `fn(data)` reads the future, and on which line.
 
-    What `fn` gives on the rows up to a time must equal that part of what it gives on all of
-    them. Each row's stamp is taken as the time at which it became known.
+    What `fn` gives for the rows up to a time must not move when later rows are altered. Cutting
+    the data short shows where to try that. Each row's stamp is taken as the time at which it
+    became known.
 
     Parameters
     ----------
     fn
         Takes the data. Returns a Series, a DataFrame, an array, or a tuple or dict of them.
     data
-        A table indexed by time, a panel, or a dict of tables, which are all cut at one time.
+        A table with times, a panel, or a dict of tables, which are all cut at one time. `fn`
+        gets the same kind of object.
     cuts
-        How many times to cut at, or "all". Up to 32 more calls explain a leak or, if there is
-        none, try further cuts.
+        How many times to cut at, or "all". About 30 more calls explain a leak or, if there is
+        none, try further cuts. Each cut that changes the past or fails takes three more.
 
     Examples
     --------
@@ -59,52 +65,52 @@ def examine(
     seed: int,
     n_jobs: int = 1,
     *,
-    outside: Outside | None = None,
+    captured: CapturedData | None = None,
     also: Sequence[int] = (),
     since: int = 0,
 ) -> Audit:
     """Audit at cuts from `since` on, and `also` at some."""
-    timeline = subject.timeline
-    number = require_cuts(cuts, timeline.last)
+    data = subject.data
+    number = require_cuts(cuts, data.last)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
-    outside = outside or Outside.of(subject.fn, timeline)
-    search = Search(subject, number + _SPARE_CALLS - 1, n_jobs)
-    trace = Tracer(timeline.last + 1, GUIDING_STEPS)
+    captured = captured or CapturedData.of(subject.fn, data)
+    search, trace = Search(subject, seed, n_jobs), Tracer(data.last + 1, _GUIDING_STEPS)
     findings: tuple[Finding, ...] = ()
     latent: tuple[Finding, ...] = ()
-    if unstable := search.reference.changes(subject.run(timeline.last, trace), timeline.last):
+    if unstable := search.reference.changes(subject.run(data.last, trace), data.last):
         reasons = [_unstable(list(unstable))]
     else:
-        search.try_cuts(list(also))
-        cut_everywhere(search, trace, number, seed, since)
-        search.calls_left -= _CALLS_FOR_GAPS
-        between = _between(search, seed, since)
-        search.measure(search.calls_left - _CALLS_TO_LOCATE)
-        findings = search.findings(seed) + between
-        if not between:  # or it has used the calls
-            latent = _latent(search, frozenset(f.column for f in findings), seed, since)
-        reasons = _too_few(search, number, since) + outside.reasons(trace, timeline)
+        search.try_cuts(also)
+        _look_everywhere(search, trace, number, since)
+        search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
+        between = _between(search, since)
+        findings = findings_of(search) + between
+        latent = () if between else _latent(search, since)
+        reasons = _unexplained(search) + _too_few(search, number, since)
+        if not findings:
+            reasons += captured.reasons(subject, trace, since)
 
-    table, notes = _outcomes(search), list(outside.notes)
-    if skipped := int((table["outcome"] == "skipped").sum()):
-        notes.append(f"Skipped {count(skipped, 'cut')}, at which {subject.name} gave no output.")
+    calendar = tuple(name for name in search.changed() if name not in search.moved())
+    tried = sorted(search.cuts)
+    outcomes = [search.cuts[at].outcome for at in tried]
     return Audit(
         function=subject.name,
         verdict="leak" if findings else "inconclusive" if reasons else "no leak found",
         findings=findings,
         latent=latent,
+        calendar=() if search.unexplained else calendar,
         reasons=tuple(reasons),
-        cuts=table,
-        n_times=timeline.last + 1,
-        notes=tuple(notes),
-        settings={"cuts": cuts, "seed": seed, "data": fingerprint(timeline.tables)},
+        cuts=pd.DataFrame({"time": data.times.take(tried), "outcome": outcomes}),
+        n_times=data.last + 1,
+        notes=(*captured.notes(), *_notes(search, calendar)),
+        settings={"cuts": cuts, "seed": seed, "data": data.fingerprint},
     )
 
 
 def require_no_leak(result: Audit) -> None:
     if result.findings:
-        raise LeakageError(result.summary(), audit=result)
+        raise LeakageError(result.summary(), result.findings[0].remedy, result)
 
 
 def require_cuts(cuts: Cuts, possible: int) -> int:
@@ -119,58 +125,62 @@ def require_cuts(cuts: Cuts, possible: int) -> int:
     return number
 
 
-def cut_everywhere(
-    search: Search, trace: Tracer | None, number: int, seed: int, since: int = 0
-) -> None:
-    """Try `number` cuts. With no leak to explain, the spare calls go to further cuts."""
-    if number >= search.last - since:
-        search.try_cuts(list(range(since, search.last)))
-        return
-    cutter = search.cutter(trace, seed)
+def _look_everywhere(search: Search, trace: Tracer, number: int, since: int) -> None:
+    """Try `number` cuts. With no leak to explain, try more, and then some extreme futures."""
+    cutter = cutter_for(search, trace)
     search.try_cuts(cutter.deal(number, since))
+    search.decide()
     for _ in range(2):  # in two rounds, as the first shows how many rows the function needs
-        if not search.revealing():
-            spare = min(number, _SPARE_CALLS) * 10 // 32
+        if not search.moved():
+            spare = min(number, 32) * _SPARE_CUTS // 64
             search.try_cuts(cutter.deal(spare, max(search.shortest_usable, since)))
+            search.decide()
+    if search.suspects and not search.moved():  # its rows may lie where few cuts fell
+        filled = search.filled[search.filled >= since]
+        search.try_cuts(filled[:: len(filled) // (2 * _FEWEST_CUTS) + 1].tolist())
+        search.decide()
+    if not search.moved() and number > 1:
+        search.provoke(since)
 
 
-def _between(search: Search, seed: int, since: int) -> tuple[Finding, ...]:
+def cutter_for(search: Search, trace: Tracer | None = None) -> Cutter:
+    rng = np.random.default_rng(search.seed)
+    hints = all_hints(search.reference.output, search.subject.data, trace, rng)
+    return Cutter(search.last, hints, rng)
+
+
+def _between(search: Search, since: int) -> tuple[Finding, ...]:
     """Find rows that are stamped between two input times, and read the later one.
 
-    Every cut that includes such a row includes that time too, so alter the future instead.
+    Every cut that includes such a row includes that time too, so only another future shows it.
     """
-    subject, output = search.subject, search.reference.output
-    strict = replace(subject, timeline=replace(subject.timeline, strict=True))
-    earlier = strict.output(output.frame, search.last)._replace(is_series=output.is_series)
-    has_value = output.frame.notna().to_numpy().any(axis=1)
-    cuts = np.unique(earlier.positions[(earlier.positions < output.positions) & has_value])
-    cuts = np.random.default_rng(seed).permutation(cuts[(cuts >= since) & (cuts < search.last)])
-    if not len(cuts):
+    subject, output = replace(search.subject, earlier=True), search.reference.output
+    earlier = subject.output(output.frame, search.last)._replace(is_series=output.is_series)
+    if not (is_between := earlier.positions < output.positions).any():
         return ()
-    again = Search(strict, _CALLS_FOR_GAPS + _CUTS_BETWEEN, output=earlier)
-    again.try_cuts(cuts[:_CUTS_BETWEEN].tolist())
-    search.calls_left -= len(again.cuts)
-    return again.findings(seed, skip=frozenset(search.revealing()))
+    cuts = np.unique(earlier.positions[is_between & any_in_row(output.frame.notna())])
+    cuts = cuts[(cuts >= since) & (cuts < search.last)]
+    again, rng = Search(subject, search.seed, output=earlier), np.random.default_rng(search.seed)
+    again.try_futures(zip(rng.permutation(cuts)[:3].tolist(), cycle(STRONG[:2])))
+    return findings_of(again, skip=search.moved())
 
 
-def _latent(
-    search: Search, known: frozenset[Hashable], seed: int, since: int
-) -> tuple[Finding, ...]:
+def _latent(search: Search, since: int) -> tuple[Finding, ...]:
     """A fill from later rows is idle on complete data, so make gaps and cut inside them."""
     subject, span = search.subject, search.last - since
     gaps = sorted({since + span * 7 // 10, since + span * 9 // 10})
     try:
-        gapped = replace(subject, timeline=subject.timeline.with_gaps(gaps))
-        again = Search(gapped, _CALLS_FOR_GAPS)
+        again = Search(replace(subject, data=with_gaps(subject.data, gaps)), search.seed)
     except BacktestError:  # it refuses gaps, which is safe
         return ()
     again.try_cuts(gaps)
-    unfilled = {
-        name
-        for name, cuts in again.revealing().items()
-        if cuts[0].changes[name].first < gaps[0]  # it changes before the gap, so it is no fill
+    no_fills = {
+        name for name, cuts in again.changed().items() if cuts[0].changes[name].first < gaps[0]
     }
-    return again.findings(seed, skip=known | unfilled)
+    skip = no_fills | search.changed().keys() | search.moved().keys()
+    if again.changed().keys() - skip:
+        again.decide(skip)
+    return findings_of(again, skip)
 
 
 def _unstable(columns: list[Hashable]) -> str:
@@ -180,12 +190,24 @@ def _unstable(columns: list[Hashable]) -> str:
     )
 
 
+def _unexplained(search: Search) -> list[str]:
+    if not (cuts := search.unexplained):
+        return []
+    first = min(cuts, key=lambda cut: cut.position)
+    runs = (search.futures.get((first.position, future)) for future in STRONG)
+    return [
+        f"At {count(len(cuts), 'cut')}, first at "
+        f"{show_time(search.subject.data.times[first.position])}, it "
+        f"{'fails' if first.outcome == 'failed' else 'gives another past'} without the later "
+        f"rows, and it fails when they are altered, so nothing shows whether it reads them. "
+        f"{next(run.error for run in runs if run and run.error)} Let it accept other values."
+    ]
+
+
 def _too_few(search: Search, number: int, since: int) -> list[str]:
-    output = search.reference.output
-    filled = output.positions[output.frame.notna().to_numpy().any(axis=1)]
-    first = filled[0] if len(filled) else math.inf
-    usable = sum(cut is not None and at >= first for at, cut in search.cuts.items())
-    if usable >= max(min(_FEWEST_CUTS, (min(number, search.last - since) + 1) // 2), 1):
+    first = max(int(search.filled.min(initial=search.last)), since)
+    usable = sum(at >= first and cut.outcome != "failed" for at, cut in search.cuts.items())
+    if usable >= max(min(_FEWEST_CUTS, (min(number, search.last - first) + 1) // 2), 1):
         return []
     return [
         f"Only {usable} of {count(len(search.cuts), 'cut')} had any output to compare. Use more "
@@ -193,7 +215,18 @@ def _too_few(search: Search, number: int, since: int) -> list[str]:
     ]
 
 
-def _outcomes(search: Search) -> pd.DataFrame:
-    cuts = dict(sorted(search.cuts.items()))
-    words = ["skipped" if not c else "differs" if c.changes else "same" for c in cuts.values()]
-    return pd.DataFrame({"time": search.subject.timeline.times.take(list(cuts)), "outcome": words})
+def _notes(search: Search, calendar: Sequence[Hashable]) -> list[Note]:
+    notes, name = [], search.subject.name
+    if calendar and not search.unexplained:
+        text = (
+            f"The calendar or the length of the data affects {name_some(calendar, 4)}: the past "
+            f"changed when the data was cut short, but never when later rows were altered. That "
+            f"is no leak."
+        )
+        notes.append(Note("method", text))
+    if failed := sum(cut.outcome == "failed" for cut in search.cuts.values()):
+        text = f"{name} failed at {count(failed, 'cut')}"
+        checked = any(cut.outcome == "failed" for cut in search.suspects)
+        ending = ", so the later rows were altered instead." if checked else ", before any output."
+        notes.append(Note("method", text, ending))
+    return notes

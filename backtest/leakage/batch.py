@@ -1,34 +1,33 @@
 """Audit several functions on the same data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 
-from backtest.data import Data, count, name_some
+from backtest.data import DataLike, Dataset, count, name_some
 from backtest.errors import DataError, FitError
-from backtest.leakage.audit import examine
-from backtest.leakage.findings import Audit, Verdict
-from backtest.leakage.subject import Subject
-from backtest.report.parts import Report, Table
+from backtest.leakage.audit import Cuts, examine
+from backtest.leakage.findings import Audit, AuditVerdict
+from backtest.leakage.subject import Function, Subject
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Audits(Result):
-    verdict: Verdict
+    verdict: AuditVerdict
     """The worst of the verdicts. A function that fails makes it inconclusive at best."""
     audits: dict[str, Audit]
     failures: dict[str, str]
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         total = count(len(self.audits) + len(self.failures), "function")
         if leaky := [name for name, audit in self.audits.items() if audit.findings]:
-            return f"Leaks in {len(leaky)} of {total}: {name_some(leaky)}."
+            return Headline(f"Leaks in {len(leaky)} of {total}: {name_some(leaky)}.")
         if self.verdict == "inconclusive":
-            return f"The audit of {total} is inconclusive."
-        return f"No leak found in {total}, with each stamp taken as a release time."
+            return Headline(f"The audit of {total} is inconclusive.")
+        return Headline(f"No leak found in {total}, with each stamp taken as a release time.")
 
     def report(self) -> Report:
         rows: list[tuple[str, str, int]] = [
@@ -47,12 +46,12 @@ class Audits(Result):
 
 
 def audit_each(
-    functions: Mapping[str, Callable[[Data], Any]], data: Data, cuts: Any, seed: int, n_jobs: int
+    functions: Mapping[str, Function], data: DataLike, cuts: Cuts, seed: int, n_jobs: int
 ) -> Audit | Audits:
     """The audit of a single function, or of several, where one that fails stops no other."""
-    audits, failures = {}, {}
+    audits, failures, dataset = {}, {}, Dataset.of(data)
     for name, fn in functions.items():
-        subject = replace(Subject.of(fn, data), name=name)
+        subject = Subject(fn, dataset, name)
         try:
             audits[name] = examine(subject, cuts, seed, n_jobs)
         except (DataError, FitError) as error:

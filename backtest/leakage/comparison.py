@@ -1,22 +1,24 @@
-"""What changes in a function's past output when the future is taken away."""
+"""What changes in a function's past output when the future is taken away, or altered."""
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Flags, Floats, Ints
+from backtest.data import PANDAS, Array, Flags, Floats, Ints, any_in_row
 from backtest.errors import BacktestError
-from backtest.leakage.subject import Output, Subject, numbered
-from backtest.leakage.tolerance import as_matrix, differences, scale_of
+from backtest.leakage.futures import Future, altered
+from backtest.leakage.subject import Subject, TimedOutput, numbered
+from backtest.tracing.tolerance import as_matrix, differences, scale_of
 
 
 class Change(NamedTuple):
     first: int
     """The position of the first row that differs."""
-    first_time: Any
+    first_time: object
     clear: int
     """The position of the first row that differs by a fair share of `size`."""
     rows: Ints
@@ -26,11 +28,19 @@ class Change(NamedTuple):
     size: float | None
 
 
-class Cut(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """What became of the past in one run."""
+
     position: int
-    changes: dict[Hashable, Change]
-    latest: dict[Hashable, Any]
+    outcome: Literal["same", "changed", "failed"]
+    future: Future | None = None
+    """How the later rows were altered; None if they were taken away."""
+    changes: dict[Hashable, Change] = field(default_factory=dict)
+    latest: dict[Hashable, object] = field(default_factory=dict)
     """For each changed column, the value that the run gave for its last row."""
+    error: str = ""
+    """Why it failed."""
 
     def reach(self, column: Hashable) -> int:
         """How many times ahead a changed column must have read, for this cut to change it."""
@@ -40,7 +50,7 @@ class Cut(NamedTuple):
 class Reference:
     """The output on all the data, with which other runs are compared."""
 
-    def __init__(self, subject: Subject, output: Output) -> None:
+    def __init__(self, subject: Subject, output: TimedOutput) -> None:
         self.subject, self.output = subject, output
         self.scales = np.zeros(output.frame.shape[1])
         blocks = list(_blocks(output.frame))
@@ -48,42 +58,88 @@ class Reference:
             self.scales[places] = scale_of(matrix)
         self._floats = blocks[0][1] if len(blocks) == 1 and blocks[0][1].dtype == float else None
 
-    def _is_a_prefix(self, value: Any, position: int) -> bool:
+    def _is_a_prefix(self, value: object, position: int) -> bool:
         """A quick test for the usual case: floats that equal this output's first rows exactly."""
         frame, size = self.output.frame, self.output.positions.searchsorted(position, side="right")
         if self._floats is None or not isinstance(value, PANDAS) or len(value) != size:
             return False
-        alike = self.output.is_series if value.ndim == 1 else value.columns.equals(frame.columns)
+        alike = (
+            self.output.is_series
+            if isinstance(value, pd.Series)
+            else value.columns.equals(frame.columns)
+        )
         if not (alike and value.index.equals(frame.index[:size])):
             return False
         a, b = value.to_numpy().reshape(size, frame.shape[1]), self._floats[:size]
         return a.dtype == float and np.array_equal(a.view(np.int64), b.view(np.int64))
 
-    def cut(self, position: int) -> Cut | None:
-        """Run on what was known at a cut, and compare. None if the function cannot run there."""
+    @cached_property
+    def filled(self) -> Ints:
+        """The positions at which the output has a value."""
+        missing = self.output.frame.isna() if self._floats is None else np.isnan(self._floats)
+        return np.unique(self.output.positions[any_in_row(~missing)])
+
+    def cut(self, position: int) -> Cut:
+        """Run on what was known at a cut, and compare."""
         try:
             value = self.subject.call(position)
             if self._is_a_prefix(value, position):
-                return Cut(position, {}, {})
+                return Cut(position, "same")
             other = self.subject.output(value, position)
-        except BacktestError:
-            return None
-        changes = self.changes(other, position)
-        known = self._named(other).until(position)
-        has_last = len(known.positions) and known.positions[-1] == position
-        latest = {
-            name: known.frame[name].iloc[-1] for name in changes if has_last and name in known.frame
-        }
-        return Cut(position, changes, latest)
+        except BacktestError as error:
+            return Cut(position, "failed", error=error.problem)
+        return self._compared(other, position, None, self.changes(other, position))
 
-    def changes(self, other: Output, position: int) -> dict[Hashable, Change]:
-        """The columns in which `other` differs from this output, up to a cut."""
+    def altered(self, at: tuple[int, Future], seed: int, least_move: float = 0) -> Cut | None:
+        """Run with another future after a cut, and compare. None if that can show nothing."""
+        (position, future), last = at, self.subject.data.last
+        if (data := altered(self.subject.data, position, future, seed)) is None:
+            return None
+        try:
+            other = replace(self.subject, data=data).run(last)
+        except BacktestError as error:
+            return Cut(position, "failed", future, error=error.problem)
+        ends = [output.positions.max(initial=-1) for output in (other, self.output)]
+        if future.kind == "gaps" and ends[0] < ends[1]:
+            return None  # it drops times that have gaps, so to it this was a shorter calendar
+        scales: dict[Hashable, float] = dict(
+            zip(self.output.frame.columns, self.scales, strict=True)
+        )
+        changes = {
+            column: change
+            for column, change in self.changes(other, position, all_columns=True).items()
+            if change.size is None or not change.size < least_move * scales.get(column, 0)
+        }
+        return self._compared(other, position, future, changes)
+
+    def _compared(
+        self,
+        other: TimedOutput,
+        position: int,
+        future: Future | None,
+        changes: dict[Hashable, Change],
+    ) -> Cut:
+        known = self._named(other).until(position)
+        has_last = changes and len(known.positions) and known.positions[-1] == position
+        last_row = known.frame.iloc[-1].to_dict() if has_last else {}
+        latest = {name: last_row[name] for name in changes if name in last_row}
+        return Cut(position, "changed" if changes else "same", future, changes, latest)
+
+    def changes(
+        self, other: TimedOutput, position: int, *, all_columns: bool = False
+    ) -> dict[Hashable, Change]:
+        """The columns in which `other` differs from this output, up to a cut.
+
+        A column that a shorter run does not have yet is no change. With `all_columns`, one that
+        either side lacks is a change, unless it is blank so far, as a later dummy is.
+        """
         full, other = self.output.until(position), self._named(other).until(position)
         a, b, positions, own = _aligned(full, other)
         scales = self.scales
-        if not a.columns.equals(b.columns):  # one that `other` does not have yet is no change
-            scales = np.r_[scales, 0.0][a.columns.get_indexer(b.columns)]
-            a = a.reindex(columns=b.columns)
+        if not a.columns.equals(b.columns):
+            columns = _columns_in_use(a, b) if all_columns else b.columns
+            scales = np.r_[scales, 0.0][a.columns.get_indexer(columns)]
+            a, b = a.reindex(columns=columns), b.reindex(columns=columns)
         found = {}
         for (places, left), (_, right) in zip(_blocks(a, b), _blocks(b, a), strict=True):
             differ = differences(left, right, scales[places])
@@ -101,14 +157,7 @@ class Reference:
                 )
         return {} if found and _same_rows_in_another_order(a, b) else found
 
-    def altered(self, position: int) -> Cut | None:
-        """Like `cut`, but with another future in place of none, so that all the rows are there."""
-        timeline = self.subject.timeline
-        other = replace(self.subject, timeline=timeline.perturbed(position, position))
-        output = other.attempt(timeline.last)
-        return Cut(position, self.changes(output, position), {}) if output else None
-
-    def _named(self, other: Output) -> Output:
+    def _named(self, other: TimedOutput) -> TimedOutput:
         """A Series is the same output whatever its name, which may depend on the data."""
         columns = self.output.frame.columns
         if other.is_series and self.output.is_series and not other.frame.columns.equals(columns):
@@ -120,7 +169,7 @@ def changed_rows(change: Change, size: int) -> Flags:
     return np.unpackbits(change.rows.astype(np.uint8), count=size).astype(bool)
 
 
-def _aligned(full: Output, other: Output) -> tuple[pd.DataFrame, pd.DataFrame, Ints, int]:
+def _aligned(full: TimedOutput, other: TimedOutput) -> tuple[pd.DataFrame, pd.DataFrame, Ints, int]:
     """Both frames on the same rows, the full run's first; their positions; and how many are its."""
     if full.frame.index.equals(other.frame.index):
         return full.frame, other.frame, full.positions, len(full.positions)
@@ -133,17 +182,29 @@ def _aligned(full: Output, other: Output) -> tuple[pd.DataFrame, pd.DataFrame, I
     return a.reindex(rows), b.reindex(rows), positions, len(full.positions)
 
 
-def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[tuple[Ints, Any]]:
-    """The frame as matrices: one if it and its twin each hold one type, or else one a column."""
-    kinds = [set(table.dtypes.tolist()) for table in (frame, twin) if table is not None]
-    if all(len(kind) == 1 and isinstance(kind.pop(), np.dtype) for kind in kinds):
-        yield np.arange(frame.shape[1]), as_matrix(frame.to_numpy())
-    else:
-        for at, (_, column) in enumerate(frame.items()):
-            yield np.array([at]), as_matrix(column)
+def _columns_in_use(a: pd.DataFrame, b: pd.DataFrame) -> "pd.Index[Any]":
+    """The columns of both frames, and those of either that hold more than zeros and gaps."""
+
+    def own(side: pd.DataFrame, other: pd.DataFrame) -> "pd.Index[Any]":
+        alone = side.loc[:, ~side.columns.isin(other.columns)].astype(object)
+        return alone.columns[(alone.notna() & (alone.where(alone.notna(), 0) != 0)).any()]
+
+    return a.columns[a.columns.isin(b.columns)].append([own(a, b), own(b, a)])
 
 
-def _gaps(left: Any, right: Any) -> Floats | None:
+def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[tuple[Ints, Array]]:
+    """The frame as matrices: one for each pair of types that it and its twin hold."""
+    places: dict[tuple[object, ...], list[int]] = {}
+    sides = [table.dtypes.tolist() for table in (frame, twin) if table is not None]
+    for at, dtypes in enumerate(zip(*sides, strict=True)):
+        is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
+        places.setdefault(dtypes if is_plain else (at,), []).append(at)
+    for group in places.values():
+        block = frame if len(places) == 1 else frame.iloc[:, group]
+        yield np.array(group), as_matrix(block.to_numpy() if group[1:] else block.iloc[:, 0])
+
+
+def _gaps(left: Array, right: Array) -> Floats | None:
     """The size of each change, where a missing value counts as zero. Text has none."""
     try:
         a, b = (np.where(pd.isna(side), 0, side).astype(float) for side in (left, right))
@@ -153,7 +214,7 @@ def _gaps(left: Any, right: Any) -> Floats | None:
         return np.asarray(np.abs(a - b))
 
 
-def _fair_share(gaps: Floats | None) -> Any:
+def _fair_share(gaps: Floats | None) -> slice | Flags:
     return slice(None) if gaps is None else ~(gaps < 1e-4 * gaps.max())
 
 

@@ -26,6 +26,8 @@ class Cutter:
 
     def deal(self, number: int, least: int = 0) -> list[int]:
         """Up to `number` new cuts from `least` on: some short, most guided, the rest spread out."""
+        if number >= self._last - least:
+            return list(range(least, self._last))
         before = set(self.dealt)
         if not before and number >= 8:
             self.dealt |= {cut for cut in (1, 7, self._last - 1) if least <= cut < self._last}

@@ -11,11 +11,12 @@ from typing import Any, Literal
 import pandas as pd
 
 from backtest.data import count, name_some, show_time
+from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Listing, Report
+from backtest.report.parts import Headline, Listing, Report
 from backtest.report.result import Result
 
-Verdict = Literal["leak", "no leak found", "inconclusive"]
+AuditVerdict = Literal["leak", "no leak found", "inconclusive"]
 
 _MOST_SHOWN = 8
 # These only word the advice. What a line is called never decides a verdict or a location.
@@ -71,7 +72,7 @@ class Finding:
     """One column that reads the future. Its figures are what the cuts showed: lower bounds."""
 
     column: Hashable
-    first_time: Any
+    first_time: object
     reach: float
     """How many times ahead it reads: a whole number, or infinity for the whole sample."""
     rows: int
@@ -79,6 +80,8 @@ class Finding:
     """The largest change, where a missing value counts as zero; None for text."""
     locations: tuple[Location, ...]
     """At most three, likeliest first."""
+    _altered: bool = field(repr=False)
+    """Whether only altered futures showed it."""
     _written: "pd.Series[Any] | None" = field(repr=False)
     _at_cuts: "pd.Series[Any]" = field(repr=False)
 
@@ -104,30 +107,44 @@ class Audit(Result):
     """Whether a function's output for a time depends on later rows."""
 
     function: str
-    verdict: Verdict
+    verdict: AuditVerdict
     findings: tuple[Finding, ...]
     """One for each column that leaks."""
     latent: tuple[Finding, ...]
     """Columns that leak once the data has a gap. They do not count toward the verdict."""
+    calendar: tuple[Hashable, ...]
+    """Columns that depend on the calendar or the data's length alone, which is no leak."""
     reasons: tuple[str, ...]
     """What kept the audit from concluding."""
     cuts: pd.DataFrame
-    """The time of each cut, and its outcome: "same", "differs" or "skipped"."""
+    """The time of each cut, and its outcome: "same", "changed" or "failed"."""
     n_times: int
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         if self.findings:
-            first, more = self.findings[0], self.findings[1:]
-            where = f" The future enters at {first.locations[0]}." if first.locations else ""
-            also = f" Also leaking: {name_some([f.column for f in more], 4)}." if more else ""
-            return f"Leak in {self.function}: {first.fault}.{where}{also}"
+            first, more = self.findings[0], [finding.column for finding in self.findings[1:]]
+            return Headline(
+                f"Leak in {self.function}: {first.fault}.",
+                f"The future enters at {first.locations[0]}." if first.locations else "",
+                f"Also leaking: {name_some(more, 4)}." if more else "",
+            )
         if self.reasons:
-            return f"The audit of {self.function} is inconclusive. {' '.join(self.reasons)}"
-        used = int((self.cuts["outcome"] != "skipped").sum())
-        return (
-            f"No leak found in {self.function}. Its past stayed the same at {used:,} of "
-            f"{count(self.n_times - 1, 'possible cut')}, with each stamp taken as a release time."
+            return Headline(f"The audit of {self.function} is inconclusive.", *self.reasons)
+        return Headline(
+            f"No leak found in {self.function}.",
+            f"Later rows did not move its past at {self.n_cuts:,} of "
+            f"{count(self.n_times - 1, 'possible cut')}, with each stamp taken as a release time.",
         )
+
+    @property
+    def n_cuts(self) -> int:
+        """How many cuts gave an output to compare."""
+        return int((self.cuts["outcome"] != "failed").sum())
+
+    def caveats(self) -> list[Note]:
+        """What a result that rests on this audit must pass on."""
+        latent = [Note("latent", f"Latent, if the data has a gap: {f}.") for f in self.latent[:3]]
+        return [*latent, *(note for note in self.notes if note.kind == "unchecked")]
 
     def report(self) -> Report:
         evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, given a gap: ")]
@@ -150,8 +167,9 @@ def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | 
     for first, *others in list(by_line.values())[:_MOST_SHOWN]:
         size = "" if first.size is None else f", by up to {first.size:.3g}"
         said = [
-            f"Without the later rows, {count(first.rows, 'row')} changed at the cuts{size}; the "
-            f"first is {show_time(first.first_time)}.",
+            f"{'With other' if first._altered else 'Without the'} later rows, "
+            f"{count(first.rows, 'row')} changed at the cuts{size}; the first is "
+            f"{show_time(first.first_time)}.",
             f"The same line spoils {name_some([f.column for f in others])}." if others else "",
             first.remedy,
         ]
@@ -175,11 +193,15 @@ def _chart(finding: Finding) -> Iterator[Chart]:
         return
     if written.index.nlevels > 1:
         return
-    known = pd.to_numeric(known, errors="coerce").astype(float)
+    known = pd.to_numeric(known[~known.index.duplicated()], errors="coerce").astype(float)
     traces = [
         Trace("as written, on all the data", written.astype(float), "context"),
         Trace("as written, at a cut", written.astype(float).reindex(known.index).dropna(), "ring"),
-        Trace("as known at the cut", known.dropna(), "points"),
+        Trace(
+            "with another future" if finding._altered else "as known at the cut",
+            known.dropna(),
+            "points",
+        ),
         Trace("not known at the cut", known[known.isna()], "rug"),
     ]
     caption = "Honest code would put each dot inside its ring."

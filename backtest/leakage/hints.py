@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Flags, Floats, Ints
-from backtest.leakage.snapshots import tables
-from backtest.leakage.timeline import Timeline
-from backtest.leakage.tracing import Tracer
+from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Frame, Ints
+from backtest.leakage.subject import TimedOutput
+from backtest.tracing.snapshots import tables
+from backtest.tracing.tracer import Tracer
 
 _ROWS_PER_HINT = 24
 _LARGEST = 3
@@ -25,7 +25,18 @@ Hint = tuple[float, Ints]
 """A weight, and the positions at which to cut."""
 
 
-def hints_in(table: Any, positions: Ints, weight: float, rng: np.random.Generator) -> list[Hint]:
+def all_hints(
+    output: TimedOutput, data: Dataset, trace: Tracer | None, rng: np.random.Generator
+) -> list[Hint]:
+    hints = _in_table(output.frame, output.positions, 1.5, rng)
+    for key, table in data.tables.items():
+        hints += _in_table(table.values, data.positions[key], 1.0, rng)
+    return hints + list(_in_trace(trace, data, rng) if trace else ())
+
+
+def _in_table(
+    table: "Frame | Array", positions: Ints, weight: float, rng: np.random.Generator
+) -> list[Hint]:
     """The hints in each column of a table whose rows are at these positions."""
     if len(positions) < 3:
         return []
@@ -44,23 +55,23 @@ def hints_in(table: Any, positions: Ints, weight: float, rng: np.random.Generato
     return found
 
 
-def hints_in_trace(trace: Tracer, timeline: Timeline, rng: np.random.Generator) -> Iterator[Hint]:
+def _in_trace(trace: Tracer, data: Dataset, rng: np.random.Generator) -> Iterator[Hint]:
     """The hints in each statement's last values, and at the edges of the blocks in its loops."""
-    rows, cells = timeline.rows(timeline.last)[1], 0
+    rows, cells = data.passed_positions(data.last), 0
     latest = {step.key[:3]: step for step in trace.steps}.values()
     values = [v for step in latest for v in (*(call.value for call in step.calls), step.values)]
     found = [table for value in values for table in tables(value) if table.ndim <= 2]
     for table in sorted(found, key=lambda table: table.size):
         if (cells := cells + max(table.size, 10_000)) > _MOST_TRACED_CELLS:
             break
-        stamped = timeline.stamp(table.index) if isinstance(table, PANDAS) else None
-        if stamped or len(table) == len(rows):
-            yield from hints_in(table, stamped[1] if stamped else rows, 0.7, rng)
-    for edges in _block_edges(trace, timeline, rows):
+        placed = data.place(table.index) if isinstance(table, PANDAS) else None
+        if placed is not None or len(table) == len(rows):
+            yield from _in_table(table, rows if placed is None else placed, 0.7, rng)
+    for edges in _block_edges(trace, data, rows):
         yield from ((1.0, edges), (1.0, edges[edges > 0] - 1))
 
 
-def _block_edges(trace: Tracer, timeline: Timeline, rows: Ints) -> Iterator[Ints]:
+def _block_edges(trace: Tracer, data: Dataset, rows: Ints) -> Iterator[Ints]:
     """Where a loop refits: the row numbers that it steps through, and the ends of its slices."""
     seen: dict[Any, list[Any]] = {}
     for step in trace.steps:
@@ -72,8 +83,10 @@ def _block_edges(trace: Tracer, timeline: Timeline, rows: Ints) -> Iterator[Ints
         numbers = [v for v in values if isinstance(v, int | np.integer) and 0 < v < len(rows)]
         yield np.unique(rows[np.array(numbers, dtype=int)])
         slices = [v.index for v in values if isinstance(v, PANDAS) and 0 < len(v) < len(rows)]
-        ends = [timeline.stamp(index[[0, -1]]) for index in slices[-_ROWS_PER_HINT:]]
-        yield from map(np.unique, np.array([found[1] for found in ends if found], dtype=int).T)
+        ends = [data.place(index[[0, -1]]) for index in slices[-_ROWS_PER_HINT:]]
+        yield from map(
+            np.unique, np.array([pair for pair in ends if pair is not None], dtype=int).T
+        )
 
 
 def _numbers(column: "pd.Series[Any]") -> Floats:

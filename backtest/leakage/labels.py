@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, count, name_rows, show_time
+from backtest.data import Column, Ints, count, name_rows, show_time
 from backtest.errors import DataError, LeakageError
-from backtest.leakage.audit import Cuts, cut_everywhere, require_cuts
+from backtest.leakage.audit import Cuts, cutter_for, require_cuts
 from backtest.leakage.comparison import changed_rows
 from backtest.leakage.search import Search
-from backtest.leakage.subject import Output, Subject
+from backtest.leakage.subject import Subject, TimedOutput
 
 _COMB = 12
 """How many cuts the comb may take for each one asked for."""
@@ -28,8 +28,8 @@ class Labels(NamedTuple):
 
 
 def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
-    whole = subject.run(subject.timeline.last).until(subject.timeline.last)
-    number, search = require_cuts(cuts, subject.timeline.last), Search(subject, math.inf, n_jobs)
+    whole = subject.run(subject.data.last).until(subject.data.last)
+    number, search = require_cuts(cuts, subject.data.last), Search(subject, seed, n_jobs)
     if whole.frame.shape[1] not in (1, 2):
         raise DataError(
             f"The label has {whole.frame.shape[1]} columns.",
@@ -39,10 +39,16 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
         raise DataError(
             "Two runs of the label differ, so its reach cannot be measured.", "Seed it."
         )
-    cut_everywhere(search, None, 2 * number, seed)
-    if 2 * sum(cut is not None for cut in search.cuts.values()) < min(number, 8):
+    cutter = cutter_for(search)
+    search.try_cuts(cutter.deal(2 * number))
+    if not search.changed():
+        search.try_cuts(cutter.deal(number, search.shortest_usable))
+    failed = [cut for cut in search.cuts.values() if cut.outcome == "failed"]
+    past_warm_up = [cut for cut in failed if cut.position >= search.shortest_usable]
+    if past_warm_up or 2 * (len(search.cuts) - len(failed)) < min(number, 8):
         raise DataError(
-            "The label cannot be computed on a part of the data, so its reach cannot be measured.",
+            "The label cannot be computed on a part of the data, so its reach cannot be measured. "
+            f"{(past_warm_up or failed)[0].error}",
             "Let it return NaN where it is not known yet.",
         )
     if whole.frame.shape[1] == 2:
@@ -56,7 +62,7 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
         return Labels(y, whole.positions, reach, note)
     ends = whole.positions + int(reach)
     if y.index.nlevels > 1 and reach:  # an id that skips times reaches further on the calendar
-        own = pd.Series(whole.positions, y.index).groupby(level=1).shift(-int(reach))
+        own = pd.Series(whole.positions, y.index).groupby(level=1, observed=True).shift(-int(reach))
         later = own.fillna(search.last + 1).to_numpy(int)
         skips = ((later > ends) & (later <= search.last)).any()
         return Labels(y, later, None if skips else reach, note)
@@ -69,10 +75,9 @@ def _longest_reach(search: Search, column: Hashable, number: int) -> float:
     A label that is open for longer than any seen so far spans a cut of the comb, and one more
     cut then shows it.
     """
-
     found, rows = _reaches(search, column), np.bincount(search.reference.output.positions)
     reach, most = max(found.values(), default=0), _COMB * number
-    settled = [cut for cut, result in search.cuts.items() if result and cut >= reach]
+    settled = [at for at, cut in search.cuts.items() if cut.outcome != "failed" and at >= reach]
     if len({found.get(cut, 0) for cut in settled}) > 1 or np.ptp(rows[rows > 0]):
         comb = range(0, search.last, max(reach // 2, search.last // most, 1))
         halts = np.flatnonzero(np.diff(rows))[:most]  # where an id of a panel stops or resumes
@@ -83,12 +88,12 @@ def _longest_reach(search: Search, column: Hashable, number: int) -> float:
             row, limit = cut - found[cut] + 1, min(cut + comb.step, search.last)
             while row + reach < limit and _is_open(search, column, row, row + reach):
                 reach += 1
-    revealing = search.revealing().get(column)
+    revealing = search.changed().get(column)
     return search.reach(column, revealing) if revealing else 0
 
 
 def _reaches(search: Search, column: Hashable) -> dict[int, int]:
-    shown = search.revealing().get(column, [])
+    shown = search.changed().get(column, [])
     return {cut.position: cut.reach(column) for cut in shown}
 
 
@@ -97,13 +102,13 @@ def _is_open(search: Search, column: Hashable, row: int, cut: int) -> bool:
     if 4 * (cut - row) > 3 * search.last:
         return False
     search.try_cuts([cut])
-    shown = search.cuts[cut]
-    return bool(shown and column in shown.changes and shown.changes[column].first <= row)
+    changes = search.cuts[cut].changes
+    return column in changes and changes[column].first <= row
 
 
-def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[Any, Ints]:
+def _declared(whole: TimedOutput, search: Search, number: int, seed: int) -> tuple[Column, Ints]:
     """The labels and the positions of their stated ends, by which they must have settled."""
-    timeline, frame = search.subject.timeline, whole.frame
+    data, frame = search.subject.data, whole.frame
     stated_first = frame.dtypes.iloc[0].kind in "MO" and frame.dtypes.iloc[1].kind not in "MO"
     y, stated = (
         frame.iloc[:, int(stated_first)],
@@ -112,15 +117,16 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
     known = stated.notna().to_numpy()
     times = (
         stated[known].astype(int)
-        if stated.dtype.kind == "f" and timeline.times.dtype.kind in "iu"
+        if stated.dtype.kind == "f" and data.times.dtype.kind in "iu"
         else stated[known]
     )
-    if not (stamped := timeline.stamp(pd.Index(times))):
+    if (placed := data.place(pd.Index(times))) is None:
         raise DataError(
-            "Of a label's two columns, the second must hold the time at which each label is known."
+            "Neither of the label's two columns holds times.",
+            "Return the label, and then the time at which each label is known.",
         )
-    ends = np.full(len(y), timeline.last + 1)
-    ends[known] = stamped[1]
+    ends = np.full(len(y), data.last + 1)
+    ends[known] = placed
     if (early := ends < whole.positions).any():
         raise DataError(
             f"The label's end is before its own time at {name_rows(y.index, early)}.",
@@ -128,14 +134,14 @@ def _declared(whole: Output, search: Search, number: int, seed: int) -> tuple[An
         )
     distinct = np.unique(ends)
     search.try_cuts(np.random.default_rng(seed).permutation(distinct)[:number].tolist())
-    for cut in search.revealing().get(y.name, []):
+    for cut in search.changed().get(y.name, []):
         changed = changed_rows(cut.changes[y.name], len(y))
         if (late := changed & (ends <= cut.position)).any():
             row = int(late.argmax())
             raise LeakageError(
                 f"The label of {show_time(y.index[row])} is said to end at "
                 f"{show_time(stated.iloc[row])}, but it changes with the rows after "
-                f"{show_time(timeline.times[cut.position])}.",
+                f"{show_time(data.times[cut.position])}.",
                 "Give the last time that it reads.",
             )
     return y, ends

@@ -1,20 +1,18 @@
 """What a function would have given on each day."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
-from backtest.data import Data, show_time
+from backtest.data import DataLike, Frame, show_time
 from backtest.errors import BacktestError
 from backtest.leakage.audit import require_cuts
-from backtest.leakage.subject import UNNAMED, Output, Subject
+from backtest.leakage.subject import UNNAMED, Function, Subject, TimedOutput
 from backtest.parallel import each
 
 
-def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> Data:
+def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
     """Call `fn` once for each time, on the rows known then, and keep what it gives for that time.
 
     The result is free of look-ahead whatever `fn` does with its argument. It is missing on the
@@ -23,9 +21,8 @@ def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> 
     >>> point_in_time(lambda x: x - x.mean(), pd.Series([1.0, 3.0, 8.0])).tolist()
     [0.0, 1.0, 4.0]
     """
-    subject = Subject.of(fn, data)
-    subject = replace(subject, timeline=replace(subject.timeline, strict=True))
-    last = require_cuts("all", subject.timeline.last)
+    subject = replace(Subject.of(fn, data), earlier=True)
+    last = require_cuts("all", subject.data.last)
     full = subject.run(last)
     days = each(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
     frames: list[pd.DataFrame] = []
@@ -33,8 +30,8 @@ def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> 
         if isinstance(day, pd.DataFrame):
             frames.append(day)
         elif frames:
-            time = show_time(subject.timeline.times[cut])
-            raise type(day)(f"On the data up to {time}: {day}") from day
+            time = show_time(subject.data.times[cut])
+            raise day.within(f"On the data up to {time}:")
     replayed = pd.concat(frames)
     written = full.frame.index
     if written.is_unique and replayed.index.is_unique and not replayed.index.equals(written):
@@ -45,7 +42,7 @@ def point_in_time(fn: Callable[[Data], Any], data: Data, *, n_jobs: int = 1) -> 
     return series.rename(None) if series.name == UNNAMED else series
 
 
-def _newest_rows(subject: Subject, full: Output, cut: int) -> pd.DataFrame | BacktestError:
+def _newest_rows(subject: Subject, full: TimedOutput, cut: int) -> pd.DataFrame | BacktestError:
     try:
         output = subject.run(cut)
     except BacktestError as error:

@@ -1,88 +1,155 @@
-"""The audit's work: cut the data, compare the runs, and measure and locate what changes."""
+"""The audit's work. Cutting the data finds suspects, and an altered future decides."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterable
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
-from backtest.leakage.blame import Blame, Place
-from backtest.leakage.comparison import Cut, Reference, changed_rows
-from backtest.leakage.cuts import Cutter
-from backtest.leakage.findings import Finding, Location
-from backtest.leakage.hints import hints_in, hints_in_trace
-from backtest.leakage.subject import Output, Subject
-from backtest.leakage.tracing import Tracer
+from backtest.data import Ints, any_in_row
+from backtest.leakage.comparison import Cut, Reference
+from backtest.leakage.futures import ALL, STRONG, Future
+from backtest.leakage.subject import Subject, TimedOutput
 from backtest.parallel import each
 
-GUIDING_STEPS, _LOCATING_STEPS = 3_000, 100_000
+_THOROUGH_CUTS = 3
+"""At how many of a column's suspect cuts every kind of future is tried."""
+_CLEAR_MOVE = 0.01
+"""A leak that no cut showed is a step, so a move below this share of a column is rounding."""
 
 
 class Search:
-    """Runs of one function at many cuts, within a budget of calls."""
+    """Runs of one function at many cuts, on data that is cut short or has another future."""
 
     def __init__(
-        self, subject: Subject, calls: float, n_jobs: int = 1, output: Output | None = None
+        self, subject: Subject, seed: int = 0, n_jobs: int = 1, output: TimedOutput | None = None
     ) -> None:
-        self.subject, self.last, self._n_jobs = subject, subject.timeline.last, n_jobs
+        self.subject, self.last, self.seed, self._n_jobs = subject, subject.data.last, seed, n_jobs
         self.reference = Reference(subject, output or subject.run(self.last))
-        self.calls_left = calls - (output is None)
-        self.cuts: dict[int, Cut | None] = {}
+        self.cuts: dict[int, Cut] = {}
+        self.futures: dict[tuple[int, Future], Cut | None] = {}
+        """None where that future has nothing to alter, or alters the function's own calendar."""
 
-    def try_cuts(self, positions: list[int]) -> None:
+    def try_cuts(self, positions: Iterable[int]) -> None:
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
-        self.calls_left -= len(new)
-        run = self.reference.altered if self.subject.timeline.strict else self.reference.cut
-        self.cuts.update(zip(new, each(run, new, "cuts", self._n_jobs), strict=True))
+        self.cuts.update(zip(new, each(self.reference.cut, new, "cuts", self._n_jobs), strict=True))
+
+    def try_futures(self, pairs: Iterable[tuple[int, Future]], least_move: float = 0) -> None:
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self.futures]
+        run = partial(self.reference.altered, seed=self.seed, least_move=least_move)
+        self.futures.update(zip(new, each(run, new, "futures", self._n_jobs), strict=True))
+
+    def decide(self, skip: Collection[Hashable] = ()) -> None:
+        """Alter the future at each suspect cut, until the past has moved or the futures run out."""
+        for _ in range(_THOROUGH_CUTS):
+            spoken_for: set[Hashable] = set()
+            for cut in self._undecided(skip):
+                questions = self._questions(cut, skip) - spoken_for
+                if questions and (cut.position, ALL[-1]) not in self.futures:
+                    spoken_for |= questions
+                    for future in ALL:
+                        if self._questions(cut, skip):
+                            self.try_futures([(cut.position, future)])
+        self.try_futures((cut.position, f) for cut in self._undecided(skip) for f in STRONG)
+
+    def provoke(self, since: int = 0) -> None:
+        """Try a few extreme futures, for a leak that this data never triggered."""
+        frame, positions = self.reference.output.frame, self.reference.output.positions
+        numbers = frame.iloc[:, :100].select_dtypes(["number", "bool"])
+        is_active = any_in_row(np.nan_to_num(numbers.to_numpy(float, na_value=np.nan)) != 0)
+        for places in (positions[is_active], self.filled):
+            if len(places := places[(places >= since) & (places < self.last)]):
+                cuts = places[[len(places) * tenths // 10 for tenths in (6, 7, 8)]].tolist()
+                return self.try_futures(zip(cuts, STRONG, strict=True), _CLEAR_MOVE)
+        return None
+
+    @property
+    def filled(self) -> Ints:
+        """The positions at which the full run has a value."""
+        return self.reference.filled
+
+    @property
+    def suspects(self) -> list[Cut]:
+        """The cuts that changed the past, or failed although there was a past to compare."""
+        first = self.filled.min(initial=self.last)
+        return [
+            cut
+            for at, cut in sorted(self.cuts.items())
+            if cut.outcome == "changed" or (cut.outcome == "failed" and at >= first)
+        ]
+
+    @property
+    def unexplained(self) -> list[Cut]:
+        """The suspects past the warm-up at which the function fails on other futures too."""
+
+        def worked(cut: Cut) -> int:
+            runs = (self.futures.get((cut.position, future)) for future in STRONG)
+            return sum(run is None or run.outcome != "failed" for run in runs)
+
+        warm = self.shortest_usable
+        return [cut for cut in self._undecided(()) if cut.position >= warm and worked(cut) < 2]
 
     @property
     def shortest_usable(self) -> int:
         """The first cut past those at which the function fails for want of rows."""
-        worked = min((at for at, cut in self.cuts.items() if cut), default=self.last)
-        return max((at + 1 for at in self.cuts if at < worked), default=0)
+        worked = (at for at, cut in self.cuts.items() if cut.outcome != "failed")
+        first = min(worked, default=self.last)
+        return max((at + 1 for at in self.cuts if at < first), default=0)
 
-    def revealing(self) -> dict[Hashable, list[Cut]]:
-        """For each column that changes, the cuts that show it, earliest first."""
-        found: dict[Hashable, list[Cut]] = {name: [] for name in self.reference.output.frame}
-        for _, cut in sorted(self.cuts.items()):
-            for column in cut.changes if cut else ():
-                found.setdefault(column, []).append(cut)  # type: ignore[arg-type]
-        return {column: cuts for column, cuts in found.items() if cuts}
+    def changed(self) -> dict[Hashable, list[Cut]]:
+        """For each column that changes when the data is cut short, the cuts that show it."""
+        return self._by_column(self.cuts.values())
 
-    def cutter(self, trace: Tracer | None, seed: int) -> Cutter:
-        rng, timeline, output = (
-            np.random.default_rng(seed),
-            self.subject.timeline,
-            self.reference.output,
-        )
-        hints = hints_in(output.frame, output.positions, 1.5, rng)
-        for key, table in timeline.tables.items():
-            if table.ndim <= 2:
-                hints += hints_in(table, timeline.positions[key], 1.0, rng)
-        if trace:
-            hints += hints_in_trace(trace, timeline, rng)
-        return Cutter(self.last, hints, rng)
+    def moved(self) -> dict[Hashable, list[Cut]]:
+        """For each column that leaks, the altered futures that moved its past."""
+        return self._by_column(filter(None, self.futures.values()))
 
-    def measure(self, calls: float) -> None:
-        """Spend some calls on each column's true reach, and then on its first affected time."""
-        floor = self.calls_left - calls
+    def leaks(self) -> dict[Hashable, list[Cut]]:
+        """For each column that leaks, the cuts by which to measure it."""
+        changed = self.changed()
+        return {column: changed.get(column, cuts) for column, cuts in self.moved().items()}
+
+    def _by_column(self, cuts: Iterable[Cut]) -> dict[Hashable, list[Cut]]:
+        found: dict[Hashable, list[Cut]] = {}
+        for cut in sorted(cuts, key=lambda cut: cut.position):
+            for column in cut.changes:
+                found.setdefault(column, []).append(cut)
+        columns = self.reference.output.frame.columns.tolist() if found else []
+        return {column: found[column] for column in columns if column in found} | found
+
+    def _questions(self, cut: Cut, skip: Collection[Hashable]) -> set[Hashable]:
+        """The columns that a cut casts doubt on. None stands for all, as a failure does."""
+        moved = {column for run in self.futures.values() if run for column in run.changes}
+        if cut.outcome == "failed":
+            return set() if moved or skip else {None}
+        return cut.changes.keys() - moved - set(skip)
+
+    def _undecided(self, skip: Collection[Hashable]) -> list[Cut]:
+        """The most telling first: those that show most, clear of the warm-up and the end."""
+        aim = min(0.6 * self.last, 1000)
+        cuts = [cut for cut in self.suspects if self._questions(cut, skip)]
+        return sorted(cuts, key=lambda cut: (-len(cut.changes), abs(cut.position - aim)))
+
+    def measure(self, calls: int) -> None:
+        """Spend some calls on each leak's true reach, and then on its first affected time."""
+        most = len(self.cuts) + calls
         for wanted in (self._longer_reach, self._earlier_start):
-            while self.calls_left > floor:
-                cuts = (wanted(column, cuts) for column, cuts in self.revealing().items())
+            while len(self.cuts) < most:
+                moved = self.moved()
+                cuts = (
+                    wanted(name, cuts) for name, cuts in self.changed().items() if name in moved
+                )
                 if (cut := next((cut for cut in cuts if cut is not None), None)) is None:
                     break
                 self.try_cuts([cut])
 
     def _longer_reach(self, column: Hashable, cuts: list[Cut]) -> int | None:
         """Find the last cut that still changes the row which is known to read furthest."""
-        furthest = max(cuts, key=lambda cut: cut.reach(column))
         reaches = [cut.reach(column) for cut in cuts]
-        if self.reach(column, cuts) == math.inf or reaches.count(max(reaches)) > max(
-            len(cuts) // 4, 3
-        ):
+        is_settled = reaches.count(max(reaches)) > max(len(cuts) // 4, 3)
+        if is_settled or self.reach(column, cuts) == math.inf:
             return None
-        low = furthest.position
+        low = cuts[reaches.index(max(reaches))].position
         high = min((at for at in self.cuts if at > low), default=self.last)
         return min(low + max(reaches), (low + high) // 2) if high - low > 1 else None
 
@@ -93,72 +160,6 @@ class Search:
 
     def reach(self, column: Hashable, cuts: list[Cut]) -> float:
         """How many times ahead a column reads; infinite if that grows with the sample."""
-        reaches = [cut.reach(column) for cut in cuts]
+        reaches = list({cut.position: cut.reach(column) for cut in cuts}.values())
         recurs = reaches.count(max(reaches)) > 1
         return max(reaches) if recurs or 4 * max(reaches) <= self.last + 4 else math.inf
-
-    def findings(self, seed: int, skip: frozenset[Hashable] = frozenset()) -> tuple[Finding, ...]:
-        revealing = {name: cuts for name, cuts in self.revealing().items() if name not in skip}
-        places = self._locate(revealing, seed)
-        return tuple(
-            self._finding(column, cuts, places.get(column, []))
-            for column, cuts in revealing.items()
-        )
-
-    def _finding(self, column: Hashable, cuts: list[Cut], places: list[Place]) -> Finding:
-        frame, changes = self.reference.output.frame, [cut.changes[column] for cut in cuts]
-        rows = np.any([changed_rows(change, len(frame)) for change in changes], axis=0)
-        sizes = [change.size for change in changes if change.size is not None]
-        times = self.subject.timeline.times.take([cut.position for cut in cuts])
-        return Finding(
-            column=column,
-            first_time=min(changes, key=lambda change: change.first).first_time,
-            reach=self.reach(column, cuts),
-            rows=int(rows.sum()) + max(change.extra for change in changes),
-            size=max(sizes, default=None),
-            locations=tuple(Location.at(*place) for place in places),
-            _written=frame.get(column),
-            _at_cuts=pd.Series([cut.latest.get(column, np.nan) for cut in cuts], index=times),
-        )
-
-    def _locate(
-        self, revealing: dict[Hashable, list[Cut]], seed: int
-    ) -> dict[Hashable, list[Place]]:
-        """Trace the full run, and runs that have another future or none."""
-        timeline, places = self.subject.timeline, {}
-        if not revealing or self.calls_left < 2:
-            return {}
-        full = self._traced(self.subject, self.last)[0]
-        left = dict(revealing)
-        while left and self.calls_left >= 1:
-            cut = _most_telling(left, self.last)
-            shown = [column for column in left if column in cut.changes]
-            altered = replace(self.subject, timeline=timeline.perturbed(cut.position, seed))
-            for subject, seen in ((altered, self.last), (self.subject, cut.position)):
-                if not shown or self.calls_left < (2 if subject is altered else 1):
-                    continue
-                trace, output = self._traced(subject, seen)
-                changes = self.reference.changes(output, cut.position) if output else {}
-                blames: dict[int, Blame] = {}
-                for column in [column for column in shown if column in changes]:
-                    upto = changes[column].clear
-                    if upto not in blames:
-                        blames[upto] = Blame(full, trace, timeline, upto, seen)
-                    places[column] = blames[upto].places(column)
-                    shown.remove(column)
-            left = {name: cuts for name, cuts in left.items() if name not in cut.changes}
-        return places
-
-    def _traced(self, subject: Subject, cut: int) -> tuple[Tracer, Output | None]:
-        self.calls_left -= 1
-        trace = Tracer(cut + 1, _LOCATING_STEPS)
-        return trace, subject.attempt(cut, trace)
-
-
-def _most_telling(revealing: dict[Hashable, list[Cut]], last: int) -> Cut:
-    """The cut that shows most columns, well clear of both the warm-up and the end."""
-    cuts = {cut.position: cut for shown in revealing.values() for cut in shown}.values()
-    aim = min(0.6 * last, 1000)
-    return max(
-        cuts, key=lambda cut: (len(revealing.keys() & cut.changes), -abs(cut.position - aim))
-    )

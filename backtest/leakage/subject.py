@@ -9,116 +9,121 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Data, Ints, count
+from backtest.data import (
+    PANDAS,
+    Dataset,
+    Ints,
+    TimedTable,
+    count,
+    is_foreign,
+    place,
+    times_of,
+    to_pandas,
+)
 from backtest.errors import BacktestError, DataError, FitError, SettingsError, cause
-from backtest.leakage.timeline import Timeline
-from backtest.packages import is_platform
+from backtest.tracing.ownership import is_platform
+from backtest.tracing.tracer import Tracer
 
 UNNAMED = "output"
 
+Function = Callable[[Any], object]
+"""A function of the user's data, which it gets as the user passed it."""
 
-class Output(NamedTuple):
+
+class TimedOutput(NamedTuple):
     frame: pd.DataFrame
     """Sorted by time, with distinct column names."""
     positions: Ints
     """The first cut that includes each row."""
     is_series: bool
 
-    def until(self, cut: int) -> "Output":
+    def until(self, cut: int) -> "TimedOutput":
         size = int(self.positions.searchsorted(cut, side="right"))
         if size == len(self.positions):
             return self
-        return Output(self.frame.iloc[:size], self.positions[:size], self.is_series)
+        return TimedOutput(self.frame.iloc[:size], self.positions[:size], self.is_series)
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    fn: Callable[[Data], Any]
-    timeline: Timeline
+    fn: Function
+    data: Dataset
     name: str
+    earlier: bool = False
+    """Whether a stamp between two times belongs to the earlier cut, and not to the later."""
+    convert: Callable[[object, TimedTable, int], object] | None = None
+    """Given a result, the main table and how many of its rows made it: what is to be compared."""
 
     @classmethod
-    def of(cls, fn: Callable[[Data], Any], data: Data) -> "Subject":
+    def of(cls, fn: Function, data: object) -> "Subject":
         if not callable(fn):
             raise SettingsError(
-                f"Pass the function itself, not its result, and then the data; got a "
-                f"{type(fn).__name__} where the function belongs."
+                f"Got a {type(fn).__name__} where the function belongs.",
+                "Pass the function itself, not its result, and then the data.",
             )
-        return cls(fn, Timeline.of(data), function_name(fn))
+        return cls(fn, Dataset.of(data), function_name(fn))
 
-    def call(self, cut: int, around: Callable[..., Any] | None = None) -> Any:
-        """What the function gives at a cut. `around(fn, data)` makes the call, to watch it."""
-        data = self.timeline.until(cut)
+    def call(self, cut: int, trace: Tracer | None = None) -> object:
+        data = self.data.until(cut)
         try:
             with warnings.catch_warnings(action="ignore"):  # short prefixes provoke them
-                return around(self.fn, data) if around else self.fn(data)
-        except BacktestError:
+                value = trace(self.fn, data) if trace else self.fn(data)
+        except (BacktestError, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # an exit, or a panic in polars, is a failure too
             raise failure(self.name, error) from error
+        return self.convert(value, self.data.main, self.data.n_rows(cut)) if self.convert else value
 
-    def run(self, cut: int, around: Callable[..., Any] | None = None) -> Output:
-        return self.output(self.call(cut, around), cut)
+    def run(self, cut: int, trace: Tracer | None = None) -> TimedOutput:
+        return self.output(self.call(cut, trace), cut)
 
-    def attempt(self, cut: int, around: Callable[..., Any] | None = None) -> Output | None:
+    def attempt(self, cut: int, trace: Tracer | None = None) -> TimedOutput | None:
         """The output at a cut, or None if the function cannot give one there."""
         try:
-            return self.run(cut, around)
+            return self.run(cut, trace)
         except BacktestError:
             return None
 
-    def output(self, value: Any, cut: int) -> Output:
+    def output(self, value: Any, cut: int) -> TimedOutput:
         """Put times to what the function gave at a cut."""
-        if isinstance(value, tuple) and value and np.ndim(value[0]):
+        if isinstance(value, tuple) and value and _dimensions(value[0]):
             value = dict(enumerate(value))
         if isinstance(value, Mapping) and value:
-            parts = {key: self.output(part, cut) for key, part in value.items()}
-            value = _side_by_side(parts)
-        is_series = np.ndim(value) == 1
-        frame, positions = self._stamped(value, cut)
+            value = _side_by_side({key: self.output(part, cut) for key, part in value.items()})
+        if _dimensions(value) not in (1, 2):
+            given = "None" if value is None else f"one {type(value).__name__}"
+            raise DataError(
+                f"{self.name} returned {given}.",
+                "Return a Series or a DataFrame with one row per time, or an array, a tuple or a "
+                "dict of those.",
+            )
+        timed = self.data.main.timed(value, n_rows := self.data.n_rows(cut))
+        if timed is None:
+            raise DataError(
+                f"{self.name} returned {count(len(value), 'row')} without times for the data's "
+                f"{n_rows:,}, so nothing says when each is known.",
+                "Return them on the data's index, or with its column of times.",
+            )
+        frame = pd.DataFrame(timed, copy=False)
+        if isinstance(timed, pd.Series):
+            name = UNNAMED if timed.name is None else timed.name
+            frame.columns = pd.Index([name], tupleize_cols=False)
+        positions = place(times_of(frame.index), self.data.times, earlier=self.earlier)
         if (np.diff(positions) < 0).any():
             order = np.argsort(positions, kind="stable")
             frame, positions = frame.iloc[order], positions[order]
         if frame.columns.has_duplicates:
             frame = frame.set_axis([f"{name} ({at})" for at, name in enumerate(frame)], axis=1)
-        return Output(frame, positions, is_series)
-
-    def _stamped(self, value: Any, cut: int) -> tuple[pd.DataFrame, Ints]:
-        if np.ndim(value) not in (1, 2):
-            given = "None" if value is None else f"one {type(value).__name__}"
-            raise DataError(
-                f"{self.name} returned {given}. It must return a Series or a DataFrame with one "
-                f"row per time, or an array, a tuple or a dict of those."
-            )
-        name = getattr(value, "name", None) if np.ndim(value) == 1 else None
-        frame = pd.DataFrame(value if isinstance(value, PANDAS) else np.array(value), copy=False)
-        if np.ndim(value) == 1:
-            frame.columns = pd.Index([UNNAMED if name is None else name], tupleize_cols=False)
-        index, positions = self.timeline.rows(cut)
-        reset = type(frame.index) is pd.RangeIndex and frame.index.equals(pd.RangeIndex(len(index)))
-        if (
-            isinstance(value, PANDAS)
-            and not reset
-            and (stamped := self.timeline.stamp(frame.index))
-        ):
-            return frame if stamped[0] is frame.index else frame.set_axis(stamped[0]), stamped[1]
-
-        for column, times in list(frame.select_dtypes(["datetime", "datetimetz"]).items())[:1]:
-            stamped = self.timeline.stamp(pd.Index(times)) if frame.shape[1] > 1 else None
-            if stamped and times.isin(self.timeline.times).all():
-                return frame.drop(columns=[column]).set_axis(stamped[0]), stamped[1]
-        rows = frame.index
-        renumbered = len(rows) != len(index) and rows.equals(pd.RangeIndex(len(rows)))
-        if rows.dtype.kind not in "iu" or renumbered or not rows.isin(range(len(index))).all():
-            raise DataError(
-                f"{self.name} returned {count(len(frame), 'row')} without times for the data's "
-                f"{len(index):,}, so nothing says when each is known.",
-                "Return them on the data's index.",
-            )
-        return frame.set_axis(index.take(rows)), positions[rows]
+        return TimedOutput(frame, positions, isinstance(timed, pd.Series))
 
 
-def _side_by_side(parts: Mapping[Any, Output]) -> pd.DataFrame:
+def _dimensions(value: Any) -> int:
+    if isinstance(value, PANDAS):
+        return value.ndim
+    return to_pandas(value.head(0)).ndim if is_foreign(value) else int(np.ndim(value))
+
+
+def _side_by_side(parts: Mapping[Any, TimedOutput]) -> pd.DataFrame:
     frames = [
         part.frame.set_axis([key if part.is_series else f"{key}.{c}" for c in part.frame], axis=1)
         for key, part in parts.items()
@@ -135,19 +140,24 @@ def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
     """A frame with one more index level, which tells rows of the same label apart."""
-    repeats: Any = np.zeros(len(frame), dtype=int)
+    repeats = np.zeros(len(frame), dtype=int)
     if frame.index.has_duplicates:
-        repeats = frame.groupby(level=list(range(frame.index.nlevels)), dropna=False).cumcount()
-    return frame.set_index(pd.Index(np.asarray(repeats)), append=True)
+        groups = frame.groupby(level=list(range(frame.index.nlevels)), dropna=False, observed=True)
+        repeats = groups.cumcount().to_numpy()
+    return frame.set_index(pd.Index(repeats), append=True)
 
 
-def function_name(fn: Any) -> str:
+def function_name(fn: object) -> str:
     fn = getattr(fn, "func", fn)
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
 def failure(name: str, error: BaseException) -> FitError:
     """An error in the user's function, with the line of theirs that raised it."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_platform(f.filename)]
-    where = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    return FitError(f"{name} failed{where}: {cause(error)}.")
+    places = [
+        f" at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_platform(frame.f_globals)
+    ]
+    problem = f"{name} failed{''.join(places[-1:])}: {cause(error)}."
+    return FitError(problem, "Correct the code, or the data that it was given.")

@@ -1,23 +1,22 @@
 """`make_table`: audited features, and labels whose reach was measured."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Flags, Ints, count, name_some, times_of
+from backtest.data import DataLike, Dataset, Flags, Ints, count, name_some, times_of
 from backtest.errors import DataError, LeakageError
 from backtest.leakage.audit import Cuts, examine, require_no_leak
+from backtest.leakage.captured import CapturedData
 from backtest.leakage.findings import Audit
 from backtest.leakage.labels import Labels, labels_of
-from backtest.leakage.outside import Outside
-from backtest.leakage.subject import UNNAMED, Subject
-from backtest.leakage.timeline import Timeline
+from backtest.leakage.subject import UNNAMED, Function, Subject
+from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 
 
@@ -33,14 +32,14 @@ class CheckedTable(Result):
     """How many rows were left out as "warm_up" and as "unlabelled"."""
     audit: Audit
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         reach = "each label has its own end time"
         if isinstance(self.label_end, int):
             reach = f"the label reaches {count(self.label_end, 'row')} ahead"
         found = "The audit is inconclusive" if self.audit.reasons else "No leak was found"
-        return (
-            f"{count(len(self.X), 'row')} of {count(self.X.shape[1], 'feature')}; {reach}. "
-            f"{found} in the features."
+        return Headline(
+            f"{count(len(self.X), 'row')} of {count(self.X.shape[1], 'feature')}; {reach}.",
+            f"{found} in the features.",
         )
 
     def report(self) -> Report:
@@ -56,10 +55,10 @@ class CheckedTable(Result):
 
 
 def make_table(
-    data: Data,
+    data: DataLike,
     *,
-    features: Callable[[Data], Any],
-    label: Callable[[Data], Any],
+    features: Function,
+    label: Function,
     cuts: Cuts = 32,
     seed: int = 0,
     n_jobs: int = 1,
@@ -83,27 +82,36 @@ def make_table(
     >>> table.label_end, table.dropped
     (3, {'warm_up': 1, 'unlabelled': 3})
     """
-    outside = Outside.of(label, Timeline.of(data))
-    table = table_of(data, features, label, cuts, seed, n_jobs, bounded=True)
+    dataset = Dataset.of(data)
+    captured = CapturedData.of(label, dataset)
+    table = table_of(dataset, features, label, cuts, seed, n_jobs, bounded=True)
     unchecked = [
-        f"Unchecked: the label reads {name}, which no cut can reach." for name in outside.names
+        Note("unchecked", f"Unchecked: the label reads {name}, which no cut can reach.")
+        for name in captured.names
     ]
     return replace(table, notes=(*table.notes, *unchecked))
 
 
 def table_of(
-    data: Data, features: Any, label: Any, cuts: Cuts, seed: int, n_jobs: int, *, bounded: bool
+    data: Dataset,
+    features: Function,
+    label: Function,
+    cuts: Cuts,
+    seed: int,
+    n_jobs: int,
+    *,
+    bounded: bool,
 ) -> CheckedTable:
     """`bounded` refuses a label that reads all of the data, which within one fold does no harm."""
     subject, labeller = Subject.of(features, data), Subject.of(label, data)
-    audit, timeline = examine(subject, cuts, seed, n_jobs), subject.timeline
+    audit = examine(subject, cuts, seed, n_jobs)
     require_no_leak(audit)
     labels = labels_of(labeller, cuts, seed, n_jobs)
     if labels.reach == math.inf and bounded:
         raise _unbounded(examine(labeller, cuts, seed, n_jobs))
-    X = subject.run(timeline.last).until(timeline.last).frame
-    y, ends = _on_rows_of(X, labels, timeline.last + 1)
-    warm, labelled = _warmed_up(X), y.notna().to_numpy() & (ends <= timeline.last)
+    X = subject.run(data.last).until(data.last).frame
+    y, ends = _on_rows_of(X, labels, data.last + 1)
+    warm, labelled = _warmed_up(X), y.notna().to_numpy() & (ends <= data.last)
     if not (kept := warm & labelled).any():
         raise DataError(
             f"No row has both its features and its label: of {len(X):,}, {warm.sum():,} are past "
@@ -112,13 +120,15 @@ def table_of(
         )
     X, y = X[kept], y[kept].infer_objects()
     label_end: Any = labels.reach
-    if not (isinstance(label_end, int) and _on_the_calendar(X, timeline)):
-        label_end = pd.Series(timeline.times.take(ends[kept]), index=y.index)
+    if not (isinstance(label_end, int) and _on_the_calendar(X, data)):
+        label_end = pd.Series(data.times.take(ends[kept]), index=y.index)
     notes = [
-        f"The features were audited ({audit.verdict}). As for the label, {labels.note}.",
-        *(f"Unchecked: {reason}" for reason in audit.reasons),
-        *(f"Latent, if the data has a gap: {finding}." for finding in audit.latent[:3]),
-        *(note for note in audit.notes if note.startswith("Unchecked")),
+        Note(
+            "method",
+            f"The features were audited ({audit.verdict}). As for the label, {labels.note}.",
+        ),
+        *(Note("unchecked", f"Unchecked: {reason}") for reason in audit.reasons),
+        *audit.caveats(),
     ]
     return CheckedTable(
         X=X,
@@ -135,7 +145,8 @@ def _unbounded(evidence: Audit) -> LeakageError:
     places = [f" ({place})" for finding in evidence.findings for place in finding.locations]
     return LeakageError(
         f"The label reads the whole sample{''.join(places[:1])}, so no purge can separate it from "
-        f"a test block. Compute it from a fixed stretch ahead, or return its end times too.",
+        f"a test block.",
+        "Compute it from a fixed stretch ahead, or return its end times too.",
         audit=evidence,
     )
 
@@ -158,12 +169,14 @@ def _warmed_up(X: pd.DataFrame) -> Flags:
         raise DataError(f"The feature {name_some(empty)} has no values.", "Shorten its window.")
     complete = X.notna().all(axis=1)
     return np.asarray(
-        complete.groupby(level=1).cummax() if X.index.nlevels > 1 else complete.cummax()
+        complete.groupby(level=1, observed=True).cummax()
+        if X.index.nlevels > 1
+        else complete.cummax()
     )
 
 
-def _on_the_calendar(X: pd.DataFrame, timeline: Timeline) -> bool:
+def _on_the_calendar(X: pd.DataFrame, data: Dataset) -> bool:
     """Whether the rows' times are a run of the data's, so that a count means the same on both."""
     times = times_of(X.index).unique()
-    first = timeline.times.get_indexer(times[:1])[0]
-    return bool(first >= 0 and timeline.times[first : first + len(times)].equals(times))
+    first = data.times.get_indexer(times[:1])[0]
+    return bool(first >= 0 and data.times[first : first + len(times)].equals(times))

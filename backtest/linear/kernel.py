@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Flags, Floats, Ints
+from backtest.linear.gaps import continued
 from backtest.linear.gram import grams
 from backtest.linear.qr import factorer
 
@@ -32,7 +33,10 @@ class Request(NamedTuple):
 
 
 def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forecasts:
-    """Fit each AR order on the windows' common samples, and forecast by iteration."""
+    """Fit each AR order on the windows' common samples, and forecast by iteration.
+
+    NaN marks a missing period. A window that has one fails its pivots, and so goes to QR.
+    """
     start, stop, seen, first, last = request
     top, sizes = max(orders), last - first
     offsets = np.cumsum(sizes) - sizes
@@ -55,6 +59,13 @@ def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forec
                 forecast, place = path.advance() + shifts, step - skipped
                 wanted = (place >= 0) & (place < sizes[windows])
                 values[:, (offsets[windows] + place)[wanted]] = forecast[:, wanted]
+
+    if np.isnan(y).any():  # just after a gap, each order fills in its own missing lags
+        for window in np.flatnonzero(np.isnan(y[seen - 1 - np.arange(top)[:, None]]).any(axis=0)):
+            factor, known = careful(start[window] + top, stop[window]), y[: seen[window]]
+            for row, order in enumerate(orders):
+                ahead = continued(known, factor.coefficients(order), last[window] - seen[window])
+                values[row, offsets[window] :][: sizes[window]] = ahead[-sizes[window] :]
     return Forecasts(values, ill_conditioned, dependent)
 
 

@@ -30,9 +30,11 @@ class Factor(NamedTuple):
 
 
 def design(y: Floats, order: int, first: int, stop: int) -> Floats:
-    """The design's rows for the targets ``y[first:stop]``."""
+    """The design's rows for the targets ``y[first:stop]``, less those that touch a gap."""
     newest_first = sliding_window_view(y[first - order : stop], order + 1)[:, ::-1]
-    return np.column_stack([np.ones(stop - first), newest_first[:, 1:], newest_first[:, 0]])
+    if np.isnan(y[first - order : stop]).any():
+        newest_first = newest_first[~np.isnan(newest_first).any(axis=1)]
+    return np.column_stack([np.ones(len(newest_first)), newest_first[:, 1:], newest_first[:, 0]])
 
 
 def factorer(y: Floats, order: int) -> Callable[[int, int], Factor]:

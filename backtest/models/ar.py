@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from backtest.data import Data, Floats
+from backtest.data import Floats, TableLike
 from backtest.errors import SettingsError, require_choice, require_count
+from backtest.linear.gaps import complete_rows, continued, latest_values
 from backtest.linear.qr import factor
-from backtest.models.protocol import Model, history
+from backtest.models.protocol import Model, history, too_short
+from backtest.notes import Option, Words
 from backtest.stats.criteria import CRITERIA, information_criteria
 
 MAX_ORDER = 500
@@ -18,17 +20,19 @@ def require_order(**orders: int) -> None:
     require_count(0, **orders)
     for name, order in orders.items():
         if order > MAX_ORDER:
-            raise SettingsError(f"{name}={order:,} is past the limit of {MAX_ORDER}.", "Lower it.")
+            raise SettingsError(
+                Words(Option(name, order), f" is past the limit of {MAX_ORDER}."), "Lower it."
+            )
 
 
 def rounding_floor(y: Floats) -> float:
     """The mean squared error below which a fit to `y` is exact, and only rounding differs."""
-    return float((1e-13 * np.median(np.abs(y))) ** 2 + np.finfo(float).tiny)
+    return float((1e-13 * np.nanmedian(np.abs(y))) ** 2 + np.finfo(float).tiny)
 
 
 def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
     """The criteria and training error of orders 0 to `max_order`, on their common sample."""
-    n = len(y) - max_order
+    n = int(complete_rows(y, max_order)[-1])
     rss = np.maximum(factor(y, max_order, max_order).residual_sums(), n * rounding_floor(y))
     return {**information_criteria(rss, n, np.arange(max_order + 1) + 2), "train_mse": rss / n}
 
@@ -39,7 +43,8 @@ class AR(Model):
 
     The first `hold_back` rows of a window serve only as lags; the default is `order`. Give
     several orders one `hold_back` to fit them on the same rows. After fitting, `coef_` is the
-    intercept followed by the weight of each lag.
+    intercept followed by the weight of each lag. Rows whose lags reach a missing period are
+    not fitted on, and a missing lag of a forecast is itself forecast.
 
     >>> AR(1).fit([1, 2, 4, 8, 16]).forecast(2).round(6).tolist()
     [32.0, 64.0]
@@ -47,6 +52,7 @@ class AR(Model):
 
     order: int
     hold_back: int | None = None
+    bridges_gaps = True
 
     def __post_init__(self) -> None:
         require_order(order=self.order)
@@ -65,20 +71,28 @@ class AR(Model):
         """Enough for the lags, the coefficients and one degree of freedom."""
         return self.first_target + self.order + 2
 
-    def fit(self, y: Data, X: Data = None) -> Self:
+    def training_values(self, y: TableLike) -> Floats:
+        """The values of a window, if it is long enough."""
         values = history(y, self.min_rows, self)
+        if np.isnan(values).any():
+            complete = complete_rows(values, self.order)
+            if complete[-1] - complete[self.first_target] < self.order + 2:
+                raise too_short(self, f"{self.order + 2} rows whose lags reach no missing period")
+        return values
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = self.training_values(y)
         self.coef_ = factor(values, self.order, self.first_target).coefficients(self.order)
         return self.update(values)
 
-    def update(self, y: Data, X: Data = None) -> Self:
-        self.lags_ = history(y, self.order, self)[::-1][: self.order].copy()
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = history(y, self.order, self)
+        latest = latest_values(values, self.order, lambda lags: continued(lags, self.coef_, 1)[0])
+        self.lags_ = latest[::-1]
         return self
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
-        path = np.r_[np.empty(steps), self.lags_]
-        for at in reversed(range(steps)):
-            path[at] = self.coef_[0] + (self.coef_[1:] * path[at + 1 :][: self.order]).sum()
-        return np.asarray(path[:steps][::-1])
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        return continued(self.lags_[::-1], self.coef_, steps)
 
 
 @dataclass
@@ -91,21 +105,22 @@ class AutoAR(Model):
 
     max_order: int = 12
     criterion: str = "aic"
+    bridges_gaps = True
 
     def __post_init__(self) -> None:
         require_order(max_order=self.max_order)
         require_choice(CRITERIA, criterion=self.criterion)
 
-    def fit(self, y: Data, X: Data = None) -> Self:
-        values = history(y, AR(self.max_order).min_rows, self)
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = AR(self.max_order).training_values(history(y, AR(self.max_order).min_rows, self))
         self.order_ = int(score_orders(values, self.max_order)[self.criterion].argmin())
         self.model_ = AR(self.order_).fit(values)
         self.choice_ = {"choice": self.order_}
         return self
 
-    def update(self, y: Data, X: Data = None) -> Self:
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         self.model_.update(y)
         return self
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.model_.forecast(steps)

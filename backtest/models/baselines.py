@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from backtest.data import Data, Floats
+from backtest.data import Floats, TableLike
 from backtest.errors import require_count
-from backtest.models.protocol import Model, history
+from backtest.models.protocol import Model, history, too_short
 
 
 @dataclass
@@ -18,36 +18,45 @@ class Naive(Model):
     [4.0, 4.0]
     """
 
-    def fit(self, y: Data, X: Data = None) -> Self:
+    bridges_gaps = True
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         self.last_ = history(y, 1, self)[-1]
         return self
 
     update = fit
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.last_)
 
 
 @dataclass
 class SeasonalNaive(Model):
-    """Repeat the last `period` values.
+    """Repeat the last `period` values. For one that is missing, go back a season further.
 
     >>> SeasonalNaive(2).fit([1, 2, 4]).forecast(3).tolist()
     [2.0, 4.0, 2.0]
     """
 
     period: int
+    bridges_gaps = True
 
     def __post_init__(self) -> None:
         require_count(1, period=self.period)
 
-    def fit(self, y: Data, X: Data = None) -> Self:
-        self.season_ = history(y, self.period, self)[-self.period :].copy()
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = history(y, self.period, self)
+        self.season_ = values[-self.period :].copy()
+        for phase in np.flatnonzero(np.isnan(self.season_)):
+            earlier = values[phase - self.period :: -self.period]
+            if np.isnan(earlier).all():
+                raise too_short(self, "one value for each period of the season")
+            self.season_[phase] = earlier[~np.isnan(earlier)][0]
         return self
 
     update = fit
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.resize(self.season_, steps)
 
 
@@ -59,16 +68,18 @@ class Drift(Model):
     [5.5, 7.0]
     """
 
-    def fit(self, y: Data, X: Data = None) -> Self:
+    bridges_gaps = True
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = history(y, 2, self)
         self.slope_ = float(values[-1] - values[0]) / (len(values) - 1)
         return self.update(values)
 
-    def update(self, y: Data, X: Data = None) -> Self:
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         self.last_ = float(history(y, 1, self)[-1])
         return self
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.last_ + self.slope_ * np.arange(1.0, steps + 1)
 
 
@@ -80,13 +91,16 @@ class Mean(Model):
     [3.0, 3.0]
     """
 
-    def fit(self, y: Data, X: Data = None) -> Self:
-        self.mean_ = history(y, 1, self).mean()
+    bridges_gaps = True
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = history(y, 1, self)
+        self.mean_ = values[~np.isnan(values)].mean()
         return self
 
-    def update(self, y: Data, X: Data = None) -> Self:
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         """The mean is the model's parameter, so new history changes nothing."""
         return self
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.mean_)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,8 @@ def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
     grids = [grid or {}] if isinstance(grid, Mapping | None) else grid
     if not (isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)):
         raise SettingsError(
-            f"grid must map each parameter to its values, as in {{'window': [20, 60]}}; "
-            f"got {grid!r}."
+            f"grid must map each parameter to its values; got {grid!r}.",
+            "Write it as in {'window': [20, 60]}.",
         )
     axes = [{name: _values(name, values) for name, values in one.items()} for one in grids]
     if (size := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CANDIDATES:
@@ -37,15 +37,22 @@ def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
                 for k, v in zip(one, values, strict=True)
             }
             label = ", ".join(f"{name}={_shown(value)}" for name, value in params.items())
-            if label in found and repr(found[label]) != repr(params):
+            if label in found and not all(map(_is_same, found[label].values(), params.values())):
                 label += f" ({len(found)})"
             found[label or "default"] = params
     return found
 
 
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, Hashable) and a == b)
+
+
 def _values(name: str, values: Any) -> Any:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise SettingsError(f"The grid needs a list of values for {name!r}: write [{values!r}].")
+        raise SettingsError(
+            f"The grid needs a list of values for {name!r}.",
+            f"For just this one, write [{values!r}].",
+        )
     if not hasattr(values, "__len__"):
         values = list(itertools.islice(values, MAX_CANDIDATES + 1))
     if not len(values):

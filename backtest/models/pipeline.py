@@ -7,27 +7,31 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Floats, index_of, name_rows, one_series, rows_of
+from backtest.data import PANDAS, Floats, TableLike, name_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.models.protocol import Model, current_fold, fresh, history, is_forecaster
+from backtest.notes import Option, Words
 
 
-class _Step(Model):
-    """A transformer of one column. `inverse_transform` takes the values that come next."""
+class TargetStep(Model):
+    """A transformer of one column. `inverse_transform` takes the values that come next.
 
-    def fit(self, column: Floats) -> Self:
+    `start` is the period at which the column starts in the whole series.
+    """
+
+    def fit(self, column: Floats, start: int = 0) -> Self:
         return self
 
 
 @dataclass
-class Log(_Step):
+class Log(TargetStep):
     """Model the logarithm. The forecast that comes back is a median, not a mean."""
 
-    def transform(self, column: Floats) -> Floats:
+    def transform(self, column: Floats, start: int = 0) -> Floats:
         if (bad := np.ravel(column <= 0)).any():
             raise DataError(
                 "Log needs positive values, and the training window has none at "
-                f"{name_rows(index_of(column), bad)}.",
+                f"{name_rows(pd.RangeIndex(len(column)), bad)}.",
                 "Leave Log out, or put it before Difference.",
             )
         return np.log(column)
@@ -37,7 +41,7 @@ class Log(_Step):
 
 
 @dataclass
-class Difference(_Step):
+class Difference(TargetStep):
     """Model the change over `lag` rows."""
 
     lag: int = 1
@@ -45,7 +49,7 @@ class Difference(_Step):
     def __post_init__(self) -> None:
         require_count(1, lag=self.lag)
 
-    def transform(self, column: Floats) -> Floats:
+    def transform(self, column: Floats, start: int = 0) -> Floats:
         self.last_ = history(column, self.lag + 1, self)[-self.lag :].copy()
         return column[self.lag :] - column[: -self.lag]
 
@@ -57,7 +61,7 @@ class Difference(_Step):
 
 
 @dataclass
-class Detrend(_Step):
+class Detrend(TargetStep):
     """Model what is left after a least-squares polynomial in the row number."""
 
     degree: int = 1
@@ -65,15 +69,15 @@ class Detrend(_Step):
     def __post_init__(self) -> None:
         require_count(0, degree=self.degree)
 
-    def fit(self, column: Floats) -> Self:
+    def fit(self, column: Floats, start: int = 0) -> Self:
         values = history(column, self.degree + 2, self)
-        rows = current_fold().first_row + np.arange(len(values))
+        rows = start + np.arange(len(values))
         self.trend_ = np.polynomial.Polynomial.fit(rows, values, self.degree)
         return self
 
-    def transform(self, column: Floats) -> Floats:
-        self.next_row_ = current_fold().first_row + len(column)
-        return column - self._trend(self.next_row_ - len(column), len(column))
+    def transform(self, column: Floats, start: int = 0) -> Floats:
+        self.next_row_ = start + len(column)
+        return column - self._trend(start, len(column))
 
     def inverse_transform(self, column: Floats) -> Floats:
         return column + self._trend(self.next_row_, len(column))
@@ -111,42 +115,43 @@ class ForecastPipeline(Model):
                     "Use an instance that has fit, transform and inverse_transform.",
                 )
 
-    def fit(self, y: Data, X: Data = None) -> Self:
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         self.steps_, self.forecaster_ = fresh(list(self.steps)), fresh(self.forecaster)
         self.forecaster_.fit(*self._transformed(y, X, fit=True))
         self.choice_ = getattr(self.forecaster_, "choice_", None)
         return self
 
-    def update(self, y: Data, X: Data = None) -> Self:
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         if not hasattr(self.forecaster_, "update"):
             raise SettingsError(
                 f"{type(self.forecaster).__name__} has no update(y, X=None) method, so it cannot "
                 "take new history between refits.",
-                "Add one, or use refit=1.",
+                Words("Add one, or use ", Option("refit", 1), "."),
             )
         self.forecaster_.update(*self._transformed(y, X, fit=False))
         return self
 
-    def forecast(self, steps: int, X: Data = None) -> Floats:
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         known = () if X is None else (X,)
         column = _column(self.forecaster_.forecast(steps, *known))
         for step in reversed(self.steps_):
             column = _column(step.inverse_transform(column))
         return column.ravel()
 
-    def _transformed(self, y: Data, X: Data, *, fit: bool) -> tuple[Data, ...]:
-        y = one_series(y)
-        column = _column(history(y, 1, self))
+    def _transformed(self, y: TableLike, X: TableLike | None, *, fit: bool) -> list[object]:
+        column, start = _column(history(y, 1, self)), current_fold().first_period
+        rows = len(column)
         for step in self.steps_:
+            where = [start] if isinstance(step, TargetStep) else []
             if fit:
-                step.fit(column)
-            column = _column(step.transform(column))
-        lost = len(y) - len(column)
-        target: Data = column.ravel()
-        if isinstance(y, pd.Series):
-            target = pd.Series(target, index=y.index[lost:], name=y.name)
-        return (target,) if X is None else (target, rows_of(X, slice(lost, None)))
+                step.fit(column, *where)
+            column = _column(step.transform(column, *where))
+        kept, target = range(rows - len(column), rows), column.ravel()
+        transformed: list[object] = [target]
+        if isinstance(y, PANDAS):
+            transformed = [pd.Series(target, y.index[kept.start :], name=one_series(y).name)]
+        return transformed if X is None else [*transformed, private_copy(X, kept)]
 
 
-def _column(values: Data) -> Floats:
+def _column(values: Any) -> Floats:
     return np.array(values, dtype=float).reshape(len(values), 1)

@@ -2,14 +2,26 @@
 
 import copy
 import dataclasses
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
-from backtest.data import Data, Floats, Ints, TimeAxis, count, finite_values, one_series
+from backtest.data import (
+    Floats,
+    Ints,
+    TableLike,
+    TimeAxis,
+    count,
+    finite_values,
+    one_series,
+    real_values,
+    to_pandas,
+)
 from backtest.errors import DataError, SettingsError
 
 
@@ -17,18 +29,24 @@ class Forecaster(Protocol):
     """A model that continues a series. It never receives the rows that it is scored on.
 
     To work with ``refit=k`` it also needs ``update(y, X=None)``, which receives the whole
-    new training window and keeps the fitted parameters.
+    new training window and keeps the fitted parameters. A window that lacks a period is refused,
+    unless the model sets ``bridges_gaps = True``; it then gets NaN in that period's place.
     """
 
-    def fit(self, y: Data, X: Data = None) -> object: ...
+    def fit(self, y: Any, X: Any = None) -> object: ...
 
-    def forecast(self, steps: int, X: Data = None) -> Data: ...
+    def forecast(self, steps: int, X: Any = None) -> TableLike: ...
 
 
 class FoldContext(NamedTuple):
-    """Facts about the fold in progress, for models however deeply they are wrapped."""
+    """Facts about the fold in progress, for built-in models however deeply they are wrapped.
 
-    first_row: int = 0
+    `fit(y, X)` has no place for them, and its caller may be a scikit-learn pipeline or the user's
+    own wrapper. So they alone travel in a context variable. Only a `fit` or an `update` reads it,
+    and passes them on as arguments.
+    """
+
+    first_period: int = 0
     """Where the training window starts in the whole series."""
     known_ahead: tuple[Hashable, ...] | None = None
     """The columns of X that `forecast` will receive. Outside the engine, all of them."""
@@ -95,35 +113,51 @@ def is_forecaster(model: object) -> bool:
     return hasattr(model, "forecast")
 
 
+def bridges_gaps(model: object) -> bool:
+    return bool(getattr(model, "bridges_gaps", False))
+
+
 def model_name(model: object) -> str:
-    """A model's repr on one line, or its class where the repr is only an address."""
-    text = " ".join(repr(model).split())
-    return type(model).__name__ if " at 0x" in text or len(text) > 90 else text
+    """For display: a model's repr on one line, or its class if it has none or a long one."""
+    if type(model).__repr__ is object.__repr__:
+        return type(model).__name__
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(model).split()))
+    return text if len(text) <= 90 else type(model).__name__
 
 
-def history(y: Data, least: int, model: object) -> Floats:
+def history(y: TableLike, least: int, model: object) -> Floats:
     """The values of a training window, which must have at least `least` rows."""
-    values = finite_values(one_series(y))
+    series = y if isinstance(y, np.ndarray) and y.ndim == 1 else one_series(to_pandas(y))
+    values = real_values(series, "y")
+    if not np.isfinite(values).all():
+        is_bridged = bridges_gaps(model) and np.isfinite(values[[0, -1]]).all()
+        finite_values(series[~np.isnan(values)] if is_bridged else series)
     if len(values) < least:
-        raise DataError(
-            f"{model_name(model)} needs at least {count(least, 'row')} and has {len(values):,}.",
-            "Lengthen the training window, or use a smaller model.",
-        )
+        raise too_short(model, f"{count(least, 'row')} and has {len(values):,}")
     return values
 
 
-def regressors(X: Data) -> Floats | None:
+def too_short(model: object, needs: str) -> DataError:
+    return DataError(
+        f"{model_name(model)} needs at least {needs}.",
+        "Lengthen the training window, or use a smaller model.",
+    )
+
+
+def regressors(X: TableLike | None, known_ahead: tuple[Hashable, ...] | None) -> Floats | None:
     """The columns of a training table whose future values a forecast will be given."""
-    known = current_fold().known_ahead
-    if X is None or known == ():
+    if X is None or known_ahead == ():
         return None
-    if known is not None:
-        X = X[list(known)] if hasattr(X, "columns") else X[:, list(known)]
-    return np.asarray(X, dtype=float).reshape(len(X), -1)
+    table = pd.DataFrame(to_pandas(X))
+    return real_values(table if known_ahead is None else table[list(known_ahead)], "X")
 
 
-def future_regressors(X: Data, steps: int) -> Floats:
+def future_regressors(X: TableLike | None, steps: int) -> Floats:
     """The regressors for the steps ahead, for a model that was fitted with some."""
-    if X is None or len(X) != steps:
-        raise DataError(f"The model was fitted with X, so it needs X for all {steps} steps ahead.")
-    return np.asarray(X, dtype=float).reshape(steps, -1)
+    values = regressors(X, None)
+    if values is None or len(values) != steps:
+        raise DataError(
+            f"The model was fitted with X, so it needs X for all {steps} steps ahead.",
+            "Pass one row of X for each step.",
+        )
+    return values

@@ -22,12 +22,9 @@ _TEMPLATES = jinja2.Environment(
 
 def as_html(report: Report, settings: Mapping[str, Any], *, page: bool) -> str:
     """A whole page, or just its article, for a notebook."""
-    finding, stop, rest = report.headline.partition(". ")
     return _TEMPLATES.get_template("report.html").render(
         page=page,
         report=report,
-        finding=finding + stop.strip(),
-        rest=rest,
         parts=[(type(part).__name__, part) for part in report.evidence],
         svg=as_svg,
         settings={"data fingerprint" if k == "data" else k: v for k, v in settings.items()},

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -41,7 +41,7 @@ class Table:
             frame = frame.reset_index(allow_duplicates=True)
         columns = [
             [
-                text + ("*" if (label, name) in self.marked else "")
+                Cell(text, (label, name) in self.marked)
                 for label, text in zip(
                     labels, _texts(values, self.formats.get(str(name))), strict=True
                 )
@@ -50,15 +50,20 @@ class Table:
         ]
         rows = [list(row) for row in zip(*columns, strict=True)]
         if hidden:
-            rows.insert(half, [f"({hidden:,} more)"] + [""] * (len(columns) - 1))
+            rows.insert(half, [Cell(f"({hidden:,} more)")] + [Cell("")] * (len(columns) - 1))
         numeric = [values.dtype.kind in "iuf" or name == "value" for name, values in frame.items()]
         return Cells([str(name) for name in frame.columns], rows, numeric)
+
+
+class Cell(NamedTuple):
+    text: str
+    marked: bool = False
 
 
 @dataclass(frozen=True)
 class Cells:
     header: list[str]
-    rows: list[list[str]]
+    rows: list[list[Cell]]
     numeric: list[bool]
 
 
@@ -87,11 +92,23 @@ class Section:
 Part = Table | Listing | Section | Picture
 
 
+class Headline(str):
+    """A result in plain words: one sentence with the finding, and perhaps some more."""
+
+    finding: str
+    rest: str
+
+    def __new__(cls, finding: str, *more: str) -> Self:
+        rest = " ".join(filter(None, more))
+        headline = super().__new__(cls, f"{finding} {rest}".strip())
+        headline.finding, headline.rest = finding, rest
+        return headline
+
+
 @dataclass(frozen=True, eq=False)
 class Report:
     title: str
-    headline: str
-    """The finding, in a plain sentence."""
+    headline: Headline
     evidence: Sequence[Part] = ()
     notes: Sequence[str] = ()
     verdict: str = ""

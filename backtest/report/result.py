@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.errors import DataError
+from backtest.notes import Note
 from backtest.report.charts import Picture
-from backtest.report.parts import Report
+from backtest.report.parts import Headline, Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,20 +23,20 @@ if TYPE_CHECKING:
 class Result:
     """A frozen result, which gets every rendering from its `report`."""
 
-    notes: tuple[str, ...] = ()
-    """What was assumed, repaired or left unchecked."""
+    notes: tuple[Note, ...] = ()
+    """What was assumed, repaired or left unchecked. Each is text, with a `kind`."""
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What is needed to reproduce it."""
 
     def report(self) -> Report:
         raise NotImplementedError
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         """The finding, in a plain sentence."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.headline().partition('. ')[0].rstrip('.')}>"
+        return f"<{type(self).__name__}: {self.headline().finding.removesuffix('.')}>"
 
     def summary(self) -> str:
         """The finding and its evidence, as plain text."""
@@ -85,7 +86,7 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, str | int):
-        return value
+        return str(value) if isinstance(value, str) else value
     if isinstance(value, pd.Series):
         value = value.rename("value").rename_axis([n or "time" for n in value.index.names])
         return jsonable(value.to_frame())

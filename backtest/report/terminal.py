@@ -22,9 +22,8 @@ def plain(words: str, style: str = "") -> Text:
 
 def draw(report: Report, console: Console) -> None:
     """Print all of a report but its pictures."""
-    finding, stop, rest = report.headline.partition(". ")
-    _paragraph(finding + stop.strip(), console, "bold")
-    _paragraph(rest, console)
+    _paragraph(report.headline.finding, console, "bold")
+    _paragraph(report.headline.rest, console)
     for part in report.evidence:
         if isinstance(part, Section):
             console.print()
@@ -82,12 +81,12 @@ def _draw_table(table: Table, console: Console) -> None:
     )
     for name, numeric in zip(cells.header, cells.numeric, strict=True):
         grid.add_column(plain(name), justify="right" if numeric else "left", no_wrap=True)
-    starred = [any(row[at].endswith("*") for row in cells.rows) for at in range(len(cells.header))]
+    starred = [any(row[at].marked for row in cells.rows) for at in range(len(cells.header))]
     for row in cells.rows:
         grid.add_row(
             *(
-                plain(text, "bold green") if text.endswith("*") else plain(text + "\xa0" * pad)
-                for text, pad in zip(row, starred, strict=True)
+                plain(f"{text}*", "bold green") if marked else plain(text + "\xa0" * pad)
+                for (text, marked), pad in zip(row, starred, strict=True)
             )
         )
     # At its natural width, however narrow the terminal: rich would cut digits to make it fit.

@@ -13,7 +13,7 @@ from backtest.engine.evaluate import evaluate
 from backtest.errors import DataError, FitError, SettingsError, cause, require_count
 from backtest.parallel import each
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.select import require_candidates
 from backtest.splits.forward import ExpandingWindow
@@ -30,12 +30,12 @@ class BiasVariance(Result):
     _misses: Floats
     """Prediction less truth, by draw, candidate and test point."""
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         row = self.table.iloc[int(self.table["mse"].argmin())]
-        return (
-            f"{self.best} has the least expected error, {row['mse']:.4g}. Of that, "
-            f"{row['squared_bias']:.3g} is squared bias, {row['variance']:.3g} variance and "
-            f"{row['noise']:.3g} noise."
+        return Headline(
+            f"{self.best} has the least expected error, {row['mse']:.4g}.",
+            f"Of that, {row['squared_bias']:.3g} is squared bias, {row['variance']:.3g} "
+            f"variance and {row['noise']:.3g} noise.",
         )
 
     def report(self) -> Report:
@@ -73,7 +73,10 @@ def bias_variance(
         partial(_draw, list(candidates.values()), process, seed), range(draws), "draws", n_jobs
     )
     if len({run.shape for run in runs}) > 1:
-        raise DataError("The process must give the same number of true values in every draw.")
+        raise DataError(
+            "The process must give the same number of true values in every draw.",
+            "Fix their number.",
+        )
     stacked = np.array(runs)
     noise, misses = stacked[:, 0], stacked[:, 1:]
     parts = {
@@ -95,14 +98,15 @@ def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
         drawn = process(np.random.default_rng([seed, draw]))
     except Exception as error:
         raise FitError(
-            f"The process must take a random generator, and failed: {cause(error)}."
+            f"The process must take a random generator, and failed: {cause(error)}.",
+            "Write it as process(rng).",
         ) from error
     if not (
         isinstance(drawn, tuple) and len(drawn) in (2, 3) and np.size(drawn[-1]) < np.size(drawn[0])
     ):
         raise DataError(
-            "The process must return (y, truth) or (y, X, truth), with the truth for just the "
-            "last rows of y."
+            "The process must return (y, truth) or (y, X, truth).",
+            "Give the truth for just the last rows of y.",
         )
     *data, truth = drawn
     truth = finite_values(np.ravel(truth), "The truth")

@@ -11,12 +11,13 @@ from backtest.data import Floats, count, name_some, show_time
 from backtest.engine.evaluate import naive_baseline
 from backtest.engine.evaluation import Evaluation
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
+from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import score_with_error
 from backtest.stats.comparison import confidence_set, diebold_mariano
-from backtest.stats.losses import PROBABILITY, Loss, LossLike, loss_of
+from backtest.stats.losses import Loss, LossLike, loss_of, perfected
 from backtest.stats.serial import hac_lags
 
 SET_SIZE = 0.1
@@ -32,7 +33,7 @@ class Comparison(Result):
     """The models that cannot be told from the best, with 90% confidence."""
     _losses: pd.DataFrame
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         score = self.table["loss"].iloc[list(self.table.index).index(self.best)]
         rivals = [name for name in self.confidence_set if name != self.best]
         told = (
@@ -40,9 +41,9 @@ class Comparison(Result):
             if rivals
             else "It is alone in the confidence set"
         )
-        return (
-            f"{self.best} has the best {self.settings['loss']}, {score:.5g}. {told}, at "
-            f"90% confidence."
+        return Headline(
+            f"{self.best} has the best {self.settings['loss']}, {score:.5g}.",
+            f"{told}, at 90% confidence.",
         )
 
     def report(self) -> Report:
@@ -105,9 +106,8 @@ def compare(
         skill, against = _skill(scores, rival, scorer), rival.model
     except BacktestError as error:
         skill, against = np.nan, "the baseline"
-        notes.append(
-            f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
-        )
+        text = f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
+        notes.append(Note("undefined", text))
     index = pd.Index(names, name="model", tupleize_cols=False)
     table = pd.DataFrame({"loss": scores, "se": errors, "skill": skill, **tests}, index=index)
     return Comparison(
@@ -152,10 +152,16 @@ def _checked(
 ) -> tuple[list[Any], list[Evaluation]]:
     runs = list(evaluations.values()) if isinstance(evaluations, Mapping) else []
     if len(runs) < 2 or not all(isinstance(run, Evaluation) for run in runs):
-        raise SettingsError("compare takes a dict of two or more results of evaluate, by name.")
+        raise SettingsError(
+            "compare takes a dict of two or more results of evaluate, by name.",
+            "Pass {name: evaluate(...), ...}.",
+        )
     names = list(evaluations)
     if baseline is not None and baseline not in evaluations:
-        raise SettingsError(f"The baseline must be one of {name_some(names)}; got {baseline!r}.")
+        raise SettingsError(
+            f"The baseline must be one of {name_some(names)}; got {baseline!r}.",
+            "Name one of those.",
+        )
     keys = ["time", "id", "horizon"] if all(run.forecasts for run in runs) else ["time", "id"]
     first = _points(runs[0], keys)
     for name, run in zip(names[1:], runs[1:], strict=True):
@@ -185,12 +191,7 @@ def _span(points: pd.DataFrame) -> str:
 def _skill(scores: Any, baseline: Evaluation, loss: Loss) -> Any:
     """How much of the way from the baseline to a perfect model each score has come."""
     rows = baseline.scored_rows()
-    certain = {
-        column: (rows["actual"].astype(str) == column.removeprefix(PROBABILITY)).astype(float)
-        for column in rows.columns
-        if column.startswith(PROBABILITY)
-    }
-    start, perfect = loss.score(rows), loss.score(rows.assign(predicted=rows["actual"], **certain))
+    start, perfect = loss.score(rows), loss.score(perfected(rows))
     if start == perfect:
-        raise DataError("The baseline is already perfect.")
+        raise DataError("The baseline is already perfect.", "Name another.")
     return (start - scores) / (start - perfect)

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from backtest.data import Data, Ints, TimeAxis, count
+from backtest.data import Ints, TableLike, TimeAxis, count
 from backtest.engine.problem import Problem
 from backtest.errors import DataError, SettingsError
+from backtest.leakage.table import CheckedTable
 from backtest.models.grids import expand
 from backtest.models.protocol import is_forecaster
 from backtest.selection.select import Selection, compete, require_candidates
 from backtest.splits.forward import ExpandingWindow
-from backtest.splits.plan import Plan, Splitter, Windows
+from backtest.splits.plan import Plan, Windows
 from backtest.splits.purged import LabelEnd
 from backtest.splits.spans import Length, Marks, Size
+from backtest.splits.splitter import Splitter
 from backtest.stats.losses import LossLike
 
 EXPANDING = "expanding"
@@ -23,8 +25,8 @@ EXPANDING = "expanding"
 
 def select_lookback(
     model: Any,
-    y: Data,
-    X: Data = None,
+    y: TableLike | CheckedTable,
+    X: TableLike | None = None,
     *,
     lookbacks: Iterable[Size],
     test_size: Size = 1,
@@ -55,7 +57,9 @@ def select_lookback(
     windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
     reaches = [_first_window(window, axis) for window in windows]
     if not (finite := [reach for reach in reaches if reach <= len(axis)]):
-        raise SettingsError("Give at least one lookback besides 'expanding', such as 250 or '2Y'.")
+        raise SettingsError(
+            "There is no lookback besides 'expanding'.", "Add one, such as 250 or '2Y'."
+        )
     if max(finite) + 2 > len(axis):
         raise DataError(
             f"The data has {count(len(axis), 'distinct time')}, and the lookback "
@@ -86,7 +90,9 @@ class _Trailing(Splitter):
     lookback: Size
     shared: Plan
 
-    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
         stop = self.shared.train.stop
         return replace(self.shared, train=Windows(_starts(self.lookback, axis, stop), stop))
 

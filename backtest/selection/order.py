@@ -7,21 +7,22 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import (
-    Data,
-    TimeAxis,
+    TableLike,
     count,
     fingerprint,
     finite_values,
     one_series,
     require_variation,
 )
-from backtest.engine.forecasting import ar_forecasts
+from backtest.engine.forecasting import ar_forecasts, by_period, gap_notes
 from backtest.engine.planning import plan_folds
+from backtest.engine.problem import target_and_features
 from backtest.errors import DataError
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
+from backtest.notes import Note, Option, Words
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import choose, loss_curve, loss_error
 from backtest.splits.forward import ExpandingWindow
@@ -48,14 +49,15 @@ class OrderSelection(Result):
         """Actual less forecast: one row per forecast, by time, and one column per order."""
         return self._errors
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         picks: dict[int, list[str]] = {}
         for key, name in _NAMES.items():
             picks.setdefault(self.best[key], []).append(name)
         said = "; ".join(f"order {order} by {_listed(names)}" for order, names in picks.items())
-        return (
-            f"{said[0].upper()}{said[1:]}. The simplest within one standard error of the best "
-            f"cross-validated loss is order {self.best['one_se']}."
+        return Headline(
+            f"{said[0].upper()}{said[1:]}.",
+            f"The simplest within one standard error of the best cross-validated loss is order "
+            f"{self.best['one_se']}.",
         )
 
     def report(self) -> Report:
@@ -103,7 +105,7 @@ def first_window(n: int, max_order: int) -> int:
     return max(min(max(n // 4, 5 * max_order), 2 * n // 3), AR(max_order).min_rows + 2)
 
 
-def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
+def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
     """Score AR orders 0 to `max_order` by information criteria and by cross-validation.
 
     All orders have an intercept and are fitted on the same rows, in the criteria and in each
@@ -114,17 +116,18 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     9
     """
     require_order(max_order=max_order)
-    y = one_series(y)
-    axis = TimeAxis.of(y, "y")
+    target = target_and_features(y, None)[0]
+    y, axis = one_series(target.values), target.axis
     if axis.n_rows > len(axis):
         raise DataError("y repeats some times, and an order is chosen for one series.", "Pass one.")
     values, largest = finite_values(y), AR(max_order)
     if len(values) < largest.min_rows + 4:
         fits = (len(values) - 6) // 2
-        remedy = f"Lower max_order to {fits}, or load" if fits >= 0 else "Load"
+        lower = Words("Lower ", Option("max_order"), f" to {fits}, or load more history.")
         raise DataError(
             f"y has {count(len(values), 'row')}, and orders up to {max_order} need "
-            f"{largest.min_rows + 4}. {remedy} more history."
+            f"{largest.min_rows + 4}.",
+            lower if fits >= 0 else "Load more history.",
         )
     require_variation(values)
     if not 1e-100 < np.abs(values).max() < 1e100:
@@ -140,12 +143,12 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
         raise DataError(
             f"{max_order + 1} orders on these folds make {len(rows) * (max_order + 1):,} "
             f"forecasts; the limit is {_MAX_FORECASTS:,}.",
-            "Lower max_order, or use a longer step.",
+            Words("Lower ", Option("max_order"), ", or use a longer step."),
         )
     forecasts, more = ar_forecasts(values, plan, largest, range(max_order + 1))
     errors = np.subtract(values[rows], forecasts, out=forecasts)
     horizon = int((plan.test.stop - plan.train.stop).max())
-    scores = score_orders(values, max_order)
+    scores = score_orders(by_period(values, axis), max_order)
     scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], rounding_floor(values))
     scores["cv_se"] = np.array([loss_error(mean_by(np.square(e), rows), horizon) for e in errors])
 
@@ -153,13 +156,14 @@ def select_order(y: Data, max_order: int = 12, *, cv: Any = None) -> OrderSelect
     best["cv"] = choose(scores["cv_mse"], scores["cv_se"], "min")
     best["one_se"] = choose(scores["cv_mse"], scores["cv_se"], "one_se")
     if max_order and max_order in best.values():
-        more.append(f"Order {max_order} is the largest tried. Raise max_order to look further.")
+        largest_tried = f"Order {max_order} is the largest tried. Raise "
+        more.append(Note("warning", largest_tried, Option("max_order"), " to look further."))
     orders = pd.RangeIndex(max_order + 1, name="order")
     return OrderSelection(
         table=pd.DataFrame(scores, index=orders),
         best=best,
         folds=plan.table(),
         _errors=pd.DataFrame(errors.T, index=axis.at(rows), columns=orders, copy=False),
-        notes=(*notes, *more),
+        notes=(*notes, *gap_notes(axis, "y"), *more),
         settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(y)},
     )

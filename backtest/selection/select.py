@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, count, show_time
+from backtest.data import TableLike, count, show_time
 from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
-from backtest.engine.kinds import fit_on
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
+from backtest.engine.running import fit_on
 from backtest.errors import BacktestError, SettingsError, require_choice
+from backtest.leakage.table import CheckedTable
 from backtest.models.protocol import is_forecaster, model_name
 from backtest.parallel import each
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import RULES, choose, loss_curve, score_with_error
 from backtest.splits.purged import LabelEnd
@@ -46,7 +47,7 @@ class Selection(Result):
         """The chosen candidate's score. It is optimistic: evaluate a `Tuned` for an honest one."""
         return float(self._row(self.best)["loss"])
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         what, loss, row = str(self.table.index.name), self.settings["loss"], self._row(self.best)
         score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.4g}"
         rule = "The simplest" if self.settings["rule"] == "one_se" else "The best"
@@ -54,10 +55,10 @@ class Selection(Result):
             " within one standard error of the best" if self.settings["rule"] == "one_se" else ""
         )
         times = self._evaluations[self.best].predictions["time"]
-        return (
-            f"{rule} {what.replace('label', 'candidate')}{within} is {self.best} ({score}). All "
-            f"{len(self.table):,} were scored on {count(len(times), 'prediction')}, from "
-            f"{show_time(times.min())} to {show_time(times.max())}."
+        return Headline(
+            f"{rule} {what.replace('label', 'candidate')}{within} is {self.best} ({score}).",
+            f"All {len(self.table):,} were scored on {count(len(times), 'prediction')}, from "
+            f"{show_time(times.min())} to {show_time(times.max())}.",
         )
 
     def _row(self, label: Hashable) -> Any:
@@ -80,8 +81,8 @@ class Selection(Result):
 
 def select(
     candidates: Mapping[Any, Any],
-    y: Data,
-    X: Data = None,
+    y: TableLike | CheckedTable,
+    X: TableLike | None = None,
     *,
     cv: Any,
     loss: LossLike = "mse",
@@ -122,8 +123,8 @@ def require_candidates(candidates: Mapping[Any, Any], loss: LossLike, rule: str)
     loss_of(loss)
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(
-            "candidates must be a dict of one or more models by label, simplest first, as in "
-            "{'ar1': AR(1), 'ar2': AR(2)}."
+            "candidates must be a dict of one or more models by label.",
+            "List them simplest first, as in {'ar1': AR(1), 'ar2': AR(2)}.",
         )
 
 
@@ -164,5 +165,5 @@ def _evaluate(problem: Problem, cv: str, entry: tuple[Hashable, Any, CheckedPlan
     try:
         return run(model, problem, plan, cv)
     except BacktestError as error:
-        error.args = (f"Candidate {label}: {error}",)
+        error.within(f"Candidate {label}:")
         raise

@@ -4,13 +4,15 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
-from backtest.data import Data, name_some
+import pandas as pd
+
+from backtest.data import TableLike, name_some
 from backtest.engine.problem import Problem
 from backtest.errors import SettingsError
-from backtest.models.protocol import Model, current_fold, is_forecaster
+from backtest.models.protocol import Model, bridges_gaps, current_fold, is_forecaster
 from backtest.selection.select import require_candidates, select_on
-from backtest.splits.plan import require_splitter
 from backtest.splits.purged import LabelEnd
+from backtest.splits.splitter import require_splitter
 from backtest.stats.losses import LossLike
 
 _DELEGATED = ("forecast", "update", "predict", "predict_proba")
@@ -49,16 +51,26 @@ class Tuned(Model):
                 "Tuned splits anew in every fold.", "Pass a splitter, not its folds."
             )
         if len(set(map(is_forecaster, self.candidates.values()))) > 1:
-            raise SettingsError("The candidates must be all forecasters or all estimators.")
+            raise SettingsError(
+                "The candidates must be all forecasters or all estimators.",
+                "Wrap each regressor in Lagged.",
+            )
 
     def __repr__(self) -> str:
         return f"Tuned({name_some(list(self.candidates), 4)})"
 
-    def fit(self, first: Data, second: Data = None, /, **named: Data) -> Self:
+    @property
+    def bridges_gaps(self) -> bool:
+        return all(map(bridges_gaps, self.candidates.values()))
+
+    def fit(self, first: TableLike, second: TableLike | None = None, /, **named: TableLike) -> Self:
         """Takes (y, X) if the candidates are forecasters, and (X, y) if they are estimators."""
         outer = current_fold()
+        y: Any
         if is_forecaster(self):
             y, X, ahead = first, named.get("X", second), self.known_ahead or outer.known_ahead
+            if self.bridges_gaps and isinstance(y, pd.Series):
+                y = y.dropna()  # each candidate gets the gaps again, from the dates
         else:
             X, y, ahead = first, named.get("y", second), ()
         method = self.method or ("predict_proba" if self.loss == "log_loss" else "predict")

@@ -6,9 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from backtest.data import Data, TimeAxis, count
+from backtest.data import TimeAxis, count
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.splits.plan import Plan, Splitter, Windows
+from backtest.splits.plan import Plan, Windows
+from backtest.splits.splitter import Splitter
 
 MAX_FOLDS, MAX_FOLD_ROWS = 100_000, 100_000_000
 
@@ -44,7 +45,9 @@ class Combinatorial(Splitter):
                 "Use fewer groups.",
             )
 
-    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
         if len(axis) < self.n_groups:
             raise DataError(
                 f"The data has {count(len(axis), 'distinct time')}, too few for {self.n_groups:,} "

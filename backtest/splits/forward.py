@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backtest.data import Data, TimeAxis, count, show_time
+from backtest.data import TimeAxis, count, show_time
 from backtest.errors import DataError, SettingsError
-from backtest.splits.plan import Plan, Splitter, Windows
+from backtest.notes import Option, Words
+from backtest.splits.plan import Plan, Windows
 from backtest.splits.spans import Length, Marks, Size
+from backtest.splits.splitter import Splitter
 
 MAX_STEPS = 20_000_000
 
@@ -31,7 +33,9 @@ class ExpandingWindow(Splitter):
     def __post_init__(self) -> None:
         _lengths(self)
 
-    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
         return _walk_forward(self, axis)
 
 
@@ -51,7 +55,9 @@ class RollingOrigin(Splitter):
     def __post_init__(self) -> None:
         _lengths(self)
 
-    def plan(self, axis: TimeAxis, X: Data = None, y: Data = None, groups: Data = None) -> Plan:
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
         return _walk_forward(self, axis)
 
 
@@ -73,8 +79,14 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     first_test = Marks(axis.times, np.array([0])).plus(window).plus(gap)
     if first_test.positions()[0] >= len(axis):
         raise DataError(
-            f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
-            f"{axis.label(-1)}), but {name}={size!r} and gap={cv.gap!r} leave none to test.",
+            Words(
+                f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
+                f"{axis.label(-1)}), but ",
+                Option(name, size),
+                " and ",
+                Option("gap", cv.gap),
+                " leave none to test.",
+            ),
             "Shorten them, or load more history.",
         )
     n_steps = step.most_steps(axis.times)
@@ -96,13 +108,15 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     is_last_at_its_start = np.r_[np.diff(bounds[2]) > 0, True]
     bounds = bounds[:, (bounds[3] > bounds[2]) & is_last_at_its_start]
     if not bounds.size:
-        raise DataError(f"No test block of {cv!r} holds any data.", "Lengthen test_size.")
+        raise DataError(
+            f"No test block of {cv!r} holds any data.", Words("Lengthen ", Option("test_size"), ".")
+        )
     if (empty := bounds[1] <= bounds[0]).any():
         fold = int(empty.argmax())
         raise DataError(
             f"Fold {fold}, which tests from {show_time(axis.times[bounds[2, fold]])}, has no data "
             f"in its training window of {size!r}.",
-            f"Lengthen {name}, or give it as a count.",
+            Words("Lengthen ", Option(name), ", or give it as a count."),
         )
     rows = axis.starts[bounds]
     return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))

@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data, Index, Ints, TimeAxis, count, is_dated, name_rows
-from backtest.errors import DataError, cause
-from backtest.splits.plan import Plan, Splitter, Windows, plan_of, require_splitter
+from backtest.data import Column, Ints, TimeAxis, Times, count, is_dated, name_rows, place
+from backtest.data.times import is_zoned, same_index
+from backtest.errors import DataError
+from backtest.splits.plan import Plan, Windows
 from backtest.splits.spans import Length, Marks, Size
+from backtest.splits.splitter import Splitter, plan_of, require_splitter
 
 LabelEnd: TypeAlias = "Size | pd.Series[Any]"
 
@@ -39,7 +41,9 @@ class Purged(Splitter):
         if not isinstance(self.label_end, pd.Series):
             Length.of(self.label_end, "label_end", least=0)
 
-    def plan(self, axis: TimeAxis, X: Data, y: Data = None, groups: Data = None) -> Plan:
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
         plan = plan_of(self.cv, axis, X, y, groups)
         return purge(plan, label_ends(self.label_end, axis), self.embargo)
 
@@ -83,45 +87,31 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
     ends = _aligned(label_end, axis)
     if ends.hasnans:
         raise DataError(
-            f"label_end is missing at {name_rows(axis.index, ends.isna())}.",
+            f"label_end is missing at {name_rows(axis.index, np.asarray(ends.isna()))}.",
             "Drop the rows whose labels are not known yet.",
         )
-    try:
-        if is_dated(ends) != is_dated(axis.times):
-            raise TypeError(f"its values are {ends.dtype} and the times are {axis.times.dtype}")
-        ends, times = _comparable(ends, axis.times)
-        early = ends < times.take(axis.positions)
-        positions = np.asarray(times.searchsorted(ends))
-    except (TypeError, ValueError) as error:
+    if is_dated(ends) != is_dated(axis.times) or is_zoned(ends) != is_zoned(axis.times):
         raise DataError(
-            "label_end must hold times of the same kind and time zone as the data's index "
-            f"({cause(error)}).",
-            "For a fixed reach, pass an int or a span.",
-        ) from error
-    if early.any():
-        raise DataError(
-            f"label_end is before the row's own time at {name_rows(axis.index, early)}. It must "
-            f"hold the time at which each label is known, not how long that takes."
+            f"label_end must hold times of the same kind and time zone as the data's index, but "
+            f"its values are {ends.dtype} and the times are {axis.times.dtype}.",
+            "Convert them. For a fixed reach, pass an int or a span.",
         )
-    return positions
+    if (early := place(ends, axis.times, earlier=True) < axis.positions).any():
+        raise DataError(
+            f"label_end is before the row's own time at {name_rows(axis.index, early)}.",
+            "Give the time at which each label is known, not how long that takes.",
+        )
+    return place(ends, axis.times)
 
 
-def _aligned(label_end: "pd.Series[Any]", axis: TimeAxis) -> Index:
-    if label_end.index.equals(axis.index):
-        return pd.Index(label_end)
-    if label_end.index.is_unique and axis.index.isin(label_end.index).all():
-        return pd.Index(label_end.reindex(axis.index))
+def _aligned(label_end: Column, axis: TimeAxis) -> Times:
+    for index in (axis.index, axis.labels):
+        if index is not None and same_index(label_end.index, index):
+            return pd.Index(label_end)
+        if index is not None and label_end.index.is_unique and index.isin(label_end.index).all():
+            return pd.Index(label_end.reindex(index))
     raise DataError(
         f"label_end has {count(len(label_end), 'row')} whose index does not cover the data's "
         f"{axis.n_rows:,}.",
         "Give it the same index as the data.",
     )
-
-
-def _comparable(ends: Index, times: Index) -> tuple[Index, Index]:
-    if isinstance(times, pd.PeriodIndex) and isinstance(ends, pd.DatetimeIndex):
-        return ends.to_period(times.freqstr), times
-    if isinstance(times, pd.DatetimeIndex) and isinstance(ends, pd.DatetimeIndex):
-        unit: Any = "ns" if "ns" in (ends.unit, times.unit) else "us"
-        return ends.as_unit(unit), times.as_unit(unit)
-    return ends, times

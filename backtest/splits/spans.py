@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data import Index, Ints, is_dated
+from backtest.data import Array, Ints, Times, is_dated, ticks_of
 from backtest.errors import SettingsError, require_count
+from backtest.notes import Option, Words
 
 Size: TypeAlias = int | str | timedelta
 Unit: TypeAlias = Literal["times", "microseconds", "days", "months"]
@@ -52,7 +53,7 @@ class Length:
             match = re.fullmatch(r"(\d+) ?([A-Za-z]+)", size.strip())
             if not match or match[2] not in _UNITS:
                 raise SettingsError(
-                    f"{name}={size!r} is not a span.",
+                    Words(Option(name, size), " is not a span."),
                     f"Write a whole number and one of {', '.join(_UNITS)}, such as '30min', '5D' "
                     "or '6M'; or pass an int to count distinct times.",
                 )
@@ -62,20 +63,24 @@ class Length:
             require_count(least, **{name: size})
             return cls(min(int(size), 2**40), "times")  # past any data, and safe to add in int64
         if length.amount < least:
-            raise SettingsError(f"{name}={size!r} is too short: it must be longer than zero.")
+            raise SettingsError(
+                Words(Option(name, size), " is too short."), "Make it longer than zero."
+            )
         if length.amount * _SHORTEST[length.unit] > _LONGEST_SPAN:
-            raise SettingsError(f"{name}={size!r} is too long: the limit is 5,000 years.")
+            raise SettingsError(
+                Words(Option(name, size), " is too long: the limit is 5,000 years."), "Shorten it."
+            )
         return length
 
-    def most_steps(self, times: Index) -> int:
+    def most_steps(self, times: Times) -> int:
         """An upper bound on how many steps of this length lead through the times."""
         if self.unit == "times":
             return len(times) // self.amount + 1
-        first, last = instants(times.take([0, -1])).as_unit("us").asi8
+        first, last = ticks_of(instants(times.take([0, -1])).as_unit("us"))
         return int(last - first) // (self.amount * _SHORTEST[self.unit]) + 2
 
 
-def instants(times: Index) -> Index:
+def instants(times: Times) -> pd.DatetimeIndex:
     """The moment at which each time is known. A period is known as the next one starts."""
     if not is_dated(times):
         raise SettingsError(
@@ -83,10 +88,12 @@ def instants(times: Index) -> Index:
             "for times.",
             "Give the size as a count, or index the data by date.",
         )
-    return (times + 1).to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+    return (
+        (times + 1).to_timestamp() if isinstance(times, pd.PeriodIndex) else pd.DatetimeIndex(times)
+    )
 
 
-def shift(moments: Index, amounts: Any, unit: Unit) -> Index:
+def shift(moments: pd.DatetimeIndex, amounts: "int | Array", unit: Unit) -> pd.DatetimeIndex:
     """Move each moment by its amount. Days and months follow the wall clock."""
     if moments.unit != "ns":
         moments = moments.as_unit("us")
@@ -115,7 +122,7 @@ class Marks:
     two months after 31 January is 31 March and not 28 March.
     """
 
-    times: Index
+    times: Times
     anchors: Any
     """Positions while `unit` is "times", and moments otherwise."""
     offsets: Any = 0
@@ -135,7 +142,7 @@ class Marks:
         moments = self._moments()
         return np.asarray(instants(self.times).as_unit(moments.unit).searchsorted(moments))
 
-    def _moments(self) -> Index:
+    def _moments(self) -> pd.DatetimeIndex:
         if self.unit == "times":
             known, positions = instants(self.times), self.positions()
             inside = known.take(np.minimum(positions, len(known) - 1))

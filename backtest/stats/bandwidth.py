@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from backtest.data import Data, Floats, finite_values, one_series, require_variation
+from backtest.data import Floats, TableLike, finite_values, one_series, require_variation, to_pandas
 from backtest.errors import DataError, require_choice
 
 _EXACT_UP_TO = 500
@@ -13,7 +13,7 @@ _REACH = 12
 """Pairs further apart than this many bandwidths add nothing."""
 
 
-def select_bandwidth(x: Data, method: str = "ucv") -> float:
+def select_bandwidth(x: TableLike, method: str = "ucv") -> float:
     """Minimise least-squares ("ucv") or biased ("bcv") cross-validation (Scott and Terrell 1987).
 
     The search runs from 0.1 to 1 times the oversmoothed bandwidth 1.144 s n^-0.2. A minimum at
@@ -22,7 +22,7 @@ def select_bandwidth(x: Data, method: str = "ucv") -> float:
     from scipy.optimize import minimize_scalar
 
     require_choice(("ucv", "bcv"), method=method)
-    values = np.sort(finite_values(one_series(x, "x"), "x"))
+    values = np.sort(finite_values(one_series(to_pandas(x), "x"), "x"))
     n = len(values)
     if n < 3:
         raise DataError(f"x has {n} values, and a bandwidth needs at least 3.", "Pass more.")

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from backtest.data import Floats, finite_values, one_series
+from backtest.data import Floats, finite_values, one_series, to_pandas
 from backtest.errors import DataError, require_count
 
 _REPLICATIONS = 1000
@@ -28,7 +28,7 @@ def diebold_mariano(
     require_count(1, horizon=horizon)
     lags = horizon - 1 if lags is None else lags
     require_count(0, lags=lags)
-    d = finite_values(one_series(differences, "differences"), "differences")
+    d = finite_values(one_series(to_pandas(differences), "differences"), "differences")
     if len(d) <= max(horizon, lags):
         raise DataError(
             f"There are {len(d):,} differences, too few for a horizon of {horizon} and {lags} "

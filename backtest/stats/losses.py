@@ -12,8 +12,6 @@ from backtest.errors import DataError, FitError, SettingsError, cause, require_c
 from backtest.stats.serial import mean_by
 
 LossLike: TypeAlias = str | Callable[[Any, Any], Any]
-PROBABILITY = "probability_"
-"""The prefix of the columns that hold class probabilities."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +39,11 @@ class Loss:
 
 
 def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
-    names, probabilities = _classes(rows)
-    if len(names) == 2:  # a probability is scored against 0 or 1, whatever the classes are called
-        return np.asarray(rows["actual"].astype(str) == names[1], dtype=float), probabilities[:, 1]
+    """The probability of one of two classes is scored against 0 or 1, whatever they are called."""
     try:
-        return rows["actual"].to_numpy(float), rows["predicted"].to_numpy(float)
+        return rows.get("actual_code", rows["actual"]).to_numpy(float), rows["predicted"].to_numpy(
+            float
+        )
     except (TypeError, ValueError):
         raise SettingsError(
             "This loss needs numbers, and the target holds class names.",
@@ -55,7 +53,7 @@ def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
 
 def _refuse(rows: pd.DataFrame, bad: Flags, problem: str, remedy: str) -> None:
     if bad.any():
-        raise DataError(f"{problem} at {name_rows(pd.Index(rows['time']), bad)}. {remedy}")
+        raise DataError(f"{problem} at {name_rows(pd.Index(rows['time']), bad)}.", remedy)
 
 
 def _absolute(rows: pd.DataFrame) -> Floats:
@@ -90,16 +88,9 @@ def _qlike(rows: pd.DataFrame) -> Floats:
     return np.log(predicted) + actual / predicted
 
 
-def _classes(rows: pd.DataFrame) -> tuple[list[str], Floats]:
-    columns = [column for column in rows.columns if column.startswith(PROBABILITY)]
-    return [column.removeprefix(PROBABILITY) for column in columns], rows[columns].to_numpy(float)
-
-
 def _hits(rows: pd.DataFrame) -> Floats:
-    names, probabilities = _classes(rows)
-    if names:
-        likeliest = np.array(names)[probabilities.argmax(axis=1)]
-        return np.asarray(likeliest == rows["actual"].astype(str).to_numpy(), dtype=float)
+    if "is_hit" in rows:
+        return rows["is_hit"].to_numpy(float)
     predicted = rows["predicted"].to_numpy()
     if predicted.dtype.kind == "f":
         remedy = "Use a classifier, or a loss such as 'mse'."
@@ -107,13 +98,19 @@ def _hits(rows: pd.DataFrame) -> Floats:
     return np.asarray(rows["actual"].to_numpy() == predicted, dtype=float)
 
 
-def _surprise(rows: pd.DataFrame) -> Floats:
-    names, probabilities = _classes(rows)
-    if not names:
-        raise SettingsError("log_loss scores probabilities: pass method='predict_proba'.")
-    actual = pd.Index(names).get_indexer(pd.Index(rows["actual"].astype(str)))
-    given = probabilities[np.arange(len(rows)), actual]
+def _log_loss(rows: pd.DataFrame) -> Floats:
+    if "chance_of_actual" not in rows:
+        raise SettingsError(
+            "log_loss scores probabilities, and there are none.", "Pass method='predict_proba'."
+        )
+    given = rows["chance_of_actual"].to_numpy(float)
     return np.asarray(-np.log(np.maximum(given, np.finfo(float).eps)))
+
+
+def perfected(rows: pd.DataFrame) -> pd.DataFrame:
+    """The same rows, as a model that knew every outcome would have predicted them."""
+    perfect = rows.assign(predicted=rows.get("actual_code", rows["actual"]))
+    return perfect.assign(chance_of_actual=1.0, is_hit=True) if "is_hit" in rows else perfect
 
 
 def _rank_products(rows: pd.DataFrame) -> Floats:
@@ -143,7 +140,7 @@ LOSSES = {
         Loss("mase", _scaled),
         Loss("qlike", _qlike),
         Loss("accuracy", _hits, higher_is_better=True),
-        Loss("log_loss", _surprise),
+        Loss("log_loss", _log_loss),
         Loss("rank_correlation", _rank_products, higher_is_better=True, whole=_spearman),
     ]
 }
@@ -161,11 +158,15 @@ def loss_of(loss: LossLike) -> Loss:
         try:
             values = np.asarray(loss(actual, predicted), dtype=float)
         except Exception as error:
-            raise FitError(f"The loss {name} failed: {cause(error)}.") from error
+            raise FitError(
+                f"The loss {name} failed: {cause(error)}.",
+                "Let it take the arrays (actual, predicted).",
+            ) from error
         if values.shape not in ((), (len(rows),)) or not np.isfinite(values).all():
             raise FitError(
                 f"The loss {name} must return one finite number, or one for each of the "
-                f"{len(rows):,} predictions; it gave {np.array2string(values, threshold=6)}."
+                f"{len(rows):,} predictions; it gave {np.array2string(values, threshold=6)}.",
+                "Correct the loss.",
             )
         return values
 

@@ -5,14 +5,14 @@ from itertools import combinations
 
 import numpy as np
 
-from backtest.data import Data, Floats, as_data, finite_values
+from backtest.data import Floats, finite_values
 from backtest.errors import DataError, SettingsError, require_count
 
 MAX_BLOCKS = 20
 _CHUNK_CELLS = 50_000
 
 
-def overfitting_probability(returns: Data, blocks: int = 16) -> float:
+def overfitting_probability(returns: Floats, blocks: int = 16) -> float:
     """How often the best column on half of the blocks is in the worse half on the others.
 
     Rows are times and columns are candidates, ranked by Sharpe ratio; a tie with the median
@@ -20,10 +20,14 @@ def overfitting_probability(returns: Data, blocks: int = 16) -> float:
     """
     require_count(2, blocks=blocks)
     if blocks % 2 or blocks > MAX_BLOCKS:
-        raise SettingsError(f"blocks must be even, and at most {MAX_BLOCKS}; got {blocks}.")
-    values = finite_values(as_data(returns), "returns")
+        raise SettingsError(
+            f"blocks must be even, and at most {MAX_BLOCKS}; got {blocks}.", "Use 16."
+        )
+    values = finite_values(returns, "returns")
     if values.ndim != 2 or values.shape[1] < 2 or len(values) < 2 * blocks:
-        raise DataError(f"This needs two or more columns of {2 * blocks} or more returns.")
+        raise DataError(
+            f"This needs two or more columns of {2 * blocks} or more returns.", "Use fewer blocks."
+        )
     size = len(values) // blocks  # blocks of one size, so the oldest few rows are left out
     stacked = values[len(values) - size * blocks :].reshape(blocks, size, -1)
     sums, squares = stacked.sum(axis=1), np.einsum("bij,bij->bj", stacked, stacked)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backtest.data import PANDAS, Data, Floats, as_data, finite_values, one_series
+from backtest.data import PANDAS, Floats, TableLike, finite_values, one_series, to_pandas
 from backtest.errors import DataError, SettingsError
 from backtest.stats.criteria import information_criteria
 
@@ -29,7 +29,7 @@ class Smoother:
     bic: Any
 
 
-def linear_smoother(X: Data, y: Data, penalty: Any = 0) -> Smoother:
+def linear_smoother(X: TableLike, y: TableLike, penalty: Any = 0) -> Smoother:
     """Minimise ``|y - a - Xb|^2 + penalty |b|^2``, for one penalty or a sequence of them.
 
     The formulas are in Hastie, Tibshirani and Friedman (2009), sections 7.4 to 7.10. They treat
@@ -39,8 +39,8 @@ def linear_smoother(X: Data, y: Data, penalty: Any = 0) -> Smoother:
     >>> round(fit.df, 6), round(fit.loo, 6), round(fit.gcv, 6)
     (2.0, 0.605794, 0.357143)
     """
-    target = finite_values(one_series(y))
-    features = finite_values(as_data(X, "X"), "X")
+    target = finite_values(one_series(to_pandas(y)))
+    features = finite_values(to_pandas(X), "X")
     n = len(target)
     if len(features) != n or n < 2:
         raise DataError(
@@ -108,6 +108,7 @@ def _checked(penalty: Any) -> Floats:
         or not ((values >= 0) & (values < np.inf)).all()
     ):
         raise SettingsError(
-            f"penalty must be one or more finite numbers, 0 or more; got {penalty!r}."
+            f"penalty must be one or more finite numbers, 0 or more; got {penalty!r}.",
+            "Use 0 for least squares.",
         )
     return values.astype(float)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from backtest.data import count
 from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Report, Table
+from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 
 
@@ -17,7 +17,7 @@ class Overview(Result):
     vault_start: str | None
     openings: int
 
-    def headline(self) -> str:
+    def headline(self) -> Headline:
         vault = "There is no vault."
         if self.vault_start:
             vault = (
@@ -25,9 +25,10 @@ class Overview(Result):
                 f"{'open' if self.openings else 'sealed'}."
             )
         passed = int((self.runs["verdict"] == "pass").sum())
-        return (
+        return Headline(
             f"The study holds {count(len(self.trials), 'trial')} in "
-            f"{count(len(self.runs), 'run')}, of which {passed:,} passed. {vault}"
+            f"{count(len(self.runs), 'run')}, of which {passed:,} passed.",
+            vault,
         )
 
     def report(self) -> Report:

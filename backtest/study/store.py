@@ -76,20 +76,24 @@ def _foreign(path: Path) -> DataError:
 
 
 def _explained(path: Path, error: sqlite3.Error) -> DataError:
-    code = getattr(error, "sqlite_errorname", "")
-    if code.startswith("SQLITE_NOTADB"):
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the higher bits only refine it
+    if code == sqlite3.SQLITE_NOTADB:
         return _foreign(path)
-    if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         return DataError(
             f"Another program has kept the study {path} locked for {_PATIENCE} s.",
             "Close it, and try again.",
         )
-    if code.startswith(
-        ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM", "SQLITE_FULL", "SQLITE_IOERR")
+    if code in (
+        sqlite3.SQLITE_CANTOPEN,
+        sqlite3.SQLITE_READONLY,
+        sqlite3.SQLITE_PERM,
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR,
     ):
         return DataError(
-            f"Cannot use the study {path}: {error}. It must be a file in a folder that is not "
-            f"read-only or full; choose another path."
+            f"Cannot use the study {path}: {error}.",
+            "Choose a file in a folder that is not read-only or full.",
         )
     return DataError(
         f"The study {path} is damaged ({error}), and was left untouched.",

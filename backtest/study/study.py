@@ -3,19 +3,21 @@
 import json
 import os
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Data
+from backtest.data import DataLike, Dataset
 from backtest.errors import SettingsError, VaultError
-from backtest.leakage.timeline import Timeline
+from backtest.notes import Option, Words
 from backtest.splits.spans import Size
-from backtest.study import ledger
 from backtest.study.overview import Overview
 from backtest.study.store import now, prepare, transaction
+from backtest.study.trials import Entry, Run
 from backtest.study.vault import Vault
 
 _SHARED = "strategy, code_hash, fingerprint, first_time, last_time, recorded"
@@ -31,7 +33,9 @@ class Study:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike):
-            raise SettingsError(f"A study needs a file's path, such as 'study.db'; got {path!r}.")
+            raise SettingsError(
+                f"A study needs a file's path; got {path!r}.", "Pass one such as 'study.db'."
+            )
         self.path = Path(path).expanduser().absolute()
         prepare(self.path)
 
@@ -87,13 +91,13 @@ class Study:
             settings={"study": self.path.name},
         )
 
-    def seal(self, data: Data, last: Size) -> Data:
+    def seal(self, data: DataLike, last: Size) -> Any:
         """Put the `last` stretch of the data in the vault, and return the rows before it.
 
         A study has one vault. The same call again keeps its boundary, even if rows were added.
         """
-        timeline = Timeline.of(data)
-        new = Vault.around(timeline, last)
+        dataset = Dataset.of(data)
+        new = Vault.around(dataset, last)
         with transaction(self.path, write=True) as db:
             vault = Vault.read(db)
             if vault is None:
@@ -108,23 +112,23 @@ class Study:
                     "and the boundary cannot move.",
                     "Start another study for another vault.",
                 )
-        return (vault or new).development(timeline)
+        return dataset.until((vault or new).last_known(dataset))
 
-    def open(self, data: Data, *, again: bool = False) -> Data:
+    def open(self, data: DataLike, *, again: bool = False) -> Any:
         """Record that the vault was opened, and return all of the data. It opens once."""
-        self.rehearse(data, again=again)
+        dataset = Dataset.of(data)
+        self.rehearse(dataset, again=again)
         self.record_opening(again=again)
-        timeline = Timeline.of(data)
-        return timeline.until(timeline.last)
+        return dataset.until(dataset.last)
 
-    def development(self, data: Data) -> tuple[Data, str | None]:
+    def development(self, data: Dataset) -> tuple[Dataset, str | None]:
         """The rows that may be used now, and the vault's first time if it held some back."""
-        vault, timeline = self._vault(), Timeline.of(data)
-        if vault is None or vault.openings or vault.cut(timeline) == timeline.last:
+        vault = self._vault()
+        if vault is None or vault.openings or vault.last_known(data) == data.last:
             return data, None
-        return vault.development(timeline), vault.first_time
+        return data.head(vault.last_known(data)), vault.first_time
 
-    def require_outside_vault(self, data: Data) -> None:
+    def require_outside_vault(self, data: Dataset) -> None:
         if first_time := self.development(data)[1]:
             raise VaultError(
                 f"The data reaches into the study's vault, which starts at {first_time}.",
@@ -132,15 +136,15 @@ class Study:
                 "validate_vault.",
             )
 
-    def rehearse(self, data: Data, *, again: bool) -> Data:
+    def rehearse(self, data: Dataset, *, again: bool) -> Dataset:
         """Check that the vault could be opened on this data, and return the rows before it."""
-        vault, timeline = _openable(self._vault(), again), Timeline.of(data)
-        if vault.cut(timeline) == timeline.last:
+        vault = _openable(self._vault(), again)
+        if (cut := vault.last_known(data)) == data.last:
             raise VaultError(
                 f"This data ends before the vault, which starts at {vault.first_time}.",
                 "Pass all of it.",
             )
-        return vault.development(timeline)
+        return data.head(cut)
 
     def record_opening(self, *, again: bool) -> int:
         with transaction(self.path, write=True) as db:
@@ -148,10 +152,11 @@ class Study:
             db.execute("INSERT INTO openings VALUES (?, ?)", [number, now()])
         return number
 
-    def record(self, run: ledger.Run, judge: ledger.Judge) -> ledger.Standing:
+    @contextmanager
+    def recording(self, run: Run) -> Iterator[Entry]:
+        """Hold the study while a run is judged at its entry's level, and stored."""
         with transaction(self.path, write=True) as db:
-            vault = Vault.read(db)
-            return ledger.Standing(*ledger.record(db, run, judge), vault.notes() if vault else [])
+            yield Entry(db, run)
 
     def _vault(self) -> Vault | None:
         with transaction(self.path) as db:
@@ -169,11 +174,14 @@ class Study:
 
 def _openable(vault: Vault | None, again: bool) -> Vault:
     if vault is None:
-        raise VaultError("The study has no vault.", "Seal one first: study.seal(data, last='2Y').")
+        raise VaultError("The study has no vault.", "Seal one first, with the study's seal.")
     if vault.openings and not again:
         raise VaultError(
             "The vault has already been opened.",
-            "To open it again, pass again=True (--again); every later result of the study will "
-            "say so.",
+            Words(
+                "To open it again, pass ",
+                Option("again", True),
+                "; every later result of the study will say so.",
+            ),
         )
     return vault

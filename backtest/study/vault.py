@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Data, count, show_time
+from backtest.data import Dataset, count, show_time
 from backtest.errors import DataError, VaultError
-from backtest.leakage.timeline import Timeline
+from backtest.notes import Note
 from backtest.splits.spans import Length, Marks, Size
 from backtest.study.clock import ticks
 
@@ -27,10 +27,9 @@ class Vault(NamedTuple):
         return cls(*row) if (row := db.execute(query).fetchone()) else None
 
     @classmethod
-    def around(cls, timeline: Timeline, last: Size) -> "Vault":
+    def around(cls, data: Dataset, last: Size) -> "Vault":
         """The vault that holds the last stretch of the main table."""
-        positions = np.unique(timeline.rows(timeline.last)[1])
-        times = timeline.times.take(positions)
+        times = data.times.take(np.unique(data.positions[data.main_key]))
         end = Marks(times, np.array([len(times)]))
         first = int(end.plus(Length.of(last, "last"), -1).positions()[0])
         if first == 0:
@@ -42,37 +41,34 @@ class Vault(NamedTuple):
         clock, stamps = ticks(times)
         return cls(str(last), clock, int(stamps[first - 1]), show_time(times[first]), 0, 0)
 
-    def cut(self, timeline: Timeline) -> int:
-        """The position of the last time before the vault; -1 if there is none."""
-        clock, stamps = ticks(timeline.times)
+    def last_known(self, data: Dataset) -> int:
+        """The position of the last time before the vault."""
+        clock, stamps = ticks(data.times)
         if clock != self.clock:
             raise VaultError(
                 f"The vault starts at {self.first_time}, and this data's times are of another "
-                f"kind ({timeline.times.dtype}).",
+                f"kind ({data.times.dtype}).",
                 "Index it as the sealed data was.",
             )
-        return int(stamps.searchsorted(self.boundary, side="right")) - 1
-
-    def development(self, timeline: Timeline) -> Data:
-        if (cut := self.cut(timeline)) < 0:
+        if not (known := int(stamps.searchsorted(self.boundary, side="right"))):
             raise VaultError(
                 f"All of this data is in the vault, which starts at {self.first_time}.",
                 "Load earlier rows.",
             )
-        return timeline.until(cut)
+        return known - 1
 
-    def notes(self) -> list[str]:
-        notes = []
+    def notes(self) -> tuple[Note, ...]:
+        texts = []
         if self.openings > 1:
-            notes.append(
+            texts.append(
                 f"This study's vault was opened again, {self.openings} times in all, so it is no "
                 f"longer unseen data."
             )
         elif self.openings:
-            notes.append(f"This study's vault, from {self.first_time} on, has been opened once.")
+            texts.append(f"This study's vault, from {self.first_time} on, has been opened once.")
         if self.runs_that_saw_it:
-            notes.append(
+            texts.append(
                 f"{count(self.runs_that_saw_it, 'run')} had seen the vault's dates before "
                 f"it was sealed."
             )
-        return notes
+        return tuple(Note("warning", text) for text in texts)

@@ -46,7 +46,7 @@ def test_folds_are_drawn(run):
         (["order", "absent.csv"], "no file absent.csv"),
         (["order", "macro"], "--column"),
         (["order", "sunspots", "--target", "returns"], "zero or negative at 3 rows"),
-        (["order", "nile", "--max-order", "60"], "Lower max_order"),
+        (["order", "nile", "--max-order", "60"], "Lower --max-order"),
         (["order", "nile", "--min-train", "6m"], "not a span"),
         (["order", "nile", "--wrong"], "--wrong"),
         (["evaluate", "nile", "--model", "ar"], "not a model"),

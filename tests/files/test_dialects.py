@@ -39,7 +39,8 @@ def tables(draw):
     start = pd.Timestamp("1995-01-01") + pd.Timedelta(days=rng.integers(9000))
     values = rng.normal(0, 10.0 ** draw(st.integers(0, 6)), (n, 2)).round(2)
     values[rng.random(n) < draw(st.sampled_from([0, 0.1])), 1] = np.nan
-    return pd.DataFrame(values, pd.bdate_range(start, periods=n, name="time"), ["open", "close"])
+    days = pd.bdate_range(start, periods=n, name="time").as_unit("us")
+    return pd.DataFrame(values, days, ["open", "close"])
 
 
 def written(table, dialect):

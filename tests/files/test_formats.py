@@ -10,7 +10,7 @@ import pytest
 from backtest import DataError, read_frame, read_series
 from backtest.files import opening
 
-DAYS = pd.DatetimeIndex(["2021-03-12", "2021-03-15"], name="time")
+DAYS = pd.DatetimeIndex(["2021-03-12", "2021-03-15"], name="time").as_unit("us")
 PRICES = pd.DataFrame({"open": [1.125, 2.125], "close": [1.625, 2.625]}, DAYS)
 PANEL = pd.concat({"AB": PRICES, "CD": 2 * PRICES}, names=["id"]).swaplevel().sort_index()
 TEXT = PRICES.to_csv().encode()

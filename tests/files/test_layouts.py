@@ -137,7 +137,7 @@ def test_a_factor_library_file_gives_its_first_table_without_sentinels(save, cap
 def test_nines_among_like_values_are_kept_and_reported(save, caplog):
     path = save("t,pnl", "1,-1500", "2,-999", "3,40")
     assert read_series(path).tolist() == [-1500, -999, 40]
-    assert "--missing=-999" in caplog.text
+    assert "missing=['-999']" in caplog.text
     assert read_series(path, missing=["-999"]).tolist() == [-1500, 40]
 
 
@@ -154,7 +154,7 @@ PANELS = {
 
 @pytest.mark.parametrize("layout", PANELS)
 def test_several_tickers_make_a_sorted_panel(save, layout):
-    days = pd.to_datetime(["2021-03-12", "2021-03-15"])
+    days = pd.to_datetime(["2021-03-12", "2021-03-15"]).as_unit("us")
     index = pd.MultiIndex.from_product([days, ["AB", "NA"]], names=["time", "id"])
     expected = pd.DataFrame({"open": [1.0, 5, 3, 7], "close": [2.0, 6, 4, 8]}, index)
     pd.testing.assert_frame_equal(read_frame(save(PANELS[layout])), expected)
@@ -193,7 +193,7 @@ def test_times_keep_their_kind(save, header, stamps, last):
 
 
 def test_month_starts_over_a_year_end_are_told_by_their_spacing(save, caplog):
-    months = pd.date_range("2020-01-01", periods=15, freq="MS")
+    months = pd.date_range("2020-01-01", periods=15, freq="MS", unit="us")
     series = read_series(save("Date,x", *(f"{month:%d/%m/%Y},1" for month in months)))
     assert series.index.equals(months)
     assert "took %d/%m/%Y" in caplog.text

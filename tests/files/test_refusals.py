@@ -40,17 +40,17 @@ def test_a_flawed_row_is_refused_with_its_line(save, row, message, line):
     [
         (
             "Date,x\n01/02/2020,1\n01/03/2020,2",
-            "--date-format '%m/%d/%Y' or '%d/%m/%Y'",
+            "date_format='%m/%d/%Y' or date_format='%d/%m/%Y'",
             {"date_format": "%d/%m/%Y"},
             (pd.Timestamp("2020-03-01"), 2),
         ),
-        ('t,x\n1,"1,234"\n2,"2,345"', "line 2.*--decimal", {"decimal": "."}, (2, 2345)),
-        ("t;x\n1;1,234\n2;2,345", "line 2.*--decimal", {"decimal": ","}, (2, 2.345)),
-        ("t;x\n1;1.234\n2;2.345", "line 2.*--decimal", {"decimal": ","}, (2, 2345)),
-        ("t,x\n1,1\n2,2\n3,C", "line 4.*--missing", {"missing": ["C"]}, (2, 2)),
-        ("t,a,b\n1,2,3", r"--column.*a \(1\), b \(2\)", {"column": 2}, (1, 3)),
-        ("t,k,close\n1,7,2\n1,8,3", "--id-column", {"id_column": "k"}, ((1, 8), 3)),
-        ("n,time,close\n1,0.5,2\n2,0.7,3", "--time-column", {"time_column": 0}, (2, 3)),
+        ('t,x\n1,"1,234"\n2,"2,345"', "line 2.*decimal=", {"decimal": "."}, (2, 2345)),
+        ("t;x\n1;1,234\n2;2,345", "line 2.*decimal=", {"decimal": ","}, (2, 2.345)),
+        ("t;x\n1;1.234\n2;2.345", "line 2.*decimal=", {"decimal": ","}, (2, 2345)),
+        ("t,x\n1,1\n2,2\n3,C", "line 4.*missing=", {"missing": ["C"]}, (2, 2)),
+        ("t,a,b\n1,2,3", r"column=.*a \(1\), b \(2\)", {"column": 2}, (1, 3)),
+        ("t,k,close\n1,7,2\n1,8,3", "id_column=", {"id_column": "k"}, ((1, 8), 3)),
+        ("n,time,close\n1,0.5,2\n2,0.7,3", "time_column=", {"time_column": 0}, (2, 3)),
     ],
 )
 def test_the_option_that_an_error_names_settles_it(save, text, message, option, last):

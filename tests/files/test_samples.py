@@ -22,6 +22,11 @@ def test_samples_are_whole_and_sorted(name, shape, first):
     assert data.notna().all(axis=None)
 
 
+@pytest.mark.parametrize("name", ["wti", "sp500", "nasdaq"])
+def test_daily_samples_are_in_microseconds_like_files(name):
+    assert bt.load_sample(name).index.dtype == "datetime64[us]"
+
+
 def test_an_unknown_sample_lists_the_others():
     with pytest.raises(bt.SettingsError, match="'sunspots'"):
         bt.load_sample("sunspot")

@@ -42,7 +42,7 @@ def test_returns_stay_within_each_member_of_a_panel(save):
 
 def test_one_series_of_a_panel_must_be_named(save):
     name = str(save(*PANEL))
-    with pytest.raises(DataError, match=r"panel of A, B\. Name one with --id"):
+    with pytest.raises(DataError, match=r"panel of A, B\. Name one with id="):
         Target().series(name, single=True)
     assert Target(id="B").series(name, single=True)[0].tolist() == [0.25]
 

@@ -202,9 +202,9 @@ def leaky_kept_rows(df):
     return usual * 100
 
 
-def leaky_month_end_flag(df):
+def calendar_month_end_flag(df):
     month = pd.Series(df.index.month, index=df.index)
-    last_day = ~pd.Series(df.index.to_period("M"), index=df.index).duplicated(keep="last")  # LEAK
+    last_day = ~pd.Series(df.index.to_period("M"), index=df.index).duplicated(keep="last")
     return last_day * month
 
 

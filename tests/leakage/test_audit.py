@@ -63,11 +63,13 @@ def test_causal_operations_never_alarm(first, second, index, seed):
 def test_a_leak_that_a_tenth_of_the_cuts_show_is_found(before, leak, after, seed):
     fn, data = composed([*before, leak, *after]), noise(150, seed)
     full = fn(data).reindex(data.index)
-    shown = [
-        not np.allclose(fn(data.iloc[:t]).reindex(data.index[:t]), full.iloc[:t], equal_nan=True)
-        for t in range(1, len(data))
-    ]
-    assert bt.audit(fn, data).verdict == "leak" or np.mean(shown) < 0.1
+
+    def moves(t):
+        futures = (data.mask(np.arange(150) >= t, far + data) for far in (-9, 9))
+        pasts = (fn(other).reindex(data.index[:t]) for other in futures)
+        return not all(np.allclose(past, full.iloc[:t], equal_nan=True) for past in pasts)
+
+    assert bt.audit(fn, data).verdict == "leak" or np.mean([moves(t) for t in range(1, 150)]) < 0.1
 
 
 @pytest.mark.parametrize("fn", [cases.leaky_full_scaler, cases.clean_rsi, cases.leaky_pivot_flag])

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import backtest as bt
-from backtest.study import ledger
+from backtest.study import trials
 from tests.generated import market, momentum
 
 PRICES, CV = market(500), bt.ExpandingWindow(200, 100)
@@ -197,7 +197,7 @@ def test_of_two_that_open_the_vault_one_succeeds(study):
 @forks
 def test_a_process_killed_while_writing_leaves_the_study_whole(study):
     def work(_):
-        store = ledger._store_trial
+        store = trials._store_trial
 
         def dying(db, key, trial, *rest):
             db.execute("PRAGMA cache_size = 1")  # so that half-written pages reach the file
@@ -205,7 +205,7 @@ def test_a_process_killed_while_writing_leaves_the_study_whole(study):
             if trial.params["lookback"] == 60:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        ledger._store_trial = dying
+        trials._store_trial = dying
         tried(study, list(range(20, 70)))
 
     tried(study, [5])

@@ -1,0 +1,137 @@
+"""Times and ids that stand in columns, as in a polars frame or a long table."""
+
+import datetime
+import re
+import warnings
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from backtest.data.axis import TimeAxis
+from backtest.data.frames import is_foreign, to_pandas
+from backtest.data.times import is_dated
+from backtest.data.types import Column, Ints, TableLike, Times
+from backtest.data.words import name_rows, name_some
+from backtest.errors import DataError, SettingsError
+
+TIME, ID, TARGET = "ds", "unique_id", "y"
+"""The names that forecasting libraries give to the columns of a long table."""
+
+_SPELLED_DATE = re.compile(r"\d{4}([-/])\d\d?(\1\d\d?\b|$|(?=\1\d\dT))|\d\d?([-/.])\d\d?\3\d{4}\b")
+
+
+def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
+    """Index a long table by its columns of times and of ids, and sort it.
+
+    A table whose columns are named `unique_id` and `ds` needs no such step.
+
+    Parameters
+    ----------
+    frame
+        A pandas or polars frame with one row for each time and id, in any order.
+    time, id
+        The names of the two columns.
+
+    Examples
+    --------
+    >>> long = pd.DataFrame({"shop": ["b", "a"], "day": ["2024-05-01"] * 2, "sales": [7, 5]})
+    >>> as_panel(long, time="day", id="shop")["sales"].tolist()
+    [5, 7]
+    """
+    table = to_pandas(frame) if is_foreign(frame) else frame
+    if not isinstance(table, pd.DataFrame):
+        raise DataError(
+            f"as_panel got a {type(frame).__name__}.", "Pass a pandas or polars DataFrame."
+        )
+    if levels := [name for name in (time, id) if name in table.index.names and name not in table]:
+        table = table.reset_index(levels)
+    if time == id or any(name not in table.columns for name in (time, id)):
+        raise SettingsError(
+            f"time={time!r} and id={id!r} are not two of the columns {name_some(table.columns)}.",
+            "Name the column of times and the column of ids.",
+        )
+    index = index_from(table, (time, id), "The table")
+    order = panel_order(index)
+    panel = table.drop(columns=[time, id]).set_axis(index).take(order)
+    TimeAxis.of(panel.index, "The table")
+    return panel
+
+
+def key_columns(frame: pd.DataFrame, name: str) -> tuple[Hashable, ...]:
+    """The column of times and that of ids, or just the first; none if the index has the times."""
+    if frame.index.nlevels > 1 or is_dated(frame.index):
+        return ()
+    ids = (ID,) if ID in frame.columns else ()
+    if TIME in frame.columns and (ids or holds_dates(frame[TIME])):
+        return (TIME, *ids)
+    worded = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufc"]
+    dated = [frame.columns[at] for at in worded if holds_dates(frame.iloc[:, at])]
+    if len(dated) > 1:
+        raise DataError(
+            f"{name} has no time index, and several columns of dates: {name_some(dated)}.",
+            f"Index it by the one at which each row is known, as with set_index({dated[0]!r}), or "
+            f"use as_panel. In polars, name that column {TIME!r}.",
+        )
+    return (*dated, *ids) if dated else ()
+
+
+def holds_dates(values: "Column | Times") -> bool:
+    """Whether these are datetimes, periods, dates, or text that spells dates."""
+    if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
+        return True
+    return values.dtype.kind not in "biufc" and any(
+        map(is_date, pd.Index(values.array[:100]).dropna()[:1])
+    )
+
+
+def is_date(cell: object) -> bool:
+    if isinstance(cell, str):
+        return bool(_SPELLED_DATE.match(cell))
+    return isinstance(cell, datetime.date | pd.Period | np.datetime64)
+
+
+def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Times:
+    """The index that a column of times, and perhaps one of ids, stand for."""
+    for key in keys:
+        if (missing := frame[key].isna().to_numpy()).any():
+            raise DataError(
+                f"{name} has no {key} at {name_rows(frame.index, missing)}.", "Drop those rows."
+            )
+    times = as_times(frame[keys[0]], name)
+    return pd.MultiIndex.from_arrays([times, frame[keys[1]]]) if keys[1:] else times
+
+
+def as_times(column: Column, name: str) -> Times:
+    """A column as datetimes, periods or integers. Text must have just one reading."""
+    times = pd.Index(column)
+    if is_dated(times) or times.dtype.kind in "iu":
+        return times
+    first = next(iter(times.dropna()), None)
+    forms: set[str | None] = {None} if isinstance(first, datetime.date) else {"ISO8601"}
+    with warnings.catch_warnings(action="ignore"):  # of the order of day and month
+        if isinstance(first, str) and not first[:4].isdigit():
+            forms = {guess_datetime_format(first, dayfirst=day) for day in (False, True)} - {None}
+        readings = [found for form in forms if (found := _read(times, form)) is not None]
+    if not readings or not readings[0].equals(readings[-1]):
+        raise DataError(
+            f"{name} has a column {column.name!r}, with values such as {first!r}, that cannot be "
+            f"read as times in just one way.",
+            "Convert it, as with pd.to_datetime(column, format=...), and utc=True for offsets.",
+        )
+    return readings[0]
+
+
+def _read(times: Times, form: str | None) -> "Times | None":
+    try:
+        read = pd.to_datetime(times.astype(object), format=form)
+    except (TypeError, ValueError):
+        return None
+    return read if is_dated(read) else None
+
+
+def panel_order(index: Times) -> Ints:
+    """The order that sorts rows by time, and then by id."""
+    codes = [pd.factorize(index.get_level_values(level), sort=True)[0] for level in (1, 0)]
+    return np.lexsort(codes)

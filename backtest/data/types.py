@@ -1,0 +1,33 @@
+"""The types that data has before the door, and after it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+
+class Shaped(Protocol):
+    """A pandas or polars object, an array or a sparse matrix."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+TableLike: TypeAlias = Shaped | Sequence[Any]
+"""One table as a user may pass it, with one row per observation."""
+DataLike: TypeAlias = TableLike | Mapping[Any, Any]
+"""One table, or a dict of them."""
+
+Column: TypeAlias = "pd.Series[Any]"
+Frame: TypeAlias = "pd.Series[Any] | pd.DataFrame"
+Times: TypeAlias = "pd.Index[Any]"
+"""Datetimes, periods or integers."""
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = range | Ints
+
+PANDAS = (pd.Series, pd.DataFrame)

@@ -1,0 +1,182 @@
+"""Altered futures: the same past and the same calendar, and everything else changed after a cut."""
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Column, Dataset, Flags, Floats, Ints, TimedTable
+
+_MANY_VALUES = 20
+_SAMPLE = 2000
+_FURTHEST = math.log(100)
+
+
+class Future(NamedTuple):
+    """One way to alter what comes after a cut.
+
+    up, down
+        Quantities leave the range that they ever had, and keep going.
+    scrambled
+        Each column takes other values of its own, text and flags too.
+    flat
+        Each series stays at its last value, so that gaps are filled.
+    gaps, exits
+        One half of the series loses its values, or its rows. `half` says which.
+    """
+
+    kind: Literal["up", "down", "scrambled", "flat", "gaps", "exits"]
+    half: int = 0
+
+
+STRONG = (Future("up"), Future("down"), Future("scrambled"))
+ALL = (*STRONG, Future("flat"), *(Future(k, half) for k in ("gaps", "exits") for half in (0, 1)))
+
+
+def altered(data: Dataset, cut: int, future: Future, seed: int) -> Dataset | None:
+    """The data with another future; None if that kind of change has nothing to work on."""
+    rng = np.random.default_rng([seed, cut])
+    later = {
+        key: _LaterRows(table, data.positions[key] - cut, future, rng)
+        for key, table in data.tables.items()
+    }
+    if future.kind == "exits":
+        kept = {key: rows.staying(key == data.main_key) for key, rows in later.items()}
+        return None if all(flags.all() for flags in kept.values()) else data.keeping(kept)
+    tables = {key: _rewritten(rows.table, rows.flags, rows.alter) for key, rows in later.items()}
+    is_same = all(tables[key] is table for key, table in data.tables.items())
+    return None if is_same else replace(data, tables=tables)
+
+
+def with_gaps(data: Dataset, positions: list[int]) -> Dataset:
+    """The same data with its quantities missing at some times."""
+
+    def blanked(key: Hashable) -> TimedTable:
+        rows = np.isin(data.positions[key], positions)
+        return _rewritten(
+            data.tables[key], rows, lambda _, c: c.mask(rows) if _is_quantity(c) else c
+        )
+
+    return replace(data, tables={key: blanked(key) for key in data.tables})
+
+
+def _rewritten(
+    table: TimedTable, rows: Flags, change: Callable[[int, Column], Column]
+) -> TimedTable:
+    """The table with `change(its place, a column)` for each column, which keeps the other rows."""
+    frame = pd.DataFrame(table.values)
+    old = [column for _, column in frame.items()]
+    new = [change(at, column) for at, column in enumerate(old)] if rows.any() else old
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return table
+    if isinstance(table.values, pd.Series):
+        return table.with_values(pd.Series(new[0], name=table.values.name), rows)
+    columns = {at: column.array for at, column in enumerate(new)}
+    values = pd.DataFrame(columns, frame.index).set_axis(frame.columns, axis=1)
+    return table.with_values(values, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _LaterRows:
+    """The rows of one table that come after a cut."""
+
+    table: TimedTable
+    ahead: Ints
+    """How many times after the cut each row is."""
+    future: Future
+    rng: np.random.Generator
+
+    @cached_property
+    def flags(self) -> Flags:
+        return self.ahead > 0
+
+    @cached_property
+    def _ids(self) -> Ints:
+        axis = self.table.axis
+        return pd.factorize(axis.ids)[0] if axis.is_panel else np.zeros(axis.n_rows, dtype=int)
+
+    def staying(self, is_main: bool) -> Flags:
+        """The main table keeps a row at each of its times, since those are the calendar."""
+        axis = self.table.axis
+        series = self._ids if axis.is_panel else axis.positions
+        stays = ~self.flags | (series % 2 != self.future.half)
+        if is_main:
+            stays[axis.starts[:-1]] |= np.bincount(axis.positions, stays) == 0
+        return np.asarray(stays)
+
+    def alter(self, place: int, column: Column) -> Column:
+        kind = self.future.kind
+        if kind in ("up", "down"):
+            return self._moved(column) if _is_quantity(column) else column
+        if column.dtype.kind != "f" and self._repeats_the_index(column):
+            return column
+        if kind == "gaps":
+            series = self._ids if self.table.axis.is_panel else place
+            blank = self.flags & (series % 2 == self.future.half)
+            return column.mask(blank) if blank.any() and column.dtype.kind != "b" else column
+        if kind == "scrambled" and column.dtype.kind == "b":
+            return column ^ self.flags
+        sources = self._last_known(column) if kind == "flat" else self._unlike(column)
+        rows = np.where(self.flags, sources, np.arange(len(column)))
+        return column.take(rows).set_axis(column.index)
+
+    def _repeats_the_index(self, column: Column) -> bool:
+        index = self.table.axis.index
+        return any(
+            index.get_level_values(at).equals(pd.Index(column)) for at in range(index.nlevels)
+        )
+
+    @cached_property
+    def _push(self) -> Floats:
+        """The logarithm of a factor that all columns share, so that a high stays above its low."""
+        frame = pd.DataFrame(self.table.values).select_dtypes(["float64", "float32"])
+        sample = frame.iloc[:: max(len(frame) // _SAMPLE, 1), :_MANY_VALUES].astype(float)
+        ranges = (sample.max() / sample.min())[sample.min() > 0]
+        size = min(math.log(3 * (ranges.median() if len(ranges) else 1)), _FURTHEST)
+        steps = self.ahead[self.flags] - 1
+        push = size * (1.5 - np.exp(-steps / 8) / 2) + self.rng.normal(0, 0.05, len(steps))
+        return np.asarray(push if self.future.kind == "up" else -push)
+
+    def _moved(self, column: Column) -> Column:
+        numbers = column.to_numpy(float, na_value=np.nan)
+        later, known = numbers[self.flags], numbers[np.isfinite(numbers)]
+        largest = np.abs(known).max(initial=0) or 1.0
+        if known.min(initial=0) < 0:  # returns, whose sign no factor would change
+            moved = later + largest * (self._push + np.sign(self._push))
+        else:
+            moved = np.where(later == 0, largest * (self._push > 0), later) * np.exp(self._push)
+        values: Any = column.array.copy()
+        dtype: Any = getattr(column.dtype, "numpy_dtype", column.dtype)  # under a nullable type
+        if dtype.kind == "f":
+            values[self.flags] = moved.astype(dtype)
+        else:
+            limits = np.iinfo(dtype)
+            whole = np.nan_to_num(moved).round().clip(limits.min // 2, limits.max // 2)
+            values[self.flags] = whole.astype(dtype)
+        return pd.Series(values, column.index, name=column.name, copy=False)
+
+    def _last_known(self, column: Column) -> Ints:
+        """For each row, the last one of its series that has a value by the cut."""
+        rows = np.flatnonzero(column.notna().to_numpy() & ~self.flags)
+        last = np.full(self._ids.max() + 1, rows[-1] if len(rows) else 0)
+        last[self._ids[rows]] = rows
+        return np.asarray(last[self._ids])
+
+    def _unlike(self, column: Column) -> Ints:
+        """For each row, a random one that holds another value."""
+        if column.dtype.kind == "f" and column.iloc[:_SAMPLE].nunique() > _MANY_VALUES:
+            return self.rng.integers(len(column), size=len(column))
+        codes = pd.factorize(column.astype(str), use_na_sentinel=False)[0]
+        examples = np.unique(codes, return_index=True)[1]
+        steps = self.rng.integers(1, max(len(examples), 2), len(codes))
+        return np.asarray(examples[(codes + steps) % len(examples)])
+
+
+def _is_quantity(column: Column) -> bool:
+    """Integers that take few values are codes or flags."""
+    kind = column.dtype.kind
+    return kind == "f" or (kind in "iu" and column.nunique() > _MANY_VALUES)

@@ -1,0 +1,76 @@
+"""What a strategy has to beat."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import (
+    Floats,
+    TableLike,
+    TimedTable,
+    any_in_row,
+    name_rows,
+    on_bars,
+    periods_per_year,
+    real_values,
+)
+from backtest.errors import DataError
+from backtest.portfolio.bars import Assets, Bars, close_or_all
+from backtest.portfolio.costs import Costs
+from backtest.portfolio.ledger import account
+from backtest.portfolio.orders import Orders
+from backtest.portfolio.units import looks_like_prices, require_returns
+
+_NAME = "The benchmark"
+
+
+class Benchmark(NamedTuple):
+    name: str
+    excess: Floats
+    """Its returns above the risk-free rate, as columns, with one row per time."""
+    given: bool = True
+
+
+def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slice) -> Benchmark:
+    """Buy and hold; or the user's prices or returns; or a frame of factors, which are excess."""
+    cash = bars.cash[:, None]
+    if given is None:
+        passive = buy_and_hold(assets, bars, span.start)[:, None]
+        return Benchmark("buy and hold", passive - cash, given=False)
+    timed = TimedTable.of(given, _NAME)
+    if timed.axis.is_panel:
+        raise DataError(f"{_NAME} has several rows for a time.", "Pass one row for each time.")
+    table = close_or_all(pd.DataFrame(timed.values))
+    if table.shape[1] > 1:
+        table = table.loc[:, [str(name).lower() != "rf" for name in table.columns]]
+    values, per_year = real_values(table, _NAME), periods_per_year(table.index)
+    if looks_like_prices(values, per_year):
+        prices = on_bars(table, bars.times, "prices", _NAME)
+        excess = (prices / prices.shift() - 1).to_numpy() - cash
+    else:
+        require_returns(values, table, per_year)
+        # A series that has its times in a column can only come as a frame.
+        is_series = timed.values.ndim == 1 or (bool(timed.keys) and table.shape[1] == 1)
+        returns = on_bars(table, bars.times, "returns", _NAME).to_numpy()
+        excess = returns - cash * (is_series and bars.terms.kind != "excess_returns")
+    missing = np.zeros(len(excess), dtype=bool)
+    missing[span] = (assets.open & any_in_row(~np.isfinite(excess)))[span]
+    if missing.any():
+        raise DataError(
+            f"{_NAME} has no return for {name_rows(bars.times, missing)}.",
+            "It must cover every test bar: extend it, or shorten the data.",
+        )
+    name = "the benchmark" if table.shape[1] == 1 else "the factors"
+    return Benchmark(name, np.nan_to_num(excess))
+
+
+def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:
+    """Equal weights from a bar on, at no cost, set anew whenever an asset lists or leaves."""
+    listed = np.ones(assets.returns.shape, dtype=bool) if assets.listed is None else assets.listed
+    weights = listed / np.maximum(listed.sum(axis=1, keepdims=True), 1)
+    placed = np.r_[True, any_in_row(listed[1:] != listed[:-1])]
+    placed[max(first_bar - 1, 0)] = True
+    one_asset = len(assets.names) == 1  # whose weight of 1 never drifts
+    orders = Orders(assets, weights, None if one_asset else placed)
+    return account(orders, bars, lag=1, costs=Costs()).net

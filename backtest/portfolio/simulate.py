@@ -1,0 +1,76 @@
+"""`simulate`: the performance of ready-made weights."""
+
+from dataclasses import replace
+
+from backtest.data import DataLike, Dataset, TableLike, fingerprint
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.ledger import account
+from backtest.portfolio.orders import orders_of, weights_by_time
+from backtest.portfolio.performance import UNAUDITED, Performance, performance_of
+from backtest.portfolio.terms import Terms
+from backtest.splits.spans import Size
+
+
+def simulate(
+    weights: TableLike,
+    prices: DataLike,
+    *,
+    cost_bps: float = 5,
+    lag: int = 1,
+    rebalance: Size | None = None,
+    kind: str = "prices",
+    risk_free: float | TableLike = 0,
+    risk_free_rate: float | TableLike | None = None,
+    periods_per_year: float | None = None,
+    borrow_fee: float = 0,
+    delisting_return: float = 0,
+) -> Performance:
+    """The net returns of target weights. The weight chosen at t earns the return of bar t + lag.
+
+    Parameters
+    ----------
+    weights
+        Fractions of equity: a Series for one asset, or a DataFrame that names price columns.
+        NaN is flat, and a time with no row holds the position and lets it drift. A weight that
+        is stamped between two closes waits for the next.
+    cost_bps
+        The cost of trading, in basis points of the amount traded.
+    rebalance
+        Trade only on the first bar of each period, such as "1M".
+    kind
+        What `prices` holds: "prices", "returns" or "excess_returns".
+    risk_free
+        What cash earns: a yearly rate, or a Series of returns, which are compounded within
+        each bar.
+    risk_free_rate
+        Instead, a Series of yearly rates, such as bill yields. Each holds until the next.
+    borrow_fee
+        The yearly rate paid on short positions.
+    delisting_return
+        What a holding earns on the bar after its last price, when its prices end early.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> prices = pd.Series([100.0, 110.0, 99.0])
+    >>> simulate(pd.Series([1, -1, 0]), prices, cost_bps=0).returns.round(6).tolist()
+    [0.1, 0.1]
+    """
+    terms = Terms(
+        cost_bps,
+        lag,
+        rebalance,
+        kind,
+        risk_free,
+        periods_per_year,
+        borrow_fee,
+        delisting_return,
+        risk_free_rate,
+    )
+    data = Dataset.of(prices, "The prices")
+    bars = Bars.of(data, terms)
+    table = weights_by_time(weights, bars, data.main, data.main.axis.n_rows)
+    ledger = account(orders_of(table, bars), bars)
+    result = performance_of(ledger, bars, slice(ledger.assets.first_bar, None))
+    settings = terms.settings() | {"data": fingerprint(bars.prices)}
+    return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)

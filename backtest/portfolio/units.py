@@ -1,0 +1,53 @@
+"""Tell prices from returns, and fractions from percentages."""
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Floats, any_in_row, name_rows
+from backtest.errors import DataError
+from backtest.notes import Option, Words
+
+
+def require_prices(values: Floats, table: pd.DataFrame) -> None:
+    if not (bad := values <= 0).any():
+        return
+    name = table.columns[int(bad.any(axis=0).argmax())]
+    if (values < 0).sum() > 0.1 * np.isfinite(values).sum() or np.nanmax(values) < 1:
+        raise DataError(
+            f"{name} looks like returns, not prices: it is zero or negative at "
+            f"{name_rows(table.index, any_in_row(bad))}.",
+            Words("Pass ", Option("kind", "returns"), ", with fractions."),
+        )
+    raise DataError(
+        f"The price of {name} is zero or negative at {name_rows(table.index, any_in_row(bad))}, "
+        f"down to {np.nanmin(values):g}. Returns are undefined there.",
+        "Drop those rows, or set them to NaN to carry the holding across.",
+    )
+
+
+def looks_like_prices(values: Floats, per_year: float) -> bool:
+    """Always positive, and too large to be returns: at once, or over a year."""
+    known = values[~np.isnan(values)]
+    if len(known) < 3 or known.min() <= 0:
+        return False
+    varies = len(known) > 30 and np.ptp(known) > 1e-6 * known.max()
+    return bool(np.median(known) * (per_year if varies else 1) > 0.6)
+
+
+def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> None:
+    """Refuse prices and percentages where fractions are expected."""
+    limit = 0.1 if per_year > 100 else 0.2 if per_year > 20 else 0.35 if per_year > 2 else 1
+    for name, column in zip(table.columns, values.T, strict=True):
+        moves = np.abs(column[(column != 0) & ~np.isnan(column)])
+        if looks_like_prices(column, per_year):
+            raise DataError(
+                f"{name} is always positive and typically {np.median(moves):.4g}: it looks like "
+                "prices, or returns in percent.",
+                Words("Pass ", Option("kind", "prices"), ", or returns as fractions."),
+            )
+        if (column < -1).any() or (len(moves) >= 20 and np.median(moves) > limit):
+            raise DataError(
+                f"The returns of {name} look like percent: they run from {np.nanmin(column):g} to "
+                f"{np.nanmax(column):g}.",
+                "Divide them by 100, so that 0.01 means 1%.",
+            )

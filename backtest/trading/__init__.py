@@ -1,1 +1,0 @@
-"""From target weights to net returns, and from those to a verdict."""

@@ -1,0 +1,1 @@
+"""From a strategy to a verdict: walk it forward, gather the evidence, and judge it."""

@@ -1,0 +1,184 @@
+"""What a walk forward earned, and how much of that is luck, hindsight or cheap trading."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Floats, TableLike, fingerprint
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.benchmark import Benchmark, benchmark_of
+from backtest.portfolio.costs import Costs
+from backtest.portfolio.ledger import Ledger, account, excess_returns, observed
+from backtest.portfolio.performance import Performance, performance_of
+from backtest.stats.comparison import superior_predictive_ability
+from backtest.stats.overfitting import overfitting_probability
+from backtest.stats.sharpe import (
+    deflated_sharpe,
+    min_track_record,
+    probabilistic_sharpe,
+    shape,
+    sharpe_from_sums,
+    sharpe_ratio,
+)
+from backtest.study.trials import Run, Trial
+from backtest.tracing.identity import digest
+from backtest.validation.grid import grid_table
+from backtest.validation.walk_forward import WalkForward
+
+_BLOCKS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    walk: WalkForward
+    ledger: Ledger
+    benchmark: Benchmark
+    seed: int
+
+    @classmethod
+    def of(cls, walk: WalkForward, benchmark: TableLike | None, seed: int) -> "Evidence":
+        bars, tested = walk.schedule.bars, walk.schedule.tested
+        ledger = account(walk.orders, bars)
+        return cls(walk, ledger, benchmark_of(benchmark, ledger.assets, bars, tested), seed)
+
+    @property
+    def bars(self) -> Bars:
+        return self.walk.schedule.bars
+
+    @property
+    def tested(self) -> slice:
+        return self.walk.schedule.tested
+
+    @cached_property
+    def performance(self) -> Performance:
+        return performance_of(self.ledger, self.bars, self.tested)
+
+    @cached_property
+    def factors(self) -> Floats:
+        return observed(self.benchmark.excess, self.ledger.assets, self.tested)
+
+    @cached_property
+    def ratios(self) -> Floats:
+        """Each candidate's Sharpe ratio per bar, in sample."""
+        return _sharpe_ratios(self._each_excess(self.walk.hindsight))
+
+    @cached_property
+    def best(self) -> int:
+        return int(np.nan_to_num(self.ratios, nan=-math.inf).argmax())
+
+    def excess(self, ledger: Ledger, span: slice | None = None) -> Floats:
+        return excess_returns(ledger, self.bars, span or self.tested)
+
+    def _each_excess(self, span: slice) -> Floats:
+        return observed(self.walk.returns - self.bars.cash[:, None], self.ledger.assets, span)
+
+    def _yearly(self, ratio: Any) -> Any:
+        return ratio * math.sqrt(self.ledger.assets.per_year)
+
+    def table(self) -> pd.DataFrame:
+        return grid_table(
+            self.walk.candidates,
+            in_sample_sharpe=self._yearly(self.ratios),
+            test_sharpe=self._yearly(_sharpe_ratios(self._each_excess(self.tested))),
+            folds_chosen=np.bincount(self.walk.chosen, minlength=len(self.walk.candidates)),
+        )
+
+    def scores(self) -> pd.DataFrame:
+        labels = pd.Index([candidate.label for candidate in self.walk.candidates], name="candidate")
+        return pd.DataFrame(self._yearly(self.walk.scores), columns=labels).rename_axis("fold")
+
+    def choices(self) -> pd.DataFrame:
+        plan, chosen = self.walk.schedule.plan, self.walk.chosen
+        blocks = [slice(*edges) for edges in pairwise([*plan.test.start, self.tested.stop])]
+        tested = np.array([sharpe_ratio(self.excess(self.ledger, block)) for block in blocks])
+        picks = grid_table(
+            [self.walk.candidates[at] for at in chosen],
+            train_sharpe=self._yearly(self.walk.scores[np.arange(len(plan)), chosen]),
+            test_sharpe=self._yearly(tested),
+        )
+        dates = plan.table()[["fold", "train_end", "test_start", "test_end"]]
+        return pd.concat([dates, picks.reset_index(allow_duplicates=True)], axis=1)
+
+    def best_returns(self) -> "pd.Series[float]":
+        returns, name = (
+            self.walk.returns[self.tested, self.best],
+            self.walk.candidates[self.best].label,
+        )
+        return pd.Series(returns, self.bars.times[self.tested], name=name)
+
+    def luck(self, trials: Sequence[float]) -> dict[str, Any]:
+        """What the search could have found by chance, given every trial's ratio per bar."""
+        excess = self._each_excess(self.walk.hindsight)
+        blocks = min(_BLOCKS, len(excess) // 4 * 2) if excess.shape[1] > 1 else 0
+        return {
+            "in_sample_sharpe": self._yearly(float(self.ratios[self.best])),
+            "deflated_sharpe": _deflated(excess[:, self.best], trials),
+            "pbo": overfitting_probability(excess, blocks) if blocks else math.nan,
+            "spa_pvalue": self._spa(),
+        }
+
+    def _spa(self) -> float:
+        """Hansen's test that no candidate has alpha, on returns less their benchmark exposure."""
+        excess, factors = self._each_excess(self.tested), self.factors
+        if len(excess) < _BLOCKS:
+            return math.nan
+        betas = np.linalg.lstsq(factors - factors.mean(axis=0), excess)[0]
+        return superior_predictive_ability(excess - factors @ betas, self.seed)
+
+    def robustness(self) -> dict[str, Any]:
+        """What the walk-forward returns themselves can bear."""
+        bars, excess = self.bars, self.excess(self.ledger)
+        sharpe, traded = sharpe_ratio(excess), self.ledger.turnover[self.tested].sum()
+        moments = (0.0, 3.0) if math.isnan(sharpe) else shape(excess)
+        costs = Costs.of(bars)
+        later = account(self.walk.orders, bars, lag=bars.terms.lag + 1)
+        dearer = account(self.walk.orders, bars, costs=costs._replace(trading=2 * costs.trading))
+        margin = 10_000 * excess.sum() / traded if traded else math.nan
+        return {
+            "probabilistic_sharpe": probabilistic_sharpe(sharpe, len(excess), *moments),
+            "min_track_record": min_track_record(sharpe, *moments) / self.ledger.assets.per_year,
+            "lagged_sharpe": self._yearly(sharpe_ratio(self.excess(later))),
+            "double_cost_sharpe": self._yearly(sharpe_ratio(self.excess(dearer))),
+            "break_even_bps": float(bars.terms.cost_bps + margin),
+        }
+
+    def as_run(self, name: str, code: str, settings: Mapping[str, Any], opening: int | None) -> Run:
+        """The plain values that a study stores."""
+        bars, assets, plan = self.bars, self.ledger.assets, self.walk.schedule.plan
+        folds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
+        rival = self.benchmark.excess if self.benchmark.given else None
+        moves = np.where(assets.priced, assets.returns, np.nan)
+        each = zip(self.walk.candidates, self.ratios.tolist(), self.walk.returns.T, strict=True)
+        return Run(
+            strategy=name,
+            code_hash=code,
+            terms=bars.terms.settings(),
+            cv=settings["cv"],
+            design=fingerprint(folds, rival, bars.cash),
+            fingerprint=settings["data"],
+            market=pd.DataFrame(moves, bars.times, assets.names),
+            returns=self.ledger.net,
+            sharpe=self.performance.sharpe,
+            periods_per_year=assets.per_year,
+            trials=[Trial(one.params, digest(one.params), ratio, net) for one, ratio, net in each],
+            opening=opening,
+        )
+
+
+def _sharpe_ratios(excess: Floats) -> Floats:
+    sums = excess.sum(axis=0), np.square(excess).sum(axis=0), np.float64(len(excess))
+    return np.asarray(sharpe_from_sums(*sums))
+
+
+def _deflated(excess: Floats, trials: Sequence[float]) -> float:
+    sharpe, ratios = sharpe_ratio(excess), np.asarray(trials)[np.isfinite(trials)]
+    if math.isnan(sharpe):
+        return math.nan
+    variance = float(ratios.var(ddof=1)) if len(ratios) > 1 else 0.0
+    return deflated_sharpe(sharpe, len(excess), len(trials), variance, *shape(excess))

@@ -1,0 +1,176 @@
+"""The result of `validate`."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from backtest.data import count, show_time
+from backtest.leakage.findings import Audit
+from backtest.portfolio.performance import Performance
+from backtest.report.charts import Chart, Picture, Trace
+from backtest.report.parts import Headline, Listing, Report, Table, figures
+from backtest.report.result import Result
+from backtest.validation.sweep import surface
+
+GRID_FIGURES = ("in_sample_sharpe", "test_sharpe", "folds_chosen")
+_MOST_CANDIDATES = 16
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Validation(Result):
+    """A verdict on a strategy's walk-forward returns, with the evidence. Ratios are yearly."""
+
+    strategy: str
+    verdict: str
+    """"pass" or "fail"."""
+    reasons: tuple[str, ...]
+    level: float
+    """The one-sided level at which the mean and the alpha were tested."""
+    mean_pvalue: float
+    alpha_pvalue: float
+    performance: Performance
+    choices: pd.DataFrame
+    """By fold: its test dates, the chosen parameters, and their training and test Sharpe ratios."""
+    table: pd.DataFrame
+    """By candidate: its parameters, in_sample_sharpe, test_sharpe and folds_chosen."""
+    in_sample_sharpe: float
+    """The best candidate's, in hindsight."""
+    probabilistic_sharpe: float
+    deflated_sharpe: float
+    min_track_record: float
+    """In years."""
+    pbo: float
+    spa_pvalue: float
+    n_trials: int
+    lagged_sharpe: float
+    double_cost_sharpe: float
+    break_even_bps: float
+    _scores: pd.DataFrame
+    _best_returns: "pd.Series[float]"
+    _in_sample_from: object
+    _in_vault: bool
+    _audits: tuple[Audit, ...]
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The training Sharpe ratio by fold and candidate; NaN while one is warming up or flat."""
+        return self._scores
+
+    @property
+    def audits(self) -> tuple[Audit, ...]:
+        return self._audits
+
+    def headline(self) -> Headline:
+        said = f"{self.strategy} {'passes' if self.verdict == 'pass' else 'fails'}"
+        said += " in the vault" * self._in_vault
+        if not math.isnan(sharpe := self.performance.sharpe):
+            said += f", with a walk-forward net Sharpe of {sharpe:.2f}"
+            if len(self.table) > 1:
+                said += f" against {self.in_sample_sharpe:.2f} for the best candidate in sample"
+        return Headline(f"{said}.", *self.reasons)
+
+    def report(self) -> Report:
+        first, last = map(show_time, self.performance.returns.index[[0, -1]])
+        several, rivals = len(self.table) > 1, {}
+        if several:
+            rivals = {f"best in hindsight ({self._best_returns.name})": self._best_returns}
+        evidence: list[Table | Listing | Picture] = [
+            *self.performance.charts("walk-forward", rivals),
+            self.performance.table(f"Walk-forward, net of costs, {first} to {last}"),
+            self._luck(),
+            self._trading(),
+            *(self._grid() if several else ()),
+        ]
+        return Report(
+            f"Validation of {self.strategy}", self.headline(), evidence, self.notes, self.verdict
+        )
+
+    def _luck(self) -> Table:
+        trials = count(self.n_trials, "trial")
+        rows = [
+            (
+                "in-sample Sharpe",
+                self.in_sample_sharpe,
+                ".2f",
+                f"the best candidate's from {show_time(self._in_sample_from)} on, with hindsight",
+            ),
+            (
+                "deflated Sharpe",
+                self.deflated_sharpe,
+                ".1%",
+                f"confidence that it beats the luck of {trials}",
+            ),
+            (
+                "probabilistic Sharpe",
+                self.probabilistic_sharpe,
+                ".1%",
+                "confidence that the walk-forward Sharpe is above 0",
+            ),
+            (
+                "minimum track record",
+                self.min_track_record,
+                ".1f",
+                "years that it takes for that to reach 95%",
+            ),
+            (
+                "probability of overfitting",
+                self.pbo,
+                ".1%",
+                "how often the in-sample best is below the median later",
+            ),
+            ("SPA p-value", self.spa_pvalue, ".3f", "the null is that no candidate has alpha"),
+        ]
+        return figures("Is it luck?", [row for row in rows if not math.isnan(row[1])])
+
+    def _trading(self) -> Table:
+        rows = [
+            (
+                "Sharpe, one bar later",
+                self.lagged_sharpe,
+                ".2f",
+                "a large fall means that it needs fast execution",
+            ),
+            (
+                "Sharpe, at double cost",
+                self.double_cost_sharpe,
+                ".2f",
+                f"at {2 * self.settings['cost_bps']:g} bp",
+            ),
+            (
+                "break-even cost",
+                self.break_even_bps,
+                ".1f",
+                "bp at which the mean excess return is 0",
+            ),
+        ]
+        return figures("Does it survive trading?", rows)
+
+    def _grid(self) -> list[Table | Picture]:
+        params, shown = self.table.iloc[:, : -len(GRID_FIGURES)], self.table[list(GRID_FIGURES)]
+        ranked = shown.sort_values(["folds_chosen", "in_sample_sharpe"], ascending=False)
+        shown = shown[shown.index.isin(ranked.index[:_MOST_CANDIDATES])]
+        title = (
+            "Candidates"
+            if len(shown) == len(params)
+            else f"{len(shown)} of the {len(params):,} candidates"
+        )
+        caption = (
+            "* the best in hindsight. test_sharpe is from holding one candidate through all "
+            "test blocks."
+        )
+        formats = dict.fromkeys(GRID_FIGURES[:2], ".2f")
+        picks = self.choices.set_index("test_start")["candidate"].astype(
+            pd.CategoricalDtype(self.table.index)
+        )
+        parts: list[Table | Picture] = [
+            *surface(params, self.table["in_sample_sharpe"]),
+            Table(title, shown, formats, [(self._best_returns.name, "in_sample_sharpe")], caption),
+            Chart(
+                "The choice in each fold",
+                [Trace("chosen", picks.cat.remove_unused_categories(), "points")],
+                "A choice that keeps jumping means that the training windows cannot tell the "
+                "candidates apart.",
+            ),
+        ]
+        return parts if len(picks) > 1 else parts[:-1]

@@ -1,0 +1,58 @@
+"""When each fold of a validation trains, takes over and hands on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from backtest.data import Dataset, Ints, TimeAxis, place
+from backtest.engine.planning import plan_folds
+from backtest.errors import SettingsError
+from backtest.portfolio.bars import Bars
+from backtest.splits.forward import ExpandingWindow
+from backtest.splits.plan import Plan
+
+
+def default_cv(bars: Bars) -> ExpandingWindow:
+    """Train on two years at first, or on 60 bars if that is more; halved until half is left."""
+    first = max(round(2 * bars.periods_per_year), 60)
+    while 2 * first > len(bars.times) and first > 3:
+        first //= 2
+    return ExpandingWindow(first, first // 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """The folds on the bars. Here a row is a bar, however many assets it has."""
+
+    data: Dataset
+    bars: Bars
+    plan: Plan
+    cuts: Ints
+    """For each bar, the cut of the data that is known at its close."""
+
+    @classmethod
+    def of(cls, data: Dataset, bars: Bars, cv: Any) -> "Schedule":
+        plan = plan_folds(cv, TimeAxis.of(bars.times), bars.prices, unbroken=True).plan
+        if (np.diff(plan.test.start) <= 0).any():
+            raise SettingsError(
+                "The folds must follow one another in time.",
+                "Use ExpandingWindow or RollingOrigin.",
+            )
+        return cls(data, bars, plan, place(bars.times, data.times))
+
+    @property
+    def tested(self) -> slice:
+        """The bars from the first test block to the last."""
+        return slice(int(self.plan.test.start[0]), int(self.plan.test.stop[-1]))
+
+    def closes(self, fold: int) -> slice:
+        """The closes at which a fold decides, starting with the last before its test block."""
+        starts = self.plan.test.start
+        stop = starts[fold + 1] - 1 if fold + 1 < len(starts) else self.plan.test.stop[-1]
+        return slice(int(starts[fold]) - 1, int(stop))
+
+    def history(self, rows: range) -> Any:
+        """A private copy of the data for some bars, as it was passed in."""
+        first = self.cuts[rows.start] if rows.start else 0
+        return self.data.until(int(self.cuts[rows.stop - 1]), since=int(first))

@@ -1,0 +1,96 @@
+"""Do the walk-forward returns show skill?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backtest.data import any_in_row, count
+from backtest.portfolio.ledger import observed
+from backtest.stats.regression import Alpha, regress
+from backtest.study.trials import LEVEL
+from backtest.validation.evidence import Evidence
+
+FEWEST_BARS_INVESTED = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """The facts on which a verdict rests, and the level at which they are judged."""
+
+    objections: list[str]
+    """What rules out a pass, whatever the level."""
+    mean: Alpha
+    alpha: Alpha
+    n: int
+    benchmark: str
+    per_year: float
+    level: float = LEVEL
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Verdict":
+        doubts = {why: audit.function for audit in evidence.walk.audits for why in audit.reasons}
+        objections = [f"The audit of {name} is inconclusive. {why}" for why, name in doubts.items()]
+        objections = [*objections[:3], *filter(None, [_trivial(evidence)])]
+        excess, factors = evidence.excess(evidence.ledger), evidence.factors
+        mean, alpha = regress(excess, factors[:, :0]), regress(excess, factors)
+        per_year = evidence.ledger.assets.per_year
+        return cls(objections, mean, alpha, len(excess), evidence.benchmark.name, per_year)
+
+    def pvalue(self, fit: Alpha) -> float:
+        from scipy.special import stdtr
+
+        return float(stdtr(max(self.n - 1 - len(fit.betas), 1), -fit.t))
+
+    @property
+    def outcome(self) -> str:
+        passes = self._passes(self.mean) and self._passes(self.alpha) and not self.objections
+        return "pass" if passes else "fail"
+
+    @property
+    def reasons(self) -> list[str]:
+        """The failures first."""
+        tests = {"mean excess return": self.mean, f"alpha over {self.benchmark}": self.alpha}
+        return self.objections or [
+            f"The {name}, {fit.alpha * self.per_year:.1%} a year, is "
+            f"{'significantly' if self._passes(fit) else 'not significantly'} positive at the "
+            f"{100 * self.level:.3g}% level (t = {fit.t:.2f}, p = {self.pvalue(fit):.2g})."
+            for name, fit in sorted(tests.items(), key=lambda test: self._passes(test[1]))
+        ]
+
+    def _passes(self, fit: Alpha) -> bool:
+        return self.pvalue(fit) < self.level
+
+
+def _trivial(evidence: Evidence) -> str:
+    """Why there is nothing to test, if that is so."""
+    ledger, span, against = evidence.ledger, evidence.tested, evidence.benchmark.name
+    invested = int((any_in_row(ledger.held != 0) & ledger.assets.open)[span].sum())
+    if not invested:
+        return "It never holds a position: it is always flat, and interest on cash is not skill."
+    if ledger.ruin is not None:
+        return "It is ruined: its equity reaches zero."
+    if _is_a_multiple(evidence):
+        return (
+            f"It is a constant multiple of {against}, up to rounding, and so has no alpha over "
+            f"that benchmark."
+        )
+    chosen = evidence.walk.orders.targets[span.start - 1 : span.stop - 1]
+    if not evidence.benchmark.given and np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max():
+        return "Its weights are constant, which is buy and hold by another name, and not alpha."
+    if invested < FEWEST_BARS_INVESTED:
+        return (
+            f"It is invested on only {count(invested, 'bar')}, too few to judge; that takes "
+            f"{FEWEST_BARS_INVESTED}."
+        )
+    return ""
+
+
+def _is_a_multiple(evidence: Evidence) -> bool:
+    """Whether the benchmark explains all of the returns before costs, once the lag has passed."""
+    earning = slice(evidence.tested.start + evidence.bars.terms.lag - 1, evidence.tested.stop)
+    gross = observed(evidence.ledger.gross - evidence.bars.cash, evidence.ledger.assets, earning)
+    factors = evidence.factors[len(evidence.factors) - len(gross) :]
+    if len(gross) <= factors.shape[1] + 1:
+        return False
+    residuals = gross - factors @ regress(gross, factors).betas
+    return bool(np.abs(residuals).max() <= 1e-7 * np.abs(gross).max() + 1e-15)
