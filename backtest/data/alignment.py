@@ -140,9 +140,11 @@ class _Clock:
 def _moments(index: Times, bars: Times, holds: Quantity, name: str) -> tuple[Ints, Ints, bool]:
     """Microseconds, and whether the bars are days or longer.
 
-    Such bars go by the local date, whatever the hour and the zone. Two monthly series go by the
+    Such bars go by the local date, whatever the hour. Two monthly series go by the
     month, whichever of its days each is stamped with.
     """
+    if isinstance(index, pd.DatetimeIndex) and is_zoned(index) and is_zoned(bars):
+        index = index if index.is_normalized else index.tz_convert(pd.DatetimeIndex(bars).tz)
     stamps, closes = (wall_clock(times).astype("M8[D]") for times in (index, bars))
     daily = bool(np.diff(closes).all())
     if not daily:

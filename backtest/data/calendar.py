@@ -103,11 +103,14 @@ def _is_full_enough(times: Times, tick: Tick, steps: Ints) -> bool:
 def _closes(ticks: Ints, tick: Tick, step: int) -> bool:
     """Whether some hour, weekday or month is missing as a rule, and not by accident."""
     periods = (ticks - ticks[0]) // step
+    missing = periods[-1] + 1 - len(periods)
     for slots in (cycle // step for cycle in _CYCLES.get(tick, ()) if cycle % step == 0):
         if 1 < slots <= periods[-1]:
             due = (periods[-1] - np.arange(slots)) // slots + 1
             seen = np.bincount(periods % slots, minlength=slots)
-            if ((2 * seen < due) & (due > (tick == "M"))).any():
+            # What came round only once is a closure only if it is as long as a weekend.
+            recurs = (due > 1) | (tick != "M" and 7 * missing > periods[-1])
+            if 2 * (due - seen)[recurs & (4 * seen < due)].sum() > missing:
                 return True
     return False
 

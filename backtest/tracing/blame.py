@@ -105,14 +105,20 @@ class Blame:
         if copies := [other for nodes in inputs for other in nodes if self._is_copy(node, other)]:
             return [max(copies, key=lambda other: other[0].order)]
         aside |= self._feeding_neighbours(node)
-        found = []
+        formula = step.statement.formulas.get(path[-1]) if path and path[1:] else None
+        mentions, found = (formula or step.statement).mentions, []
         for (used, name), nodes in zip(step.uses, inputs, strict=True):
             labels = {
                 label for part in self._parts_of(used) if part[0] == name for label in part[1:]
             }
             carried = {path[-1]} & {n[1][-1] for n in nodes if n[1]} if path and path[1:] else set()
-            wanted = (labels & step.statement.mentions) | carried
-            found += [n for n in nodes if not (wanted and n[1]) or wanted & set(n[1] or ())]
+            wanted = (labels & mentions) | carried
+            # A table that the column is merely put into feeds it nothing but what it names.
+            is_read = not formula or name in (None, RESULT, *formula.reads)
+            whole = is_read and not wanted
+            found += [
+                n for n in nodes if (is_read and not n[1]) or whole or wanted & set(n[1] or ())
+            ]
         return [n for n in found if not (n[1] and n[1][1:] and n[1][-1] in aside)]
 
     def _feeding_neighbours(self, node: Node) -> set[Hashable]:
@@ -235,7 +241,10 @@ class Blame:
         if step.key not in self._twins and header and not header.loops:
             return step.key[0], header.line  # the condition that only one run met
         lines = self._lines_for(step, path)
-        return step.key[0], lines[0] if lines else step.statement.line
+        formula = step.statement.formulas.get(path[-1]) if path and path[1:] else None
+        if formula:
+            lines = [line for line in lines if line >= formula.line]
+        return step.key[0], lines[0] if lines else (formula or step.statement).line
 
     def _lines_for(self, step: Step, path: Path | None) -> list[int]:
         own = self._parts_of(step)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -29,7 +30,7 @@ def learned_state(value: object) -> list[str]:
     """The attributes that fitting has set. Settings, wherever they are kept, are not among them."""
     if isinstance(value, _result_classes()):
         return ["its parameters"]
-    if not can_be_fitted(value):
+    if not can_be_fitted(value) or _says_it_is_unfitted(value):
         return []
     kind: type = type(value)
     held, parameters = attributes_of(value), _parameters(kind)
@@ -52,6 +53,15 @@ def learned_state(value: object) -> list[str]:
         if digest(held[name]) != (at_first := digest(new.get(name)))
         and digest(again.get(name)) == at_first  # or it starts at random
     ]
+
+
+def _says_it_is_unfitted(step: object) -> bool:
+    """Only a no is taken at its word, since a step that has nothing to learn always says yes."""
+    for name in ("__sklearn_is_fitted__", "is_fitted"):
+        if inspect.isfunction(ask := inspect.getattr_static(step, name, None)):
+            with suppress(Exception):
+                return not ask(step)
+    return False
 
 
 def _result_classes() -> tuple[type, ...]:

@@ -3,12 +3,21 @@
 import ast
 import functools
 import linecache
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from types import CodeType
+from typing import NamedTuple
 
 _BODIES = ("body", "orelse", "finalbody", "handlers", "cases")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Formula(NamedTuple):
+    """The expression from which a statement makes one named column."""
+
+    line: int
+    reads: frozenset[str]
+    mentions: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,7 @@ class Statement:
     header: "Statement | None" = None
     """The `if`, `for` or `while` that decides whether it runs."""
     loops: bool = False
+    formulas: Mapping[Hashable, Formula] = field(default_factory=dict)
 
 
 class Statements:
@@ -61,19 +71,19 @@ def _parse(text: str) -> dict[int, Statement]:
         if isinstance(node, ast.stmt):
             own = [
                 part
-                for field, value in ast.iter_fields(node)
-                if field not in _BODIES
+                for name, value in ast.iter_fields(node)
+                if name not in _BODIES
                 for part in _nodes(value)
             ]
             statement = _describe(node, own, header)
-            simple = not any(hasattr(node, field) for field in _BODIES)
+            simple = not any(hasattr(node, name) for name in _BODIES)
             lines = [getattr(part, "end_lineno", 0) or 0 for part in [node] * simple + own]
             by_line.update(
                 dict.fromkeys(range(node.lineno, max([node.lineno, *lines]) + 1), statement)
             )
             header = statement if isinstance(node, ast.If | ast.For | ast.While) else header
-        for field in _BODIES:
-            for child in getattr(node, field, ()):
+        for name in _BODIES:
+            for child in getattr(node, name, ()):
                 visit(child, None if isinstance(node, _DEFINITIONS) else header)
 
     try:
@@ -116,6 +126,32 @@ def _describe(node: ast.stmt, parts: list[ast.AST], header: Statement | None) ->
         frozenset(calls_on),
         header,
         isinstance(node, ast.For | ast.While),
+        {label: _formula(value) for label, value in _named_columns([node, *parts])},
+    )
+
+
+def _named_columns(parts: list[ast.AST]) -> Iterator[tuple[Hashable, ast.expr]]:
+    """As in ``df["a"] = x``, ``{"a": x}``, ``assign(a=x)`` and polars' ``x.alias("a")``."""
+    for part in parts:
+        match part:
+            case ast.Assign(targets=[ast.Subscript(slice=ast.Constant(label))], value=value):
+                yield label, value
+            case ast.Dict(keys=keys, values=values):
+                pairs = zip(keys, values, strict=True)
+                yield from ((k.value, v) for k, v in pairs if isinstance(k, ast.Constant))
+            case ast.Call(func=ast.Attribute(value, "alias"), args=[ast.Constant(label)]):
+                yield label, value
+            case ast.Call(func=ast.Attribute(attr="assign" | "with_columns" | "select")):
+                yield from ((keyword.arg, keyword.value) for keyword in part.keywords)
+
+
+def _formula(value: ast.expr) -> Formula:
+    parts = list(ast.walk(value))
+    words = {p.value for p in parts if isinstance(p, ast.Constant) and isinstance(p.value, str)}
+    return Formula(
+        value.lineno,
+        frozenset(part.id for part in parts if isinstance(part, ast.Name)),
+        frozenset(words | {part.attr for part in parts if isinstance(part, ast.Attribute)}),
     )
 
 

@@ -1,4 +1,4 @@
-"""Plant one leak at a time in a copy of the package, and check that the tests notice."""
+"""Plant one fault at a time in a copy of the package, and check that the tests notice."""
 
 import shutil
 import subprocess
@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-LEAKS = {
+FAULTS = {
     "a splitter trains on one row too many": (
         "splits/forward.py",
         "Windows(rows[0], rows[1])",
@@ -39,7 +39,7 @@ LEAKS = {
         "engine",
     ),
     "a fold's rows are a view of the whole table": (
-        "frames/copies.py",
+        "data/copies.py",
         'values[run].copy(order="F")',
         "values[run]",
         "engine",
@@ -57,28 +57,52 @@ LEAKS = {
         "selection",
     ),
     "weights earn their own bar": (
-        "trading/accounting.py",
-        "min(lag or terms.lag, len",
-        "min((lag or terms.lag) - 1, len",
-        "trading",
+        "portfolio/fills.py",
+        "min(lag, len",
+        "min(lag - 1, len",
+        "portfolio",
     ),
     "a choice sees its first test bar": (
-        "trading/records.py",
+        "validation/choice.py",
         "int(train.stop[fold])",
         "int(train.stop[fold]) + 1",
-        "trading",
+        "validation",
     ),
     "a choice trades one close early": (
-        "trading/setup.py",
-        "self.plan.test.start - 1",
-        "self.plan.test.start - 2",
-        "trading",
+        "validation/schedule.py",
+        "slice(int(starts[fold]) - 1, int(stop))",
+        "slice(int(starts[fold]) - 2, int(stop) - 1)",
+        "validation",
     ),
     "an audit's cut keeps the next row": (
-        "leakage/timeline.py",
+        "data/dataset.py",
         'range(start, at.searchsorted(cut, side="right"))',
         'range(start, at.searchsorted(cut + 1, side="right"))',
         "leakage",
+    ),
+    "a cut that fails counts as clean": (
+        "leakage/search.py",
+        '(cut.outcome == "failed" and at >= first)',
+        "False",
+        "leakage",
+    ),
+    "the probability of overfitting is inverted": (
+        "stats/overfitting.py",
+        "(lead < 0).sum()",
+        "(lead > 0).sum()",
+        "stats",
+    ),
+    "validate reports its complement": (
+        "validation/evidence.py",
+        "overfitting_probability(excess, blocks)",
+        "1 - overfitting_probability(excess, blocks)",
+        "validation",
+    ),
+    "SPA ignores the benchmark": (
+        "validation/evidence.py",
+        "excess - factors @ betas",
+        "excess",
+        "validation",
     ),
 }
 
@@ -92,14 +116,19 @@ def is_caught(file, old, new, tests):
         shutil.copy(ROOT / "pyproject.toml", folder)
         path = Path(folder) / "backtest" / file
         source = path.read_text()
-        assert source.count(old) == 1, f"{file} has changed; plant this leak anew"
+        assert source.count(old) == 1, f"{file} has changed; plant this fault anew"
         path.write_text(source.replace(old, new))
         command = [sys.executable, "-m", "pytest", "-x", "-n0", f"tests/{tests}"]
         return subprocess.run(command, cwd=folder, capture_output=True).returncode == 1
 
 
 def main():
-    for tests in {leak[-1] for leak in LEAKS.values()}:  # or every leak would seem to be caught
+    for tests in {fault[-1] for fault in FAULTS.values()}:  # or every fault would seem caught
         assert not is_caught("errors.py", "class FitError", "class FitError", tests), tests
-    for name, leak in LEAKS.items():
-        print(f"{name}: {'caught' if is_caught(*leak) else 'MISSED'}", flush=True)
+    missed = 0
+    for name, fault in FAULTS.items():
+        caught = is_caught(*fault)
+        missed += not caught
+        print(f"{name}: {'caught' if caught else 'MISSED'}", flush=True)
+    if missed:
+        sys.exit(f"The tests missed {missed} of {len(FAULTS)} faults.")

@@ -13,8 +13,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LassoCV, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, TimeSeriesSplit
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 
 import backtest as bt
 
@@ -265,3 +265,26 @@ def test_a_log_of_models_and_a_namesake_are_not_learned_state(table):
             return self.inner.predict(X)
 
     assert run(Wrapper(), *table).score() == run(Wrapper(), *table).score()
+
+
+def test_a_step_that_raises_at_the_revealing_cuts_is_refused(table):
+    def peek(X):
+        values = X["a"].to_numpy()
+        return np.array([[values[i + 1] if x > 0 and i < 24 else 0] for i, x in enumerate(values)])
+
+    y, X = table
+    with pytest.raises(bt.LeakageError, match="reads later test rows"):
+        run(after(peek), y, X.assign(a=X["a"].abs()))
+
+
+@pytest.mark.parametrize("padding", [0, 8])
+def test_a_cross_fitting_step_never_sees_its_own_label_however_deep_it_lies(table, padding):
+    y, X = table
+    X = X.assign(group=np.arange(200) % 70)
+    idle = [FunctionTransformer(feature_names_out="one-to-one") for _ in range(padding)]
+    encoder = make_column_transformer((TargetEncoder(target_type="continuous"), ["group"]))
+    smooth = FunctionTransformer(lambda X: X.assign(a=X["a"].rolling(5, min_periods=1).mean()))
+    model = make_pipeline(smooth, *idle, make_union(encoder, FunctionTransformer()), Ridge())
+    result = run(model, y, X, cv=bt.RollingOrigin(80, 40))
+    assert "uses earlier rows" in result.notes[-1]
+    assert result.score() < 1.3 * run(Ridge(), y, X, cv=bt.RollingOrigin(80, 40)).score() + 1

@@ -10,7 +10,7 @@ from backtest import DataError, read_series
 from backtest.cli import app
 from backtest.cli.output import Output, results_only, spell, spelling_for
 from backtest.cli.source import Target
-from backtest.notes import Note, Option, Words
+from backtest.notes import Note, Option
 from backtest.report.result import Result
 
 
@@ -122,9 +122,11 @@ def test_shown_notes_are_spelled_and_keep_their_kind(capsys):
 
     result = Kinds(notes=(Note("warning", "Raise ", Option("max_order"), "."),))
     with spelling_for(app["order"]), results_only():
-        Output(json=True).show(result, ["max_order", Words(Option("gap", 1))])
+        Output(json=True).show(
+            result, [Note("method", "max_order"), Note("assumed", Option("gap", 1))]
+        )
     shown = json.loads(capsys.readouterr().out)
-    assert shown == {"max_order": None, "--gap 1": None, "Raise --max-order.": "warning"}
+    assert shown == {"max_order": "method", "--gap 1": "assumed", "Raise --max-order.": "warning"}
 
 
 @pytest.mark.parametrize("arguments", ["", "--version", "order --help", "study", "study open -h"])

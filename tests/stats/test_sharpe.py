@@ -43,7 +43,7 @@ def test_alpha_and_its_error_equal_statsmodels():
     assert (fit.alpha, fit.error) == pytest.approx((ols.params[0], ols.bse[0] * (300 / 299) ** 0.5))
 
 
-@pytest.mark.parametrize("edge", [0, 0.3])
+@pytest.mark.parametrize("edge", [0, 0.3, 1])
 def test_the_overfitting_probability_equals_the_papers_procedure(edge):
     returns = np.random.default_rng(1).normal(size=(240, 10)) + edge * (np.arange(10) == 3)
     block, logits = np.arange(240) // 30, []
@@ -65,3 +65,11 @@ def test_spa_on_block_sums_agrees_with_spa_on_every_bar(edge):
     assert superior_predictive_ability(gains, 0) == pytest.approx(
         full.pvalues["consistent"], abs=0.07
     )
+
+
+def test_a_lasting_edge_is_not_overfit_and_one_that_reverses_is():
+    noise = np.random.default_rng(3).normal(0, 0.01, (160, 4))
+    assert overfitting_probability(noise + np.array([1, 0, 0, 0])) == 0
+    by_block = noise.reshape(16, 10, 4) + 0.1 * np.random.default_rng(4).normal(size=(16, 1, 4))
+    returns = by_block.reshape(160, 4)
+    assert overfitting_probability(returns - returns.mean(axis=0)) > 0.95

@@ -277,3 +277,20 @@ def test_an_estimator_strategy_may_tune_and_use_its_own_windows_median():
     tuned = bt.Tuned(bt.from_grid(Ridge, {"alpha": [1, 9]}), cv=bt.ExpandingWindow(100, 50))
     strategy = bt.EstimatorStrategy(tuned, lambda p: p.pct_change(5), above_median)
     assert bt.validate(strategy, market(400), cv=CV).performance.exposure == 1
+
+
+def test_the_probability_of_overfitting_is_low_where_one_candidate_has_the_edge():
+    def rule(prices, seed):
+        coin = pd.Series(np.random.default_rng(seed).normal(size=len(prices)), prices.index)
+        return np.sign(coin) if seed else momentum(prices)
+
+    assert bt.validate(rule, market(1500, trend=0.006), grid={"seed": range(5)}).pbo < 0.05
+
+
+def test_spa_does_not_take_the_markets_drift_for_alpha():
+    def mostly_long(prices, seed):
+        return pd.Series(np.random.default_rng(seed).random(len(prices)) < 0.9, prices.index)
+
+    rising, grid = market(1500) * 1.003 ** np.arange(1500), {"seed": range(3)}
+    assert bt.validate(mostly_long, rising, grid=grid).spa_pvalue > 0.2
+    assert bt.validate(momentum, market(1500, trend=0.006), grid=GRID).spa_pvalue < 0.01
