@@ -9,9 +9,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Dataset, Flags, Floats, Ints, TimedTable
+from backtest.data import Column, Dataset, Flags, Floats, Ints, TimedTable, is_dated
+from backtest.data.columns import holds_dates
 
 _MANY_VALUES = 20
+_DATE_PARTS = ("year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour")
 _SAMPLE = 2000
 _FURTHEST = math.log(100)
 
@@ -110,10 +112,15 @@ class _LaterRows:
 
     def alter(self, place: int, column: Column) -> Column:
         kind = self.future.kind
+        if column.dtype.kind != "f" and self._is_calendar(column):
+            return column
+        if holds_dates(column):  # an earlier date would put a later row into the past
+            is_movable = kind == "up" and column.dtype.kind == "M"
+            return column.mask(self.flags, column + pd.Timedelta(days=3)) if is_movable else column
+        if column.dtype.kind != "f" and _counts_up(column):  # and so would an earlier number
+            return self._moved(column) if kind == "up" and column.dtype.kind in "iu" else column
         if kind in ("up", "down"):
             return self._moved(column) if _is_quantity(column) else column
-        if column.dtype.kind != "f" and self._repeats_the_index(column):
-            return column
         if kind == "gaps":
             series = self._ids if self.table.axis.is_panel else place
             blank = self.flags & (series % 2 == self.future.half)
@@ -124,11 +131,15 @@ class _LaterRows:
         rows = np.where(self.flags, sources, np.arange(len(column)))
         return column.take(rows).set_axis(column.index)
 
-    def _repeats_the_index(self, column: Column) -> bool:
-        index = self.table.axis.index
-        return any(
-            index.get_level_values(at).equals(pd.Index(column)) for at in range(index.nlevels)
-        )
+    def _is_calendar(self, column: Column) -> bool:
+        """Whether a column only repeats the rows' times or ids, or a part of their dates."""
+        axis, values = self.table.axis, pd.Index(column)
+        if any(axis.index.get_level_values(at).equals(values) for at in range(axis.index.nlevels)):
+            return True
+        if not (is_dated(axis.times) and column.dtype.kind in "iu"):
+            return False
+        parts = (np.asarray(getattr(axis.times, part))[axis.positions] for part in _DATE_PARTS)
+        return any(np.array_equal(part, values) for part in parts)
 
     @cached_property
     def _push(self) -> Floats:
@@ -174,6 +185,12 @@ class _LaterRows:
         examples = np.unique(codes, return_index=True)[1]
         steps = self.rng.integers(1, max(len(examples), 2), len(codes))
         return np.asarray(examples[(codes + steps) % len(examples)])
+
+
+def _counts_up(column: Column) -> bool:
+    """Whether it may number the periods, as 202401 or '2024Q1' does."""
+    is_ordered = column.dtype.kind != "b" and column.is_monotonic_increasing
+    return bool(is_ordered and column.nunique() > 2)
 
 
 def _is_quantity(column: Column) -> bool:

@@ -162,3 +162,16 @@ def test_knowing_when_the_next_event_comes_is_a_leak():
         return news.to_series().reindex(days, method="bfill") - days
 
     assert bt.audit(days_until, {"prices": noise(90), "news": noise(90)[::7]}).verdict == "leak"
+
+
+def test_an_altered_future_never_moves_a_later_row_into_the_past(prices):
+    def last_months_mean(data):
+        means = data.groupby(["year", "month"])["close"].mean().shift().rename("mean")
+        return data.join(means, on=["year", "month"])["mean"]
+
+    def as_filed(data):
+        return data.groupby("filed")["close"].last().reindex(data.index, method="ffill")
+
+    days = prices.index
+    data = prices.assign(year=days.year, month=days.month, filed=days + pd.Timedelta(days=30))
+    assert {bt.audit(fn, data).verdict for fn in (last_months_mean, as_filed)} == {"no leak found"}
