@@ -1,9 +1,8 @@
-"""Prices as the ledger needs them: one row per bar, checked, and turned into returns."""
+"""Prices as the ledger needs them: one row per bar, with the terms on which they trade."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,47 +11,28 @@ from backtest.data import (
     Dataset,
     Flags,
     Floats,
-    Ints,
+    TimedTable,
     Times,
-    any_in_row,
     is_dated,
     name_rows,
     name_some,
+    on_bars,
+    one_series,
     periods_per_year,
+    place,
     real_values,
-    require_finite,
     wall_clock,
 )
 from backtest.data.columns import TARGET
 from backtest.data.dataset import PRICES
 from backtest.errors import DataError
-from backtest.notes import Note, Option
+from backtest.notes import Note, Option, Words
+from backtest.portfolio.assets import Assets
 from backtest.portfolio.cash import cash_returns
 from backtest.portfolio.terms import Terms
-from backtest.portfolio.units import require_prices, require_returns
 from backtest.splits.spans import Length, Size, instants
 
-
-@dataclass(frozen=True, eq=False)
-class Assets:
-    """Some price columns, with one row per time. Bar t runs from close t - 1 to close t."""
-
-    names: "pd.Index[Any]"
-    returns: Floats
-    """A move across a gap is booked at the next price. Zero where there is no price."""
-    priced: Flags
-    """The bars on which an asset has a return."""
-    listed: Flags | None
-    """The closes from an asset's first price to its last. None if that is all of them."""
-    halted: Flags | None
-    """The closes in between at which it has no price. None if there are none."""
-    last: Ints
-    """The row of each asset's last price."""
-    first_bar: int
-    open: Flags
-    """The bars that count as observations: some asset has a return, and it could be held."""
-    per_year: float
-    """How many of those make a year."""
+OPENS = "open"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +45,8 @@ class Bars:
     """The risk-free return of each bar."""
     rebalances: Flags | None
     notes: tuple[Note, ...]
+    opens: pd.DataFrame | None
+    universe: pd.DataFrame | None
     _assets: dict[tuple[Hashable, ...], Assets] = field(default_factory=dict)
 
     @classmethod
@@ -77,7 +59,9 @@ class Bars:
             notes.append(Note("assumed", text, Option("periods_per_year"), "."))
         rebalances = None if terms.rebalance is None else _opens_period(times, terms.rebalance)
         cash = cash_returns(terms, times, per_year)
-        return cls(prices, terms, per_year, cash, rebalances, tuple(notes))
+        opens = _opening_prices(data, prices) if terms.fill == "open" else None
+        universe = None if terms.universe is None else _universe_table(terms.universe, times)
+        return cls(prices, terms, per_year, cash, rebalances, tuple(notes), opens, universe)
 
     @property
     def times(self) -> Times:
@@ -93,46 +77,13 @@ class Bars:
         return self._assets[names]
 
     def _load(self, names: tuple[Hashable, ...]) -> Assets:
-        table, kind = self.prices[list(names)], self.terms.kind
-        values = np.asfortranarray(real_values(table, "The prices"))
-        known = ~np.isnan(values)
-        require_finite(np.where(known, values, 0), table.index, "A price")
-        if known.sum(axis=0).max() < 1 + (kind == "prices") or len(values) < 2:
-            raise DataError(
-                f"{name_some(names)} has too few prices for any return.", "Load more rows."
-            )
-        rows, first = np.arange(len(values))[:, None], known.argmax(axis=0)
-        last = np.where(known.any(axis=0), len(values) - 1 - known[::-1].argmax(axis=0), -1)
-        if kind == "prices":
-            require_prices(values, table)
-            returns = price_returns(pd.DataFrame(values)).to_numpy()
-        else:
-            require_returns(values, table, self.periods_per_year)
-            returns = values + self.cash[:, None] * (kind == "excess_returns")
-            known = known | (rows == first - 1)  # a first return implies a price before it
-            first = first - 1
-        priced = ~np.isnan(returns)
-        returns = np.asfortranarray(np.where(priced, returns, 0.0))
-        leaving = np.flatnonzero((last >= 0) & (last < len(values) - 1))
-        returns[last[leaving] + 1, leaving] = self.terms.delisting_return
-        listed = (rows >= first) & (rows <= last)
-        halted = listed & ~known
-        opened = any_in_row(priced | (returns != 0))
-        first_bar, per_year = int(opened.argmax()), self.periods_per_year
-        opened[0] = False  # no weight can come before the first row, so it is no observation
-        if not self.terms.periods_per_year and opened.sum() > 20:  # stocks among coins, say
-            per_year = min(periods_per_year(self.times[opened]), per_year)
-        return Assets(
-            table.columns,
-            returns,
-            priced,
-            None if listed.all() else listed,
-            halted if halted.any() else None,
-            last,
-            first_bar,
-            opened,
-            per_year,
-        )
+        closes = self.prices[list(names)]
+        assets = Assets.of(closes, self.terms, self.periods_per_year, self.cash)
+        if self.universe is not None:
+            assets = assets.within(_members(self.universe, closes))
+        if self.opens is not None:
+            assets = assets.with_opens(_of_each(self.opens, closes), closes)
+        return assets
 
 
 def price_table(data: Dataset) -> pd.DataFrame:
@@ -177,9 +128,62 @@ def _closes(table: pd.DataFrame) -> list[Hashable]:
     return [name for name in table.columns if str(name).lower() == "close"]
 
 
-def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
-    """A move across a gap is booked at the next price."""
-    return prices / prices.ffill().shift() - 1
+def _opening_prices(data: Dataset, prices: pd.DataFrame) -> pd.DataFrame:
+    """The opens, under the names of the price columns that they belong to."""
+    table = pd.DataFrame(data.main.values)
+    fields = {str(name).lower(): name for name in table.columns}
+    if OPENS in data.tables:
+        opens = price_table(Dataset.of(data.tables[OPENS]))
+        return (
+            opens.set_axis(prices.columns, axis=1)
+            if prices.shape[1] == opens.shape[1] == 1
+            else opens
+        )
+    if OPENS in fields and "close" in fields:
+        column = table[fields[OPENS]]
+        return column.unstack(1) if column.index.nlevels > 1 else column.to_frame(fields["close"])
+    raise DataError(
+        Words(Option("fill", "open"), " needs opening prices, and the data has none."),
+        "Pass bars with open and close columns; or, for one column per asset, a dict with the "
+        "closes as 'prices' and the opens as 'open'.",
+    )
+
+
+def _of_each(opens: pd.DataFrame, closes: pd.DataFrame) -> pd.DataFrame:
+    aligned = opens.reindex(index=closes.index, columns=closes.columns)
+    if len(lacking := closes.columns[aligned.isna().all() & closes.notna().any()]):
+        raise DataError(
+            f"There are no opens for {name_some(lacking)} at the times of the closes.",
+            "Give every traded asset its opens, on the same index.",
+        )
+    return aligned
+
+
+def _universe_table(universe: object, times: Times) -> pd.DataFrame:
+    """The flags on every bar. Each row holds until the next, and no flag is no member."""
+    flags = TimedTable.of(universe, "The universe").values
+    if flags.index.nlevels > 1:
+        flags = one_series(flags, "The universe").unstack(1)
+    table = pd.DataFrame(flags)
+    values = np.nan_to_num(real_values(table, "The universe"))
+    if not np.isin(values, (0, 1)).all():
+        raise DataError("The universe holds other values than True and False.", "Pass flags.")
+    table = pd.DataFrame(values, table.index, table.columns)
+    if len(table) > 1 and place(table.index[-1:], times)[0] == 0:  # all from before the first bar
+        table = table.iloc[-1:]
+    return on_bars(table, times, "orders", "The universe").reindex(times).ffill() == 1
+
+
+def _members(universe: pd.DataFrame, closes: pd.DataFrame) -> Flags:
+    if universe.shape[1] == closes.shape[1] == 1:
+        return universe.to_numpy()
+    if not closes.columns.isin(universe.columns).any():
+        raise DataError(
+            f"The universe has {name_some(universe.columns)}, and the traded assets are "
+            f"{name_some(closes.columns)}.",
+            "Name its columns after the assets.",
+        )
+    return universe.reindex(columns=closes.columns, fill_value=False).to_numpy(bool)
 
 
 def _opens_period(times: Times, period: Size) -> Flags:

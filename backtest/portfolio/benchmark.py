@@ -1,11 +1,13 @@
 """What a strategy has to beat."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from backtest.data import (
+    Flags,
     Floats,
     TableLike,
     TimedTable,
@@ -16,7 +18,8 @@ from backtest.data import (
     real_values,
 )
 from backtest.errors import DataError
-from backtest.portfolio.bars import Assets, Bars, close_or_all
+from backtest.portfolio.assets import Assets
+from backtest.portfolio.bars import Bars, close_or_all
 from backtest.portfolio.costs import Costs
 from backtest.portfolio.ledger import account
 from backtest.portfolio.orders import Orders
@@ -29,7 +32,8 @@ class Benchmark(NamedTuple):
     name: str
     excess: Floats
     """Its returns above the risk-free rate, as columns, with one row per time."""
-    given: bool = True
+    known: Flags | None = None
+    """The bars that it covers, if it is the user's own."""
 
 
 def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slice) -> Benchmark:
@@ -37,7 +41,7 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
     cash = bars.cash[:, None]
     if given is None:
         passive = buy_and_hold(assets, bars, span.start)[:, None]
-        return Benchmark("buy and hold", passive - cash, given=False)
+        return Benchmark("buy and hold", passive - cash)
     timed = TimedTable.of(given, _NAME)
     if timed.axis.is_panel:
         raise DataError(f"{_NAME} has several rows for a time.", "Pass one row for each time.")
@@ -62,15 +66,15 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
             "It must cover every test bar: extend it, or shorten the data.",
         )
     name = "the benchmark" if table.shape[1] == 1 else "the factors"
-    return Benchmark(name, np.nan_to_num(excess))
+    return Benchmark(name, np.nan_to_num(excess), ~any_in_row(~np.isfinite(excess)))
 
 
 def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:
     """Equal weights from a bar on, at no cost, set anew whenever an asset lists or leaves."""
-    listed = np.ones(assets.returns.shape, dtype=bool) if assets.listed is None else assets.listed
+    listed = assets.holdable
     weights = listed / np.maximum(listed.sum(axis=1, keepdims=True), 1)
     placed = np.r_[True, any_in_row(listed[1:] != listed[:-1])]
     placed[max(first_bar - 1, 0)] = True
     one_asset = len(assets.names) == 1  # whose weight of 1 never drifts
-    orders = Orders(assets, weights, None if one_asset else placed)
+    orders = Orders(replace(assets, overnight=None), weights, None if one_asset else placed)
     return account(orders, bars, lag=1, costs=Costs()).net

@@ -21,7 +21,7 @@ class Costs(NamedTuple):
 
     def charged(self, fills: Fills) -> Floats:
         """Each bar's costs, as a fraction of equity."""
-        charges = fills.turnover * self.trading
+        charges = fills.traded * self.trading
         if self.borrowing:
             charges -= np.minimum(fills.held, 0).sum(axis=1) * self.borrowing
         return charges

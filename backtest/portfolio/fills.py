@@ -1,10 +1,11 @@
 """Fill orders: what is held as each bar opens, and what was traded to get there."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Flags, Floats, any_in_row
+from backtest.data import Array, Flags, Floats, any_in_row
 from backtest.portfolio.orders import Orders
 
 
@@ -12,17 +13,56 @@ class Fills(NamedTuple):
     """One row per time. Row t describes the bar that ends at close t."""
 
     held: Floats
-    """Each asset's weight as the bar opens."""
+    """Each asset's weight as the bar opens, after any trade there."""
     turnover: Floats
     """The trades that set up that holding, as a fraction of equity."""
     gross: Floats
     """What the holding and the cash beside it earn, before costs."""
+    traded: Floats
+    """The same trades, as a fraction of the equity at the close before."""
 
 
-def fill_at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
+def fill(orders: Orders, cash: Floats, lag: int) -> Fills:
+    at_opens = orders.assets.overnight is not None
+    return (_at_opens if at_opens else _at_closes)(orders, cash, min(lag, len(cash)))
+
+
+def _at_opens(orders: Orders, cash: Floats, lag: int) -> Fills:
+    """Cut each bar in two at its open, and trade only there. The old holding earns the night."""
+    assets, n = orders.assets, len(cash)
+    has_no_open = np.isnan(assets.overnight if assets.overnight is not None else assets.returns)
+    listed, placed = (
+        _later(assets.holdable, 1),
+        np.ones(n, bool) if orders.placed is None else orders.placed,
+    )
+    halves = replace(
+        assets,
+        returns=_in_turn(*assets.legs()),
+        listed=_in_turn(listed, listed),
+        halted=_in_turn(has_no_open, np.ones_like(listed)),
+    )
+    targets = _later(orders.targets, lag)
+    at_opens = Orders(
+        halves, _in_turn(targets, targets), _in_turn(_later(placed, lag), placed & False)
+    )
+    held, turnover, gross, _ = _at_closes(at_opens, _in_turn(0 * cash, cash), 1)
+    night, day = gross[0::2], gross[1::2]
+    whole = np.where(night > -1, (1 + night) * (1 + day) - 1, night)
+    return Fills(held[1::2], turnover[1::2], whole, turnover[1::2] * (1 + night))
+
+
+def _later(rows: Array, steps: int) -> Array:
+    return np.concatenate([np.zeros_like(rows[:steps]), rows[: len(rows) - steps]])
+
+
+def _in_turn(first: Array, second: Array) -> Array:
+    return np.stack([first, second], axis=1).reshape(2 * len(first), *first.shape[1:])
+
+
+def _at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
     """Trade to each target `lag` - 1 closes after it was set, and let it drift until the next."""
     assets = orders.assets
-    lag, returns = min(lag, len(assets.returns)), assets.returns
+    returns = assets.returns
     held = np.empty_like(returns)
     held[:lag], held[lag:] = 0.0, orders.targets[: len(held) - lag]
     if assets.listed is not None:
@@ -37,7 +77,7 @@ def fill_at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
         change[carried[1:]] = 0.0  # exactly, whatever the order of summation
     turnover = np.zeros(len(held))
     turnover[1:] = _row_sums(np.abs(change, out=change))
-    return Fills(held, turnover, gross)
+    return Fills(held, turnover, gross, turnover)
 
 
 def _one_bar(held: Floats, returns: Floats, cash: Floats) -> tuple[Floats, Floats]:
@@ -64,7 +104,7 @@ def _carried(orders: Orders, lag: int) -> Flags | None:
     ordered = np.ones(n, dtype=bool)
     if orders.placed is not None:
         ordered[lag - 1 :] = orders.placed[: n - lag + 1]
-    listed = np.ones(assets.returns.shape, dtype=bool) if assets.listed is None else assets.listed
+    listed = assets.holdable
     priced = listed if assets.halted is None else listed & ~assets.halted
     # An order waits for the asset's next price.
     last_order = np.maximum.accumulate(np.where(ordered, closes, -1))[:, None]

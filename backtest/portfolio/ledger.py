@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Floats
-from backtest.portfolio.bars import Assets, Bars
+from backtest.data import Floats, show_time
+from backtest.errors import DataError
+from backtest.notes import Option, Words
+from backtest.portfolio.assets import Assets
+from backtest.portfolio.bars import Bars
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.fills import fill_at_closes
+from backtest.portfolio.fills import fill
 from backtest.portfolio.orders import Orders
 
 
@@ -28,7 +31,7 @@ def account(
     orders: Orders, bars: Bars, *, lag: int | None = None, costs: Costs | None = None
 ) -> Ledger:
     """Fill the orders and charge for them, on the bars' terms unless others are given."""
-    fills = fill_at_closes(orders, bars.cash, lag or bars.terms.lag)
+    fills = fill(orders, bars.cash, lag or bars.terms.lag)
     net = fills.gross - (Costs.of(bars) if costs is None else costs).charged(fills)
     ruin = None
     if not net.min() > -1:
@@ -37,6 +40,26 @@ def account(
             series[ruin + 1 :] = 0.0
         net[ruin] = -1.0
     return Ledger(orders.assets, fills.held, fills.gross, fills.turnover, net, ruin)
+
+
+def book(orders: Orders, bars: Bars) -> Ledger:
+    """`account` for the user's own orders, which may not hold across a long gap unasked."""
+    ledger, assets = account(orders, bars), orders.assets
+    for asset, start, stop in assets.absences if bars.terms.gaps is None else ():
+        if ledger.held[start, asset]:
+            last, back = map(show_time, bars.times[[start - 1, stop]])
+            raise DataError(
+                f"{assets.names[asset]} is held at its price of {last}, and has no other until "
+                f"{back}.",
+                Words(
+                    "Pass ",
+                    Option("gaps", "close"),
+                    " if it left the universe, to sell at that price; or ",
+                    Option("gaps", "carry"),
+                    " if it was halted, to keep the holding.",
+                ),
+            )
+    return ledger
 
 
 def observed(returns: Floats, assets: Assets, span: slice) -> Floats:

@@ -24,9 +24,12 @@ from backtest.data import (
 )
 from backtest.data.columns import index_from, key_columns
 from backtest.errors import DataError
-from backtest.portfolio.bars import Assets, Bars
+from backtest.notes import Option, Words
+from backtest.portfolio.assets import Assets
+from backtest.portfolio.bars import Bars, close_or_all
 
 _NAME = "The table of weights"
+_GONE = ("open", "high", "low")
 
 
 class Orders(NamedTuple):
@@ -47,7 +50,7 @@ def orders_of(weights: Frame, bars: Bars) -> Orders:
     )
     names = (bars.sole_column,) if isinstance(weights, pd.Series) else _named_columns(weights, bars)
     if not names:  # it picked no asset
-        names = (bars.prices.columns[0],)
+        names = (close_or_all(bars.prices).columns[0],)
         weights = pd.DataFrame(np.nan, weights.index, list(names))
     if not on_every_bar:
         weights = on_bars(pd.DataFrame(weights), times, "orders", _NAME)
@@ -138,5 +141,15 @@ def _named_columns(weights: pd.DataFrame, bars: Bars) -> tuple[Hashable, ...]:
         raise DataError(
             "The weights name the volume column, as if each field of a bar were an asset.",
             "Compute them from data['close'].",
+        )
+    if "close" in fields and (gone := [f for f in _GONE if fields.get(f, object()) in weights]):
+        raise DataError(
+            f"The weights name the {gone[0]} column, but a bar's {gone[0]} has passed by the time "
+            f"that its row is known.",
+            Words(
+                "Return weights for close. To trade at the next open, pass ",
+                Option("fill", "open"),
+                ".",
+            ),
         )
     return tuple(weights.columns.tolist())

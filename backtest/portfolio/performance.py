@@ -11,14 +11,14 @@ import pandas as pd
 from backtest.data import Floats, count, show_time
 from backtest.notes import Note
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.benchmark import buy_and_hold
+from backtest.portfolio.benchmark import Benchmark, buy_and_hold
 from backtest.portfolio.cash import yearly_rate
 from backtest.portfolio.ledger import Ledger, excess_returns, observed
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table, figures
 from backtest.report.result import Result
 from backtest.stats.regression import regress
-from backtest.stats.sharpe import NORMAL, sharpe_error, sharpe_ratio
+from backtest.stats.sharpe import sharpe_margin, sharpe_ratio
 
 UNAUDITED = Note(
     "unchecked",
@@ -50,8 +50,10 @@ class Performance(Result):
     """The mean of the sum of absolute weights."""
     alpha: float
     beta: float
+    """Against the benchmark; or against the first of several factors."""
     delistings: int
     """How many holdings were closed because their prices ended."""
+    _benchmark: str
     _holdings: pd.DataFrame
 
     @property
@@ -87,7 +89,7 @@ class Performance(Result):
             ("worst drawdown", self.max_drawdown, ".2%", ""),
             ("turnover", self.annual_turnover, ".1f", "times the equity, a year"),
             ("exposure", self.exposure, ".0%", "long plus short, on average"),
-            ("alpha", self.alpha, ".2%", "a year, against buy and hold"),
+            ("alpha", self.alpha, ".2%", f"a year, against {self._benchmark}"),
             ("beta", self.beta, ".2f", ""),
             ("risk-free rate", self.risk_free_rate, ".2%", "a year, on cash"),
         ]
@@ -138,13 +140,16 @@ def growth_figures(returns: Floats, years: Any) -> tuple[Any, Any]:
         return equity[..., -1] ** (1 / years) - 1, _share_of_peak(equity).min(axis=-1) - 1
 
 
-def performance_of(ledger: Ledger, bars: Bars, span: slice) -> Performance:
+def performance_of(
+    ledger: Ledger, bars: Bars, span: slice, benchmark: Benchmark | None = None
+) -> Performance:
     assets, times, per_year = ledger.assets, bars.times[span], ledger.assets.per_year
     net, held, root = ledger.net[span], ledger.held[span], math.sqrt(per_year)
     excess, passive = excess_returns(ledger, bars, span), buy_and_hold(assets, bars, span.start)
-    fit = regress(excess, observed(passive - bars.cash, assets, span)[:, None])
+    benchmark = benchmark or Benchmark("buy and hold", (passive - bars.cash)[:, None])
+    fit = regress(excess, observed(benchmark.excess, assets, span))
     sharpe, downside = sharpe_ratio(excess), math.sqrt(np.square(np.minimum(excess, 0)).mean())
-    margin = math.nan if math.isnan(sharpe) else NORMAL.inv_cdf(0.975) * sharpe_error(excess)
+    margin = math.nan if math.isnan(sharpe) else sharpe_margin(excess)
     exits = (
         np.arange(len(ledger.net))[span, None] == assets.last + 1
         if assets.listed is not None
@@ -176,6 +181,7 @@ def performance_of(ledger: Ledger, bars: Bars, span: slice) -> Performance:
         alpha=fit.alpha * per_year,
         beta=float(fit.betas[0]),
         delistings=delistings,
+        _benchmark=benchmark.name,
         _holdings=pd.DataFrame(held, times, assets.names),
     )
     return replace(

@@ -1,10 +1,11 @@
 """`simulate`: the performance of ready-made weights."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from backtest.data import DataLike, Dataset, TableLike, fingerprint
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.ledger import account
+from backtest.portfolio.ledger import book
 from backtest.portfolio.orders import orders_of, weights_by_time
 from backtest.portfolio.performance import UNAUDITED, Performance, performance_of
 from backtest.portfolio.terms import Terms
@@ -24,6 +25,10 @@ def simulate(
     periods_per_year: float | None = None,
     borrow_fee: float = 0,
     delisting_return: float = 0,
+    fill: str = "close",
+    universe: TableLike | None = None,
+    gaps: str | None = None,
+    vouch: str | Collection[str] = (),
 ) -> Performance:
     """The net returns of target weights. The weight chosen at t earns the return of bar t + lag.
 
@@ -48,6 +53,15 @@ def simulate(
         The yearly rate paid on short positions.
     delisting_return
         What a holding earns on the bar after its last price, when its prices end early.
+    fill
+        "close" trades a weight at the close at which it was chosen, and "open" at the next open.
+    universe
+        Flags by time and asset. Nothing is held while it is not flagged.
+    gaps
+        What becomes of a holding that has no price for over a month and over three bars: "carry"
+        keeps it, as in a halt, and "close" sells it at its last price. By default it is refused.
+    vouch
+        "prices" admits a one-bar move by a factor of 50 or more, which is otherwise refused.
 
     Examples
     --------
@@ -57,20 +71,24 @@ def simulate(
     [0.1, 0.1]
     """
     terms = Terms(
-        cost_bps,
-        lag,
-        rebalance,
-        kind,
-        risk_free,
-        periods_per_year,
-        borrow_fee,
-        delisting_return,
-        risk_free_rate,
+        cost_bps=cost_bps,
+        lag=lag,
+        rebalance=rebalance,
+        kind=kind,
+        risk_free=risk_free,
+        periods_per_year=periods_per_year,
+        borrow_fee=borrow_fee,
+        delisting_return=delisting_return,
+        risk_free_rate=risk_free_rate,
+        fill=fill,
+        universe=universe,
+        gaps=gaps,
+        vouch=vouch,
     )
     data = Dataset.of(prices, "The prices")
     bars = Bars.of(data, terms)
     table = weights_by_time(weights, bars, data.main, data.main.axis.n_rows)
-    ledger = account(orders_of(table, bars), bars)
+    ledger = book(orders_of(table, bars), bars)
     result = performance_of(ledger, bars, slice(ledger.assets.first_bar, None))
     settings = terms.settings() | {"data": fingerprint(bars.prices)}
     return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)

@@ -1,6 +1,7 @@
 """The terms of trade: the keywords that `simulate`, `sweep` and `validate` share."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -11,6 +12,7 @@ from backtest.notes import Option, Words
 from backtest.splits.spans import Length, Size
 
 KINDS = ("prices", "returns", "excess_returns")
+VOUCHABLE = ("fills", "exposure", "prices", "universe", "stamps")
 _CASH = ("risk_free", "risk_free_rate")
 
 
@@ -25,6 +27,10 @@ class Terms:
     borrow_fee: float = 0
     delisting_return: float = 0
     risk_free_rate: float | TableLike | None = None
+    fill: str = "close"
+    universe: TableLike | None = None
+    gaps: str | None = None
+    vouch: str | Collection[str] = ()
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "Terms":
@@ -45,6 +51,16 @@ class Terms:
             )
         require_count(1, lag=self.lag)
         require_choice(KINDS, kind=self.kind)
+        require_choice(("close", "open"), fill=self.fill)
+        if self.fill == "open" and self.kind != "prices":
+            raise SettingsError(
+                Words(Option("fill", "open"), " needs prices, and returns have no opens."),
+                "Pass bars with open and close columns.",
+            )
+        if self.gaps is not None:
+            require_choice(("carry", "close"), gaps=self.gaps)
+        for kind in self.vouched:
+            require_choice(VOUCHABLE, vouch=kind)
         if self.rebalance is not None:
             Length.of(self.rebalance, "rebalance")
         _require_between("cost_bps", self.cost_bps, 0, 10_000, "5 for 0.05% of each trade")
@@ -61,12 +77,24 @@ class Terms:
         if self.periods_per_year is not None:
             _require_between("periods_per_year", self.periods_per_year, 0.01, 1e11, "252")
 
+    @property
+    def vouched(self) -> tuple[str, ...]:
+        """The kinds of doubt that the user says do not apply."""
+        several = isinstance(self.vouch, Collection) and not isinstance(self.vouch, str)
+        return tuple(sorted(set(self.vouch), key=str)) if several else (str(self.vouch),)
+
     def settings(self) -> dict[str, Any]:
+        """The terms as plain values, without those that say nothing."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         given |= {
-            name: f"<series {fingerprint(given[name])}>" for name in _CASH if _is_table(given[name])
+            "fill": None if self.fill == "close" else self.fill,
+            "vouch": self.vouched or None,
         }
-        return {name: value for name, value in given.items() if value is not None}
+        return {
+            name: f"<series {fingerprint(value)}>" if _is_table(value) else value
+            for name, value in given.items()
+            if value is not None
+        }
 
 
 def _is_table(value: object) -> bool:

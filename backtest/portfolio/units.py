@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, any_in_row, name_rows
+from backtest.data import Flags, Floats, any_in_row, name_rows, show_time
 from backtest.errors import DataError
 from backtest.notes import Option, Words
+
+_WILDEST = 50
 
 
 def require_prices(values: Floats, table: pd.DataFrame) -> None:
@@ -23,6 +25,21 @@ def require_prices(values: Floats, table: pd.DataFrame) -> None:
         f"down to {np.nanmin(values):g}. Returns are undefined there.",
         "Drop those rows, or set them to NaN to carry the holding across.",
     )
+
+
+def require_one_unit(returns: Floats, known: Flags, table: pd.DataFrame, is_prices: bool) -> None:
+    """Refuse a one-bar move by a factor of 50, as from pounds among pence."""
+    wild = returns[1:] >= _WILDEST - 1
+    if is_prices:  # a table of returns may well record a total loss
+        wild = (wild | (returns[1:] <= 1 / _WILDEST - 1)) & known[:-1]
+    if wild.any():
+        row, asset = np.argwhere(wild)[0]
+        raise DataError(
+            f"The price of {table.columns[asset]} moves by a factor of "
+            f"{1 + returns[row + 1, asset]:.3g} on {show_time(table.index[row + 1])}, as if it "
+            f"were in another unit.",
+            Words("Correct it; or, if the move is real, pass ", Option("vouch", "prices"), "."),
+        )
 
 
 def looks_like_prices(values: Floats, per_year: float) -> bool:

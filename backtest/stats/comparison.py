@@ -79,7 +79,7 @@ def superior_predictive_ability(gains: Floats, seed: int) -> float:
     """Hansen's (2005) consistent p-value for the null that no column has a positive mean.
 
     Long samples are first summed into consecutive blocks, which keeps each mean and the serial
-    dependence, and makes the bootstrap quick.
+    dependence, and makes the bootstrap quick. Each column is studentised by its sums' deviation.
     """
     from arch.bootstrap import SPA
 
@@ -88,6 +88,7 @@ def superior_predictive_ability(gains: Floats, seed: int) -> float:
     sums = sums[:, np.ptp(sums, axis=0) > 1e-12]
     if not sums.size:
         return 1.0
+    sums = sums / sums.std(axis=0)  # or a loud column would drown a quiet one
     block = max(round(len(gains) ** 0.5 * len(sums) / len(gains)), 1)
     test = SPA(np.zeros(len(sums)), -sums, block, _REPLICATIONS // 2, studentize=False, seed=seed)
     test.compute()

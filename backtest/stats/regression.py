@@ -13,6 +13,7 @@ class Alpha(NamedTuple):
     error: float
     """Newey-West's standard error."""
     betas: Floats
+    residuals: Floats
 
     @property
     def t(self) -> float:
@@ -28,4 +29,4 @@ def regress(returns: Floats, factors: Floats) -> Alpha:
     residuals = returns - returns.mean() - centred @ betas
     influence = (1 - n * means @ solver) * residuals
     error = standard_error(influence, hac_lags(n)) if n > 1 else 0.0
-    return Alpha(float(returns.mean() - means @ betas), error, betas)
+    return Alpha(float(returns.mean() - means @ betas), error, betas, residuals)

@@ -26,6 +26,20 @@ def standard_error(terms: Floats, lags: int) -> float:
     return float(np.sqrt(np.square(moving).sum() / ((lags + 1) * n * (n - 1))))
 
 
+def cosine_error(terms: Floats) -> tuple[float, int]:
+    """The equal-weighted cosine standard error of the terms' mean, and its degrees of freedom.
+
+    Lazarus, Lewis, Stock and Watson (2018), with 0.4 n^(2/3) cosines. It is less
+    biased than Newey-West's under strong dependence, and takes Student's critical values.
+    """
+    from scipy.fft import dct
+
+    n = len(terms)
+    freedom = max(min(int(0.4 * n ** (2 / 3)), n - 1), 1)
+    weights = dct(terms, norm="ortho")[1 : freedom + 1]
+    return float(np.sqrt(np.square(weights).mean() / n)), freedom
+
+
 def mean_by(values: Floats, groups: Ints) -> Floats:
     """The mean of the values in each group that has any, in the groups' order."""
     sizes = np.bincount(groups)

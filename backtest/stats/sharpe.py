@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from backtest.data import Floats
-from backtest.stats.serial import hac_lags, standard_error
+from backtest.stats.serial import cosine_error
 
 NORMAL = NormalDist()
 
@@ -24,10 +24,13 @@ def sharpe_ratio(excess: Floats) -> float:
     return float(sharpe_from_sums(excess.sum(), excess @ excess, np.float64(len(excess))))
 
 
-def sharpe_error(excess: Floats) -> float:
-    """The delta method's standard error, for fat tails and serial dependence (Lo 2002)."""
+def sharpe_margin(excess: Floats) -> float:
+    """Half of a 95% interval, allowing for fat tails and serial dependence (Lo 2002)."""
+    from scipy.special import stdtrit
+
     z = (excess - excess.mean()) / excess.std()
-    return standard_error(z - sharpe_ratio(excess) / 2 * (z * z - 1), hac_lags(len(z)))
+    error, freedom = cosine_error(z - sharpe_ratio(excess) / 2 * (z * z - 1))
+    return float(stdtrit(freedom, 0.975) * error)
 
 
 def shape(excess: Floats) -> tuple[float, float]:

@@ -1,15 +1,16 @@
 """What a candidate earned, and the choice among candidates on a training window."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 
 from backtest.data import Floats, Ints, any_in_row
 from backtest.errors import DataError
-from backtest.portfolio.bars import Assets, Bars
-from backtest.portfolio.ledger import account
+from backtest.portfolio.assets import Assets
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.ledger import book
 from backtest.portfolio.orders import Orders, first_true
 from backtest.stats.sharpe import sharpe_from_sums
 from backtest.validation.schedule import Schedule
@@ -29,10 +30,10 @@ class TrackRecord(NamedTuple):
     ruin: int | None
 
     @classmethod
-    def of(cls, orders: Orders, bars: Bars, stop: int) -> "TrackRecord":
-        ledger, names = account(orders, bars), tuple(orders.assets.names.tolist())
+    def of(cls, orders: Orders, bars: Bars) -> "TrackRecord":
+        ledger, names = book(orders, bars), tuple(orders.assets.names.tolist())
         warm = (orders.first_given or first_true(any_in_row(orders.targets != 0))) + bars.terms.lag
-        return cls(names, ledger.net[:stop].copy(), warm, orders.first_given > 0, ledger.ruin)
+        return cls(names, ledger.net, warm, orders.first_given > 0, ledger.ruin)
 
 
 def traded_assets(schedule: Schedule, records: list[TrackRecord]) -> Assets:
@@ -45,9 +46,7 @@ def traded_assets(schedule: Schedule, records: list[TrackRecord]) -> Assets:
     return assets
 
 
-def training_scores(
-    schedule: Schedule, assets: Assets, records: list[TrackRecord], folds: Sequence[int]
-) -> Floats:
+def training_scores(schedule: Schedule, assets: Assets, records: list[TrackRecord]) -> Floats:
     """Net Sharpe ratios on each training window, from the bar on which all have warmed up.
 
     A candidate that is still warming up near the window's end sits the fold out, so that it
@@ -62,7 +61,7 @@ def training_scores(
         for x in (excess, excess**2, assets.open[:n, None])
     ]
     scores = []
-    for fold in folds:
+    for fold in range(len(schedule.plan)):
         start, stop = max(int(train.start[fold]), assets.first_bar), int(train.stop[fold])
         latest = stop - min(_FEWEST_BARS_TO_CHOOSE, (stop - start) // 2)
         waited_for = warm <= np.where(sure, latest, start + 0.8 * (stop - start))

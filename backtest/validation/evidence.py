@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, TableLike, fingerprint
+from backtest.data import Flags, Floats, TableLike, fingerprint
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.ledger import Ledger, account, excess_returns, observed
+from backtest.portfolio.ledger import Ledger, account, book, excess_returns, observed
 from backtest.portfolio.performance import Performance, performance_of
 from backtest.stats.comparison import superior_predictive_ability
 from backtest.stats.overfitting import overfitting_probability
@@ -44,7 +44,7 @@ class Evidence:
     @classmethod
     def of(cls, walk: WalkForward, benchmark: TableLike | None, seed: int) -> "Evidence":
         bars, tested = walk.schedule.bars, walk.schedule.tested
-        ledger = account(walk.orders, bars)
+        ledger = book(walk.orders, bars)
         return cls(walk, ledger, benchmark_of(benchmark, ledger.assets, bars, tested), seed)
 
     @property
@@ -57,7 +57,7 @@ class Evidence:
 
     @cached_property
     def performance(self) -> Performance:
-        return performance_of(self.ledger, self.bars, self.tested)
+        return performance_of(self.ledger, self.bars, self.tested, self.benchmark)
 
     @cached_property
     def factors(self) -> Floats:
@@ -118,18 +118,31 @@ class Evidence:
         blocks = min(_BLOCKS, len(excess) // 4 * 2) if excess.shape[1] > 1 else 0
         return {
             "in_sample_sharpe": self._yearly(float(self.ratios[self.best])),
-            "deflated_sharpe": _deflated(excess[:, self.best], trials),
+            "deflated_sharpe": self._deflated(excess, trials),
             "pbo": overfitting_probability(excess, blocks) if blocks else math.nan,
             "spa_pvalue": self._spa(),
         }
+
+    def _deflated(self, excess: Floats, trials: Sequence[float]) -> float:
+        """The lesser of two confidences: in the returns, and in what the benchmark leaves of them.
+
+        The second keeps a rising market's drift from passing for skill.
+        """
+        span, assets = self.walk.hindsight, self.ledger.assets
+        covered: slice | Flags = slice(None)
+        if self.benchmark.known is not None:
+            covered = observed((~self.benchmark.known).astype(float), assets, span) == 0
+        hedged = _hedged(excess[covered], observed(self.benchmark.excess, assets, span)[covered])
+        spread = max(_variance(trials), _variance(_sharpe_ratios(hedged).tolist()))
+        plain = _deflated(excess[:, self.best], len(trials), _variance(trials))
+        return min(plain, np.nan_to_num(_deflated(hedged[:, self.best], len(trials), spread)))
 
     def _spa(self) -> float:
         """Hansen's test that no candidate has alpha, on returns less their benchmark exposure."""
         excess, factors = self._each_excess(self.tested), self.factors
         if len(excess) < _BLOCKS:
             return math.nan
-        betas = np.linalg.lstsq(factors - factors.mean(axis=0), excess)[0]
-        return superior_predictive_ability(excess - factors @ betas, self.seed)
+        return superior_predictive_ability(_hedged(excess, factors), self.seed)
 
     def robustness(self) -> dict[str, Any]:
         """What the walk-forward returns themselves can bear."""
@@ -152,7 +165,7 @@ class Evidence:
         """The plain values that a study stores."""
         bars, assets, plan = self.bars, self.ledger.assets, self.walk.schedule.plan
         folds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
-        rival = self.benchmark.excess if self.benchmark.given else None
+        rival = None if self.benchmark.known is None else self.benchmark.excess
         moves = np.where(assets.priced, assets.returns, np.nan)
         each = zip(self.walk.candidates, self.ratios.tolist(), self.walk.returns.T, strict=True)
         return Run(
@@ -176,9 +189,17 @@ def _sharpe_ratios(excess: Floats) -> Floats:
     return np.asarray(sharpe_from_sums(*sums))
 
 
-def _deflated(excess: Floats, trials: Sequence[float]) -> float:
-    sharpe, ratios = sharpe_ratio(excess), np.asarray(trials)[np.isfinite(trials)]
-    if math.isnan(sharpe):
+def _hedged(excess: Floats, factors: Floats) -> Floats:
+    """Each column less its exposure to the factors, which leaves its alpha as its mean."""
+    return np.asarray(excess - factors @ np.linalg.lstsq(factors - factors.mean(axis=0), excess)[0])
+
+
+def _variance(ratios: Sequence[float]) -> float:
+    known = np.asarray(ratios)[np.isfinite(ratios)]
+    return float(known.var(ddof=1)) if len(known) > 1 else 0.0
+
+
+def _deflated(excess: Floats, trials: int, variance: float) -> float:
+    if math.isnan(sharpe := sharpe_ratio(excess)):
         return math.nan
-    variance = float(ratios.var(ddof=1)) if len(ratios) > 1 else 0.0
-    return deflated_sharpe(sharpe, len(excess), len(trials), variance, *shape(excess))
+    return deflated_sharpe(sharpe, len(excess), trials, variance, *shape(excess))

@@ -14,7 +14,8 @@ from backtest.errors import SettingsError, require_choice
 from backtest.leakage.subject import Function, Subject
 from backtest.leakage.table import table_of
 from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
-from backtest.portfolio.bars import close_or_all, price_returns, price_table
+from backtest.portfolio.assets import price_returns
+from backtest.portfolio.bars import close_or_all, price_table
 from backtest.portfolio.terms import KINDS
 from backtest.splits.purged import label_ends
 

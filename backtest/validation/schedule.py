@@ -1,6 +1,6 @@
 """When each fold of a validation trains, takes over and hands on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from backtest.engine.planning import plan_folds
 from backtest.errors import SettingsError
 from backtest.portfolio.bars import Bars
 from backtest.splits.forward import ExpandingWindow
-from backtest.splits.plan import Plan
+from backtest.splits.plan import Plan, Windows
 
 
 def default_cv(bars: Bars) -> ExpandingWindow:
@@ -51,6 +51,13 @@ class Schedule:
         starts = self.plan.test.start
         stop = starts[fold + 1] - 1 if fold + 1 < len(starts) else self.plan.test.stop[-1]
         return slice(int(starts[fold]) - 1, int(stop))
+
+    def rehearsal(self) -> "Schedule":
+        """One fold inside the first training window, which tests on the last third of it."""
+        start, stop = self.plan.train.start[:1], self.plan.test.start[:1] - 1
+        split = start + np.maximum(2 * (self.plan.train.stop[:1] - start) // 3, 1)
+        plan = Plan(self.plan.axis, Windows(start, split), Windows(split, np.maximum(stop, split)))
+        return replace(self, plan=plan)
 
     def history(self, rows: range) -> Any:
         """A private copy of the data for some bars, as it was passed in."""

@@ -3,10 +3,11 @@
 import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.prefitted import check_model, unfitted_copy
+from backtest.errors import DataError, FitError
 from backtest.leakage.subject import Function
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
@@ -17,18 +18,17 @@ from backtest.validation.schedule import Schedule
 _CUTS, _CUTS_IN_ALL_FOLDS, _FEWEST_CUTS = 32, 64, 6
 
 
-class Rule(NamedTuple):
-    """A function from the data to weights, and the folds that it may be traded in."""
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """A function from the data to weights, and the closes at which it may decide."""
 
     name: str
     weights: Function
-    folds: range
+    closes: slice
     cuts: int = _CUTS
     """How many cuts its audit takes."""
     model: object = None
     """What was fitted to make it, if anything was."""
-    tested_weights: Function | None = None
-    """A quicker function for the audit, which leaves out the training rows."""
 
 
 class Strategy(Protocol):
@@ -49,7 +49,7 @@ class Strategy(Protocol):
     def rules(
         self, schedule: Schedule, choosing: bool, n_jobs: int
     ) -> tuple[list[Rule], list[Note]]:
-        """Rules that between them serve each fold once. `choosing` says that it has rivals."""
+        """Rules for one stretch of closes after another. With `choosing`, it needs a record too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class RuleStrategy:
     def rules(
         self, schedule: Schedule, choosing: bool, n_jobs: int
     ) -> tuple[list[Rule], list[Note]]:
-        return [Rule(self.name, self.weights, range(len(schedule.plan)))], []
+        return [Rule(self.name, self.weights, slice(0, len(schedule.cuts)))], []
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +88,23 @@ class FittedStrategy:
     def rules(
         self, schedule: Schedule, choosing: bool, n_jobs: int
     ) -> tuple[list[Rule], list[Note]]:
-        notes, task = check_model(self.model), _Fitting(self.model, self.name, schedule, choosing)
-        outcomes, more = run_folds(task, schedule.plan, 1, n_jobs)
-        return [outcome.values for outcome in outcomes], notes + more
+        """Its record in a window is what it earned there out of sample, in the earlier folds.
+
+        So that the first window has one too, a rehearsal is fitted on two thirds of it.
+        """
+        notes, rules = check_model(self.model), []
+        if choosing and (rehearsal := schedule.rehearsal()).plan.test.sizes[0]:
+            try:
+                rules += self._fitted(rehearsal, f"The rehearsal of {self.name}", 1)[0]
+            except (DataError, FitError) as error:
+                text = f"{self.name} had no score in the first fold. {error.problem}"
+                notes.append(Note("warning", text))
+        fitted, more = self._fitted(schedule, self.name, n_jobs)
+        return rules + fitted, notes + more
+
+    def _fitted(self, schedule: Schedule, name: str, n_jobs: int) -> tuple[list[Rule], list[Note]]:
+        outcomes, notes = run_folds(_Fitting(self.model, name, schedule), schedule.plan, 1, n_jobs)
+        return [outcome.values for outcome in outcomes], notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +114,6 @@ class _Fitting:
     model: Any
     name: str
     schedule: Schedule
-    choosing: bool
 
     def context(self, fold: Fold) -> FoldContext:
         return FoldContext()
@@ -114,18 +127,14 @@ class _Fitting:
         """Strategies are fitted in every fold."""
 
     def predict(self, model: Any, fold: Fold) -> Outcome:
-        plan = self.schedule.plan
-        name, folds = (
-            f"{self.name} in {fold.describe(plan.axis)}",
-            range(fold.number, fold.number + 1),
-        )
-        if type(model) is not ForecastStrategy:
-            cuts = max(_CUTS_IN_ALL_FOLDS // (len(plan) + 1), _FEWEST_CUTS)
-            return Outcome(Rule(name, partial(_weights, model), folds, cuts, model))
-        # Each of its forecasts is slow, and is given only its own past.
-        tested = partial(_weights, model, since=self.schedule.closes(fold.number).start)
-        scored = partial(_weights, model, since=int(fold.train[0])) if self.choosing else tested
-        return Outcome(Rule(name, scored, folds, 1, model, tested))
+        plan, closes = self.schedule.plan, self.schedule.closes(fold.number)
+        name = f"{self.name} in {fold.describe(plan.axis)}"
+        if type(model) is ForecastStrategy:  # each forecast is slow, and gets only its own past
+            return Outcome(
+                Rule(name, partial(_weights, model, since=closes.start), closes, 1, model)
+            )
+        cuts = max(_CUTS_IN_ALL_FOLDS // (len(plan) + 1), _FEWEST_CUTS)
+        return Outcome(Rule(name, partial(_weights, model), closes, cuts, model))
 
 
 def _weights(model: Any, history: object, **options: int) -> object:

@@ -15,7 +15,7 @@ from backtest.models.grids import Grid
 from backtest.notes import Note
 from backtest.parallel import each
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.ledger import account, excess_returns
+from backtest.portfolio.ledger import book, excess_returns
 from backtest.portfolio.orders import orders_of, weights_by_time
 from backtest.portfolio.performance import UNAUDITED, growth_figures
 from backtest.portfolio.terms import Terms
@@ -129,7 +129,7 @@ def _run(data: Dataset, bars: Bars, batch: list[RuleStrategy]) -> tuple[int, Flo
         with blamed(candidate.name):
             given = candidate.weights(_copy(data))
             weights = weights_by_time(given, bars, data.main, data.main.axis.n_rows)
-            ledger = account(orders_of(weights, bars), bars)
+            ledger = book(orders_of(weights, bars), bars)
         first = ledger.assets.first_bar
         excess = excess_returns(ledger, bars, slice(first, None))
         moments = excess.sum(), excess @ excess, len(excess)

@@ -75,7 +75,10 @@ def _trivial(evidence: Evidence) -> str:
             f"that benchmark."
         )
     chosen = evidence.walk.orders.targets[span.start - 1 : span.stop - 1]
-    if not evidence.benchmark.given and np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max():
+    if (
+        evidence.benchmark.known is None
+        and np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max()
+    ):
         return "Its weights are constant, which is buy and hold by another name, and not alpha."
     if invested < FEWEST_BARS_INVESTED:
         return (

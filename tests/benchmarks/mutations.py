@@ -58,8 +58,8 @@ FAULTS = {
     ),
     "weights earn their own bar": (
         "portfolio/fills.py",
-        "min(lag, len",
-        "min(lag - 1, len",
+        "min(lag, len(cash))",
+        "min(lag - 1, len(cash))",
         "portfolio",
     ),
     "a choice sees its first test bar": (
@@ -100,8 +100,8 @@ FAULTS = {
     ),
     "SPA ignores the benchmark": (
         "validation/evidence.py",
-        "excess - factors @ betas",
-        "excess",
+        "_hedged(excess, factors), self.seed",
+        "excess, self.seed",
         "validation",
     ),
 }

@@ -1,0 +1,97 @@
+"""Run rules on the data that they may see, and look for leaks in the weights as they trade."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Dataset, Frame, TimedTable, real_values
+from backtest.leakage.audit import examine, require_no_leak
+from backtest.leakage.captured import CapturedData
+from backtest.leakage.findings import Audit
+from backtest.leakage.search import Search
+from backtest.leakage.subject import Subject
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.orders import Orders, orders_of, weights_by_time
+from backtest.validation.grid import blamed
+from backtest.validation.schedule import Schedule
+from backtest.validation.strategies import Rule, Strategy
+
+
+@dataclass(frozen=True, eq=False)
+class Auditor:
+    schedule: Schedule
+    captured: CapturedData
+    seed: int
+
+    @classmethod
+    def of(cls, schedule: Schedule, candidates: list[Strategy], seed: int) -> "Auditor":
+        """Note what the candidates hold besides their data, before any of them runs."""
+        params = {
+            f"the grid's {name}": tuple(one.params.get(name) for one in candidates)
+            for name in dict.fromkeys(name for one in candidates for name in one.params)
+        }
+        held = [one.code() for one in candidates], params
+        return cls(schedule, CapturedData.of(held, schedule.data), seed)
+
+    def orders(self, rule: Rule) -> Orders:
+        return self._run(rule, self.subject(rule).data)[1]
+
+    def probe(self, rule: Rule) -> tuple[Orders, Audit | None]:
+        """A rule's orders, checked at two cuts; and its full audit, if those raise a doubt."""
+        subject = self.subject(rule)
+        weights, orders = self._run(rule, subject.data)
+        full = subject.output(_as_traded(weights, self.schedule.bars), subject.data.last)
+        search = Search(subject, self.seed, output=full)
+        closes = _telling_closes(orders, rule.closes)[: rule.cuts]
+        search.try_cuts(self.schedule.cuts[closes].tolist())
+        search.decide()
+        is_doubtful = search.moved() or search.unexplained
+        return orders, self.audit(rule, list(search.cuts)) if is_doubtful else None
+
+    def audit(self, rule: Rule, also: Sequence[int] = ()) -> Audit:
+        subject, captured, since = self.subject(rule), self.captured, 0
+        if rule.model is not None:
+            since = int(self.schedule.cuts[rule.closes.start])
+            captured, also = captured.including(rule.model, subject.data, since), [since, *also]
+        result = examine(subject, rule.cuts, self.seed, captured=captured, also=also, since=since)
+        require_no_leak(result)
+        return result
+
+    def subject(self, rule: Rule) -> Subject:
+        """The data runs one bar past the rule's last decision, so that it too has a cut."""
+        data, cuts, stop = self.schedule.data, self.schedule.cuts, rule.closes.stop
+        known = data.head(int(cuts[stop])) if stop < len(cuts) else data
+        return Subject(
+            rule.weights, known, rule.name, convert=partial(_converted, self.schedule.bars)
+        )
+
+    def _run(self, rule: Rule, data: Dataset) -> tuple[Frame, Orders]:
+        with blamed(rule.name):
+            given = rule.weights(data.until(data.last))
+            weights = weights_by_time(given, self.schedule.bars, data.main, data.main.axis.n_rows)
+            return weights, orders_of(weights, self.schedule.bars)
+
+
+def _converted(bars: Bars, weights: object, prices: TimedTable, n_rows: int) -> Frame:
+    return _as_traded(weights_by_time(weights, bars, prices, n_rows), bars)
+
+
+def _as_traded(weights: Frame, bars: Bars) -> Frame:
+    """To a trader NaN and a missing column are flat, though to the audit they are no value."""
+    values = real_values(weights, "The weights")
+    values = np.where(np.isnan(values), 0.0, values)
+    if isinstance(weights, pd.Series):
+        return pd.Series(values, weights.index, name=weights.name, copy=False)
+    table = pd.DataFrame(values, weights.index, weights.columns, copy=False)
+    return table.reindex(columns=bars.prices.columns, fill_value=0.0)
+
+
+def _telling_closes(orders: Orders, closes: slice) -> list[int]:
+    """A close at which a position has just been taken, and one at which it has just been left."""
+    size = np.abs(orders.targets[:-1][closes]).sum(axis=1)
+    change = np.diff(size, prepend=0.0)
+    kinds = [np.flatnonzero(flags) for flags in (change > 0, change < 0, size >= 0)]
+    return [closes.start + int(rows[len(rows) // 2]) for rows in kinds if len(rows)][:2]
