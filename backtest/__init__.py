@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
     from backtest.study.study import Study
+    from backtest.validation.doubts import Doubt
     from backtest.validation.predictive import EstimatorStrategy, ForecastStrategy
     from backtest.validation.result import Validation
     from backtest.validation.sweep import Sweep, sweep
@@ -62,6 +63,7 @@ __all__ = [
     "DataError",
     "Detrend",
     "Difference",
+    "Doubt",
     "Drift",
     "EstimatorStrategy",
     "Evaluation",
@@ -144,6 +146,7 @@ _MODULES = {
     "splits.forward": "ExpandingWindow RollingOrigin",
     "splits.purged": "Purged",
     "study.study": "Study",
+    "validation.doubts": "Doubt",
     "validation.predictive": "EstimatorStrategy ForecastStrategy",
     "portfolio.performance": "Performance",
     "portfolio.simulate": "simulate",

@@ -4,9 +4,16 @@ from typing import TYPE_CHECKING
 from cyclopts import App
 
 from backtest.cli.options import Workers, size
-from backtest.cli.output import INCONCLUSIVE, Output
+from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
-from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
+from backtest.cli.trading import (
+    DEFAULT_STUDY,
+    StrategyFile,
+    StudyPath,
+    Trading,
+    load_strategy,
+    show_validation,
+)
 from backtest.errors import DataError, LeakageError
 from backtest.notes import Note
 
@@ -27,7 +34,7 @@ def seal(
     data: DataName,
     /,
     *,
-    last: str,
+    last: str | None = None,
     study: StudyPath = DEFAULT_STUDY,
     source: Source = Source(),
     output: Output = Output(),
@@ -37,13 +44,13 @@ def seal(
     Parameters
     ----------
     last
-        How much to seal: a span such as 2Y, or a count.
+        How much to seal: a span such as 2Y, or a count. By default, the last third.
     """
     from backtest import Study
 
     table, notes = source.load(data)
     kept = Study(study)
-    kept.seal(table, size(last))
+    kept.seal(table, size(last) if last else None)
     output.show(kept.overview(), [*notes, Note("method", f"Recorded in the study {study}.")])
 
 
@@ -78,8 +85,8 @@ def open_vault(
             )
     except LeakageError as error:
         return output.show_leak(error)
-    output.show(result, [*notes, Note("method", f"Recorded in the study {study}.")])
-    return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0
+    notes.append(Note("method", f"Recorded in the study {study}."))
+    return show_validation(result, notes, output)
 
 
 def _existing(path: str) -> "Study":

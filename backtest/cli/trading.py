@@ -1,6 +1,6 @@
 """The arguments that `validate` and `study open` share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from backtest.cli.options import size
+from backtest.cli.output import INCONCLUSIVE, Output, spell
 from backtest.cli.source import Source
 from backtest.cli.usercode import load_code
 from backtest.errors import SettingsError
-from backtest.notes import Note
+from backtest.notes import Note, Words
 
 if TYPE_CHECKING:
+    from backtest import Validation
     from backtest.data import Frame
 
 DEFAULT_STUDY = ".backtest/study.db"
@@ -56,6 +58,14 @@ class Trading:
     """The yearly rate on short positions."""
     delisting_return: float = 0
     """What a holding earns when its prices end early."""
+    fill: Literal["close", "open"] = "close"
+    """Trade at the close at which a weight is chosen, or at the next open."""
+    universe: str | None = None
+    """A file of flags, 1 or 0, by date and asset. Nothing outside it is held."""
+    gaps: Literal["carry", "close"] | None = None
+    """For a holding with no price for over a month: keep it, or sell it at its last price."""
+    vouch: tuple[Literal["fills", "exposure", "prices", "universe", "stamps"], ...] = ()
+    """Your word that a kind of doubt does not apply. It may be given several times."""
     periods_per_year: float | None = None
     """By default, from the spacing of the dates."""
     benchmark: str | None = None
@@ -78,4 +88,15 @@ class Trading:
         if self.benchmark:
             rival, more = source.load(self.benchmark)
             keywords["benchmark"], notes = pd.DataFrame(rival).squeeze(axis=1), notes + more
+        if self.universe:
+            keywords["universe"], more = source.load(self.universe)
+            notes += more
         return data, keywords, notes
+
+
+def show_validation(result: "Validation", notes: list[Note], output: Output) -> int:
+    """Print it with flags for keywords, and give the command's status."""
+    doubts = tuple(replace(doubt, text=Words(doubt.text.spelled(spell))) for doubt in result.doubts)
+    reasons = tuple(Words(reason).spelled(spell) for reason in result.reasons)
+    output.show(replace(result, doubts=doubts, reasons=reasons), notes)
+    return INCONCLUSIVE if doubts else 0

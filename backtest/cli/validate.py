@@ -1,7 +1,14 @@
 from backtest.cli.options import Window, Workers
-from backtest.cli.output import INCONCLUSIVE, Output
+from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
-from backtest.cli.trading import DEFAULT_STUDY, StrategyFile, StudyPath, Trading, load_strategy
+from backtest.cli.trading import (
+    DEFAULT_STUDY,
+    StrategyFile,
+    StudyPath,
+    Trading,
+    load_strategy,
+    show_validation,
+)
 from backtest.errors import FitError, LeakageError
 from backtest.notes import Note
 
@@ -19,7 +26,9 @@ def validate(
     workers: Workers = Workers(),
     output: Output = Output(),
 ) -> int:
-    """Audit a strategy, walk it forward net of costs, and judge it. Exits with 1 for a leak.
+    """Audit a strategy, walk it forward net of costs, and judge it.
+
+    It exits with 1 for a leak, and with 3 if a doubt remains.
 
     Parameters
     ----------
@@ -55,5 +64,4 @@ def validate(
             raise
         remedy = "The data has no close column; if the strategy needs one, name it with --column."
         raise FitError(error.problem, remedy) from error
-    output.show(result, notes)
-    return INCONCLUSIVE if any(audit.reasons for audit in result.audits) else 0
+    return show_validation(result, notes, output)

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Array, Flags, Floats, Ints, any_in_row
+from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Ints, any_in_row
 from backtest.errors import BacktestError
 from backtest.leakage.futures import Future, altered
 from backtest.leakage.subject import Subject, TimedOutput, numbered
@@ -92,11 +92,14 @@ class Reference:
 
     def altered(self, at: tuple[int, Future], seed: int, least_move: float = 0) -> Cut | None:
         """Run with another future after a cut, and compare. None if that can show nothing."""
-        (position, future), last = at, self.subject.data.last
-        if (data := altered(self.subject.data, position, future, seed)) is None:
-            return None
+        data = altered(self.subject.data, *at, seed)
+        return None if data is None else self.on(data, at, least_move)
+
+    def on(self, data: Dataset, at: tuple[int, Future], least_move: float = 0) -> Cut | None:
+        """Run on data that has been altered after a cut, and compare."""
+        position, future = at
         try:
-            other = replace(self.subject, data=data).run(last)
+            other = replace(self.subject, data=data).run(data.last)
         except BacktestError as error:
             return Cut(position, "failed", future, error=error.problem)
         ends = [output.positions.max(initial=-1) for output in (other, self.output)]

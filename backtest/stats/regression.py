@@ -19,6 +19,13 @@ class Alpha(NamedTuple):
     def t(self) -> float:
         return self.alpha / self.error if self.error else 0.0
 
+    @property
+    def pvalue(self) -> float:
+        """One-sided, for the null that it is not positive."""
+        from scipy.special import stdtr
+
+        return float(stdtr(max(len(self.residuals) - 1 - len(self.betas), 1), -self.t))
+
 
 def regress(returns: Floats, factors: Floats) -> Alpha:
     """Least squares of returns on a constant and the factors; with no factors, their mean."""

@@ -33,6 +33,8 @@ class Overview(Result):
 
     def report(self) -> Report:
         runs = self.runs[["kind", "strategy", "first_time", "last_time", "sharpe", "verdict"]]
+        if any(self.runs["vouched"]):
+            runs = runs.assign(vouched=self.runs["vouched"].map(", ".join))
         sharpe = self.trials["sharpe"].dropna()
         traces = [Trace("trial", sharpe, "points"), Trace("best so far", sharpe.cummax(), "dashed")]
         caption = "The best so far can only rise, with or without skill."

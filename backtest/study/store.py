@@ -1,35 +1,43 @@
 """The study's file: create it, check it, and change it in whole transactions."""
 
+import os
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 
-from backtest.errors import DataError
+import numpy as np
 
-FORMAT_VERSION = 1
+from backtest.errors import DataError
+from backtest.study.markets import packed, signs_of
+
+FORMAT_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"bkts")
 _PATIENCE = 60
 
 
 @contextmanager
 def transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-    """All of the block's changes are stored, or none. Writers take turns."""
-    try:
-        uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
-        with closing(sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)) as db:
-            db.row_factory = sqlite3.Row
-            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    """All of the block's changes are stored, or none. Writers take turns.
+
+    A writer first brings the file up to this format. A reader of an older one gets a copy.
+    """
+    with _connected(path, write) as db:
+        if write or _version(db) == FORMAT_VERSION:
+            _upgrade(db)
             yield db
-            db.execute("COMMIT")
-    except sqlite3.Error as error:
-        raise _explained(path, error) from error
+        else:
+            with closing(sqlite3.connect(":memory:")) as copy:
+                db.backup(copy)
+                copy.row_factory = sqlite3.Row
+                _upgrade(copy)
+                yield copy
 
 
 def prepare(path: Path) -> None:
-    """Make a new study, or check that the file is a sound one that this version can read."""
+    """Make a new study, or check that the file is a sound one, and bring it up to this format."""
     try:
         is_new = not path.exists() or path.stat().st_size == 0
         if is_new:
@@ -39,34 +47,56 @@ def prepare(path: Path) -> None:
             f"Cannot make the study {path}: {error.strerror}.",
             "Choose a folder that you can write to.",
         ) from error
-    with transaction(path, write=is_new) as db:
-        application, version, tables = (
-            db.execute(query).fetchone()[0]
-            for query in (
-                "PRAGMA application_id",
-                "PRAGMA user_version",
-                "SELECT count(*) FROM sqlite_schema",
-            )
-        )
-        if not (application or version or tables) and (is_new or not path.stat().st_size):
-            for statement in (files("backtest.study") / "schema.sql").read_text().split(";"):
-                db.execute(statement)
+    with _connected(path, write=is_new) as db:
+        application, version = db.execute("PRAGMA application_id").fetchone()[0], _version(db)
+        tables = db.execute("SELECT count(*) FROM sqlite_schema").fetchone()[0]
+        if is_new and not (application or version or tables):
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        elif application != APPLICATION_ID:
+            return _upgrade(db)
+        if application != APPLICATION_ID:
             raise _foreign(path)
-        elif version > FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise DataError(
                 f"The study {path} has format version {version}, newer than the {FORMAT_VERSION} "
                 "that this release reads.",
                 "Upgrade strict-backtest.",
             )
-        elif (finding := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        if (finding := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(finding.splitlines()[-1])
+    if version < FORMAT_VERSION and all(os.access(at, os.W_OK) for at in (path, path.parent)):
+        with _connected(path, write=True) as db:
+            _upgrade(db)
+    return None
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+@contextmanager
+def _connected(path: Path, write: bool) -> Iterator[sqlite3.Connection]:
+    try:
+        uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+        with closing(sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)) as db:
+            db.row_factory = sqlite3.Row
+            db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield db
+            db.execute("COMMIT")
+    except (sqlite3.Error, zlib.error) as error:
+        raise _explained(path, error) from error
+
+
+def _version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _upgrade(db: sqlite3.Connection) -> None:
+    """A new study takes every step from nothing, so that it is laid out as a migrated one is."""
+    db.create_function("signs_of", 2, _signs_of_stored)
+    for version in range(_version(db) + 1, FORMAT_VERSION + 1):
+        for statement in (files("backtest.study") / f"format_{version}.sql").read_text().split(";"):
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {version}")
+
+
+def _signs_of_stored(returns: bytes, n_bars: int) -> bytes:
+    return packed(signs_of(np.frombuffer(returns, "<f8").reshape(n_bars, -1)))
 
 
 def _foreign(path: Path) -> DataError:
@@ -75,7 +105,7 @@ def _foreign(path: Path) -> DataError:
     )
 
 
-def _explained(path: Path, error: sqlite3.Error) -> DataError:
+def _explained(path: Path, error: Exception) -> DataError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the higher bits only refine it
     if code == sqlite3.SQLITE_NOTADB:
         return _foreign(path)

@@ -15,8 +15,10 @@ from backtest.data import DataLike, Dataset
 from backtest.errors import SettingsError, VaultError
 from backtest.notes import Option, Words
 from backtest.splits.spans import Size
+from backtest.study.markets import Market
 from backtest.study.overview import Overview
-from backtest.study.store import now, prepare, transaction
+from backtest.study.rows import insert, now
+from backtest.study.store import prepare, transaction
 from backtest.study.trials import Entry, Run
 from backtest.study.vault import Vault
 
@@ -56,11 +58,12 @@ class Study:
 
     @property
     def runs(self) -> pd.DataFrame:
-        """One row per distinct run, with its walk-forward Sharpe ratio and its verdict."""
+        """One row per distinct run, with its walk-forward Sharpe ratio, level and verdict."""
         table = self._table(
-            f"SELECT runs.id AS run, kind, number, sharpe, verdict, reasons, cv, terms, {_SHARED} "
-            f"FROM runs {_MARKET} ORDER BY runs.id"
+            f"SELECT runs.id AS run, kind, number, sharpe, verdict, reasons, cv, terms, {_SHARED}, "
+            f"level FROM runs {_MARKET} ORDER BY runs.id"
         )
+        table["vouched"] = [tuple(terms.get("vouch", ())) for terms in table["terms"]]
         table["reasons"] = table["reasons"].map(json.loads)
         return table
 
@@ -91,22 +94,19 @@ class Study:
             settings={"study": self.path.name},
         )
 
-    def seal(self, data: DataLike, last: Size) -> Any:
+    def seal(self, data: DataLike, last: Size | None = None) -> Any:
         """Put the `last` stretch of the data in the vault, and return the rows before it.
 
-        A study has one vault. The same call again keeps its boundary, even if rows were added.
+        By default that is the last third. A study has one vault: the same call again keeps its
+        boundary, even if rows were added.
         """
         dataset = Dataset.of(data)
         new = Vault.around(dataset, last)
         with transaction(self.path, write=True) as db:
             vault = Vault.read(db)
             if vault is None:
-                seen = db.execute(f"SELECT times FROM runs {_MARKET} WHERE clock = ?", [new.clock])
-                saw = sum(np.frombuffer(times, "<i8")[-1] > new.boundary for (times,) in seen)
-                db.execute(
-                    "INSERT INTO vault VALUES (1, ?, ?, ?, ?, ?, ?)", [now(), *new[:4], int(saw)]
-                )
-            elif vault.size != new.size and vault.boundary != new.boundary:
+                new.store(db)
+            elif last is not None and vault.size != new.size and vault.boundary != new.boundary:
                 raise VaultError(
                     f"The study is already sealed from {vault.first_time} (last={vault.size}), "
                     "and the boundary cannot move.",
@@ -136,9 +136,9 @@ class Study:
                 "validate_vault.",
             )
 
-    def rehearse(self, data: Dataset, *, again: bool) -> Dataset:
+    def rehearse(self, data: Dataset, *, again: bool, call: str | None = None) -> Dataset:
         """Check that the vault could be opened on this data, and return the rows before it."""
-        vault = _openable(self._vault(), again)
+        vault = _openable(self._vault(), again, call)
         if (cut := vault.last_known(data)) == data.last:
             raise VaultError(
                 f"This data ends before the vault, which starts at {vault.first_time}.",
@@ -146,17 +146,20 @@ class Study:
             )
         return data.head(cut)
 
-    def record_opening(self, *, again: bool) -> int:
+    def record_opening(self, *, again: bool, call: str | None = None) -> int:
+        """The opening's number. A `call` that never came to a result takes its own opening back."""
         with transaction(self.path, write=True) as db:
-            number = _openable(Vault.read(db), again).openings + 1
-            db.execute("INSERT INTO openings VALUES (?, ?)", [number, now()])
-        return number
+            vault = _openable(Vault.read(db), again, call)
+            if call and call == vault.unfinished_call:
+                return vault.openings
+            return insert(db, "openings", opened=now(), unfinished_call=call)
 
     @contextmanager
     def recording(self, run: Run) -> Iterator[Entry]:
         """Hold the study while a run is judged at its entry's level, and stored."""
+        market = Market.of(run.market)
         with transaction(self.path, write=True) as db:
-            yield Entry(db, run)
+            yield Entry(db, run, market)
 
     def _vault(self) -> Vault | None:
         with transaction(self.path) as db:
@@ -172,12 +175,13 @@ class Study:
         return table.astype({"sharpe": float}).set_index(table.columns[0])
 
 
-def _openable(vault: Vault | None, again: bool) -> Vault:
+def _openable(vault: Vault | None, again: bool, call: str | None) -> Vault:
     if vault is None:
         raise VaultError("The study has no vault.", "Seal one first, with the study's seal.")
-    if vault.openings and not again:
+    if vault.openings and not again and not (call and call == vault.unfinished_call):
+        unfinished = " That call came to no result, and may be repeated unchanged."
         raise VaultError(
-            "The vault has already been opened.",
+            "The vault has already been opened." + unfinished * bool(vault.unfinished_call),
             Words(
                 "To open it again, pass ",
                 Option("again", True),

@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, show_time
+from backtest.data import Floats
 from backtest.notes import Note
 from backtest.report.result import jsonable
-from backtest.study.clock import ticks
-from backtest.study.store import now
+from backtest.study.clock import Ticks
+from backtest.study.levels import LEVEL, Charge, charge
+from backtest.study.markets import Market
+from backtest.study.rows import blob, insert, now
 from backtest.study.vault import Vault
-
-LEVEL = 0.05
-_FEWEST_SHARED = 10
 
 
 class Trial(NamedTuple):
@@ -40,6 +39,8 @@ class Run(NamedTuple):
     market: pd.DataFrame
     """The returns of the traded assets."""
     returns: Floats
+    residuals: Floats
+    """Two rows: the test bars' excess returns less their mean, then less the benchmark's part."""
     sharpe: float
     periods_per_year: float
     trials: list[Trial]
@@ -59,40 +60,88 @@ class Standing(NamedTuple):
 class Entry:
     """A run's place in the study, inside the transaction that will store it."""
 
-    def __init__(self, db: sqlite3.Connection, run: Run) -> None:
-        self._db, self._run, self._market = db, run, _market(db, run.market)
+    def __init__(self, db: sqlite3.Connection, run: Run, market: Market) -> None:
+        self._db, self._run, self._ticks = db, run, market.ticks
+        self._same_series, self._market = market.same_series(db), market.stored(db)
         self._keys = [_hash(run.code_hash, _terms(run), one.params_hash) for one in run.trials]
-        self._key = _hash(
-            sorted(self._keys), run.design, run.fingerprint, self._market, run.opening
-        )
-        self._stored = db.execute("SELECT number FROM runs WHERE key = ?", [self._key]).fetchone()
-        earlier = db.execute("SELECT count(*) FROM runs WHERE kind = 'development'").fetchone()[0]
-        self._number: int = self._stored[0] if self._stored else run.opening or earlier + 1
+        parts = sorted(self._keys), run.design, run.fingerprint, self._market, run.opening
+        self._key = _hash(*parts, *run.terms.get("vouch", ()))
+        query = "SELECT number, level, share FROM runs WHERE key = ?"
+        self._stored = db.execute(query, [self._key]).fetchone()
+        if self._stored:
+            self._number, self._charge = self._stored[0], Charge(*self._stored[1:])
+            self._reason = f"This repeats {self._called}, so the level is"
+        elif run.opening:
+            self._number, self._charge = run.opening, Charge(LEVEL / run.opening**2, 1.0)
+            self._reason = f"This is {self._called}, so the level is 5%/{run.opening}² ="
+        else:
+            self._place_among_earlier_runs()
 
     @property
     def level(self) -> float:
         """The one-sided level at which the run is to be judged."""
-        return LEVEL / self._number**2
+        return self._charge.level
+
+    @property
+    def _called(self) -> str:
+        if self._run.opening:
+            return f"opening {self._number} of the vault"
+        return f"run {self._number} of the study"
+
+    def _place_among_earlier_runs(self) -> None:
+        rows = self._db.execute(
+            "SELECT level, share, clock, times, local_times, residuals, runs.returns FROM runs "
+            "JOIN markets ON markets.id = runs.market "
+            "JOIN signatures ON signatures.market = runs.market "
+            "WHERE kind = 'development' ORDER BY number"
+        )
+        earlier = np.array([(self._correlation(row), row[0], row[1]) for row in rows]).reshape(
+            -1, 3
+        )
+        self._number, self._charge = len(earlier) + 1, charge(*earlier.T)
+        self._reason = f"This is {self._called}, so the level is"
+        if len(earlier):
+            likest = int(earlier[:, 0].argmax())
+            self._reason = (
+                f"This is {self._called}. It is most like run {likest + 1} (correlation "
+                f"{earlier[likest, 0]:.2f}), and the level for what is new in it is"
+            )
+
+    def _correlation(self, row: sqlite3.Row) -> float:
+        """Between two runs' test statistics: the lesser of that of the means and of the alphas."""
+        ticks, own = Ticks.read(row["clock"], row["times"], row["local_times"]), self._run.residuals
+        if row["residuals"] is None:  # format 1 kept just the returns
+            own, other = own[:1], np.frombuffer(row["returns"], "<f8")[None]
+        else:
+            other = np.frombuffer(row["residuals"], "<f8").reshape(2, -1)
+        sizes = np.maximum(np.linalg.norm(own, axis=1) * np.linalg.norm(other, axis=1), 1e-300)
+        return max(
+            (
+                float(((own[:, here] * other[:, there]).sum(axis=1) / sizes).min())
+                for here, there in self._ticks.pairings(ticks)
+            ),
+            default=0.0,
+        )
 
     def store(self, verdict: str, reasons: list[str]) -> Standing:
         """Store the run with its verdict, unless it is there already."""
-        db, run, k = self._db, self._run, self._number
-        markets = ", ".join(map(str, _same_series(db, run.market, self._market)))
-        on_series = f"runs.market IN ({markets})"
+        db, run = self._db, self._run
+        on_series = f"runs.market IN ({', '.join(map(str, {self._market, *self._same_series}))})"
         if not self._stored:
             run_id = self._insert_run(verdict, reasons)
             for key, trial in dict(zip(self._keys, run.trials, strict=True)).items():
                 _store_trial(db, key, trial, run_id, on_series)
         query = f"SELECT trials.sharpe FROM trials JOIN runs ON runs.id = run WHERE {on_series}"
         ratios = [np.nan if row[0] is None else row[0] for row in db.execute(query)]
-        which = f"opening {k} of the vault" if run.opening else f"distinct run {k} of the study"
-        reason = f"This is {which}, so the level is 5%/{k}² = {100 * self.level:.3g}%."
         vault = Vault.read(db)
+        if vault and vault.is_reached_by(run.market.index):
+            db.execute("UPDATE openings SET unfinished_call = NULL")  # the vault has been seen
+        reason = f"{self._reason} {100 * self.level:.3g}%."
         return Standing(ratios, (reason,), vault.notes() if vault else ())
 
     def _insert_run(self, verdict: str, reasons: list[str]) -> int:
         run = self._run
-        return _insert(
+        return insert(
             self._db,
             "runs",
             key=self._key,
@@ -109,15 +158,19 @@ class Entry:
             sharpe=run.sharpe,
             verdict=verdict,
             reasons=json.dumps(reasons),
-            returns=_blob(run.returns),
+            returns=blob(run.returns),
+            residuals=blob(run.residuals),
+            level=self.level,
+            share=self._charge.share,
         )
 
 
 def _terms(run: Run) -> dict[str, float | str]:
     """The terms that make a trial what it is."""
     terms = {name: float(v) if isinstance(v, Real) else str(v) for name, v in run.terms.items()}
-    terms.pop("periods_per_year", None)  # which changes only how it is reported
-    for name in ("risk_free", "risk_free_rate"):
+    for name in ("periods_per_year", "vouch"):  # which change no return
+        terms.pop(name, None)
+    for name in ("risk_free", "risk_free_rate", "universe"):
         if isinstance(terms.get(name), str):  # a series, which grows with the prices
             terms[name] = "series"
     return terms
@@ -136,64 +189,8 @@ def _store_trial(db: sqlite3.Connection, key: str, trial: Trial, run: int, on_se
         )
     else:
         params = json.dumps(jsonable(trial.params))
-        trial_id = _insert(db, "trials", key=key, params=params, run=run, sharpe=trial.sharpe)
-    _insert(db, "trial_returns", trial=trial_id, run=run, returns=_blob(trial.returns))
-
-
-def _market(db: sqlite3.Connection, returns: pd.DataFrame) -> int:
-    clock, times = ticks(returns.index)
-    values = _blob(returns.to_numpy())
-    digest = hashlib.sha256(clock.encode() + times.tobytes() + values).hexdigest()
-    if found := db.execute("SELECT id FROM markets WHERE digest = ?", [digest]).fetchone():
-        return int(found[0])
-    first, last = map(show_time, returns.index[[0, -1]])
-    assets = json.dumps(list(map(str, returns.columns)))
-    return _insert(
-        db,
-        "markets",
-        digest=digest,
-        assets=assets,
-        clock=clock,
-        first_time=first,
-        last_time=last,
-        times=times.tobytes(),
-        returns=values,
-    )
-
-
-def _same_series(db: sqlite3.Connection, returns: pd.DataFrame, own: int) -> list[int]:
-    """The markets in which some asset has the same returns as one of these, where dates overlap."""
-    (clock, times), found = ticks(returns.index), [own]
-    for row in db.execute(
-        "SELECT id, times, returns FROM markets WHERE clock = ? AND id != ?", [clock, own]
-    ):
-        other_times = np.frombuffer(row["times"], "<i8")
-        other = np.frombuffer(row["returns"], "<f8").reshape(len(other_times), -1)
-        _, here, there = np.intersect1d(times, other_times, return_indices=True)
-        if _share_an_asset(returns.to_numpy()[here], other[there]):
-            found.append(row["id"])
-    return found
-
-
-def _share_an_asset(a: Floats, b: Floats) -> bool:
-    """Nine returns in ten must agree, so that rounding or a revised price makes no new series."""
-    left, right = np.nan_to_num(np.sign(a)), np.nan_to_num(np.sign(b))
-    shared = np.abs(left).T @ np.abs(right)
-    for i, j in np.argwhere((shared >= _FEWEST_SHARED) & (left.T @ right > 0.7 * shared)):
-        both = left[:, i] * right[:, j] != 0
-        x, y = a[both, i], b[both, j]
-        if np.mean(np.abs(x - y) <= 0.03 * np.abs(x).mean()) >= 0.9:
-            return True
-    return False
-
-
-def _insert(db: sqlite3.Connection, table: str, **row: Any) -> int:
-    query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-    return int(db.execute(query, list(row.values())).lastrowid or 0)
-
-
-def _blob(values: Floats) -> bytes:
-    return np.ascontiguousarray(values, dtype="<f8").tobytes()
+        trial_id = insert(db, "trials", key=key, params=params, run=run, sharpe=trial.sharpe)
+    insert(db, "trial_returns", trial=trial_id, run=run, returns=blob(trial.returns))
 
 
 def _hash(*parts: Any) -> str:

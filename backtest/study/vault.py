@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Dataset, count, show_time
+from backtest.data import Dataset, Times, count, show_time
+from backtest.data.times import is_zoned
 from backtest.errors import DataError, VaultError
 from backtest.notes import Note
 from backtest.splits.spans import Length, Marks, Size
-from backtest.study.clock import ticks
+from backtest.study.clock import Ticks
+from backtest.study.rows import insert, now
+
+A_THIRD = "a third"
 
 
 class Vault(NamedTuple):
@@ -18,44 +22,76 @@ class Vault(NamedTuple):
     boundary: int
     """The last time of the development data."""
     first_time: str
+    local_boundary: int | None
+    """The same time on the local clock, unless it was sealed in format 1."""
+    zoned: bool | None
     runs_that_saw_it: int
-    openings: int
+    openings: int = 0
+    unfinished_call: str | None = None
+    """The call that made the last opening, if nothing of the vault has been shown since."""
 
     @classmethod
     def read(cls, db: sqlite3.Connection) -> "Vault | None":
-        query = f"SELECT {', '.join(cls._fields[:-1])}, (SELECT count(*) FROM openings) FROM vault"
+        query = (
+            f"SELECT {', '.join(cls._fields[:-2])}, (SELECT count(*) FROM openings), "
+            f"(SELECT unfinished_call FROM openings ORDER BY number DESC) FROM vault"
+        )
         return cls(*row) if (row := db.execute(query).fetchone()) else None
 
     @classmethod
-    def around(cls, data: Dataset, last: Size) -> "Vault":
+    def around(cls, data: Dataset, last: Size | None) -> "Vault":
         """The vault that holds the last stretch of the main table."""
         times = data.times.take(np.unique(data.positions[data.main_key]))
+        size = max(len(times) // 3, 1) if last is None else last
         end = Marks(times, np.array([len(times)]))
-        first = int(end.plus(Length.of(last, "last"), -1).positions()[0])
+        first = int(end.plus(Length.of(size, "last"), -1).positions()[0])
         if first == 0:
             raise DataError(
-                f"last={last!r} takes all {count(len(times), 'time')} from {show_time(times[0])} "
+                f"last={size!r} takes all {count(len(times), 'time')} from {show_time(times[0])} "
                 f"to {show_time(times[-1])}, and leaves none to develop on.",
                 "Seal less.",
             )
-        clock, stamps = ticks(times)
-        return cls(str(last), clock, int(stamps[first - 1]), show_time(times[first]), 0, 0)
+        clock, universal, local = Ticks.of(times)
+        return cls(
+            size=A_THIRD if last is None else str(last),
+            clock=clock,
+            boundary=int(universal[first - 1]),
+            first_time=show_time(times[first]),
+            local_boundary=int(local[first - 1]),
+            zoned=is_zoned(times),
+            runs_that_saw_it=0,
+        )
+
+    def store(self, db: sqlite3.Connection) -> None:
+        query = "SELECT times FROM runs JOIN markets ON markets.id = market WHERE clock = ?"
+        ends = [np.frombuffer(times, "<i8")[-1] for (times,) in db.execute(query, [self.clock])]
+        vault = self._replace(runs_that_saw_it=int(np.sum(np.array(ends) > self.boundary)))
+        insert(db, "vault", sealed=now(), **dict(zip(self._fields[:-2], vault, strict=False)))
 
     def last_known(self, data: Dataset) -> int:
         """The position of the last time before the vault."""
-        clock, stamps = ticks(data.times)
-        if clock != self.clock:
+        if Ticks.of(data.times[:1]).clock != self.clock:
             raise VaultError(
                 f"The vault starts at {self.first_time}, and this data's times are of another "
                 f"kind ({data.times.dtype}).",
                 "Index it as the sealed data was.",
             )
-        if not (known := int(stamps.searchsorted(self.boundary, side="right"))):
+        if not (known := self._count_before(data.times)):
             raise VaultError(
                 f"All of this data is in the vault, which starts at {self.first_time}.",
                 "Load earlier rows.",
             )
         return known - 1
+
+    def is_reached_by(self, times: Times) -> bool:
+        return self._count_before(times) < len(times)
+
+    def _count_before(self, times: Times) -> int:
+        """Where either side has no time zone, the local clocks are compared."""
+        ticks = Ticks.of(times)
+        if self.local_boundary is None or (self.zoned and is_zoned(times)):
+            return int((ticks.universal <= self.boundary).sum())
+        return int((ticks.local <= self.local_boundary).sum())
 
     def notes(self) -> tuple[Note, ...]:
         texts = []

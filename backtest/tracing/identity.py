@@ -36,6 +36,13 @@ def digest(root: object, before: Description | None = None) -> str:
     return hashlib.sha256(f"[{kept}]".encode()).hexdigest()[:16]
 
 
+def digest_of_code(root: object) -> str:
+    """Like `digest`, without the values that the code holds, which may be its own state."""
+    held = (found.value for found in reachable(root, everything=True) if _counts(found))
+    code = [_essence(value) for value in held if isinstance(value, type | FunctionType)]
+    return hashlib.sha256(ascii([type(root).__name__, code]).encode()).hexdigest()[:16]
+
+
 def _counts(found: Reached) -> bool:
     """Caches, and whatever else a library keeps for itself, are no part of what was tried."""
     return not found.cached and (not found.depth or isinstance(found.value, FunctionType))

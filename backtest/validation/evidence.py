@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Floats, TableLike, fingerprint
+from backtest.data import Flags, Floats, Ints, TableLike, fingerprint
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
 from backtest.portfolio.costs import Costs
@@ -18,6 +18,7 @@ from backtest.portfolio.ledger import Ledger, account, book, excess_returns, obs
 from backtest.portfolio.performance import Performance, performance_of
 from backtest.stats.comparison import superior_predictive_ability
 from backtest.stats.overfitting import overfitting_probability
+from backtest.stats.regression import regress
 from backtest.stats.sharpe import (
     deflated_sharpe,
     min_track_record,
@@ -54,6 +55,11 @@ class Evidence:
     @property
     def tested(self) -> slice:
         return self.walk.schedule.tested
+
+    @property
+    def observed_rows(self) -> Ints:
+        """The test bars on which some asset has a price."""
+        return np.arange(len(self.ledger.net))[self.tested][self.ledger.assets.open[self.tested]]
 
     @cached_property
     def performance(self) -> Performance:
@@ -167,6 +173,9 @@ class Evidence:
         folds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
         rival = None if self.benchmark.known is None else self.benchmark.excess
         moves = np.where(assets.priced, assets.returns, np.nan)
+        residuals, rows = np.zeros((2, len(moves))), self.observed_rows
+        for at, factors in enumerate((self.factors[:, :0], self.factors)):
+            residuals[at, rows] = regress(self.excess(self.ledger), factors).residuals
         each = zip(self.walk.candidates, self.ratios.tolist(), self.walk.returns.T, strict=True)
         return Run(
             strategy=name,
@@ -177,6 +186,7 @@ class Evidence:
             fingerprint=settings["data"],
             market=pd.DataFrame(moves, bars.times, assets.names),
             returns=self.ledger.net,
+            residuals=residuals,
             sharpe=self.performance.sharpe,
             periods_per_year=assets.per_year,
             trials=[Trial(one.params, digest(one.params), ratio, net) for one, ratio, net in each],

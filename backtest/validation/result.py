@@ -11,10 +11,12 @@ from backtest.portfolio.performance import Performance
 from backtest.report.charts import Chart, Picture, Trace
 from backtest.report.parts import Headline, Listing, Report, Table, figures
 from backtest.report.result import Result
+from backtest.validation.doubts import Doubt
 from backtest.validation.sweep import surface
 
 GRID_FIGURES = ("in_sample_sharpe", "test_sharpe", "folds_chosen")
 _MOST_CANDIDATES = 16
+_VERBS = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive"}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -23,8 +25,12 @@ class Validation(Result):
 
     strategy: str
     verdict: str
-    """"pass" or "fail"."""
+    """"pass", "fail" or "inconclusive"."""
     reasons: tuple[str, ...]
+    doubts: tuple[Doubt, ...]
+    """What may explain the gain other than skill. Each has a `kind` and a `text`."""
+    vouched: tuple[str, ...]
+    """The kinds of doubt that the user said do not apply."""
     level: float
     """The one-sided level at which the mean and the alpha were tested."""
     mean_pvalue: float
@@ -62,13 +68,14 @@ class Validation(Result):
         return self._audits
 
     def headline(self) -> Headline:
-        said = f"{self.strategy} {'passes' if self.verdict == 'pass' else 'fails'}"
+        said = f"{self.strategy} {_VERBS[self.verdict]}"
         said += " in the vault" * self._in_vault
         if not math.isnan(sharpe := self.performance.sharpe):
             said += f", with a walk-forward net Sharpe of {sharpe:.2f}"
             if len(self.table) > 1:
                 said += f" against {self.in_sample_sharpe:.2f} for the best candidate in sample"
-        return Headline(f"{said}.", *self.reasons)
+        doubted = [doubt.text for doubt in self.doubts]  # which the report lists by themselves
+        return Headline(f"{said}.", *(text for text in self.reasons if text not in doubted))
 
     def report(self) -> Report:
         first, last = map(show_time, self.performance.returns.index[[0, -1]])
@@ -76,6 +83,7 @@ class Validation(Result):
         if several:
             rivals = {f"best in hindsight ({self._best_returns.name})": self._best_returns}
         evidence: list[Table | Listing | Picture] = [
+            *(Listing(f"Doubt: {doubt.kind}", [], remarks=[doubt.text]) for doubt in self.doubts),
             *self.performance.charts("walk-forward", rivals),
             self.performance.table(f"Walk-forward, net of costs, {first} to {last}"),
             self._luck(),

@@ -1,11 +1,12 @@
 """`validate` and `validate_vault`: audit a strategy, walk it forward, and judge it."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from backtest.data import DataLike, Dataset, TableLike, count
+from backtest.data import DataLike, Dataset, TableLike, count, name_some
 from backtest.errors import SettingsError, VaultError, require_count
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
@@ -16,7 +17,7 @@ from backtest.portfolio.terms import Terms
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
 from backtest.study.trials import Standing
-from backtest.tracing.identity import describe, digest
+from backtest.tracing.identity import describe, digest, digest_of_code
 from backtest.validation.evidence import Evidence
 from backtest.validation.grid import candidates_of, strategy_name
 from backtest.validation.result import Validation
@@ -33,14 +34,16 @@ def validate(
     cv: Any = None,
     benchmark: TableLike | None = None,
     study: Study | None = None,
+    vouch: str | Collection[str] = (),
     seed: int = 0,
     n_jobs: int = 1,
     **terms: Any,
 ) -> Validation:
     """Audit a strategy, choose its parameters walking forward, and judge the net returns.
 
-    A pass needs both the mean excess return and the alpha over the benchmark to be positive, at
-    5% one-sided, with standard errors that allow for serial dependence.
+    It fails unless both the mean excess return and the alpha over the benchmark are positive, at
+    5% one-sided. If they are, but stale prices, a fixed exposure or the like may explain them, it
+    is inconclusive, and the result's `doubts` say what was seen and what would settle it.
 
     Parameters
     ----------
@@ -54,7 +57,11 @@ def validate(
     benchmark
         Prices or returns, or a frame of factor returns. By default, buy and hold.
     study
-        A `Study` in which to record the run. Each new run faces a stricter level.
+        A `Study` in which to record the run. A run that is unlike the earlier ones faces a
+        stricter level.
+    vouch
+        Your word that a kind of doubt, or several, does not apply: "fills", "exposure", "prices",
+        "universe" or "stamps". The result and the study record it.
     **terms
         The keywords of `simulate`: `cost_bps`, `lag`, `rebalance` and the rest.
 
@@ -72,7 +79,7 @@ def validate(
     dataset = Dataset.of(data, "The prices")
     if study is not None:
         _require_study(study).require_outside_vault(dataset)
-    bars = Bars.of(dataset, Terms.of(terms))
+    bars = Bars.of(dataset, Terms.of(terms | {"vouch": vouch}))
     cv = default_cv(bars) if cv is None else cv
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs)
 
@@ -92,11 +99,13 @@ def validate_vault(
     """Choose the parameters on the development data, open the vault, and judge the strategy there.
 
     The strategy first runs, and is audited, on the development data alone, so that a mistake in
-    it does not use up the opening. The result is stored in the study.
+    it does not use up the opening. The result is stored in the study. A call that ended without a
+    result may be repeated on the same opening. The other keywords are those of `validate`.
     """
-    dataset = Dataset.of(data, "The prices")
-    development = _require_study(study).rehearse(dataset, again=again)
-    bars, earlier = (Bars.of(part, Terms.of(terms)) for part in (dataset, development))
+    dataset, trading = Dataset.of(data, "The prices"), Terms.of(terms)
+    call = digest([digest_of_code(strategy), grid, trading.settings(), dataset.fingerprint])
+    development = _require_study(study).rehearse(dataset, again=again, call=call)
+    bars, earlier = (Bars.of(part, trading) for part in (dataset, development))
     known, total = len(earlier.times), len(bars.times)
     cv, held_out = ExpandingWindow(known, max(total - known, 1)), max(known // 4, 1)
     tested = Schedule.of(dataset, bars, cv).tested
@@ -106,7 +115,7 @@ def validate_vault(
         raise VaultError("The vault stays shut, because the audit is inconclusive.", doubts[0])
     assets = bars.assets(tuple(rehearsal.orders.assets.names))
     benchmark_of(benchmark, assets, bars, tested)  # refuses one that falls short
-    opening = study.record_opening(again=again)
+    opening = study.record_opening(again=again, call=call)
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs, opening)
 
 
@@ -149,9 +158,9 @@ def _judged(
     verdict = Verdict.of(evidence)
     standing = Standing(evidence.ratios.tolist())
     if study:
-        with study.recording(
-            evidence.as_run(name, digest(strategy, before), settings, opening)
-        ) as entry:
+        run = evidence.as_run(name, digest(strategy, before), settings, opening)
+        _ = verdict.doubts  # they may run the strategy, so gather them before locking the study
+        with study.recording(run) as entry:
             verdict = replace(verdict, level=entry.level)
             standing = entry.store(verdict.outcome, verdict.reasons)
     return Validation(
@@ -159,8 +168,10 @@ def _judged(
         verdict=verdict.outcome,
         reasons=(*verdict.reasons, *standing.reasons),
         level=verdict.level,
-        mean_pvalue=verdict.pvalue(verdict.mean),
-        alpha_pvalue=verdict.pvalue(verdict.alpha),
+        doubts=verdict.doubts,
+        vouched=bars.terms.vouched,
+        mean_pvalue=verdict.mean.pvalue,
+        alpha_pvalue=verdict.alpha.pvalue,
         performance=replace(evidence.performance, settings=settings),
         choices=evidence.choices(),
         table=evidence.table(),
@@ -187,6 +198,10 @@ def _notes(walk: WalkForward) -> list[Note]:
         *[note for note in caveats if note.kind == "latent"][:1],
         *(note for note in caveats if note.kind != "latent"),
     ]
+    if vouched := walk.schedule.bars.terms.vouched:
+        notes.append(
+            Note("assumed", f"You vouched for {name_some(vouched)}, which went unchecked.")
+        )
     if len(walk.candidates) == 1:
         text = (
             "With one candidate there is no probability of overfitting, and any tuning done "

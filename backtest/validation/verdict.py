@@ -1,13 +1,15 @@
 """Do the walk-forward returns show skill?"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from backtest.data import any_in_row, count
 from backtest.portfolio.ledger import observed
 from backtest.stats.regression import Alpha, regress
-from backtest.study.trials import LEVEL
+from backtest.study.levels import LEVEL
+from backtest.validation.doubts import Doubt, Sceptic
 from backtest.validation.evidence import Evidence
 
 FEWEST_BARS_INVESTED = 30
@@ -17,48 +19,50 @@ FEWEST_BARS_INVESTED = 30
 class Verdict:
     """The facts on which a verdict rests, and the level at which they are judged."""
 
-    objections: list[str]
+    objection: str
     """What rules out a pass, whatever the level."""
     mean: Alpha
     alpha: Alpha
-    n: int
     benchmark: str
     per_year: float
+    sceptic: Sceptic
     level: float = LEVEL
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Verdict":
-        doubts = {why: audit.function for audit in evidence.walk.audits for why in audit.reasons}
-        objections = [f"The audit of {name} is inconclusive. {why}" for why, name in doubts.items()]
-        objections = [*objections[:3], *filter(None, [_trivial(evidence)])]
         excess, factors = evidence.excess(evidence.ledger), evidence.factors
         mean, alpha = regress(excess, factors[:, :0]), regress(excess, factors)
-        per_year = evidence.ledger.assets.per_year
-        return cls(objections, mean, alpha, len(excess), evidence.benchmark.name, per_year)
+        name, per_year = evidence.benchmark.name, evidence.ledger.assets.per_year
+        return cls(_trivial(evidence), mean, alpha, name, per_year, Sceptic(evidence))
 
-    def pvalue(self, fit: Alpha) -> float:
-        from scipy.special import stdtr
+    @property
+    def is_significant(self) -> bool:
+        return not self.objection and max(self.mean.pvalue, self.alpha.pvalue) < self.level
 
-        return float(stdtr(max(self.n - 1 - len(fit.betas), 1), -fit.t))
+    @cached_property
+    def doubts(self) -> tuple[Doubt, ...]:
+        """Only a significant gain needs explaining. An audit that fell short is always named."""
+        of_the_gain = self.sceptic.of_the_gain(self.level) if self.is_significant else []
+        return (*self.sceptic.of_the_audit(), *of_the_gain)
 
     @property
     def outcome(self) -> str:
-        passes = self._passes(self.mean) and self._passes(self.alpha) and not self.objections
-        return "pass" if passes else "fail"
+        if not self.is_significant:
+            return "fail"
+        return "inconclusive" if self.doubts else "pass"
 
     @property
     def reasons(self) -> list[str]:
-        """The failures first."""
+        """The doubts first, and then the failures."""
         tests = {"mean excess return": self.mean, f"alpha over {self.benchmark}": self.alpha}
-        return self.objections or [
+        findings = [
             f"The {name}, {fit.alpha * self.per_year:.1%} a year, is "
-            f"{'significantly' if self._passes(fit) else 'not significantly'} positive at the "
-            f"{100 * self.level:.3g}% level (t = {fit.t:.2f}, p = {self.pvalue(fit):.2g})."
-            for name, fit in sorted(tests.items(), key=lambda test: self._passes(test[1]))
+            f"{'significantly' if fit.pvalue < self.level else 'not significantly'} positive at "
+            f"the {100 * self.level:.3g}% level (t = {fit.t:.2f}, p = {fit.pvalue:.2g})."
+            for name, fit in sorted(tests.items(), key=lambda test: test[1].pvalue < self.level)
         ]
-
-    def _passes(self, fit: Alpha) -> bool:
-        return self.pvalue(fit) < self.level
+        said = [self.objection] if self.objection else findings
+        return [*(doubt.text for doubt in self.doubts), *said]
 
 
 def _trivial(evidence: Evidence) -> str:

@@ -34,8 +34,10 @@ def compiled(body):
 def test_a_rerun_adds_nothing_and_each_new_run_is_judged_harder(study):
     first, second, again = tried(study, [5, 10]), tried(study, [10, 20]), tried(study, [5, 10])
     assert [run.n_trials for run in (first, second, again)] == [2, 3, 3]
-    assert [run.level for run in (first, second, again)] == [0.05, 0.0125, 0.05]
-    assert "1.25%" in second.reasons[0]
+    assert [run.level for run in (first, second, again)] == [0.05, second.level, 0.05]
+    assert 0.01 < second.level < 0.02
+    assert f"{second.level:.2%} level" in second.reasons[0]
+    assert "most like run 1" in second.reasons[-1]
     assert study.trials["params"].tolist() == [{"lookback": n} for n in (5, 10, 20)]
     assert study.trials["sharpe"].tolist()[1:] == pytest.approx(
         second.table["in_sample_sharpe"].tolist()
@@ -116,7 +118,7 @@ def execute(path, script):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 2"), "format version 2, newer"),
+        (lambda path: execute(path, "PRAGMA user_version = 3"), "format version 3, newer"),
         (lambda path: execute(path, "PRAGMA application_id = 0"), "not a study"),
         (lambda path: path.write_text("date,close\n" * 50), "not a study"),
         (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),

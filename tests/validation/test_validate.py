@@ -224,7 +224,7 @@ def test_a_strategy_that_loads_later_rows_while_it_fits_cannot_pass(tmp_path):
             return self.signal.reindex(history.index)
 
     result = bt.validate(Loads(), market(500), cv=CV)
-    assert (result.verdict, "self.signal" in result.reasons[0]) == ("fail", True)
+    assert (result.verdict, "self.signal" in result.reasons[0]) == ("inconclusive", True)
 
 
 def test_a_fitted_strategy_that_learns_nothing_trades_as_its_function():

@@ -1,0 +1,186 @@
+"""What the holdings gained before costs, and how much is left without the doubtful parts."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from backtest.data import Flags, Floats, Ints
+from backtest.portfolio.assets import Assets
+from backtest.stats.regression import Alpha, regress
+from backtest.validation.evidence import Evidence
+
+_ONE_SIDED = 1.645
+_MAD = 1.4826
+"""Turns a median absolute deviation into a standard deviation, for normal data."""
+_WILD = 8
+"""How many such deviations make a move wild."""
+_STEADY = 2
+"""The yearly Sharpe ratio, by the median and that deviation, above which an asset accrues."""
+_BROAD = 10
+"""The fewest assets among which a strategy can be said to select."""
+_LASTING = 0.7
+"""The correlation from which the tilts of the first tenth of the bars and the last are the same."""
+
+
+Fills = Literal["as given", "waiting", "waiting, unsmoothed"]
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """One row for each test bar that has a price, and one column for each asset."""
+
+    rows: Ints
+    held: Floats
+    waiting: Floats
+    """The holdings, had each order waited for a fresh price."""
+    excess: Floats
+    """Returns above cash, from one fill to the next. Zero where there is no price."""
+    priced: Flags
+    may_be_smoothed: Flags
+    """The assets that are not filled at opens of their own."""
+    wild: Flags
+    """The moves that may be splits or bad ticks."""
+    accruing: Flags
+    """The assets that rise too steadily to have shown their risk: bills, pegs, sold options."""
+    factors: Floats
+    _fits: dict[tuple[bool, bool, Fills], Alpha] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Gains":
+        assets, held, rows = evidence.ledger.assets, evidence.ledger.held, evidence.observed_rows
+        cash, has_moved = evidence.bars.cash[:, None], assets.returns != 0
+        opens_afresh, returns = np.zeros_like(has_moved), assets.returns
+        if assets.overnight is not None:
+            night, day = assets.legs()
+            opens_afresh = (night != 0) & ~np.isnan(assets.overnight)
+            returns = (1 + day) * (1 + np.vstack([night[1:], 0 * night[:1]])) - 1
+        priced = assets.priced | has_moved
+        return cls(
+            rows=rows,
+            held=held[rows],
+            waiting=_waiting(held, has_moved, opens_afresh, evidence.bars.terms.lag)[rows],
+            excess=np.where(priced, returns - cash, 0.0)[rows],
+            priced=priced[rows],
+            may_be_smoothed=2 * opens_afresh.sum(axis=0) < has_moved.sum(axis=0),
+            wild=_wild(returns, assets.priced)[rows],
+            accruing=_accruing(assets, cash),
+            factors=evidence.factors,
+        )
+
+    def survives(self, kinds: Collection[str], level: float) -> bool:
+        """Whether a significant gain is left, with these kinds of doubt taken at their worst."""
+        at_once = self.without(kinds)
+        if "fills" not in kinds:
+            return at_once.pvalue < level
+        waiting, fresh = self.without(kinds, "waiting"), self.without(kinds, "waiting, unsmoothed")
+        if waiting.alpha < at_once.alpha / 2:
+            return False
+        # Any delay costs a little. One whose cost is within luck says nothing against the prices.
+        noise = (at_once.residuals - fresh.residuals).std() / len(self.rows) ** 0.5
+        is_harmless = at_once.alpha - fresh.alpha <= _ONE_SIDED * noise
+        return fresh.pvalue < level or (is_harmless and at_once.pvalue < level)
+
+    def without(self, kinds: Collection[str], fills: Fills = "as given") -> Alpha:
+        """The gain per bar without "exposure" or "prices", if those are among the kinds."""
+        key = "exposure" in kinds, "prices" in kinds, fills
+        if key not in self._fits:
+            terms = self._terms(kinds, fills)
+            if "prices" in kinds and terms[self.wild].sum() > 0:
+                terms[self.wild] = 0.0
+            factors = self.factors[:, :0] if "exposure" in kinds else self.factors
+            fit = regress(terms.sum(axis=1), factors)
+            # Bounce makes gains alternate, which flatters Newey-West's error.
+            plain = float(fit.residuals.std()) / len(self.rows) ** 0.5
+            self._fits[key] = fit._replace(error=max(fit.error, plain, 1e-15))
+        return self._fits[key]
+
+    def _terms(self, kinds: Collection[str], fills: Fills) -> Floats:
+        """Each asset's gain on each bar."""
+        held, moves = self.held if fills == "as given" else self.waiting, self.excess
+        if fills == "waiting, unsmoothed":
+            moves = moves - _carried_over(moves, self.priced) * self.may_be_smoothed
+        if "exposure" not in kinds:
+            return held * moves
+        held = held * ~self.accruing
+        if not self.selects:
+            return _active(held) * _centred(moves, self.priced)
+        market, betas = _market(moves, self.priced & ~self.accruing)
+        own = (moves - market * betas) * self.priced
+        return np.asarray(held * own + _active(held * betas) * (market - market.mean()))
+
+    @cached_property
+    def selects(self) -> bool:
+        """Whether it picks among many assets, and its picks change over the years."""
+        held, priced = self.held[:, ~self.accruing], self.priced[:, ~self.accruing]
+        if held.shape[1] < _BROAD or not len(invested := np.flatnonzero(held.any(axis=1))):
+            return False
+        size = max(len(invested) // 10, 1)
+        ends = invested[:size], invested[-size:]
+        stayed = priced[ends[0]].any(axis=0) & priced[ends[1]].any(axis=0)
+        if stayed.sum() < _BROAD / 2:
+            return True
+        first, last = (_centred(held[at].T, priced[at].T).sum(axis=1)[stayed] for at in ends)
+        return bool(first @ last < _LASTING * np.linalg.norm(first) * np.linalg.norm(last))
+
+
+def _waiting(held: Floats, has_moved: Flags, opens_afresh: Flags, lag: int) -> Floats:
+    """A price is fresh if it was set after the order, and differs from the one before it."""
+    bars = np.arange(len(held))[:, None]
+    moved_by = np.maximum.accumulate(np.where(has_moved, bars, -lag), axis=0)
+    fresh = np.where(opens_afresh, bars, np.vstack([moved_by[:1] * 0 - lag, moved_by[:-1]]))
+    return np.take_along_axis(held, np.clip(fresh + lag - 1, 0, bars), axis=0)
+
+
+def _active(held: Floats) -> Floats:
+    """Bets that sum to zero in each column, so that a constant drift earns them nothing.
+
+    Each is a holding less its mean so far, and is paid back evenly over the later bars. The whole
+    sample's mean would not do: it knows the later returns, and so favours contrarian rules.
+    """
+    seen = np.arange(1, len(held) + 1)[:, None]
+    bets = held - held.cumsum(axis=0) / seen
+    bets[-1] = 0.0
+    bets[1:] -= (bets[:-1] / (len(held) - seen[:-1])).cumsum(axis=0)
+    return np.asarray(bets)
+
+
+def _centred(values: Floats, known: Flags) -> Floats:
+    means = (values * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    return np.asarray((values - means) * known)
+
+
+def _slopes(y: Floats, x: Floats) -> Floats:
+    """Of each column of y on that of x, where both are centred."""
+    return np.asarray((x * y).sum(axis=0) / np.maximum(np.square(x).sum(axis=0), 1e-300))
+
+
+def _market(moves: Floats, members: Flags) -> tuple[Floats, Floats]:
+    """The members' mean move, as a column, and each asset's beta to it."""
+    market = ((moves * members).sum(axis=1) / np.maximum(members.sum(axis=1), 1))[:, None]
+    return market, _slopes(_centred(moves, members), _centred(market, members))
+
+
+def _carried_over(moves: Floats, priced: Flags) -> Floats:
+    """What a positive first autocorrelation brings into each move from the one before."""
+    now = _centred(moves, priced)
+    before = np.vstack([0 * now[:1], now[:-1]])
+    return np.asarray(np.maximum(_slopes(now, before), 0) * before * priced)
+
+
+def _wild(returns: Floats, priced: Flags) -> Flags:
+    sizes = np.abs(np.log1p(np.maximum(returns * priced, -0.999)))
+    usual = [np.median(column[column > 0]) if column.any() else np.inf for column in sizes.T]
+    return np.asarray(sizes > _WILD * _MAD * np.array(usual))
+
+
+def _accruing(assets: Assets, cash: Floats) -> Flags:
+    """In a short sample the ratio must also be more than luck: three of its standard errors."""
+    flags = []
+    for excess, priced in zip((assets.returns - cash).T, assets.priced.T, strict=True):
+        known = excess[priced] if priced.any() else np.zeros(1)
+        middle, least = np.median(known), max(_STEADY / assets.per_year**0.5, 3 / len(known) ** 0.5)
+        flags.append(middle > least * _MAD * np.median(np.abs(known - middle)))
+    return np.array(flags)
