@@ -29,6 +29,12 @@ _FLAG_NAMES = {"n_jobs": "jobs"}
 _PATIENCE = 0.5
 
 
+class _PipedConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here means a leak."""
+        raise BrokenPipeError
+
+
 def say(message: str) -> None:
     from backtest.report.terminal import plain
 
@@ -106,7 +112,7 @@ class Output:
         if self.json:
             print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
         else:
-            draw(result.report(), Console(file=_results.get()))
+            draw(result.report(), _PipedConsole(file=_results.get()))
         if self.report:
             say(f"Wrote the report {result.to_html(self.report)}.")
 

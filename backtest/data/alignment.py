@@ -106,8 +106,14 @@ class _Clock:
 
     def carried(self, values: Floats, holds: Quantity) -> Floats:
         latest = self.stamps.searchsorted(self.closes, side="right") - 1
-        known = latest >= 0 if holds == "rates" else self._covered(self.stamps)
+        known = self._current() if holds == "rates" else self._covered(self.stamps)
         return np.where(known[:, None], values[latest], np.nan)
+
+    def _current(self) -> Flags:
+        """The last rate holds for a quarter of a year, and thrice as long as any before it did."""
+        longest = np.diff(self.stamps).max() if len(self.stamps) > 2 else np.inf
+        is_stale = self.closes - self.stamps[-1] > max(3 * longest, 92 * _DAY)
+        return np.asarray((self.closes >= self.stamps[0]) & ~is_stale)
 
     def compounded(self, returns: Floats) -> Floats:
         ends = self.stamps.searchsorted(self.closes, side="right")
@@ -140,8 +146,8 @@ class _Clock:
 def _moments(index: Times, bars: Times, holds: Quantity, name: str) -> tuple[Ints, Ints, bool]:
     """Microseconds, and whether the bars are days or longer.
 
-    Such bars go by the local date, whatever the hour. Two monthly series go by the
-    month, whichever of its days each is stamped with.
+    Such bars go by the local date, whatever the hour. Two weekly or monthly series go by the week
+    or the month, whichever of its days each is stamped with.
     """
     if isinstance(index, pd.DatetimeIndex) and is_zoned(index) and is_zoned(bars):
         index = index if index.is_normalized else index.tz_convert(pd.DatetimeIndex(bars).tz)
@@ -153,8 +159,12 @@ def _moments(index: Times, bars: Times, holds: Quantity, name: str) -> tuple[Int
         elif holds != "rates":
             _require_alike_zones(index, bars, name)
         stamps, closes = wall_clock(index), wall_clock(bars)
-    elif holds != "rates" and min(_spacing(days.astype(int)) for days in (stamps, closes)) > 25:
-        stamps, closes = stamps.astype("M8[M]"), closes.astype("M8[M]")
+    elif holds != "rates":
+        spacings = {_spacing(days.astype(int)) for days in (stamps, closes)}
+        if min(spacings) > 25:
+            stamps, closes = stamps.astype("M8[M]"), closes.astype("M8[M]")
+        elif spacings == {7}:  # back to Monday; 1970 began on a Thursday
+            stamps, closes = (days - (days.astype(int) + 3) % 7 for days in (stamps, closes))
     return stamps.astype("M8[us]").astype(np.int64), closes.astype("M8[us]").astype(np.int64), daily
 
 

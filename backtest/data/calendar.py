@@ -10,7 +10,7 @@ import pandas as pd
 from backtest.data.times import is_dated, ticks_of, wall_clock
 from backtest.data.types import Array, Ints, Times
 
-Tick = Literal["count", "us", "D", "W", "M"]
+Tick = Literal["count", "yyyymm", "us", "D", "W", "M"]
 
 _YEAR, _DAY = 365.25, 86_400_000_000
 _NEAR = 0.05
@@ -34,6 +34,10 @@ class Frequency:
         """The stamps of the `n` periods that follow the one time in `time`."""
         if self.tick == "count":
             return time.repeat(n) + self.step * np.arange(1, n + 1)
+        if self.tick == "yyyymm":
+            years, months = np.divmod(_ticks(time, "yyyymm") + self.step * np.arange(1, n + 1), 12)
+            numbers: Ints = 100 * years + months + 1
+            return pd.Index(numbers)
         start = (time.to_timestamp() if isinstance(time, pd.PeriodIndex) else time)[0]
         offset = {
             "us": pd.offsets.Micro(self.step),
@@ -77,7 +81,9 @@ def frequency_of(times: Times) -> Frequency | None:
 
 def _possible_ticks(times: Times) -> tuple[Tick, ...]:
     if not is_dated(times):
-        return ("count",)
+        years, months = np.divmod(ticks_of(times), 100)
+        are_months = (years >= 1000) & (years < 3000) & (months >= 1) & (months <= 12)
+        return ("yyyymm",) if are_months.all() else ("count",)
     if isinstance(times, pd.PeriodIndex) and (times[0].end_time - times[0].start_time).days > 1:
         return ("count",)
     days = pd.DatetimeIndex(wall_clock(times[:1000])).day
@@ -87,6 +93,9 @@ def _possible_ticks(times: Times) -> tuple[Tick, ...]:
 def _ticks(times: Times, tick: Tick) -> Ints:
     if tick == "count":
         return ticks_of(times)
+    if tick == "yyyymm":
+        years, months = np.divmod(ticks_of(times), 100)
+        return np.asarray(12 * years + months - 1)
     if tick == "us" and isinstance(times, pd.DatetimeIndex):
         return ticks_of(times.as_unit("us"))
     ticks = wall_clock(times).astype(f"M8[{'D' if tick == 'W' else tick}]").astype(np.int64)
@@ -95,7 +104,7 @@ def _ticks(times: Times, tick: Tick) -> Ints:
 
 def _is_full_enough(times: Times, tick: Tick, steps: Ints) -> bool:
     """Months and longer periods are a calendar however many are missing. Others must be dense."""
-    if not is_dated(times):  # or 202412 and 202501 would be 89 periods apart
+    if not is_dated(times):  # numbers that are far apart may be codes
         return bool(steps.mean() < 4 / 3)
     return bool(steps.mean() < 4 and (tick in ("M", "count") or np.mean(steps == 1) >= 0.75))
 

@@ -15,7 +15,7 @@ from backtest.data.copies import copier, private_copy
 from backtest.data.frames import is_foreign, is_lazy, is_sparse, overwritten, to_pandas
 from backtest.data.times import is_dated, same_index, times_of
 from backtest.data.types import PANDAS, Flags, Frame, Ints, Rows, Times
-from backtest.data.words import name_some
+from backtest.data.words import name_rows, name_some
 from backtest.errors import DataError
 
 
@@ -60,6 +60,11 @@ class TimedTable:
         elif not index.is_monotonic_increasing:
             order = panel_order(index)
             frame, index, native = frame.take(order), index.take(order), private_copy(native, order)
+        if keys[1:] and index.has_duplicates:
+            raise DataError(
+                f"{name} repeats {name_rows(index, index.duplicated())}.",
+                f"Keep one row for each, as with drop_duplicates({list(keys)}, keep='last').",
+            )
         axis = replace(TimeAxis.of(index, name), labels=frame.index)
         return cls(frame.drop(columns=list(keys)).set_axis(index), axis, native, keys, order)
 
@@ -145,7 +150,8 @@ class TimedTable:
             return frame.drop(columns=list(keys)).set_axis(index_from(frame, keys, "The result"))
         if renumbered:
             return frame.set_axis(self.axis.index.take(self.passed_order(range(n_rows))))
-        rows = self._rows_labelled(frame.index, n_rows) if isinstance(result, PANDAS) else None
+        labels = frame.index.get_level_values(-1)  # a groupby puts its keys before them
+        rows = self._rows_labelled(labels, n_rows) if isinstance(result, PANDAS) else None
         return None if rows is None else frame.set_axis(self.axis.index.take(rows))
 
     def _keys_in(self, frame: pd.DataFrame) -> tuple[Hashable, ...]:

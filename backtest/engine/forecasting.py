@@ -82,8 +82,8 @@ class Forecasting:
             unable = "the columns known ahead have" if self.known_ahead else "the data has"
             raise DataError(
                 f"It cannot bridge a missing period, and {unable} no row for {missing}.",
-                "Add that row, as with asfreq() and ffill(). If rows follow one another whatever "
-                "their dates, number them with reset_index(drop=True).",
+                "Add a row for that period, filled from the past. If the rows follow one another "
+                "whatever their dates, replace the dates with 0, 1, 2 and so on.",
             )
 
     @cached_property

@@ -100,6 +100,12 @@ class Problem:
 
     def require_usable(self, model: Any) -> None:
         name, method = type(model).__name__, self.method
+        if isinstance(model, type):
+            raise SettingsError(
+                f"{model.__name__} is a class, not a model.",
+                f"Pass {model.__name__}(...); or, if it is from statsmodels, "
+                f"Statsmodels({model.__name__}, ...).",
+            )
         if is_forecaster(model) and hasattr(model, "fit"):
             require_known_ahead(self.X, self.known_ahead)
             if method != "predict":

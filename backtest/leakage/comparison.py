@@ -10,9 +10,12 @@ import pandas as pd
 
 from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Ints, any_in_row
 from backtest.errors import BacktestError
-from backtest.leakage.futures import Future, altered
+from backtest.leakage.futures import Future, altered, jittered
 from backtest.leakage.subject import Subject, TimedOutput, numbered
 from backtest.tracing.tolerance import as_matrix, differences, scale_of
+
+_SLIGHT = 1e-3
+"""The most, as a share of a column's size, that is ever put down to rounding."""
 
 
 class Change(NamedTuple):
@@ -88,7 +91,26 @@ class Reference:
             other = self.subject.output(value, position)
         except BacktestError as error:
             return Cut(position, "failed", error=error.problem)
-        return self._compared(other, position, None, self.changes(other, position))
+        changes = self.changes(other, position)
+        real = {name: one for name, one in changes.items() if not self._is_rounding(name, one)}
+        return self._compared(other, position, None, real)
+
+    def _is_rounding(self, column: Hashable, change: Change) -> bool:
+        """Some sums, such as pandas 2's rolling kurtosis, are that sensitive to any last bit."""
+        slight = _SLIGHT * self._scale_by_name.get(column, 0)
+        if not change.size or change.size > slight or column not in self._noise:
+            return False
+        return change.size / 10 <= (self._noise[column].size or 0) <= slight
+
+    @cached_property
+    def _noise(self) -> dict[Hashable, Change]:
+        last = self.subject.data.last
+        other = replace(self.subject, data=jittered(self.subject.data)).attempt(last)
+        return self.changes(other, last) if other else {}
+
+    @cached_property
+    def _scale_by_name(self) -> dict[Hashable, float]:
+        return dict(zip(self.output.frame.columns, self.scales, strict=True))
 
     def altered(self, at: tuple[int, Future], seed: int, least_move: float = 0) -> Cut | None:
         """Run with another future after a cut, and compare. None if that can show nothing."""
@@ -105,9 +127,7 @@ class Reference:
         ends = [output.positions.max(initial=-1) for output in (other, self.output)]
         if future.kind == "gaps" and ends[0] < ends[1]:
             return None  # it drops times that have gaps, so to it this was a shorter calendar
-        scales: dict[Hashable, float] = dict(
-            zip(self.output.frame.columns, self.scales, strict=True)
-        )
+        scales = self._scale_by_name
         changes = {
             column: change
             for column, change in self.changes(other, position, all_columns=True).items()

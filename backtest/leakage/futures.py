@@ -66,6 +66,20 @@ def with_gaps(data: Dataset, positions: list[int]) -> Dataset:
     return replace(data, tables={key: blanked(key) for key in data.tables})
 
 
+def jittered(data: Dataset) -> Dataset:
+    """The same data but for the last bit of its floats."""
+    rng = np.random.default_rng(0)
+
+    def jitter(_: int, column: Column) -> Column:
+        if column.dtype != np.float64:
+            return column
+        return column * (1 + 2.0**-52 * rng.integers(-1, 2, len(column)))
+
+    tables = data.tables.items()
+    every = {key: _rewritten(t, np.ones(t.axis.n_rows, dtype=bool), jitter) for key, t in tables}
+    return replace(data, tables=every)
+
+
 def _rewritten(
     table: TimedTable, rows: Flags, change: Callable[[int, Column], Column]
 ) -> TimedTable:

@@ -50,6 +50,7 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
         table = table.loc[:, [str(name).lower() != "rf" for name in table.columns]]
     values, per_year = real_values(table, _NAME), periods_per_year(table.index)
     if looks_like_prices(values, per_year):
+        _require_levels(table)
         prices = on_bars(table, bars.times, "prices", _NAME)
         excess = (prices / prices.shift() - 1).to_numpy() - cash
     else:
@@ -65,8 +66,34 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
             f"{_NAME} has no return for {name_rows(bars.times, missing)}.",
             "It must cover every test bar: extend it, or shorten the data.",
         )
+    _require_in_step(np.nan_to_num(excess[span, 0]), buy_and_hold(assets, bars, span.start)[span])
     name = "the benchmark" if table.shape[1] == 1 else "the factors"
     return Benchmark(name, np.nan_to_num(excess), ~any_in_row(~np.isfinite(excess)))
+
+
+def _require_levels(table: pd.DataFrame) -> None:
+    """Prices stay near where they were. Gross returns, 1 + r, start afresh from 1 on each bar."""
+    values = table.iloc[:, 0].dropna().to_numpy(float)
+    if len(values) > 30 and abs(values.mean() - 1) < 0.1 and np.diff(values).var() > values.var():
+        raise DataError(
+            f"{_NAME} scatters around 1, like gross returns and unlike prices.", "Subtract 1."
+        )
+
+
+def _require_in_step(benchmark: Floats, passive: Floats) -> None:
+    """A benchmark that is a bar out of step would let the market's drift pass for alpha."""
+    if not (len(passive) > 20 and benchmark.std() and passive.std()):
+        return
+    ours, theirs = ((series - series.mean()) / series.std() for series in (passive, benchmark))
+    fits = np.abs([ours @ theirs, ours[1:] @ theirs[:-1], ours[:-1] @ theirs[1:]]) / len(ours)
+    if fits[1:].max() > max(1.5 * fits[0], 0.4, 4 / len(ours) ** 0.5):
+        side = "before" if fits[1] > fits[2] else "after"
+        raise DataError(
+            f"{_NAME} is out of step with the prices: their returns have a correlation of "
+            f"{fits[0]:.2f} with its return on the same bar, and {fits[1:].max():.2f} with that on "
+            f"the bar {side}.",
+            "Stamp each bar of both by its close, not by its start; or put both at one frequency.",
+        )
 
 
 def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:

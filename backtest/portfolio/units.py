@@ -66,5 +66,5 @@ def require_returns(values: Floats, table: pd.DataFrame, per_year: float) -> Non
             raise DataError(
                 f"The returns of {name} look like percent: they run from {np.nanmin(column):g} to "
                 f"{np.nanmax(column):g}.",
-                "Divide them by 100, so that 0.01 means 1%.",
+                "Divide them by 100, so that 0.01 means 1%. Cumulative returns go in as prices.",
             )

@@ -2,7 +2,7 @@
 
 The chance that any run passes by luck is at most the sum, over the runs, of the chance that one
 passes while its likest earlier run does not (Hunter 1976). The first run may spend 5%. A later one
-may spend 2% divided by the number of independent runs, counting each by the share that it spent.
+may spend 1.9% divided by the number of independent runs, counting each by the share that it spent.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 
 from backtest.data import Floats
 
-LEVEL, _LATER = 0.05, 0.02
+LEVEL, _LATER = 0.05, 0.019
 
 
 class Charge(NamedTuple):
@@ -26,7 +26,7 @@ def charge(correlations: Floats, levels: Floats, shares: Floats) -> Charge:
     >>> unrelated = charge(np.zeros(1), np.array([0.05]), np.ones(1))
     >>> repeated = charge(np.ones(1), np.array([0.05]), np.ones(1))
     >>> np.round([unrelated, repeated], 3).tolist()
-    [[0.011, 1.0], [0.05, 0.0]]
+    [[0.01, 1.0], [0.05, 0.0]]
     """
     from scipy.special import ndtr, ndtri
 

@@ -128,8 +128,8 @@ class Sceptic:
 
     def _prices(self, beside: list[DoubtKind]) -> str:
         gains, assets = self._gains, self.evidence.ledger.assets
-        bars, columns = np.nonzero(gains.wild & (gains.held != 0))
-        order = np.argsort(-(gains.held * gains.excess)[bars, columns])
+        bars, columns = np.nonzero(gains.wild)
+        order = np.argsort(-np.abs(gains.excess[bars, columns]))
         times = self.evidence.bars.times[gains.rows]
         moves = [
             f"{assets.names[column]} {gains.excess[bar, column]:+.0%} on {show_time(times[bar])}"

@@ -10,17 +10,18 @@ import numpy as np
 from backtest.data import Flags, Floats, Ints
 from backtest.portfolio.assets import Assets
 from backtest.stats.regression import Alpha, regress
+from backtest.study.levels import LEVEL
 from backtest.validation.evidence import Evidence
 
 _ONE_SIDED = 1.645
 _MAD = 1.4826
 """Turns a median absolute deviation into a standard deviation, for normal data."""
-_WILD = 8
-"""How many such deviations make a move wild."""
+_WILD, _LARGE = 8, 3.5
+"""How many such deviations make a move wild; and how many, if such moves favour the strategy."""
 _STEADY = 2
 """The yearly Sharpe ratio, by the median and that deviation, above which an asset accrues."""
 _BROAD = 10
-"""The fewest assets among which a strategy can be said to select."""
+"""The fewest assets among which a strategy can be said to select; half as many if it shorts."""
 _LASTING = 0.7
 """The correlation from which the tilts of the first tenth of the bars and the last are the same."""
 
@@ -46,6 +47,7 @@ class Gains:
     accruing: Flags
     """The assets that rise too steadily to have shown their risk: bills, pegs, sold options."""
     factors: Floats
+    is_own_benchmark: bool
     _fits: dict[tuple[bool, bool, Fills], Alpha] = field(default_factory=dict)
 
     @classmethod
@@ -58,51 +60,68 @@ class Gains:
             opens_afresh = (night != 0) & ~np.isnan(assets.overnight)
             returns = (1 + day) * (1 + np.vstack([night[1:], 0 * night[:1]])) - 1
         priced = assets.priced | has_moved
+        excess = np.where(priced, returns - cash, 0.0)[rows]
+        sizes = _in_deviations(returns, assets.priced)[rows]
+        are_lopsided = _are_lopsided(held[rows], excess * (sizes > _LARGE), priced[rows])
         return cls(
             rows=rows,
             held=held[rows],
             waiting=_waiting(held, has_moved, opens_afresh, evidence.bars.terms.lag)[rows],
-            excess=np.where(priced, returns - cash, 0.0)[rows],
+            excess=excess,
             priced=priced[rows],
             may_be_smoothed=2 * opens_afresh.sum(axis=0) < has_moved.sum(axis=0),
-            wild=_wild(returns, assets.priced)[rows],
+            wild=sizes > (_LARGE if are_lopsided else _WILD),
             accruing=_accruing(assets, cash),
             factors=evidence.factors,
+            is_own_benchmark=evidence.benchmark.known is None,
         )
 
     def survives(self, kinds: Collection[str], level: float) -> bool:
         """Whether a significant gain is left, with these kinds of doubt taken at their worst."""
         at_once = self.without(kinds)
+        if "prices" in kinds and at_once.alpha < self.without(set(kinds) - {"prices"}).alpha / 2:
+            return False
         if "fills" not in kinds:
-            return at_once.pvalue < level
+            return self._holds(at_once, level)
         waiting, fresh = self.without(kinds, "waiting"), self.without(kinds, "waiting, unsmoothed")
         if waiting.alpha < at_once.alpha / 2:
             return False
         # Any delay costs a little. One whose cost is within luck says nothing against the prices.
         noise = (at_once.residuals - fresh.residuals).std() / len(self.rows) ** 0.5
         is_harmless = at_once.alpha - fresh.alpha <= _ONE_SIDED * noise
-        return fresh.pvalue < level or (is_harmless and at_once.pvalue < level)
+        return self._holds(fresh, level) or (is_harmless and self._holds(at_once, level))
+
+    def _holds(self, gain: Alpha, level: float) -> bool:
+        """A study's stricter level is met already, and applies again only after a real loss."""
+        is_intact = gain.alpha >= 0.75 * self.without([]).alpha
+        return gain.pvalue < (LEVEL if is_intact else level)
 
     def without(self, kinds: Collection[str], fills: Fills = "as given") -> Alpha:
         """The gain per bar without "exposure" or "prices", if those are among the kinds."""
         key = "exposure" in kinds, "prices" in kinds, fills
         if key not in self._fits:
-            terms = self._terms(kinds, fills)
-            if "prices" in kinds and terms[self.wild].sum() > 0:
-                terms[self.wild] = 0.0
-            factors = self.factors[:, :0] if "exposure" in kinds else self.factors
-            fit = regress(terms.sum(axis=1), factors)
-            # Bounce makes gains alternate, which flatters Newey-West's error.
-            plain = float(fit.residuals.std()) / len(self.rows) ** 0.5
-            self._fits[key] = fit._replace(error=max(fit.error, plain, 1e-15))
+            fit = self._fit("exposure" in kinds, fills, self.excess)
+            if "prices" in kinds and self.wild.any():  # a real crash must not be forgiven
+                tamed = self._fit("exposure" in kinds, fills, self.excess * ~self.wild)
+                fit = tamed if tamed.alpha < fit.alpha else fit
+            self._fits[key] = fit
         return self._fits[key]
 
-    def _terms(self, kinds: Collection[str], fills: Fills) -> Floats:
+    def _fit(self, is_active: bool, fills: Fills, moves: Floats) -> Alpha:
+        factors = self.factors[:, :0] if is_active else self.factors
+        if self.is_own_benchmark:  # which holds the wild moves too
+            factors = factors - _mean_move(self.excess - moves, self.priced)
+        fit = regress(self._terms(is_active, fills, moves).sum(axis=1), factors)
+        # Bounce makes gains alternate, which flatters Newey-West's error.
+        plain = float(fit.residuals.std()) / len(self.rows) ** 0.5
+        return fit._replace(error=max(fit.error, plain, 1e-15))
+
+    def _terms(self, is_active: bool, fills: Fills, moves: Floats) -> Floats:
         """Each asset's gain on each bar."""
-        held, moves = self.held if fills == "as given" else self.waiting, self.excess
+        held = self.held if fills == "as given" else self.waiting
         if fills == "waiting, unsmoothed":
             moves = moves - _carried_over(moves, self.priced) * self.may_be_smoothed
-        if "exposure" not in kinds:
+        if not is_active:
             return held * moves
         held = held * ~self.accruing
         if not self.selects:
@@ -115,7 +134,10 @@ class Gains:
     def selects(self) -> bool:
         """Whether it picks among many assets, and its picks change over the years."""
         held, priced = self.held[:, ~self.accruing], self.priced[:, ~self.accruing]
-        if held.shape[1] < _BROAD or not len(invested := np.flatnonzero(held.any(axis=1))):
+        shorts = -np.minimum(held, 0).sum() > np.abs(held).sum() / 4
+        if held.shape[1] < _BROAD / (1 + shorts) or not len(
+            invested := np.flatnonzero(held.any(axis=1))
+        ):
             return False
         size = max(len(invested) // 10, 1)
         ends = invested[:size], invested[-size:]
@@ -157,9 +179,14 @@ def _slopes(y: Floats, x: Floats) -> Floats:
     return np.asarray((x * y).sum(axis=0) / np.maximum(np.square(x).sum(axis=0), 1e-300))
 
 
+def _mean_move(moves: Floats, members: Flags) -> Floats:
+    sizes = np.maximum(members.sum(axis=1, keepdims=True), 1)
+    return np.asarray((moves * members).sum(axis=1, keepdims=True) / sizes)
+
+
 def _market(moves: Floats, members: Flags) -> tuple[Floats, Floats]:
     """The members' mean move, as a column, and each asset's beta to it."""
-    market = ((moves * members).sum(axis=1) / np.maximum(members.sum(axis=1), 1))[:, None]
+    market = _mean_move(moves, members)
     return market, _slopes(_centred(moves, members), _centred(market, members))
 
 
@@ -170,10 +197,20 @@ def _carried_over(moves: Floats, priced: Flags) -> Floats:
     return np.asarray(np.maximum(_slopes(now, before), 0) * before * priced)
 
 
-def _wild(returns: Floats, priced: Flags) -> Flags:
+def _in_deviations(returns: Floats, priced: Flags) -> Floats:
+    """The size of each move, in logarithms, so that a halving is as large as a doubling."""
     sizes = np.abs(np.log1p(np.maximum(returns * priced, -0.999)))
     usual = [np.median(column[column > 0]) if column.any() else np.inf for column in sizes.T]
-    return np.asarray(sizes > _WILD * _MAD * np.array(usual))
+    return np.asarray(sizes / (_MAD * np.array(usual)))
+
+
+def _are_lopsided(held: Floats, large: Floats, priced: Flags) -> bool:
+    """Whether large moves go the way of the holdings, or of the tilts, far more than by chance."""
+    for bets in (held, _centred(held.T, priced.T).T):
+        terms = bets * large
+        if terms.sum() > max(0.4 * np.abs(terms).sum(), 3 * float(np.linalg.norm(terms))):
+            return True
+    return False
 
 
 def _accruing(assets: Assets, cash: Floats) -> Flags:

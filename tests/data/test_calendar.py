@@ -44,7 +44,7 @@ def test_a_missing_period_keeps_its_place(times):
         HOURS[(HOURS.hour > 8) & (HOURS.hour < 18)],
         HOURS[(HOURS.hour > 8) & (HOURS.hour < 18)][:18],
         HOURS[HOURS.day_of_week < 5],
-        pd.Index([202410, 202411, 202412, 202501, 202502, 202503]),
+        pd.Index([20241030, 20241031, 20241101, 20241102]),
     ],
 )
 def test_regular_closures_and_holidays_are_no_gaps(times):

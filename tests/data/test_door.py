@@ -162,3 +162,15 @@ def test_times_match_whatever_unit_they_are_stored_in(table):
 def test_what_cannot_be_understood_is_refused(data, message):
     with pytest.raises(bt.DataError, match=message):
         bt.audit(lambda table: table, data)
+
+
+def test_months_numbered_as_202401_keep_a_missing_one_in_its_place():
+    months = pd.date_range("2000", periods=60, freq="MS").delete(40)
+    y = pd.Series(months.month.to_numpy(float), 100 * months.year + months.month)
+    assert bt.evaluate(bt.SeasonalNaive(12), y, cv=bt.ExpandingWindow(36, 12)).score("mae") == 0
+
+
+def test_a_long_table_names_its_own_remedy_for_repeated_rows():
+    rows = pd.DataFrame({"unique_id": "a", "ds": pd.date_range("2000", periods=9), "y": 1.0})
+    with pytest.raises(bt.DataError, match=r"drop_duplicates\(\['ds', 'unique_id'\]"):
+        bt.evaluate(bt.Naive(), pd.concat([rows, rows[-1:]]), cv=bt.ExpandingWindow(5))

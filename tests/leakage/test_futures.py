@@ -175,3 +175,8 @@ def test_an_altered_future_never_moves_a_later_row_into_the_past(prices):
     days = prices.index
     data = prices.assign(year=days.year, month=days.month, filed=days + pd.Timedelta(days=30))
     assert {bt.audit(fn, data).verdict for fn in (last_months_mean, as_filed)} == {"no leak found"}
+
+
+def test_the_rounding_of_a_rolling_kurtosis_is_no_leak_but_as_faint_a_leak_is(sp500):
+    assert bt.audit(lambda d: d["close"].rolling(20).kurt(), sp500).verdict == "no leak found"
+    assert bt.audit(lambda d: d["close"] + 1e-6 * d["close"].mean(), sp500).verdict == "leak"

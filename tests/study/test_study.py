@@ -139,9 +139,46 @@ def test_a_file_that_cannot_be_used_is_left_untouched(study, spoil, message):
     assert list(study.path.parent.iterdir()) == [study.path]
 
 
-def test_a_version_1_study_opens_whole(tmp_path):
+@pytest.fixture
+def old(tmp_path):
     execute(tmp_path / "old.db", (Path(__file__).parent / "version_1.sql").read_text())
-    study = bt.Study(tmp_path / "old.db")
+    return tmp_path / "old.db"
+
+
+def contents(path):
+    with closing(sqlite3.connect(path)) as db:
+        names = db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall()
+        return {name: pd.read_sql(f"SELECT * FROM {name}", db) for (name,) in names}
+
+
+def test_a_migration_keeps_every_cell_and_gives_the_layout_of_a_new_study(old, study):
+    before = contents(old)
+    assert bt.Study(old).runs["level"].tolist() == [0.05, 0.05]
+    after = contents(old)
+    for name, table in before.items():
+        pd.testing.assert_frame_equal(after[name][table.columns], table)
+    assert {name: list(table) for name, table in after.items()} == {
+        name: list(table) for name, table in contents(study.path).items()
+    }
+
+
+def test_a_migration_that_fails_changes_nothing(old):
+    execute(old, "ALTER TABLE openings ADD COLUMN unfinished_call")  # trips its last statement
+    before = old.read_bytes()
+    with pytest.raises(bt.DataError, match="left untouched"):
+        bt.Study(old)
+    assert old.read_bytes() == before
+
+
+def test_a_read_only_version_1_study_can_be_read(old, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    before = old.read_bytes()
+    assert bt.Study(old).overview().runs["level"].tolist() == [0.05, 0.05]
+    assert old.read_bytes() == before
+
+
+def test_a_version_1_study_opens_whole(old):
+    study = bt.Study(old)
     assert study.trials["params"].tolist() == [{"lookback": 2}, {"lookback": 5}]
     assert study.runs["kind"].tolist() == ["development", "vault"]
     assert (study.overview().vault_start, study.overview().openings) == ("2010-02-12", 1)
@@ -247,3 +284,78 @@ def test_an_inconclusive_strategy_does_not_use_up_the_vault(study):
     with pytest.raises(bt.VaultError, match="stays shut"):
         bt.validate_vault(lambda p: momentum(PRICES).reindex(p.index), PRICES, study=study)
     assert study.overview().openings == 0
+
+
+def test_the_vault_is_the_last_third_by_default(study):
+    assert len(study.seal(market(600))) == 400
+    assert len(study.seal(market(900))) == 400
+
+
+def test_an_interrupted_call_may_be_repeated_on_its_opening_until_it_shows_a_result(study):
+    state = {"patient": False}
+
+    def rule(prices):
+        if len(prices) > 400 and not state["patient"]:
+            raise KeyboardInterrupt
+        return momentum(prices)
+
+    study.seal(PRICES, last=100)
+    with pytest.raises(KeyboardInterrupt):
+        bt.validate_vault(rule, PRICES, study=study)
+    with pytest.raises(bt.VaultError, match="repeated unchanged"):
+        bt.validate_vault(momentum, PRICES, study=study)
+    state["patient"] = True
+    assert bt.validate_vault(rule, PRICES, study=study).level == 0.05
+    assert study.overview().openings == 1
+    with pytest.raises(bt.VaultError, match="already been opened"):
+        bt.validate_vault(rule, PRICES, study=study)
+
+
+HOURLY = PRICES.set_axis(pd.date_range("2020-04-01", periods=500, freq="h"))
+
+
+@pytest.mark.parametrize(
+    ("prices", "zoned"),
+    [
+        (PRICES, PRICES.tz_localize("Asia/Tokyo")),
+        (PRICES, PRICES.tz_localize("UTC").tz_convert("America/New_York")),
+        (PRICES, PRICES.to_period("D")),
+        (HOURLY, HOURLY.tz_localize("America/New_York")),
+        (HOURLY.tz_localize("UTC"), HOURLY.tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    ],
+)
+def test_a_time_zone_resets_neither_the_trials_nor_the_level(study, prices, zoned):
+    tried(study, [10, 20], prices)
+    assert tried(study, [10, 20], zoned).level == pytest.approx(0.05)
+    assert tried(study, [40, 80], zoned).n_trials == 4
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_a_time_zone_does_not_move_the_vault(study, zone):
+    study.seal(HOURLY, last=100)
+    assert len(study.seal(HOURLY.tz_localize(zone), last=100)) == 400
+
+
+def test_reruns_on_more_rows_cost_almost_nothing_and_a_mirror_image_costs_in_full(study):
+    assert min(tried(study, [20], PRICES.iloc[: 495 + k]).level for k in range(5)) == 0.05
+    mirrored = tried(study, [20], strategy=lambda p, lookback: -momentum(p, lookback))
+    assert 0.005 < mirrored.level < 0.01
+
+
+def test_many_assets_take_about_a_bit_for_each_return_and_match_no_strangers(study):
+    def universe(seed):
+        returns = np.random.default_rng(seed).normal(0, 0.01, (500, 200))
+        return pd.DataFrame(1 + returns, PRICES.index).cumprod()
+
+    empty = study.path.stat().st_size
+    assert [tried(study, [5], universe(seed)).n_trials for seed in (0, 1)] == [1, 1]
+    assert study.path.stat().st_size - empty < 2 * 500 * 200
+    assert tried(study, [9], universe(0)[150]).n_trials == 2
+
+
+def test_vouching_is_recorded_and_makes_no_new_trial(study):
+    tried(study, [5])
+    again = tried(study, [5], vouch=["prices", "fills"])
+    assert (again.n_trials, again.level, again.vouched) == (1, 0.05, ("fills", "prices"))
+    assert study.runs["vouched"].tolist() == [(), ("fills", "prices")]
+    assert "fills, prices" in study.overview().summary()
