@@ -10,10 +10,11 @@ import numpy as np
 from backtest.data import Flags, Floats, Ints
 from backtest.portfolio.assets import Assets
 from backtest.stats.regression import Alpha, regress
-from backtest.study.levels import LEVEL
 from backtest.validation.evidence import Evidence
 
 _ONE_SIDED = 1.645
+_MOST, _LENIENT = 0.6, 0.1
+"""A gain that keeps this share of its size is tested at this level."""
 _MAD = 1.4826
 """Turns a median absolute deviation into a standard deviation, for normal data."""
 _WILD, _LARGE = 8, 3.5
@@ -92,9 +93,9 @@ class Gains:
         return self._holds(fresh, level) or (is_harmless and self._holds(at_once, level))
 
     def _holds(self, gain: Alpha, level: float) -> bool:
-        """A study's stricter level is met already, and applies again only after a real loss."""
-        is_intact = gain.alpha >= 0.75 * self.without([]).alpha
-        return gain.pvalue < (LEVEL if is_intact else level)
+        """The whole gain has met the level. The checks add noise, so most of it need not."""
+        is_intact = gain.alpha >= _MOST * self.without([]).alpha
+        return gain.pvalue < (_LENIENT if is_intact else level)
 
     def without(self, kinds: Collection[str], fills: Fills = "as given") -> Alpha:
         """The gain per bar without "exposure" or "prices", if those are among the kinds."""
