@@ -115,11 +115,13 @@ class Assets:
 
     def within(self, members: Flags) -> "Assets":
         """The same assets, held only at the closes at which they belong to a universe."""
-        return replace(self, listed=self.holdable & members)
+        unexplained = [members[start:stop, asset].all() for asset, start, stop in self.absences]
+        absences = self.absences[np.array(unexplained, dtype=bool)]
+        return replace(self, listed=self.holdable & members, absences=absences)
 
     def with_opens(self, opens: pd.DataFrame, closes: pd.DataFrame) -> "Assets":
         values = real_values(opens, "The opens")
-        require_prices(values, opens)
+        require_prices(values, opens.add_suffix(" at the open"))
         overnight = values / real_values(closes.ffill().shift(), "The prices") - 1
         return replace(self, overnight=np.where(self.priced, overnight, np.nan))
 

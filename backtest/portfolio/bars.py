@@ -30,6 +30,7 @@ from backtest.notes import Note, Option, Words
 from backtest.portfolio.assets import Assets
 from backtest.portfolio.cash import cash_returns
 from backtest.portfolio.terms import Terms
+from backtest.portfolio.units import require_same_basis
 from backtest.splits.spans import Length, Size, instants
 
 OPENS = "open"
@@ -83,6 +84,8 @@ class Bars:
             assets = assets.within(_members(self.universe, closes))
         if self.opens is not None:
             assets = assets.with_opens(_of_each(self.opens, closes), closes)
+            if "prices" not in self.terms.vouched:
+                require_same_basis(*assets.legs(), closes)
         return assets
 
 

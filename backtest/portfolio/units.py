@@ -7,7 +7,7 @@ from backtest.data import Flags, Floats, any_in_row, name_rows, show_time
 from backtest.errors import DataError
 from backtest.notes import Option, Words
 
-_WILDEST = 50
+_WILDEST, _STRETCH = 50, 40
 
 
 def require_prices(values: Floats, table: pd.DataFrame) -> None:
@@ -39,6 +39,28 @@ def require_one_unit(returns: Floats, known: Flags, table: pd.DataFrame, is_pric
             f"{1 + returns[row + 1, asset]:.3g} on {show_time(table.index[row + 1])}, as if it "
             f"were in another unit.",
             Words("Correct it; or, if the move is real, pass ", Option("vouch", "prices"), "."),
+        )
+
+
+def require_same_basis(night: Floats, day: Floats, closes: pd.DataFrame) -> None:
+    """Refuse opens that stand apart from the closes for weeks, as raw ones do from adjusted."""
+    shape = (len(night) // _STRETCH, _STRETCH, night.shape[1])
+    night, day = (legs[: shape[0] * _STRETCH].reshape(shape) for legs in (night, day))
+    usual = np.abs((1 + night) * (1 + day) - 1).mean(axis=1)
+    offset = np.median(night, axis=1)
+    is_one_sided = np.abs(np.sign(night).sum(axis=1)) == _STRETCH
+    if (apart := is_one_sided & (np.abs(offset) > usual) & (usual > 0)).any():
+        stretch, asset = np.argwhere(apart)[0]
+        raise DataError(
+            f"The opens of {closes.columns[asset]} stay about {offset[stretch, asset]:+.1%} from "
+            f"the closes for weeks after {show_time(closes.index[stretch * _STRETCH])}, as if "
+            f"only one of the two were adjusted for splits and dividends.",
+            Words(
+                "Multiply each open by its day's adjusted close over its raw close; or, if the "
+                "gaps are real, pass ",
+                Option("vouch", "prices"),
+                ".",
+            ),
         )
 
 

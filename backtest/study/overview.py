@@ -16,13 +16,13 @@ class Overview(Result):
     trials: pd.DataFrame
     vault_start: str | None
     openings: int
+    is_open: bool
 
     def headline(self) -> Headline:
         vault = "There is no vault."
         if self.vault_start:
             vault = (
-                f"The vault, from {self.vault_start} on, is "
-                f"{'open' if self.openings else 'sealed'}."
+                f"The vault, from {self.vault_start} on, is {'open' if self.is_open else 'sealed'}."
             )
         passed = int((self.runs["verdict"] == "pass").sum())
         return Headline(

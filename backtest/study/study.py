@@ -90,6 +90,7 @@ class Study:
             trials=self.trials,
             vault_start=vault.first_time if vault else None,
             openings=vault.openings if vault else 0,
+            is_open=bool(vault and vault.is_open),
             notes=tuple(vault.notes() if vault else ()),
             settings={"study": self.path.name},
         )
@@ -124,7 +125,7 @@ class Study:
     def development(self, data: Dataset) -> tuple[Dataset, str | None]:
         """The rows that may be used now, and the vault's first time if it held some back."""
         vault = self._vault()
-        if vault is None or vault.openings or vault.last_known(data) == data.last:
+        if vault is None or vault.is_open or vault.last_known(data) == data.last:
             return data, None
         return data.head(vault.last_known(data)), vault.first_time
 
@@ -179,7 +180,7 @@ def _openable(vault: Vault | None, again: bool, call: str | None) -> Vault:
     if vault is None:
         raise VaultError("The study has no vault.", "Seal one first, with the study's seal.")
     if vault.openings and not again and not (call and call == vault.unfinished_call):
-        unfinished = " That call came to no result, and may be repeated unchanged."
+        unfinished = " That call came to no result, and may be repeated with the same strategy."
         raise VaultError(
             "The vault has already been opened." + unfinished * bool(vault.unfinished_call),
             Words(

@@ -83,6 +83,11 @@ class Vault(NamedTuple):
             )
         return known - 1
 
+    @property
+    def is_open(self) -> bool:
+        """An opening that showed nothing leaves the rows unseen."""
+        return self.openings > bool(self.unfinished_call)
+
     def is_reached_by(self, times: Times) -> bool:
         return self._count_before(times) < len(times)
 
@@ -100,8 +105,10 @@ class Vault(NamedTuple):
                 f"This study's vault was opened again, {self.openings} times in all, so it is no "
                 f"longer unseen data."
             )
-        elif self.openings:
+        elif self.is_open:
             texts.append(f"This study's vault, from {self.first_time} on, has been opened once.")
+        if self.unfinished_call:
+            texts.append("The last call on the vault came to no result, and may be repeated.")
         if self.runs_that_saw_it:
             texts.append(
                 f"{count(self.runs_that_saw_it, 'run')} had seen the vault's dates before "

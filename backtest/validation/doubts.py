@@ -14,7 +14,11 @@ from backtest.validation.gains import Gains
 from backtest.validation.stamps import early_uses
 
 DoubtKind = Literal["fills", "exposure", "prices", "universe", "stamps", "audit"]
-_OF_RETURNS: tuple[DoubtKind, ...] = ("fills", "exposure", "prices")
+_ALLOWANCES: dict[DoubtKind, str] = {
+    "fills": "stale prices",
+    "exposure": "the average holding",
+    "prices": "wild moves",
+}
 _MANY_ASSETS, _MANY_YEARS = 30, 5
 
 
@@ -65,7 +69,7 @@ class Sceptic:
 
     @property
     def _open_kinds(self) -> list[DoubtKind]:
-        return [kind for kind in _OF_RETURNS if not self._is_vouched(kind)]
+        return [kind for kind in _ALLOWANCES if not self._is_vouched(kind)]
 
     def _explaining(self, level: float) -> list[DoubtKind]:
         """The kinds that do away with the gain alone, and enough others that the rest do not."""
@@ -94,7 +98,8 @@ class Sceptic:
             f"{whole.t:.2f}) to {left.alpha * per_year:.1%} (t = {left.t:.2f})"
         )
         if beside:
-            text += f", and with the other checks to t = {self._left(kind, beside).t:.2f}"
+            others = " and ".join(_ALLOWANCES[other] for other in beside)
+            text += f", and to t = {self._left(kind, beside).t:.2f} allowing also for {others}"
         return text
 
     def _fills(self, beside: list[DoubtKind]) -> Words:
@@ -103,7 +108,7 @@ class Sceptic:
             f"bounce, stale or averaged prices, and markets that close at different hours do that. "
         )
         if self.evidence.bars.terms.fill == "open":
-            return Words(seen, "Many opens just repeat the close before: use true opens.")
+            return Words(seen, "Many of these opens only echo the bar before: use true opens.")
         return Words(
             seen, "Use finer bars, or trade at the open with ", Option("fill", "open"), "."
         )
@@ -118,12 +123,13 @@ class Sceptic:
         )
         if len(steady := names[gains.accruing & gains.held.any(axis=0)]):
             seen += f", and from {name_some(steady, 3)}, whose steady rise looks like interest"
+        on_cash = Words("say what cash earns, with ", Option("risk_free"), ", or ")
         return Words(
-            f"{seen}. Say what cash earns, with ",
-            Option("risk_free"),
-            ", or give a ",
+            f"{seen}. To tell skill from that, ",
+            "" if self.evidence.bars.cash.any() else on_cash,
+            "pass the returns of that average holding as the ",
             Option("benchmark"),
-            " that has this exposure.",
+            ".",
         )
 
     def _prices(self, beside: list[DoubtKind]) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from backtest.data import Flags, Floats, Ints
 from backtest.portfolio.assets import Assets
@@ -25,7 +26,8 @@ _BROAD = 10
 """The fewest assets among which a strategy can be said to select; half as many if it shorts."""
 _LASTING = 0.7
 """The correlation from which the tilts of the first tenth of the bars and the last are the same."""
-
+_NEWS, _QUARTER = 0.15, 63
+"""True opens move by at least this share of a whole bar's move, on average over so many bars."""
 
 Fills = Literal["as given", "waiting", "waiting, unsmoothed"]
 
@@ -58,7 +60,7 @@ class Gains:
         opens_afresh, returns = np.zeros_like(has_moved), assets.returns
         if assets.overnight is not None:
             night, day = assets.legs()
-            opens_afresh = (night != 0) & ~np.isnan(assets.overnight)
+            opens_afresh = _opens_afresh(night, day) & ~np.isnan(assets.overnight)
             returns = (1 + day) * (1 + np.vstack([night[1:], 0 * night[:1]])) - 1
         priced = assets.priced | has_moved
         excess = np.where(priced, returns - cash, 0.0)[rows]
@@ -85,7 +87,7 @@ class Gains:
         if "fills" not in kinds:
             return self._holds(at_once, level)
         waiting, fresh = self.without(kinds, "waiting"), self.without(kinds, "waiting, unsmoothed")
-        if waiting.alpha < at_once.alpha / 2:
+        if waiting.alpha < at_once.alpha / 2 or fresh.alpha < at_once.alpha / 3:
             return False
         # Any delay costs a little. One whose cost is within luck says nothing against the prices.
         noise = (at_once.residuals - fresh.residuals).std() / len(self.rows) ** 0.5
@@ -126,10 +128,11 @@ class Gains:
             return held * moves
         held = held * ~self.accruing
         if not self.selects:
-            return _active(held) * _centred(moves, self.priced)
+            return _active(held, self.priced) * _centred(moves, self.priced)
         market, betas = _market(moves, self.priced & ~self.accruing)
         own = (moves - market * betas) * self.priced
-        return np.asarray(held * own + _active(held * betas) * (market - market.mean()))
+        timing = _active(held * betas, np.ones_like(self.priced)) * (market - market.mean())
+        return np.asarray(held * own + timing)
 
     @cached_property
     def selects(self) -> bool:
@@ -149,6 +152,16 @@ class Gains:
         return bool(first @ last < _LASTING * np.linalg.norm(first) * np.linalg.norm(last))
 
 
+def _opens_afresh(night: Floats, day: Floats) -> Flags:
+    """The opens that bring news, and neither copy the last close nor follow from the last bar."""
+    moved, whole = (
+        uniform_filter1d(np.abs(moves), _QUARTER, axis=0) for moves in (night, night + day)
+    )
+    after, before = (legs - legs.mean(axis=0) for legs in (night[1:], day[:-1]))
+    explained = _slopes(after, before) * _slopes(before, after)
+    return np.asarray((night != 0) & (moved > _NEWS * whole) & (explained < 0.8))
+
+
 def _waiting(held: Floats, has_moved: Flags, opens_afresh: Flags, lag: int) -> Floats:
     """A price is fresh if it was set after the order, and differs from the one before it."""
     bars = np.arange(len(held))[:, None]
@@ -157,17 +170,17 @@ def _waiting(held: Floats, has_moved: Flags, opens_afresh: Flags, lag: int) -> F
     return np.take_along_axis(held, np.clip(fresh + lag - 1, 0, bars), axis=0)
 
 
-def _active(held: Floats) -> Floats:
-    """Bets that sum to zero in each column, so that a constant drift earns them nothing.
+def _active(held: Floats, priced: Flags) -> Floats:
+    """Bets that sum to zero over each asset's life, so that a constant drift earns them nothing.
 
     Each is a holding less its mean so far, and is paid back evenly over the later bars. The whole
     sample's mean would not do: it knows the later returns, and so favours contrarian rules.
     """
-    seen = np.arange(1, len(held) + 1)[:, None]
-    bets = held - held.cumsum(axis=0) / seen
-    bets[-1] = 0.0
-    bets[1:] -= (bets[:-1] / (len(held) - seen[:-1])).cumsum(axis=0)
-    return np.asarray(bets)
+    seen = priced.cumsum(axis=0)
+    left = seen[-1] - seen
+    bets = (held - (held * priced).cumsum(axis=0) / np.maximum(seen, 1)) * priced * (left > 0)
+    bets[1:] -= (bets / np.maximum(left, 1))[:-1].cumsum(axis=0)
+    return np.asarray(bets * priced)
 
 
 def _centred(values: Floats, known: Flags) -> Floats:

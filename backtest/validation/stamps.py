@@ -11,18 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Dataset, Ints, Times, is_dated, place, show_time, wall_clock
-from backtest.data.calendar import months_spanned
+from backtest.data import Column, Dataset, Ints, Times, is_dated, place, show_time
 from backtest.data.columns import TARGET, as_times, holds_dates
 from backtest.errors import DataError
 from backtest.leakage.comparison import Reference
 from backtest.leakage.futures import STRONG, Future, altered
-from backtest.splits.spans import shift
+from backtest.portfolio.assets import Assets
+from backtest.validation.periods import period_ends
 from backtest.validation.walk_forward import WalkForward
 
 _CUTS = 4
 _FIELDS = ("open", "high", "low", "close", "volume", TARGET)
-_PERIODS = {1: "month", 3: "quarter", 6: "half-year", 12: "year"}
 
 
 class Release(NamedTuple):
@@ -40,7 +39,7 @@ class Release(NamedTuple):
 def early_uses(walk: WalkForward) -> list[str]:
     """A few sentences for each table that the traded rules read too early."""
     found = []
-    for release in _releases(walk.schedule.data, walk.orders.assets.names):
+    for release in _releases(walk.schedule.data, walk.orders.assets):
         if seen := _first_use(walk, release):
             table = "the data" if release.key is None else f"the table {release.key!r}"
             found.append(
@@ -103,7 +102,7 @@ def _withheld(data: Dataset, release: Release, cut: int, future: Future) -> Data
     )
 
 
-def _releases(data: Dataset, traded: "pd.Index[Any]") -> Iterator[Release]:
+def _releases(data: Dataset, assets: Assets) -> Iterator[Release]:
     if not is_dated(data.times):
         return
     for key, table in data.tables.items():
@@ -112,13 +111,11 @@ def _releases(data: Dataset, traded: "pd.Index[Any]") -> Iterator[Release]:
             positions = np.maximum(_placed(dates, data.times), stamps)
             columns = frame.columns
             if key == data.main_key:
-                columns = _filed_with(frame, dates, table.axis.is_panel, traded)
+                columns = _filed_with(frame, dates, table.axis.is_panel, assets.names)
             if (positions > stamps).any():
                 remedy = f"Index it by that date, with as_known(table, at={name!r})."
                 yield Release(key, positions, columns, f"their date in {name!r}", remedy)
-        if key != data.main_key and (
-            period := _period_ends(table.axis.times, data.main.axis.times)
-        ):
+        if key != data.main_key and (period := period_ends(table, data.main.axis.times, assets)):
             name, last_bars, remedy = period
             positions = np.maximum(place(last_bars, data.times)[table.axis.positions], stamps)
             until = f"the end of the {name} whose start they are stamped with"
@@ -152,18 +149,3 @@ def _filed_with(
     keys = [dates.to_numpy(), *([frame.index.get_level_values(1)] if is_panel else [])]
     others = frame.loc[:, ~is_price]
     return others.columns[others.groupby(keys).nunique().max() <= 1]
-
-
-def _period_ends(stamps: Times, bars: Times) -> tuple[str, Times, str] | None:
-    """If the stamps start periods that span several bars: their name, last bars and a remedy."""
-    if not isinstance(stamps, pd.DatetimeIndex):
-        return None
-    if months := months_spanned(stamps):
-        name, following = _PERIODS.get(months, "period"), shift(stamps, months, "months")
-        remedy = "Stamp them at their release, with as_known(table, delay)."
-    elif stamps.is_normalized and pd.Index(wall_clock(bars).astype("M8[D]")).has_duplicates:
-        name, following = "day", shift(stamps, 1, "days")
-        remedy = "Stamp them at their release, with as_known(table.to_period('D'), delay)."
-    else:
-        return None
-    return name, bars.take(np.maximum(place(following, bars) - 1, 0)), remedy

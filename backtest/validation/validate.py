@@ -10,7 +10,7 @@ from backtest.data import DataLike, Dataset, TableLike, count, name_some
 from backtest.errors import SettingsError, VaultError, require_count
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
-from backtest.notes import Note
+from backtest.notes import Note, Option
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import benchmark_of
 from backtest.portfolio.terms import Terms
@@ -100,10 +100,13 @@ def validate_vault(
 
     The strategy first runs, and is audited, on the development data alone, so that a mistake in
     it does not use up the opening. The result is stored in the study. A call that ended without a
-    result may be repeated on the same opening. The other keywords are those of `validate`.
+    result may be repeated on the same opening, also after mending the data that it refused.
+    The other keywords are those of `validate`.
     """
     dataset, trading = Dataset.of(data, "The prices"), Terms.of(terms)
-    call = digest([digest_of_code(strategy), grid, trading.settings(), dataset.fingerprint])
+    # What an error may ask the user to change is no part of the call: the vault's rows, and these.
+    fixed = replace(trading, gaps=None, vouch=(), universe=None).settings()
+    call = digest([digest_of_code(strategy), grid, fixed])
     development = _require_study(study).rehearse(dataset, again=again, call=call)
     bars, earlier = (Bars.of(part, trading) for part in (dataset, development))
     known, total = len(earlier.times), len(bars.times)
@@ -163,6 +166,10 @@ def _judged(
         with study.recording(run) as entry:
             verdict = replace(verdict, level=entry.level)
             standing = entry.store(verdict.outcome, verdict.reasons)
+    notes = [*_notes(walk), *evidence.performance.notes, *standing.notes]
+    if opening and verdict.doubts:
+        text = "Settling a doubt now takes another opening, at a stricter level, with "
+        notes.append(Note("warning", text, Option("again", True), "."))
     return Validation(
         strategy=name,
         verdict=verdict.outcome,
@@ -183,7 +190,7 @@ def _judged(
         _in_sample_from=bars.times[walk.hindsight.start],
         _audits=tuple(walk.audits),
         _in_vault=opening is not None,
-        notes=tuple(dict.fromkeys([*_notes(walk), *evidence.performance.notes, *standing.notes])),
+        notes=tuple(dict.fromkeys(notes)),
         settings=settings | {"benchmark": evidence.benchmark.name},
     )
 
@@ -202,6 +209,12 @@ def _notes(walk: WalkForward) -> list[Note]:
         notes.append(
             Note("assumed", f"You vouched for {name_some(vouched)}, which went unchecked.")
         )
+    universe = walk.schedule.bars.universe
+    if universe is not None and universe.equals(universe.cummax()):
+        text = (
+            "No asset ever leaves the universe, which is taken on trust to have no survivor bias."
+        )
+        notes.append(Note("assumed", text))
     if len(walk.candidates) == 1:
         text = (
             "With one candidate there is no probability of overfitting, and any tuning done "

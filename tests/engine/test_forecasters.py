@@ -101,7 +101,7 @@ def test_a_failure_names_the_fold_its_dates_and_the_cause(forecast, message):
         (Copycat(), {"cv": 5}, "must be a splitter"),
         (Copycat(), {"cv": [([0, 2], [3])]}, "consecutive rows"),
         (Copycat(), {"cv": bt.Purged(bt.ExpandingWindow(9), 1), "label_end": 1}, "only one"),
-        (Copycat, {}, "not its class"),
+        (Copycat, {}, "is a class, not a model"),
         ("ar", {}, "fit and forecast"),
     ],
 )

@@ -74,6 +74,7 @@ def test_a_holding_without_prices_for_months_needs_a_word(two):
     assert carried.returns.iloc[199] == pytest.approx(two["a"].iloc[200] / two["a"].iloc[99] - 1)
     assert closed.returns.iloc[101:200].eq(0).all()
     assert bt.simulate(1 - weights, gappy).exposure == 1
+    assert bt.simulate(weights, gappy, universe=gappy.notna()).returns.equals(closed.returns)
 
 
 def test_a_price_in_another_unit_is_refused_unless_vouched_for(two):

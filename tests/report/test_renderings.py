@@ -77,7 +77,7 @@ def test_a_notebook_gets_the_article_without_the_page():
 
 def test_a_thinned_line_keeps_its_extremes():
     prices = market(20_000)
-    prices.iloc[12_345] /= 50
+    prices.iloc[12_345] /= 40
     figure = bt.simulate(prices * 0 + 1, prices).plot()
     line = figure.axes[0].lines[1].get_ydata()
     pyplot.close(figure)

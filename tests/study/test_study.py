@@ -302,13 +302,28 @@ def test_an_interrupted_call_may_be_repeated_on_its_opening_until_it_shows_a_res
     study.seal(PRICES, last=100)
     with pytest.raises(KeyboardInterrupt):
         bt.validate_vault(rule, PRICES, study=study)
-    with pytest.raises(bt.VaultError, match="repeated unchanged"):
+    with pytest.raises(bt.VaultError, match="may be repeated"):
         bt.validate_vault(momentum, PRICES, study=study)
+    with pytest.raises(bt.VaultError, match="reaches into the study's vault"):
+        bt.validate(momentum, PRICES, study=study)
     state["patient"] = True
     assert bt.validate_vault(rule, PRICES, study=study).level == 0.05
     assert study.overview().openings == 1
     with pytest.raises(bt.VaultError, match="already been opened"):
         bt.validate_vault(rule, PRICES, study=study)
+
+
+def test_a_gap_in_the_vault_does_not_use_up_its_opening(study):
+    prices = PRICES.copy()
+    prices.iloc[420:460] = np.nan
+    study.seal(prices, last=100)
+
+    def hold(prices):
+        return pd.Series(1.0, prices.index)
+
+    with pytest.raises(bt.DataError, match="gaps='carry'"):
+        bt.validate_vault(hold, prices, study=study)
+    assert bt.validate_vault(hold, prices, study=study, gaps="carry").level == 0.05
 
 
 HOURLY = PRICES.set_axis(pd.date_range("2020-04-01", periods=500, freq="h"))

@@ -66,11 +66,47 @@ def test_a_doubt_gives_its_evidence_and_vouching_settles_it(bouncing):
 def test_true_opens_settle_the_fills_and_copies_of_the_close_do_not(bouncing):
     copied = pd.DataFrame({"open": bouncing.shift(), "close": bouncing})
     assert kinds(bt.validate(fade, copied, fill="open")) == ["fills"]
-    rng = np.random.default_rng(2)
-    bounced = copied.assign(open=market(1500).shift() * (1 + rng.normal(0, 0.001, 1500)))
+    news = np.random.default_rng(2).normal(0, 0.004, 1500)
+    rounded = copied.assign(open=copied["open"] * (1 + news / 20))
+    assert kinds(bt.validate(fade, rounded, fill="open")) == ["fills"]
+    bounced = copied.assign(open=market(1500).shift() * (1 + news))
     assert bt.validate(fade, bounced, fill="open").verdict == "fail"
-    real = copied.assign(open=copied["open"] * (1 + rng.normal(0, 0.001, 1500)))
+    real = copied.assign(open=copied["open"] * (1 + news))
     assert bt.validate(fade, real, fill="open").verdict == "pass"
+
+
+def test_heikin_ashi_opens_are_no_true_opens():
+    close = market(1500)
+    bars = pd.DataFrame({"open": close.ewm(alpha=0.5).mean().shift(), "close": close})
+    assert "fills" in kinds(bt.validate(lambda data: -fade(data), bars, fill="open"))
+
+
+def test_raw_opens_beside_adjusted_closes_are_refused():
+    close = market(1500)
+    bars = pd.DataFrame({"open": close.shift() * np.linspace(1.2, 1, 1500), "close": close})
+    with pytest.raises(bt.DataError, match="only one of the two were adjusted"):
+        bt.simulate(fade(bars), bars, fill="open")
+
+
+def test_prices_averaged_over_weeks_are_stale_whatever_else_is_vouched():
+    averaged = market(1500).rolling(21).mean().dropna()
+    assert kinds(bt.validate(lambda data: -fade(data), averaged, vouch="exposure")) == ["fills"]
+
+
+def test_buying_an_asset_when_it_lists_is_no_change_of_holding():
+    rng = np.random.default_rng(3)
+    returns = rng.normal(0, 0.004, (1500, 3)) + np.linspace(0.006, -0.003, 1500)[:, None] * [
+        0,
+        0,
+        1,
+    ]
+    prices = pd.DataFrame(1 + returns + [0, 0, 0.002], DAYS).cumprod()
+    prices.iloc[:800, 2] = np.nan
+
+    def equal(prices):
+        return prices.notna().div(prices.count(axis=1), axis=0)
+
+    assert kinds(bt.validate(equal, prices, benchmark=market(1500, 5))) == ["exposure"]
 
 
 def test_saying_what_cash_earns_settles_the_exposure():
@@ -152,6 +188,30 @@ def test_a_period_stamped_by_its_start_is_doubted(bars, period):
     assert "stamps" in kinds(bt.validate(strategy, {"prices": prices, "totals": totals}))
     known = bt.as_known(totals.to_period("D") if period == "D" else totals, "0D")
     assert bt.validate(strategy, {"prices": prices, "totals": known}).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("bars", "period", "length"),
+    [("B", "BMS", "1M"), ("B", "W-MON", "7D"), ("B", "W-SUN", "7D"), ("h", "4h", "4h")],
+)
+def test_other_bars_that_are_labelled_on_the_left_are_doubted(bars, period, length):
+    prices = market(1500).set_axis(pd.date_range("2010", periods=1500, freq=bars))
+    closes = prices.resample(period, label="left", closed="left").last()
+
+    def strategy(data):
+        return np.sign(latest(data["closes"].diff(), data["prices"]))
+
+    assert "stamps" in kinds(bt.validate(strategy, {"prices": prices, "closes": closes}))
+    known = bt.as_known(closes, length)
+    assert bt.validate(strategy, {"prices": prices, "closes": known}).verdict == "fail"
+
+
+@pytest.mark.parametrize("period", ["W-FRI", "W-SUN", "ME"])
+def test_bars_that_are_labelled_on_the_right_are_not(period):
+    prices = market(1500, trend=0.007)
+    data = {"prices": prices, "closes": prices.resample(period).last()}
+    result = bt.validate(lambda data: np.sign(latest(data["closes"].diff(), data["prices"])), data)
+    assert result.verdict == "pass"
 
 
 def test_monthly_bars_and_figures_that_share_first_day_stamps_are_not_doubted():
