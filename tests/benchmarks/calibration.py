@@ -22,7 +22,7 @@ from tests.benchmarks.markets import DEBATABLE, EDGES, NULLS
 SEEDS = 200
 UNAUDITED = {
     "probe": lambda auditor, rule: (auditor.orders(rule), None),
-    "audit": lambda auditor, rule: SimpleNamespace(reasons=()),
+    "audit": lambda auditor, rule: SimpleNamespace(reasons=(), n_cuts=0, caveats=list),
 }
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -9,6 +10,8 @@ from scipy.stats import norm
 
 import backtest as bt
 from backtest.study.levels import charge
+from backtest.validation.auditor import Auditor
+from tests.benchmarks.calibration import UNAUDITED
 from tests.generated import market
 
 STUDIES, BARS, CV = 400, 2500, bt.ExpandingWindow(500, 250)
@@ -20,7 +23,7 @@ def unrelated(prices, lag):
 
 def search(seed):
     """Whether any of 20 rules passes within one study, and whether any is significant at 5%."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, patch.multiple(Auditor, **UNAUDITED):
         study, prices = bt.Study(Path(folder) / "study.db"), market(BARS, seed)
         runs = [
             bt.validate(unrelated, prices, grid={"lag": [lag]}, cv=CV, cost_bps=0, study=study)
