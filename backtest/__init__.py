@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from backtest.notes import Note
     from backtest.portfolio.performance import Performance
     from backtest.portfolio.simulate import simulate
+    from backtest.scripts.audit import audit_script
+    from backtest.scripts.result import ScriptAudit
     from backtest.selection.bias_variance import BiasVariance, bias_variance
     from backtest.selection.compare import Comparison, compare
     from backtest.selection.lookback import select_lookback
@@ -85,6 +87,7 @@ __all__ = [
     "Performance",
     "Purged",
     "RollingOrigin",
+    "ScriptAudit",
     "SeasonalNaive",
     "Selection",
     "SettingsError",
@@ -97,6 +100,7 @@ __all__ = [
     "as_known",
     "as_panel",
     "audit",
+    "audit_script",
     "bias_variance",
     "compare",
     "evaluate",
@@ -136,6 +140,8 @@ _MODULES = {
     "models.pipeline": "Detrend Difference ForecastPipeline Log",
     "models.protocol": "Forecaster",
     "notes": "Note",
+    "scripts.audit": "audit_script",
+    "scripts.result": "ScriptAudit",
     "selection.bias_variance": "BiasVariance bias_variance",
     "selection.compare": "Comparison compare",
     "selection.lookback": "select_lookback",

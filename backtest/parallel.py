@@ -33,6 +33,12 @@ def reporting(listener: Listener | None) -> Iterator[None]:
         _listener.reset(token)
 
 
+def advance(what: str, done: int, total: int) -> None:
+    """Report on work that does not go through `each`."""
+    if listener := _listener.get():
+        listener(what, done, total)
+
+
 def require_jobs(n_jobs: int) -> None:
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise SettingsError(

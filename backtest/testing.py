@@ -1,17 +1,35 @@
 """Assertions for your own test suite."""
 
+import os
+from typing import Any
+
 from backtest.data import DataLike
-from backtest.leakage.audit import Cuts, audit
-from backtest.leakage.findings import Audit
+from backtest.errors import SettingsError
+from backtest.leakage.audit import audit
 from backtest.leakage.subject import Function
 
 
 def assert_no_lookahead(
-    fn: Function, data: DataLike, *, cuts: Cuts = 32, seed: int = 0, n_jobs: int = 1
-) -> Audit:
-    """Fail, with the audit's report, unless its verdict is "no leak found"."""
+    fn: Function | str | os.PathLike[str], data: DataLike | None = None, **options: Any
+) -> Any:
+    """Fail, with the audit's report, unless its verdict is "no leak found". Return the audit.
+
+    Pass a function and its data, with the options of `audit`; or the path of a script, a notebook
+    or a folder, with those of `audit_script`.
+    """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    result = audit(fn, data, cuts=cuts, seed=seed, n_jobs=n_jobs)
+    result: Any
+    if isinstance(fn, str | os.PathLike) and data is None:
+        from backtest.scripts.audit import audit_script
+
+        result = audit_script(fn, **options)
+    elif isinstance(fn, str | os.PathLike) or data is None:
+        raise SettingsError(
+            "A function needs data, and a script reads its own.",
+            "Pass a function and its data, or a path alone.",
+        )
+    else:
+        result = audit(fn, data, **options)
     if result.verdict != "no leak found":
         raise AssertionError(result.summary())
     return result

@@ -42,7 +42,7 @@ _COMMANDS = {
     "evaluate": "Score a forecaster out of sample.",
     "lookback": "Choose the length of the training window.",
     "folds": "Draw where the folds fall.",
-    "audit": "Find look-ahead in a function, and name its line.",
+    "audit": "Run a script, a notebook or a function, and name the line that looks ahead.",
     "validate": "Audit a strategy, walk it forward, and judge it.",
     "study": "Show a study, and seal or open its vault.",
 }

@@ -1,50 +1,102 @@
-from typing import TYPE_CHECKING, Annotated, cast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from cyclopts import Parameter
 
 from backtest.cli.options import Workers, size
 from backtest.cli.output import INCONCLUSIVE, LEAK, Output
-from backtest.cli.source import DataName, Source
-from backtest.cli.usercode import data_functions, load_code
+from backtest.cli.source import Source
+from backtest.cli.usercode import data_functions, load_code, top_level_work
 from backtest.errors import SettingsError
+from backtest.notes import Note
 
 if TYPE_CHECKING:
     from backtest.leakage.audit import Cuts
 
+_CUTS = "32"
+
+
+@Parameter(name="*", group="Without DATA")
+@dataclass(frozen=True, kw_only=True)
+class Running:
+    timeout: float = 300
+    """The most seconds that one run of the script may take."""
+    known_ahead: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A column of the data that is planned in advance. May be repeated."""
+    forecast: str | None = None
+    """An expression for the forecasts, if the script's scores cannot be followed."""
+    outcome: str | None = None
+    """An expression for their outcomes, row by row."""
+
 
 def audit(
-    code: Annotated[str, Parameter(name="FILE.py[:FUNCTION]")],
-    data: DataName,
+    code: Annotated[str, Parameter(name="FILE")],
+    data: Annotated[
+        str | None,
+        Parameter(help="A file or a sample, on which to audit the functions in FILE.py."),
+    ] = None,
     /,
     *,
-    cuts: str = "32",
+    cuts: str = _CUTS,
     seed: int = 0,
+    running: Running = Running(),
     source: Source = Source(),
     workers: Workers = Workers(),
     output: Output = Output(),
 ) -> int:
-    """Find look-ahead in a function. Exits with 1 for a leak, and 3 if inconclusive.
+    """Find look-ahead, and name its line. Exits with 1 for a leak, and 3 if inconclusive.
+
+    Without DATA, FILE is run as it is, up to 30 times, on altered copies of its data. What it
+    writes goes to a scratch folder, but this is no sandbox: audit only code that you trust.
 
     Parameters
     ----------
     code
-        A Python file. With no function named, each public one that takes just the data.
+        A script, a notebook or a folder of them. With DATA, FILE.py or FILE.py:FUNCTION.
     cuts
-        How many times to cut the data at, or "all".
+        With DATA, how many times to cut it at, or "all".
     seed
-        Seeds the choice of cuts.
+        Seeds the cuts, the altered data and the script's generators.
     """
+    if data is not None:
+        if running != Running():
+            raise SettingsError(
+                "--timeout, --known-ahead, --forecast and --outcome are for a whole script.",
+                "Leave out DATA, or leave out those.",
+            )
+        result, notes = _of_functions(code, data, cuts, seed, source, workers)
+    elif cuts != _CUTS or source != Source() or workers.scheduler or Path(code).suffix.count(":"):
+        raise SettingsError(
+            "A function's name, --cuts, --scheduler and the options for reading need DATA.",
+            "Give DATA too; or leave those out, to run the file as a script.",
+        )
+    else:
+        from backtest.scripts.audit import audit_script
+
+        result, notes = audit_script(code, seed=seed, n_jobs=workers.jobs, **vars(running)), []
+    output.show(result, notes)
+    return {"leak": LEAK, "inconclusive": INCONCLUSIVE}.get(result.verdict, 0)
+
+
+def _of_functions(
+    code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
+) -> tuple[Any, list[Note]]:
     from backtest.leakage.batch import audit_each
 
+    as_a_script = "To audit the file as a script, name it alone, without DATA."
+    if Path(code).is_dir() or Path(code).suffix.lower() == ".ipynb":
+        raise SettingsError(f"{code} reads its own data.", "Leave out DATA.")
     names, chosen = load_code(code)
     functions = {chosen: names[chosen]} if chosen else data_functions(names)
     if not functions:
         raise SettingsError(
             f"{code} has no public function that takes just the data.",
-            "Add one, such as `def features(data):`.",
+            f"Add one, such as `def features(data):`. {as_a_script}",
         )
     table, notes = source.load(data)
+    if top_level_work(names["__file__"]):
+        text = f"Only its functions were audited: its top-level code went unchecked. {as_a_script}"
+        notes.append(Note("unchecked", text))
     with workers.started() as n_jobs:
-        result = audit_each(functions, table, cast("Cuts", size(cuts)), seed, n_jobs)
-    output.show(result, notes)
-    return {"leak": LEAK, "inconclusive": INCONCLUSIVE}.get(result.verdict, 0)
+        return audit_each(functions, table, cast("Cuts", size(cuts)), seed, n_jobs), notes

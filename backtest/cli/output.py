@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from cyclopts import App, Argument, Parameter
 from rich.console import Console
@@ -26,6 +26,8 @@ _results: ContextVar[TextIO] = ContextVar("results")
 _command: ContextVar[App | None] = ContextVar("command", default=None)
 _FLAG_NAMES = {"n_jobs": "jobs"}
 """The keywords whose flag has another name."""
+_TOLD = ("notes", "reasons", "doubts", "text", "findings", "remedy", "audits")
+"""The fields of results that hold sentences."""
 _PATIENCE = 0.5
 
 
@@ -84,6 +86,21 @@ def _with_value(flag: str, value: object) -> str:
     return f"{flag}{joint}{shlex.quote(text)}"
 
 
+def _with_flags(value: Any) -> Any:
+    """The same result, with flags wherever its sentences name an option."""
+    if isinstance(value, Words):
+        text = value.spelled(spell)
+        return Note(value.kind, text) if isinstance(value, Note) else Words(text)
+    if type(value) is tuple:
+        return tuple(map(_with_flags, value))
+    if type(value) is dict:
+        return {key: _with_flags(item) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        told = (name for name in _TOLD if name in {field.name for field in fields(value)})
+        return replace(value, **{name: _with_flags(getattr(value, name)) for name in told})
+    return value
+
+
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
 class Output:
@@ -107,8 +124,7 @@ class Output:
         """Print a result, with the command's own notes before the library's."""
         from backtest.report.terminal import draw
 
-        spelled = (Note(note.kind, note.spelled(spell)) for note in (*notes, *result.notes))
-        result = replace(result, notes=tuple(spelled))
+        result = _with_flags(replace(result, notes=(*notes, *result.notes)))
         if self.json:
             print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
         else:

@@ -1,6 +1,6 @@
 """The arguments that `validate` and `study open` share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from backtest.cli.options import size
-from backtest.cli.output import INCONCLUSIVE, Output, spell
+from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import Source
 from backtest.cli.usercode import load_code
 from backtest.errors import SettingsError
-from backtest.notes import Note, Words
+from backtest.notes import Note
 
 if TYPE_CHECKING:
     from backtest import Validation
@@ -95,8 +95,6 @@ class Trading:
 
 
 def show_validation(result: "Validation", notes: list[Note], output: Output) -> int:
-    """Print it with flags for keywords, and give the command's status."""
-    doubts = tuple(replace(doubt, text=Words(doubt.text.spelled(spell))) for doubt in result.doubts)
-    reasons = tuple(Words(reason).spelled(spell) for reason in result.reasons)
-    output.show(replace(result, doubts=doubts, reasons=reasons), notes)
-    return INCONCLUSIVE if doubts else 0
+    """Print it, and give the command's status."""
+    output.show(result, notes)
+    return INCONCLUSIVE if result.doubts else 0

@@ -21,6 +21,7 @@ class RawTable:
     """The ticker over each column, in a download of several."""
     decimal: str | None = "."
     """The decimal mark, unless the numbers read both ways."""
+    separator: str = ","
 
     @property
     def positions(self) -> list[int]:

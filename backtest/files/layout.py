@@ -36,9 +36,8 @@ def find_table(text: bytes, options: ReadOptions, notes: list[Note]) -> RawTable
     cells = read_body(text, shape, decimal, options, notes)
     unused = [p for p, name in enumerate(shape.names) if not name and cells[p].isna().all()]
     cells = cells.drop(columns=unused)
-    return RawTable(
-        cells, shape.names, shape.ids, decimal or _late_decimal(cells, separator, notes)
-    )
+    decimal = decimal or _late_decimal(cells, separator, notes)
+    return RawTable(cells, shape.names, shape.ids, decimal, separator)
 
 
 def _fit(text: bytes, separator: str) -> tuple[int, bool]:

@@ -4,9 +4,9 @@ import linecache
 import math
 import os
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pandas as pd
 
@@ -54,17 +54,40 @@ class Location:
     file: str
     line: int
     source: str
+    cell: int | None = None
+    """In a notebook, the cell's place among all cells, from 1. `line` counts within it."""
     _context: tuple[tuple[int, str], ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
-    def at(cls, file: str, line: int) -> "Location":
-        near = [(at, linecache.getline(file, at).rstrip()) for at in range(line - 2, line + 2)]
-        context = tuple((at, text) for at, text in near if text or at == line)
-        return cls(file, line, linecache.getline(file, line).strip(), context)
+    def at(cls, file: str, line: int, text: str | None = None, cell: int | None = None) -> Self:
+        lines = linecache.getlines(file) if text is None else text.split("\n")
+        near = {at: s.rstrip() for at, s in enumerate(lines, start=1) if -2 <= at - line <= 1}
+        context = tuple((at, text) for at, text in near.items() if text or at == line)
+        return cls(file, line, near.get(line, "").strip(), cell, context)
 
     def __str__(self) -> str:
-        inside = self.file.removeprefix(os.getcwd() + os.sep)
-        return f"{re.sub(r'.*(site|dist)-packages.', '', inside)}:{self.line}"
+        file = short_path(self.file)
+        return f"{file}, cell {self.cell}, line {self.line}" if self.cell else f"{file}:{self.line}"
+
+    @property
+    def remedy(self) -> str:
+        return next((text for pattern, text in _REMEDIES if re.search(pattern, self.source)), "")
+
+    def listing(self, title: str, remarks: Sequence[str]) -> Listing:
+        return source_listing(title, self._context, [self.line], remarks)
+
+
+def short_path(file: str) -> str:
+    """From the working folder, or from the folder of installed packages."""
+    return re.sub(r".*(site|dist)-packages.", "", file.removeprefix(os.getcwd() + os.sep))
+
+
+def source_listing(
+    title: str, lines: Sequence[tuple[int, str]], marked: Collection[int], remarks: Sequence[str]
+) -> Listing:
+    texts = [f"{'>' if at in marked else ' '} {at:>4} | {text}" for at, text in lines]
+    places = [place for place, (at, _) in enumerate(lines) if at in marked]
+    return Listing(title, texts, places, list(filter(None, remarks)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,8 +110,7 @@ class Finding:
 
     @property
     def remedy(self) -> str:
-        source = self.locations[0].source if self.locations else ""
-        return next((text for pattern, text in _REMEDIES if re.search(pattern, source)), "")
+        return self.locations[0].remedy if self.locations else ""
 
     @property
     def fault(self) -> str:
@@ -173,14 +195,10 @@ def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | 
             f"The same line spoils {name_some([f.column for f in others])}." if others else "",
             first.remedy,
         ]
-        context = first.locations[0]._context if first.locations else ()
-        lines = [
-            f"{'>' if at == first.locations[0].line else ' '} {at:>4} | {text}"
-            for at, text in context
-        ]
-        marked = [at for at, line in enumerate(lines) if line.startswith(">")]
         said += [f"See also {place}: {place.source}" for place in first.locations[1:]]
-        yield Listing(f"{prefix}{first}", lines, marked, list(filter(None, said)))
+        title = f"{prefix}{first}"
+        places = first.locations
+        yield places[0].listing(title, said) if places else source_listing(title, (), (), said)
         if not prefix:
             yield from _chart(first)
     if len(by_line) > _MOST_SHOWN:

@@ -9,7 +9,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Dataset, Flags, Floats, Ints, TimedTable, is_dated
+from backtest.data import (
+    Column,
+    Dataset,
+    Flags,
+    Floats,
+    Ints,
+    TimedTable,
+    Times,
+    is_dated,
+    wall_clock,
+)
 from backtest.data.columns import holds_dates
 
 _MANY_VALUES = 20
@@ -150,18 +160,12 @@ class _LaterRows:
         axis, values = self.table.axis, pd.Index(column)
         if any(axis.index.get_level_values(at).equals(values) for at in range(axis.index.nlevels)):
             return True
-        if not (is_dated(axis.times) and column.dtype.kind in "iu"):
-            return False
-        parts = (np.asarray(getattr(axis.times, part))[axis.positions] for part in _DATE_PARTS)
-        return any(np.array_equal(part, values) for part in parts)
+        return column.dtype.kind in "iu" and is_date_part(column, axis.times[axis.positions])
 
     @cached_property
     def _push(self) -> Floats:
         """The logarithm of a factor that all columns share, so that a high stays above its low."""
-        frame = pd.DataFrame(self.table.values).select_dtypes(["float64", "float32"])
-        sample = frame.iloc[:: max(len(frame) // _SAMPLE, 1), :_MANY_VALUES].astype(float)
-        ranges = (sample.max() / sample.min())[sample.min() > 0]
-        size = min(math.log(3 * (ranges.median() if len(ranges) else 1)), _FURTHEST)
+        size = _out_of_range(pd.DataFrame(self.table.values))
         steps = self.ahead[self.flags] - 1
         push = size * (1.5 - np.exp(-steps / 8) / 2) + self.rng.normal(0, 0.05, len(steps))
         return np.asarray(push if self.future.kind == "up" else -push)
@@ -199,6 +203,48 @@ class _LaterRows:
         examples = np.unique(codes, return_index=True)[1]
         steps = self.rng.integers(1, max(len(examples), 2), len(codes))
         return np.asarray(examples[(codes + steps) % len(examples)])
+
+
+def pushed_apart(
+    numbers: pd.DataFrame, future: Future, seed: int, strength: float = 1.0
+) -> pd.DataFrame:
+    """Every row as it is in a future that is "up" or "down", for code that may drop odd rows.
+
+    Signs, zeros and gaps stay, a high stays above its low, and returns stay above -1. Each cell
+    also moves on its own, in opposite ways in the two futures, so that ratios and ranks change.
+    """
+    sign, size = (1 if future.kind == "up" else -1), _out_of_range(numbers)
+    rng, moved = np.random.default_rng(seed), numbers.copy()
+    for at, (name, column) in enumerate(numbers.items()):
+        noise = rng.uniform(-1, 1, len(column))
+        if column.min() < 0:
+            shift = min(column.abs().max(), 8 * column.std())
+            shift = min(shift, (1 + column.min()) / 3) if column.min() > -1 else shift
+            moved.iloc[:, at] = column + strength * sign * shift * (0.5 + 1.5 * noise)
+        else:
+            edge = {"high": 2, "low": -2}.get(str(name).lower(), 0)
+            moved.iloc[:, at] = column * np.exp(
+                strength * (sign * size + (sign * noise + edge) / 8)
+            )
+    return moved.mask(numbers == 0, 0.0)
+
+
+def _out_of_range(table: pd.DataFrame) -> float:
+    """The logarithm of a factor that takes a table's quantities past all that they have been."""
+    frame = table.select_dtypes(["float64", "float32"])
+    sample = frame.iloc[:: max(len(frame) // _SAMPLE, 1), :_MANY_VALUES].astype(float)
+    ranges = (sample.max() / sample.min())[sample.min() > 0]
+    return min(math.log(3 * (ranges.median() if len(ranges) else 1)), _FURTHEST)
+
+
+def is_date_part(column: Column, times: Times) -> bool:
+    """Whether it holds the year, the hour, the week or the like of each row's time."""
+    if not is_dated(times):
+        return False
+    weeks = pd.DatetimeIndex(wall_clock(times)).isocalendar()["week"]
+    parts = (*(getattr(times, part) for part in _DATE_PARTS), weeks)
+    steps = (column.to_numpy(float, na_value=np.nan) - np.asarray(part, float) for part in parts)
+    return any(step[0] in (-1, 0, 1) and not np.ptp(step) for step in steps)
 
 
 def _counts_up(column: Column) -> bool:

@@ -79,6 +79,8 @@ class Listing:
     """Sentences to follow the lines."""
     terminal_only: bool = False
     """Whether it stands in for a picture."""
+    page_only: bool = False
+    """Whether it is too long for a terminal."""
 
 
 @dataclass(frozen=True)

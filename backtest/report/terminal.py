@@ -29,7 +29,7 @@ def draw(report: Report, console: Console) -> None:
             console.print()
             console.print(plain(part.title, "bold cyan"))
             _paragraph(part.text, console)
-        elif isinstance(part, Table | Listing):
+        elif isinstance(part, Table) or (isinstance(part, Listing) and not part.page_only):
             console.print()
             if part.title:
                 console.print(plain(part.title, "bold"), soft_wrap=True)

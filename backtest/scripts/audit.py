@@ -1,0 +1,195 @@
+"""`audit_script`: run a script or a notebook as it is, and find the leaks behind its scores."""
+
+import ast
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from backtest.errors import BacktestError, DataError, FitError, SettingsError, require_count
+from backtest.notes import Note, Option, Words
+from backtest.parallel import advance, require_jobs
+from backtest.scripts.cutting import MOST_RUNS, Request
+from backtest.scripts.result import FolderAudit, ScriptAudit
+from backtest.scripts.watching.cells import SUFFIXES, Cell, cells_of, imported_by
+
+MOST_FILES = 200
+_PATIENCE = 60
+_ENVIRONMENT = {
+    "MPLBACKEND": "Agg",
+    "PLOTLY_RENDERER": "json",
+    "PYTHONHASHSEED": "0",
+    "JOBLIB_MULTIPROCESSING": "0",  # rewritten functions could not run in its workers
+}
+
+
+def audit_script(
+    path: str | os.PathLike[str],
+    *,
+    timeout: float = 300,
+    seed: int = 0,
+    n_jobs: int = 1,
+    known_ahead: str | Collection[str] = (),
+    forecast: str | None = None,
+    outcome: str | None = None,
+) -> ScriptAudit | FolderAudit:
+    """Find the leaks behind the scores that a script or a notebook shows, and name their lines.
+
+    The script is run, up to 30 times, with its dated data altered from various times on. A
+    forecast or a position must not move when only data from its outcome's time on is altered.
+    What the script writes goes to a scratch folder. This is no sandbox: audit only code that you
+    would run yourself.
+
+    Parameters
+    ----------
+    path
+        A Python file, a notebook, or a folder of them.
+    timeout
+        The most seconds that one run may take.
+    seed
+        Seeds the script's generators and the altered data.
+    n_jobs
+        Above 1, two runs go on at once.
+    known_ahead
+        The columns of the data that are planned in advance, such as a list price. Columns with
+        few values, such as a promotion flag, count as that anyway.
+    forecast, outcome
+        Two expressions, such as "df['signal']", which are evaluated at the script's end and
+        judged as one more score. They are for a script whose scores cannot be followed.
+
+    Returns
+    -------
+    ScriptAudit
+        With the `verdict` ("leak", "no leak found" or "inconclusive"), the `findings` and the
+        `scores`. For a folder, the result has those of all its files, and their `audits`.
+    """
+    require_count(0, seed=seed)
+    require_jobs(n_jobs)
+    if isinstance(timeout, bool) or not (isinstance(timeout, Real) and 0 < timeout < 1e6):
+        problem = Words(Option("timeout"), f" must be a number of seconds; got {timeout!r}.")
+        raise SettingsError(problem, Words("Give, for example, ", Option("timeout", 300), "."))
+    spared = (known_ahead,) if isinstance(known_ahead, str) else tuple(known_ahead)
+    named, workers = _named(forecast, outcome), 1 if n_jobs == 1 else 2
+    request = Request(timeout, seed, workers, spared, named, Path.cwd())
+    target = Path(os.path.abspath(Path(path).expanduser()))
+    if not target.is_dir():
+        if target.suffix.lower() not in SUFFIXES:
+            raise DataError(
+                f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
+            )
+        imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
+        return _audits([target], request)[0]
+    files, modules = _scripts_in(target)
+    names = [file.relative_to(target).as_posix() for file in files]
+    audits = dict(zip(names, _audits(files, request), strict=True))
+    verdicts = {audit.verdict for audit in audits.values()}
+    verdict: Any = next(v for v in ("leak", "inconclusive", "no leak found") if v in verdicts)
+    text = f"These are imported by others, and were audited through them: {', '.join(modules)}."
+    notes = [Note("method", text)] if modules else []
+    notes += [
+        Note(n.kind, f"{k}: ", n) for k, a in audits.items() for n in a.notes if n.kind != "method"
+    ]
+    settings = {"folder": str(path), "seed": seed}
+    return FolderAudit(verdict=verdict, audits=audits, notes=tuple(notes), settings=settings)
+
+
+def _named(forecast: str | None, outcome: str | None) -> Cell | None:
+    if forecast is None and outcome is None:
+        return None
+    try:
+        for text in (forecast, outcome):
+            ast.parse(text or "", mode="eval")
+    except (SyntaxError, TypeError) as error:
+        raise SettingsError(
+            Words(
+                Option("forecast"), " and ", Option("outcome"), " take a Python expression each."
+            ),
+            "Give both, such as predicted and y_test.",
+        ) from error
+    return Cell("the named forecast", None, f"__named__(({forecast}), ({outcome}))")
+
+
+def _scripts_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """The files to run, and the names of those that only serve others."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        is_environment = [name for name in folders if Path(parent, name, "pyvenv.cfg").exists()]
+        folders[:] = sorted(f for f in folders if f[0] not in "._" and f not in is_environment)
+        files += [
+            Path(parent, n)
+            for n in sorted(names)
+            if n.lower().endswith(SUFFIXES) and n[0] not in "._"
+        ]
+        if len(files) > MOST_FILES:
+            raise DataError(
+                f"{folder} holds over {MOST_FILES} scripts.", "Name a smaller folder, or a file."
+            )
+    imported: set[str] = set()
+    for file in files:
+        with suppress(DataError):  # its own audit will say so
+            names = [part for name in imported_by(cells_of(file)) for part in name.split(".")]
+            imported |= set(names) - {file.stem}
+    scripts = [file for file in files if file.suffix != ".py" or file.stem not in imported]
+    if not scripts:
+        raise DataError(f"{folder} holds no script or notebook.", "Name a folder that does.")
+    return scripts, [file.name for file in files if file not in scripts]
+
+
+def _audits(paths: list[Path], request: Request) -> list[ScriptAudit]:
+    audits: list[ScriptAudit] = []
+    with _server() as (server, errors):
+        pickle.dump((paths, request), server.stdin)
+        server.stdin.flush()
+        while len(audits) < len(paths):
+            try:
+                news, *seconds = pickle.load(server.stdout)
+            except EOFError:
+                errors.seek(0)
+                last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                problem = (
+                    f"The audit of {paths[len(audits)]} broke off ({last or 'it was killed'})."
+                )
+                raise FitError(problem, "If memory ran out, give the script less data.") from None
+            if isinstance(news, BacktestError):
+                raise news
+            if isinstance(news, ScriptAudit):
+                audits.append(news)
+            elif news == 1 and seconds[0] * MOST_RUNS / request.n_jobs > _PATIENCE:
+                minutes = seconds[0] * MOST_RUNS / request.n_jobs / 60
+                text = "One run of %s took %.0f s, so its audit may take up to %.0f min."
+                logging.getLogger("backtest").warning(
+                    text, paths[len(audits)].name, *seconds, minutes
+                )
+            done = len(audits) * MOST_RUNS + (news if isinstance(news, int) else 0)
+            advance("Running the script", done, len(paths) * MOST_RUNS)
+    return audits
+
+
+@contextmanager
+def _server() -> Iterator[tuple[Any, Any]]:
+    """A fresh interpreter, which leaves no trace of the script or its libraries in this one."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        search = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
+        home = str(Path(__file__).parents[2])
+        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": search + os.pathsep + home}
+        with (
+            Path(folder, "errors").open("w+b") as errors,
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "backtest.scripts.server"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=environment | {"TMPDIR": folder},
+            ) as server,
+        ):
+            try:
+                yield server, errors
+            finally:
+                server.terminate()

@@ -1,0 +1,183 @@
+"""The audit of one script: run it as it is, run it with other futures, and judge its scores."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from backtest.data import name_some, show_time
+from backtest.errors import DataError
+from backtest.leakage.findings import Location, short_path
+from backtest.notes import Note, Option, Words
+from backtest.scripts.cutting import Cutter, Progress, Request
+from backtest.scripts.judging import blame
+from backtest.scripts.judging.kinds import EXPLANATIONS
+from backtest.scripts.judging.rule import Judge
+from backtest.scripts.judging.scores import Figure, figures_of
+from backtest.scripts.processes import preload, run_each
+from backtest.scripts.result import Leak, Score, ScriptAudit
+from backtest.scripts.running import Failure, Script, record
+from backtest.scripts.watching.cells import Cell, cells_of, imported_by
+
+_MOST_FINDINGS = 5
+_NAME_THEM = Words(
+    "Name the forecast and its outcome, as top-level expressions, with ",
+    Option("forecast"),
+    " and ",
+    Option("outcome"),
+    ".",
+)
+
+
+def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
+    name = short_path(str(path))
+    cells: list[Cell] = []
+    settings = {"script": name, "seed": request.seed, "known_ahead": list(request.known_ahead)}
+
+    def inconclusive(reason: str) -> ScriptAudit:
+        facts: dict[str, Any] = {"settings": settings, "_cells": tuple(cells)}
+        return ScriptAudit(script=name, verdict="inconclusive", reasons=(reason,), **facts)
+
+    try:
+        preload(imported_by(cells := cells_of(path)), path.parent)
+    except DataError as error:
+        return inconclusive(error.message)
+    for folder in dict.fromkeys([path.parent, request.working_folder]):
+        script, began = Script(path, folder, request.seed, request.named), time.monotonic()
+        [recording] = run_each([partial(record, script)], request.timeout, 1)
+        if not (isinstance(recording, Failure) and recording.kind == "file"):
+            break
+    if isinstance(recording, Failure):
+        return inconclusive(_told(recording, request))
+    if not recording.inputs.sources:
+        return inconclusive(
+            "It reads no table with dates and numbers, so there is no future to alter. Have it "
+            "read its data from a file with a column of dates."
+        )
+    if not (figures := figures_of(recording.shown, recording.nodes, recording.repeats)):
+        problem = "It shows no score in which a forecast or a position meets its outcome. "
+        return inconclusive(Words(problem, _NAME_THEM))
+    progress(1, time.monotonic() - began)
+    cutter = Cutter(script, request, recording, figures, progress)
+    return replace(_Account(cutter, cutter.judge()).result(name), settings=settings)
+
+
+def _told(failure: Failure, request: Request) -> Words:
+    place = f" at {failure.location}" if failure.location else ""
+    if failure.kind == "time":
+        problem = f"A run took over {request.timeout:g} seconds. Give it less data, or raise "
+        return Words(problem, Option("timeout"), ".")
+    if failure.kind == "names":
+        return Words(f"The forecast or the outcome cannot be found ({failure.cause}). ", _NAME_THEM)
+    return Words(
+        {
+            "prompt": f"It waits for an answer{place}. Write the answer into the script.",
+            "size": "It computes more values than the audit can keep. Give it less data.",
+            "crash": f"Its process ended with {failure.cause}. Make it run with less memory.",
+        }.get(failure.kind, f"It fails{place} ({failure.cause}). Make it run to its end first.")
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Account:
+    """Tells what the runs showed."""
+
+    cutter: Cutter
+    judge: Judge | None
+
+    def result(self, name: str) -> ScriptAudit:
+        cutter, judge = self.cutter, self.judge
+        scores = {
+            figure: Score(
+                self._location(figure.shown.site),
+                figure.value,
+                judge.of_figure(figure) if judge else "unchecked",
+            )
+            for figure in cutter.figures
+        }
+        leaks = self._leaks(judge, scores) if judge else []
+        reasons = tuple(self._reasons(list(scores.values())))
+        cells = dict.fromkeys(site.cell for site in cutter.recording.sites)
+        return ScriptAudit(
+            script=name,
+            verdict="leak" if leaks else "inconclusive" if reasons else "no leak found",
+            findings=tuple(leaks[:_MOST_FINDINGS]),
+            scores=tuple(scores.values()),
+            reasons=reasons,
+            n_runs=cutter.n_runs,
+            notes=tuple(self._notes()),
+            _cells=tuple(cell for cell in cells if cell != cutter.request.named),
+        )
+
+    def _location(self, site: int) -> Location:
+        where = self.cutter.recording.sites[site]
+        return where.cell.location(where.line)
+
+    def _leaks(self, judge: Judge, scores: dict[Figure, Score]) -> list[Leak]:
+        """One for each line to change, however many scores it spoils."""
+        leaks: dict[Location, Leak] = {}
+        for figure in self.cutter.figures:
+            spoiled = [s for s in judge.samples_of(figure) if judge.of_sample(figure, s) == "leak"]
+            checks = [check for check in map(judge.check, spoiled) if check.breaks_the_rule]
+            causes = [cause for check in checks[-3:][::-1] for cause in blame.causes(check)]
+            if spoiled and figure.best_of:
+                causes.append(blame.tuning(figure.best_of, self.cutter.recording.nodes))
+            if spoiled and not causes:
+                causes.append(blame.Cause("later rows", [spoiled[0].node.site]))
+            for cause in causes:
+                leak = self._leak(cause)
+                leak = leaks.get(leak.locations[0], leak)
+                spoils = tuple(dict.fromkeys([*leak.scores, scores[figure]]))
+                leaks[leak.locations[0]] = replace(leak, scores=spoils)
+        return list(leaks.values())
+
+    def _leak(self, cause: blame.Cause) -> Leak:
+        places = tuple(dict.fromkeys(map(self._location, cause.sites)))[:3]
+        explanation, remedy = EXPLANATIONS[cause.kind]
+        if cause.cut is None:
+            evidence = "No later rows are scored with the winner."
+        else:
+            evidence = (
+                f"Altering the data from {show_time(self.cutter.dates.time(cause.cut))} on reaches "
+                f"forecasts or positions that were due before then."
+            )
+        if cause.column is not None:
+            evidence += f" It comes through the column {cause.column!r}."
+        return Leak(
+            kind=cause.kind,
+            explanation=explanation,
+            remedy=(cause.kind == "later rows" and places[0].remedy) or remedy,
+            locations=places,
+            evidence=evidence,
+            scores=(),
+        )
+
+    def _reasons(self, scores: list[Score]) -> Iterator[str]:
+        unchecked = dict.fromkeys(str(s.location) for s in scores if s.judgement == "unchecked")
+        if self.cutter.failures and (unchecked or len(self.cutter.failures) > 2):
+            yield Words(
+                "With other data, the script does not finish. ",
+                _told(self.cutter.failures[0], self.cutter.request),
+            )
+        elif unchecked and self.cutter.seen.unsteady:
+            yield "It gives other numbers each time that it runs. Seed its models."
+        elif unchecked or not any(s.judgement in ("clean", "leak") for s in scores):
+            yield Words(
+                f"For the score at {name_some(list(unchecked) or [scores[0].location], 3)}, no "
+                f"outcome was seen to move before its forecast did. ",
+                _NAME_THEM,
+            )
+        for site, cause in list(self.cutter.recording.lapses.items())[:1]:
+            yield Words(f"The value at {self._location(site)} could not be followed ({cause}).")
+
+    def _notes(self) -> Iterator[Note]:
+        names = name_some([Path(source.name).name for source in self.cutter.dates.sources])
+        yield Note("method", f"Altered {names}, with each stamp taken as a release time.")
+        if spared := self.cutter.spared():
+            text = "These columns were taken as known in advance, and left as they are: "
+            yield Note("assumed", text, name_some(spared, 8), ".")
+        if self.cutter.recording.inputs.is_made_up:
+            text = "The table that the script makes up was taken as its raw data. How that is "
+            yield Note("unchecked", text, "made went unchecked.")

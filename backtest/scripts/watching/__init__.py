@@ -1,0 +1,1 @@
+"""Run the user's code unchanged in effect, with hooks, in a scratch copy of its files."""
