@@ -42,7 +42,10 @@ _COMMANDS = {
     "evaluate": "Score a forecaster out of sample.",
     "lookback": "Choose the length of the training window.",
     "folds": "Draw where the folds fall.",
-    "audit": "Run a script, a notebook or a function, and name the line that looks ahead.",
+    "audit": "Run a script, a notebook or a function, and name the line that looks ahead.\n\n"
+    "Without DATA, FILE is run as it is, up to 30 times, on altered copies of its data. What it "
+    "writes goes to a scratch folder, but this is no sandbox: audit only code that you trust. "
+    "The status is 1 for a leak, and 3 if the audit is inconclusive.",
     "validate": "Audit a strategy, walk it forward, and judge it.",
     "study": "Show a study, and seal or open its vault.",
 }

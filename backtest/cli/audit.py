@@ -47,9 +47,6 @@ def audit(
 ) -> int:
     """Find look-ahead, and name its line. Exits with 1 for a leak, and 3 if inconclusive.
 
-    Without DATA, FILE is run as it is, up to 30 times, on altered copies of its data. What it
-    writes goes to a scratch folder, but this is no sandbox: audit only code that you trust.
-
     Parameters
     ----------
     code

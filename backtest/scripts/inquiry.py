@@ -59,6 +59,7 @@ def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
     if not (figures := figures_of(recording.shown, recording.nodes, recording.repeats)):
         problem = "It shows no score in which a forecast or a position meets its outcome. "
         return inconclusive(Words(problem, _NAME_THEM))
+    preload(recording.modules, path.parent)
     progress(1, time.monotonic() - began)
     cutter = Cutter(script, request, recording, figures, progress)
     return replace(_Account(cutter, cutter.judge()).result(name), settings=settings)
@@ -140,8 +141,8 @@ class _Account:
             evidence = "No later rows are scored with the winner."
         else:
             evidence = (
-                f"Altering the data from {show_time(self.cutter.dates.time(cause.cut))} on reaches "
-                f"forecasts or positions that were due before then."
+                f"Altering the data from {show_time(self.cutter.dates.time(cause.cut))} on moves "
+                f"what goes into forecasts or positions that were due before then."
             )
         if cause.column is not None:
             evidence += f" It comes through the column {cause.column!r}."

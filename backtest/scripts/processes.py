@@ -1,5 +1,6 @@
 """Give each run a process and a time limit. Where it is safe they fork, and so import nothing."""
 
+import gc
 import importlib
 import importlib.util
 import multiprocessing
@@ -13,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+from narwhals.dependencies import is_into_dataframe
 
 from backtest.scripts.running import Failure
 from backtest.tracing.ownership import owner_of
@@ -31,6 +34,7 @@ def preload(modules: Iterable[str], folder: Path) -> None:
             spec = importlib.util.find_spec(package)
             if spec and owner_of({"__name__": package, "__file__": spec.origin}) != "user":
                 importlib.import_module(name)
+    is_into_dataframe(None)  # which looks for plugins once, and which scikit-learn calls
     if "matplotlib" in sys.modules:
         importlib.import_module("matplotlib.pyplot")
 
@@ -40,6 +44,7 @@ def run_each(
 ) -> Iterator[ResultT | Failure]:
     """Call each with a scratch folder of its own."""
     context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
+    gc.freeze()  # or each run's collector would copy all of the libraries' memory
     for first in range(0, len(runs), n_jobs):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             batch = {Path(folder, str(at)): run for at, run in enumerate(runs[first:][:n_jobs])}

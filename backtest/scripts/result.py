@@ -46,10 +46,10 @@ class Leak:
     def __str__(self) -> str:
         return f"{self.locations[0]}: {self.explanation}"
 
-    def listing(self) -> Listing:
+    def listing(self, *, explains: bool) -> Listing:
         first, *others = self.locations
         spoiled = dict.fromkeys(str(score.location) for score in self.scores)
-        said = [self.explanation, self.evidence, self.remedy]
+        said = [self.explanation * explains, self.evidence, self.remedy]
         said.append(f"It spoils what is shown at {name_some(list(spoiled), 3)}.")
         said += [f"See also {place}: {place.source}" for place in others]
         return first.listing(f"{first}: {self.kind}", said)
@@ -83,7 +83,9 @@ class ScriptAudit(Result):
         )
 
     def report(self) -> Report:
-        evidence: list[Part] = [leak.listing() for leak in self.findings]
+        evidence: list[Part] = [
+            leak.listing(explains=at > 0) for at, leak in enumerate(self.findings)
+        ]
         if self.scores:
             rows = [(str(s.location), _shown(s.value), _READINGS[s.judgement]) for s in self.scores]
             evidence.append(

@@ -54,10 +54,12 @@ class Recording(NamedTuple):
     lapses: dict[int, str]
     repeats: Counter[Any]
     """How often each outcome was met at each site, and each site chose between scores."""
+    modules: list[str]
+    """Those that libraries loaded only as they were used."""
 
 
 def record(script: Script, scratch: Path) -> Recording | Failure:
-    watcher = Recorder(Inputs(), scratch)
+    watcher, loaded = Recorder(Inputs(), scratch), set(sys.modules)
     if failure := _run(script, watcher):
         return failure
     nodes, shown = watcher.lineage.nodes, watcher.follower.shown
@@ -65,9 +67,10 @@ def record(script: Script, scratch: Path) -> Recording | Failure:
     kept = ancestry((number for one in shown for number in one.nodes), nodes)
     most = max((repeats[signature(node, nodes)] for node in nodes if node.meeting), default=0)
     for node in kept.values():  # a test on every bar is a stop or the like, and no contest
-        if node.op in ops.COMPARISONS and repeats[signature(node, nodes)] > most:
+        if node.op in ops.OWN_ROW and repeats[signature(node, nodes)] > most:
             node.marks.discard("choice")
-    return Recording(watcher.sites, kept, shown, watcher.inputs, watcher.lapses, repeats)
+    modules = [name for name in sys.modules if not (name in loaded or name in watcher.user_modules)]
+    return Recording(watcher.sites, kept, shown, watcher.inputs, watcher.lapses, repeats, modules)
 
 
 def compare(

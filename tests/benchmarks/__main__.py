@@ -7,7 +7,17 @@ import os
 import sys
 from importlib import import_module
 
-NAMES = ["kernel", "loop", "trading", "auditing", "reading", "ledger", "cores", "scaling"]
+NAMES = [
+    "kernel",
+    "loop",
+    "trading",
+    "auditing",
+    "scripts",
+    "reading",
+    "ledger",
+    "cores",
+    "scaling",
+]
 
 if __name__ == "__main__":
     for library in ("OMP", "OPENBLAS", "MKL", "NUMBA", "RAYON"):

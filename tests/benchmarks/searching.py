@@ -22,7 +22,7 @@ def unrelated(prices, lag):
 
 
 def search(seed):
-    """Whether any of 20 rules passes within one study, and whether any is significant at 5%."""
+    """Whether any of 20 rules is significant within one study, and whether any is at 5%."""
     with tempfile.TemporaryDirectory() as folder, patch.multiple(Auditor, **UNAUDITED):
         study, prices = bt.Study(Path(folder) / "study.db"), market(BARS, seed)
         runs = [
@@ -30,7 +30,7 @@ def search(seed):
             for lag in range(20)
         ]
     alone = any(max(run.mean_pvalue, run.alpha_pvalue) < 0.05 for run in runs)
-    return any(run.verdict == "pass" for run in runs), alone
+    return any(run.verdict != "fail" for run in runs), alone
 
 
 def hurdles(correlations):
@@ -53,4 +53,6 @@ def main():
     power = norm.sf(hurdles(np.eye(50))[-1] - 0.75 * 18**0.5)
     print(f"a Sharpe ratio of 0.75 over 18 years, as run 50: {power:.1%} (target 40%)", flush=True)
     kept, alone = np.mean(Parallel(-1)(delayed(search)(seed) for seed in range(STUDIES)), axis=0)
-    print(f"20 rules on noise: any passes in {kept:.1%} (limit 10%); at 5% each, {alone:.1%}")
+    print(
+        f"20 rules on noise: any is significant in {kept:.1%} (limit 10%); at 5% each, {alone:.1%}"
+    )

@@ -105,6 +105,19 @@ def test_a_leak_that_raises_at_the_revealing_cuts_is_found(prices):
         bt.make_table(prices, features=lambda d: d.close, label=peek)
 
 
+def test_a_cut_that_fails_is_followed_up_with_another_future(prices):
+    def peeks_mid_month(data):
+        close = data["close"].to_numpy()
+        is_marked = data.index.day == 15
+        return pd.Series(
+            [close[i + 1] if is_marked[i] else 0.0 for i in range(len(data))], data.index
+        )
+
+    days = prices.iloc[:60]
+    result = bt.audit(peeks_mid_month, days, cuts="all")
+    assert result.verdict == "leak"
+
+
 def test_a_difference_that_no_other_future_can_decide_is_inconclusive(prices):
     def fussy(data):
         if data["close"].pct_change().abs().max() > 0.15:

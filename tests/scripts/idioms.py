@@ -4,6 +4,7 @@
 """
 
 import re
+import sqlite3
 from pathlib import Path
 
 import numpy as np
@@ -344,8 +345,6 @@ def write_scripts(folder, idioms):
 
 
 def write_data(folder):
-    import sqlite3
-
     folder, rng = Path(folder), np.random.default_rng(0)
     days = pd.bdate_range("2020-01-01", periods=300, name="date")
     walks = pd.DataFrame(100 * np.exp(rng.normal(0, 0.02, (300, 6)).cumsum(axis=0)), days).round(3)

@@ -126,7 +126,8 @@ def _is_a_view(action: Operation) -> bool:
 def _says_nothing(action: Operation, first: object) -> bool:
     """Of the values in the data."""
     is_structure = action.op in ops.STRUCTURE | ops.LABELS and not isinstance(first, str)
-    return is_structure or package_of(action.module) in _PICTURES
+    is_a_lookup = action.op in ("in", "notin") and isinstance(action.given[-1].value, dict)
+    return is_structure or is_a_lookup or package_of(action.module) in _PICTURES
 
 
 def _is_random(action: Operation) -> bool:

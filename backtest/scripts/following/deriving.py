@@ -1,5 +1,6 @@
 """Make the node of a value that an operator or a library computed."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,15 @@ class Deriver:
     def __init__(self, lineage: Lineage) -> None:
         self._lineage = lineage
         self._of_numbers: dict[Any, Traits] = {}
+        self._reads: Counter[int] = Counter()
         self._of_tables: dict[int, Node] = {}
 
     def arithmetic(self, action: Operation, result: Any) -> Node | None:
         """The quick way for an operation on numbers that was seen before and was no meeting."""
         nodes = [one.node for one in action.given if one.node]
+        for node in nodes if action.op in ops.COMPARISONS and len(nodes) == 2 else ():
+            if node.op == "if":  # a price that others are held against is a stop, and no fill
+                node.meeting = None
         traits = self._of_numbers.get(self._likeness(action)) if is_number(result) else None
         if traits is None:
             return None
@@ -112,7 +117,11 @@ class Deriver:
         node.is_numeric, node.defined = cells is not None, action.defined
         node.is_observed = node.is_numeric and slot is not None
         if "source" in marks:
-            node.traits = _of_source(value, layout)
+            node.traits, node.ordinal = _of_source(value, layout), self._reads[node.site]
+            self._reads[node.site] += 1
+        elif op == "reset_index" and isinstance(value, pd.DataFrame):
+            are_labels = [dtype.kind not in "biuf" for dtype in value.dtypes]
+            node.traits.role[are_labels] = node.traits.craft[are_labels] = 0
         self._mark(action, node, operands, value)
         refine(node, operands, package_of(action.module))
         plain = [one for one in operands if one.slot >= 0]
@@ -186,6 +195,8 @@ class Deriver:
             node.marks.add("prediction")
         if op in ops.FILLS and first and node.frozen and first.shape == node.shape:
             node.filled = np.isnan(operands[0].cells) & (np.nan_to_num(node.frozen.values) != 0)
+        if op in ("either", "not") and any(o.node and "choice" in o.node.marks for o in operands):
+            node.marks.add("choice")
         if op in ops.COEFFICIENTS:
             node.marks.add("coefficient")
         if isinstance(value, str):

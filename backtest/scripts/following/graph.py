@@ -166,6 +166,8 @@ class Node:
     """The signal by which its rows were picked, ranked or grouped."""
     steps: int = 0
     """For a shift, by how many rows."""
+    ordinal: int = 0
+    """For a value that was read, how many its site had read before."""
     depth: int = 0
     """For a number, through how many other numbers it has come."""
     filled: Flags | None = None

@@ -195,7 +195,9 @@ class Picker:
             return None
         forecast = Edge(condition.number, "key")
         if value.traits.role[0] == Role.LEVEL and value.traits.craft[0] == Craft.RAW:
-            return Meeting(forecast, Edge(value.number, "copy"), (1, 1), "worth", "allowed")
+            is_looked_up = any(edge.kind == "key" for edge in value.edges)  # perhaps from long ago
+            found = Meeting(forecast, Edge(value.number, "copy"), (1, 1), "worth", "allowed")
+            return None if is_looked_up else found
         if condition.meeting or not (move := self._move_in(value)):
             return None
         found = Meeting(forecast, Edge(move.number, "copy"), (1, 1), "profit")

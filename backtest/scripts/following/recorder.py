@@ -78,7 +78,10 @@ class Recorder(Watcher):
         operand = self._operand(value, where.variables[at] if at < len(where.variables) else None)
         operand.slot, operand.keyword = at, where.keywords[at] if at < len(where.keywords) else None
         operands = self._notes(step).operands
-        is_an_order = is_number(value) and not operand.node and self.is_users(step.callee)
+        is_kept = where.op == "listed" or isinstance(step.callee, type) or not operand.node
+        is_an_order = (
+            is_kept and is_number(value) and (where.op == "listed" or self.is_users(step.callee))
+        )
         if (
             is_an_order
             or (where.op == "append" and at == 1)

@@ -46,12 +46,16 @@ def causes(check: Check) -> list[Cause]:
 
 def tuning(choice: Node, nodes: Nodes, cut: int | None = None) -> Cause:
     """The choice, the call that scored its candidates, and the meeting inside that call."""
-    met = reached([nodes[edge.source] for edge in choice.edges], nodes).meetings
+    reach = reached([nodes[edge.source] for edge in choice.edges], nodes)
+    met = reach.meetings
     scoring = []
     for node, _ in met[:1]:
         calls = [site for site in node.callers if site not in choice.callers]
-        scoring = [*calls[:1], node.site, *node.defined]
-    if all(node.meeting and node.meeting.is_weak for node, _ in met):  # of features, say
+        totals = [one.site for one in reach.totals if len(one.callers) <= len(choice.callers) + 1][
+            :1
+        ]
+        scoring = [*(calls[:1] or totals), node.site, *node.defined]
+    if all(node.op in ops.CORRELATIONS for node, _ in met):  # of features, say
         return Cause("whole sample", [*scoring[:1], choice.site, *scoring], cut)
     return Cause("tuning", [choice.site, *scoring], cut)
 
@@ -117,7 +121,7 @@ def _entry(trail: Trail, path: list[Cells], fit: Node | None) -> Cause:
         if poolings and (early[step] or not (trail.pools(node) or node.shape[0] < _FEW_ROWS)):
             break
         at = step if early[step] or (node.op in ops.JOINS and not any(early[step:])) else at
-        if (at is not None or node.shape[0] == 1) and not early[step] and trail.pools(node):
+        if (at is not None or node.shape[0] < _FEW_ROWS) and not early[step] and trail.pools(node):
             poolings.append(node)
     made = [node.site for node in reversed(nodes[:at]) if computes(node)]
     is_whole = trail.check.early.mean() > _MOST_ROWS
@@ -206,11 +210,20 @@ def _tie(trail: Trail) -> list[Cause]:
     fits = [trail.nodes[e.source] for e in nodes[at].edges if not trail.nodes[e.source].is_numeric]
     others = [*joins, outcome, *(fit.site for fit in fits)]
     if made and path[at + 1].flags.any(axis=0).mean() > 0.5:
-        return [Cause("known label", [outcome, *features[:1], *made, *others], cut)]
+        return [
+            Cause("known label", [outcome, *_shifts(trail)[:1], *features[:1], *made, *others], cut)
+        ]
     flags, labels = path[-1].flags, path[-1].node.layout.labels
     column = None if labels is None or made else labels[int(flags.any(axis=0).argmax())]
     formulas = [fit.site for fit in fits if not features]
     return [Cause("same-time features", [*made[:1], *features, *formulas, *others], cut, column)]
+
+
+def _shifts(trail: Trail) -> list[int]:
+    """The shifts that the outcome was computed from directly, which may go the wrong way."""
+    inputs = [trail.nodes[edge.source] for edge in trail.outcome.edges]
+    history = ancestry((node.number for node in inputs), trail.nodes).values()
+    return [node.site for node in history if node.op == "shift"][::-1]
 
 
 def _made_at(nodes: list[Node]) -> list[int]:

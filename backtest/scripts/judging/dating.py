@@ -36,6 +36,9 @@ class Dates:
 
     def outcome_columns(self) -> set[str]:
         """The names of the data's columns that outcomes are copies or simple functions of."""
+        feeding = list(self._of_outcomes(plain=False))
+        if feeding and not any(source.measured[at] for source, at in feeding):
+            return {str(one.numbers.columns[at]) for one, at in feeding if not one.calendar[at]}
         if not any(flag for source in self.sources for flag in source.measured):  # goals, say
             pairs = (zip(one.numbers.columns, one.calendar, strict=True) for one in self.sources)
             return {name for pair in pairs for name, is_calendar in pair if not is_calendar}
@@ -63,7 +66,7 @@ class Dates:
     def _stamps(self, node: Node) -> "Ints | int":
         """The times of the rows of a table that was just read, or that has been rearranged."""
         if node.shape[0] < 2:
-            return NEVER
+            return self._stamp(node) if node.frozen and "source" in node.marks else NEVER
         for source, columns in self._read_from(node):
             is_timed = np.ones(node.shape[1], dtype=bool)
             is_timed[[at for at, twin in columns.items() if not source.measured[twin]]] = False
@@ -72,6 +75,14 @@ class Dates:
         if index is None or row_edges(node) or not is_dated(times_of(index)):
             return NEVER
         return self._placed(wall_clock(times_of(index)).astype("M8[us]").astype(np.int64))
+
+    def _stamp(self, node: Node) -> int:
+        """The time of a number that a loop has read from a file's next line."""
+        for source in self.sources:
+            row = slice(node.ordinal, node.ordinal + 1)
+            if node.frozen and node.frozen.values[0, 0] in source.matrix[row]:
+                return int(self._placed(source.ticks[row])[0, 0])
+        return NEVER
 
     def _placed(self, ticks: Ints) -> Ints:
         return np.asarray(self.ticks.searchsorted(ticks, side="right") - 1)[:, None]
@@ -83,7 +94,7 @@ class Dates:
         for source in self.sources if node.frozen and is_first else ():
             if node.frozen and len(source.ticks) == node.shape[0]:
                 some = slice(None, None, max(node.shape[0] // 50, 1))
-                ours, theirs = node.frozen.values[some], source.numbers.to_numpy()[some]
+                ours, theirs = node.frozen.values[some], source.matrix[some]
                 alike = np.isclose(ours[:, :, None], theirs[:, None, :], equal_nan=True).all(axis=0)
                 if alike.any():
                     yield source, {int(at): int(twin) for at, twin in np.argwhere(alike)}

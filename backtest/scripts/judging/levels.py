@@ -68,10 +68,19 @@ class Levels:
     nodes: Mapping[int, Node]
     seen: Observations
 
+    @cached_property
+    def _unsteady(self) -> dict[int, Flags]:
+        """The columns that vary on the same data, and all that is made from them."""
+        if not (seen := self.seen.unsteady):
+            return {}
+        starts = {number: flags.any(axis=0).astype(int) for number, flags in seen.items()}
+        grids = carried(self.nodes, lambda node: starts.get(node.number, 0), lambda n: n.edges)
+        return {number: grid > 0 for number, grid in grids.items()}
+
     def _moved(self, node: Node) -> "Ints | int":
         grid, unsteady = (
             self.seen.moved.get(node.number, NEVER),
-            self.seen.unsteady.get(node.number),
+            self._unsteady.get(node.number),
         )
         return grid if unsteady is None else np.where(unsteady, NEVER, grid)
 
@@ -93,7 +102,7 @@ class Levels:
             grid = self._moved(node)
             if not (node.edges and all(edge.is_sure for edge in node.edges)):
                 grid = np.maximum(grid, self.seen.lost.get(node.number, NEVER))
-            return np.where(self.seen.unsteady.get(node.number, False), ALWAYS, grid)
+            return np.where(self._unsteady.get(node.number, False), ALWAYS, grid)
 
         def edges(node: Node) -> Iterable[Edge]:
             is_fit = "fit" in node.marks and any(edge.is_sure for edge in node.edges)

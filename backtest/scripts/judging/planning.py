@@ -18,12 +18,13 @@ def first_cuts(dates: Dates) -> list[int]:
     """The most telling first: the last time, the first that is scored, and some in between."""
     last = len(dates.ticks) - 1
     spans = [span for sample in dates.samples if len(span := _scored_times(sample, dates))]
-    spans.sort(key=lambda span: (-span[-1], -len(span)))
-    if len(spans) < len(dates.samples) or len(spans[0]) < 3:
+    are_dated = len(spans) == len(dates.samples)
+    spans = sorted((span for span in spans if len(span) > 2), key=lambda s: (-s[-1], -len(s)))
+    if are_dated and spans:
+        cuts = [last, min(int(span[0]) for span in spans)]
+    else:
         spans.append(np.arange(last + 1))
         cuts = [last, *(int(share * last) for share in _SHARES)]
-    else:
-        cuts = [last, min(int(span[0]) for span in spans)]
     main = spans[0]
     moves = min(
         (times for s in dates.samples if len(times := _moves(s, dates, main))),
@@ -32,7 +33,12 @@ def first_cuts(dates: Dates) -> list[int]:
     )
     middle = _within(moves, 0.5)
     suspects = [*list(_suspects(dates))[-2:], *list(_fills(dates, int(main[0])))[:1]]
-    cuts += [middle, middle + 1, *(cut for some in suspects for cut in some)]
+    cuts += [
+        middle,
+        middle + 1,
+        *[middle - 1] * (moves is not main),
+        *(cut for some in suspects for cut in some),
+    ]
     for span in spans:
         if not any(span[0] < cut <= span[-1] and cut != last for cut in cuts):
             cuts.append(_within(span, 0.5))

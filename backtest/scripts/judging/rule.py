@@ -40,10 +40,11 @@ class Check:
         """The last time that the forecast may know, where that is before the outcome's own.
 
         It is the row's time, if the outcome is a label from later rows, or if the outcome has
-        itself been scaled by the whole sample.
+        itself been scaled by the whole sample. A trade may know the price that it is filled at,
+        whichever row that is from, but not whatever picked the asset.
         """
         is_whole = np.mean(self.outcome >= self.levels.seen.cuts[-1]) > 0.5
-        if self.sample.is_ahead or is_whole or self.sample.meeting.kind == "worth":
+        if is_whole or self.sample.is_ahead != (self.sample.meeting.kind == "worth"):
             rows = self.sample.outcomes(self.levels.rows)
             if np.mean(rows <= self.outcome) > 0.95:
                 return np.minimum(rows, self.outcome)

@@ -113,6 +113,8 @@ class Reach:
     meetings: list[tuple[Node, Flags]] = field(default_factory=list)
     choices: list[Node] = field(default_factory=list)
     """Those that gave a single score."""
+    totals: list[Node] = field(default_factory=list)
+    """The operations that sum many rows up."""
     keyed: list[tuple[Node, Flags]] = field(default_factory=list)
     """The series of scores that a key picked."""
 
@@ -221,6 +223,8 @@ def reached(starts: list[Node], nodes: Nodes, among: Flags | None = None) -> Rea
         if len(reach.choices) < _MOST_CHOICES and flags.any(axis=1).sum() == 1:
             keys = (nodes[edge.source] for edge in node.edges if edge.kind == "key")
             reach.choices += filter(None, (_choice_behind(one, nodes) for one in (node, *keys)))
+        if node.shape[0] == 1 and any(nodes[e.source].shape[0] > _WHOLE_PART for e in node.edges):
+            reach.totals.append(node)
         if node.shape[0] > 1 and node.edges and node.edges[-1].kind == "key":
             reach.keyed.append((node, flags))
         for edge in (edge for edge in node.edges if edge.kind != "key"):
@@ -240,7 +244,7 @@ def _funding(meeting: Meeting, nodes: Nodes) -> Iterator[Edge]:
 
 
 def _choice_behind(node: Node, nodes: Nodes) -> Node | None:
-    while "choice" not in node.marks and node.op == "if":
+    while node.op in ("if", "either") and node.edges:
         node = nodes[node.edges[-1].source]
     return node if "choice" in node.marks else None
 

@@ -60,7 +60,8 @@ class Inputs:
         """A connection cannot be kept, and so is made again."""
         with suppress(Exception):  # whatever pickling raises
             state = random.getstate(), np.random.get_state()  # noqa: NPY002
-            self.replies[place] = pickle.dumps((result, state))
+            pickle.loads(kept := pickle.dumps((result, state)))
+            self.replies[place] = kept
 
     def reply(self, place: Place) -> Any:
         result, (python_state, numpy_state) = pickle.loads(self.replies[place])

@@ -38,8 +38,8 @@ class Scratch:
         self._content, self._opened = content, opened
         self._removed: set[Path] = set()
         self._busy = threading.local()
-        self._installed = [*site.getsitepackages(), os.path.dirname(os.__file__)]
-        self._installed.append(str(Path(__file__).parents[1]))
+        homes = [*site.getsitepackages(), os.path.dirname(os.__file__), Path(__file__).parents[2]]
+        self._installed = tuple(f"{home}{os.sep}" for home in homes)
 
     def mirror(self, real: Path) -> Path:
         return self._root.joinpath(real.drive.strip(":\\/"), *real.parts[1:])
@@ -139,6 +139,9 @@ class Scratch:
         return os.path.exists(real) and not self._removed.intersection((real, *real.parents))
 
     def _for_looking(self, real: Path, _: object = None) -> Path:
+        """A folder is the mirror's from the first look on, so that it keeps its identity."""
+        if os.path.isdir(real) and not str(real).startswith(self._installed):
+            return self._for_changing(real)
         local = self.mirror(real)
         return real if not os.path.lexists(local) and self._is_real(real) else local
 
@@ -149,7 +152,7 @@ class Scratch:
         if os.path.lexists(local) or not self._is_real(real):
             return local
         if real.is_dir():
-            local.mkdir()
+            local.mkdir(parents=True, exist_ok=True)
         elif (content := self._content(real)) is None:
             shutil.copyfile(real, local)
         else:
@@ -163,7 +166,7 @@ class Scratch:
 
     def _for_opening(self, real: Path, mode: str | int) -> Path:
         writes = bool(mode & _WRITING if isinstance(mode, int) else set(mode) & set("wax+"))
-        if not writes and any(map(real.is_relative_to, self._installed)):
+        if not writes and str(real).startswith(self._installed):
             return self._for_looking(real)
         self._opened(real, writes)
         return self._for_changing(real)

@@ -14,11 +14,12 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Ints, Times, is_dated, is_foreign, to_pandas, wall_clock
+from backtest.data import PANDAS, Floats, Ints, Times, is_dated, is_foreign, to_pandas, wall_clock
 from backtest.data.columns import holds_dates
 from backtest.errors import DataError
 from backtest.files.cells import RawTable
 from backtest.files.layout import find_table
+from backtest.files.names import field_of
 from backtest.files.numbers import mostly_numbers, number
 from backtest.files.opening import MAX_BYTES
 from backtest.files.options import ReadOptions
@@ -59,6 +60,10 @@ class Source:
         return np.asarray(times.astype("M8[us]") if is_dated(self.times) else times, np.int64)
 
     @cached_property
+    def matrix(self) -> Floats:
+        return self.numbers.to_numpy()
+
+    @cached_property
     def calendar(self) -> list[bool]:
         """For each column, whether it counts the rows or the times, or repeats a part of them."""
         order = np.argsort(self.ticks, kind="stable")
@@ -91,7 +96,7 @@ class Source:
             else:
                 continue
             # A bar's open is known before the rest of it, and so counts as the time before.
-            later = self.ticks >= change.since + (str(name).lower() == "open")
+            later = self.ticks >= change.since + (field_of(str(name)) == "open")
             is_whole = (column.dropna() % 1 == 0).all()
             new = (np.ceil(new.clip(upper=2.0**62)) if is_whole else new)[later]
             changed[self.places[at]] = new.dropna()
