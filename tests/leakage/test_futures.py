@@ -105,17 +105,16 @@ def test_a_leak_that_raises_at_the_revealing_cuts_is_found(prices):
         bt.make_table(prices, features=lambda d: d.close, label=peek)
 
 
-def test_a_cut_that_fails_is_followed_up_with_another_future(prices):
-    def peeks_mid_month(data):
-        close = data["close"].to_numpy()
-        is_marked = data.index.day == 15
-        return pd.Series(
-            [close[i + 1] if is_marked[i] else 0.0 for i in range(len(data))], data.index
-        )
+def test_cuts_that_fail_on_every_future_never_count_as_clean(prices):
+    prices = prices.iloc[:400]
+    known = prices["close"].sum()
 
-    days = prices.iloc[:60]
-    result = bt.audit(peeks_mid_month, days, cuts="all")
-    assert result.verdict == "leak"
+    def checks_its_data(data):
+        if len(data) % 2 or (len(data) == 400 and data["close"].sum() != known):
+            raise ValueError("the data is damaged")
+        return data["close"].diff()
+
+    assert bt.audit(checks_its_data, prices).verdict == "inconclusive"
 
 
 def test_a_difference_that_no_other_future_can_decide_is_inconclusive(prices):
