@@ -12,6 +12,7 @@ from backtest.errors import DataError
 from backtest.leakage.findings import Location, short_path
 from backtest.notes import Note, Option, Words
 from backtest.scripts.cutting import Cutter, Progress, Request
+from backtest.scripts.following.graph import ancestry
 from backtest.scripts.judging import blame
 from backtest.scripts.judging.kinds import EXPLANATIONS
 from backtest.scripts.judging.rule import Judge
@@ -170,8 +171,26 @@ class _Account:
                 f"outcome was seen to move before its forecast did. ",
                 _NAME_THEM,
             )
+        yield from self._unaltered()
         for site, cause in list(self.cutter.recording.lapses.items())[:1]:
             yield Words(f"The value at {self._location(site)} could not be followed ({cause}).")
+
+    def _unaltered(self) -> Iterator[str]:
+        """A model from a file, or a series without dates, may know anything."""
+        dates = self.cutter.dates
+        sizes = [len(dates.ticks), *(len(source.ticks) for source in dates.sources)]
+        forecasts = (edge.source for sample in dates.samples for edge in sample.forecast_edges)
+        for node in ancestry(forecasts, dates.nodes).values():
+            if "unaltered" in node.marks and not node.is_numeric:
+                yield (
+                    f"The model that is loaded at {self._location(node.site)} may have been "
+                    f"fitted on the scored rows. Fit it in the script."
+                )
+            elif "unaltered" in node.marks and any(n / 2 < node.shape[0] <= n for n in sizes):
+                yield (
+                    f"The table that is read at {self._location(node.site)} has no dates, and so "
+                    f"could not be altered. Give it a column of dates."
+                )
 
     def _notes(self) -> Iterator[Note]:
         names = name_some([Path(source.name).name for source in self.cutter.dates.sources])

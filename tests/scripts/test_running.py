@@ -7,8 +7,11 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import joblib
 import nbformat
+import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 import backtest as bt
 from backtest.testing import assert_no_lookahead
@@ -17,6 +20,10 @@ from tests.scripts.idioms import write_data
 READ = 'import numpy as np, pandas as pd\ndf = pd.read_csv("bars.csv")\n'
 HONEST = "print((np.sign(df.close.diff()).shift() * df.close.pct_change()).sum())\n"
 LEAKY = HONEST.replace(".shift()", "")
+LOADS_A_MODEL = """import joblib
+model = joblib.load("model.pkl")
+print(model.score(df[["close"]].values[:-1], df.close[1:]))
+"""
 
 
 @pytest.fixture
@@ -92,6 +99,8 @@ def test_a_download_happens_once(folder):
 
 def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
     (folder / "plain.csv").write_text("a,b\n" + "1.5,2.5\n0.5,3.5\n" * 20)
+    np.save(folder / "s.npy", np.arange(300) % 3 - 1.0)
+    joblib.dump(Ridge().fit([[0], [1]], [0, 1]), folder / "model.pkl")
     noise = "df['close'] *= 1 + np.array(list(__import__('os').urandom(300))) / 1e4\n"
     cases = {
         "fails": (READ + "df.nothing\n", "fails at .*fails.py:3 .*AttributeError"),
@@ -102,6 +111,8 @@ def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
         "describes": (READ + "print(df.describe(), df.close.mean())", "forecast and outcome"),
         "varies": (READ + noise + HONEST, "other numbers each time"),
         "insists": (READ + "assert df.volume.sum() % 1e6 == {}\n" + HONEST, "does not finish"),
+        "trained": (READ + LOADS_A_MODEL, "loaded at .*trained.py:4 may have been fitted"),
+        "unstamped": (READ + "print((np.load('s.npy') * df.close.diff()).sum())", "has no dates"),
         "broken": ("def f(:\n", "not valid Python"),
     }
     total = bt.read_frame(folder / "bars.csv")["volume"].sum() % 1e6

@@ -3,13 +3,14 @@
 from typing import Any
 
 from backtest.scripts.following import operations as ops
+from backtest.scripts.following.conditions import compared, conditioned
 from backtest.scripts.following.containers import CONTAINERS, Carrier
 from backtest.scripts.following.deriving import Deriver
 from backtest.scripts.following.graph import Role, Shown
 from backtest.scripts.following.learning import Learner
 from backtest.scripts.following.lineage import Lineage, is_shared, own
+from backtest.scripts.following.meetings import Match
 from backtest.scripts.following.operands import Operand, Operation
-from backtest.scripts.following.roles import Match
 from backtest.scripts.following.subscripts import is_signal
 from backtest.scripts.following.values import Layout, is_number, is_numeric, is_tabular
 from backtest.tracing.ownership import package_of
@@ -64,6 +65,8 @@ class Follower:
         op, lineage = action.op, self._lineage
         if action.returned and action.returned[-1].value is result and op not in ops.CHOICES:
             return self.passed_on(action, result)
+        if op in ops.COMPARISONS:
+            compared(action.given)
         if node := self._deriver.arithmetic(action, result):
             return lineage.give([Operand(own(result), node)])
         if op in ops.BARING and is_tabular(result) and (node := self._deriver.values(action)):
@@ -73,7 +76,7 @@ class Follower:
         if op == "ifexp" or (op == "either" and not (is_number(result) or isinstance(result, str))):
             keys = [one.node for one in action.given[:-1] if one.node and one.node.is_numeric]
             keys = list(filter(is_signal, keys))
-            found = self.carrier.picker.conditioned(action.given[-1], keys, is_guarded=True)
+            found = conditioned(self._lineage, action.given[-1], keys, is_guarded=True)
             return lineage.passing(found)
         if self._learner.follow(action, result):
             return result

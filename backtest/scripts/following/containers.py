@@ -8,6 +8,7 @@ import pandas as pd
 
 from backtest.data import PANDAS
 from backtest.scripts.following import operations as ops
+from backtest.scripts.following.conditions import conditioned
 from backtest.scripts.following.deriving import Deriver
 from backtest.scripts.following.graph import RESULT, SAME, Edge, Node, Role
 from backtest.scripts.following.lineage import Lineage, own
@@ -66,10 +67,10 @@ class Carrier:
             at = key.value if isinstance(holder.value, dict) else key.value % len(holder.value)
             found.node = found.node or entry.items.get(at)
         if (owner := holder.node) and (owner.is_numeric or "source" in owner.marks):
-            return self.picker.conditioned(found, _signals(key.node)) if found.node else None
+            return conditioned(self._lineage, found, _signals(key.node)) if found.node else None
         if not owner and isinstance(key.value, slice) and is_numeric(result):
             return None
-        return self.picker.conditioned(found, _signals(key.node, owner))
+        return conditioned(self._lineage, found, _signals(key.node, owner))
 
     def method(self, action: Operation, result: Any) -> Any:
         """Of a list, a dict or the like."""
@@ -106,7 +107,7 @@ class Carrier:
         if isinstance(result, list):
             lineage.enter(result, choice)
             return result
-        return lineage.passing(self.picker.conditioned(lineage.operand(result), [choice]))
+        return lineage.passing(conditioned(self._lineage, lineage.operand(result), [choice]))
 
     def before_change(self, operands: list[Operand]) -> list[Operand]:
         """Note the cells of a table that is about to be changed in place."""
@@ -219,7 +220,7 @@ class Carrier:
                 self._deriver.node(action, part, [source], RESULT - 1 - k) for k, part in parts
             ]
         else:
-            return [self.picker.conditioned(one, [source.node]) for one in lineage.items(result)]
+            return [conditioned(self._lineage, one, [source.node]) for one in lineage.items(result)]
         lineage.give(found := list(map(Operand, result, nodes)))
         return found
 

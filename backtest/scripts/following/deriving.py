@@ -3,10 +3,8 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS
 from backtest.files.dates import is_date
 from backtest.files.numbers import is_number as spells_a_number
 from backtest.scripts.following import learning
@@ -23,9 +21,10 @@ from backtest.scripts.following.graph import (
 )
 from backtest.scripts.following.lineage import Lineage
 from backtest.scripts.following.links import aligned, links, shifted
+from backtest.scripts.following.marks import mark, steps_of
+from backtest.scripts.following.meetings import Match, match
 from backtest.scripts.following.operands import Operand, Operation
-from backtest.scripts.following.picking import carry_picker, ranked_by
-from backtest.scripts.following.roles import Match, blank, match, refine, role_of
+from backtest.scripts.following.roles import blank, refine
 from backtest.scripts.following.subscripts import ALL
 from backtest.scripts.following.values import (
     Layout,
@@ -48,9 +47,6 @@ class Deriver:
     def arithmetic(self, action: Operation, result: Any) -> Node | None:
         """The quick way for an operation on numbers that was seen before and was no meeting."""
         nodes = [one.node for one in action.given if one.node]
-        for node in nodes if action.op in ops.COMPARISONS and len(nodes) == 2 else ():
-            if node.op == "if":  # a price that others are held against is a stop, and no fill
-                node.meeting = None
         traits = self._of_numbers.get(self._likeness(action)) if is_number(result) else None
         if traits is None:
             return None
@@ -122,7 +118,7 @@ class Deriver:
         elif op == "reset_index" and isinstance(value, pd.DataFrame):
             are_labels = [dtype.kind not in "biuf" for dtype in value.dtypes]
             node.traits.role[are_labels] = node.traits.craft[are_labels] = 0
-        self._mark(action, node, operands, value)
+        mark(action, node, operands, value, lineage.nodes)
         refine(node, operands, package_of(action.module))
         plain = [one for one in operands if one.slot >= 0]
         is_plain = not any(one.via for one in plain) and slot is not None
@@ -142,12 +138,8 @@ class Deriver:
             is_ranked = first is not None and first.node and "ranked" in first.node.marks
             kind: Any = "formula" if op in ops.CHOICES or is_ranked else "loose"
             return [Edge(one.node.number, kind) for one in operands if one.node]
-        if (
-            op == "shift"
-            and first.node
-            and (steps := _steps(action))
-            and out[:2] == first.node.shape
-        ):
+        steps = steps_of(action) if op == "shift" else 0
+        if steps and first.node and out[:2] == first.node.shape:
             keys = [Edge(one.node.number, "loose") for one in operands[1:] if one.node]
             return [Edge(first.node.number, "copy", shifted(first, steps), SAME), *keys]
         if op in ops.PREDICTIONS and first.node and "fit" in first.node.marks:
@@ -170,9 +162,8 @@ class Deriver:
             known = self._lineage.settled(one).node
             if isinstance(one.value, list | tuple | dict) and not known and not rows:
                 rows = self._lineage.items(one.value)
-        if len(rows) != out.rows or any(
-            np.shape(getattr(r.value, "index", ()))[:1] == (out.rows,) for r in rows
-        ):
+        are_columns = (isinstance(r.value, pd.Series) and len(r.value) == out.rows for r in rows)
+        if len(rows) != out.rows or any(are_columns):
             return []
         edges = []
         for at, row in enumerate(rows):
@@ -184,45 +175,6 @@ class Deriver:
                     is_alike = not is_record and node.layout.columns == out.columns
                     edges.append(Edge(node.number, "copy", down, SAME if is_alike else across))
         return edges
-
-    def _mark(self, action: Operation, node: Node, operands: list[Operand], value: Any) -> None:
-        op, first = action.op, operands[0].node if operands else None
-        roles = [role_of(one) for one in operands]
-        if op in ("shift", "roll") or op in ops.CHANGES:
-            node.steps = _steps(action) if op != "diff" or isinstance(value, PANDAS) else 0
-            node.traits.ahead |= node.steps < 0
-        if op in ops.PREDICTIONS or op in ("forecast", "cross_val_predict"):
-            node.marks.add("prediction")
-        if op in ops.FILLS and first and node.frozen and first.shape == node.shape:
-            node.filled = np.isnan(operands[0].cells) & (np.nan_to_num(node.frozen.values) != 0)
-        if op in ("either", "not") and any(o.node and "choice" in o.node.marks for o in operands):
-            node.marks.add("choice")
-        if op in ops.COEFFICIENTS:
-            node.marks.add("coefficient")
-        if isinstance(value, str):
-            node.marks.add("text")
-        rows = node.edges[0].rows.source if node.edges else ALL
-        if op == "train_test_split" and action.argument("shuffle", default=True):
-            node.marks.add("shuffle")
-        if op in ops.SHUFFLES and not isinstance(rows, slice) and (np.diff(rows) < 0).any():
-            node.marks.add("shuffle")
-        if node.traits.role.max(initial=0) == Role.CONSTANT and first:
-            node.marks |= first.marks & {"shuffle"}
-            node.defined += (first.site, *first.defined) * ("shuffle" in node.marks)
-        is_contest = op in ops.COMPARISONS and node.shape == (1, 1) and Role.SIGNAL not in roles
-        if first and isinstance(value, PANDAS) and op in ops.SORTINGS | {"nlargest", "nsmallest"}:
-            _order_by_score(node, first, _sort_keys(action))
-        elif (op in ops.CHOICES or is_contest) and max(roles, default=0) >= Role.WORTH:
-            node.marks.add("choice")
-        carry_picker(node, self._lineage.nodes)
-        if first and op in ops.SORTINGS | {"nlargest", "nsmallest"}:
-            node.picker = ranked_by(node, first, _sort_keys(action)) or node.picker
-            if node.picker or (
-                (first.layout.columns == 1 or first.layout.rows == 1) and role_of(operands[0])
-            ):
-                node.marks.add("ranked")
-        elif first and node.edges and node.edges[0].kind == "copy":
-            node.marks |= first.marks & {"ranked", "coefficient"}
 
     def meet(self, action: Operation, node: Node, found: Match) -> None:
         forecast, outcome = (self._used(action, one) for one in (found.forecast, found.outcome))
@@ -244,26 +196,6 @@ class Deriver:
         facts = {"key": (action.place, operand.slot), "defined": action.defined}
         cells = frozen(operand.value)
         return self._lineage.add("use", layout, edges, frozen=cells, is_observed=True, **facts)
-
-
-def _steps(action: Operation) -> int:
-    is_plain = not any(one.keyword in ("freq", "axis") for one in action.given)
-    steps = action.argument("shift" if action.op == "roll" else "periods", 1, 1)
-    return int(steps) if is_plain and is_number(steps) else 0
-
-
-def _sort_keys(action: Operation) -> Any:
-    return action.argument("by", 1) if action.op in ops.SORTINGS else action.argument("columns", 2)
-
-
-def _order_by_score(node: Node, table: Node, names: Any) -> None:
-    """Sorting results by their score is a choice among them."""
-    name, labels = names[0] if isinstance(names, list) else names, table.layout.labels
-    at = np.flatnonzero(labels == name) if labels is not None and name else np.arange(1)
-    if len(at) and table.traits.role[at[0]] >= Role.ERROR:
-        node.edges.append(Edge(table.number, "key", columns=Span(ALL, at, True)))
-        node.traits.role[node.traits.role == Role.CONSTANT] = Role.SIGNAL
-        node.marks.add("choice")
 
 
 def _is_a_date(text: str) -> bool:

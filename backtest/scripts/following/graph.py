@@ -121,7 +121,16 @@ class Meeting(NamedTuple):
 
 
 Mark = Literal[
-    "source", "fit", "coefficient", "prediction", "choice", "ranked", "shuffle", "folds", "text"
+    "source",
+    "unaltered",
+    "fit",
+    "coefficient",
+    "prediction",
+    "choice",
+    "ranked",
+    "shuffle",
+    "folds",
+    "text",
 ]
 
 

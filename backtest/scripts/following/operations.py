@@ -54,6 +54,7 @@ CHOICES = _names(
 )
 POINTERS = _names("idxmin idxmax argmin argmax nanargmin nanargmax argsort")
 SORTINGS = _names("sorted sort_values argsort")
+RANKINGS = SORTINGS | _names("nlargest nsmallest")
 TOTALS = _names("sum nansum prod nanprod last first mean")
 """Aggregated with these, by period or across assets, outcomes are still outcomes."""
 SMOOTHING = (

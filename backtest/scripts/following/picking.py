@@ -1,4 +1,4 @@
-"""Follow values out of tables and containers, and into them: subscripts, loops and conditions."""
+"""Follow values out of tables, and into them, through subscripts."""
 
 from typing import Any
 
@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import PANDAS
-from backtest.scripts.following import operations as ops
 from backtest.scripts.following.graph import POOLED, SAME, Craft, Edge, Meeting, Node, Role, Span
-from backtest.scripts.following.lineage import Lineage, is_current, is_shared, own
+from backtest.scripts.following.lineage import Lineage, is_current
 from backtest.scripts.following.links import LONGEST_ROW, aligned
+from backtest.scripts.following.meetings import is_a_return
 from backtest.scripts.following.operands import Operand
-from backtest.scripts.following.roles import is_a_return
 from backtest.scripts.following.subscripts import (
     ALL,
     Places,
@@ -25,7 +24,7 @@ from backtest.scripts.following.values import Layout, frozen, is_number, is_tabu
 from backtest.scripts.watching.rewriting import Place
 
 _NOT_UNDERSTOOD = (TypeError, ValueError, LookupError, AttributeError, pd.errors.InvalidIndexError)
-_FEW_POSITIONS, _LONGEST_GAIN = 20, 4
+_FEW_POSITIONS = 20
 
 
 class Picker:
@@ -155,69 +154,6 @@ class Picker:
             node.edges = [e._replace(kind="loose") if e.kind == "key" else e for e in node.edges]
             node.op, node.key = "scatter", (place, 1)
             node.frozen, node.is_observed = frozen(table), True
-
-    def conditioned(
-        self, operand: Operand, keys: list[Node], *, is_guarded: bool = False
-    ) -> Operand:
-        """A value that is the one it is because of some conditions, or of a choice."""
-        value = operand.value
-        if not is_number(value):
-            keys = [key for key in keys if not is_guarded or "choice" in key.marks]
-        if not keys or value is None:
-            return operand
-        node, value = self._lineage.settled(operand).node, own(value)
-        edges = [Edge(node.number, "copy", SAME, SAME)] if node else []
-        edges += [Edge(key.number, "formula" if key.meeting else "key") for key in keys]
-        meeting = (
-            self._condition(node, keys[-1]) if is_guarded and node and is_number(value) else None
-        )
-        if meeting and meeting.kind == "profit":
-            gain = self._lineage.add("if", Layout(), [meeting.outcome], meeting=meeting)
-            gain.traits.role[0] = Role.PROFIT
-            edges.insert(1, Edge(gain.number, "formula"))
-        is_numeric = is_number(value) or is_tabular(value)
-        layout = node.layout if node else layout_of(value) if is_numeric else Layout()
-        new = self._lineage.add(
-            "if", layout, edges, is_numeric=node.is_numeric if node else is_numeric
-        )
-        new.frozen = frozen(value) if is_number(value) else None
-        new.marks |= node.marks & {"fit", "text"} if node else set()
-        if meeting and meeting.kind == "worth":
-            new.meeting, new.traits.role[0] = meeting, Role.WORTH
-        if not (is_shared(value) or isinstance(value, tuple | dict | list)):
-            self._lineage.enter(value, new)
-        return Operand(value, new, operand.slot, operand.keyword)
-
-    def _condition(self, value: Node, condition: Node) -> Meeting | None:
-        """``if signal: entry = price`` trades at a price; ``if is_long: gain += move`` earns."""
-        is_about_it = any(edge.source == value.number for edge in condition.edges)
-        if condition.traits.role[0] != Role.SIGNAL or is_about_it:
-            return None
-        forecast = Edge(condition.number, "key")
-        if value.traits.role[0] == Role.LEVEL and value.traits.craft[0] == Craft.RAW:
-            is_looked_up = any(edge.kind == "key" for edge in value.edges)  # perhaps from long ago
-            found = Meeting(forecast, Edge(value.number, "copy"), (1, 1), "worth", "allowed")
-            return None if is_looked_up else found
-        if condition.meeting or not (move := self._move_in(value)):
-            return None
-        found = Meeting(forecast, Edge(move.number, "copy"), (1, 1), "profit")
-        is_a_sign = condition.traits.craft[0] <= Craft.CLASSED and condition.op in ops.COMPARISONS
-        is_weak = is_a_sign or move.op != "getitem"  # or the gain of a trade that is just closed
-        return found._replace(ties="unclear", is_weak=True) if is_weak else found
-
-    def _move_in(self, value: Node) -> Node | None:
-        """The return that has gone into a number, with no position beside it."""
-        node, found = value, None
-        for _ in range(_LONGEST_GAIN):
-            found = node if node.traits.role[0] == Role.CHANGE else found
-            inputs = [self._lineage.nodes[edge.source] for edge in node.edges]
-            moves = [
-                one for one in inputs if one.shape == (1, 1) and one.traits.role[0] == Role.CHANGE
-            ]
-            if node.meeting or len(moves) != 1:
-                break
-            node = moves[0]
-        return found
 
 
 def carry_picker(node: Node, nodes: list[Node]) -> None:

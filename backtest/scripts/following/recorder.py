@@ -13,7 +13,9 @@ import pandas as pd
 
 from backtest.errors import cause
 from backtest.scripts.following import operations as ops
+from backtest.scripts.following.arrivals import Arrivals, Call
 from backtest.scripts.following.calls import Follower
+from backtest.scripts.following.conditions import conditioned
 from backtest.scripts.following.graph import RESULT, Node
 from backtest.scripts.following.lineage import Lineage, is_shared
 from backtest.scripts.following.operands import Operand, Operation
@@ -21,7 +23,6 @@ from backtest.scripts.following.subscripts import is_signal
 from backtest.scripts.following.values import is_number, is_numeric, is_tabular
 from backtest.scripts.watching.inputs import Inputs
 from backtest.scripts.watching.rewriting import Place
-from backtest.scripts.watching.sources import download
 from backtest.scripts.watching.watcher import Step, Watcher
 from backtest.tracing.ownership import package_of
 
@@ -49,15 +50,12 @@ class Recorder(Watcher):
         self.lapses: dict[int, str] = {}
         """The sites whose results could not be followed, and why."""
         self._conditions: dict[int, Node | None] = {}
-        self._written: dict[Path, list[Operand]] = {}
+        self._arrivals = Arrivals(inputs, self.lineage)
         self._parts: list[Operand] = []
 
     def opened(self, path: Path, writes: bool) -> None:
         if self.is_watching:
-            if writes:
-                self._written.setdefault(path, [])
-            elif path not in self._written and path.suffix != ".py":
-                self.inputs.file(path)
+            self._arrivals.opened(path, writes)
             if self.steps:
                 self._notes(self.steps[-1]).files.append((path, writes))
 
@@ -130,7 +128,7 @@ class Recorder(Watcher):
         if not guards:
             return operand
         with self._carefully((site, 0, 0)):
-            return self._carrier.picker.conditioned(operand, guards, is_guarded=True)
+            return conditioned(self.lineage, operand, guards, is_guarded=True)
         return operand
 
     def test(self, site: int, value: Any) -> Any:
@@ -207,7 +205,7 @@ class Recorder(Watcher):
         action.defined, action.in_loop = defined, in_loop
         action.is_call, action.is_attribute = site.is_call, site.is_attribute
         if site.is_call or (site.is_method and is_tabular(result)):
-            self._from_outside(step, action, result)
+            self._arrivals.notice(action, self._call(step), result)
         if site.is_call and self.is_users(step.callee) and not action.marks:
             return self.follower.passed_on(action, result)
         if op == "unpack":
@@ -217,37 +215,16 @@ class Recorder(Watcher):
             return tuple(part.value for part in self._parts) if is_plain else result
         return self.follower.follow(action, result)
 
-    def _from_outside(self, step: Step, action: Operation, result: Any) -> None:
-        """Notice a call that reads a file, or that brings a dated table from elsewhere."""
-        notes, inputs, is_users = self._notes(step), self.inputs, self.is_users(step.callee)
-        is_remote = inputs.requests > notes.requests and not is_users
-        for path, writes in notes.files:
-            if writes:
-                self._written[path] = [self.lineage.settled(one) for one in action.given]
-            elif inputs.files.get(path) or (path in self._written and not inputs.requests):
-                writers = [one for one in self._written.get(path, []) if one.node]
-                action.given = [*writers, *action.given]
-                action.marks |= set() if writers else {"source"}
-        if is_remote and not notes.files:
-            inputs.keep(step.place, result)
-        if action.marks or not is_tabular(result) or self.lineage.operand(result, None).node:
-            return
-        if any(leaf.node for leaf in self.lineage.leaves(*action.given, *notes.returned)):
-            return
-        is_read = action.op.startswith("read_") or notes.files or inputs.requests
-        if not is_read and (package_of(action.module) in ("pandas", "polars") or _of_table(action)):
-            return
-        if source := download(f"{step.site.op}() at line {step.site.line}", result):
-            inputs.downloads[step.place] = source
-            inputs.made_up |= {step.place} if is_users and not is_read else set()
-            if source in inputs.sources:
-                action.marks.add("source")
-            if step.callee and getattr(step.callee, "__module__", "") != "__main__":
-                inputs.keep(step.place, result)
-
-
-def _of_table(action: Operation) -> bool:
-    return any(is_tabular(one.value) for one in action.given)
+    def _call(self, step: Step) -> Call:
+        notes, is_users = self._notes(step), self.is_users(step.callee)
+        return Call(
+            name=f"{step.site.op}() at line {step.site.line}",
+            files=notes.files,
+            is_remote=self.inputs.requests > notes.requests and not is_users,
+            is_users=is_users,
+            may_be_skipped=step.site.is_call
+            and getattr(step.callee, "__module__", "") != "__main__",
+        )
 
 
 def _is_chosen(operand: Operand) -> bool:

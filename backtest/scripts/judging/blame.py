@@ -7,8 +7,8 @@ import numpy as np
 from backtest.scripts.following import operations as ops
 from backtest.scripts.following.graph import Node, ancestry
 from backtest.scripts.judging.kinds import LeakKind
+from backtest.scripts.judging.reach import Nodes, reached
 from backtest.scripts.judging.rule import Check
-from backtest.scripts.judging.scores import Nodes, reached
 from backtest.scripts.judging.trail import Cells, Trail, computes
 
 _FEW_ROWS = 100

@@ -10,7 +10,8 @@ import pandas as pd
 from backtest.data import Flags, Ints, is_dated, times_of, wall_clock
 from backtest.scripts.following.graph import Craft, Edge, Node
 from backtest.scripts.judging.levels import NEVER, Grids, carried, row_edges
-from backtest.scripts.judging.scores import Nodes, Sample
+from backtest.scripts.judging.reach import Nodes
+from backtest.scripts.judging.scores import Sample
 from backtest.scripts.watching.sources import Source
 
 Columns = dict[int, int]

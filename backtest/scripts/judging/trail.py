@@ -10,8 +10,8 @@ from backtest.data import Flags
 from backtest.scripts.following import operations as ops
 from backtest.scripts.following.graph import Edge, Node
 from backtest.scripts.judging.levels import Grids
+from backtest.scripts.judging.reach import Nodes
 from backtest.scripts.judging.rule import Check
-from backtest.scripts.judging.scores import Nodes
 
 _LONGEST_PATH, _FEWEST_TRAINING_ROWS = 5000, 12
 
