@@ -69,6 +69,12 @@ class Location:
         file = short_path(self.file)
         return f"{file}, cell {self.cell}, line {self.line}" if self.cell else f"{file}:{self.line}"
 
+    def beside(self, file: str) -> str:
+        """Without the file's name, if it is the one that has just been named."""
+        if short_path(self.file) != short_path(file):
+            return str(self)
+        return f"cell {self.cell}, line {self.line}" if self.cell else f"line {self.line}"
+
     @property
     def remedy(self) -> str:
         return next((text for pattern, text in _REMEDIES if re.search(pattern, self.source)), "")

@@ -48,10 +48,10 @@ class Leak:
 
     def listing(self, *, explains: bool) -> Listing:
         first, *others = self.locations
-        spoiled = dict.fromkeys(str(score.location) for score in self.scores)
+        spoiled = dict.fromkeys(score.location.beside(first.file) for score in self.scores)
         said = [self.explanation * explains, self.evidence, self.remedy]
-        said.append(f"It spoils what is shown at {name_some(list(spoiled), 3)}.")
-        said += [f"See also {place}: {place.source}" for place in others]
+        said.append(f"It spoils what is shown at {'; '.join(list(spoiled)[:3])}.")
+        said += [f"See also {at.beside(first.file)}: {at.source}" for at in others]
         return first.listing(f"{first}: {self.kind}", said)
 
 
@@ -87,7 +87,10 @@ class ScriptAudit(Result):
             leak.listing(explains=at > 0) for at, leak in enumerate(self.findings)
         ]
         if self.scores:
-            rows = [(str(s.location), _shown(s.value), _READINGS[s.judgement]) for s in self.scores]
+            rows = [
+                (s.location.beside(self.script), _shown(s.value), _READINGS[s.judgement])
+                for s in self.scores
+            ]
             evidence.append(
                 Table("Scores", pd.DataFrame(rows, columns=["shown at", "value", "judged"]))
             )
