@@ -110,7 +110,7 @@ def _adjust(made: Traits, node: Node, operands: list[Operand], package: str) -> 
         if role_of(data[0]) <= Role.CHANGE:
             is_scaled = (role == Role.SIGNAL) & (role_of(data[0]) == Role.CHANGE)
             role[(role <= Role.CHANGE) | is_scaled] = Role.CHANGE
-    elif op in ops.RUNNING:
+    elif op in ops.RUNNING or op in ("abs", "fabs"):
         role[role <= Role.CHANGE] = Role.LEVEL
     if node.is_recursive and role[0] <= Role.SIGNAL and not gap[0]:
         role[:], craft[:] = Role.SIGNAL, np.maximum(craft, Craft.SMOOTHED)

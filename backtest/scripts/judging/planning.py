@@ -28,7 +28,7 @@ def first_cuts(dates: Dates) -> list[int]:
     main = spans[0]
     moves = min(
         (times for s in dates.samples if len(times := _moves(s, dates, main))),
-        key=len,
+        key=lambda times: times[0],
         default=main,
     )
     middle = _within(moves, 0.5)
@@ -68,7 +68,7 @@ def _moves(sample: Sample, dates: Dates, within: Ints) -> Ints:
         times[width:][(values[width:] != values[:-width]) & (values[width:] != 0)]
     )
     changes = changes[(changes > within[0]) & (changes < within[-1])]
-    return np.asarray(changes if 2 < len(changes) < len(within) / 4 else changes[:0])
+    return np.asarray(changes if 2 < len(changes) < np.ptp(within) / 4 else changes[:0])
 
 
 def _suspects(dates: Dates) -> Iterator[list[int]]:
