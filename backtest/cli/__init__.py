@@ -45,6 +45,7 @@ _COMMANDS = {
     "audit": "Run a script, a notebook or a function, and name the line that looks ahead.\n\n"
     "Without DATA, FILE is run as it is, up to 30 times, on altered copies of its data. What it "
     "writes goes to a scratch folder, but this is no sandbox: audit only code that you trust. "
+    "The options under Data, and --scheduler, are for use with DATA. "
     "The status is 1 for a leak, and 3 if the audit is inconclusive.",
     "validate": "Audit a strategy, walk it forward, and judge it.",
     "study": "Show a study, and seal or open its vault.",

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 from backtest.cli.options import Workers, size
 from backtest.cli.output import INCONCLUSIVE, LEAK, Output
 from backtest.cli.source import Source
-from backtest.cli.usercode import data_functions, load_code, top_level_work
+from backtest.cli.usercode import data_functions, load_code
 from backtest.errors import SettingsError
 from backtest.notes import Note
 
@@ -28,6 +28,10 @@ class Running:
     """An expression for the forecasts, if the script's scores cannot be followed."""
     outcome: str | None = None
     """An expression for their outcomes, row by row."""
+    arguments: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = ""
+    """The script's own arguments, in quotes, as in --arguments="--years 5"."""
+    exclude: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A pattern of files in the folder to pass over, such as "plots*.py". May be repeated."""
 
 
 def audit(
@@ -59,7 +63,7 @@ def audit(
     if data is not None:
         if running != Running():
             raise SettingsError(
-                "--timeout, --known-ahead, --forecast and --outcome are for a whole script.",
+                "--timeout, --forecast and their like are for a whole script.",
                 "Leave out DATA, or leave out those.",
             )
         result, notes = _of_functions(code, data, cuts, seed, source, workers)
@@ -80,6 +84,7 @@ def _of_functions(
     code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
 ) -> tuple[Any, list[Note]]:
     from backtest.leakage.batch import audit_each
+    from backtest.scripts.watching.cells import cells_of, is_a_program
 
     as_a_script = "To audit the file as a script, name it alone, without DATA."
     if Path(code).is_dir() or Path(code).suffix.lower() == ".ipynb":
@@ -92,7 +97,7 @@ def _of_functions(
             f"Add one, such as `def features(data):`. {as_a_script}",
         )
     table, notes = source.load(data)
-    if top_level_work(names["__file__"]):
+    if is_a_program(cells_of(Path(names["__file__"])), is_imported=False):
         text = f"Only its functions were audited: its top-level code went unchecked. {as_a_script}"
         notes.append(Note("unchecked", text))
     with workers.started() as n_jobs:

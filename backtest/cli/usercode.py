@@ -1,6 +1,5 @@
 """Load the user's Python file."""
 
-import ast
 import inspect
 import os
 import re
@@ -46,14 +45,6 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
     if name and name not in vars(module):
         raise SettingsError(f"{path} does not define {name}.", "Name a function that it has.")
     return vars(module), name
-
-
-def top_level_work(file: str) -> bool:
-    """Whether a file does more than import, define, and name some settings."""
-    quiet = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
-    body = (node for node in ast.parse(Path(file).read_bytes()).body if not isinstance(node, quiet))
-    calls = (part for node in body for part in ast.walk(node) if isinstance(part, ast.Call))
-    return any(getattr(call.func, "id", "") not in ("range", "list", "dict") for call in calls)
 
 
 def data_functions(names: dict[str, Any]) -> dict[str, Any]:

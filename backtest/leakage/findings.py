@@ -67,11 +67,13 @@ class Location:
 
     def __str__(self) -> str:
         file = short_path(self.file)
+        if not self.line:
+            return file
         return f"{file}, cell {self.cell}, line {self.line}" if self.cell else f"{file}:{self.line}"
 
     def beside(self, file: str) -> str:
         """Without the file's name, if it is the one that has just been named."""
-        if short_path(self.file) != short_path(file):
+        if short_path(self.file) != short_path(file) or not self.line:
             return str(self)
         return f"cell {self.cell}, line {self.line}" if self.cell else f"line {self.line}"
 

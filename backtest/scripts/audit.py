@@ -4,6 +4,7 @@ import ast
 import logging
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,14 @@ from backtest.notes import Note, Option, Words
 from backtest.parallel import advance, require_jobs
 from backtest.scripts.cutting import MOST_RUNS, Request
 from backtest.scripts.result import FolderAudit, ScriptAudit
-from backtest.scripts.watching.cells import SUFFIXES, Cell, cells_of, imported_by
+from backtest.scripts.watching.cells import (
+    NAMED,
+    SUFFIXES,
+    Cell,
+    cells_of,
+    imported_by,
+    is_a_program,
+)
 
 MOST_FILES = 200
 _PATIENCE = 60
@@ -39,6 +47,8 @@ def audit_script(
     known_ahead: str | Collection[str] = (),
     forecast: str | None = None,
     outcome: str | None = None,
+    arguments: str = "",
+    exclude: str | Collection[str] = (),
 ) -> ScriptAudit | FolderAudit:
     """Find the leaks behind the scores that a script or a notebook shows, and name their lines.
 
@@ -63,6 +73,10 @@ def audit_script(
     forecast, outcome
         Two expressions, such as "df['signal']", which are evaluated at the script's end and
         judged as one more score. They are for a script whose scores cannot be followed.
+    arguments
+        The script's own arguments, as they would be typed after its name.
+    exclude
+        Patterns, such as "plots*.py", of the files in a folder that are not to be audited.
 
     Returns
     -------
@@ -77,27 +91,37 @@ def audit_script(
         raise SettingsError(problem, Words("Give, for example, ", Option("timeout", 300), "."))
     spared = (known_ahead,) if isinstance(known_ahead, str) else tuple(known_ahead)
     named, workers = _named(forecast, outcome), 1 if n_jobs == 1 else 2
-    request = Request(timeout, seed, workers, spared, named, Path.cwd())
+    request = Request(timeout, seed, workers, spared, named, Path.cwd(), _split(arguments))
     target = Path(os.path.abspath(Path(path).expanduser()))
     if not target.is_dir():
+        if exclude:
+            raise SettingsError(Words(Option("exclude"), " is for a folder."), "Leave it out.")
         if target.suffix.lower() not in SUFFIXES:
             raise DataError(
                 f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
             )
         imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
         return _audits([target], request)[0]
-    files, modules = _scripts_in(target)
+    files, modules = _scripts_in(target, [exclude] if isinstance(exclude, str) else list(exclude))
     names = [file.relative_to(target).as_posix() for file in files]
     audits = dict(zip(names, _audits(files, request), strict=True))
     verdicts = {audit.verdict for audit in audits.values()}
     verdict: Any = next(v for v in ("leak", "inconclusive", "no leak found") if v in verdicts)
-    text = f"These are imported by others, and were audited through them: {', '.join(modules)}."
+    text = f"These were audited only where others use them: {', '.join(modules)}."
     notes = [Note("method", text)] if modules else []
     notes += [
         Note(n.kind, f"{k}: ", n) for k, a in audits.items() for n in a.notes if n.kind != "method"
     ]
     settings = {"folder": str(path), "seed": seed}
     return FolderAudit(verdict=verdict, audits=audits, notes=tuple(notes), settings=settings)
+
+
+def _split(arguments: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(arguments))
+    except (ValueError, AttributeError) as error:
+        problem = Words(Option("arguments"), f" cannot be split into words; got {arguments!r}.")
+        raise SettingsError(problem, "Give one text, and close its quotes.") from error
 
 
 def _named(forecast: str | None, outcome: str | None) -> Cell | None:
@@ -113,10 +137,10 @@ def _named(forecast: str | None, outcome: str | None) -> Cell | None:
             ),
             "Give both, such as predicted and y_test.",
         ) from error
-    return Cell("the named forecast", None, f"__named__(({forecast}), ({outcome}))")
+    return Cell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
 
 
-def _scripts_in(folder: Path) -> tuple[list[Path], list[str]]:
+def _scripts_in(folder: Path, exclude: list[str]) -> tuple[list[Path], list[str]]:
     """The files to run, and the names of those that only serve others."""
     files = []
     for parent, folders, names in os.walk(folder):
@@ -126,6 +150,7 @@ def _scripts_in(folder: Path) -> tuple[list[Path], list[str]]:
             Path(parent, n)
             for n in sorted(names)
             if n.lower().endswith(SUFFIXES) and n[0] not in "._"
+            if not any(map(Path(parent, n).match, exclude))
         ]
         if len(files) > MOST_FILES:
             raise DataError(
@@ -136,10 +161,17 @@ def _scripts_in(folder: Path) -> tuple[list[Path], list[str]]:
         with suppress(DataError):  # its own audit will say so
             names = [part for name in imported_by(cells_of(file)) for part in name.split(".")]
             imported |= set(names) - {file.stem}
-    scripts = [file for file in files if file.suffix != ".py" or file.stem not in imported]
+    scripts = [file for file in files if _is_to_be_run(file, imported)]
     if not scripts:
         raise DataError(f"{folder} holds no script or notebook.", "Name a folder that does.")
     return scripts, [file.name for file in files if file not in scripts]
+
+
+def _is_to_be_run(file: Path, imported: set[str]) -> bool:
+    is_imported = file.suffix == ".py" and file.stem in imported
+    with suppress(DataError):
+        return is_a_program(cells_of(file), is_imported=is_imported)
+    return True
 
 
 def _audits(paths: list[Path], request: Request) -> list[ScriptAudit]:

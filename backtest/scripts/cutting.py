@@ -35,6 +35,7 @@ class Request:
     known_ahead: tuple[str, ...]
     named: Cell | None
     working_folder: Path
+    arguments: tuple[str, ...] = ()
 
 
 Progress = Callable[[int, float], None]

@@ -12,7 +12,6 @@ from backtest.errors import DataError
 from backtest.leakage.findings import Location, short_path
 from backtest.notes import Note, Option, Words
 from backtest.scripts.cutting import Cutter, Progress, Request
-from backtest.scripts.following.graph import ancestry
 from backtest.scripts.judging import blame
 from backtest.scripts.judging.kinds import EXPLANATIONS
 from backtest.scripts.judging.rule import Judge
@@ -20,6 +19,7 @@ from backtest.scripts.judging.scores import Figure, figures_of
 from backtest.scripts.processes import preload, run_each
 from backtest.scripts.result import Leak, Score, ScriptAudit
 from backtest.scripts.running import Failure, Script, record
+from backtest.scripts.unchecked import ways_in
 from backtest.scripts.watching.cells import Cell, cells_of, imported_by
 
 _MOST_FINDINGS = 5
@@ -46,7 +46,8 @@ def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
     except DataError as error:
         return inconclusive(error.message)
     for folder in dict.fromkeys([path.parent, request.working_folder]):
-        script, began = Script(path, folder, request.seed, request.named), time.monotonic()
+        script = Script(path, folder, request.seed, request.arguments, request.named)
+        began = time.monotonic()
         [recording] = run_each([partial(record, script)], request.timeout, 1)
         if not (isinstance(recording, Failure) and recording.kind == "file"):
             break
@@ -54,8 +55,9 @@ def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
         return inconclusive(_told(recording, request))
     if not recording.inputs.sources:
         return inconclusive(
-            "It reads no table with dates and numbers, so there is no future to alter. Have it "
-            "read its data from a file with a column of dates."
+            "No table with dates and numbers was seen to come in, so there is no future to alter. "
+            "Have the script's main process read a CSV file with a column of dates, or get such a "
+            "DataFrame from one call, as read_parquet and read_sql give."
         )
     if not (figures := figures_of(recording.shown, recording.nodes, recording.repeats)):
         problem = "It shows no score in which a forecast or a position meets its outcome. "
@@ -71,6 +73,9 @@ def _told(failure: Failure, request: Request) -> Words:
     if failure.kind == "time":
         problem = f"A run took over {request.timeout:g} seconds. Give it less data, or raise "
         return Words(problem, Option("timeout"), ".")
+    if failure.kind == "exit":
+        problem = f"It stops{place} ({failure.cause}). If it needs arguments, give them with "
+        return Words(problem, Option("arguments"), ".")
     if failure.kind == "names":
         return Words(f"The forecast or the outcome cannot be found ({failure.cause}). ", _NAME_THEM)
     return Words(
@@ -93,14 +98,18 @@ class _Account:
         cutter, judge = self.cutter, self.judge
         scores = {
             figure: Score(
-                self._location(figure.shown.site),
+                self.cutter.recording.location(figure.shown.site),
                 figure.value,
                 judge.of_figure(figure) if judge else "unchecked",
             )
             for figure in cutter.figures
         }
         leaks = self._leaks(judge, scores) if judge else []
-        reasons = tuple(self._reasons(list(scores.values())))
+        ways = tuple(ways_in(cutter.recording, cutter.dates, judge))
+        reasons = (*self._reasons(list(scores.values())), *ways)
+        for figure, score in scores.items() if ways else ():
+            if score.judgement == "clean":
+                scores[figure] = replace(score, judgement="unchecked")
         cells = dict.fromkeys(site.cell for site in cutter.recording.sites)
         return ScriptAudit(
             script=name,
@@ -112,10 +121,6 @@ class _Account:
             notes=tuple(self._notes()),
             _cells=tuple(cell for cell in cells if cell != cutter.request.named),
         )
-
-    def _location(self, site: int) -> Location:
-        where = self.cutter.recording.sites[site]
-        return where.cell.location(where.line)
 
     def _leaks(self, judge: Judge, scores: dict[Figure, Score]) -> list[Leak]:
         """One for each line to change, however many scores it spoils."""
@@ -136,7 +141,8 @@ class _Account:
         return list(leaks.values())
 
     def _leak(self, cause: blame.Cause) -> Leak:
-        places = tuple(dict.fromkeys(map(self._location, cause.sites)))[:3]
+        found = dict.fromkeys(map(self.cutter.recording.location, cause.sites))
+        places = tuple(sorted(found, key=lambda place: not place.line))[:3]
         explanation, remedy = EXPLANATIONS[cause.kind]
         if cause.cut is None:
             evidence = "No later rows are scored with the winner."
@@ -167,34 +173,18 @@ class _Account:
             yield "It gives other numbers each time that it runs. Seed its models."
         elif unchecked or not any(s.judgement in ("clean", "leak") for s in scores):
             yield Words(
-                f"For the score at {name_some(list(unchecked) or [scores[0].location], 3)}, no "
-                f"outcome was seen to move before its forecast did. ",
+                f"For the score at {name_some(list(unchecked) or [scores[0].location], 3)}, "
+                f"the audit could not tell whether each forecast comes before its outcome. ",
                 _NAME_THEM,
             )
-        yield from self._unaltered()
         for site, cause in list(self.cutter.recording.lapses.items())[:1]:
-            yield Words(f"The value at {self._location(site)} could not be followed ({cause}).")
-
-    def _unaltered(self) -> Iterator[str]:
-        """A model from a file, or a series without dates, may know anything."""
-        dates = self.cutter.dates
-        sizes = [len(dates.ticks), *(len(source.ticks) for source in dates.sources)]
-        forecasts = (edge.source for sample in dates.samples for edge in sample.forecast_edges)
-        for node in ancestry(forecasts, dates.nodes).values():
-            if "unaltered" in node.marks and not node.is_numeric:
-                yield (
-                    f"The model that is loaded at {self._location(node.site)} may have been "
-                    f"fitted on the scored rows. Fit it in the script."
-                )
-            elif "unaltered" in node.marks and any(n / 2 < node.shape[0] <= n for n in sizes):
-                yield (
-                    f"The table that is read at {self._location(node.site)} has no dates, and so "
-                    f"could not be altered. Give it a column of dates."
-                )
+            yield Words(
+                f"The value at {self.cutter.recording.location(site)} could not be followed ({cause})."
+            )
 
     def _notes(self) -> Iterator[Note]:
         names = name_some([Path(source.name).name for source in self.cutter.dates.sources])
-        yield Note("method", f"Altered {names}, with each stamp taken as a release time.")
+        yield Note("method", f"Altered {names}. Each row was taken to be known at its own date.")
         if spared := self.cutter.spared():
             text = "These columns were taken as known in advance, and left as they are: "
             yield Note("assumed", text, name_some(spared, 8), ".")

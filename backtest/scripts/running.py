@@ -35,12 +35,13 @@ class Script(NamedTuple):
     folder: Path
     """Where it runs."""
     seed: int
+    arguments: tuple[str, ...] = ()
     named: Cell | None = None
     """A last cell, which names a forecast and its outcome."""
 
 
 class Failure(NamedTuple):
-    kind: Literal["error", "file", "prompt", "size", "time", "crash", "names"]
+    kind: Literal["error", "file", "prompt", "size", "time", "crash", "names", "exit"]
     cause: str = ""
     location: Location | None = None
 
@@ -56,6 +57,11 @@ class Recording(NamedTuple):
     """How often each outcome was met at each site, and each site chose between scores."""
     modules: list[str]
     """Those that libraries loaded only as they were used."""
+    ran: set[int]
+    """The sites that were reached."""
+
+    def location(self, site: int) -> Location:
+        return self.sites[site].cell.location(self.sites[site].line)
 
 
 def record(script: Script, scratch: Path) -> Recording | Failure:
@@ -70,7 +76,8 @@ def record(script: Script, scratch: Path) -> Recording | Failure:
         if node.op in ops.OWN_ROW and repeats[signature(node, nodes)] > most:
             node.marks.discard("choice")
     modules = [name for name in sys.modules if not (name in loaded or name in watcher.user_modules)]
-    return Recording(watcher.sites, kept, shown, watcher.inputs, watcher.lapses, repeats, modules)
+    facts = watcher.inputs, watcher.lapses, repeats, modules, set(watcher.counts)
+    return Recording(watcher.sites, kept, shown, *facts)
 
 
 def compare(
@@ -86,7 +93,7 @@ def _run(script: Script, watcher: Watcher) -> Failure | None:
     programs = [_compiled(cell, watcher) for cell in cells]
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = str(watcher.scratch.mirror(script.path))
-    sys.argv, sys.dont_write_bytecode = [main.__file__], True
+    sys.argv, sys.dont_write_bytecode = [main.__file__, *script.arguments], True
     sys.path[:0] = [str(script.path.parent), str(script.folder)]
     sys.meta_path.insert(0, _UserModules(watcher))
     vars(builtins).update({WATCHER: watcher, "display": _ignored, "__named__": _ignored})
@@ -118,7 +125,12 @@ def _failure(error: BaseException, cells: Sequence[Cell], is_of_names: bool) -> 
     for frame, line in traceback.walk_tb(error.__traceback__):
         if cell := by_name.get(frame.f_code.co_filename):
             location = cell.location(line)
-    kinds: dict[type, Any] = {FileNotFoundError: "file", EOFError: "prompt", TooLarge: "size"}
+    kinds: dict[type, Any] = {
+        FileNotFoundError: "file",
+        EOFError: "prompt",
+        TooLarge: "size",
+        SystemExit: "exit",
+    }
     kind: Any = "names" if is_of_names else kinds.get(type(error), "error")
     return Failure(kind, cause(error), location)
 

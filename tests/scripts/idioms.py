@@ -286,6 +286,13 @@ search = GridSearchCV(Ridge(), {"alpha": [1e-3, 1, 1e3]}, cv=TimeSeriesSplit(2))
 search.fit(X«¦[:n]», y«¦[:n]»)
 print(Ridge(**search.best_params_).fit(X[:n], y[:n]).score(X[n:], y[n:]))
 """,
+    "early stopping": TABLE
+    + """\
+from catboost import CatBoostRegressor
+model = CatBoostRegressor(iterations=20, depth=2, learning_rate=0.5, thread_count=1, verbose=0)
+model.fit(X[:150], y[:150], eval_set=(X[«n:¦150:n»], y[«n:¦150:n»]))
+print(mean_absolute_error(y[n:], model.predict(X[n:])))
+""",
     "windows that are scaled back": BARS
     + """\
 values = df[["close"]].values

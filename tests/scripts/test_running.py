@@ -20,6 +20,15 @@ from tests.scripts.idioms import write_data
 READ = 'import numpy as np, pandas as pd\ndf = pd.read_csv("bars.csv")\n'
 HONEST = "print((np.sign(df.close.diff()).shift() * df.close.pct_change()).sum())\n"
 LEAKY = HONEST.replace(".shift()", "")
+DEMANDS = "import sys\nif sys.argv[1:] != ['--name', 'a b']:\n    sys.exit(2)\n"
+CACHES = """import os, numpy as np, pandas as pd
+if not os.path.exists("bars.csv"):
+    df = pd.read_csv("raw.csv")
+    df["close"] = df.close.rolling(5, center=True).mean()
+    df = df.dropna()
+    df.to_csv("bars.csv")
+df = pd.read_csv("bars.csv")
+"""
 LOADS_A_MODEL = """import joblib
 model = joblib.load("model.pkl")
 print(model.score(df[["close"]].values[:-1], df.close[1:]))
@@ -101,25 +110,36 @@ def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
     (folder / "plain.csv").write_text("a,b\n" + "1.5,2.5\n0.5,3.5\n" * 20)
     np.save(folder / "s.npy", np.arange(300) % 3 - 1.0)
     joblib.dump(Ridge().fit([[0], [1]], [0, 1]), folder / "model.pkl")
+    bt.read_frame(folder / "bars.csv").assign(side=[1, 0, -1] * 100).to_csv(folder / "sides.csv")
     noise = "df['close'] *= 1 + np.array(list(__import__('os').urandom(300))) / 1e4\n"
     cases = {
         "fails": (READ + "df.nothing\n", "fails at .*fails.py:3 .*AttributeError"),
         "asks": (READ + "input('Which?')\n", "waits for an answer"),
         "dies": ("import os\nos._exit(9)\n", "ended with status 9"),
-        "hangs": ("while True: pass\n", "over 2 seconds.* timeout"),
-        "undated": ("import pandas as pd\nprint(pd.read_csv('plain.csv').a.sum())", "no table"),
+        "undated": ("import pandas as pd\nprint(pd.read_csv('plain.csv').a.sum())", "No table"),
         "describes": (READ + "print(df.describe(), df.close.mean())", "forecast and outcome"),
         "varies": (READ + noise + HONEST, "other numbers each time"),
         "insists": (READ + "assert df.volume.sum() % 1e6 == {}\n" + HONEST, "does not finish"),
         "trained": (READ + LOADS_A_MODEL, "loaded at .*trained.py:4 may have been fitted"),
         "unstamped": (READ + "print((np.load('s.npy') * df.close.diff()).sum())", "has no dates"),
+        "cached": (CACHES + HONEST, "makes the file at .*cached.py:6 did not run"),
+        "given": (
+            READ.replace("bars", "sides") + "print((df.side * df.close.diff()).sum())",
+            "ready-made",
+        ),
+        "demands": (DEMANDS, "needs arguments"),
         "broken": ("def f(:\n", "not valid Python"),
     }
     total = bt.read_frame(folder / "bars.csv")["volume"].sum() % 1e6
     scripts = {name: text.replace("{}", str(total)) for name, (text, _) in cases.items()}
-    for name, result in audits(folder, scripts, timeout=2).items():
+    for name, result in audits(folder, scripts).items():
         assert result.verdict == "inconclusive", name
         assert re.search(cases[name][1], result.reasons[0]), result.reasons
+
+
+def test_a_run_has_a_time_limit(folder):
+    [result] = audits(folder, {"hangs": "while True: print()"}, timeout=0.5).values()
+    assert (result.verdict, "raise timeout" in result.reasons[0]) == ("inconclusive", True)
 
 
 def test_rewritten_code_means_what_it_meant(folder):
@@ -194,6 +214,23 @@ def test_the_user_can_name_a_forecast_and_what_is_known_ahead(folder, run):
     assert run(*named, "--known-ahead", "volume")[0] == 0
     with pytest.raises(bt.SettingsError, match="Choose among: open"):
         bt.audit_script(folder / "a.py", forecast="guess", outcome="df.close", known_ahead="x")
+
+
+def test_a_folder_runs_every_program_that_is_not_excluded(folder, run):
+    guarded = DEMANDS + READ + "if __name__ == '__main__':\n    " + LEAKY
+    files = {
+        "rule": guarded,
+        "user": "from rule import *\n" + HONEST,
+        "plots": READ,
+        "idle": "X = 1",
+    }
+    for name, text in files.items():
+        (folder / f"{name}.py").write_text(text)
+    status, out, _ = run(
+        "audit", folder, "--exclude", "plot*", "--arguments=--name 'a b'", "--json"
+    )
+    verdicts = {name: audit["verdict"] for name, audit in json.loads(out)["audits"].items()}
+    assert (status, verdicts) == (1, {"rule.py": "leak", "user.py": "no leak found"})
 
 
 def test_the_assertion_takes_a_path(folder):

@@ -123,6 +123,7 @@ class Meeting(NamedTuple):
 Mark = Literal[
     "source",
     "unaltered",
+    "validation",
     "fit",
     "coefficient",
     "prediction",

@@ -34,6 +34,7 @@ from backtest.scripts.following.values import (
 from backtest.tracing.ownership import package_of
 
 _MOST_FOLDS = 50
+_WATCHED = ("eval_set", "evals", "valid_sets", "validation_data", "X_val", "y_val")
 _TRAINING = (None, "X", "y", "x", "label", "data")
 
 
@@ -81,6 +82,10 @@ class Learner:
         for one, known in ((one, one.node) for one in operands if one.node):
             if tables and "fit" in known.marks and action.op != "partial_fit":
                 edges += [edge for edge in known.edges if not lineage.nodes[edge.source].is_numeric]
+            elif one.keyword in _WATCHED:
+                facts = {"is_numeric": False, "marks": {"validation"}}
+                watched = lineage.add("fit", Layout(), [Edge(known.number, "loose")], **facts)
+                edges.append(Edge(watched.number, "loose"))
             else:
                 edges.append(Edge(known.number, "formula" if one in tables else "loose"))
         node = self._model(edges, action.defined)

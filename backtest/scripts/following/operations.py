@@ -87,6 +87,8 @@ SHUFFLES = _names("sample permutation shuffle choice rand random uniform randint
 SHOWING = _names("print pprint display write echo info warning debug critical dump log")
 DRAWING = _names("plot title set_title suptitle")
 SAVING = _names("to_csv to_json to_excel savetxt")
+CACHING = SAVING | _names("to_pickle to_parquet to_feather to_hdf dump save savez")
+LOOKING_FOR_FILES = _names("exists isfile is_file")
 GLANCES = _names("head tail describe")
 STRUCTURE = _names(
     "len shape size ndim dtype dtypes name isna isnull notna notnull isnan isfinite isinf "

@@ -218,7 +218,9 @@ class Recorder(Watcher):
     def _call(self, step: Step) -> Call:
         notes, is_users = self._notes(step), self.is_users(step.callee)
         return Call(
-            name=f"{step.site.op}() at line {step.site.line}",
+            name=str(notes.files[0][0])
+            if notes.files
+            else f"{step.site.op}() at line {step.site.line}",
             files=notes.files,
             is_remote=self.inputs.requests > notes.requests and not is_users,
             is_users=is_users,

@@ -166,6 +166,10 @@ def _shift(trail: Trail, shift: Node, users: list[Node], fit: Node | None) -> Ca
 def _late_rows(trail: Trail, fit: Cells, users: list[Node]) -> list[Cause]:
     """The cause, if a fit has seen rows that it should not have."""
     model, cut = fit.node, trail.cut
+    moved = trail.inputs(fit)
+    if moved and all("validation" in node.marks for node, _ in moved):
+        watched = [node.site for node, _ in trail.path(moved[0])[1:3]]
+        return [Cause("early stopping", [model.site, *watched], cut)]
     late = [table for table in trail.training(fit) if trail.is_too_late(model, table.node)]
     if not late:
         return []
@@ -200,6 +204,8 @@ def _tie(trail: Trail) -> list[Cause]:
     made = [node.site for node in behind if computes(node) and node.op not in ops.TRANSFORMS]
     if at is not None and behind and trail.is_a_fit(behind[0]):
         return _late_rows(trail, path[at + 1], nodes[: at + 1])
+    for shift in [node for node in behind if node.steps < 0][:1]:
+        return [Cause("later rows", [shift.site, *made, trail.meeting.site], cut)]
     if trail.check.sample.meeting.kind != "error":
         return [Cause("same bar", [trail.meeting.site, *made[:1], outcome, *made], cut)]
     if at is None:

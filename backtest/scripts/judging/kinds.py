@@ -14,6 +14,7 @@ LeakKind = Literal[
     "scaler",
     "training rows",
     "tuning",
+    "early stopping",
     "newest first",
     "unpurged labels",
     "same bar",
@@ -38,7 +39,8 @@ EXPLANATIONS: dict[LeakKind, tuple[str, str]] = {
     "shuffled split": (
         "The split does not follow time, so the model trains on rows from after those that it is "
         "tested on.",
-        "Train on earlier rows and test on later ones: use shuffle=False, or TimeSeriesSplit.",
+        "Train on earlier rows and test on later ones: split with shuffle=False, and fold with "
+        "TimeSeriesSplit, since KFold trains on later rows even unshuffled.",
     ),
     "whole sample": (
         "A figure that is taken from the whole sample is used on earlier rows, which could not "
@@ -61,6 +63,10 @@ EXPLANATIONS: dict[LeakKind, tuple[str, str]] = {
         "The best candidate is chosen on the rows that are then scored, so the score includes its "
         "luck.",
         "Choose on earlier rows, and score the choice on later ones.",
+    ),
+    "early stopping": (
+        "The fit watches the test rows to decide when to stop, so the model is tuned on them.",
+        "Give it the last of the training rows as its validation set.",
     ),
     "newest first": (
         "The rows run from newest to oldest, so what the code takes for the past is the future.",

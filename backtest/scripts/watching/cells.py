@@ -8,6 +8,8 @@ from typing import NamedTuple
 from backtest.errors import DataError, cause
 from backtest.leakage.findings import Location
 
+NAMED = "the named forecast"
+"""Stands for the file of a last cell, in which the user names a forecast and its outcome."""
 SUFFIXES = (".py", ".ipynb")
 _WRAPPERS = ("time", "timeit", "capture", "prun")
 """The magics that just run some Python, which is then run without them."""
@@ -25,6 +27,8 @@ class Cell(NamedTuple):
         return self.file if self.number is None else f"{self.file}, cell {self.number}"
 
     def location(self, line: int) -> Location:
+        if self.file == NAMED:
+            return Location(NAMED, 0, self.text.removeprefix("__named__"))
         return Location.at(self.file, line, self.text, self.number)
 
     def tree(self) -> ast.Module:
@@ -77,6 +81,19 @@ class _Unwrapping(ast.NodeTransformer):
                     first = node.lineno - (kind == "run_line_magic")
                     return ast.increment_lineno(_without_magics(code), first).body or node
         return self.generic_visit(node)
+
+
+def is_a_program(cells: list[Cell], *, is_imported: bool) -> bool:
+    """Whether running it does anything that defining its names, or importing it, does not."""
+    definitions = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
+    work = [
+        node for cell in cells for node in cell.tree().body if not isinstance(node, definitions)
+    ]
+    parts = [part for node in work for part in ast.walk(node)]
+    if is_imported:
+        return any(isinstance(part, ast.Constant) and part.value == "__main__" for part in parts)
+    calls = (part.func for part in parts if isinstance(part, ast.Call))
+    return any(getattr(callee, "id", "") not in ("range", "list", "dict") for callee in calls)
 
 
 def imported_by(cells: list[Cell]) -> list[str]:

@@ -47,7 +47,7 @@ class Watcher:
         self.user_modules = {"__main__"}
         self.steps: list[Step] = []
         self._passes: dict[int | None, int] = {}
-        self._counts: dict[int, tuple[int, int]] = {}
+        self.counts: dict[int, tuple[int, int]] = {}
         self._thread = get_ident()
 
     def content(self, path: Path) -> bytes | None:
@@ -71,9 +71,9 @@ class Watcher:
         else:
             caller = next((s for s in reversed(self.steps) if s.frame is not frame), None)
             within = hash(caller.place) if caller else 0
-        last, count = self._counts.get(site, (None, 0))
+        last, count = self.counts.get(site, (None, 0))
         count = count + 1 if last == within else 0
-        self._counts[site] = within, count
+        self.counts[site] = within, count
         return site, within, count
 
     def begin(self, site: int) -> Step | None:
