@@ -172,15 +172,12 @@ class _Account:
         elif unchecked and self.cutter.seen.unsteady:
             yield "It gives other numbers each time that it runs. Seed its models."
         elif unchecked or not any(s.judgement in ("clean", "leak") for s in scores):
-            yield Words(
-                f"For the score at {name_some(list(unchecked) or [scores[0].location], 3)}, "
-                f"the audit could not tell whether each forecast comes before its outcome. ",
-                _NAME_THEM,
-            )
+            places = name_some(list(unchecked) or [scores[0].location], 3)
+            problem = "the audit could not tell whether each forecast comes before its outcome. "
+            yield Words(f"For the score at {places}, ", problem, _NAME_THEM)
         for site, cause in list(self.cutter.recording.lapses.items())[:1]:
-            yield Words(
-                f"The value at {self.cutter.recording.location(site)} could not be followed ({cause})."
-            )
+            place = self.cutter.recording.location(site)
+            yield f"The value at {place} could not be followed ({cause}). Write it another way."
 
     def _notes(self) -> Iterator[Note]:
         names = name_some([Path(source.name).name for source in self.cutter.dates.sources])
