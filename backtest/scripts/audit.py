@@ -17,12 +17,12 @@ from typing import Any
 from backtest.errors import BacktestError, DataError, FitError, SettingsError, require_count
 from backtest.notes import Note, Option, Words
 from backtest.parallel import advance, require_jobs
-from backtest.scripts.cutting import MOST_RUNS, Request
+from backtest.scripts.experiment import MOST_RUNS, AuditOptions
 from backtest.scripts.result import FolderAudit, ScriptAudit
 from backtest.scripts.watching.cells import (
     NAMED,
     SUFFIXES,
-    Cell,
+    CodeCell,
     cells_of,
     imported_by,
     is_a_program,
@@ -91,7 +91,7 @@ def audit_script(
         raise SettingsError(problem, Words("Give, for example, ", Option("timeout", 300), "."))
     spared = (known_ahead,) if isinstance(known_ahead, str) else tuple(known_ahead)
     named, workers = _named(forecast, outcome), 1 if n_jobs == 1 else 2
-    request = Request(timeout, seed, workers, spared, named, Path.cwd(), _split(arguments))
+    options = AuditOptions(timeout, seed, workers, spared, named, Path.cwd(), _split(arguments))
     target = Path(os.path.abspath(Path(path).expanduser()))
     if not target.is_dir():
         if exclude:
@@ -101,10 +101,10 @@ def audit_script(
                 f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
             )
         imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
-        return _audits([target], request)[0]
+        return _audits([target], options)[0]
     files, modules = _scripts_in(target, [exclude] if isinstance(exclude, str) else list(exclude))
     names = [file.relative_to(target).as_posix() for file in files]
-    audits = dict(zip(names, _audits(files, request), strict=True))
+    audits = dict(zip(names, _audits(files, options), strict=True))
     verdicts = {audit.verdict for audit in audits.values()}
     verdict: Any = next(v for v in ("leak", "inconclusive", "no leak found") if v in verdicts)
     text = f"These were audited only where others use them: {', '.join(modules)}."
@@ -124,7 +124,7 @@ def _split(arguments: str) -> tuple[str, ...]:
         raise SettingsError(problem, "Give one text, and close its quotes.") from error
 
 
-def _named(forecast: str | None, outcome: str | None) -> Cell | None:
+def _named(forecast: str | None, outcome: str | None) -> CodeCell | None:
     if forecast is None and outcome is None:
         return None
     try:
@@ -137,7 +137,7 @@ def _named(forecast: str | None, outcome: str | None) -> Cell | None:
             ),
             "Give both, such as predicted and y_test.",
         ) from error
-    return Cell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
+    return CodeCell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
 
 
 def _scripts_in(folder: Path, exclude: list[str]) -> tuple[list[Path], list[str]]:
@@ -174,10 +174,10 @@ def _is_to_be_run(file: Path, imported: set[str]) -> bool:
     return True
 
 
-def _audits(paths: list[Path], request: Request) -> list[ScriptAudit]:
+def _audits(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
     audits: list[ScriptAudit] = []
     with _server() as (server, errors):
-        pickle.dump((paths, request), server.stdin)
+        pickle.dump((paths, options), server.stdin)
         server.stdin.flush()
         while len(audits) < len(paths):
             try:
@@ -193,8 +193,8 @@ def _audits(paths: list[Path], request: Request) -> list[ScriptAudit]:
                 raise news
             if isinstance(news, ScriptAudit):
                 audits.append(news)
-            elif news == 1 and seconds[0] * MOST_RUNS / request.n_jobs > _PATIENCE:
-                minutes = seconds[0] * MOST_RUNS / request.n_jobs / 60
+            elif news == 1 and seconds[0] * MOST_RUNS / options.n_jobs > _PATIENCE:
+                minutes = seconds[0] * MOST_RUNS / options.n_jobs / 60
                 text = "One run of %s took %.0f s, so its audit may take up to %.0f min."
                 logging.getLogger("backtest").warning(
                     text, paths[len(audits)].name, *seconds, minutes

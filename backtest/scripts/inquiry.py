@@ -11,7 +11,7 @@ from backtest.data import name_some, show_time
 from backtest.errors import DataError
 from backtest.leakage.findings import Location, short_path
 from backtest.notes import Note, Option, Words
-from backtest.scripts.cutting import Cutter, Progress, Request
+from backtest.scripts.experiment import AuditOptions, Experiment, Progress
 from backtest.scripts.judging import blame
 from backtest.scripts.judging.kinds import EXPLANATIONS
 from backtest.scripts.judging.rule import Judge
@@ -20,7 +20,7 @@ from backtest.scripts.processes import preload, run_each
 from backtest.scripts.result import Leak, Score, ScriptAudit
 from backtest.scripts.running import Failure, Script, record
 from backtest.scripts.unchecked import ways_in
-from backtest.scripts.watching.cells import Cell, cells_of, imported_by
+from backtest.scripts.watching.cells import CodeCell, cells_of, imported_by
 
 _MOST_FINDINGS = 5
 _NAME_THEM = Words(
@@ -32,10 +32,10 @@ _NAME_THEM = Words(
 )
 
 
-def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
+def inquire(path: Path, options: AuditOptions, progress: Progress) -> ScriptAudit:
     name = short_path(str(path))
-    cells: list[Cell] = []
-    settings = {"script": name, "seed": request.seed, "known_ahead": list(request.known_ahead)}
+    cells: list[CodeCell] = []
+    settings = {"script": name, "seed": options.seed, "known_ahead": list(options.known_ahead)}
 
     def inconclusive(reason: str) -> ScriptAudit:
         facts: dict[str, Any] = {"settings": settings, "_cells": tuple(cells)}
@@ -45,14 +45,14 @@ def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
         preload(imported_by(cells := cells_of(path)), path.parent)
     except DataError as error:
         return inconclusive(error.message)
-    for folder in dict.fromkeys([path.parent, request.working_folder]):
-        script = Script(path, folder, request.seed, request.arguments, request.named)
+    for folder in dict.fromkeys([path.parent, options.working_folder]):
+        script = Script(path, folder, options.seed, options.arguments, options.named)
         began = time.monotonic()
-        [recording] = run_each([partial(record, script)], request.timeout, 1)
+        [recording] = run_each([partial(record, script)], options.timeout, 1)
         if not (isinstance(recording, Failure) and recording.kind == "file"):
             break
     if isinstance(recording, Failure):
-        return inconclusive(_told(recording, request))
+        return inconclusive(_told(recording, options))
     if not recording.inputs.sources:
         return inconclusive(
             "No table with dates and numbers was seen to come in, so there is no future to alter. "
@@ -64,14 +64,14 @@ def inquire(path: Path, request: Request, progress: Progress) -> ScriptAudit:
         return inconclusive(Words(problem, _NAME_THEM))
     preload(recording.modules, path.parent)
     progress(1, time.monotonic() - began)
-    cutter = Cutter(script, request, recording, figures, progress)
-    return replace(_Account(cutter, cutter.judge()).result(name), settings=settings)
+    experiment = Experiment(script, options, recording, figures, progress)
+    return replace(_Account(experiment, experiment.judge()).result(name), settings=settings)
 
 
-def _told(failure: Failure, request: Request) -> Words:
+def _told(failure: Failure, options: AuditOptions) -> Words:
     place = f" at {failure.location}" if failure.location else ""
     if failure.kind == "time":
-        problem = f"A run took over {request.timeout:g} seconds. Give it less data, or raise "
+        problem = f"A run took over {options.timeout:g} seconds. Give it less data, or raise "
         return Words(problem, Option("timeout"), ".")
     if failure.kind == "exit":
         problem = f"It stops{place} ({failure.cause}). If it needs arguments, give them with "
@@ -91,46 +91,46 @@ def _told(failure: Failure, request: Request) -> Words:
 class _Account:
     """Tells what the runs showed."""
 
-    cutter: Cutter
+    experiment: Experiment
     judge: Judge | None
 
     def result(self, name: str) -> ScriptAudit:
-        cutter, judge = self.cutter, self.judge
+        experiment, judge = self.experiment, self.judge
         scores = {
             figure: Score(
-                self.cutter.recording.location(figure.shown.site),
+                self.experiment.recording.location(figure.shown.site),
                 figure.value,
                 judge.of_figure(figure) if judge else "unchecked",
             )
-            for figure in cutter.figures
+            for figure in experiment.figures
         }
         leaks = self._leaks(judge, scores) if judge else []
-        ways = tuple(ways_in(cutter.recording, cutter.dates, judge))
+        ways = tuple(ways_in(experiment.recording, experiment.dates, judge))
         reasons = (*self._reasons(list(scores.values())), *ways)
         for figure, score in scores.items() if ways else ():
             if score.judgement == "clean":
                 scores[figure] = replace(score, judgement="unchecked")
-        cells = dict.fromkeys(site.cell for site in cutter.recording.sites)
+        cells = dict.fromkeys(site.cell for site in experiment.recording.sites)
         return ScriptAudit(
             script=name,
             verdict="leak" if leaks else "inconclusive" if reasons else "no leak found",
             findings=tuple(leaks[:_MOST_FINDINGS]),
             scores=tuple(scores.values()),
             reasons=reasons,
-            n_runs=cutter.n_runs,
+            n_runs=experiment.n_runs,
             notes=tuple(self._notes()),
-            _cells=tuple(cell for cell in cells if cell != cutter.request.named),
+            _cells=tuple(cell for cell in cells if cell != experiment.options.named),
         )
 
     def _leaks(self, judge: Judge, scores: dict[Figure, Score]) -> list[Leak]:
         """One for each line to change, however many scores it spoils."""
         leaks: dict[Location, Leak] = {}
-        for figure in self.cutter.figures:
+        for figure in self.experiment.figures:
             spoiled = [s for s in judge.samples_of(figure) if judge.of_sample(figure, s) == "leak"]
             checks = [check for check in map(judge.check, spoiled) if check.breaks_the_rule]
             causes = [cause for check in checks[-3:][::-1] for cause in blame.causes(check)]
             if spoiled and figure.best_of:
-                causes.append(blame.tuning(figure.best_of, self.cutter.recording.nodes))
+                causes.append(blame.tuning(figure.best_of, self.experiment.recording.nodes))
             if spoiled and not causes:
                 causes.append(blame.Cause("later rows", [spoiled[0].node.site]))
             for cause in causes:
@@ -141,14 +141,14 @@ class _Account:
         return list(leaks.values())
 
     def _leak(self, cause: blame.Cause) -> Leak:
-        found = dict.fromkeys(map(self.cutter.recording.location, cause.sites))
+        found = dict.fromkeys(map(self.experiment.recording.location, cause.sites))
         places = tuple(sorted(found, key=lambda place: not place.line))[:3]
         explanation, remedy = EXPLANATIONS[cause.kind]
         if cause.cut is None:
             evidence = "No later rows are scored with the winner."
         else:
             evidence = (
-                f"Altering the data from {show_time(self.cutter.dates.time(cause.cut))} on moves "
+                f"Altering the data from {show_time(self.experiment.dates.time(cause.cut))} on moves "
                 f"what goes into forecasts or positions that were due before then."
             )
         if cause.column is not None:
@@ -164,27 +164,27 @@ class _Account:
 
     def _reasons(self, scores: list[Score]) -> Iterator[str]:
         unchecked = dict.fromkeys(str(s.location) for s in scores if s.judgement == "unchecked")
-        if self.cutter.failures and (unchecked or len(self.cutter.failures) > 2):
+        if self.experiment.failures and (unchecked or len(self.experiment.failures) > 2):
             yield Words(
                 "With other data, the script does not finish. ",
-                _told(self.cutter.failures[0], self.cutter.request),
+                _told(self.experiment.failures[0], self.experiment.options),
             )
-        elif unchecked and self.cutter.seen.unsteady:
+        elif unchecked and self.experiment.seen.unsteady:
             yield "It gives other numbers each time that it runs. Seed its models."
         elif unchecked or not any(s.judgement in ("clean", "leak") for s in scores):
             places = name_some(list(unchecked) or [scores[0].location], 3)
             problem = "the audit could not tell whether each forecast comes before its outcome. "
             yield Words(f"For the score at {places}, ", problem, _NAME_THEM)
-        for site, cause in list(self.cutter.recording.lapses.items())[:1]:
-            place = self.cutter.recording.location(site)
+        for site, cause in list(self.experiment.recording.lapses.items())[:1]:
+            place = self.experiment.recording.location(site)
             yield f"The value at {place} could not be followed ({cause}). Write it another way."
 
     def _notes(self) -> Iterator[Note]:
-        names = name_some([Path(source.name).name for source in self.cutter.dates.sources])
+        names = name_some([Path(source.name).name for source in self.experiment.dates.sources])
         yield Note("method", f"Altered {names}. Each row was taken to be known at its own date.")
-        if spared := self.cutter.spared():
+        if spared := self.experiment.spared():
             text = "These columns were taken as known in advance, and left as they are: "
             yield Note("assumed", text, name_some(spared, 8), ".")
-        if self.cutter.recording.inputs.is_made_up:
+        if self.experiment.recording.inputs.is_made_up:
             text = "The table that the script makes up was taken as its raw data. How that is "
             yield Note("unchecked", text, "made went unchecked.")

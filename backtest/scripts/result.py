@@ -11,7 +11,7 @@ from backtest.report.parts import Headline, Listing, Part, Report, Section, Tabl
 from backtest.report.result import Result
 from backtest.scripts.judging.kinds import LeakKind
 from backtest.scripts.judging.rule import Judgement
-from backtest.scripts.watching.cells import Cell
+from backtest.scripts.watching.cells import CodeCell
 
 _READINGS: dict[Judgement, str] = {
     "clean": "no leak found",
@@ -66,7 +66,7 @@ class ScriptAudit(Result):
     reasons: tuple[str, ...] = ()
     """What kept the audit from concluding, and how to go on."""
     n_runs: int = 1
-    _cells: tuple[Cell, ...] = field(default=(), repr=False)
+    _cells: tuple[CodeCell, ...] = field(default=(), repr=False)
 
     def headline(self) -> Headline:
         if self.findings:

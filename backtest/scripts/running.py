@@ -22,7 +22,7 @@ from backtest.scripts.following import operations as ops
 from backtest.scripts.following.comparer import Changes, Comparer
 from backtest.scripts.following.graph import Node, Shown, ancestry, signature
 from backtest.scripts.following.recorder import Recorder, TooLarge
-from backtest.scripts.watching.cells import Cell, cells_of
+from backtest.scripts.watching.cells import CodeCell, cells_of
 from backtest.scripts.watching.inputs import Inputs
 from backtest.scripts.watching.rewriting import WATCHER, Rewriter, Site
 from backtest.scripts.watching.sources import Alteration
@@ -36,7 +36,7 @@ class Script(NamedTuple):
     """Where it runs."""
     seed: int
     arguments: tuple[str, ...] = ()
-    named: Cell | None = None
+    named: CodeCell | None = None
     """A last cell, which names a forecast and its outcome."""
 
 
@@ -115,12 +115,12 @@ def _run(script: Script, watcher: Watcher) -> Failure | None:
     return None
 
 
-def _compiled(cell: Cell, watcher: Watcher) -> CodeType:
+def _compiled(cell: CodeCell, watcher: Watcher) -> CodeType:
     tree: ast.Module = Rewriter(cell, watcher.sites).rewritten(cell.tree())
     return compile(tree, cell.name, "exec", dont_inherit=True)
 
 
-def _failure(error: BaseException, cells: Sequence[Cell], is_of_names: bool) -> Failure:
+def _failure(error: BaseException, cells: Sequence[CodeCell], is_of_names: bool) -> Failure:
     by_name, location = {cell.name: cell for cell in cells}, None
     for frame, line in traceback.walk_tb(error.__traceback__):
         if cell := by_name.get(frame.f_code.co_filename):

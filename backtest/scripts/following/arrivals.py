@@ -12,7 +12,7 @@ from backtest.tracing.fitted import learned_state
 from backtest.tracing.ownership import package_of
 
 
-class Call(NamedTuple):
+class Effects(NamedTuple):
     """What a call did besides giving its result."""
 
     name: str
@@ -35,7 +35,7 @@ class Arrivals:
         elif path not in self._written and path.suffix != ".py":
             self._inputs.file(path)
 
-    def notice(self, action: Operation, call: Call, result: Any) -> None:
+    def notice(self, action: Operation, call: Effects, result: Any) -> None:
         """Mark the operation, or give it the operands that were written to a file that it reads."""
         inputs, lineage = self._inputs, self._lineage
         for path, writes in call.files:
@@ -53,7 +53,7 @@ class Arrivals:
         if not any(leaf.node for leaf in lineage.leaves(*action.given, *action.returned)):
             self._take_in(action, call, result)
 
-    def _take_in(self, action: Operation, call: Call, result: Any) -> None:
+    def _take_in(self, action: Operation, call: Effects, result: Any) -> None:
         inputs = self._inputs
         is_read = action.op.startswith(("read_", "load")) or bool(call.files)
         is_of_tables = any(is_tabular(one.value) for one in action.given)

@@ -13,7 +13,7 @@ from backtest.scripts.following.values import frozen, is_number, is_numeric, mov
 from backtest.scripts.watching.inputs import Inputs
 from backtest.scripts.watching.rewriting import Place
 from backtest.scripts.watching.sources import Alteration
-from backtest.scripts.watching.watcher import Step, Watcher
+from backtest.scripts.watching.watcher import OpenOperation, Watcher
 from backtest.tracing.tolerance import differences
 
 
@@ -45,14 +45,14 @@ class Comparer(Watcher):
             return lambda *_, **__: self.inputs.reply(place)
         return function
 
-    def finished(self, step: Step, result: Any) -> Any:
+    def finished(self, step: OpenOperation, result: Any) -> Any:
         if step.place in self.inputs.downloads:
             result = self.inputs.table(step.place, result, self._change)
         for node in self._wanted.pop(step.place, ()):
             self._compare(node, step, result)
         return result
 
-    def _compare(self, node: Node, step: Step, result: Any) -> None:
+    def _compare(self, node: Node, step: OpenOperation, result: Any) -> None:
         assert node.frozen
         slot, other = node.key[1], None
         with suppress(Exception):  # this run has a value of another kind there, or none

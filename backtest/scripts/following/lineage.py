@@ -34,7 +34,7 @@ _DEEPEST = 3
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class Tracked:
     holder: Any
     """The value, or a weak reference to it."""
     node: Node | None = None
@@ -68,7 +68,7 @@ class Lineage:
         self.cells = 0
         self.last: tuple[Any, Node] | None = None
         """The value that the last expression gave, where its identity will not find its node."""
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, Tracked] = {}
         self._variables: dict[str, tuple[int, list[tuple[Any, Node | None]]]] = {}
 
     def add(self, op: str, layout: Layout, edges: list[Edge], **facts: Any) -> Node:
@@ -84,16 +84,18 @@ class Lineage:
         self.cells += layout.rows * layout.columns
         return node
 
-    def entry(self, value: object) -> Entry | None:
+    def entry(self, value: object) -> Tracked | None:
         return self._entries.get(id(value))
 
-    def enter(self, value: object, node: Node | None = None, view: Operand | None = None) -> Entry:
+    def enter(
+        self, value: object, node: Node | None = None, view: Operand | None = None
+    ) -> Tracked:
         at = id(value)
         try:
             holder: Any = weakref.ref(value, lambda _: self._entries.pop(at, None))
         except TypeError:
             holder = value
-        self._entries[at] = Entry(holder, node, view)
+        self._entries[at] = Tracked(holder, node, view)
         return self._entries[at]
 
     def give(self, operands: list[Operand]) -> Any:
@@ -152,7 +154,7 @@ class Lineage:
             node = self._flushed(value, entry)
         return Operand(value, node, operand.slot, operand.keyword)
 
-    def _flushed(self, table: Any, entry: Entry) -> Node | None:
+    def _flushed(self, table: Any, entry: Tracked) -> Node | None:
         if writes := entry.writes:
             edges, key = writes.edges(entry.node, self.nodes), ((writes.site, 0, 0), 0)
             entry.node, entry.writes = self.add("setitem", writes.layout, edges, key=key), None
@@ -169,7 +171,7 @@ class Lineage:
         entry.node = self.add("setitem", layout, [edge], key=old.key, marks=old.marks & {"source"})
         return entry.node
 
-    def _gathered(self, numbers: Any, entry: Entry | None) -> Node | None:
+    def _gathered(self, numbers: Any, entry: Tracked | None) -> Node | None:
         """A list of numbers, as a column."""
         old, items = (entry.node, entry.items) if entry else (None, {})
         old = old if old and old.is_numeric and old.layout.rows <= len(numbers) else None

@@ -13,7 +13,7 @@ import pandas as pd
 
 from backtest.errors import cause
 from backtest.scripts.following import operations as ops
-from backtest.scripts.following.arrivals import Arrivals, Call
+from backtest.scripts.following.arrivals import Arrivals, Effects
 from backtest.scripts.following.calls import Follower
 from backtest.scripts.following.conditions import conditioned
 from backtest.scripts.following.graph import RESULT, Node
@@ -23,7 +23,7 @@ from backtest.scripts.following.subscripts import is_signal
 from backtest.scripts.following.values import is_number, is_numeric, is_tabular
 from backtest.scripts.watching.inputs import Inputs
 from backtest.scripts.watching.rewriting import Place
-from backtest.scripts.watching.watcher import Step, Watcher
+from backtest.scripts.watching.watcher import OpenOperation, Watcher
 from backtest.tracing.ownership import package_of
 
 MOST_NODES, MOST_CELLS = 600_000, 400_000_000
@@ -59,7 +59,7 @@ class Recorder(Watcher):
             if self.steps:
                 self._notes(self.steps[-1]).files.append((path, writes))
 
-    def _notes(self, step: Step) -> Notes:
+    def _notes(self, step: OpenOperation) -> Notes:
         step.notes = step.notes or Notes(self.inputs.requests)
         return step.notes  # type: ignore[no-any-return]
 
@@ -179,7 +179,7 @@ class Recorder(Watcher):
                 self._bind(place[0], names, found or [Operand(item)])
             yield item
 
-    def finished(self, step: Step, result: Any) -> Any:
+    def finished(self, step: OpenOperation, result: Any) -> Any:
         if len(self.lineage.nodes) > MOST_NODES or self.lineage.cells > MOST_CELLS:
             raise TooLarge
         self.lineage.last = None
@@ -189,7 +189,7 @@ class Recorder(Watcher):
             return self._followed(step, result)
         return result
 
-    def _followed(self, step: Step, result: Any) -> Any:
+    def _followed(self, step: OpenOperation, result: Any) -> Any:
         site, notes = step.site, self._notes(step)
         is_of_module = notes.operands and isinstance(notes.operands[0].value, ModuleType)
         given = notes.operands[1:] if is_of_module and site.is_method else notes.operands
@@ -215,9 +215,9 @@ class Recorder(Watcher):
             return tuple(part.value for part in self._parts) if is_plain else result
         return self.follower.follow(action, result)
 
-    def _call(self, step: Step) -> Call:
+    def _call(self, step: OpenOperation) -> Effects:
         notes, is_users = self._notes(step), self.is_users(step.callee)
-        return Call(
+        return Effects(
             name=str(notes.files[0][0])
             if notes.files
             else f"{step.site.op}() at line {step.site.line}",

@@ -9,7 +9,7 @@ from backtest.scripts.following.graph import Node, ancestry
 from backtest.scripts.judging.kinds import LeakKind
 from backtest.scripts.judging.reach import Nodes, reached
 from backtest.scripts.judging.rule import Check
-from backtest.scripts.judging.trail import Cells, Trail, computes
+from backtest.scripts.judging.trail import Moved, Trail, computes
 
 _FEW_ROWS = 100
 """A table of statistics has fewer."""
@@ -95,7 +95,7 @@ def _reverses(node: Node) -> bool:
     return len(rows) > 2 and bool(np.mean(np.diff(rows) < 0) > 0.9)
 
 
-def _entries(trail: Trail, start: Cells, fit: Node | None = None) -> list[Cause]:
+def _entries(trail: Trail, start: Moved, fit: Node | None = None) -> list[Cause]:
     """Where the future enters some cells. `fit` is the one that they are the training data of."""
     path = trail.path(start)
     nodes = [node for node, _ in path]
@@ -112,7 +112,7 @@ def _entries(trail: Trail, start: Cells, fit: Node | None = None) -> list[Cause]
     return [_entry(trail, path, fit), *also]
 
 
-def _entry(trail: Trail, path: list[Cells], fit: Node | None) -> Cause:
+def _entry(trail: Trail, path: list[Moved], fit: Node | None) -> Cause:
     """The future enters where cells that are early are made from cells that are not."""
     nodes, early = [node for node, _ in path], list(map(trail.is_early, path))
     at = None
@@ -163,7 +163,7 @@ def _shift(trail: Trail, shift: Node, users: list[Node], fit: Node | None) -> Ca
     return Cause("later rows", [shift.site, *made, *shift.callers[::-1]], trail.cut)
 
 
-def _late_rows(trail: Trail, fit: Cells, users: list[Node]) -> list[Cause]:
+def _late_rows(trail: Trail, fit: Moved, users: list[Node]) -> list[Cause]:
     """The cause, if a fit has seen rows that it should not have."""
     model, cut = fit.node, trail.cut
     moved = trail.inputs(fit)

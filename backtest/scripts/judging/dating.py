@@ -12,7 +12,7 @@ from backtest.scripts.following.graph import Craft, Edge, Node
 from backtest.scripts.judging.levels import NEVER, Grids, carried, row_edges
 from backtest.scripts.judging.reach import Nodes
 from backtest.scripts.judging.scores import Sample
-from backtest.scripts.watching.sources import Source
+from backtest.scripts.watching.sources import DatedTable
 
 Columns = dict[int, int]
 """For some columns of a table that was just read: their places among a source's numbers."""
@@ -21,7 +21,7 @@ Columns = dict[int, int]
 @dataclass(frozen=True, eq=False)
 class Dates:
     nodes: Nodes
-    sources: list[Source]
+    sources: list[DatedTable]
     samples: list[Sample]
 
     @cached_property
@@ -88,7 +88,7 @@ class Dates:
     def _placed(self, ticks: Ints) -> Ints:
         return np.asarray(self.ticks.searchsorted(ticks, side="right") - 1)[:, None]
 
-    def _read_from(self, node: Node) -> Iterator[tuple[Source, Columns]]:
+    def _read_from(self, node: Node) -> Iterator[tuple[DatedTable, Columns]]:
         """The source whose rows a table has, in their order, if it is the first to hold them."""
         inputs = (self.nodes[edge.source] for edge in node.edges)
         is_first = "source" in node.marks or all(one.shape[0] == 1 for one in inputs)
@@ -100,7 +100,7 @@ class Dates:
                 if alike.any():
                     yield source, {int(at): int(twin) for at, twin in np.argwhere(alike)}
 
-    def _of_outcomes(self, *, plain: bool) -> Iterator[tuple[Source, int]]:
+    def _of_outcomes(self, *, plain: bool) -> Iterator[tuple[DatedTable, int]]:
         """The columns of the data that the outcomes come from."""
         cells: dict[int, Flags] = {}
         for number in (sample.meeting.outcome.source for sample in self.samples):

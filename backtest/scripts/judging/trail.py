@@ -16,7 +16,7 @@ from backtest.scripts.judging.rule import Check
 _LONGEST_PATH, _FEWEST_TRAINING_ROWS = 5000, 12
 
 
-class Cells(NamedTuple):
+class Moved(NamedTuple):
     node: Node
     flags: Flags
 
@@ -29,7 +29,7 @@ class Trail:
     origin: int
     """That of the first forecast that the cut moves."""
     meeting: Node
-    start: Cells
+    start: Moved
 
     @classmethod
     def of(cls, check: Check, faulty: Flags, grids: Grids) -> "Trail":
@@ -40,39 +40,39 @@ class Trail:
         meeting, cells = check.sample.among(faulty)[0]
         assert meeting.meeting
         node, flags = _behind(meeting.meeting.forecast, cells, check.levels.nodes)
-        start = Cells(node, flags & (grids[node.number] >= cut))
+        start = Moved(node, flags & (grids[node.number] >= cut))
         return cls(check, grids, cut, int(check.origin[faulty].min()), meeting, start)
 
     @property
     def nodes(self) -> Nodes:
         return self.check.levels.nodes
 
-    def is_early(self, cells: Cells) -> bool:
+    def is_early(self, cells: Moved) -> bool:
         """Whether they stand for times before the cut, and so should not have moved."""
         return bool((self.check.levels.rows[cells.node.number][cells.flags] < self.cut).all())
 
-    def inputs(self, cells: Cells) -> list[Cells]:
+    def inputs(self, cells: Moved) -> list[Moved]:
         """The moved cells that these were made from: early ones first, and tables before models."""
         found: dict[int, Flags] = {}
         for edge in cells.node.edges:
             if (moved := self.grids[edge.source] >= self.cut).any():
                 flags = moved & _behind(edge, cells.flags, self.nodes).flags
                 found[edge.source] = found.get(edge.source, False) | flags
-        inputs = [Cells(self.nodes[at], flags) for at, flags in found.items() if flags.any()]
+        inputs = [Moved(self.nodes[at], flags) for at, flags in found.items() if flags.any()]
         return sorted(inputs, key=self._rank)
 
-    def _rank(self, cells: Cells) -> tuple[int, ...]:
+    def _rank(self, cells: Moved) -> tuple[int, ...]:
         """A model that is given a whole table is likelier to read a feature than the outcome."""
         node = cells.node
         return not self.is_early(cells), not node.is_numeric, node is self.outcome, node.shape[1]
 
-    def path(self, start: Cells) -> list[Cells]:
+    def path(self, start: Moved) -> list[Moved]:
         path = [start]
         while len(path) < _LONGEST_PATH and (inputs := self.inputs(path[-1])):
             path.append(inputs[0])
         return path
 
-    def training(self, fit: Cells) -> list[Cells]:
+    def training(self, fit: Moved) -> list[Moved]:
         """The moved tables behind a fit, labels first. Some models get them when they are made."""
         inputs = [one for one in self.inputs(fit) if not one.node.marks & {"ranked", "text"}]
         tables = sorted((c for c in inputs if c.node.is_numeric), key=lambda c: c.node.shape[1])
@@ -117,10 +117,10 @@ class Trail:
         return picking if "source" in node.marks else node
 
 
-def _behind(edge: Edge, flags: Flags, nodes: Nodes) -> Cells:
+def _behind(edge: Edge, flags: Flags, nodes: Nodes) -> Moved:
     source = nodes[edge.source]
     edge.spread(flags, found := np.zeros(source.shape, dtype=bool), back=True)
-    return Cells(source, found)
+    return Moved(source, found)
 
 
 def computes(node: Node) -> bool:

@@ -15,7 +15,7 @@ _WRAPPERS = ("time", "timeit", "capture", "prun")
 """The magics that just run some Python, which is then run without them."""
 
 
-class Cell(NamedTuple):
+class CodeCell(NamedTuple):
     file: str
     number: int | None
     """Its place among all the cells of a notebook, from 1. None for a Python file."""
@@ -42,17 +42,17 @@ class Cell(NamedTuple):
             ) from error
 
 
-def cells_of(path: Path) -> list[Cell]:
+def cells_of(path: Path) -> list[CodeCell]:
     try:
         if path.suffix.lower() != ".ipynb":
             with tokenize.open(path) as file:
-                return [Cell(str(path), None, file.read())]
+                return [CodeCell(str(path), None, file.read())]
         import nbformat
 
         with path.open(encoding="utf-8-sig") as file:
             cells = nbformat.convert(nbformat.reader.read(file), 4).cells
         numbered = enumerate(cells, start=1)
-        return [Cell(str(path), at, c.source) for at, c in numbered if c.cell_type == "code"]
+        return [CodeCell(str(path), at, c.source) for at, c in numbered if c.cell_type == "code"]
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except Exception as error:  # nbformat has many errors of its own
@@ -83,7 +83,7 @@ class _Unwrapping(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def is_a_program(cells: list[Cell], *, is_imported: bool) -> bool:
+def is_a_program(cells: list[CodeCell], *, is_imported: bool) -> bool:
     """Whether running it does anything that defining its names, or importing it, does not."""
     definitions = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
     work = [
@@ -96,7 +96,7 @@ def is_a_program(cells: list[Cell], *, is_imported: bool) -> bool:
     return any(getattr(callee, "id", "") not in ("range", "list", "dict") for callee in calls)
 
 
-def imported_by(cells: list[Cell]) -> list[str]:
+def imported_by(cells: list[CodeCell]) -> list[str]:
     """The modules that the cells may import."""
     names = []
     for node in (node for cell in cells for node in ast.walk(cell.tree())):

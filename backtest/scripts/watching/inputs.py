@@ -15,7 +15,7 @@ import numpy as np
 
 from backtest.data import is_dated
 from backtest.scripts.watching.rewriting import Place
-from backtest.scripts.watching.sources import Alteration, Download, Source, TextFile, text_file
+from backtest.scripts.watching.sources import Alteration, DatedTable, Download, TextFile, text_file
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class Inputs:
     """How often the run has gone to the network."""
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[DatedTable]:
         """Tables that merely number their rows count only if none has dates."""
         real = [one for place, one in self.downloads.items() if place not in self.made_up]
         found = [*filter(None, self.files.values()), *real] or list(self.downloads.values())

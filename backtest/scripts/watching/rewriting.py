@@ -7,7 +7,7 @@ runs in its own frame, since `df.query("@x")`, formulas and `super()` read their
 import ast
 from typing import Any, NamedTuple
 
-from backtest.scripts.watching.cells import Cell
+from backtest.scripts.watching.cells import CodeCell
 
 WATCHER = "__watcher__"
 """The built-in name under which the rewritten code finds its watcher."""
@@ -23,7 +23,7 @@ Place = tuple[int, int, int]
 class Site(NamedTuple):
     """One operation in the source."""
 
-    cell: Cell
+    cell: CodeCell
     line: int
     op: str
     """The name of its function, method, attribute or operator."""
@@ -42,7 +42,7 @@ class Site(NamedTuple):
 
 
 class Rewriter(ast.NodeTransformer):
-    def __init__(self, cell: Cell, sites: list[Site]) -> None:
+    def __init__(self, cell: CodeCell, sites: list[Site]) -> None:
         self._cell, self._sites = cell, sites
         self._loop: int | None = None
         self._guards: tuple[int, ...] = ()

@@ -181,7 +181,7 @@ class Scratch:
                 names |= {name for name in os.listdir(real) if self._is_real(real / name)}
             elif not os.path.isdir(local):
                 raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-        return _Entries(_Entry(os.path.join(path, name)) for name in sorted(names))
+        return _DirEntries(_DirEntry(os.path.join(path, name)) for name in sorted(names))
 
     def _listdir(self, path: Any = ".") -> list[str]:
         with self._scandir(path) as entries:
@@ -199,7 +199,7 @@ class Scratch:
                     raise PermissionError(errno.EACCES, "The audit writes no real file", str(real))
 
 
-class _Entry:
+class _DirEntry:
     """Stands in for `os.DirEntry`, whose paths would lead out of the mirror."""
 
     def __init__(self, path: str) -> None:
@@ -224,16 +224,16 @@ class _Entry:
         return os.stat(self.path)
 
 
-class _Entries:
-    def __init__(self, entries: Iterator[_Entry]) -> None:
+class _DirEntries:
+    def __init__(self, entries: Iterator[_DirEntry]) -> None:
         self._entries = entries
 
-    def __iter__(self) -> "_Entries":
+    def __iter__(self) -> "_DirEntries":
         return self
 
     __enter__ = __iter__
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _DirEntry:
         return next(self._entries)
 
     def close(self, *_: object) -> None:

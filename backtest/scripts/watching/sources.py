@@ -26,7 +26,7 @@ from backtest.files.options import ReadOptions
 from backtest.files.times import read_times, time_columns
 from backtest.leakage.futures import Future, is_date_part, pushed_apart
 
-SourceT = TypeVar("SourceT", bound="Source")
+SourceT = TypeVar("SourceT", bound="DatedTable")
 _FEW_VALUES, _FEWEST_TIMES = 20, 8
 _DIGITS = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?<=\d)|[-+]?[.,]\d+")
 
@@ -45,7 +45,7 @@ class Alteration(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class DatedTable:
     name: str
     times: Times
     """One for each row, in the table's own order."""
@@ -104,7 +104,7 @@ class Source:
 
 
 @dataclass(frozen=True, eq=False)
-class TextFile(Source):
+class TextFile(DatedTable):
     """Altered line by line, so that any reader finds it as it was but for some numbers."""
 
     lines: list[int]
@@ -143,7 +143,7 @@ class TextFile(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class Download(Source):
+class Download(DatedTable):
     """A table that a call returned: from a server, a database, or a file that is not text."""
 
     def table(self, original: Any, change: Alteration) -> Any:
@@ -195,7 +195,7 @@ def _times(raw: RawTable, positions: list[int]) -> Times:
 def _as_pandas_reads(dates: Any) -> Times:
     times: Times = pd.Index(pd.to_datetime(dates, format="mixed", errors="coerce", utc=True))
     if times.hasnans:
-        raise DataError("Some of its dates cannot be read.")
+        raise DataError("Some of its dates cannot be read.", "Correct them.")
     return times
 
 

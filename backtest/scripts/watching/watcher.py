@@ -25,7 +25,7 @@ _WRITERS = re.compile(
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class OpenOperation:
     """An operation that is under way."""
 
     site: Site
@@ -45,7 +45,7 @@ class Watcher:
         self.sites: list[Site] = []
         self.inputs, self.scratch = inputs, Scratch(folder, self.content, self.opened)
         self.user_modules = {"__main__"}
-        self.steps: list[Step] = []
+        self.steps: list[OpenOperation] = []
         self._passes: dict[int | None, int] = {}
         self.counts: dict[int, tuple[int, int]] = {}
         self._thread = get_ident()
@@ -56,7 +56,7 @@ class Watcher:
     def opened(self, path: Path, writes: bool) -> None:
         """Hear of a file that the script opens."""
 
-    def finished(self, step: Step, result: Any) -> Any:
+    def finished(self, step: OpenOperation, result: Any) -> Any:
         return result
 
     @property
@@ -76,14 +76,14 @@ class Watcher:
         self.counts[site] = within, count
         return site, within, count
 
-    def begin(self, site: int) -> Step | None:
+    def begin(self, site: int) -> OpenOperation | None:
         if not self.is_watching:
             return None
         frame = sys._getframe(1)
-        self.steps.append(step := Step(self.sites[site], self.place(site, frame), frame))
+        self.steps.append(step := OpenOperation(self.sites[site], self.place(site, frame), frame))
         return step
 
-    def step_at(self, site: int) -> Step | None:
+    def step_at(self, site: int) -> OpenOperation | None:
         while self.is_watching and self.steps:
             if self.steps[-1].place[0] == site:
                 return self.steps[-1]
@@ -97,7 +97,7 @@ class Watcher:
             step.values.append(value)
         return value
 
-    def _for_callee(self, step: Step, value: Any) -> Any:
+    def _for_callee(self, step: OpenOperation, value: Any) -> Any:
         site, at = step.site, len(step.values)
         if isinstance(value, str | os.PathLike) and at == site.is_method:
             writes = bool(_WRITERS.match(site.op))
@@ -115,7 +115,7 @@ class Watcher:
         is_plain = isinstance(callee, type | FunctionType | MethodType)
         return is_plain and callee.__module__ in self.user_modules
 
-    def end(self, step: Step | None, result: Any) -> Any:
+    def end(self, step: OpenOperation | None, result: Any) -> Any:
         if step is None or self.step_at(step.place[0]) is None:
             return result
         self.steps.pop()

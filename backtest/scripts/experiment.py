@@ -18,7 +18,7 @@ from backtest.scripts.judging.rule import Judge
 from backtest.scripts.judging.scores import Figure
 from backtest.scripts.processes import run_each
 from backtest.scripts.running import Failure, Recording, Script, compare
-from backtest.scripts.watching.cells import Cell
+from backtest.scripts.watching.cells import CodeCell
 from backtest.scripts.watching.sources import Alteration
 
 MOST_RUNS = 30
@@ -28,12 +28,12 @@ _GENTLE = 0.02
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditOptions:
     timeout: float
     seed: int
     n_jobs: int
     known_ahead: tuple[str, ...]
-    named: Cell | None
+    named: CodeCell | None
     working_folder: Path
     arguments: tuple[str, ...] = ()
 
@@ -42,16 +42,16 @@ Progress = Callable[[int, float], None]
 """Hears how many runs are done, and how many seconds they have taken."""
 
 
-class Cutter:
+class Experiment:
     def __init__(
         self,
         script: Script,
-        request: Request,
+        options: AuditOptions,
         recording: Recording,
         figures: list[Figure],
         progress: Progress,
     ) -> None:
-        self.request, self.recording, self.figures = request, recording, figures
+        self.options, self.recording, self.figures = options, recording, figures
         self._script, self._progress, self._began = script, progress, time.monotonic()
         samples = [sample for figure in figures for sample in figure.samples]
         self.dates = Dates(recording.nodes, recording.inputs.sources, samples)
@@ -59,7 +59,7 @@ class Cutter:
         self.failures: list[Failure] = []
         self._outcomes, self._strength = self.dates.outcome_columns(), 1.0
         columns = [name for source in self.dates.sources for name in source.numbers.columns]
-        if unknown := [name for name in request.known_ahead if name not in columns]:
+        if unknown := [name for name in options.known_ahead if name not in columns]:
             raise SettingsError(
                 Words(Option("known_ahead"), f" names {name_some(unknown)}, which the data lacks."),
                 f"Choose among: {name_some(list(dict.fromkeys(columns)), 12)}.",
@@ -67,7 +67,7 @@ class Cutter:
 
     def spared(self) -> list[str]:
         """The columns that no cut alters, apart from those of the calendar."""
-        names = list(self.request.known_ahead)
+        names = list(self.options.known_ahead)
         for source in self.dates.sources:
             kinds = zip(source.numbers.columns, source.measured, source.calendar, strict=True)
             names += [name for name, *known in kinds if not (any(known) or name in self._outcomes)]
@@ -95,8 +95,8 @@ class Cutter:
         """If the script fails on such a future, or drops its rows, go on with gentler ones."""
         if self.n_runs + 2 > most_runs or len(self.failures) >= _MOST_FAILURES:
             return
-        since, seed = int(self.dates.ticks[cut]), self.request.seed
-        how = seed, self._strength, self.request.known_ahead, self._outcomes
+        since, seed = int(self.dates.ticks[cut]), self.options.seed
+        how = seed, self._strength, self.options.known_ahead, self._outcomes
         results = self._run([Alteration(since, Future(kind), *how) for kind in ("up", "down")])
         changes = [one for one in results if isinstance(one, Changes)]
         if self._strength > _GENTLE and (len(changes) < 2 or any(map(self._loses_rows, changes))):
@@ -115,7 +115,7 @@ class Cutter:
 
     def _run(self, changes: list[Alteration | None]) -> list[Changes | Failure]:
         runs, found = [partial(compare, self._script, self.recording, one) for one in changes], []
-        for result in run_each(runs, self.request.timeout, self.request.n_jobs):
+        for result in run_each(runs, self.options.timeout, self.options.n_jobs):
             found.append(result)
             self.n_runs += 1
             self._progress(self.n_runs, time.monotonic() - self._began)

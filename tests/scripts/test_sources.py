@@ -1,0 +1,42 @@
+"""An altered file is the same file up to the cut, and has the same dates and layout after it."""
+
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from backtest.leakage.futures import Future
+from backtest.scripts.watching.sources import Alteration, text_file
+from tests.generated import market
+
+CLOSE = market(60).round(2).rename_axis("date")
+BARS = pd.DataFrame({"high": CLOSE + 1, "close": CLOSE, "ret": CLOSE.pct_change().round(5)})
+BARS = BARS.assign(promotion=np.arange(60) % 7 // 6, day=BARS.index.day, name="a, b")
+
+
+@settings(max_examples=30)
+@given(
+    cut=st.integers(1, 59),
+    kind=st.sampled_from(["up", "down"]),
+    dialect=st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    order=st.sampled_from([1, -1]),
+)
+def test_only_the_measured_numbers_from_the_cut_on_change(cut, kind, dialect, ending, order):
+    marks = {"sep": dialect[0], "decimal": dialect[1]}
+    content = BARS[::order].to_csv(lineterminator=ending, **marks).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "bars.csv")).write_bytes(content)
+        source = text_file(path)
+        altered = source.content(path, Alteration(np.sort(source.ticks)[cut], Future(kind), 0))
+    old, new = (text.splitlines(keepends=True)[1:][::order] for text in (content, altered))
+    assert new[:cut] == old[:cut]
+    before, after = (pd.read_csv(io.BytesIO(text), **marks)[::order] for text in (content, altered))
+    fixed = ["date", "promotion", "day", "name"]
+    assert after[fixed].equals(before[fixed])
+    assert (after.drop(columns=fixed) != before.drop(columns=fixed))[cut:].all(axis=None)
+    assert ((after["high"] > after["close"]) & ~(after["ret"] <= -1)).all()
