@@ -148,8 +148,8 @@ class _Account:
             evidence = "No later rows are scored with the winner."
         else:
             evidence = (
-                f"Altering the data from {show_time(self.experiment.dates.time(cause.cut))} on moves "
-                f"what goes into forecasts or positions that were due before then."
+                f"When the data is altered from {show_time(self.experiment.dates.time(cause.cut))} "
+                f"on, forecasts or positions that were due before then move, or their inputs do."
             )
         if cause.column is not None:
             evidence += f" It comes through the column {cause.column!r}."

@@ -206,6 +206,8 @@ def _computed(
     ):  # an order depends on every row
         rows, kind = POOLED, "formula"
     twins = _namesakes(given, out)[targets]
+    if op.startswith("read_"):  # what the script wrote comes back, but for its last digits
+        targets, twins = np.arange(out.columns)[targets][twins >= 0], twins[twins >= 0]
     columns = Span(targets, twins) if (twins >= 0).all() else Span(targets, pooled=True)
     if op == "rank" and given.columns > 1:
         columns = Span(targets, pooled=True)
