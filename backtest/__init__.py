@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backtest.comparing import compare
     from backtest.data.columns import as_panel
     from backtest.engine.evaluate import evaluate
     from backtest.engine.evaluation import Evaluation
@@ -34,11 +35,12 @@ if TYPE_CHECKING:
     from backtest.models.protocol import Forecaster
     from backtest.notes import Note
     from backtest.portfolio.performance import Performance
+    from backtest.portfolio.signals import Signals
     from backtest.portfolio.simulate import simulate
     from backtest.scripts.audit import audit_script
     from backtest.scripts.result import ScriptAudit
     from backtest.selection.bias_variance import BiasVariance, bias_variance
-    from backtest.selection.compare import Comparison, compare
+    from backtest.selection.compare import Comparison
     from backtest.selection.lookback import select_lookback
     from backtest.selection.order import OrderSelection, select_order
     from backtest.selection.select import Selection, select
@@ -47,7 +49,9 @@ if TYPE_CHECKING:
     from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.splits.purged import Purged
     from backtest.study.study import Study
+    from backtest.validation.comparison import StrategyComparison
     from backtest.validation.doubts import Doubt
+    from backtest.validation.optimizer import OptimizerStrategy
     from backtest.validation.predictive import EstimatorStrategy, ForecastStrategy
     from backtest.validation.result import Validation
     from backtest.validation.sweep import Sweep, sweep
@@ -83,6 +87,7 @@ __all__ = [
     "Mean",
     "Naive",
     "Note",
+    "OptimizerStrategy",
     "OrderSelection",
     "Performance",
     "Purged",
@@ -91,7 +96,9 @@ __all__ = [
     "SeasonalNaive",
     "Selection",
     "SettingsError",
+    "Signals",
     "Statsmodels",
+    "StrategyComparison",
     "Study",
     "Sweep",
     "Tuned",
@@ -143,7 +150,8 @@ _MODULES = {
     "scripts.audit": "audit_script",
     "scripts.result": "ScriptAudit",
     "selection.bias_variance": "BiasVariance bias_variance",
-    "selection.compare": "Comparison compare",
+    "selection.compare": "Comparison",
+    "comparing": "compare",
     "selection.lookback": "select_lookback",
     "selection.order": "OrderSelection select_order",
     "selection.select": "Selection select",
@@ -155,6 +163,9 @@ _MODULES = {
     "validation.doubts": "Doubt",
     "validation.predictive": "EstimatorStrategy ForecastStrategy",
     "portfolio.performance": "Performance",
+    "portfolio.signals": "Signals",
+    "validation.comparison": "StrategyComparison",
+    "validation.optimizer": "OptimizerStrategy",
     "portfolio.simulate": "simulate",
     "validation.sweep": "Sweep sweep",
     "validation.validate": "validate validate_vault",

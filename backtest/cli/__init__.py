@@ -48,6 +48,7 @@ _COMMANDS = {
     "The options under Data, and --scheduler, are for use with DATA. "
     "The status is 1 for a leak, and 3 if the audit is inconclusive.",
     "validate": "Audit a strategy, walk it forward, and judge it.",
+    "weights": "Give the weights that a strategy would trade next.",
     "study": "Show a study, and seal or open its vault.",
 }
 for name, summary in _COMMANDS.items():

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from backtest.cli.options import size
+from backtest.cli.options import Window, size
 from backtest.cli.output import INCONCLUSIVE, Output
 from backtest.cli.source import Source
 from backtest.cli.usercode import load_code
@@ -16,7 +16,7 @@ from backtest.notes import Note
 
 if TYPE_CHECKING:
     from backtest import Validation
-    from backtest.data import Frame
+    from backtest.data import DataLike, Dataset
 
 DEFAULT_STUDY = ".backtest/study.db"
 StrategyFile = Annotated[
@@ -44,20 +44,24 @@ def load_strategy(target: str) -> tuple[Any, Any]:
 class Trading:
     column: str | None = None
     """The column to trade, which the strategy gets as close."""
-    cost_bps: float = 5
-    """The cost of trading, in basis points of the amount traded."""
+    table: tuple[str, ...] = ()
+    """NAME=FILE, such as volume=volume.csv. The strategy then gets a dict, with DATA as prices."""
+    cost_bps: str = "5"
+    """The cost of trading, in basis points of the amount traded; or a file of them."""
+    capital: float | None = None
+    """The money that is traded. It adds market impact, which needs the volume."""
     lag: int = 1
     """The weight chosen at t earns the return of bar t + lag."""
     rebalance: str | None = None
-    """Trade only on the first bar of each period, such as 1M."""
+    """Trade only on the first bar of each period, as with 1M; or on the last, as with 1ME."""
     kind: Literal["prices", "returns", "excess_returns"] = "prices"
     """What the data holds."""
     risk_free: float = 0
     """The yearly rate on cash, such as 0.04."""
-    borrow_fee: float = 0
-    """The yearly rate on short positions."""
-    delisting_return: float = 0
-    """What a holding earns when its prices end early."""
+    borrow_fee: str = "0"
+    """The yearly rate on short positions; or a file of them."""
+    delisting_return: str = "0"
+    """What a holding earns when its prices end early; or a file of such returns."""
     fill: Literal["close", "open"] = "close"
     """Trade at the close at which a weight is chosen, or at the next open."""
     universe: str | None = None
@@ -73,9 +77,11 @@ class Trading:
     seed: int = 0
     """Seeds the audit's cuts and the bootstrap."""
 
-    def load(self, source: Source, name: str) -> tuple["Frame", dict[str, Any], list[Note]]:
+    def load(self, source: Source, name: str) -> tuple["DataLike", dict[str, Any], list[Note]]:
         """The data, the keywords for the library, and notes on the reading."""
         import pandas as pd
+
+        from backtest.portfolio.prices import close_or_all
 
         data, notes = source.load(name)
         if self.column:
@@ -83,15 +89,46 @@ class Trading:
             table = pd.DataFrame(data)
             data = table.drop(columns=[traded.name], errors="ignore").assign(close=traded)
             notes.append(Note("method", f"The strategy got {traded.name} as its close column."))
-        keywords = {key: value for key, value in vars(self).items() if key != "column"}
+        keywords = {k: v for k, v in vars(self).items() if k not in ("column", "table")}
         keywords["rebalance"] = size(self.rebalance) if self.rebalance else None
+
+        def read(file: str) -> Any:
+            table, more = source.load(file)
+            notes.extend(more)
+            return table
+
+        for term in ("cost_bps", "borrow_fee", "delisting_return"):
+            try:
+                keywords[term] = float(keywords[term])
+            except ValueError:
+                keywords[term] = pd.DataFrame(read(keywords[term])).squeeze(axis=1)
         if self.benchmark:
-            rival, more = source.load(self.benchmark)
-            keywords["benchmark"], notes = pd.DataFrame(rival).squeeze(axis=1), notes + more
+            rival = close_or_all(pd.DataFrame(read(self.benchmark)))
+            rival = rival.rename(columns={"close": Path(self.benchmark).stem})
+            keywords["benchmark"] = rival.squeeze(axis=1)
         if self.universe:
-            keywords["universe"], more = source.load(self.universe)
-            notes += more
-        return data, keywords, notes
+            keywords["universe"] = read(self.universe)
+        tables = {key: read(file) for key, file in map(_named_file, self.table)}
+        return {"prices": data, **tables} if tables else data, keywords, notes
+
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, _, file = text.partition("=")
+    if not (name and file) or name == "prices":
+        raise SettingsError(
+            f"--table {text} is not a file under a name other than prices.",
+            "Write NAME=FILE, as in --table volume=volume.csv.",
+        )
+    return name, file
+
+
+def folds_for(data: "Dataset", window: Window, trading: Trading) -> Any:
+    from backtest.portfolio.bars import Bars
+    from backtest.portfolio.terms import Terms
+    from backtest.validation.schedule import default_cv
+
+    usual = default_cv(Bars.of(data, Terms(periods_per_year=trading.periods_per_year)))
+    return window.splitter(usual.min_train, usual.test_size)
 
 
 def show_validation(result: "Validation", notes: list[Note], output: Output) -> int:

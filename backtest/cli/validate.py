@@ -6,6 +6,7 @@ from backtest.cli.trading import (
     StrategyFile,
     StudyPath,
     Trading,
+    folds_for,
     load_strategy,
     show_validation,
 )
@@ -37,9 +38,6 @@ def validate(
     """
     import backtest
     from backtest.data import Dataset
-    from backtest.portfolio.bars import Bars
-    from backtest.portfolio.terms import Terms
-    from backtest.validation.schedule import default_cv
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
@@ -50,8 +48,7 @@ def validate(
         if vault_start:
             text = f"The data was cut before {vault_start}, where the study's vault starts."
             notes.append(Note("method", text))
-    usual = default_cv(Bars.of(dataset, Terms(periods_per_year=trading.periods_per_year)))
-    cv, known = window.splitter(usual.min_train, usual.test_size), dataset.until(dataset.last)
+    cv, known = folds_for(dataset, window, trading), dataset.until(dataset.last)
     try:
         with workers.started() as n_jobs:
             result = backtest.validate(
@@ -60,7 +57,7 @@ def validate(
     except LeakageError as error:
         return output.show_leak(error)
     except FitError as error:
-        if "close" in getattr(table, "columns", ()):
+        if "close" in getattr(table, "columns", ()) or trading.table:
             raise
         remedy = "The data has no close column; if the strategy needs one, name it with --column."
         raise FitError(error.problem, remedy) from error

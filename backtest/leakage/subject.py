@@ -86,6 +86,8 @@ class Subject:
 
     def output(self, value: Any, cut: int) -> TimedOutput:
         """Put times to what the function gave at a cut."""
+        if hasattr(value, "__backtest_tables__"):  # as Signals have
+            value = value.__backtest_tables__()
         if isinstance(value, tuple) and value and _dimensions(value[0]):
             value = dict(enumerate(value))
         if isinstance(value, Mapping) and value:

@@ -1,6 +1,8 @@
 """The traded assets: their returns, and the closes at which each can be held and traded."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from backtest.data import (
     wall_clock,
 )
 from backtest.errors import DataError
+from backtest.portfolio.rates import by_close, lacking
 from backtest.portfolio.terms import Terms
 from backtest.portfolio.units import require_one_unit, require_prices, require_returns
 
@@ -33,6 +36,8 @@ class Assets:
     names: "pd.Index[Any]"
     returns: Floats
     """A move across a gap is booked at the next price. Zero where there is no price."""
+    closes: Floats
+    """The latest price at each close. Returns are compounded from 1."""
     priced: Flags
     """The bars on which an asset has a return."""
     listed: Flags | None
@@ -50,6 +55,7 @@ class Assets:
     """For each long gap that is not carried: its asset, its first row, and the next priced one."""
     overnight: Floats | None = None
     """The part of each return up to the bar's open, if orders fill there; NaN without an open."""
+    opens: Floats | None = None
 
     @classmethod
     def of(cls, table: pd.DataFrame, terms: Terms, per_year: float, cash: Floats) -> "Assets":
@@ -65,7 +71,9 @@ class Assets:
             )
         if is_prices:
             require_prices(values, table)
-            returns = price_returns(pd.DataFrame(values)).to_numpy(copy=True)
+            closes = pd.DataFrame(values).ffill().to_numpy(copy=True)
+            returns = np.full_like(values, np.nan)
+            returns[1:] = values[1:] / closes[:-1] - 1
         else:
             require_returns(values, table, per_year)
             returns = values + cash[:, None] * (terms.kind == "excess_returns")
@@ -90,7 +98,12 @@ class Assets:
         priced = ~np.isnan(returns)
         returns = np.asfortranarray(np.where(priced, returns, 0.0))
         leaving = np.flatnonzero((last >= 0) & (last < len(values) - 1))
-        returns[last[leaving] + 1, leaving] = terms.delisting_return
+        returns[last[leaving] + 1, leaving] = _delisting_returns(terms, table, last + 1, leaving)
+        if is_prices:
+            for asset in leaving:
+                closes[last[asset] + 1 :, asset] *= 1 + returns[last[asset] + 1, asset]
+        else:
+            closes = np.cumprod(1 + returns, axis=0)
         opened, halted = any_in_row(priced | (returns != 0)), listed & ~known
         first_bar = int(opened.argmax())
         opened[0] = False  # no weight can come before the first row, so it is no observation
@@ -99,6 +112,7 @@ class Assets:
         return cls(
             names=table.columns,
             returns=returns,
+            closes=closes,
             priced=priced,
             listed=None if listed.all() else listed,
             halted=halted if halted.any() else None,
@@ -108,6 +122,19 @@ class Assets:
             per_year=per_year,
             absences=absences,
         )
+
+    @cached_property
+    def key(self) -> tuple[Hashable, ...]:
+        return tuple(self.names.tolist())
+
+    @cached_property
+    def fill_prices(self) -> Floats:
+        """Where orders fill before each bar, and before one more. With no open, at its close."""
+        unknown = np.full((1, len(self.names)), np.nan)
+        if self.opens is None:
+            return np.asfortranarray(np.vstack([unknown, self.closes]))
+        opens = np.where(np.isnan(self.opens), self.closes, self.opens)
+        return np.asfortranarray(np.vstack([opens, unknown]))
 
     @property
     def holdable(self) -> Flags:
@@ -119,11 +146,10 @@ class Assets:
         absences = self.absences[np.array(unexplained, dtype=bool)]
         return replace(self, listed=self.holdable & members, absences=absences)
 
-    def with_opens(self, opens: pd.DataFrame, closes: pd.DataFrame) -> "Assets":
-        values = real_values(opens, "The opens")
-        require_prices(values, opens.add_suffix(" at the open"))
-        overnight = values / real_values(closes.ffill().shift(), "The prices") - 1
-        return replace(self, overnight=np.where(self.priced, overnight, np.nan))
+    def with_opens(self, opens: Floats, closes: pd.DataFrame) -> "Assets":
+        require_prices(opens, closes.add_suffix(" at the open"))
+        opens = np.where(self.priced, opens, np.nan)
+        return replace(self, overnight=opens / np.roll(self.closes, 1, axis=0) - 1, opens=opens)
 
     def legs(self) -> tuple[Floats, Floats]:
         """Each bar's return up to its open, and from there. With no open, it is all the first."""
@@ -136,6 +162,14 @@ class Assets:
 def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
     """A move across a gap is booked at the next price."""
     return prices / prices.ffill().shift() - 1
+
+
+def _delisting_returns(terms: Terms, table: pd.DataFrame, rows: Ints, leaving: Ints) -> Floats:
+    known = by_close("delisting_return", terms.delisting_return, table.index, table.columns)
+    returns = np.broadcast_to(known, table.shape)[rows[leaving], leaving]
+    if len(unknown := leaving[np.isnan(returns)]):
+        raise lacking("delisting_return", table.columns[unknown], table.index[rows[unknown].min()])
+    return np.asarray(returns)
 
 
 def _long_gaps(known: Flags, times: Times) -> Ints:

@@ -1,5 +1,6 @@
 """What a strategy has to beat."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,10 +20,9 @@ from backtest.data import (
 )
 from backtest.errors import DataError
 from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars, close_or_all
-from backtest.portfolio.costs import Costs
-from backtest.portfolio.ledger import account
-from backtest.portfolio.orders import Orders
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.fills import Orders, fill
+from backtest.portfolio.prices import close_or_all
 from backtest.portfolio.units import looks_like_prices, require_returns
 
 _NAME = "The benchmark"
@@ -34,6 +34,8 @@ class Benchmark(NamedTuple):
     """Its returns above the risk-free rate, as columns, with one row per time."""
     known: Flags | None = None
     """The bars that it covers, if it is the user's own."""
+    factors: tuple[Hashable, ...] = ()
+    """The names of the columns, if there are several."""
 
 
 def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slice) -> Benchmark:
@@ -67,8 +69,12 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
             "It must cover every test bar: extend it, or shorten the data.",
         )
     _require_in_step(np.nan_to_num(excess[span, 0]), buy_and_hold(assets, bars, span.start)[span])
-    name = "the benchmark" if table.shape[1] == 1 else "the factors"
-    return Benchmark(name, np.nan_to_num(excess), ~any_in_row(~np.isfinite(excess)))
+    excess, known = np.nan_to_num(excess), ~any_in_row(~np.isfinite(excess))
+    if table.shape[1] > 1:
+        return Benchmark("the factors", excess, known, tuple(table.columns))
+    name = table.columns[0]
+    is_named = isinstance(name, str) and name.strip().lower() not in ("", "close")
+    return Benchmark(name if is_named else "the benchmark", excess, known)
 
 
 def _require_levels(table: pd.DataFrame) -> None:
@@ -104,4 +110,4 @@ def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:
     placed[max(first_bar - 1, 0)] = True
     one_asset = len(assets.names) == 1  # whose weight of 1 never drifts
     orders = Orders(replace(assets, overnight=None), weights, None if one_asset else placed)
-    return account(orders, bars, lag=1, costs=Costs()).net
+    return fill(orders, bars.cash, 1).gross

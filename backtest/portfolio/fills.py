@@ -1,4 +1,4 @@
-"""Fill orders: what is held as each bar opens, and what was traded to get there."""
+"""Fill target weights: what is held as each bar opens, and what was traded to get there."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,7 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Array, Flags, Floats, any_in_row
-from backtest.portfolio.orders import Orders
+from backtest.portfolio.assets import Assets
+
+
+class Orders(NamedTuple):
+    assets: Assets
+    targets: Floats
+    """The latest target weights at each close."""
+    placed: Flags | None = None
+    """The closes at which an order for the target is placed. None if that is all of them."""
+    first_given: int = 0
+    """The first row on which the strategy gave a number, and not NaN."""
 
 
 class Fills(NamedTuple):
@@ -18,13 +28,22 @@ class Fills(NamedTuple):
     """The trades that set up that holding, as a fraction of equity."""
     gross: Floats
     """What the holding and the cash beside it earn, before costs."""
-    traded: Floats
-    """The same trades, as a fraction of the equity at the close before."""
+    changes: Floats
+    """The turnover by asset, from the second row on."""
+    overnight: Floats | None = None
+    """What each old holding earns before the fill, if that is at the open."""
+
+    @property
+    def equity_at_fill(self) -> Floats:
+        """As a fraction of that at the close before."""
+        if self.overnight is None:
+            return np.ones(len(self.held))
+        return 1 + _row_sums(self.overnight)
 
 
 def fill(orders: Orders, cash: Floats, lag: int) -> Fills:
     at_opens = orders.assets.overnight is not None
-    return (_at_opens if at_opens else _at_closes)(orders, cash, min(lag, len(cash)))
+    return (_at_opens if at_opens else _at_closes)(orders, cash, lag)
 
 
 def _at_opens(orders: Orders, cash: Floats, lag: int) -> Fills:
@@ -45,10 +64,12 @@ def _at_opens(orders: Orders, cash: Floats, lag: int) -> Fills:
     at_opens = Orders(
         halves, _in_turn(targets, targets), _in_turn(_later(placed, lag), placed & False)
     )
-    held, turnover, gross, _ = _at_closes(at_opens, _in_turn(0 * cash, cash), 1)
+    held, turnover, gross, changes, _ = _at_closes(at_opens, _in_turn(0 * cash, cash), 1)
     night, day = gross[0::2], gross[1::2]
     whole = np.where(night > -1, (1 + night) * (1 + day) - 1, night)
-    return Fills(held[1::2], turnover[1::2], whole, turnover[1::2] * (1 + night))
+    return Fills(
+        held[1::2], turnover[1::2], whole, changes[2::2], held[0::2] * halves.returns[0::2]
+    )
 
 
 def _later(rows: Array, steps: int) -> Array:
@@ -77,7 +98,7 @@ def _at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
         change[carried[1:]] = 0.0  # exactly, whatever the order of summation
     turnover = np.zeros(len(held))
     turnover[1:] = _row_sums(np.abs(change, out=change))
-    return Fills(held, turnover, gross, turnover)
+    return Fills(held, turnover, gross, change)
 
 
 def _one_bar(held: Floats, returns: Floats, cash: Floats) -> tuple[Floats, Floats]:

@@ -1,52 +1,78 @@
 """The one ledger: from orders to holdings, turnover and net returns."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from backtest.data import Floats, show_time
+from backtest.data import Floats, TimedTable, show_time
 from backtest.errors import DataError
 from backtest.notes import Option, Words
 from backtest.portfolio.assets import Assets
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.fills import fill
-from backtest.portfolio.orders import Orders
+from backtest.portfolio.entries import Entries, entries_of
+from backtest.portfolio.exits import round_trips
+from backtest.portfolio.fills import Fills, Orders, fill
+from backtest.portfolio.orders import orders_of, weights_by_time
+from backtest.portfolio.shares import Shares
+from backtest.portfolio.signals import Signals
+from backtest.portfolio.units import MOST_LEVERAGE, require_fractions
+
+Instructions: TypeAlias = Orders | Entries
+"""Target weights, or signals."""
 
 
 class Ledger(NamedTuple):
     """One row per time. Row t describes the bar that ends at close t."""
 
     assets: Assets
-    held: Floats
-    """Each asset's weight as the bar opens."""
-    gross: Floats
-    turnover: Floats
+    costs: Costs
+    fills: Fills | Shares
+    """With `held`, each asset's weight as the bar opens; `gross`; and `turnover`."""
     net: Floats
     ruin: int | None
     """The bar that took the equity to zero, if one did."""
 
 
+def instructions_of(given: object, bars: Bars, prices: TimedTable, n_rows: int) -> Instructions:
+    """From what a strategy made of the first `n_rows` of some prices."""
+    by_time = partial(weights_by_time, bars=bars, prices=prices, n_rows=n_rows)
+    if isinstance(given, Signals):
+        return entries_of(given, bars, by_time)
+    return orders_of(by_time(given), bars)
+
+
 def account(
-    orders: Orders, bars: Bars, *, lag: int | None = None, costs: Costs | None = None
+    orders: Instructions, bars: Bars, *, lag: int | None = None, costs: Costs | None = None
 ) -> Ledger:
     """Fill the orders and charge for them, on the bars' terms unless others are given."""
-    fills = fill(orders, bars.cash, lag or bars.terms.lag)
-    net = fills.gross - (Costs.of(bars) if costs is None else costs).charged(fills)
+    assets, lag = orders.assets, min(lag or bars.terms.lag, len(bars.cash))
+    costs = bars.costs(assets) if costs is None else costs
+    fills: Fills | Shares
+    if isinstance(orders, Entries):
+        fills = Shares(round_trips(orders, bars, lag), assets, bars.cash, costs)
+        net = fills.net
+    else:
+        fills = fill(orders, bars.cash, lag)
+        net = fills.gross - costs.charged(fills)
     ruin = None
     if not net.min() > -1:
         ruin = int(np.argmax(~(net > -1)))
-        for series in (*fills, net):
+        for series in (fills.held, fills.gross, fills.turnover, net):
             series[ruin + 1 :] = 0.0
         net[ruin] = -1.0
-    return Ledger(orders.assets, fills.held, fills.gross, fills.turnover, net, ruin)
+    return Ledger(assets, costs, fills, net, ruin)
 
 
-def book(orders: Orders, bars: Bars) -> Ledger:
-    """`account` for the user's own orders, which may not hold across a long gap unasked."""
+def book(orders: Instructions, bars: Bars) -> Ledger:
+    """`account` for the user's own orders, which may not be percentages or cross a long gap."""
     ledger, assets = account(orders, bars), orders.assets
+    is_extreme = ledger.ruin is not None or ledger.fills.turnover.max() >= MOST_LEVERAGE
+    if is_extreme and isinstance(orders, Orders):
+        require_fractions(orders.targets, assets.returns, assets.per_year)
     for asset, start, stop in assets.absences if bars.terms.gaps is None else ():
-        if ledger.held[start, asset]:
+        if ledger.fills.held[start, asset]:
             last, back = map(show_time, bars.times[[start - 1, stop]])
             raise DataError(
                 f"{assets.names[asset]} is held at its price of {last}, and has no other until "

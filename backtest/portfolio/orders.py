@@ -1,7 +1,7 @@
-"""What a strategy returned, as orders at the bars' closes."""
+"""Target weights, as orders at the bars' closes."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ import pandas as pd
 from backtest.data import (
     PANDAS,
     Flags,
-    Floats,
     Frame,
     TimedTable,
+    Times,
     any_in_row,
     is_dated,
     is_foreign,
@@ -22,37 +22,23 @@ from backtest.data import (
     times_of,
     to_pandas,
 )
-from backtest.data.columns import index_from, key_columns
+from backtest.data.columns import holds_dates, index_from, key_columns
 from backtest.errors import DataError
 from backtest.notes import Option, Words
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars, close_or_all
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.fills import Orders
+from backtest.portfolio.prices import close_or_all
 
 _NAME = "The table of weights"
 _GONE = ("open", "high", "low")
 
 
-class Orders(NamedTuple):
-    assets: Assets
-    targets: Floats
-    """The latest target weights at each close."""
-    placed: Flags | None = None
-    """The closes at which an order for the target is placed. None if that is all of them."""
-    first_given: int = 0
-    """The first row on which the strategy gave a number, and not NaN."""
-
-
 def orders_of(weights: Frame, bars: Bars) -> Orders:
     """A NaN weight is flat, and a time with no row places no order."""
-    times, on_every_bar = (
-        bars.times,
-        weights.index.is_(bars.times) or weights.index.equals(bars.times),
-    )
-    names = (bars.sole_column,) if isinstance(weights, pd.Series) else _named_columns(weights, bars)
-    if not names:  # it picked no asset
-        names = (close_or_all(bars.prices).columns[0],)
+    times, names = bars.times, traded_columns(weights, bars)
+    if weights.shape[1:] == (0,):
         weights = pd.DataFrame(np.nan, weights.index, list(names))
-    if not on_every_bar:
+    if not is_on_every_bar(weights, bars):
         weights = on_bars(pd.DataFrame(weights), times, "orders", _NAME)
     values = real_values(weights, "The weights").reshape(len(weights), len(names))
     first_given = 0
@@ -71,8 +57,30 @@ def orders_of(weights: Frame, bars: Bars) -> Orders:
         values = np.vstack([np.zeros(len(names)), values])[placed.cumsum()]
     if bars.rebalances is not None:
         placed = bars.rebalances
-        values = values[np.maximum.accumulate(np.where(placed, np.arange(len(placed)), 0))]
+        latest = np.maximum.accumulate(np.where(placed, np.arange(len(placed)), -1))
+        values = values[latest]
+        values[latest < 0] = 0.0
     return Orders(bars.assets(names), values, placed, first_given)
+
+
+def traded_columns(table: Frame, bars: Bars) -> tuple[Hashable, ...]:
+    """The price columns that a table trades. One that names none is flat in the first."""
+    if isinstance(table, pd.Series):
+        return (bars.sole_column,)
+    return _named_columns(table, bars) or (close_or_all(bars.prices).columns[0],)
+
+
+def is_on_every_bar(table: Frame, bars: Bars) -> bool:
+    return table.index.is_(bars.times) or table.index.equals(bars.times)
+
+
+def is_by_asset(weights: object, prices: pd.DataFrame) -> bool:
+    """Whether this is one Series of weights, with an asset and not a time for each."""
+    if not isinstance(weights, pd.Series) or weights.index.nlevels > 1:
+        return False
+    if weights.index.dtype.kind in "iu":  # which may as well number the rows
+        return is_dated(prices.index) and bool(weights.index.isin(prices.columns).all())
+    return not holds_dates(weights.index)
 
 
 def first_true(flags: Flags) -> int:
@@ -84,8 +92,12 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
     """What a strategy made of the first `n_rows` of some prices, with one row per time."""
     if isinstance(weights, PANDAS) and weights.index.is_(bars.times):
         return weights
-    table = None
-    if isinstance(weights, np.ndarray | list):
+    table: Frame | None = None
+    if isinstance(weights, pd.Series) and is_by_asset(weights, bars.prices):
+        times = _times_until(bars, prices, n_rows)
+        rows = np.tile(real_values(weights, "The weights"), (len(times), 1))
+        table = pd.DataFrame(rows, times, weights.index)
+    elif isinstance(weights, np.ndarray | list):
         table = _array_by_time(weights, bars, prices, n_rows)
     elif isinstance(weights, PANDAS) or is_foreign(weights):
         table = _frame_by_time(weights, bars, prices, n_rows)
@@ -100,10 +112,14 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
     )
 
 
+def _times_until(bars: Bars, prices: TimedTable, n_rows: int) -> Times:
+    return bars.times[: prices.axis.positions[n_rows - 1] + 1 if n_rows else 0]
+
+
 def _array_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -> "Frame | None":
     """One row for each time, or one weight for each row of a panel."""
     array = np.array(weights, dtype=None if isinstance(weights, np.ndarray) else object)
-    times = bars.times[: prices.axis.positions[n_rows - 1] + 1 if n_rows else 0]
+    times = _times_until(bars, prices, n_rows)
     if array.shape == (len(times), bars.prices.shape[1]):
         return pd.DataFrame(array, times, bars.prices.columns)
     return prices.timed(array, n_rows) if array.shape == (n_rows,) else None

@@ -1,24 +1,33 @@
 """The figures that describe a series of net returns."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, count, show_time
+from backtest.data import Column, Times, count, is_dated, show_time
 from backtest.notes import Note
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, buy_and_hold
 from backtest.portfolio.cash import yearly_rate
-from backtest.portfolio.ledger import Ledger, excess_returns, observed
-from backtest.report.charts import Chart, Trace
-from backtest.report.parts import Headline, Report, Table, figures
+from backtest.portfolio.growth import (
+    drawdown_table,
+    growth,
+    growth_figures,
+    periods_of,
+    share_of_peak,
+)
+from backtest.portfolio.ledger import Instructions, Ledger, excess_returns, observed
+from backtest.portfolio.tearsheet import overview, tear_sheet, trade_record
+from backtest.portfolio.trades import contributions_of, positions_of, trade_table
+from backtest.report.parts import Headline, Report
 from backtest.report.result import Result
 from backtest.stats.regression import regress
-from backtest.stats.sharpe import sharpe_margin, sharpe_ratio
+from backtest.stats.sharpe import sharpe_from_sums, sharpe_margin, sharpe_ratio
 
 UNAUDITED = Note(
     "unchecked",
@@ -35,6 +44,9 @@ class Performance(Result):
     """The trades that set up each bar's holding, as a fraction of equity."""
     buy_and_hold: "pd.Series[float]"
     """The returns of the traded assets, bought in equal weights."""
+    benchmark: str
+    benchmark_returns: "pd.Series[float]"
+    """Those of the benchmark that was given; with several factors or none, of buy and hold."""
     periods_per_year: float
     risk_free_rate: float
     """What cash earned over these bars, as a yearly rate."""
@@ -49,17 +61,28 @@ class Performance(Result):
     exposure: float
     """The mean of the sum of absolute weights."""
     alpha: float
+    alpha_against: str
     beta: float
     """Against the benchmark; or against the first of several factors."""
+    information_ratio: float
+    """The Sharpe ratio of the returns less `benchmark_returns`."""
     delistings: int
     """How many holdings were closed because their prices ended."""
-    _benchmark: str
-    _holdings: pd.DataFrame
+    _excess: pd.DataFrame
+    _ledger: Ledger
+    _times: Times
+    _span: slice
 
     @property
     def holdings(self) -> pd.DataFrame:
         """Each asset's weight as each bar opens."""
-        return self._holdings
+        held = self._ledger.fills.held[self._span]
+        return pd.DataFrame(held, self.returns.index, self._ledger.assets.names, copy=True)
+
+    @property
+    def excess_returns(self) -> pd.DataFrame:
+        """Of the strategy and the benchmark, above cash, on the bars that are observations."""
+        return self._excess
 
     @property
     def equity(self) -> "pd.Series[float]":
@@ -67,9 +90,68 @@ class Performance(Result):
 
     @property
     def drawdown(self) -> "pd.Series[float]":
-        return pd.Series(
-            _share_of_peak(self.equity.to_numpy()) - 1, self.returns.index, name="drawdown"
+        depths = share_of_peak(self.equity.to_numpy()) - 1
+        return pd.Series(depths, self.returns.index, name="drawdown")
+
+    @cached_property
+    def drawdowns(self) -> pd.DataFrame:
+        """The deepest first: start (the peak), trough, end (missing until then), depth and bars."""
+        first = max(self._span.start - 1, 0)
+        returns = self.returns.reindex(self._times[first : self._span.stop], fill_value=0.0)
+        return drawdown_table(growth(returns))
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """id, side, entry_time, entry_price, exit_time, exit_price, net_return, bars and reason.
+
+        With weights, a trade lasts while an asset is held on one side. The reason is "signal",
+        "stop_loss", "take_profit", "trailing_stop", "max_bars", "universe", "delisted", "ruin",
+        or "open" for a trade that is valued at the last close.
+        """
+        positions = positions_of(self._ledger, self._span)
+        return trade_table(self._ledger, positions, self._times, self._span)
+
+    @cached_property
+    def contributions(self) -> pd.DataFrame:
+        """By asset: long, short and total. With the interest on cash, they sum as `returns` do."""
+        return contributions_of(positions_of(self._ledger, self._span), self._ledger.assets.names)
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of the closed trades that made money after costs."""
+        return trade_record(self.trades)["hit_rate"]
+
+    @property
+    def average_win(self) -> float:
+        return trade_record(self.trades)["average_win"]
+
+    @property
+    def average_loss(self) -> float:
+        return trade_record(self.trades)["average_loss"]
+
+    @property
+    def average_bars(self) -> float:
+        """How long a closed trade was held."""
+        return trade_record(self.trades)["average_bars"]
+
+    def by(self, period: str) -> pd.DataFrame:
+        """For each "year" or "month": return, benchmark (its return), sharpe and max_drawdown."""
+        periods, excess = periods_of(self.returns.index, period), self._excess["strategy"]
+        both = pd.DataFrame({"return": self.returns, "benchmark": self.benchmark_returns})
+        equity = (1 + self.returns).groupby(periods).cumprod()
+        peaks = equity.groupby(periods).cummax().clip(lower=1)
+        moments = pd.DataFrame({"total": excess, "squares": excess**2, "n": 1.0})
+        sums = moments.groupby(periods_of(excess.index, period)).sum()
+        ratios = pd.Series(sharpe_from_sums(*sums.to_numpy().T), sums.index)
+        return ((1 + both).groupby(periods).prod() - 1).assign(
+            sharpe=ratios * math.sqrt(self.periods_per_year),
+            max_drawdown=(equity / peaks).groupby(periods).min() - 1,
         )
+
+    def _derived(self) -> dict[str, Any]:
+        tables = {name: getattr(self, name) for name in ("trades", "drawdowns", "contributions")}
+        periods = ("year", "month") if is_dated(self._times) else ()
+        return trade_record(self.trades) | tables | {f"by_{one}": self.by(one) for one in periods}
 
     def headline(self) -> Headline:
         first, last = map(show_time, self.returns.index[[0, -1]])
@@ -79,149 +161,100 @@ class Performance(Result):
             f"{first} to {last}."
         )
 
-    def table(self, title: str) -> Table:
-        low, high = self.sharpe_interval
-        rows = [
-            ("CAGR", self.cagr, ".2%", f"at {self.periods_per_year:.6g} bars a year"),
-            ("volatility", self.volatility, ".2%", ""),
-            ("Sharpe", self.sharpe, ".2f", f"95% interval {low:.2f} to {high:.2f}" * (low < high)),
-            ("Sortino", self.sortino, ".2f", ""),
-            ("worst drawdown", self.max_drawdown, ".2%", ""),
-            ("turnover", self.annual_turnover, ".1f", "times the equity, a year"),
-            ("exposure", self.exposure, ".0%", "long plus short, on average"),
-            ("alpha", self.alpha, ".2%", f"a year, against {self._benchmark}"),
-            ("beta", self.beta, ".2f", ""),
-            ("risk-free rate", self.risk_free_rate, ".2%", "a year, on cash"),
-        ]
-        return figures(title, rows)
-
-    def charts(self, name: str, rivals: Mapping[str, "pd.Series[float]"] = {}) -> list[Chart]:
-        traces = [
-            Trace(name, self.equity),
-            Trace("buy and hold", growth(self.buy_and_hold), "context"),
-        ]
-        traces += [Trace(label, growth(returns), "dashed") for label, returns in rivals.items()]
-        positive = all(trace.values.min() > 0 for trace in traces)
-        caption = (
-            "Growth of 1, net of costs."
-            + " On this scale equal slopes are equal returns." * positive
-        )
-        return [
-            Chart("Equity", traces, caption, scale="log" if positive else "linear", level=1),
-            Chart(
-                "Drawdown",
-                [Trace(name, self.drawdown, "area")],
-                "The loss from the highest equity so far.",
-                scale="percent",
-            ),
-        ]
-
     def report(self) -> Report:
-        evidence: list[Table | Chart] = [*self.charts("strategy"), self.table("Performance")]
+        evidence = [*overview(self, "strategy", "Performance"), *tear_sheet(self)]
         return Report("Simulation", self.headline(), evidence, self.notes)
 
 
-def growth(returns: "pd.Series[float]") -> "pd.Series[float]":
-    return (1 + returns).cumprod()
-
-
-def _share_of_peak(equity: Floats) -> Floats:
-    # Floats that are not negative sort as their bits do, and integers accumulate much faster.
-    peak = np.maximum(equity, 1.0)
-    np.maximum.accumulate(peak.view(np.int64), axis=-1, out=peak.view(np.int64))
-    return np.asarray(np.divide(equity, peak, out=peak))
-
-
-def growth_figures(returns: Floats, years: Any) -> tuple[Any, Any]:
-    """The CAGR and the worst drawdown of a series, or of each row."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        equity = returns + 1
-        equity.cumprod(axis=-1, out=equity)
-        return equity[..., -1] ** (1 / years) - 1, _share_of_peak(equity).min(axis=-1) - 1
-
-
 def performance_of(
-    ledger: Ledger, bars: Bars, span: slice, benchmark: Benchmark | None = None
+    orders: Instructions, ledger: Ledger, bars: Bars, span: slice, given: Benchmark | None = None
 ) -> Performance:
     assets, times, per_year = ledger.assets, bars.times[span], ledger.assets.per_year
-    net, held, root = ledger.net[span], ledger.held[span], math.sqrt(per_year)
+    net, held, root = ledger.net[span], ledger.fills.held[span], math.sqrt(per_year)
     excess, passive = excess_returns(ledger, bars, span), buy_and_hold(assets, bars, span.start)
-    benchmark = benchmark or Benchmark("buy and hold", (passive - bars.cash)[:, None])
-    fit = regress(excess, observed(benchmark.excess, assets, span))
+    own = Benchmark("buy and hold", (passive - bars.cash)[:, None])
+    given = given or own
+    rival = own if given.factors else given
+    theirs = observed(rival.excess[:, 0], assets, span)
+    fit = regress(excess, observed(given.excess, assets, span))
     sharpe, downside = sharpe_ratio(excess), math.sqrt(np.square(np.minimum(excess, 0)).mean())
     margin = math.nan if math.isnan(sharpe) else sharpe_margin(excess)
-    exits = (
-        np.arange(len(ledger.net))[span, None] == assets.last + 1
-        if assets.listed is not None
-        else False
-    )
-    delistings = int(np.count_nonzero(held * exits))
     years = (len(net) - (span.start == 0)) / bars.periods_per_year
     cagr, max_drawdown = map(float, growth_figures(net, years))
+    ended = np.flatnonzero(assets.last + 1 < len(ledger.net))
 
-    series: dict[str, Any] = {
-        "returns": net,
-        "turnover": ledger.turnover[span],
-        "buy_and_hold": passive[span],
-    }
+    def series(values: Any, name: str) -> Column:
+        return pd.Series(values[span], times, name=name, copy=True)
+
     result = Performance(
-        **{name: pd.Series(values, times, name=name) for name, values in series.items()},  # type: ignore[arg-type]
+        returns=series(ledger.net, "returns"),
+        turnover=series(ledger.fills.turnover, "turnover"),
+        buy_and_hold=series(passive, "buy_and_hold"),
+        benchmark=rival.name,
+        benchmark_returns=series(rival.excess[:, 0] + bars.cash, rival.name),
         periods_per_year=per_year,
         risk_free_rate=yearly_rate(bars.cash[span][span.start == 0 :], bars.periods_per_year),
         cagr=cagr,
-        volatility=float(
-            observed(ledger.net, assets, span).std(ddof=min(len(excess) - 1, 1)) * root
-        ),
+        volatility=float(observed(ledger.net, assets, span).std(ddof=len(excess) > 1) * root),
         sharpe=sharpe * root,
         sharpe_interval=((sharpe - margin) * root, (sharpe + margin) * root),
         sortino=float(excess.mean() / downside * root) if downside >= 1e-14 else math.nan,
         max_drawdown=max_drawdown,
-        annual_turnover=float(ledger.turnover[span].sum() / years),
+        annual_turnover=float(ledger.fills.turnover[span].sum() / years),
         exposure=float(np.abs(held).sum(axis=1).mean()),
         alpha=fit.alpha * per_year,
+        alpha_against=given.name,
         beta=float(fit.betas[0]),
-        delistings=delistings,
-        _benchmark=benchmark.name,
-        _holdings=pd.DataFrame(held, times, assets.names),
+        information_ratio=sharpe_ratio(excess - theirs) * root,
+        delistings=int(np.count_nonzero(ledger.fills.held[assets.last[ended] + 1, ended])),
+        _excess=pd.DataFrame(
+            {"strategy": excess, "benchmark": theirs},
+            times if len(excess) == len(times) else times[assets.open[span]],
+        ),
+        _ledger=ledger,
+        _times=bars.times,
+        _span=span,
     )
-    return replace(
-        result, notes=_notes(result, ledger, bars, len(net) - len(excess) - (span.start == 0))
-    )
+    notes = (*bars.notes, *_undefined(result), *_events(result, bars), *_unheld(orders, bars))
+    return replace(result, notes=notes)
 
 
-def _notes(result: Performance, ledger: Ledger, bars: Bars, unpriced: int) -> tuple[Note, ...]:
-    notes = list(bars.notes)
-    if math.isnan(result.sharpe):
-        notes.append(
-            Note(
-                "undefined",
-                "The Sharpe ratio is undefined, because the excess returns do not vary.",
-            )
-        )
-    if math.isnan(result.sortino):
-        notes.append(
-            Note("undefined", "The Sortino ratio is undefined, because no bar lost money.")
-        )
+def _undefined(result: Performance) -> Iterator[Note]:
+    reasons = {
+        "Sharpe": (result.sharpe, "the excess returns do not vary"),
+        "Sortino": (result.sortino, "no bar lost money"),
+        "information": (result.information_ratio, "the returns never part from the benchmark's"),
+    }
+    for name, (ratio, reason) in reasons.items():
+        if math.isnan(ratio):
+            yield Note("undefined", f"The {name} ratio is undefined, because {reason}.")
+
+
+def _events(result: Performance, bars: Bars) -> Iterator[Note]:
+    unpriced = len(result.returns) - len(result.excess_returns) - (result._span.start == 0)
     if unpriced > 0:
-        notes.append(
-            Note(
-                "method",
-                f"No asset has a price on {count(unpriced, 'bar')}, which do not count as "
-                f"observations.",
-            )
-        )
+        text = f"No asset has a price on {count(unpriced, 'bar')}, which do not count as "
+        yield Note("method", text, "observations.")
     if result.delistings:
-        notes.append(
-            Note(
-                "assumed",
-                f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last "
-                f"price and a delisting return of {bars.terms.delisting_return:.0%}.",
-            )
+        loss = bars.terms.delisting_return
+        yield Note(
+            "assumed",
+            f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last price ",
+            f"and a delisting return of {loss:.0%}."
+            if isinstance(loss, int | float)
+            else "and the delisting return that was given.",
         )
-    if ledger.ruin is not None:
-        notes.append(
-            Note(
-                "warning", f"Ruin: the equity reached zero on {show_time(bars.times[ledger.ruin])}."
-            )
+    if (ruin := result._ledger.ruin) is not None:
+        yield Note("warning", f"Ruin: the equity reached zero on {show_time(bars.times[ruin])}.")
+
+
+def _unheld(orders: Instructions, bars: Bars) -> Iterator[Note]:
+    if bars.universe is None:
+        return
+    asked = np.abs(orders.targets)
+    if (outside := asked.sum(where=~orders.assets.holdable)) > 0.05 * asked.sum():
+        yield Note(
+            "warning",
+            f"{outside / asked.sum():.0%} of the weights were on assets outside the universe, and "
+            f"stayed in cash. Give the strategy the members, so that it picks among them.",
         )
-    return tuple(notes)

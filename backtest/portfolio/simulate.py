@@ -1,30 +1,31 @@
-"""`simulate`: the performance of ready-made weights."""
+"""`simulate`: the performance of ready-made weights or signals."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 from backtest.data import DataLike, Dataset, TableLike, fingerprint
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.ledger import book
-from backtest.portfolio.orders import orders_of, weights_by_time
+from backtest.portfolio.ledger import book, instructions_of
 from backtest.portfolio.performance import UNAUDITED, Performance, performance_of
-from backtest.portfolio.terms import Terms
+from backtest.portfolio.signals import Signals
+from backtest.portfolio.terms import Terms, Varying
 from backtest.splits.spans import Size
 
 
 def simulate(
-    weights: TableLike,
+    weights: TableLike | Signals,
     prices: DataLike,
     *,
-    cost_bps: float = 5,
+    cost_bps: Varying = 5,
+    capital: float | None = None,
     lag: int = 1,
     rebalance: Size | None = None,
     kind: str = "prices",
     risk_free: float | TableLike = 0,
     risk_free_rate: float | TableLike | None = None,
     periods_per_year: float | None = None,
-    borrow_fee: float = 0,
-    delisting_return: float = 0,
+    borrow_fee: Varying = 0,
+    delisting_return: Varying = 0,
     fill: str = "close",
     universe: TableLike | None = None,
     gaps: str | None = None,
@@ -37,11 +38,15 @@ def simulate(
     weights
         Fractions of equity: a Series for one asset, or a DataFrame that names price columns.
         NaN is flat, and a time with no row holds the position and lets it drift. A weight that
-        is stamped between two closes waits for the next.
+        is stamped between two closes waits for the next. Or `Signals`.
     cost_bps
-        The cost of trading, in basis points of the amount traded.
+        The cost of trading, in basis points of the amount traded. Like `borrow_fee` and
+        `delisting_return`, it may be a Series by asset or by time, or a frame of both.
+    capital
+        The money that is traded, in the prices' currency. It adds market impact, which needs
+        the volume in shares.
     rebalance
-        Trade only on the first bar of each period, such as "1M".
+        Trade only on the first bar of each period, as with "1M"; or on the last, as with "1ME".
     kind
         What `prices` holds: "prices", "returns" or "excess_returns".
     risk_free
@@ -56,7 +61,8 @@ def simulate(
     fill
         "close" trades a weight at the close at which it was chosen, and "open" at the next open.
     universe
-        Flags by time and asset. Nothing is held while it is not flagged.
+        Flags by time and asset; or a table of assets with their first and last days as members.
+        Nothing else is held.
     gaps
         What becomes of a holding that has no price for over a month and over three bars: "carry"
         keeps it, as in a halt, and "close" sells it at its last price. By default it is refused.
@@ -84,11 +90,12 @@ def simulate(
         universe=universe,
         gaps=gaps,
         vouch=vouch,
+        capital=capital,
     )
     data = Dataset.of(prices, "The prices")
     bars = Bars.of(data, terms)
-    table = weights_by_time(weights, bars, data.main, data.main.axis.n_rows)
-    ledger = book(orders_of(table, bars), bars)
-    result = performance_of(ledger, bars, slice(ledger.assets.first_bar, None))
+    orders = instructions_of(weights, bars, data.main, data.main.axis.n_rows)
+    ledger = book(orders, bars)
+    result = performance_of(orders, ledger, bars, slice(ledger.assets.first_bar, None))
     settings = terms.settings() | {"data": fingerprint(bars.prices)}
     return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)

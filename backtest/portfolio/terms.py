@@ -1,36 +1,48 @@
 """The terms of trade: the keywords that `simulate`, `sweep` and `validate` share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
+
+import pandas as pd
 
 from backtest.data import TableLike, fingerprint
 from backtest.errors import SettingsError, require_choice, require_count
 from backtest.notes import Option, Words
-from backtest.splits.spans import Length, Size
+from backtest.portfolio.rebalancing import Rebalancing
+from backtest.splits.spans import Size
 
 KINDS = ("prices", "returns", "excess_returns")
 VOUCHABLE = ("fills", "exposure", "prices", "universe", "stamps")
+RANGES = {
+    "cost_bps": (0, 10_000, "5 for 0.05% of each trade"),
+    "borrow_fee": (0, 1, "0.02 for 2% a year"),
+    "delisting_return": (-1, 1, "-0.3 for a 30% loss"),
+}
+"""The terms that may differ by asset and by time: their least and most, and an example."""
 _CASH = ("risk_free", "risk_free_rate")
+
+Varying: TypeAlias = float | TableLike | Mapping[Any, float]
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    cost_bps: float = 5
+    cost_bps: Varying = 5
     lag: int = 1
     rebalance: Size | None = None
     kind: str = "prices"
     risk_free: float | TableLike = 0
     periods_per_year: float | None = None
-    borrow_fee: float = 0
-    delisting_return: float = 0
+    borrow_fee: Varying = 0
+    delisting_return: Varying = 0
     risk_free_rate: float | TableLike | None = None
     fill: str = "close"
     universe: TableLike | None = None
     gaps: str | None = None
     vouch: str | Collection[str] = ()
+    capital: float | None = None
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "Terms":
@@ -62,10 +74,12 @@ class Terms:
         for kind in self.vouched:
             require_choice(VOUCHABLE, vouch=kind)
         if self.rebalance is not None:
-            Length.of(self.rebalance, "rebalance")
-        _require_between("cost_bps", self.cost_bps, 0, 10_000, "5 for 0.05% of each trade")
-        _require_between("borrow_fee", self.borrow_fee, 0, 1, "0.02 for 2% a year")
-        _require_between("delisting_return", self.delisting_return, -1, 1, "-0.3 for a 30% loss")
+            Rebalancing.of(self.rebalance)
+        for name, allowed in RANGES.items():
+            if not _is_table(getattr(self, name)):
+                _require_between(name, getattr(self, name), *allowed)
+        if self.capital is not None:
+            _require_between("capital", self.capital, 1, 1e18, "1e8, in the prices' currency")
         for name in _CASH:
             rate = getattr(self, name)
             if not (_is_table(rate) or (rate is None and name == "risk_free_rate")):
@@ -83,6 +97,11 @@ class Terms:
         several = isinstance(self.vouch, Collection) and not isinstance(self.vouch, str)
         return tuple(sorted(set(self.vouch), key=str)) if several else (str(self.vouch),)
 
+    @property
+    def varies(self) -> bool:
+        """Whether the universe or any cost is a table."""
+        return any(_is_table(getattr(self, name)) for name in (*RANGES, "universe"))
+
     def settings(self) -> dict[str, Any]:
         """The terms as plain values, without those that say nothing."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -91,14 +110,18 @@ class Terms:
             "vouch": self.vouched or None,
         }
         return {
-            name: f"<series {fingerprint(value)}>" if _is_table(value) else value
+            name: _stand_in(value) if _is_table(value) else value
             for name, value in given.items()
             if value is not None
         }
 
 
 def _is_table(value: object) -> bool:
-    return bool(getattr(value, "shape", ()))
+    return bool(getattr(value, "shape", ())) or isinstance(value, Mapping)
+
+
+def _stand_in(table: Any) -> str:
+    return f"<series {fingerprint(pd.Series(table) if isinstance(table, Mapping) else table)}>"
 
 
 def _require_between(name: str, value: Any, low: float, high: float, example: str) -> None:

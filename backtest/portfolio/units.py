@@ -7,7 +7,9 @@ from backtest.data import Flags, Floats, any_in_row, name_rows, show_time
 from backtest.errors import DataError
 from backtest.notes import Option, Words
 
-_WILDEST, _STRETCH = 50, 40
+MOST_LEVERAGE = 20
+"""Weights that add up to less are never taken for percentages."""
+_WILDEST, _STRETCH, _MOST_VOLATILITY = 50, 40, 1.5
 
 
 def require_prices(values: Floats, table: pd.DataFrame) -> None:
@@ -61,6 +63,22 @@ def require_same_basis(night: Floats, day: Floats, closes: pd.DataFrame) -> None
                 Option("vouch", "prices"),
                 ".",
             ),
+        )
+
+
+def require_fractions(weights: Floats, returns: Floats, per_year: float) -> None:
+    """Refuse weights that add up to 100, or that are too large for anyone to mean."""
+    sums = np.abs(weights).sum(axis=1)
+    if not sums.any() or (usual := np.median(sums[sums > 0])) < MOST_LEVERAGE:
+        return
+    volatility = (weights[:-1] * returns[1:]).sum(axis=1)[sums[:-1] > 0].std() * per_year**0.5
+    is_too_large = volatility > _MOST_VOLATILITY and np.abs(weights).max() > 1
+    if abs(usual - 100) < 0.5 or is_too_large:
+        raise DataError(
+            f"The weights look like percentages: long and short, they usually add up to "
+            f"{usual:.4g} times the equity.",
+            f"Divide them by {100 if abs(usual - 100) < 0.5 else 'their sum, or by 100'}, so that "
+            f"1 means all of the equity.",
         )
 
 

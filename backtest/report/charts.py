@@ -36,6 +36,8 @@ class Heatmap:
     values: pd.DataFrame
     """The names of its index and of its columns label the axes."""
     caption: str = ""
+    is_calendar: bool = False
+    """Whether these are returns by year and month, which read from the top and in percent."""
 
 
 @dataclass(frozen=True, eq=False)

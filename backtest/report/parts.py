@@ -18,7 +18,7 @@ class Table:
     title: str
     frame: pd.DataFrame
     """Its index is shown only if it has a name."""
-    formats: Mapping[str, str] = field(default_factory=dict)
+    formats: Mapping[Any, str] = field(default_factory=dict)
     """Format specifications by column. Other numbers get about five significant digits."""
     marked: Collection[tuple[Any, str]] = ()
     """The (row label, column) cells to single out."""
@@ -26,6 +26,10 @@ class Table:
     whole: bool = False
     """Whether to show every row, however many there are."""
     headed: bool = True
+    page_only: bool = False
+    """Whether to spare a terminal this detail."""
+    of_numbers: bool = False
+    """Whether its texts are numbers, each in a format of its own."""
 
     def cells(self) -> "Cells":
         """The table as text. A long one keeps its first and last rows."""
@@ -52,6 +56,7 @@ class Table:
         if hidden:
             rows.insert(half, [Cell(f"({hidden:,} more)")] + [Cell("")] * (len(columns) - 1))
         numeric = [values.dtype.kind in "iuf" or name == "value" for name, values in frame.items()]
+        numeric[1:] = [is_number or self.of_numbers for is_number in numeric[1:]]
         return Cells([str(name) for name in frame.columns], rows, numeric)
 
 
@@ -85,10 +90,11 @@ class Listing:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, in a report of several results."""
+    """A heading, in a long report or one of several results."""
 
     title: str
-    text: str
+    text: str = ""
+    page_only: bool = False
 
 
 Part = Table | Listing | Section | Picture

@@ -19,7 +19,7 @@ from backtest.report.charts import Bands, Chart, Heatmap, Picture, Trace
 _INK, _GREY, _GRID = "#3d4654", "#9aa3b0", "#e6e9ee"
 _COLOURS = ("#1f5fa8", "#d1603d", "#2e8b6f", "#8a5fb0", "#c79a1e", "#3fa0c4", "#b04a72", "#66702c")
 _ROLES = {"train": "#a9c4e4", "gap": "#d5d9df", "test": "#d1603d"}
-_MOST_POINTS, _MOST_LABELS = 1200, 14
+_MOST_POINTS, _MOST_LABELS, _HEIGHT = 1200, 14, 2.9
 _STYLE: Any = {
     "text.parse_math": False,  # users' names may hold dollar signs
     "text.usetex": False,
@@ -55,9 +55,13 @@ def as_figure(pictures: Sequence[Picture]) -> Figure:
     from matplotlib import pyplot
 
     with _styled():
-        rows = max(len(pictures), 1)
+        heights = [_height(picture) + 0.3 for picture in pictures] or [_HEIGHT]
         figure, axes = pyplot.subplots(
-            rows, figsize=(9, 3.2 * rows), layout="constrained", squeeze=False
+            len(heights),
+            figsize=(9, sum(heights)),
+            height_ratios=heights,
+            layout="constrained",
+            squeeze=False,
         )
         for picture, ax in zip(pictures, axes[:, 0], strict=False):
             _draw(picture, ax, 9)
@@ -69,7 +73,7 @@ def as_svg(picture: Picture, width: float) -> str:
     """One picture as an element for a page, `width` inches wide."""
     page = io.StringIO()
     with _styled():
-        figure = Figure((width, 2.9), layout="constrained")
+        figure = Figure((width, _height(picture)), layout="constrained")
         _draw(picture, figure.subplots(), width)
         figure.savefig(
             page, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -79,9 +83,14 @@ def as_svg(picture: Picture, width: float) -> str:
     return f"<svg {box}>{body}"
 
 
+def _height(picture: Picture) -> float:
+    is_calendar = isinstance(picture, Heatmap) and picture.is_calendar
+    return 0.35 + 0.21 * len(picture.values) if is_calendar else _HEIGHT  # type: ignore[union-attr]
+
+
 def _draw(picture: Picture, ax: Any, width: float) -> None:
     if isinstance(picture, Heatmap):
-        _heatmap(picture, ax, width)
+        (_calendar if picture.is_calendar else _heatmap)(picture, ax, width)
         return
     legend = _bands(picture, ax) if isinstance(picture, Bands) else _chart(picture, ax, width)
     if isinstance(ax.xaxis.get_major_locator(), dates.AutoDateLocator):
@@ -216,24 +225,34 @@ def _bands(bands: Bands, ax: Any) -> dict[str, Any]:
 
 def _heatmap(heatmap: Heatmap, ax: Any, width: float) -> None:
     table = heatmap.values
-    values = table.to_numpy(float)
-    limit = np.nanmax(np.abs(np.r_[values.ravel(), 1e-9]))
-    mesh = ax.pcolormesh(values, cmap="RdBu", vmin=-limit, vmax=limit, rasterized=values.size > 400)
+    has_room = len(table) <= 10 and table.shape[1] <= 1.6 * width
+    mesh = _cells(table.to_numpy(float), ax, 100, ".2f" * has_room, 9)
     ax.figure.colorbar(mesh, ax=ax).outline.set_visible(False)
-    if len(table) <= 10 and table.shape[1] <= 1.6 * width:
-        for (row, column), value in np.ndenumerate(values):
-            colour = "white" if abs(value) > 0.6 * limit else _INK
-            ax.text(
-                column + 0.5,
-                row + 0.5,
-                "" if np.isnan(value) else f"{value:.2f}",
-                ha="center",
-                va="center",
-                color=colour,
-            )
     _label(ax.xaxis, table.columns, width, 0.5)
     _label(ax.yaxis, table.index, 20, 0.5)
     ax.set(xlabel=table.columns.name, ylabel=table.index.name)
+
+
+def _calendar(heatmap: Heatmap, ax: Any, width: float) -> None:
+    table = heatmap.values
+    _cells(100 * table.to_numpy(float), ax, 98, "z.1f", 8.5 if width > 6 else 7)
+    for axis, names in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
+        axis.set_ticks(np.arange(len(names)) + 0.5, list(map(str, names)))
+    ax.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=9 if width > 6 else 8)
+    ax.spines["bottom"].set_visible(False)
+    ax.invert_yaxis()
+
+
+def _cells(values: Any, ax: Any, darkest: float, spec: str, size: float) -> Any:
+    """Red below zero and blue above, darkest from a percentile of the sizes on."""
+    limit = max(np.nanpercentile(np.abs(np.r_[values.ravel(), 0]), darkest), 1e-9)
+    mesh = ax.pcolormesh(values, cmap="RdBu", vmin=-limit, vmax=limit, rasterized=values.size > 400)
+    for (row, column), value in np.ndenumerate(values) if spec else ():
+        if not np.isnan(value):
+            colour = "white" if abs(value) > 0.6 * limit else _INK
+            looks = {"ha": "center", "va": "center", "size": size, "in_layout": False}
+            ax.text(column + 0.5, row + 0.5, format(value, spec), color=colour, **looks)
+    return mesh
 
 
 def _label(axis: Any, names: Any, inches: float, offset: float = 0) -> None:

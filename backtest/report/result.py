@@ -71,7 +71,11 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, as values that strict JSON can hold. Tables become lists of rows."""
-        return _fields(self)
+        return _fields(self) | {name: jsonable(value) for name, value in self._derived().items()}
+
+    def _derived(self) -> dict[str, Any]:
+        """What it shows besides its fields, and works out only when asked."""
+        return {}
 
 
 def _fields(value: Any) -> dict[str, Any]:

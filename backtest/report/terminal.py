@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from backtest.report.charts import Picture
 from backtest.report.parts import Listing, Report, Section, Table
 
 _WIDEST = 200
@@ -25,11 +26,13 @@ def draw(report: Report, console: Console) -> None:
     _paragraph(report.headline.finding, console, "bold")
     _paragraph(report.headline.rest, console)
     for part in report.evidence:
+        if isinstance(part, Picture) or part.page_only:
+            continue
         if isinstance(part, Section):
             console.print()
             console.print(plain(part.title, "bold cyan"))
             _paragraph(part.text, console)
-        elif isinstance(part, Table) or (isinstance(part, Listing) and not part.page_only):
+        else:
             console.print()
             if part.title:
                 console.print(plain(part.title, "bold"), soft_wrap=True)

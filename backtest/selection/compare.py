@@ -63,27 +63,14 @@ class Comparison(Result):
         return Report("Comparison", self.headline(), [table, chart], self.notes)
 
 
-def compare(
+def compare_models(
     evaluations: Mapping[Any, Evaluation],
-    *,
-    loss: LossLike | None = None,
-    baseline: Hashable = None,
-    lags: int | None = None,
-    seed: int = 0,
+    loss: LossLike | None,
+    baseline: Hashable,
+    lags: int | None,
+    seed: int,
 ) -> Comparison:
-    """Test each of ``{name: evaluation}`` against the best, and find the model confidence set.
-
-    Parameters
-    ----------
-    loss
-        By default "mse"; for classifiers, "log_loss" or else "accuracy".
-    baseline
-        The name of the model that skill is measured against. By default a forecaster's is
-        `Naive`, and an estimator's is its training window's mean or class shares.
-    lags
-        The lags of the Diebold-Mariano variance. The default covers serial dependence and
-        overlap; R's ``dm.test`` uses the horizon less one.
-    """
+    """Test each model against the best, and find the model confidence set."""
     names, runs = _checked(evaluations, baseline)
     shared = [
         name for name in runs[0].usual_losses() if all(name in r.usual_losses() for r in runs)
@@ -150,13 +137,7 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int, seed: int) -> dic
 def _checked(
     evaluations: Mapping[Any, Evaluation], baseline: Hashable
 ) -> tuple[list[Any], list[Evaluation]]:
-    runs = list(evaluations.values()) if isinstance(evaluations, Mapping) else []
-    if len(runs) < 2 or not all(isinstance(run, Evaluation) for run in runs):
-        raise SettingsError(
-            "compare takes a dict of two or more results of evaluate, by name.",
-            "Pass {name: evaluate(...), ...}.",
-        )
-    names = list(evaluations)
+    names, runs = list(evaluations), list(evaluations.values())
     if baseline is not None and baseline not in evaluations:
         raise SettingsError(
             f"The baseline must be one of {name_some(names)}; got {baseline!r}.",

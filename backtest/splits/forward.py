@@ -61,6 +61,14 @@ class RollingOrigin(Splitter):
         return _walk_forward(self, axis)
 
 
+def next_window(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> range:
+    """The training rows of a fold whose test block would start just after the data."""
+    window, _, _, gap = _lengths(cv)
+    stop = Marks(axis.times, np.array([len(axis)])).plus(gap, -1)
+    first = stop.plus(window, -1).positions()[0] if isinstance(cv, RollingOrigin) else 0
+    return range(axis.starts[first], axis.starts[stop.positions()[0]])
+
+
 def _window(cv: ExpandingWindow | RollingOrigin) -> tuple[Size, str]:
     if isinstance(cv, RollingOrigin):
         return cv.train_size, "train_size"

@@ -17,8 +17,12 @@ class Fold(NamedTuple):
 
     def describe(self, axis: TimeAxis) -> str:
         """Name the fold and its dates, for an error message."""
-        train, test = (f"{axis.label(rows[0])} to {axis.label(rows[-1])}" for rows in self[1:])
-        return f"fold {self.number} (train {train}, test {test})"
+        spans = (
+            f"{role} {axis.label(rows[0])} to {axis.label(rows[-1])}"
+            for role, rows in (("train", self.train), ("test", self.test))
+            if len(rows)  # the fold after the last has nothing to test
+        )
+        return f"fold {self.number} ({', '.join(spans)})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,10 +30,22 @@ class Alpha(NamedTuple):
 def regress(returns: Floats, factors: Floats) -> Alpha:
     """Least squares of returns on a constant and the factors; with no factors, their mean."""
     n, means = len(returns), factors.mean(axis=0)
-    centred = np.where(np.ptp(factors, axis=0) > 1e-14, factors - means, 0.0)
-    solver = np.linalg.pinv(centred, rcond=1e-10)
+    centred, solver = _solved(factors)
     betas = solver @ returns
     residuals = returns - returns.mean() - centred @ betas
     influence = (1 - n * means @ solver) * residuals
     error = standard_error(influence, hac_lags(n)) if n > 1 else 0.0
     return Alpha(float(returns.mean() - means @ betas), error, betas, residuals)
+
+
+def beta_errors(fit: Alpha, factors: Floats) -> Floats:
+    """Newey-West's standard error of each beta."""
+    n = len(factors)
+    influences = n * _solved(factors)[1] * fit.residuals
+    return np.array([standard_error(terms, hac_lags(n)) if n > 1 else 0.0 for terms in influences])
+
+
+def _solved(factors: Floats) -> tuple[Floats, Floats]:
+    """The factors less their means, and the matrix that takes returns to betas."""
+    centred = np.where(np.ptp(factors, axis=0) > 1e-14, factors - factors.mean(axis=0), 0.0)
+    return centred, np.linalg.pinv(centred, rcond=1e-10)

@@ -28,9 +28,28 @@ def sharpe_margin(excess: Floats) -> float:
     """Half of a 95% interval, allowing for fat tails and serial dependence (Lo 2002)."""
     from scipy.special import stdtrit
 
-    z = (excess - excess.mean()) / excess.std()
-    error, freedom = cosine_error(z - sharpe_ratio(excess) / 2 * (z * z - 1))
+    error, freedom = cosine_error(_influence(excess))
     return float(stdtrit(freedom, 0.975) * error)
+
+
+def sharpe_difference_pvalue(first: Floats, second: Floats) -> float:
+    """Two-sided, for the null that two series on the same bars have one Sharpe ratio.
+
+    Ledoit and Wolf's (2008) delta method, with the cosine variance. NaN if either has no ratio.
+    """
+    from scipy.special import stdtr
+
+    gap = sharpe_ratio(first) - sharpe_ratio(second)
+    if math.isnan(gap):
+        return math.nan
+    error, freedom = cosine_error(_influence(first) - _influence(second))
+    return float(2 * stdtr(freedom, -abs(gap) / max(error, 1e-300))) if abs(gap) > 1e-12 else 1.0
+
+
+def _influence(excess: Floats) -> Floats:
+    """How much each bar moves the ratio, to first order."""
+    z = (excess - excess.mean()) / excess.std()
+    return np.asarray(z - sharpe_ratio(excess) / 2 * (z * z - 1))
 
 
 def shape(excess: Floats) -> tuple[float, float]:

@@ -165,12 +165,18 @@ class Entry:
         )
 
 
+_MAY_BE_TABLES = (
+    *("risk_free", "risk_free_rate", "universe"),
+    *("cost_bps", "borrow_fee", "delisting_return"),
+)
+
+
 def _terms(run: Run) -> dict[str, float | str]:
     """The terms that make a trial what it is."""
     terms = {name: float(v) if isinstance(v, Real) else str(v) for name, v in run.terms.items()}
     for name in ("periods_per_year", "vouch"):  # which change no return
         terms.pop(name, None)
-    for name in ("risk_free", "risk_free_rate", "universe"):
+    for name in _MAY_BE_TABLES:
         if isinstance(terms.get(name), str):  # a series, which grows with the prices
             terms[name] = "series"
     return terms

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ from backtest.leakage.findings import Audit
 from backtest.leakage.search import Search
 from backtest.leakage.subject import Subject
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.orders import Orders, orders_of, weights_by_time
+from backtest.portfolio.ledger import Instructions, instructions_of
+from backtest.portfolio.orders import weights_by_time
+from backtest.portfolio.signals import Signals
 from backtest.validation.grid import blamed
 from backtest.validation.schedule import Schedule
 from backtest.validation.strategies import Rule, Strategy
@@ -36,14 +39,15 @@ class Auditor:
         held = [one.code() for one in candidates], params
         return cls(schedule, CapturedData.of(held, schedule.data), seed)
 
-    def orders(self, rule: Rule) -> Orders:
+    def orders(self, rule: Rule) -> Instructions:
         return self._run(rule, self.subject(rule).data)[1]
 
-    def probe(self, rule: Rule) -> tuple[Orders, Audit | None]:
+    def probe(self, rule: Rule) -> tuple[Instructions, Audit | None]:
         """A rule's orders, checked at two cuts; and its full audit, if those raise a doubt."""
         subject = self.subject(rule)
-        weights, orders = self._run(rule, subject.data)
-        full = subject.output(_as_traded(weights, self.schedule.bars), subject.data.last)
+        given, orders = self._run(rule, data := subject.data)
+        traded = _converted(self.schedule.bars, given, data.main, data.main.axis.n_rows)
+        full = subject.output(traded, data.last)
         search = Search(subject, self.seed, output=full)
         closes = _telling_closes(orders, rule.closes)[: rule.cuts]
         search.try_cuts(self.schedule.cuts[closes].tolist())
@@ -68,15 +72,29 @@ class Auditor:
             rule.weights, known, rule.name, convert=partial(_converted, self.schedule.bars)
         )
 
-    def _run(self, rule: Rule, data: Dataset) -> tuple[Frame, Orders]:
+    def _run(self, rule: Rule, data: Dataset) -> tuple[object, Instructions]:
         with blamed(rule.name):
             given = rule.weights(data.until(data.last))
-            weights = weights_by_time(given, self.schedule.bars, data.main, data.main.axis.n_rows)
-            return weights, orders_of(weights, self.schedule.bars)
+            n_rows = data.main.axis.n_rows
+            return given, instructions_of(given, self.schedule.bars, data.main, n_rows)
 
 
-def _converted(bars: Bars, weights: object, prices: TimedTable, n_rows: int) -> Frame:
-    return _as_traded(weights_by_time(weights, bars, prices, n_rows), bars)
+def _converted(bars: Bars, given: object, prices: TimedTable, n_rows: int) -> Frame:
+    """All that decides what is traded, as one table."""
+    if not isinstance(given, Signals):
+        return _as_traded(weights_by_time(given, bars, prices, n_rows), bars)
+    parts: list[pd.DataFrame] = []
+    for name, setting in given.settings().items():
+        if isinstance(setting, Real):  # one number for all trades, which may come from the data
+            parts.append(pd.DataFrame({name: float(setting)}, parts[0].index))
+            continue
+        table = _converted(bars, setting, prices, n_rows)
+        parts.append(
+            table.to_frame(name)
+            if isinstance(table, pd.Series)
+            else table.add_prefix(f"{name} of ")
+        )
+    return pd.concat(parts, axis=1, sort=True).fillna(0.0)
 
 
 def _as_traded(weights: Frame, bars: Bars) -> Frame:
@@ -89,7 +107,7 @@ def _as_traded(weights: Frame, bars: Bars) -> Frame:
     return table.reindex(columns=bars.prices.columns, fill_value=0.0)
 
 
-def _telling_closes(orders: Orders, closes: slice) -> list[int]:
+def _telling_closes(orders: Instructions, closes: slice) -> list[int]:
     """A close at which a position has just been taken, and one at which it has just been left."""
     size = np.abs(orders.targets[:-1][closes]).sum(axis=1)
     change = np.diff(size, prepend=0.0)

@@ -10,8 +10,8 @@ from backtest.data import Floats, Ints, any_in_row
 from backtest.errors import DataError
 from backtest.portfolio.assets import Assets
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.ledger import book
-from backtest.portfolio.orders import Orders, first_true
+from backtest.portfolio.ledger import Instructions, book
+from backtest.portfolio.orders import first_true
 from backtest.stats.sharpe import sharpe_from_sums
 from backtest.validation.schedule import Schedule
 
@@ -30,8 +30,8 @@ class TrackRecord(NamedTuple):
     ruin: int | None
 
     @classmethod
-    def of(cls, orders: Orders, bars: Bars) -> "TrackRecord":
-        ledger, names = book(orders, bars), tuple(orders.assets.names.tolist())
+    def of(cls, orders: Instructions, bars: Bars) -> "TrackRecord":
+        ledger, names = book(orders, bars), orders.assets.key
         warm = (orders.first_given or first_true(any_in_row(orders.targets != 0))) + bars.terms.lag
         return cls(names, ledger.net, warm, orders.first_given > 0, ledger.ruin)
 
@@ -41,7 +41,7 @@ def traded_assets(schedule: Schedule, records: list[TrackRecord]) -> Assets:
         dict.fromkeys(name for group in dict.fromkeys(r.names for r in records) for name in group)
     )
     assets = schedule.bars.assets(names)
-    if not assets.open[schedule.tested].any():
+    if len(has_price := assets.open[schedule.tested]) and not has_price.any():
         raise DataError("No traded asset has a price in any test block.", "Drop the empty rows.")
     return assets
 

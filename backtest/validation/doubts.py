@@ -107,6 +107,8 @@ class Sceptic:
             f"If each order waits for a fresh price, {self._fall('fills', beside)}. Bid-ask "
             f"bounce, stale or averaged prices, and markets that close at different hours do that. "
         )
+        if self._gains.at_levels.any():
+            seen += "So do stops and targets that fill at prices which were barely traded. "
         if self.evidence.bars.terms.fill == "open":
             return Words(seen, "Many of these opens only echo the bar before: use true opens.")
         return Words(

@@ -11,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, TableLike, fingerprint
+from backtest.errors import DataError
+from backtest.notes import Note
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
 from backtest.portfolio.costs import Costs
 from backtest.portfolio.ledger import Ledger, account, book, excess_returns, observed
 from backtest.portfolio.performance import Performance, performance_of
+from backtest.portfolio.prices import has_field
 from backtest.stats.comparison import superior_predictive_ability
 from backtest.stats.overfitting import overfitting_probability
-from backtest.stats.regression import regress
+from backtest.stats.regression import beta_errors, regress
 from backtest.stats.sharpe import (
     deflated_sharpe,
     min_track_record,
@@ -30,6 +33,7 @@ from backtest.stats.sharpe import (
 from backtest.study.trials import Run, Trial
 from backtest.tracing.identity import digest
 from backtest.validation.grid import grid_table
+from backtest.validation.strategies import inner_choices
 from backtest.validation.walk_forward import WalkForward
 
 _BLOCKS = 16
@@ -63,7 +67,7 @@ class Evidence:
 
     @cached_property
     def performance(self) -> Performance:
-        return performance_of(self.ledger, self.bars, self.tested, self.benchmark)
+        return performance_of(self.walk.orders, self.ledger, self.bars, self.tested, self.benchmark)
 
     @cached_property
     def factors(self) -> Floats:
@@ -109,7 +113,11 @@ class Evidence:
             test_sharpe=self._yearly(tested),
         )
         dates = plan.table()[["fold", "train_end", "test_start", "test_end"]]
-        return pd.concat([dates, picks.reset_index(allow_duplicates=True)], axis=1)
+        inner = pd.DataFrame([inner_choices(rule.model) for rule in self.walk.traded])
+        picks = picks.reset_index(allow_duplicates=True)
+        return pd.concat(
+            [dates, picks, inner.rename(columns=lambda c: c + "_" * (c in picks))], axis=1
+        )
 
     def best_returns(self) -> "pd.Series[float]":
         returns, name = (
@@ -153,19 +161,42 @@ class Evidence:
     def robustness(self) -> dict[str, Any]:
         """What the walk-forward returns themselves can bear."""
         bars, excess = self.bars, self.excess(self.ledger)
-        sharpe, traded = sharpe_ratio(excess), self.ledger.turnover[self.tested].sum()
+        sharpe, traded = sharpe_ratio(excess), self.ledger.fills.turnover[self.tested].sum()
         moments = (0.0, 3.0) if math.isnan(sharpe) else shape(excess)
-        costs = Costs.of(bars)
         later = account(self.walk.orders, bars, lag=bars.terms.lag + 1)
-        dearer = account(self.walk.orders, bars, costs=costs._replace(trading=2 * costs.trading))
-        margin = 10_000 * excess.sum() / traded if traded else math.nan
+        dearer = self._excess_at(self.ledger.costs.scaled(trading=2, impact=2))
+        free = self._excess_at(self.ledger.costs.scaled(trading=0))
         return {
             "probabilistic_sharpe": probabilistic_sharpe(sharpe, len(excess), *moments),
             "min_track_record": min_track_record(sharpe, *moments) / self.ledger.assets.per_year,
             "lagged_sharpe": self._yearly(sharpe_ratio(self.excess(later))),
-            "double_cost_sharpe": self._yearly(sharpe_ratio(self.excess(dearer))),
-            "break_even_bps": float(bars.terms.cost_bps + margin),
+            "double_cost_sharpe": self._yearly(sharpe_ratio(dearer)),
+            "break_even_bps": float(10_000 * free.sum() / traded) if traded else math.nan,
         }
+
+    def _excess_at(self, costs: Costs) -> Floats:
+        return self.excess(account(self.walk.orders, self.bars, costs=costs))
+
+    def capacity(self) -> tuple[float, list[Note]]:
+        """Impact grows with the root of the capital, so its cost at one capital gives it at all."""
+        if not has_field(self.bars.data, "volume"):
+            return math.nan, []
+        costs = self.ledger.costs.scaled(impact=0)
+        if (margin := self._excess_at(costs).sum()) <= 0:
+            return 0.0, []
+        try:
+            impact = self.bars.unit_impact(self.ledger.assets)
+            cost = margin - self._excess_at(costs._replace(impact=impact)).sum()
+        except DataError as error:
+            return math.nan, [Note("undefined", "The capacity is undefined. ", error.problem)]
+        return float((margin / cost) ** 2) if cost > 0 else math.inf, []
+
+    def loadings(self) -> pd.DataFrame:
+        fit = regress(self.excess(self.ledger), self.factors)
+        errors, names = beta_errors(fit, self.factors), self.benchmark.factors
+        t = np.divide(fit.betas, errors, out=np.full(len(errors), np.nan), where=errors > 0)
+        index = pd.Index(names or [self.benchmark.name], name="factor", tupleize_cols=False)
+        return pd.DataFrame({"loading": fit.betas, "t_statistic": t}, index)
 
     def as_run(self, name: str, code: str, settings: Mapping[str, Any], opening: int | None) -> Run:
         """The plain values that a study stores."""
@@ -182,7 +213,9 @@ class Evidence:
             code_hash=code,
             terms=bars.terms.settings(),
             cv=settings["cv"],
-            design=fingerprint(folds, rival, bars.cash),
+            design=fingerprint(
+                folds, rival, bars.cash, self.ledger.net if bars.terms.varies else None
+            ),
             fingerprint=settings["data"],
             market=pd.DataFrame(moves, bars.times, assets.names),
             returns=self.ledger.net,

@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 
 from backtest.data import Flags, Floats, Ints
 from backtest.portfolio.assets import Assets
+from backtest.portfolio.shares import Shares
 from backtest.stats.regression import Alpha, regress
 from backtest.validation.evidence import Evidence
 
@@ -42,6 +43,8 @@ class Gains:
     """The holdings, had each order waited for a fresh price."""
     excess: Floats
     """Returns above cash, from one fill to the next. Zero where there is no price."""
+    at_levels: Floats
+    """What stops and targets gained by leaving inside a bar, against holding to the next fill."""
     priced: Flags
     may_be_smoothed: Flags
     """The assets that are not filled at opens of their own."""
@@ -55,7 +58,8 @@ class Gains:
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Gains":
-        assets, held, rows = evidence.ledger.assets, evidence.ledger.held, evidence.observed_rows
+        assets, fills, rows = evidence.ledger.assets, evidence.ledger.fills, evidence.observed_rows
+        held = fills.held
         cash, has_moved = evidence.bars.cash[:, None], assets.returns != 0
         opens_afresh, returns = np.zeros_like(has_moved), assets.returns
         if assets.overnight is not None:
@@ -71,6 +75,7 @@ class Gains:
             held=held[rows],
             waiting=_waiting(held, has_moved, opens_afresh, evidence.bars.terms.lag)[rows],
             excess=excess,
+            at_levels=_at_levels(fills, assets, returns)[rows],
             priced=priced[rows],
             may_be_smoothed=2 * opens_afresh.sum(axis=0) < has_moved.sum(axis=0),
             wild=sizes > (_LARGE if are_lopsided else _WILD),
@@ -114,7 +119,10 @@ class Gains:
         factors = self.factors[:, :0] if is_active else self.factors
         if self.is_own_benchmark:  # which holds the wild moves too
             factors = factors - _mean_move(self.excess - moves, self.priced)
-        fit = regress(self._terms(is_active, fills, moves).sum(axis=1), factors)
+        gains = self._terms(is_active, fills, moves).sum(axis=1)
+        if fills == "as given":  # an order that waits for a fresh price gets no level's price
+            gains += self.at_levels.sum(axis=1, where=moves == self.excess)
+        fit = regress(gains, factors)
         # Bounce makes gains alternate, which flatters Newey-West's error.
         plain = float(fit.residuals.std()) / len(self.rows) ** 0.5
         return fit._replace(error=max(fit.error, plain, 1e-15))
@@ -150,6 +158,16 @@ class Gains:
             return True
         first, last = (_centred(held[at].T, priced[at].T).sum(axis=1)[stayed] for at in ends)
         return bool(first @ last < _LASTING * np.linalg.norm(first) * np.linalg.norm(last))
+
+
+def _at_levels(fills: object, assets: Assets, returns: Floats) -> Floats:
+    gains = np.zeros_like(returns)
+    if isinstance(fills, Shares):
+        trips = fills.trips.take(fills.trips.at_level)
+        cells = trips.stop - 1, trips.asset
+        moves = trips.level_price / assets.fill_prices[cells] - 1
+        gains[cells] = fills.held[cells] * (moves - returns[cells])
+    return gains
 
 
 def _opens_afresh(night: Floats, day: Floats) -> Flags:

@@ -15,7 +15,7 @@ from backtest.leakage.subject import Function, Subject
 from backtest.leakage.table import table_of
 from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
 from backtest.portfolio.assets import price_returns
-from backtest.portfolio.bars import close_or_all, price_table
+from backtest.portfolio.prices import close_or_all, price_table
 from backtest.portfolio.terms import KINDS
 from backtest.splits.purged import label_ends
 
@@ -47,7 +47,7 @@ class ForecastStrategy(Model):
 
     def fit(self, history: DataLike) -> Self:
         """An asset with too short a history is left out, unless all are."""
-        table, self.models_ = self._returns(history), {}
+        table, self.models_ = returns_of(history, self.kind), {}
         longest = table.count().max()
         for name, returns in table.items():
             model = fresh(self.forecaster)
@@ -62,7 +62,7 @@ class ForecastStrategy(Model):
 
     def weights(self, history: DataLike, since: int = 0) -> Frame:
         """Weights for all the rows. Those before row `since` are skipped, and left as NaN."""
-        returns = self._returns(history)
+        returns = returns_of(history, self.kind)
         signs = pd.DataFrame(np.nan, returns.index, returns.columns)
         for name, model in self.models_.items():
             known = returns[name].notna().to_numpy()
@@ -85,9 +85,11 @@ class ForecastStrategy(Model):
             require_finite_predictions(forecasts[row : row + 1])
         return forecasts
 
-    def _returns(self, history: DataLike) -> pd.DataFrame:
-        table = close_or_all(price_table(Dataset.of(history)))
-        return price_returns(table) if self.kind == "prices" else table
+
+def returns_of(history: DataLike, kind: str) -> pd.DataFrame:
+    """Of the close column, or else of every column."""
+    table = close_or_all(price_table(Dataset.of(history)))
+    return price_returns(table) if kind == "prices" else table
 
 
 @dataclass

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-from backtest.data import count, show_time
+from backtest.data import DataLike, count, show_time
 from backtest.leakage.findings import Audit
 from backtest.portfolio.performance import Performance
+from backtest.portfolio.tearsheet import overview, tear_sheet
 from backtest.report.charts import Chart, Picture, Trace
-from backtest.report.parts import Headline, Listing, Report, Table, figures
+from backtest.report.parts import Headline, Listing, Part, Report, Section, Table, figures
 from backtest.report.result import Result
 from backtest.validation.doubts import Doubt
+from backtest.validation.procedure import Procedure
 from backtest.validation.sweep import surface
 
 GRID_FIGURES = ("in_sample_sharpe", "test_sharpe", "folds_chosen")
@@ -37,7 +40,10 @@ class Validation(Result):
     alpha_pvalue: float
     performance: Performance
     choices: pd.DataFrame
-    """By fold: its test dates, the chosen parameters, and their training and test Sharpe ratios."""
+    """By fold: its test dates, the chosen parameters, and their training and test Sharpe ratios.
+
+    A `Tuned` inside a fitted strategy adds its choice, and its inner score.
+    """
     table: pd.DataFrame
     """By candidate: its parameters, in_sample_sharpe, test_sharpe and folds_chosen."""
     in_sample_sharpe: float
@@ -52,6 +58,11 @@ class Validation(Result):
     lagged_sharpe: float
     double_cost_sharpe: float
     break_even_bps: float
+    capacity: float
+    """The capital at which market impact takes the whole mean excess return. It needs volume."""
+    loadings: pd.DataFrame
+    """By factor of the benchmark: loading and t_statistic."""
+    _procedure: Procedure
     _scores: pd.DataFrame
     _best_returns: "pd.Series[float]"
     _in_sample_from: object
@@ -66,6 +77,16 @@ class Validation(Result):
     @property
     def audits(self) -> tuple[Audit, ...]:
         return self._audits
+
+    def target_weights(self, data: DataLike, **terms: Any) -> "pd.Series[float]":
+        """The weights to trade after the last close of `data`, by asset.
+
+        It chooses, fits and audits as one more fold would, on a window that ends with the data.
+        The weights are those of a rebalance at that close. For `Signals`, they are the open
+        trades and the new entries. `terms` replace the validation's own, such as a `universe`
+        that has grown with the data.
+        """
+        return self._procedure.target_weights(data, **terms).weights
 
     def headline(self) -> Headline:
         said = f"{self.strategy} {_VERBS[self.verdict]}"
@@ -82,13 +103,21 @@ class Validation(Result):
         several, rivals = len(self.table) > 1, {}
         if several:
             rivals = {f"best in hindsight ({self._best_returns.name})": self._best_returns}
-        evidence: list[Table | Listing | Picture] = [
+        title = f"Walk-forward, net of costs, {first} to {last}"
+        caption = "The slopes of the excess returns on the factors, with Newey-West's t-statistics."
+        formats = dict.fromkeys(self.loadings, ".2f")
+        loadings = Table("Factor loadings", self.loadings, formats, (), caption, page_only=True)
+        evidence: list[Part] = [
             *(Listing(f"Doubt: {doubt.kind}", [], remarks=[doubt.text]) for doubt in self.doubts),
-            *self.performance.charts("walk-forward", rivals),
-            self.performance.table(f"Walk-forward, net of costs, {first} to {last}"),
+            *overview(self.performance, "walk-forward", title, rivals),
             self._luck(),
             self._trading(),
-            *(self._grid() if several else ()),
+            *tear_sheet(self.performance, [loadings]),
+            *(
+                [Section("The choice of parameters", page_only=True), *self._grid()]
+                if several
+                else ()
+            ),
         ]
         return Report(
             f"Validation of {self.strategy}", self.headline(), evidence, self.notes, self.verdict
@@ -132,6 +161,7 @@ class Validation(Result):
         return figures("Is it luck?", [row for row in rows if not math.isnan(row[1])])
 
     def _trading(self) -> Table:
+        cost = self.settings["cost_bps"]
         rows = [
             (
                 "Sharpe, one bar later",
@@ -143,7 +173,7 @@ class Validation(Result):
                 "Sharpe, at double cost",
                 self.double_cost_sharpe,
                 ".2f",
-                f"at {2 * self.settings['cost_bps']:g} bp",
+                "" if isinstance(cost, str) else f"at {2 * cost:g} bp",
             ),
             (
                 "break-even cost",
@@ -152,6 +182,9 @@ class Validation(Result):
                 "bp at which the mean excess return is 0",
             ),
         ]
+        if not math.isnan(self.capacity):
+            reading = "million of capital, at which market impact leaves none of that return"
+            rows.append(("capacity", self.capacity / 1e6, ",.2f", reading))
         return figures("Does it survive trading?", rows)
 
     def _grid(self) -> list[Table | Picture]:

@@ -1,5 +1,6 @@
 """When each fold of a validation trains, takes over and hands on."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from backtest.data import Dataset, Ints, TimeAxis, place
 from backtest.engine.planning import plan_folds
-from backtest.errors import SettingsError
+from backtest.errors import DataError, SettingsError
 from backtest.portfolio.bars import Bars
-from backtest.splits.forward import ExpandingWindow
+from backtest.splits.forward import ExpandingWindow, RollingOrigin, next_window
 from backtest.splits.plan import Plan, Windows
 
 
@@ -40,6 +41,32 @@ class Schedule:
                 "Use ExpandingWindow or RollingOrigin.",
             )
         return cls(data, bars, plan, place(bars.times, data.times))
+
+    @classmethod
+    def with_next_fold(
+        cls, data: Dataset, bars: Bars, cv: ExpandingWindow | RollingOrigin
+    ) -> "Schedule":
+        """The folds that fit in the data, if any do, and one that starts after its last close."""
+        axis, n = TimeAxis.of(bars.times), len(bars.times)
+        window, bounds = next_window(cv, axis), np.empty((4, 0), int)
+        if len(window) < 2:
+            raise DataError(f"{cv!r} leaves no rows to train on.", "Load more history.")
+        with suppress(DataError):
+            plan = cv.plan(axis)
+            bounds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
+        bounds = np.column_stack([bounds, [window.start, window.stop, n, n]])
+        plan = Plan(axis, Windows(bounds[0], bounds[1]), Windows(bounds[2], bounds[3]))
+        return cls(data, bars, plan, place(bars.times, data.times))
+
+    def splitter(self, cv: object) -> ExpandingWindow | RollingOrigin:
+        """The splitter of these folds, as one that goes on as rows arrive."""
+        if isinstance(cv, ExpandingWindow | RollingOrigin):
+            return cv
+        train, test = self.plan.train, self.plan.test
+        size, gap = int(test.sizes.max()), int(test.start[-1] - train.stop[-1])
+        if train.start[-1] == 0:
+            return ExpandingWindow(int(train.sizes[0]), size, gap=gap)
+        return RollingOrigin(int(train.sizes[-1]), size, gap=gap)
 
     @property
     def tested(self) -> slice:

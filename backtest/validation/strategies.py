@@ -5,13 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
 
+import numpy as np
+import pandas as pd
+
+from backtest.data import Dataset, Times, place
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.prefitted import check_model, unfitted_copy
 from backtest.errors import DataError, FitError
 from backtest.leakage.subject import Function
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
+from backtest.portfolio.orders import is_by_asset
+from backtest.selection.tuned import Tuned
 from backtest.splits.plan import Fold
+from backtest.tracing.objects import reachable
+from backtest.validation.optimizer import OptimizerStrategy
 from backtest.validation.predictive import ForecastStrategy
 from backtest.validation.schedule import Schedule
 
@@ -121,6 +129,12 @@ class _Fitting:
     def fit(self, model: Any, fold: Fold) -> None:
         if isinstance(model, ForecastStrategy):
             model.kind = self.schedule.bars.terms.kind
+        if isinstance(model, OptimizerStrategy):
+            model.kind, universe = self.schedule.bars.terms.kind, self.schedule.bars.universe
+            if universe is not None:
+                model.members = tuple(
+                    universe.columns[universe.iloc[self.schedule.closes(fold.number).start]]
+                )
         model.fit(self.schedule.history(range(fold.train[0], fold.train[-1] + 1)))
 
     def update(self, model: Any, fold: Fold) -> None:
@@ -133,8 +147,40 @@ class _Fitting:
             return Outcome(
                 Rule(name, partial(_weights, model, since=closes.start), closes, 1, model)
             )
+        if type(model) is OptimizerStrategy:  # whose weights are fixed once it is fitted
+            text = "The optimiser got only the assets with prices throughout each training window."
+            notes = (Note("assumed", text),) if model.left_out_ else ()
+            return Outcome(Rule(name, model.weights, closes, 1, model), notes)
         cuts = max(_CUTS_IN_ALL_FOLDS // (len(plan) + 1), _FEWEST_CUTS)
-        return Outcome(Rule(name, partial(_weights, model), closes, cuts, model))
+        times, rebalances = self.schedule.bars.times, self.schedule.bars.rebalances
+        due = np.arange(closes.start, closes.stop)
+        due = due[(due == closes.start) | (rebalances is not None and rebalances[due])]
+        ask = partial(_asked, model, self.schedule.bars.prices.iloc[:0], times[due])
+        return Outcome(Rule(name, ask, closes, cuts, model))
+
+
+def _asked(model: Any, prices: pd.DataFrame, due: Times, history: object) -> object:
+    """A fold's weights. One Series by asset is for the last row alone, so it is asked for anew
+    at each time that is `due`, with the history up to then."""
+    if not is_by_asset(given := _weights(model, history), prices):
+        return given
+    data = Dataset.of(history)
+    due = due[due <= data.main.axis.times[-1]]
+    rows = [_weights(model, data.until(cut)) for cut in place(due, data.times)]
+    return pd.DataFrame(rows, due).fillna(0.0).reindex(data.main.axis.times).ffill().bfill()
+
+
+def inner_choices(model: object) -> dict[str, Any]:
+    """What each `Tuned` in a fitted strategy chose. Several are told apart by their names."""
+    tuned = [one for one in reachable(model, everything=True) if isinstance(one.value, Tuned)]
+    chose = {
+        one.name.lstrip("."): one.value.choice_ for one in tuned if "choice_" in vars(one.value)
+    }
+    return {
+        f"{name} {key}" if len(chose) > 1 else key: value
+        for name, choice in chose.items()
+        for key, value in choice.items()
+    }
 
 
 def _weights(model: Any, history: object, **options: int) -> object:

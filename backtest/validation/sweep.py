@@ -1,7 +1,7 @@
 """`sweep`: every candidate of a grid on all the data, with hindsight."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,9 +15,9 @@ from backtest.models.grids import Grid
 from backtest.notes import Note
 from backtest.parallel import each
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.ledger import book, excess_returns
-from backtest.portfolio.orders import orders_of, weights_by_time
-from backtest.portfolio.performance import UNAUDITED, growth_figures
+from backtest.portfolio.growth import growth_figures
+from backtest.portfolio.ledger import book, excess_returns, instructions_of
+from backtest.portfolio.performance import UNAUDITED
 from backtest.portfolio.terms import Terms
 from backtest.report.charts import Chart, Heatmap, Trace
 from backtest.report.parts import Headline, Report, Table
@@ -125,15 +125,14 @@ def sweep(
 def _run(data: Dataset, bars: Bars, batch: list[RuleStrategy]) -> tuple[int, Floats, Floats]:
     """The first bar with a return, and a row of net returns and of figures for each candidate."""
     nets, sums = np.empty((len(batch), len(bars.times))), []
-    for at, candidate in enumerate(batch):
+    for at, (candidate, copy) in enumerate(zip(batch, _copies(data), strict=False)):
         with blamed(candidate.name):
-            given = candidate.weights(_copy(data))
-            weights = weights_by_time(given, bars, data.main, data.main.axis.n_rows)
-            ledger = book(orders_of(weights, bars), bars)
+            given = candidate.weights(copy)
+            ledger = book(instructions_of(given, bars, data.main, data.main.axis.n_rows), bars)
         first = ledger.assets.first_bar
         excess = excess_returns(ledger, bars, slice(first, None))
         moments = excess.sum(), excess @ excess, len(excess)
-        sums.append((first, ledger.assets.per_year, ledger.turnover.sum(), *moments))
+        sums.append((first, ledger.assets.per_year, ledger.fills.turnover.sum(), *moments))
         nets[at], nets[at, :first] = ledger.net, 0.0
     firsts, per_year, traded, *totals = np.array(sums).T
     years = (len(bars.times) - np.maximum(firsts, 1)) / bars.periods_per_year
@@ -142,7 +141,9 @@ def _run(data: Dataset, bars: Bars, batch: list[RuleStrategy]) -> tuple[int, Flo
     return int(firsts.min()), nets, figures
 
 
-def _copy(data: Dataset) -> object:
-    """A sweep hides no rows, so a plain table needs only pandas' own quicker copy."""
+def _copies(data: Dataset) -> Iterator[object]:
+    """A sweep hides no rows, so pandas' own copies serve. From pandas 3 on they copy on write."""
     is_plain = not data.entries and data.main.order is None and isinstance(data.main.native, PANDAS)
-    return data.main.native.copy() if is_plain else data.until(data.last)
+    own = data.main.native.copy() if is_plain else None
+    while True:
+        yield data.until(data.last) if own is None else own.copy(deep=pd.__version__ < "3")

@@ -13,13 +13,14 @@ from backtest.models.protocol import model_name
 from backtest.notes import Note, Option
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import benchmark_of
-from backtest.portfolio.terms import Terms
+from backtest.portfolio.terms import RANGES, Terms
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
 from backtest.study.trials import Standing
 from backtest.tracing.identity import describe, digest, digest_of_code
 from backtest.validation.evidence import Evidence
 from backtest.validation.grid import candidates_of, strategy_name
+from backtest.validation.procedure import Procedure
 from backtest.validation.result import Validation
 from backtest.validation.schedule import Schedule, default_cv
 from backtest.validation.verdict import Verdict
@@ -48,7 +49,7 @@ def validate(
     Parameters
     ----------
     strategy
-        ``strategy(data, **params)``, which returns target weights; or an object with
+        ``strategy(data, **params)``, which returns target weights or `Signals`; or an object with
         ``fit(history)`` and ``weights(history)``, or a class or function that makes one.
     grid
         The values of each parameter. Each fold takes the best net Sharpe of its training window.
@@ -106,6 +107,7 @@ def validate_vault(
     dataset, trading = Dataset.of(data, "The prices"), Terms.of(terms)
     # What an error may ask the user to change is no part of the call: the vault's rows, and these.
     fixed = replace(trading, gaps=None, vouch=(), universe=None).settings()
+    fixed |= {name: "table" for name in RANGES if isinstance(fixed[name], str)}
     call = digest([digest_of_code(strategy), grid, fixed])
     development = _require_study(study).rehearse(dataset, again=again, call=call)
     bars, earlier = (Bars.of(part, trading) for part in (dataset, development))
@@ -116,7 +118,7 @@ def validate_vault(
     rehearsal = _walk(strategy, grid, schedule, seed, n_jobs)
     if doubts := [reason for audit in rehearsal.audits for reason in audit.reasons]:
         raise VaultError("The vault stays shut, because the audit is inconclusive.", doubts[0])
-    assets = bars.assets(tuple(rehearsal.orders.assets.names))
+    assets = bars.assets(rehearsal.orders.assets.key)
     benchmark_of(benchmark, assets, bars, tested)  # refuses one that falls short
     opening = study.record_opening(again=again, call=call)
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs, opening)
@@ -166,7 +168,8 @@ def _judged(
         with study.recording(run) as entry:
             verdict = replace(verdict, level=entry.level)
             standing = entry.store(verdict.outcome, verdict.reasons)
-    notes = [*_notes(walk), *evidence.performance.notes, *standing.notes]
+    capacity, of_capacity = evidence.capacity()
+    notes = [*_notes(walk), *evidence.performance.notes, *of_capacity, *standing.notes]
     if opening and verdict.doubts:
         text = "Settling a doubt now takes another opening, at a stricter level, with "
         notes.append(Note("warning", text, Option("again", True), "."))
@@ -185,6 +188,9 @@ def _judged(
         n_trials=len(standing.sharpe_ratios),
         **evidence.luck(standing.sharpe_ratios),
         **evidence.robustness(),
+        capacity=capacity,
+        loadings=evidence.loadings(),
+        _procedure=Procedure(walk.candidates, walk.schedule.splitter(cv), bars.terms, seed),
         _scores=evidence.scores(),
         _best_returns=evidence.best_returns(),
         _in_sample_from=bars.times[walk.hindsight.start],

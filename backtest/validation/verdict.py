@@ -7,6 +7,7 @@ import numpy as np
 
 from backtest.data import any_in_row, count
 from backtest.portfolio.ledger import observed
+from backtest.portfolio.shares import Shares
 from backtest.stats.regression import Alpha, regress
 from backtest.study.levels import LEVEL
 from backtest.validation.doubts import Doubt, Sceptic
@@ -68,7 +69,7 @@ class Verdict:
 def _trivial(evidence: Evidence) -> str:
     """Why there is nothing to test, if that is so."""
     ledger, span, against = evidence.ledger, evidence.tested, evidence.benchmark.name
-    invested = int((any_in_row(ledger.held != 0) & ledger.assets.open)[span].sum())
+    invested = int((any_in_row(ledger.fills.held != 0) & ledger.assets.open)[span].sum())
     if not invested:
         return "It never holds a position: it is always flat, and interest on cash is not skill."
     if ledger.ruin is not None:
@@ -78,11 +79,7 @@ def _trivial(evidence: Evidence) -> str:
             f"It is a constant multiple of {against}, up to rounding, and so has no alpha over "
             f"that benchmark."
         )
-    chosen = evidence.walk.orders.targets[span.start - 1 : span.stop - 1]
-    if (
-        evidence.benchmark.known is None
-        and np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max()
-    ):
+    if evidence.benchmark.known is None and _never_changes(evidence):
         return "Its weights are constant, which is buy and hold by another name, and not alpha."
     if invested < FEWEST_BARS_INVESTED:
         return (
@@ -92,10 +89,20 @@ def _trivial(evidence: Evidence) -> str:
     return ""
 
 
+def _never_changes(evidence: Evidence) -> bool:
+    span, fills = evidence.tested, evidence.ledger.fills
+    if isinstance(fills, Shares):  # it trades once, as soon as it can
+        return not fills.turnover[span.start + evidence.bars.terms.lag : span.stop].any()
+    chosen = evidence.walk.orders.targets[span.start - 1 : span.stop - 1]
+    return bool(np.ptp(chosen, axis=0).max() <= 1e-9 * np.abs(chosen).max())
+
+
 def _is_a_multiple(evidence: Evidence) -> bool:
     """Whether the benchmark explains all of the returns before costs, once the lag has passed."""
     earning = slice(evidence.tested.start + evidence.bars.terms.lag - 1, evidence.tested.stop)
-    gross = observed(evidence.ledger.gross - evidence.bars.cash, evidence.ledger.assets, earning)
+    gross = observed(
+        evidence.ledger.fills.gross - evidence.bars.cash, evidence.ledger.assets, earning
+    )
     factors = evidence.factors[len(evidence.factors) - len(gross) :]
     if len(gross) <= factors.shape[1] + 1:
         return False

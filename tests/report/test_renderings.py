@@ -45,7 +45,7 @@ OTHERS = {
     ),
     "clean": lambda: bt.audit(np.cumsum, Y),
     "table": lambda: bt.make_table(Y, features=np.cumsum, label=lambda y: y.shift(-1) > 0),
-    "ruin": lambda: bt.simulate(PRICES * 0 + 90, PRICES),
+    "ruin": lambda: bt.simulate(PRICES * 0 - 15, PRICES**9),
     "flat": lambda: bt.validate(lambda p, n: p * 0, PRICES, grid={"n": [1, 2]}),
 }
 

@@ -1,0 +1,159 @@
+"""Do strategies really differ, on the dates that they share?"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Column, Times, count, is_dated, name_some, periods_per_year, show_time
+from backtest.data.times import in_terms_of, place
+from backtest.errors import DataError
+from backtest.notes import Note
+from backtest.portfolio.growth import growth, growth_figures
+from backtest.portfolio.performance import UNAUDITED, Performance
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Headline, Part, Report, Table
+from backtest.report.result import Result
+from backtest.stats.sharpe import sharpe_difference_pvalue, sharpe_ratio
+from backtest.validation.result import Validation
+
+_LEVEL, _FEWEST_BARS = 0.05, 20
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StrategyComparison(Result):
+    table: pd.DataFrame
+    """By name: verdict, cagr, volatility, sharpe, max_drawdown, sharpe_difference and pvalue.
+
+    The difference and its p-value are against the best. The verdict is on a strategy's own dates.
+    """
+    best: Hashable
+    """The name with the highest Sharpe ratio."""
+    correlations: pd.DataFrame
+    """Of the excess returns."""
+    pvalues: pd.DataFrame
+    """For each pair, of the null that the two have one Sharpe ratio; with Holm's correction."""
+    returns: pd.DataFrame
+    """The net returns on the common dates."""
+
+    def headline(self) -> Headline:
+        first, last = map(show_time, self.returns.index[[0, -1]])
+        others = self.table.drop(index=[self.best])
+        alike = others.index[~(others["pvalue"] < _LEVEL)]
+        return Headline(
+            f"{self.best} has the best Sharpe ratio, {self.table['sharpe'].max():.2f}, from "
+            f"{first} to {last}.",
+            f"It cannot be told apart from {name_some(alike)} at the 5% level."
+            if len(alike)
+            else "It differs from every other at the 5% level.",
+        )
+
+    def report(self) -> Report:
+        formats = dict.fromkeys(["cagr", "volatility", "max_drawdown"], ".1%")
+        formats |= {"sharpe": ".2f", "sharpe_difference": ".2f", "pvalue": ".3f"}
+        caption = (
+            "The null is a Sharpe ratio equal to the best one's. The p-values allow for the best "
+            "having been picked with hindsight."
+        )
+        traces = [Trace(str(name), growth(own)) for name, own in self.returns.items()]
+        is_positive = all(trace.values.min() > 0 for trace in traces)
+        pairs = dict.fromkeys(map(str, self.correlations), ".2f")
+        evidence: list[Part] = [
+            Table("Strategies", self.table, formats, [(self.best, "sharpe")], caption),
+            Chart(
+                "Equity",
+                traces,
+                "Growth of 1, net of costs.",
+                scale="log" if is_positive else "linear",
+                level=1,
+            ),
+            Table("Correlations", self.correlations, pairs),
+        ]
+        return Report("Comparison of strategies", self.headline(), evidence, self.notes)
+
+
+def compare_strategies(results: Mapping[Any, Validation | Performance]) -> StrategyComparison:
+    records = [one.performance if isinstance(one, Validation) else one for one in results.values()]
+    names = pd.Index(list(results), name="strategy", tupleize_cols=False)
+    times, per_year = _common_times(records, names)
+    net = np.array([_on(one.returns, times) for one in records])
+    excess = np.array([_on(one.excess_returns["strategy"], times) for one in records])
+    sharpe = np.array([sharpe_ratio(own) for own in excess]) * math.sqrt(per_year)
+    if np.isnan(sharpe).all():
+        raise DataError(
+            "No strategy has returns that vary on the common dates.", "Compare some that trade."
+        )
+    best, pvalues = int(np.nanargmax(sharpe)), _pairwise(excess)
+    cagr, max_drawdown = growth_figures(net, len(times) / per_year)
+    table = {
+        "verdict": [getattr(one, "verdict", "unaudited") for one in results.values()],
+        "cagr": cagr,
+        "volatility": net.std(axis=1, ddof=1) * math.sqrt(per_year),
+        "sharpe": sharpe,
+        "max_drawdown": max_drawdown,
+        "sharpe_difference": sharpe - sharpe[best],
+        "pvalue": pvalues[best],
+    }
+    notes = [UNAUDITED] * ("unaudited" in list(table["verdict"]))
+    if (most := max(len(one.excess_returns) for one in records)) > len(times):
+        text = f"Compared on the {count(len(times), 'bar')} that all share, of up to {most:,}."
+        notes.append(Note("method", text))
+    if len(flat := names[np.isnan(sharpe)]):
+        text = f"{name_some(flat)} has no Sharpe ratio, because its returns do not vary."
+        notes.append(Note("undefined", text))
+    return StrategyComparison(
+        table=pd.DataFrame(table, names),
+        best=names[best],
+        correlations=pd.DataFrame(excess.T, columns=names).corr(),
+        pvalues=pd.DataFrame(pvalues, names, names),
+        returns=pd.DataFrame(net.T, times, names),
+        notes=tuple(notes),
+        settings={"periods_per_year": per_year},
+    )
+
+
+def _common_times(records: list[Performance], names: pd.Index) -> tuple[Times, float]:
+    rates, own = (
+        [one.periods_per_year for one in records],
+        [r.excess_returns.index for r in records],
+    )
+    if max(rates) > 1.6 * min(rates) or len(set(map(is_dated, own))) > 1:
+        found = [f"{name} {rate:.4g}" for name, rate in zip(names, rates, strict=True)]
+        raise DataError(
+            f"The strategies have different kinds of bars. A year has, for {name_some(found)}.",
+            "Run them all on dated bars of one frequency.",
+        )
+    times = reduce(pd.Index.intersection, (in_terms_of(index, own[0]) for index in own))
+    if len(times) < _FEWEST_BARS:
+        spans = [f"{show_time(index[0])} to {show_time(index[-1])}" for index in own]
+        raise DataError(
+            f"The strategies share {count(len(times), 'bar')}, and a comparison needs "
+            f"{_FEWEST_BARS}. They run from {name_some(spans)}.",
+            "Test them over the same dates, with bars that are stamped alike.",
+        )
+    is_one_calendar = any(np.ptp(place(times, index)) + 1 == len(times) for index in own)
+    return times, min(rates) if is_one_calendar else periods_per_year(times)
+
+
+def _on(returns: Column, times: Times) -> Any:
+    """A return on a day that another strategy lacks is compounded into the next common one."""
+    rows = place(times, in_terms_of(returns.index, times))
+    starts = np.r_[rows[0], rows[:-1] + 1]
+    values = returns.to_numpy()[: rows[-1] + 1]
+    return np.where(starts == rows, values[rows], np.multiply.reduceat(1 + values, starts) - 1)
+
+
+def _pairwise(excess: Any) -> Any:
+    from statsmodels.stats.multitest import multipletests
+
+    pvalues, pairs = np.eye(len(excess)), np.array(list(combinations(range(len(excess)), 2)))
+    raw = np.array([sharpe_difference_pvalue(*excess[pair]) for pair in pairs])
+    if (known := ~np.isnan(raw)).any():
+        raw[known] = multipletests(raw[known], method="holm")[1]
+    pvalues[pairs[:, 0], pairs[:, 1]] = pvalues[pairs[:, 1], pairs[:, 0]] = raw
+    return pvalues

@@ -1,0 +1,96 @@
+"""A portfolio optimiser as a fitted strategy."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Column, DataLike, name_some
+from backtest.errors import DataError, SettingsError, require_choice
+from backtest.models.protocol import Model, fresh
+from backtest.portfolio.terms import KINDS
+from backtest.validation.predictive import returns_of
+
+_LONGEST_PAUSE = 5
+
+
+@dataclass
+class OptimizerStrategy(Model):
+    """Fit an optimiser on the training window's returns, and hold its weights through the fold.
+
+    The optimiser gets the assets that have prices from the window's start to its end. The others
+    are listed in `left_out_`. A missing return in between is zero, as the next one holds its move.
+
+    Parameters
+    ----------
+    estimator
+        Anything with ``fit(returns)`` and ``weights_``, such as skfolio's `MeanRisk`; or a search
+        or a pipeline around one.
+    kind, members
+        What the data holds, and the assets that may be held. `validate` sets both.
+
+    Examples
+    --------
+    >>> class InverseVolatility:
+    ...     def fit(self, returns):
+    ...         self.weights_ = 1 / returns.std() / (1 / returns.std()).sum()
+    >>> prices = pd.DataFrame({"a": [100, 101, 99.99], "b": [100, 103, 99.91]})
+    >>> OptimizerStrategy(InverseVolatility()).fit(prices).weights(prices).round(2).to_dict()
+    {'a': 0.75, 'b': 0.25}
+    """
+
+    estimator: Any
+    kind: str = "prices"
+    members: tuple[Hashable, ...] | None = None
+
+    def __post_init__(self) -> None:
+        require_choice(KINDS, kind=self.kind)
+        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
+            raise SettingsError(
+                "OptimizerStrategy needs an object with fit(returns).",
+                "Pass one such as skfolio's MeanRisk().",
+            )
+
+    def __repr__(self) -> str:
+        return f"OptimizerStrategy({type(self.estimator).__name__})"
+
+    def fit(self, history: DataLike) -> Self:
+        returns = returns_of(history, self.kind).dropna(how="all")
+        if self.members is not None:
+            returns = returns.loc[:, returns.columns.isin(self.members)]
+        is_alive = returns.tail(_LONGEST_PAUSE).notna().any()
+        is_whole = is_alive & returns.head(_LONGEST_PAUSE).notna().any()
+        if not is_whole.any():
+            raise DataError(
+                "No asset that may be held has prices throughout the training window.",
+                "Use a shorter, rolling window, as with cv=RollingOrigin('1Y', '1M').",
+            )
+        self.left_out_ = tuple(returns.columns[is_alive & ~is_whole])
+        self.estimator_ = fresh(self.estimator)
+        self.estimator_.fit(whole := returns.loc[:, is_whole].fillna(0.0))
+        self.weights_ = _weights_in(self.estimator_, whole.columns)
+        return self
+
+    def weights(self, history: DataLike) -> Column:
+        """One weight for each asset."""
+        return self.weights_
+
+
+def _weights_in(fitted: Any, assets: pd.Index) -> Column:
+    if hasattr(fitted, "best_estimator_"):
+        return _weights_in(fitted.best_estimator_, assets)
+    if hasattr(fitted, "steps"):  # whose earlier steps may have dropped assets
+        last = fitted.steps[-1][1]
+        return _weights_in(last, pd.Index(getattr(last, "feature_names_in_", assets)))
+    weights: Any = getattr(fitted, "weights_", None)
+    if isinstance(weights, pd.Series | dict) and pd.Series(weights).index.isin(assets).all():
+        weights = pd.Series(weights).reindex(assets, fill_value=0.0)
+    if np.shape(weights) != (len(assets),) or not np.isfinite(np.asarray(weights, float)).all():
+        raise DataError(
+            f"{type(fitted).__name__} has no weights_ with one number for each of "
+            f"{name_some(assets)}.",
+            "Let its fit set them, for one portfolio, and raise an error where it finds none.",
+        )
+    return pd.Series(np.asarray(weights, float), assets)

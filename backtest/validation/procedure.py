@@ -1,0 +1,96 @@
+"""Tomorrow's weights: the walk forward, carried on by one more fold."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from backtest.data import DataLike, Dataset, Floats, count, name_some, show_time
+from backtest.notes import Note
+from backtest.portfolio.bars import Bars
+from backtest.portfolio.entries import Entries
+from backtest.portfolio.terms import Terms
+from backtest.portfolio.trades import weights_after
+from backtest.report.parts import Headline, Report, Table
+from backtest.report.result import Result
+from backtest.splits.forward import ExpandingWindow, RollingOrigin
+from backtest.validation.schedule import Schedule
+from backtest.validation.strategies import Strategy
+from backtest.validation.walk_forward import WalkForward, walk_forward
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TargetWeights(Result):
+    strategy: str
+    """With the parameters that were chosen."""
+    time: object
+    """The last close, after which they are traded."""
+    weights: "pd.Series[float]"
+
+    def headline(self) -> Headline:
+        long, short = self.weights.clip(lower=0).sum(), abs(self.weights.clip(upper=0).sum())
+        return Headline(
+            f"After the close of {show_time(self.time)}, {self.strategy} holds "
+            f"{count(int((self.weights != 0).sum()), 'asset')}: {long:.0%} long and "
+            f"{short:.0%} short."
+        )
+
+    def report(self) -> Report:
+        held = self.weights[self.weights != 0].sort_values(ascending=False, kind="stable")
+        table = Table("", held.to_frame(), {"weight": ".2%"}, whole=True)
+        return Report("Target weights", self.headline(), [table] * bool(len(held)), self.notes)
+
+
+@dataclass(frozen=True, eq=False)
+class Procedure:
+    """All of a validation that does not depend on its data."""
+
+    candidates: list[Strategy]
+    cv: ExpandingWindow | RollingOrigin
+    terms: Terms
+    seed: int
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        """A result can be pickled even if its strategy is a lambda."""
+        return _restored, (cloudpickle.dumps(vars(self)),)
+
+    def target_weights(
+        self, data: DataLike | Dataset, n_jobs: int = 1, **terms: Any
+    ) -> TargetWeights:
+        dataset = Dataset.of(data, "The prices")
+        bars = Bars.of(dataset, Terms.of(vars(self.terms) | terms))
+        if bars.rebalances is not None:
+            bars = replace(bars, rebalances=np.r_[bars.rebalances[:-1], True])
+        schedule = Schedule.with_next_fold(dataset, bars, self.cv)
+        walk = walk_forward(schedule, self.candidates, self.seed, n_jobs)
+        if isinstance(walk.orders, Entries):
+            assets, asked = walk.orders.assets, weights_after(walk.orders, bars)
+        else:
+            latest = walk.auditor.orders(walk.traded[-1])
+            assets, asked = latest.assets, latest.targets[-1]
+        weights = pd.Series(np.where(assets.holdable[-1], asked, 0.0), assets.names, name="weight")
+        return TargetWeights(
+            strategy=self.candidates[walk.chosen[-1]].name,
+            time=bars.times[-1],
+            weights=weights.reindex(walk.orders.assets.names, fill_value=0.0).rename_axis("id"),
+            notes=(*_unheld(weights, asked), *_unchecked(walk)),
+            settings={"cv": repr(self.cv), **bars.terms.settings(), "data": dataset.fingerprint},
+        )
+
+
+def _restored(fields: bytes) -> Procedure:
+    return Procedure(**cloudpickle.loads(fields))
+
+
+def _unheld(weights: "pd.Series[float]", asked: Floats) -> list[Note]:
+    if not len(dropped := weights.index[weights != asked]):
+        return []
+    text = f"Set {name_some(dropped)} to zero, as outside the universe or without a last price."
+    return [Note("repaired", text)]
+
+
+def _unchecked(walk: WalkForward) -> list[Note]:
+    reasons = [reason for audit in walk.audits for reason in audit.reasons]
+    return [Note("unchecked", "The audit is inconclusive. ", reason) for reason in reasons[:1]]
