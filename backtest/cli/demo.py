@@ -7,7 +7,7 @@ _REPORT = Path("backtest-demo.html")
 
 
 def demo(*, output: Output = Output()) -> None:
-    """A tour on the S&P 500: choose an order, catch two leaks, and validate a rule.
+    """A tour: choose an order, catch two leaks, and see a rule get each of the three verdicts.
 
     It writes its report to backtest-demo.html, unless --report names another file.
     """

@@ -108,7 +108,7 @@ class Validation(Result):
         formats = dict.fromkeys(self.loadings, ".2f")
         loadings = Table("Factor loadings", self.loadings, formats, (), caption, page_only=True)
         evidence: list[Part] = [
-            *(Listing(f"Doubt: {doubt.kind}", [], remarks=[doubt.text]) for doubt in self.doubts),
+            *self.listed_doubts(),
             *overview(self.performance, "walk-forward", title, rivals),
             self._luck(),
             self._trading(),
@@ -122,6 +122,9 @@ class Validation(Result):
         return Report(
             f"Validation of {self.strategy}", self.headline(), evidence, self.notes, self.verdict
         )
+
+    def listed_doubts(self) -> list[Listing]:
+        return [Listing(f"Doubt: {doubt.kind}", [], remarks=[doubt.text]) for doubt in self.doubts]
 
     def _luck(self) -> Table:
         trials = count(self.n_trials, "trial")
