@@ -144,8 +144,8 @@ def _long_against_short(result: "Performance") -> Table:
             },
         }
     caption = (
-        "The contribution is the sum of what they added to the bars' returns. The figures below "
-        "the count leave out open trades."
+        "The contribution is the sum of what they added to the bars' returns. The hit rate and "
+        "the averages leave out open trades."
     )
     table = pd.DataFrame(columns).rename_axis("")
     return Table("Long against short", table, caption=caption, page_only=True, of_numbers=True)

@@ -11,6 +11,7 @@ NAMES = [
     "kernel",
     "loop",
     "trading",
+    "stops",
     "auditing",
     "scripts",
     "reading",

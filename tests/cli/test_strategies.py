@@ -8,6 +8,10 @@ import backtest as bt
 
 EXAMPLES = Path(__file__).parents[2] / "strategies_examples"
 MOMENTUM = EXAMPLES / "momentum.py"
+CROSS_SECTION = [
+    *("wide.csv", "--rebalance", "1ME", "--table", "members=members.csv"),
+    *("--universe", "members.csv", "--cost-bps", "spreads.csv"),
+]
 
 
 @pytest.fixture
@@ -15,13 +19,15 @@ def prices(run, sp500):
     sp500.iloc[:900].to_csv("prices.csv")
     closes = {name: bt.load_sample(name)["close"] for name in ("sp500", "nasdaq")}
     pd.DataFrame(closes).iloc[:900].to_csv("wide.csv")
+    Path("members.csv").write_text("date,sp500,nasdaq\n1999-01-04,1,1\n2002-06-03,0,1\n")
+    Path("spreads.csv").write_text("date,sp500,nasdaq\n1999-01-04,2,8\n")
     return "prices.csv"
 
 
 @pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.py")), ids=lambda file: file.stem)
 def test_each_example_gets_a_verdict(run, prices, file):
-    data = "wide.csv" if file.stem == "rotation" else prices
-    status, out, _ = run("validate", file, data, "--no-study", "--json")
+    data = {"rotation": ["wide.csv"], "pair": ["wide.csv"], "cross_section": CROSS_SECTION}
+    status, out, _ = run("validate", file, *data.get(file.stem, [prices]), "--no-study", "--json")
     result = json.loads(out)
     assert (status, result["verdict"] in ("pass", "fail")) == (0, True)
     assert result["performance"]["exposure"] > 0
@@ -34,6 +40,16 @@ def test_each_leaky_example_is_caught_at_its_line(run, prices, file):
     guilty = len(file.read_text().splitlines()) - 1
     assert status == 1
     assert f"{file.name}:{guilty}:" in out
+
+
+def test_the_weights_command_writes_tomorrow_s_weights_to_a_new_file(run, prices):
+    command = ("weights", EXAMPLES / "cross_section.py", *CROSS_SECTION, "--csv")
+    status, out, _ = run(*command, "next.csv")
+    assert (status, "100% long" in out) == (0, True)
+    assert pd.read_csv("next.csv", index_col="id")["weight"].to_dict() == {"sp500": 0, "nasdaq": 1}
+    before = Path(prices).read_bytes()
+    assert (run(*command, prices)[0], Path(prices).read_bytes()) == (2, before)
+    assert run("weights", next(EXAMPLES.glob("leaky/*.py")), prices)[0] == 1
 
 
 def test_the_command_keeps_a_study_and_honours_its_vault(run, prices):
@@ -54,10 +70,12 @@ def test_the_command_keeps_a_study_and_honours_its_vault(run, prices):
 def test_the_demo_tours_all_three_jobs_and_keeps_no_study(run):
     status, out, _ = run("demo")
     assert status == 0
-    for words in ("by BIC", "center=True", "walk-forward net Sharpe", "in sample"):
+    for words in ("by BIC", "center=True", "walk-forward net Sharpe", "planted trend"):
+        assert words in out
+    for words in ("momentum fails", "momentum is inconclusive", "momentum passes"):
         assert words in out
     assert [file.name for file in Path().iterdir()] == ["backtest-demo.html"]
-    assert Path("backtest-demo.html").stat().st_size < 1_000_000
+    assert Path("backtest-demo.html").stat().st_size < 1_500_000
 
 
 def test_a_report_never_replaces_a_data_file(run, prices):

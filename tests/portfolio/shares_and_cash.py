@@ -20,6 +20,13 @@ def bars_of(n, seed=0, assets="a", trend=0.0):
     return {"prices": closes, "open": opens, "high": highs, "low": lows, "volume": volume}
 
 
+def impact_of(data, capital):
+    closes = data["prices"]
+    volatility = (closes / closes.ffill().shift() - 1).rolling(21, 5).std().ffill()
+    traded = (closes * data["volume"]).rolling(21, 1).mean().ffill()
+    return volatility.fillna(0.3 / 252**0.5) * (capital / traded) ** 0.5
+
+
 @dataclass
 class Trade:
     name: str

@@ -6,16 +6,9 @@ from hypothesis import strategies as st
 
 import backtest as bt
 from tests.generated import seeds
-from tests.portfolio.shares_and_cash import Account, bars_of
+from tests.portfolio.shares_and_cash import Account, bars_of, impact_of
 
 LIMITS = ["stop_loss", "take_profit", "trailing_stop", "max_bars"]
-
-
-def impact_of(data, capital):
-    closes = data["prices"]
-    volatility = (closes / closes.ffill().shift() - 1).rolling(21, 5).std().ffill()
-    traded = (closes * data["volume"]).rolling(21, 1).mean().ffill()
-    return volatility.fillna(0.3 / 252**0.5) * (capital / traded) ** 0.5
 
 
 @settings(max_examples=200)

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import backtest as bt
+from tests.generated import market, momentum
+
+
+def days(values):
+    return pd.Series(values, pd.bdate_range("2020-01-06", periods=len(values)), dtype=float)
+
+
+def test_a_trade_of_weights_lasts_while_one_side_is_held():
+    prices, weights = days([100, 110, 121, 110, 99, 99, 108.9]), days([1, 1, -1, 0, 0, 0.5, 0.5])
+    result = bt.simulate(weights, prices, cost_bps=0)
+    trades = result.trades
+    assert trades[["side", "entry_price", "exit_price", "bars", "reason"]].to_numpy().tolist() == [
+        [1, 100, 121, 2, "signal"],
+        [-1, 121, 110, 1, "signal"],
+        [1, 99, 108.9, 1, "open"],
+    ]
+    assert trades["net_return"].tolist() == pytest.approx([0.21, 1 / 11, 0.1])
+    assert (result.hit_rate, result.average_bars) == (1, 1.5)
+    assert result.average_win == pytest.approx((0.21 + 1 / 11) / 2)
+    assert result.contributions.to_numpy()[0] == pytest.approx([0.25, 1 / 11, 0.25 + 1 / 11])
+
+
+def test_the_trades_of_one_asset_compound_to_its_equity():
+    prices = market(400)
+    spaced = momentum(prices).where(lambda side: side == side.shift(), 0)
+    result = bt.simulate(spaced, prices, cost_bps=30)
+    assert (1 + result.trades["net_return"]).prod() == pytest.approx(result.equity.iloc[-1])
+
+
+def test_drawdowns_run_from_a_peak_to_its_recovery():
+    prices = days([100, 90, 100, 120, 60, 90, 130, 117])
+    table = bt.simulate(prices * 0 + 1, prices, cost_bps=0).drawdowns
+    rows = table[["start", "trough", "end"]].apply(prices.index.get_indexer)
+    assert rows.to_numpy().tolist()[0] == [3, 4, 6]
+    assert sorted(rows.to_numpy().tolist()[1:]) == [[0, 1, 2], [6, 7, -1]]
+    assert table["depth"].tolist() == pytest.approx([-0.5, -0.1, -0.1])
+    assert table["bars"].sum() == 6
+
+
+@pytest.mark.parametrize(("period", "rule"), [("year", "YE"), ("month", "ME")])
+def test_periods_and_the_information_ratio_equal_pandas(period, rule):
+    prices = market(700)
+    result = bt.simulate(momentum(prices, 2), prices)
+    table, groups = result.by(period), result.returns.resample(rule)
+    np.testing.assert_allclose(table["return"], groups.apply(lambda r: (1 + r).prod() - 1))
+    np.testing.assert_allclose(table["sharpe"], groups.mean() / groups.std() * 252**0.5)
+    np.testing.assert_allclose(
+        table["benchmark"][1:], prices.resample(rule).last().pct_change()[1:]
+    )
+    equities = (np.r_[1, (1 + returns).cumprod()] for _, returns in groups)
+    worst = [(equity / np.maximum.accumulate(equity)).min() - 1 for equity in equities]
+    np.testing.assert_allclose(table["max_drawdown"], worst)
+    active = result.returns - prices.pct_change().dropna()
+    assert result.information_ratio == pytest.approx(active.mean() / active.std() * 252**0.5)
+
+
+def test_the_page_has_the_tear_sheet_and_the_terminal_does_not(tmp_path):
+    prices = pd.DataFrame({"<i>a": market(700), "b": market(700, 1)})
+    index = market(700, 2).rename("<b>Index $x$")
+    result = bt.validate(
+        lambda p, n: momentum(p, n) / 2, prices, grid={"n": [5, 9]}, benchmark=index
+    )
+    page, text = result.to_html(tmp_path / "r.html").read_text(), result.summary()
+    for title in ("by month", "by year", "Rolling beta", "worst drawdowns", "loadings", "Exposure"):
+        assert (title in page, title in text) == (True, False)
+    assert ("<b>Index" in page, "<i>a" in page) == (False, False)
+    assert ">&lt;b&gt;Index $x$</text>" in page
+    assert len(text.splitlines()) < 60
+    assert len(result.to_dict()["performance"]["trades"]) == len(result.performance.trades)
+
+
+def test_a_result_does_not_follow_later_changes_to_the_data():
+    prices = market(60)
+    weights = momentum(prices, 2).fillna(0)
+    first, second = bt.simulate(weights, prices), bt.simulate(weights, prices)
+    expected = first.trades
+    prices[:], weights[:] = 1.0, 1.0
+    pd.testing.assert_frame_equal(second.trades, expected)
