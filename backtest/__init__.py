@@ -27,12 +27,15 @@ if TYPE_CHECKING:
     from backtest.leakage.release import as_known
     from backtest.leakage.replay import point_in_time
     from backtest.leakage.table import CheckedTable, make_table
-    from backtest.models.adapters import Lagged, Statsmodels
     from backtest.models.ar import AR, AutoAR
     from backtest.models.baselines import Drift, Mean, Naive, SeasonalNaive
+    from backtest.models.fitting import EarlyStopping
     from backtest.models.grids import from_grid
+    from backtest.models.lagged import Lagged
     from backtest.models.pipeline import Detrend, Difference, ForecastPipeline, Log
     from backtest.models.protocol import Forecaster
+    from backtest.models.statsmodels import Statsmodels
+    from backtest.models.variance import EWMA, GARCH, HAR, Volatility
     from backtest.notes import Note
     from backtest.portfolio.performance import Performance
     from backtest.portfolio.signals import Signals
@@ -46,7 +49,7 @@ if TYPE_CHECKING:
     from backtest.selection.select import Selection, select
     from backtest.selection.tuned import Tuned
     from backtest.splits.combinatorial import Combinatorial
-    from backtest.splits.forward import ExpandingWindow, RollingOrigin
+    from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
     from backtest.splits.purged import Purged
     from backtest.study.study import Study
     from backtest.validation.comparison import StrategyComparison
@@ -59,6 +62,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AR",
+    "EWMA",
+    "GARCH",
+    "HAR",
     "Audit",
     "AutoAR",
     "BacktestError",
@@ -71,6 +77,7 @@ __all__ = [
     "Difference",
     "Doubt",
     "Drift",
+    "EarlyStopping",
     "EstimatorStrategy",
     "Evaluation",
     "ExpandingWindow",
@@ -81,6 +88,7 @@ __all__ = [
     "ForecastStrategy",
     "Forecaster",
     "Lagged",
+    "LastFolds",
     "LeakageError",
     "Location",
     "Log",
@@ -104,6 +112,7 @@ __all__ = [
     "Tuned",
     "Validation",
     "VaultError",
+    "Volatility",
     "as_known",
     "as_panel",
     "audit",
@@ -140,7 +149,10 @@ _MODULES = {
     "leakage.release": "as_known",
     "leakage.replay": "point_in_time",
     "leakage.table": "CheckedTable make_table",
-    "models.adapters": "Lagged Statsmodels",
+    "models.fitting": "EarlyStopping",
+    "models.lagged": "Lagged",
+    "models.statsmodels": "Statsmodels",
+    "models.variance": "EWMA GARCH HAR Volatility",
     "models.ar": "AR AutoAR",
     "models.baselines": "Drift Mean Naive SeasonalNaive",
     "models.grids": "from_grid",
@@ -157,7 +169,7 @@ _MODULES = {
     "selection.select": "Selection select",
     "selection.tuned": "Tuned",
     "splits.combinatorial": "Combinatorial",
-    "splits.forward": "ExpandingWindow RollingOrigin",
+    "splits.forward": "ExpandingWindow LastFolds RollingOrigin",
     "splits.purged": "Purged",
     "study.study": "Study",
     "validation.doubts": "Doubt",

@@ -19,6 +19,7 @@ def compare(
     baseline: Hashable = None,
     lags: int | None = None,
     seed: int = 0,
+    season: int = 1,
 ) -> Comparison | StrategyComparison:
     """Put several results side by side, and test whether the best is really better.
 
@@ -34,20 +35,22 @@ def compare(
         The name of the model that skill is measured against. By default a forecaster's is
         `Naive`, and an estimator's is its training window's mean or class shares.
     lags
-        The lags of the Diebold-Mariano variance. The default covers serial dependence and
-        overlap; R's ``dm.test`` uses the horizon less one.
+        For Bartlett's variance in the Diebold-Mariano test, in place of the cosine variance.
+        R's ``dm.test`` uses the horizon less one.
+    season
+        For "mase" and "rmsse".
     """
     results = list(evaluations.values()) if isinstance(evaluations, Mapping) else []
     if len(results) > 1 and all(isinstance(one, Evaluation) for one in results):
-        return compare_models(evaluations, loss, baseline, lags, seed)
+        return compare_models(evaluations, loss, baseline, lags, seed, season)
     if len(results) < 2 or not all(isinstance(one, Validation | Performance) for one in results):
         raise SettingsError(
             "compare takes a dict of two or more results of evaluate, or of validate, by name.",
             "Pass {name: evaluate(...), ...} or {name: validate(...), ...}.",
         )
-    if (loss, baseline, lags, seed) != (None, None, None, 0):
+    if (loss, baseline, lags, seed, season) != (None, None, None, 0, 1):
         raise SettingsError(
-            "Strategies are compared by their Sharpe ratios, with no loss, baseline, lags or seed.",
+            "Strategies are compared by their Sharpe ratios, with no loss or other keyword.",
             "Leave those out.",
         )
     return compare_strategies(evaluations)

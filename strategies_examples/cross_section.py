@@ -3,7 +3,7 @@
 backtest validate strategies_examples/cross_section.py prices.csv --rebalance 1ME
     --table members=members.csv --universe members.csv --cost-bps spreads.csv
 
-Each file has one column for each stock. The members are flags, 1 or 0, by date.
+The prices and the members (flags, 1 or 0) have a column for each stock; the spreads a row for each.
 """
 
 grid = {"lookback": [126, 252]}

@@ -1,4 +1,13 @@
-from backtest.cli.options import ModelName, Window, Workers, distinct_times, model_of
+from backtest.cli.options import (
+    FallbackName,
+    ModelName,
+    QuantileList,
+    Window,
+    Workers,
+    distinct_times,
+    model_of,
+    numbers,
+)
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
 
@@ -9,6 +18,8 @@ def evaluate(
     *,
     model: ModelName = "auto-ar",
     refit: int = 1,
+    quantiles: QuantileList = None,
+    fallback: FallbackName = None,
     target: Target = Target(),
     window: Window = Window(),
     workers: Workers = Workers(),
@@ -26,5 +37,13 @@ def evaluate(
     y, notes = target.series(data)
     cv = window.splitter(max(distinct_times(y) // 2, 1))
     with workers.started() as n_jobs:
-        result = backtest.evaluate(model_of(model), y, cv=cv, refit=refit, n_jobs=n_jobs)
+        result = backtest.evaluate(
+            model_of(model),
+            y,
+            cv=cv,
+            refit=refit,
+            quantiles=numbers(quantiles),
+            fallback=fallback and model_of(fallback),
+            n_jobs=n_jobs,
+        )
     output.show(result, notes)

@@ -13,7 +13,8 @@ def lookback(
     lookbacks: str | None = None,
     test_size: str = "1",
     loss: str = "mse",
-    rule: Literal["min", "one_se"] = "min",
+    season: int = 1,
+    rule: Literal["min", "paired_se", "one_se"] = "min",
     target: Target = Target(),
     workers: Workers = Workers(),
     output: Output = Output(),
@@ -28,9 +29,12 @@ def lookback(
     test_size
         The length of each test block.
     loss
-        mse, rmse, mae, mape, mase or qlike.
+        mse, rmse, mae, mape, smape, wape, mase, rmsse or qlike.
+    season
+        The season by which mase and rmsse are scaled.
     rule
-        min takes the least loss; one_se the longest window within one standard error of it.
+        min takes the least loss. paired_se takes the longest window whose difference from that is
+        within one standard error; one_se is the classic, looser form of that rule.
     """
     from backtest.models.ar import AR
     from backtest.selection.lookback import EXPANDING, select_lookback
@@ -52,6 +56,7 @@ def lookback(
             lookbacks=windows,
             test_size=size(test_size),
             loss=loss,
+            season=season,
             rule=rule,
             n_jobs=n_jobs,
         )

@@ -31,15 +31,25 @@ class Window:
     """The distance between folds. By default the test size."""
     gap: str = "0"
     """What to skip between training and test."""
+    last_folds: int | None = None
+    """Test only so many folds, counted from the end."""
 
     def splitter(self, min_train: Any, test_size: Any = 1) -> Any:
         """The splitter that the flags describe, with these sizes where they are silent."""
-        from backtest.splits.forward import ExpandingWindow, RollingOrigin
+        from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
 
         if self.min_train and self.train_size:
             raise SettingsError("--min-train expands and --train-size rolls.", "Give only one.")
         test = size(self.test_size or str(test_size))
         rest = (test, size(self.step) if self.step else None, size(self.gap))
+        if self.last_folds is not None:
+            if self.min_train or rest[2]:
+                raise SettingsError(
+                    "--last-folds takes no --min-train or --gap.", "Leave those out."
+                )
+            return LastFolds(
+                self.last_folds, *rest[:2], size(self.train_size) if self.train_size else None
+            )
         if self.train_size:
             return RollingOrigin(size(self.train_size), *rest)
         return ExpandingWindow(size(self.min_train or str(min_train)), *rest)
@@ -84,10 +94,22 @@ def distinct_times(data: "TableLike") -> int:
     return len(Dataset.of(data).times)
 
 
+MODELS = "naive, seasonal:PERIOD, drift, mean, ar:ORDER, auto-ar[:MAX] or arima:P,D,Q."
 ModelName = Annotated[
     str,
-    Parameter(help="naive, seasonal:PERIOD, drift, mean, ar:ORDER, auto-ar[:MAX] or arima:P,D,Q."),
+    Parameter(help=MODELS),
 ]
+QuantileList = Annotated[str | None, Parameter(help="As in 0.05,0.95, for a 90% interval.")]
+FallbackName = Annotated[str | None, Parameter(help="A model to stand in where a fit fails.")]
+
+
+def numbers(text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        raise SettingsError(
+            f"{text} is not a list of numbers.", "Write it as in 0.05,0.95."
+        ) from None
 
 
 def model_of(text: str) -> Any:
@@ -107,9 +129,9 @@ def model_of(text: str) -> Any:
         "auto-ar": backtest.AutoAR,
         "arima": arima,
     }
-    name, _, numbers = text.lower().partition(":")
+    name, _, orders = text.lower().partition(":")
     try:
-        return makers[name](*(size(number) for number in numbers.split(",") if number))
+        return makers[name](*(size(number) for number in orders.split(",") if number))
     except (KeyError, TypeError):
         raise SettingsError(
             f"--model {text} is not a model.",

@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from cyclopts import App, Argument, Parameter
 from rich.console import Console
 
-from backtest.errors import LeakageError, SettingsError
+from backtest.errors import DataError, LeakageError, SettingsError
 from backtest.notes import Note, Option, Words
 from backtest.parallel import reporting
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from backtest.report.result import Result
 
 LEAK, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
@@ -138,6 +140,25 @@ class Output:
             raise error
         self.show(error.audit)
         return LEAK
+
+
+CsvPath = Annotated[
+    Path | None,
+    Parameter(group="Output", help="Also write the table to this file, which must be new."),
+]
+
+
+def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        table.to_csv(path, index=False, mode="x")
+    except OSError as error:
+        raise DataError(
+            f"Cannot write {path}: {error.strerror or error}.",
+            "Name a new file, in a folder that exists.",
+        ) from error
+    say(f"Wrote {path}.")
 
 
 @contextmanager

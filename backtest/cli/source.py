@@ -47,6 +47,17 @@ class Source:
 
         return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
 
+    def terms(self, flag: str, name: str) -> tuple["pd.DataFrame", list[Note]]:
+        """A file of costs or of members."""
+        from backtest.files.lookups import load_terms
+
+        if not os.path.exists(name):
+            number = "" if flag == "universe" else "a plain number or "
+            raise DataError(
+                Words(Option(flag, name), " is no file."), f"Give {number}a file's path."
+            )
+        return load_terms(name, self._options())
+
     def column_of(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
         import pandas as pd
 

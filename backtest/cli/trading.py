@@ -65,7 +65,7 @@ class Trading:
     fill: Literal["close", "open"] = "close"
     """Trade at the close at which a weight is chosen, or at the next open."""
     universe: str | None = None
-    """A file of flags, 1 or 0, by date and asset. Nothing outside it is held."""
+    """A file of flags by date and asset, or of assets with their first and last days."""
     gaps: Literal["carry", "close"] | None = None
     """For a holding with no price for over a month: keep it, or sell it at its last price."""
     vouch: tuple[Literal["fills", "exposure", "prices", "universe", "stamps"], ...] = ()
@@ -92,8 +92,8 @@ class Trading:
         keywords = {k: v for k, v in vars(self).items() if k not in ("column", "table")}
         keywords["rebalance"] = size(self.rebalance) if self.rebalance else None
 
-        def read(file: str) -> Any:
-            table, more = source.load(file)
+        def read(file: str, term: str = "") -> Any:
+            table, more = source.terms(term, file) if term else source.load(file)
             notes.extend(more)
             return table
 
@@ -101,13 +101,13 @@ class Trading:
             try:
                 keywords[term] = float(keywords[term])
             except ValueError:
-                keywords[term] = pd.DataFrame(read(keywords[term])).squeeze(axis=1)
+                keywords[term] = read(keywords[term], term).squeeze(axis=1)
         if self.benchmark:
             rival = close_or_all(pd.DataFrame(read(self.benchmark)))
             rival = rival.rename(columns={"close": Path(self.benchmark).stem})
             keywords["benchmark"] = rival.squeeze(axis=1)
         if self.universe:
-            keywords["universe"] = read(self.universe)
+            keywords["universe"] = read(self.universe, "universe")
         tables = {key: read(file) for key, file in map(_named_file, self.table)}
         return {"prices": data, **tables} if tables else data, keywords, notes
 

@@ -59,6 +59,9 @@ def validate(
     except FitError as error:
         if "close" in getattr(table, "columns", ()) or trading.table:
             raise
-        remedy = "The data has no close column; if the strategy needs one, name it with --column."
+        remedy = (
+            "The strategy got one table, with no close column. If it needs that column, name it "
+            "with --column; if it needs a dict of tables, add the others with --table."
+        )
         raise FitError(error.problem, remedy) from error
     return show_validation(result, notes, output)

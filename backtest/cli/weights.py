@@ -1,13 +1,8 @@
-from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
-
 from backtest.cli.options import Window, Workers
-from backtest.cli.output import INCONCLUSIVE, Output, say
+from backtest.cli.output import INCONCLUSIVE, CsvPath, Output, write_csv
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import StrategyFile, Trading, folds_for, load_strategy
-from backtest.errors import DataError, LeakageError
+from backtest.errors import LeakageError
 
 
 def weights(
@@ -15,7 +10,7 @@ def weights(
     data: DataName,
     /,
     *,
-    csv: Annotated[Path | None, Parameter(group="Output")] = None,
+    csv: CsvPath = None,
     trading: Trading = Trading(),
     window: Window = Window(),
     source: Source = Source(),
@@ -25,11 +20,6 @@ def weights(
     """Choose and fit as one more fold of validate would, and give the weights to trade next.
 
     Give it the flags that validate had. It scores nothing, and so needs no study.
-
-    Parameters
-    ----------
-    csv
-        Also write the weights to this file, which must be new.
     """
     from backtest.data import Dataset
     from backtest.portfolio.terms import Terms
@@ -47,13 +37,5 @@ def weights(
     except LeakageError as error:
         return output.show_leak(error)
     output.show(result, notes)
-    if csv:
-        try:
-            result.weights.to_csv(csv, mode="x")
-        except OSError as error:
-            raise DataError(
-                f"Cannot write {csv}: {error.strerror or error}.",
-                "Name a new file, in a folder that exists.",
-            ) from error
-        say(f"Wrote the weights to {csv}.")
+    write_csv(result.weights.reset_index(), csv)
     return INCONCLUSIVE if any(note.kind == "unchecked" for note in result.notes) else 0

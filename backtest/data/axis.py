@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from backtest.data.calendar import Frequency, frequency_of
+from backtest.data.calendar import Frequency, following_times, frequency_of
 from backtest.data.times import is_dated, ticks_of, times_of
 from backtest.data.types import Ints, Times
 from backtest.data.words import name_rows, show_time
@@ -74,6 +74,17 @@ class TimeAxis:
         return pd.Index(numbers)
 
     @cached_property
+    def id_codes(self) -> tuple[Ints, Times]:
+        """Each row's place among the sorted ids, and those ids."""
+        if not isinstance(self.index, pd.MultiIndex):
+            return pd.factorize(self.ids, sort=True)
+        codes, labels = np.asarray(self.index.codes[1]), self.index.levels[1]
+        used = np.flatnonzero(np.bincount(codes, minlength=len(labels)))
+        ranks, (places, ids) = np.zeros(len(labels), int), pd.factorize(labels[used], sort=True)
+        ranks[used] = places
+        return ranks[codes], ids
+
+    @cached_property
     def frequency(self) -> Frequency | None:
         return frequency_of(self.times) if self.panel is None else self.panel.frequency
 
@@ -87,6 +98,20 @@ class TimeAxis:
     @property
     def has_gaps(self) -> bool:
         return bool(self.periods[-1] != self.positions[-1])
+
+    @cached_property
+    def calendar(self) -> Times:
+        """The times, with a stamp for every missing period."""
+        return (
+            self.frequency.completed(self.times) if self.frequency and self.has_gaps else self.times
+        )
+
+    def after(self, row: int, steps: int) -> Times:
+        """The times of the periods that follow a row's, within the data or past its end."""
+        known = self.calendar[self.periods[row] + 1 :][:steps]
+        if len(known) == steps:
+            return known
+        return known.append(following_times(self.times, self.frequency, steps - len(known)))
 
     def first_gap(self, rows: range) -> str | None:
         """The first period that is missing among some consecutive rows, as text."""

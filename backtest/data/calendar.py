@@ -9,6 +9,8 @@ import pandas as pd
 
 from backtest.data.times import is_dated, ticks_of, wall_clock
 from backtest.data.types import Array, Ints, Times
+from backtest.data.words import show_time
+from backtest.errors import DataError
 
 Tick = Literal["count", "yyyymm", "us", "D", "W", "M"]
 
@@ -77,6 +79,22 @@ def frequency_of(times: Times) -> Frequency | None:
         if step > 0 and not (steps % step).any() and _is_full_enough(times, tick, steps // step):
             return None if _closes(ticks, tick, step) else Frequency(tick, step)
     return None
+
+
+def following_times(times: Times, frequency: Frequency | None, n: int) -> Times:
+    """The `n` stamps after the last. An exchange's days go on as weekdays, holidays and all."""
+    if isinstance(times, pd.DatetimeIndex) and len(times) > 2:
+        recent = times[-400:]
+        by_weekday = recent.is_normalized and recent.day_of_week.max() < 5 and frequency is None
+        by_weekday &= np.median(np.diff(_ticks(recent, "D"))) == 1
+        if offset := pd.infer_freq(recent) or ("B" if by_weekday else None):
+            return pd.date_range(times[-1], periods=n + 1, freq=offset, unit=times.unit)[1:]
+    if isinstance(times, pd.DatetimeIndex) and frequency is None:
+        raise DataError(
+            f"The times keep to no calendar, so those after {show_time(times[-1])} are unknown.",
+            "Pass X with the coming times as its index; it needs no columns.",
+        )
+    return (frequency or Frequency("count", 1)).following(times[-1:], n)
 
 
 def _possible_ticks(times: Times) -> tuple[Tick, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -90,15 +90,16 @@ class TimedTable:
             native = values if isinstance(native, PANDAS) else native[:, columns]
         return TimedTable(values, self.axis, native)
 
-    def beside(self, table: object, name: Literal["y", "X"]) -> "TimedTable":
+    def beside(self, table: object, name: str) -> "TimedTable":
         """The X beside this y, or the y beside this X. Without times of its own, it gets these."""
         native = _accepted(table, name)
-        values, own = to_pandas(native), self.axis
+        values, own, partner = to_pandas(native), self.axis, "X" if name == "y" else name
         if len(values) != own.n_rows:
-            n_y, n_X = (len(values), own.n_rows) if name == "y" else (own.n_rows, len(values))
+            n_y, n_other = (len(values), own.n_rows) if name == "y" else (own.n_rows, len(values))
             raise DataError(
-                f"y has {n_y:,} rows and X has {n_X:,}.",
-                "Keep the rows that they share: y, X = y.align(X, join='inner', axis=0).",
+                f"y has {n_y:,} rows and {partner} has {n_other:,}.",
+                f"Keep the rows that they share: y, {partner} = y.align({partner}, join='inner', "
+                f"axis=0).",
             )
         order = np.arange(own.n_rows) if self.order is None else self.order
         has_labels = isinstance(native, PANDAS) and isinstance(self.native, PANDAS)
@@ -106,7 +107,7 @@ class TimedTable:
         if has_times(values, name) or (has_labels and not same_labels):
             other = TimedTable.of(native, name)
             if not same_index(other.axis.index, own.index):
-                raise _other_index(own.index, other.axis.index)
+                raise _other_index(own.index, other.axis.index, partner)
             return replace(other, axis=own)
         if self.order is not None:
             values, native = values.take(order), private_copy(native, order)
@@ -183,9 +184,9 @@ def has_times(values: Frame, name: str) -> bool:
     return isinstance(values, pd.DataFrame) and bool(key_columns(values, name))
 
 
-def _other_index(a: Times, b: Times) -> DataError:
+def _other_index(a: Times, b: Times, name: str) -> DataError:
     return DataError(
-        f"y and X have different indexes: they start at {name_some(a[:1])} and "
+        f"y and {name} have different indexes: they start at {name_some(a[:1])} and "
         f"{name_some(b[:1])}, and end at {name_some(a[-1:])} and {name_some(b[-1:])}.",
         "Give them the same index, in the same order.",
     )

@@ -1,6 +1,6 @@
 """scikit-learn estimators in the fold loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,30 +8,35 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import (
+    Flags,
     Floats,
     Ints,
     Rows,
     TimedTable,
     any_in_row,
+    finite_values,
     is_sparse,
+    name_rows,
+    name_some,
+    one_series,
     private_copy,
     require_finite,
+    require_variation,
     ticks_of,
 )
 from backtest.engine.forecasting import require_finite_predictions
-from backtest.engine.loop import Outcome, run_folds
+from backtest.engine.loop import Outcome, Restart, run_folds
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.probe import folds_to_probe, probe
+from backtest.engine.problem import Problem
 from backtest.engine.steps import is_pipeline, steps_of
-from backtest.errors import FitError, LeakageError
-from backtest.models.protocol import FoldContext, fresh
+from backtest.engine.weights import Weighting
+from backtest.errors import DataError, FitError, LeakageError, SettingsError
+from backtest.models.fitting import fit_weighted
+from backtest.models.protocol import FoldContext, fresh, model_name
 from backtest.notes import Note
 from backtest.splits.plan import Fold
 from backtest.tracing.tolerance import as_matrix, differences, scale_of
-
-
-class _NeedsHistory(FitError):
-    """The probe found that earlier rows change the predictions, so the run starts again."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,7 @@ class Estimating:
     checked: CheckedPlan
     method: str
     classes: "pd.Index[Any]"
+    weighting: Weighting | None = None
     probed: frozenset[int] = frozenset()
     with_history: bool = False
 
@@ -65,7 +71,10 @@ class Estimating:
             raise
 
     def _fit_on(self, model: Any, rows: Rows) -> None:
-        model.fit(self.X.as_passed(rows), self.y.as_passed(rows))
+        fit_weighted(model, self.X.as_passed(rows), self.y.as_passed(rows), self._weights(rows))
+
+    def _weights(self, rows: Rows) -> Floats | None:
+        return None if self.weighting is None else self.weighting.of(rows)
 
     def _warms_up(self, model: Any, fold: Fold) -> bool:
         if not (self.with_history and isinstance(fold.train, range) and is_pipeline(model)):
@@ -86,7 +95,9 @@ class Estimating:
                 table, window = fitted, range(len(train))
                 continue
             table = step.transform(table)
-        last.fit(private_copy(table, window), self.y.as_passed(train))
+        fit_weighted(
+            last, private_copy(table, window), self.y.as_passed(train), self._weights(train)
+        )
 
     def update(self, model: Any, fold: Fold) -> None:
         """An estimator has no state besides its parameters."""
@@ -112,13 +123,23 @@ class Estimating:
         if self.method == "predict":
             return Outcome(values[:, 0], notes)
         probabilities = np.zeros((len(values), len(self.classes)))
-        probabilities[:, self.classes.get_indexer(model.classes_)] = values
+        probabilities[:, self._places(model.classes_)] = values
         return Outcome(probabilities, notes)
+
+    def _places(self, learned: Iterable[Any]) -> list[int]:
+        """By Python's equality, since a library may hand True back as 1 or as 1.0."""
+        places = {label: at for at, label in enumerate(self.classes.tolist())}
+        if unknown := [label for label in learned if label not in places]:
+            raise FitError(
+                f"Its classes_ hold {name_some(unknown)}, and y has {name_some(self.classes)}.",
+                "Let classes_ be the labels themselves, or encode y as the model expects.",
+            )
+        return [places[label] for label in learned]
 
     def _probe(self, model: Any, fold: Fold) -> tuple[Note, ...]:
         needs_history, unchecked = probe(model, self.method, self.X, fold)
         if needs_history and not self.with_history:
-            raise _NeedsHistory("It needs earlier rows.")
+            raise Restart("It needs earlier rows.")
         text = f"Unchecked by the probe: {self.name}, because {unchecked}."
         return (Note("unchecked", text),) if unchecked else ()
 
@@ -136,15 +157,49 @@ class Estimating:
         require_finite(numbers[failed], self.X.axis.index[failed], "X")
 
 
-def predict_folds(task: Estimating, refit: int, n_jobs: int) -> tuple[list[Outcome], list[Note]]:
+def estimator_task(model: Any, problem: Problem, checked: CheckedPlan) -> Estimating:
+    y = one_series(problem.y.values)
+    if y.dtype.kind in "iuf":
+        finite_values(y)
+    elif (missing := y.isna().to_numpy()).any():
+        raise DataError(f"y is missing at {name_rows(y.index, missing)}.", "Drop those rows.")
+    require_variation(y)
+    if checked.ends is None and not problem.allow_future:
+        raise SettingsError(
+            "An estimator's run must say when each label is known.",
+            "Pass label_end=0 if y is known at its own row's time, label_end=5 if it looks 5 rows "
+            "ahead, or a span or a Series of times; or let make_table measure it.",
+        )
+    classes = pd.Index(np.unique(y) if problem.method == "predict_proba" else [])
+    X, weighting = (
+        problem.features_for(model),
+        problem.weighting if model is not problem.fallback else None,
+    )
+    return Estimating(
+        model, model_name(model), problem.y, X, checked, problem.method, classes, weighting
+    )
+
+
+def class_columns(probabilities: Floats, classes: "pd.Index[Any]") -> dict[str, Any]:
+    """`predicted` is the probability of the second of two classes, or the likeliest of more."""
+    is_binary = len(classes) == 2
+    return {
+        "predicted": probabilities[:, 1] if is_binary else classes[probabilities.argmax(axis=1)],
+        **{f"probability_{name}": probabilities[:, at] for at, name in enumerate(classes)},
+    }
+
+
+def predict_folds(
+    task: Estimating, refit: int, n_jobs: int, may_fail: Flags | None = None
+) -> tuple[list[Outcome], list[Note]]:
     """Run the loop, with the earlier rows attached if the probe finds that they matter."""
     plan = task.checked.plan
     _require_target_absent(task)
     task = replace(task, probed=folds_to_probe(plan, task.X))
     try:
-        return run_folds(task, plan, refit, n_jobs)
-    except _NeedsHistory:
-        outcomes, notes = run_folds(replace(task, with_history=True), plan, refit, n_jobs)
+        return run_folds(task, plan, refit, n_jobs, may_fail)
+    except Restart:
+        outcomes, notes = run_folds(replace(task, with_history=True), plan, refit, n_jobs, may_fail)
     attached = Note("method", f"{task.name} uses earlier rows, so it got them attached.")
     return outcomes, [attached, *notes]
 

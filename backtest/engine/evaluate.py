@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Frame, TableLike
+from backtest.data import TableLike, count, fingerprint
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.prefitted import check_model
 from backtest.engine.problem import Problem
 from backtest.engine.running import estimate, forecast
-from backtest.engine.steps import steps_of
+from backtest.engine.steps import classifies
 from backtest.leakage.table import CheckedTable
 from backtest.models.baselines import Naive
+from backtest.models.libraries import adapted
 from backtest.models.protocol import is_forecaster, model_name
+from backtest.notes import Note
 from backtest.splits.purged import LabelEnd
 
 
@@ -30,6 +32,9 @@ def evaluate(
     known_ahead: Iterable[Hashable] = (),
     refit: int = 1,
     method: str = "predict",
+    quantiles: Iterable[float] | None = None,
+    sample_weight: TableLike | None = None,
+    fallback: Any = None,
     allow_future: bool = False,
     n_jobs: int = 1,
 ) -> Evaluation:
@@ -38,7 +43,8 @@ def evaluate(
     Parameters
     ----------
     model
-        A forecaster (`fit` and `forecast`) or a scikit-learn estimator.
+        A forecaster (`fit` and `forecast`), a scikit-learn estimator, or a model of statsforecast,
+        sktime, skforecast or pmdarima.
     y, X
         The target and the features, row for row; or, as y, a table from `make_table`. A
         forecaster is run on each series of a wide frame or a panel; an estimator on all rows.
@@ -53,6 +59,13 @@ def evaluate(
         Fit anew every this many folds. In between, a forecaster is updated.
     method
         "predict", or "predict_proba" for class probabilities.
+    quantiles
+        Such as [0.05, 0.95], for the columns q0.05 and q0.95. They are the model's own if it has
+        any, and otherwise come from its earlier errors at the same horizon.
+    sample_weight
+        One weight for each row, for fitting. Scores are not weighted.
+    fallback
+        A model to stand in where a fit fails. The result's `fallbacks` list each time it did.
     allow_future
         Admit a splitter that trains on later rows, such as K-fold. The result says so.
     n_jobs
@@ -70,56 +83,88 @@ def evaluate(
     >>> round(result.score("rmse"), 2)
     16.39
     """
-    problem = Problem.of(y, X, label_end, known_ahead, refit, method, allow_future, n_jobs)
-    problem.require_usable(model)
-    return run(model, problem, problem.plan(cv, unbroken=is_forecaster(model)), model_name(cv))
+    problem = Problem.of(
+        y,
+        X,
+        label_end=label_end,
+        known_ahead=known_ahead,
+        refit=refit,
+        method=method,
+        allow_future=allow_future,
+        n_jobs=n_jobs,
+        quantiles=quantiles,
+        sample_weight=sample_weight,
+        fallback=fallback,
+    )
+    problem.require_usable(model := adapted(model))
+    return run(model, problem, problem.plan(cv, [model]), model_name(cv))
 
 
 def run(model: Any, problem: Problem, checked: CheckedPlan, cv: str) -> Evaluation:
     """Evaluate a model on folds that are already planned. `cv` names their splitter."""
     notes, forecasts = check_model(model), is_forecaster(model)
+    notes += [] if problem.fallback is None else check_model(problem.fallback)
     done = (forecast if forecasts else estimate)(model, problem, checked)
-    horizon = int(done.rows["horizon"].max()) if forecasts else 1
     settings: dict[str, Any] = {"model": model_name(model), "cv": cv, "refit": problem.refit}
     if (label_end := problem.label_end) is not None:
         settings["label_end"] = "<times>" if isinstance(label_end, pd.Series) else label_end
-    for name in ("known_ahead", "allow_future"):
+    for name in ("known_ahead", "allow_future", "quantiles"):
         settings |= {name: getattr(problem, name)} if getattr(problem, name) else {}
+    if weighting := problem.weighting:
+        settings["sample_weight"] = (
+            "uniqueness" if weighting.values is None else fingerprint(weighting.values)
+        )
+    if problem.fallback is not None:
+        settings["fallback"] = model_name(problem.fallback)
+    if len(done.fallbacks):
+        text = f"{settings['fallback']} stood in for {count(len(done.fallbacks), 'fit')}. For one: "
+        notes.append(Note("warning", text, done.fallbacks["error"].iloc[0]))
     return Evaluation(
         model=model_name(model),
         forecasts=forecasts,
         predictions=done.rows,
-        folds=checked.plan.table(),
+        folds=_fold_table(problem, checked),
         choices=done.choices,
-        overlap=max(horizon, checked.label_reach),
-        _classifies=not forecasts and _classifies(model, problem.y.values),
-        _classes=done.classes,
-        _problem=replace(
-            problem, y=problem.y.take(np.arange(problem.axis.n_rows)).on(problem.axis), X=None
+        fallbacks=done.fallbacks.reindex(
+            columns=["fold", *done.rows.columns.intersection(["id"]), "error"]
         ),
+        overlap=max(int(done.rows["horizon"].max()), checked.label_reach),
+        _classifies=not forecasts and classifies(model, problem.y.values),
+        _classes=done.classes,
+        _problem=problem.with_settings(X=None, weighting=None, fallback=None),
         _plan=checked,
-        _naive_mae=done.rows.pop("naive_mae").to_numpy(),
         notes=tuple(dict.fromkeys([*checked.notes, *problem.audited, *notes, *done.notes])),
         settings=settings | {"data": problem.fingerprint},
     )
 
 
+def _fold_table(problem: Problem, checked: CheckedPlan) -> pd.DataFrame:
+    """Where each series has its own folds, a fold runs from their first time to their last."""
+    if checked.per_series is None:
+        return checked.plan.table()
+    panel, folds = problem.panel, problem.panel.folds(checked)
+    table: dict[str, Any] = {"fold": folds.fold}
+    for role, windows in (("train", folds.train), ("test", folds.test)):
+        table |= {
+            f"{role}_start": panel.times(windows.start),
+            f"{role}_end": panel.times(windows.stop - 1),
+        }
+    groups = pd.DataFrame(
+        table | {"n_train": folds.train.sizes, "n_test": folds.test.sizes}
+    ).groupby("fold")
+    return groups.agg(
+        dict(zip(checked.plan.table().columns[1:], ["min", "max"] * 2 + ["sum"] * 2, strict=True))
+    ).reset_index()
+
+
 def naive_baseline(other: Evaluation) -> Evaluation:
     """The same folds with no model: the last value, or the training mean or class shares."""
-    problem, cv = replace(other._problem, known_ahead=(), n_jobs=1), other.settings["cv"]
+    problem, cv = other._problem.with_settings(known_ahead=(), n_jobs=1), other.settings["cv"]
     if other.forecasts:
-        return run(Naive(), problem, other._plan, cv)
+        return run(Naive(), problem, other._plan, cv).on_points_of(other)
     from sklearn.dummy import DummyClassifier, DummyRegressor
 
     dummy = DummyClassifier() if other._classifies else DummyRegressor()
     nothing = problem.y.beside(np.zeros((problem.axis.n_rows, 1)), "X")
     result = run(dummy, replace(problem, X=nothing), other._plan, cv)
     return replace(result, model="the class shares" if other._classifies else "the training mean")
-
-
-def _classifies(model: Any, y: Frame) -> bool:
-    if np.asarray(y).dtype.kind not in "biuf" or hasattr(model, "predict_proba"):
-        return True
-    model = steps_of(model, fitted=False)[-1][1]
-    tags = model.__sklearn_tags__() if hasattr(type(model), "__sklearn_tags__") else None
-    return getattr(tags, "estimator_type", None) == "classifier"

@@ -1,21 +1,23 @@
 """The result of `evaluate`: every prediction, from which each score is derived."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, count, show_time
+from backtest.data import Floats, Ints, count, show_time
 from backtest.engine.folds import fold_diagram
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
+from backtest.engine.scales import scales
 from backtest.errors import require_choice
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
-from backtest.stats.losses import LOSSES, Loss, LossLike, loss_of
+from backtest.stats.coverage import coverage_pvalues, quantile_columns
+from backtest.stats.losses import LOSSES, Loss, LossLike, losses_of
 from backtest.stats.serial import mean_by
 
 _BLOCKS = 200
@@ -29,41 +31,110 @@ class Evaluation(Result):
     forecasts: bool
     """Whether the model is a forecaster, and not an estimator."""
     predictions: pd.DataFrame
-    """fold, origin, time, horizon, actual, predicted; also id, path and class probabilities."""
+    """fold, origin, time, horizon, actual, predicted; also id, path, quantiles, probabilities."""
     folds: pd.DataFrame
     """The first and last times and the sizes of each fold, after purging."""
     choices: pd.DataFrame
     """What a model that chooses as it fits chose in each fold. Empty for other models."""
+    fallbacks: pd.DataFrame
+    """fold, id and error, for each fit that failed and that the fallback stood in for."""
     overlap: int
     """How many successive times can share information, through horizons or labels."""
-    _naive_mae: Floats
     _classifies: bool
     _classes: "pd.Index[Any] | None"
     """The classes whose probabilities are the last columns of `predictions`."""
     _problem: Problem
     _plan: CheckedPlan
+    _scales: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
-    def score(self, loss: LossLike = "mse") -> float:
+    @property
+    def left_out(self) -> "pd.Index[Any]":
+        """The series of a panel that have no prediction."""
+        ids = self._problem.panel.ids if self.forecasts else None
+        return pd.Index([]) if ids is None else ids[~ids.isin(self.predictions["id"].unique())]
+
+    @property
+    def coverage(self) -> pd.DataFrame:
+        """By quantile: n, hit_rate, kupiec_pvalue and christoffersen_pvalue.
+
+        A hit is an outcome below the quantile. Forecasts that overlap are no separate evidence, so
+        the tests take only those of the shortest horizon. A low p-value rejects the quantile.
+        """
+        levels, rows = quantile_columns(self.predictions), self.predictions
+        rows = rows.dropna(subset=list(levels))
+        table = [
+            (
+                level,
+                len(rows),
+                (rows["actual"] < rows[name]).mean(),
+                *self._tests(rows, name, level),
+            )
+            for name, level in levels.items()
+            if len(rows)
+        ]
+        names = ["quantile", "n", "hit_rate", "kupiec_pvalue", "christoffersen_pvalue"]
+        return pd.DataFrame(table, columns=names).set_index("quantile")
+
+    def _tests(self, rows: pd.DataFrame, column: str, level: float) -> tuple[float, float]:
+        nearest = rows[rows["horizon"] == rows["horizon"].min()]
+        nearest = nearest.sort_values([key for key in ("id", "time") if key in rows], kind="stable")
+        series, hits = self._series_of(nearest), (nearest["actual"] < nearest[column]).to_numpy()
+        spacing = 1 if self.forecasts else self.overlap  # an estimator's labels may overlap
+        is_apart = nearest.groupby(series).cumcount().to_numpy() % spacing == 0
+        return coverage_pvalues(hits[is_apart], series[is_apart], level)
+
+    def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
         """The loss, pooled over all predictions: never a mean of fold means.
 
         `loss` is a name, or a function of (actual, predicted) that gives one number or one
-        for each prediction.
+        for each prediction. "mase" and "rmsse" are scaled by the change over a `season`, and
+        leave out a series that has none.
         """
-        return loss_of(loss).score(self.scored_rows())
+        [scorer] = losses_of([loss], season)
+        return scorer.score(self.scored_rows(scorer))
 
-    def scores(self, *losses: LossLike, by: str = "horizon") -> pd.DataFrame:
-        """One row per "horizon", "fold", "id" or "path": its size, and each loss."""
-        rows = self.scored_rows()
-        require_choice([name for name in ("horizon", "fold", "id", "path") if name in rows], by=by)
-        groups = rows.groupby(by, observed=True)
+    def scores(
+        self, *losses: LossLike, by: str | Sequence[str] = "horizon", season: int = 1
+    ) -> pd.DataFrame:
+        """The size and each loss, by "horizon", "fold", "id", "time" or "path", or by several.
+
+        A loss that is undefined for just some of the groups is NaN there.
+        """
+        rows, keys = self.predictions, [by] if isinstance(by, str) else list(by)
+        for key in keys or [""]:
+            require_choice(
+                [k for k in ("horizon", "fold", "id", "time", "path") if k in rows], by=key
+            )
+        groups = rows.groupby(keys, observed=True)
         table = groups.size().to_frame("n")
-        for loss in map(loss_of, losses or self.usual_losses()):
-            table[loss.name] = loss.score_groups(rows, groups.ngroup().to_numpy())
+        for loss in losses_of(losses or self.usual_losses(), season):
+            table[loss.name] = loss.score_groups(self.scored_rows(loss), groups.ngroup().to_numpy())
         return table
 
-    def scored_rows(self) -> pd.DataFrame:
-        """The predictions, with what the losses need besides."""
-        rows, classes = self.predictions.assign(naive_mae=self._naive_mae), self._classes
+    def on_points_of(self, other: "Evaluation") -> "Evaluation":
+        """Just the predictions for the series, times and origins that another has too."""
+        own, theirs = (points_of(one.predictions) for one in (self, other))
+        if own.equals(theirs):
+            return self
+        rows = self.predictions[own.isin(theirs)].reset_index(drop=True)
+        return replace(self, predictions=rows, _scales={})
+
+    def _series_of(self, rows: pd.DataFrame) -> Ints:
+        ids = self._problem.panel.ids
+        return np.zeros(len(rows), int) if ids is None else ids.get_indexer(pd.Index(rows["id"]))
+
+    def _scale(self, loss: Loss) -> Floats:
+        if (key := (loss.season, loss.power)) not in self._scales:
+            rows = self.predictions
+            where = self._series_of(rows), rows["fold"].to_numpy()
+            self._scales[key] = scales(self._problem.panel, self._plan, *where, *key)
+        return self._scales[key]
+
+    def scored_rows(self, loss: Loss) -> pd.DataFrame:
+        """The predictions, with what a loss needs besides."""
+        rows, classes = self.predictions.copy(deep=False), self._classes
+        if loss.power and rows["actual"].dtype.kind in "biuf":
+            rows["scale"] = self._scale(loss)
         if classes is None:
             return rows
         probabilities = self.predictions.iloc[:, -len(classes) :].to_numpy(float)
@@ -78,9 +149,14 @@ class Evaluation(Result):
         A loss that gives only a total has none, so the jackknife supplies one for each of many
         blocks of times. Where the total is a mean, that is the block's mean.
         """
-        rows, (codes, times) = self.scored_rows(), pd.factorize(self.predictions["time"], sort=True)
+        rows = self.scored_rows(loss)
+        codes, times = pd.factorize(rows["time"], sort=True)
         if (terms := loss.terms(rows)).ndim:
-            return pd.Series(mean_by(terms, codes), index=times)
+            is_defined = ~np.isnan(terms)
+            terms, codes = terms[is_defined], codes[is_defined]
+            return pd.Series(
+                mean_by(terms, codes), index=times[np.bincount(codes, minlength=len(times)) > 0]
+            )
         n = min(len(times), _BLOCKS)
         blocks = np.arange(len(times)) * n // len(times)
         without = [loss.score(rows[blocks[codes] != block]) for block in range(n if n > 1 else 0)]
@@ -97,11 +173,27 @@ class Evaluation(Result):
         return ["accuracy"] if self._classifies else ["mse", "rmse", "mae"]
 
     def _overall(self) -> dict[str, float]:
-        scaled = ["mase"] if not self._classifies and (self._naive_mae > 0).all() else []
-        return {name: self.score(name) for name in self.usual_losses() + scaled}
+        names = self.usual_losses()
+        names += (
+            ["mase"] if not self._classifies and (self._scale(LOSSES["mase"]) > 0).any() else []
+        )
+        names += ["pinball"] if len(self.coverage) else []
+        return {name: self.score(name) for name in names}
 
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"scores": self._overall()}
+    def _derived(self) -> dict[str, Any]:
+        return {"scores": self._overall(), "coverage": self.coverage, "left_out": self.left_out}
+
+    def counts(self) -> str:
+        """How many series were left out, and how many fits the fallback stood in for, if any."""
+        said = []
+        if missed := len(self.left_out):
+            total = self._problem.panel.n_series
+            said.append(
+                f"{total - missed:,} of {total:,} series were scored, and {missed:,} left out."
+            )
+        if len(self.fallbacks):
+            said.append(f"The fallback stood in for {count(len(self.fallbacks), 'failed fit')}.")
+        return " ".join(said)
 
     def headline(self) -> Headline:
         name = self.usual_losses()[0].replace("mse", "rmse")
@@ -112,11 +204,23 @@ class Evaluation(Result):
             f"{count(len(self.folds), 'fold')}.",
             f"It made {count(len(times), 'prediction')}, from {show_time(times.min())} to "
             f"{show_time(times.max())}.",
+            self.counts(),
         )
 
     def report(self) -> Report:
         overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
-        tables = [Table("All predictions, pooled", overall)]
+        caption = ""
+        if "mase" in overall and (unscaled := int((~(self._scale(LOSSES["mase"]) > 0)).sum())):
+            caption = f"mase leaves out {count(unscaled, 'prediction')} after a constant window."
+        tables = [Table("All predictions, pooled", overall, caption=caption)]
+        if len(coverage := self.coverage):
+            formats = {"quantile": "g", "hit_rate": ".1%"} | dict.fromkeys(
+                coverage.columns[2:], ".3f"
+            )
+            reading = (
+                "The null is that outcomes fall below each quantile at its rate, and not in runs."
+            )
+            tables.append(Table("Coverage", coverage, formats, caption=reading))
         for by in ("horizon" if self.forecasts else "path", "id"):
             if by in self.predictions and 1 < self.predictions[by].nunique() <= 30:
                 tables.append(Table(f"By {by}", self.scores(by=by)))
@@ -124,7 +228,7 @@ class Evaluation(Result):
             *tables,
             *self._choice_tables(),
             *self._charts(),
-            fold_diagram(self._plan.plan),
+            *([fold_diagram(self._plan.plan)] if self._plan.per_series is None else ()),
         ]
         return Report(f"Evaluation of {self.model}", self.headline(), evidence, self.notes)
 
@@ -145,15 +249,13 @@ class Evaluation(Result):
                 )
 
     def _charts(self) -> Iterator[Chart]:
-        rows, loss = self.predictions, loss_of(self.usual_losses()[0])
+        rows, loss = self.predictions, LOSSES[self.usual_losses()[0]]
         if all(rows[side].dtype.kind in "biuf" for side in ("actual", "predicted")):
             latest = rows.sort_values("horizon", kind="stable")
             keys = ["time", "id"] if "id" in rows else ["time"]
-            means = latest.drop_duplicates(keys).groupby("time")[["actual", "predicted"]].mean()
-            traces = [
-                Trace("actual", means["actual"], "context"),
-                Trace("predicted", means["predicted"]),
-            ]
+            shown = ["actual", "predicted", *quantile_columns(rows)]
+            means = latest.drop_duplicates(keys).groupby("time")[shown].mean()
+            traces = [Trace("actual", means["actual"], "context"), *fan(means)]
             averaged = ", averaged over the ids" if "id" in rows else ""
             yield Chart("Predicted and actual", traces, f"Each time's latest prediction{averaged}.")
         if self.forecasts and rows["horizon"].nunique() > 1:
@@ -174,3 +276,18 @@ class Evaluation(Result):
             y_label=loss.name,
             level=float(terms.mean()),
         )
+
+
+def points_of(predictions: pd.DataFrame) -> pd.MultiIndex:
+    keys = [key for key in ("time", "origin", "id") if key in predictions]
+    return pd.MultiIndex.from_frame(predictions[keys])
+
+
+def fan(forecasts: pd.DataFrame) -> list[Trace]:
+    """The predictions by time, in a band for each pair of quantiles from the outermost in."""
+    names, traces = list(quantile_columns(forecasts)), [Trace("predicted", forecasts["predicted"])]
+    while len(names) > 1:
+        (low, *names, high) = names
+        middle, half = ((forecasts[high] + sign * forecasts[low]) / 2 for sign in (1, -1))
+        traces.append(Trace(f"{low} to {high}", middle, "band", half))
+    return traces + [Trace(name, forecasts[name], "dashed") for name in names]

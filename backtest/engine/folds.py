@@ -85,7 +85,7 @@ def show_folds(
 ) -> Folds:
     """The folds that `evaluate` would use on this data, as a table and a picture."""
     table = TimedTable.of(data)
-    plan, _, notes, _ = plan_folds(
+    plan, _, notes, *_ = plan_folds(
         cv, table.axis, table.native, label_end=label_end, allow_future=allow_future
     )
     settings = {"cv": model_name(cv), "data": fingerprint(table.values)}

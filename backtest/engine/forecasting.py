@@ -1,8 +1,8 @@
-"""Forecasters in the fold loop, and the built-in AR on the kernel."""
+"""Forecasters in the fold loop: on one series, or pooled over a panel."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pandas as pd
 from backtest.data import (
     Column,
     Floats,
-    Ints,
     TimeAxis,
     TimedTable,
     count,
@@ -19,15 +18,15 @@ from backtest.data import (
     one_series,
     private_copy,
 )
-from backtest.engine.loop import Outcome, in_fold, run_folds
-from backtest.engine.planning import CheckedPlan, fitted_in
+from backtest.engine.loop import Outcome
+from backtest.engine.panel import Panel
+from backtest.engine.planning import CheckedPlan
+from backtest.engine.weights import Weighting
 from backtest.errors import DataError, FitError, SettingsError
-from backtest.linear.gaps import complete_rows
-from backtest.linear.kernel import Request, forecast_orders
-from backtest.models.ar import AR
 from backtest.models.protocol import FoldContext, bridges_gaps
-from backtest.notes import Note, Option, Words
-from backtest.splits.plan import Fold, Plan, Windows
+from backtest.notes import Note
+from backtest.splits.plan import Fold
+from backtest.stats.coverage import Quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +39,16 @@ class Forecasting:
     X: TimedTable | None
     known_ahead: tuple[Hashable, ...]
     checked: CheckedPlan
+    quantiles: Quantiles = ()
+    weighting: Weighting | None = None
 
     def context(self, fold: Fold) -> FoldContext:
-        return self.checked.context(fold.train, self.known_ahead)
+        future = partial(self.y.axis.after, fold.train[-1])
+        return self.checked.context(fold.train, self.known_ahead)._replace(future=future)
 
     def fit(self, model: Any, fold: Fold) -> None:
-        model.fit(*self._history(fold))
+        weights = {} if self.weighting is None else {"sample_weight": self._weights(fold)}
+        model.fit(*self._history(fold), **weights)
 
     def update(self, model: Any, fold: Fold) -> None:
         model.update(*self._history(fold))
@@ -53,18 +56,19 @@ class Forecasting:
     def predict(self, model: Any, fold: Fold) -> Outcome:
         origin, periods = fold.train[-1], self.y.axis.periods
         horizons = periods[fold.test[0] : fold.test[-1] + 1] - periods[origin]
-        steps, known = int(horizons[-1]), []
+        ahead = None
         if self._ahead is not None:
             self._require_no_gap(range(origin, fold.test[-1] + 1))
-            known = [self._ahead.as_passed(range(origin + 1, fold.test[-1] + 1))]
-        forecast = np.array(model.forecast(steps, *known), dtype=float).ravel()
-        if len(forecast) != steps:
-            raise FitError(
-                f"forecast({steps}) must give one value a step, not {len(forecast)}.",
-                "Return as many values as there are steps.",
-            )
-        require_finite_predictions(tested := forecast[horizons - 1])
-        return Outcome(tested)
+            ahead = self._ahead.as_passed(range(origin + 1, fold.test[-1] + 1))
+        made = forecasts_of(model, int(horizons[-1]), ahead, self.quantiles)[horizons - 1]
+        require_finite_predictions(made[:, 0])
+        return Outcome(made)
+
+    def _weights(self, fold: Fold) -> Floats:
+        rows, axis = np.asarray(fold.train), self.y.axis
+        weights = np.zeros(axis.periods[rows[-1]] - axis.periods[rows[0]] + 1)
+        weights[axis.periods[rows] - axis.periods[rows[0]]] = self.weighting.of(rows)  # type: ignore[union-attr]
+        return weights
 
     def _history(self, fold: Fold) -> list[object]:
         axis, rows = self.y.axis, range(fold.train[0], fold.train[-1] + 1)
@@ -89,14 +93,105 @@ class Forecasting:
     @cached_property
     def _with_gaps(self) -> Column:
         """The series on all of its periods, with NaN for those that are missing."""
-        axis = self.y.axis
-        index = axis.frequency.completed(axis.times) if axis.frequency else axis.times
-        values = by_period(self.y.values.to_numpy(float), axis)
-        return pd.Series(values, index, name=one_series(self.y.values).name)
+        values = by_period(self.y.values.to_numpy(float), self.y.axis)
+        return pd.Series(values, self.y.axis.calendar, name=one_series(self.y.values).name)
 
     @cached_property
     def _ahead(self) -> TimedTable | None:
         return self.X.select(list(self.known_ahead)) if self.X and self.known_ahead else None
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """A pooled forecaster gets a column for each series that its training window has."""
+
+    model: Any
+    name: str
+    panel: Panel
+    X: TimedTable | None
+    known_ahead: tuple[Hashable, ...]
+    checked: CheckedPlan
+    weighting: Weighting | None = None
+
+    def context(self, fold: Fold) -> FoldContext:
+        future = partial(self.panel.y.axis.after, fold.train[-1])
+        return self.checked.context(fold.train, self.known_ahead)._replace(future=future)
+
+    def fit(self, model: Any, fold: Fold) -> None:
+        weights = {}
+        if self.weighting is not None:
+            by_item = self.weighting.of(self.panel.rows)
+            weights["sample_weight"] = self._wide(by_item, fold).fillna(0.0).to_numpy()
+        model.fit(*self._history(fold), **weights)
+
+    def update(self, model: Any, fold: Fold) -> None:
+        model.update(*self._history(fold))
+
+    def predict(self, model: Any, fold: Fold) -> Outcome:
+        origin, periods, ahead = fold.train[-1], self.panel.y.axis.periods, None
+        steps = int(periods[fold.test[-1]] - periods[origin])
+        if self.X and self.known_ahead:
+            ahead = self._features(range(origin + 1, fold.test[-1] + 1))[list(self.known_ahead)]
+        return Outcome(pooled_forecasts_of(model, steps, ahead, self.panel))
+
+    def _history(self, fold: Fold) -> list[object]:
+        y = self._wide(self.panel.values, fold)
+        return (
+            [y] if self.X is None else [y, self._features(range(fold.train[0], fold.train[-1] + 1))]
+        )
+
+    def _features(self, rows: range) -> pd.DataFrame:
+        return pd.DataFrame(private_copy(self.X.values, rows))  # type: ignore[union-attr]
+
+    def _wide(self, by_item: Floats, fold: Fold) -> pd.DataFrame:
+        panel, axis, (first, last) = self.panel, self.panel.y.axis, (fold.train[0], fold.train[-1])
+        items = np.flatnonzero((panel.rows >= first) & (panel.rows <= last))
+        present, columns = np.unique(panel.series[items], return_inverse=True)
+        times = axis.calendar[axis.periods[first] : axis.periods[last] + 1].copy(deep=True)
+        values = np.full((len(times), len(present)), np.nan)
+        values[axis.periods[panel.rows[items]] - axis.periods[first], columns] = by_item[items]
+        return pd.DataFrame(values, times, _columns(panel).take(present), copy=False)
+
+
+def _columns(panel: Panel) -> pd.Index:
+    return pd.Index(["y"]) if panel.ids is None else panel.ids
+
+
+def forecasts_of(model: Any, steps: int, X: object, quantiles: Quantiles) -> Floats:
+    """For each step, the forecast and then its quantiles. Those are NaN if the model has none."""
+    ahead, made = () if X is None else (X,), np.full((steps, 1 + len(quantiles)), np.nan)
+    forecast = np.array(model.forecast(steps, *ahead), dtype=float).ravel()
+    if len(forecast) != steps:
+        raise FitError(
+            f"forecast({steps}) must give one value a step, not {len(forecast)}.",
+            "Return as many values as there are steps.",
+        )
+    made[:, 0] = forecast
+    if quantiles and hasattr(model, "forecast_quantiles"):
+        own = model.forecast_quantiles(steps, quantiles, *ahead)
+        if own is not None and np.shape(own) != (steps, len(quantiles)):
+            raise FitError(
+                f"forecast_quantiles gave the shape {np.shape(own)} for {count(steps, 'step')} and "
+                f"{count(len(quantiles), 'quantile')}.",
+                "Return one row for each step, and one column for each quantile.",
+            )
+        if own is not None:
+            made[:, 1:] = np.sort(own, axis=1)
+            require_finite_predictions(made[:, 1:])
+    return made
+
+
+def pooled_forecasts_of(model: Any, steps: int, X: object, panel: Panel) -> Floats:
+    """By step and series; NaN for a series that the model could not forecast."""
+    made = model.forecast(steps, *(() if X is None else (X,)))
+    if not isinstance(made, pd.DataFrame) or len(made) != steps:
+        raise FitError(
+            f"A pooled forecast({steps}) must give a DataFrame of {count(steps, 'row')}.",
+            "Return one row for each step, and one column for each series.",
+        )
+    values = made.reindex(columns=_columns(panel)).to_numpy(float)
+    require_finite_predictions(values[~np.isnan(values)])
+    return values
 
 
 def by_period(values: Floats, axis: TimeAxis) -> Floats:
@@ -138,64 +233,3 @@ def require_known_ahead(X: TimedTable | None, known_ahead: tuple[Hashable, ...])
             f"{name_some(columns)}.",
             "Choose among those.",
         )
-
-
-def forecast_folds(
-    task: Forecasting, values: Floats, refit: int, n_jobs: int
-) -> tuple[Floats, list[Outcome], list[Note]]:
-    """One series' forecasts for every test row, with the loop's outcomes and notes."""
-    plan = task.checked.plan
-    if type(task.model) is AR:
-        forecasts, notes = ar_forecasts(values, plan, task.model, [task.model.order], refit)
-        return forecasts[0], [], notes
-    if refit > 1 and not hasattr(task.model, "update"):
-        raise SettingsError(
-            Words(
-                Option("refit", refit),
-                f" needs {task.name} to have update(y, X=None), which takes new history under the "
-                f"old parameters.",
-            ),
-            Words("Add it, or use ", Option("refit", 1), "."),
-        )
-    outcomes, notes = run_folds(task, plan, refit, n_jobs)
-    return np.concatenate([outcome.values for outcome in outcomes]), outcomes, notes
-
-
-def ar_forecasts(
-    values: Floats, plan: Plan, largest: AR, orders: Sequence[int], refit: int = 1
-) -> tuple[Floats, list[Note]]:
-    """What the loop would give for each order, fitted on the same rows as `largest`."""
-    axis, source = plan.axis, fitted_in(plan, refit)
-    y, periods = by_period(values, axis), axis.periods
-    start, seen = periods[plan.train.start][source], periods[plan.train.stop - 1] + 1
-    first, last = periods[plan.test.start], periods[plan.test.stop - 1] + 1
-    _require_rows(y, start, seen[source], largest, plan)
-    request = Request(start + largest.first_target - largest.order, seen[source], seen, first, last)
-    forecasts, ill_conditioned, dependent = forecast_orders(y, request, orders)
-    if axis.has_gaps:
-        forecasts = forecasts[:, ~np.isnan(y[Windows(first, last).flatten()[0]])]
-        ill_conditioned = dependent  # every window with a gap is fitted by QR
-    if (bad := ~np.isfinite(forecasts).all(axis=0)).any():
-        fold = plan[int(plan.test.flatten()[1][bad.argmax()])]
-        problem = FitError("Its forecast overflows.", "Shorten the horizon, or lower the order.")
-        raise in_fold(problem, repr(largest), fold, plan)
-    text = (
-        f"{ill_conditioned.sum():,} of {count(len(plan), 'window')} were ill-conditioned and were "
-        f"fitted by QR; in {dependent.sum():,}, lags that repeat earlier ones were dropped."
-    )
-    return forecasts, [Note("method", text)] if ill_conditioned.any() else []
-
-
-def _require_rows(y: Floats, start: Ints, stop: Ints, model: AR, plan: Plan) -> None:
-    """Let the model itself refuse the first window that is too short for it."""
-    short = stop - start < model.min_rows
-    if plan.axis.has_gaps:
-        complete = complete_rows(y, model.order)
-        usable = complete[stop] - complete[np.minimum(start + model.first_target, stop)]
-        short |= usable < model.order + 2
-    if short.any():
-        at = int(short.argmax())
-        try:
-            model.training_values(y[start[at] : stop[at]])
-        except DataError as error:
-            raise in_fold(error, repr(model), plan[at], plan) from None

@@ -24,6 +24,8 @@ class CheckedPlan(NamedTuple):
     """The position at which each row's label is known, if the run said."""
     notes: list[Note]
     allow_future: bool = False
+    per_series: Ints | None = None
+    """Where each series counts the folds from its own end: its `Panel.bounds` in each."""
 
     @property
     def label_reach(self) -> int:
@@ -124,12 +126,16 @@ def _admit_future(plan: Plan, splitter: Any, unbroken: bool) -> list[Note]:
     return [Note("warning", note)] if len(two_sided) else []
 
 
-def _require_workable(plan: Plan, splitter: Any, unbroken: bool) -> None:
-    if (total := int(plan.test.sizes.sum())) > MAX_PREDICTIONS:
+def require_few_predictions(total: int) -> None:
+    if total > MAX_PREDICTIONS:
         raise SettingsError(
             f"These folds ask for {total:,} predictions; the limit is {MAX_PREDICTIONS:,}.",
             "Use a longer step or a shorter test_size.",
         )
+
+
+def _require_workable(plan: Plan, splitter: Any, unbroken: bool) -> None:
+    require_few_predictions(int(plan.test.sizes.sum()))
     if unbroken and (plan.train.holes or plan.test.holes):
         raise SettingsError(
             f"This model needs consecutive rows, and {type(splitter).__name__} skips some inside "

@@ -41,7 +41,7 @@ def folds_to_probe(plan: Plan, X: TimedTable) -> frozenset[int]:
         first_time_stop = plan.axis.starts[plan.axis.positions[start] + 1]
         for end in (first_time_stop, stop - 1):  # where a forward and a backward fill reach out
             chosen.update(_a_few(np.flatnonzero(before[end] > before[start])))
-    return frozenset(chosen)
+    return frozenset(plan[at].number for at in chosen)
 
 
 def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> Probed:

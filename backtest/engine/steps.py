@@ -3,6 +3,9 @@
 import sys
 from typing import Any
 
+import numpy as np
+
+from backtest.data import Frame
 from backtest.models.protocol import Model
 
 
@@ -23,3 +26,11 @@ def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
         if step is not None and not isinstance(step, str)
         for inner_name, inner in steps_of(step, fitted=fitted)
     ]
+
+
+def classifies(model: Any, y: Frame) -> bool:
+    if np.asarray(y).dtype.kind not in "biuf" or hasattr(model, "predict_proba"):
+        return True
+    model = steps_of(model, fitted=False)[-1][1]
+    tags = model.__sklearn_tags__() if hasattr(type(model), "__sklearn_tags__") else None
+    return getattr(tags, "estimator_type", None) == "classifier"

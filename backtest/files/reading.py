@@ -8,6 +8,7 @@ from typing import TypeVar, Unpack
 import pandas as pd
 
 from backtest.errors import DataError
+from backtest.files.cells import RawTable
 from backtest.files.opening import open_table
 from backtest.files.options import Keywords, ReadOptions
 from backtest.files.table import IndexedTable
@@ -72,10 +73,18 @@ def load_series(
 def _load(
     path: str | Path, options: ReadOptions, build: Callable[[IndexedTable, list[Note]], ValuesT]
 ) -> tuple[ValuesT, list[Note]]:
+    return with_table(
+        path, options, lambda raw, notes: build(IndexedTable.of(raw, options, notes), notes)
+    )
+
+
+def with_table(
+    path: str | Path, options: ReadOptions, build: Callable[[RawTable, list[Note]], ValuesT]
+) -> tuple[ValuesT, list[Note]]:
+    """What `build` makes of a file's cells. Errors name the file."""
     notes: list[Note] = []
     try:
-        raw = open_table(Path(path).expanduser(), options, notes)
-        return build(IndexedTable.of(raw, options, notes), notes), notes
+        return build(open_table(Path(path).expanduser(), options, notes), notes), notes
     except DataError as error:
         error.within(f"{path}:")
         raise

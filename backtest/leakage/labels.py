@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Ints, count, name_rows, show_time
+from backtest.data import Column, Floats, Ints, count, name_rows, show_time
 from backtest.errors import DataError, LeakageError
 from backtest.leakage.audit import Cuts, cutter_for, require_cuts
 from backtest.leakage.comparison import changed_rows
@@ -145,3 +145,20 @@ def _declared(whole: TimedOutput, search: Search, number: int, seed: int) -> tup
                 "Give the last time that it reads.",
             )
     return y, ends
+
+
+def uniqueness(positions: Ints, ends: Ints, series: Ints) -> Floats:
+    """For each label, the mean over its span of one over the labels that share it.
+
+    López de Prado (2018), chapter 4. A label spans the times after its row, up to its end; one that
+    is known at once spans its own time. Only labels of one series overlap.
+
+    >>> uniqueness(np.array([0, 1, 5]), np.array([2, 3, 6]), np.zeros(3, int)).tolist()
+    [0.75, 0.75, 1.0]
+    """
+    offsets = series * (ends.max() + 2)
+    starts, stops = np.minimum(positions + 1, ends) + offsets, ends + 1 + offsets
+    edges, (first, last) = np.unique([starts, stops], return_inverse=True)
+    sharing = (np.bincount(first, minlength=len(edges)) - np.bincount(last)).cumsum()[:-1]
+    so_far = np.r_[0, (np.diff(edges) / np.maximum(sharing, 1)).cumsum()]
+    return np.asarray((so_far[last] - so_far[first]) / (stops - starts))

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import DataLike, Dataset, Flags, Ints, count, name_some, times_of
-from backtest.errors import DataError, LeakageError
+from backtest.data import DataLike, Dataset, Flags, Ints, TimeAxis, count, name_some, times_of
+from backtest.errors import DataError, LeakageError, require_choice
 from backtest.leakage.audit import Cuts, examine, require_no_leak
 from backtest.leakage.captured import CapturedData
 from backtest.leakage.findings import Audit
-from backtest.leakage.labels import Labels, labels_of
+from backtest.leakage.labels import Labels, labels_of, uniqueness
 from backtest.leakage.subject import UNNAMED, Function, Subject
 from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
+from backtest.splits.purged import label_ends
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -31,6 +32,8 @@ class CheckedTable(Result):
     dropped: dict[str, int]
     """How many rows were left out as "warm_up" and as "unlabelled"."""
     audit: Audit
+    sample_weight: "pd.Series[float] | None" = None
+    """Each label's uniqueness, if asked for. A fold works it out anew among its own labels."""
 
     def headline(self) -> Headline:
         reach = "each label has its own end time"
@@ -59,6 +62,7 @@ def make_table(
     *,
     features: Function,
     label: Function,
+    sample_weight: str | None = None,
     cuts: Cuts = 32,
     seed: int = 0,
     n_jobs: int = 1,
@@ -67,7 +71,8 @@ def make_table(
 
     A label whose reach varies returns its end times as well: a pair of Series, or a frame of
     two columns. They are checked at the cuts. Rows before all features have a value, and rows
-    whose label is not known yet, are dropped and counted.
+    whose label is not known yet, are dropped and counted. With
+    ``sample_weight="uniqueness"``, a fit gives less weight to labels that overlap.
 
     Raises
     ------
@@ -82,6 +87,8 @@ def make_table(
     >>> table.label_end, table.dropped
     (3, {'warm_up': 1, 'unlabelled': 3})
     """
+    if sample_weight is not None:
+        require_choice(["uniqueness"], sample_weight=sample_weight)
     dataset = Dataset.of(data)
     captured = CapturedData.of(label, dataset)
     table = table_of(dataset, features, label, cuts, seed, n_jobs, bounded=True)
@@ -89,6 +96,10 @@ def make_table(
         Note("unchecked", f"Unchecked: the label reads {name}, which no cut can reach.")
         for name in captured.names
     ]
+    if sample_weight is not None:
+        axis = TimeAxis.of(table.y.index)
+        weights = uniqueness(axis.positions, label_ends(table.label_end, axis), axis.id_codes[0])
+        table = replace(table, sample_weight=pd.Series(weights, axis.index, name="uniqueness"))
     return replace(table, notes=(*table.notes, *unchecked))
 
 

@@ -23,13 +23,23 @@ class Forecasts(NamedTuple):
 
 
 class Request(NamedTuple):
-    """Fit on ``y[start:stop]``, see ``y[:seen]``, and forecast ``y[first:last]``."""
+    """Fit on ``y[start:stop]``, see ``y[since:seen]``, and forecast ``y[first:last]``."""
 
     start: Ints
     stop: Ints
+    since: Ints
     seen: Ints
     first: Ints
     last: Ints
+
+    def take(self, windows: Flags) -> "Request":
+        return Request._make(bounds[windows] for bounds in self)
+
+    def targets(self) -> tuple[Ints, Ints]:
+        """Each forecast's window, and the place in y that it is for."""
+        sizes = self.last - self.first
+        windows = np.arange(len(sizes)).repeat(sizes)
+        return windows, np.arange(len(windows)) + (self.last - sizes.cumsum()).repeat(sizes)
 
 
 def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forecasts:
@@ -37,7 +47,7 @@ def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forec
 
     NaN marks a missing period. A window that has one fails its pivots, and so goes to QR.
     """
-    start, stop, seen, first, last = request
+    start, stop, _, seen, first, last = request
     top, sizes = max(orders), last - first
     offsets = np.cumsum(sizes) - sizes
     values = np.empty((len(orders), int(sizes.sum())))

@@ -1,16 +1,19 @@
 """Autoregressions with an intercept, fitted by least squares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from backtest.data import Floats, TableLike
+from backtest.data import Floats, TableLike, count
 from backtest.errors import SettingsError, require_choice, require_count
 from backtest.linear.gaps import complete_rows, continued, latest_values
+from backtest.linear.kernel import Request, forecast_orders
 from backtest.linear.qr import factor
+from backtest.models.batched import Batch
 from backtest.models.protocol import Model, history, too_short
-from backtest.notes import Option, Words
+from backtest.notes import Note, Option, Words
 from backtest.stats.criteria import CRITERIA, information_criteria
 
 MAX_ORDER = 500
@@ -93,6 +96,33 @@ class AR(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return continued(self.lags_[::-1], self.coef_, steps)
+
+    def forecast_windows(self, y: Floats, request: Request, orders: Sequence[int] = ()) -> Batch:
+        """With `orders`, a row for each of them, fitted on the same rows as this one."""
+        start, stop = request.start, request.stop
+        is_long = (stop - start >= self.min_rows) & (request.seen - request.since >= self.order)
+        is_whole = np.ones_like(is_long)
+        if np.isnan(y).any():
+            complete = complete_rows(y, self.order)
+            usable = complete[stop] - complete[np.minimum(start + self.first_target, stop)]
+            is_long, is_whole = (
+                is_long & (usable >= self.order + 2),
+                usable == stop - start - self.first_target,
+            )
+        held_back = request._replace(start=start + self.first_target - self.order).take(is_long)
+        values, redone, dependent = forecast_orders(y, held_back, orders or [self.order])
+        if not is_long.all():
+            some, values = (
+                values,
+                np.full((len(values), (request.last - request.first).sum()), np.nan),
+            )
+            values[:, is_long.repeat(request.last - request.first)] = some
+        redone = (redone & is_whole[is_long]) | dependent  # a window with a gap always goes to QR
+        text = (
+            f"{redone.sum():,} of {count(len(start), 'window')} were ill-conditioned and were "
+            f"fitted by QR; in {dependent.sum():,}, lags that repeat earlier ones were dropped."
+        )
+        return Batch(values if orders else values[0], (Note("method", text),) * bool(redone.any()))
 
 
 @dataclass

@@ -7,6 +7,9 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import require_count
+from backtest.linear.kernel import Request
+from backtest.models.ar import AR
+from backtest.models.batched import Batch
 from backtest.models.protocol import Model, history, too_short
 
 
@@ -28,6 +31,9 @@ class Naive(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.last_)
+
+    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        return Batch(y[request.seen - 1].repeat(request.last - request.first))
 
 
 @dataclass
@@ -59,6 +65,12 @@ class SeasonalNaive(Model):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.resize(self.season_, steps)
 
+    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        windows, targets = request.targets()
+        seen, is_long = request.seen[windows], request.seen - request.since >= self.period
+        earlier = y.take(seen - self.period + (targets - seen) % self.period, mode="clip")
+        return Batch(np.where(is_long[windows], earlier, np.nan))
+
 
 @dataclass
 class Drift(Model):
@@ -82,6 +94,12 @@ class Drift(Model):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.last_ + self.slope_ * np.arange(1.0, steps + 1)
 
+    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        (windows, targets), spans = request.targets(), request.stop - 1 - request.start
+        slopes = (y[request.stop - 1] - y[request.start]) / np.where(spans > 0, spans, np.nan)
+        origins = request.seen[windows] - 1
+        return Batch(y[origins] + slopes[windows] * (targets - origins))
+
 
 @dataclass
 class Mean(Model):
@@ -104,3 +122,6 @@ class Mean(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.mean_)
+
+    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        return Batch(AR(0).forecast_windows(y, request).values)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from backtest.data import PANDAS, Floats, TableLike, name_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.models.protocol import Model, current_fold, fresh, history, is_forecaster
+from backtest.models.libraries import adapted
+from backtest.models.protocol import FirstWindow, Model, fresh, history, is_forecaster, is_pooled
 from backtest.notes import Option, Words
 
 
@@ -102,6 +103,12 @@ class ForecastPipeline(Model):
     forecaster: Any
 
     def __post_init__(self) -> None:
+        self.forecaster = adapted(self.forecaster)
+        if is_pooled(self.forecaster):
+            raise SettingsError(
+                "ForecastPipeline transforms one series, and this forecaster is pooled.",
+                "Transform y beforehand with a fixed function such as np.log1p, or do not pool.",
+            )
         if not isinstance(self.steps, Sequence) or not is_forecaster(self.forecaster):
             raise SettingsError(
                 "ForecastPipeline takes a list of steps and then a forecaster, as in "
@@ -116,6 +123,7 @@ class ForecastPipeline(Model):
                 )
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self.first_window_ = FirstWindow.of(y)
         self.steps_, self.forecaster_ = fresh(list(self.steps)), fresh(self.forecaster)
         self.forecaster_.fit(*self._transformed(y, X, fit=True))
         self.choice_ = getattr(self.forecaster_, "choice_", None)
@@ -139,7 +147,7 @@ class ForecastPipeline(Model):
         return column.ravel()
 
     def _transformed(self, y: TableLike, X: TableLike | None, *, fit: bool) -> list[object]:
-        column, start = _column(history(y, 1, self)), current_fold().first_period
+        column, start = _column(history(y, 1, self)), self.first_window_.period_of(y)
         rows = len(column)
         for step in self.steps_:
             where = [start] if isinstance(step, TargetStep) else []

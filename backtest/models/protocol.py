@@ -12,12 +12,15 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import (
+    PANDAS,
     Floats,
     Ints,
     TableLike,
     TimeAxis,
+    Times,
     count,
     finite_values,
+    name_some,
     one_series,
     real_values,
     to_pandas,
@@ -31,6 +34,10 @@ class Forecaster(Protocol):
     To work with ``refit=k`` it also needs ``update(y, X=None)``, which receives the whole
     new training window and keeps the fitted parameters. A window that lacks a period is refused,
     unless the model sets ``bridges_gaps = True``; it then gets NaN in that period's place.
+
+    If it has ``forecast_quantiles(steps, quantiles, X=None)``, that gives one row for each step and
+    one column for each quantile; or None, to have them made from its earlier errors. If it sets
+    ``pooled = True``, y is a frame with one column for each series, and so is its forecast.
     """
 
     def fit(self, y: Any, X: Any = None) -> object: ...
@@ -42,8 +49,8 @@ class FoldContext(NamedTuple):
     """Facts about the fold in progress, for built-in models however deeply they are wrapped.
 
     `fit(y, X)` has no place for them, and its caller may be a scikit-learn pipeline or the user's
-    own wrapper. So they alone travel in a context variable. Only a `fit` or an `update` reads it,
-    and passes them on as arguments.
+    own wrapper. So they alone travel in a context variable. Only public methods read it, and
+    pass them on as arguments.
     """
 
     first_period: int = 0
@@ -53,6 +60,8 @@ class FoldContext(NamedTuple):
     label_ends: Callable[[TimeAxis], Ints] | None = None
     """Given the axis of the training rows, the position at which each one's label is known."""
     allow_future: bool = False
+    future: Callable[[int], Times] | None = None
+    """The times of so many steps after the origin."""
 
 
 _context: ContextVar[FoldContext] = ContextVar("fold_context")
@@ -113,6 +122,10 @@ def is_forecaster(model: object) -> bool:
     return hasattr(model, "forecast")
 
 
+def is_pooled(model: object) -> bool:
+    return is_forecaster(model) and getattr(model, "pooled", False) is True
+
+
 def bridges_gaps(model: object) -> bool:
     return bool(getattr(model, "bridges_gaps", False))
 
@@ -137,27 +150,74 @@ def history(y: TableLike, least: int, model: object) -> Floats:
     return values
 
 
-def too_short(model: object, needs: str) -> DataError:
-    return DataError(
+class TooShort(DataError):
+    """A model needs more history than this window has."""
+
+
+def too_short(model: object, needs: str) -> TooShort:
+    return TooShort(
         f"{model_name(model)} needs at least {needs}.",
         "Lengthen the training window, or use a smaller model.",
     )
 
 
-def regressors(X: TableLike | None, known_ahead: tuple[Hashable, ...] | None) -> Floats | None:
-    """The columns of a training table whose future values a forecast will be given."""
-    if X is None or known_ahead == ():
-        return None
-    table = pd.DataFrame(to_pandas(X))
-    return real_values(table if known_ahead is None else table[list(known_ahead)], "X")
+class FirstWindow(NamedTuple):
+    """Where a model's first training window lay, by which it can place a later one."""
+
+    period: int
+    times: "Times | None"
+
+    @classmethod
+    def of(cls, y: object) -> "FirstWindow":
+        return cls(current_fold().first_period, y.index if isinstance(y, PANDAS) else None)
+
+    def period_of(self, y: object) -> int:
+        """The period at which another window starts. The engine says; else its times do."""
+        other = FirstWindow.of(y)
+        if current_fold().future or self.times is None or other.times is None:
+            return other.period
+        if other.times[0] < self.times[0]:
+            return self.period - int(other.times.searchsorted(self.times[0]))
+        return self.period + int(self.times.searchsorted(other.times[0]))
 
 
-def future_regressors(X: TableLike | None, steps: int) -> Floats:
-    """The regressors for the steps ahead, for a model that was fitted with some."""
-    values = regressors(X, None)
-    if values is None or len(values) != steps:
+class Regressors(NamedTuple):
+    """The columns of X whose future values a forecast will be given."""
+
+    names: tuple[Hashable, ...]
+    are_named: bool
+
+    @classmethod
+    def of(cls, X: TableLike | None) -> "Regressors":
+        if X is None:
+            return cls((), False)
+        columns, known = pd.DataFrame(to_pandas(X)).columns, current_fold().known_ahead
+        return cls(tuple(columns) if known is None else known, not isinstance(X, np.ndarray | list))
+
+    def table(self, X: TableLike | None) -> pd.DataFrame:
+        """Those columns of a table, by name. Only an array's go by position."""
+        table = pd.DataFrame(None if X is None else to_pandas(X))
+        if pd.Index(self.names, tupleize_cols=False).isin(table.columns).all():
+            return table[list(self.names)]
+        is_unnamed = isinstance(table.columns, pd.RangeIndex) or not self.are_named
+        if is_unnamed and table.shape[1] == len(self.names):
+            return table.set_axis(list(self.names), axis=1)
         raise DataError(
-            f"The model was fitted with X, so it needs X for all {steps} steps ahead.",
-            "Pass one row of X for each step.",
+            f"The model was fitted with the columns {name_some(self.names)} of X, and now gets "
+            f"{name_some(table.columns) or 'none'}.",
+            "Pass X with those columns, and with one row for each step ahead.",
         )
-    return values
+
+    def values(self, X: TableLike | None, n_rows: int) -> Floats | None:
+        if not self.names:
+            return None
+        values = real_values(self.table(X), "X")
+        self.require_rows(len(values), n_rows)
+        return values
+
+    def require_rows(self, given: int, needed: int) -> None:
+        if given != needed:
+            raise DataError(
+                f"The model was fitted with X, so it needs X for all {needed} steps.",
+                "Pass one row of X for each step.",
+            )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from backtest.data import Dataset, Flags, Floats, Times, is_dated, periods_per_year
@@ -15,10 +16,10 @@ from backtest.portfolio.costs import Costs, unit_impact
 from backtest.portfolio.levels import Ranges
 from backtest.portfolio.prices import field_of_bars, price_table, sole_column
 from backtest.portfolio.rates import Rate
-from backtest.portfolio.rebalancing import Rebalancing
 from backtest.portfolio.terms import Terms
 from backtest.portfolio.units import require_same_basis
 from backtest.portfolio.universe import members, universe_table
+from backtest.splits.spans import Length, Size
 
 _Kept = TypeVar("_Kept")
 
@@ -45,8 +46,7 @@ class Bars:
         if not (terms.periods_per_year or is_dated(times)):
             text = "The bars have no dates, and were taken as days; see "
             notes.append(Note("assumed", text, Option("periods_per_year"), "."))
-        period = terms.rebalance
-        rebalances = None if period is None else Rebalancing.of(period).flags(times)
+        rebalances = None if terms.rebalance is None else _rebalances(times, terms.rebalance)
         cash = cash_returns(terms, times, per_year)
         universe = None if terms.universe is None else universe_table(terms.universe, times)
         return cls(data, prices, terms, per_year, cash, rebalances, tuple(notes), universe)
@@ -110,3 +110,10 @@ class Bars:
         need = Words("Stops and targets are watched on each bar's high and low, from its open")
         fields = (field_of_bars(self.data, name, closes, need) for name in ("high", "low", "open"))
         return Ranges.of(*fields, closes=closes)
+
+
+def _rebalances(times: Times, size: Size) -> Flags:
+    """Each period's first bar, or its last. The data's own last bar earns nothing."""
+    period = Length.of(size, "rebalance", may_end=True)
+    turns = np.diff(period.periods(times)) != 0
+    return np.asarray(np.r_[turns, False] if period.to_period_end else np.r_[True, turns])

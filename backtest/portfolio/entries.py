@@ -116,7 +116,7 @@ def _flags(table: Frame, name: str, bars: Bars, assets: Assets) -> Flags:
             raise DataError(
                 f"The {name} must be True or False, and they hold {values[odd][0]:g}.",
                 "Compare them with a threshold. For longs and shorts, pass "
-                "Signals(signs != 0, side=signs).",
+                "Signals(signs.abs() > 0, side=signs).",
             )
     if not is_on_every_bar(table, bars):
         so_far = pd.DataFrame(values != 0, table.index).sort_index().cumsum()

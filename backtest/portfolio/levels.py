@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, Ints, real_values, show_time
+from backtest.data import Flags, Floats, Ints, real_values, show_time
 from backtest.errors import DataError
 from backtest.portfolio.units import require_prices
 
@@ -40,14 +40,18 @@ class Ranges:
         last = real_values(closes, "The prices")
         for values, name in ((highs, "high"), (lows, "low"), (opens, "open")):
             require_prices(values, closes.add_suffix(f" at the {name}"))
-        outside = (last > highs * (1 + _OUTSIDE)) | (last < lows * (1 - _OUTSIDE))
-        if (wrong := outside.sum(axis=0) > _MOST_OUTSIDE * closes.count().to_numpy() + 1).any():
-            asset = int(wrong.argmax())
-            days = closes.index[outside[:, asset]]
+        is_lacking = ~np.isnan(last) & ~(highs >= lows)
+        if found := _too_many(is_lacking, closes):
             raise DataError(
-                f"{closes.columns[asset]} closes outside its high and low on "
-                f"{len(days):,} bars, first on {show_time(days[0])}, as if only the closes "
-                f"were adjusted for splits and dividends.",
+                f"The high or the low of {found} is missing, or the two are swapped, so a stop "
+                f"could be missed.",
+                "Fill in or correct them, or drop those bars.",
+            )
+        outside = (last > highs * (1 + _OUTSIDE)) | (last < lows * (1 - _OUTSIDE))
+        if found := _too_many(outside, closes):
+            raise DataError(
+                f"The price of {found} ends outside its high and low, as if only the closes were "
+                f"adjusted for splits and dividends.",
                 "Multiply each open, high and low by its day's adjusted close over its raw close.",
             )
         highs, lows = (
@@ -82,6 +86,14 @@ class Ranges:
             worst, best = (self.lows, self.highs)[::side]
             self._runs[asset, side] = _Runs(side, side * worst[:, asset], side * best[:, asset])
         return self._runs[asset, side]
+
+
+def _too_many(flags: Flags, closes: pd.DataFrame) -> str:
+    """Words for the first asset with more than a few flagged bars, if there is one."""
+    if not (is_many := flags.sum(axis=0) > _MOST_OUTSIDE * closes.count().to_numpy() + 1).any():
+        return ""
+    days = closes.index[flags[:, (asset := int(is_many.argmax()))]]
+    return f"{closes.columns[asset]}, on {len(days):,} bars from {show_time(days[0])},"
 
 
 class _Runs:

@@ -22,6 +22,7 @@ from backtest.portfolio.growth import (
     share_of_peak,
 )
 from backtest.portfolio.ledger import Instructions, Ledger, excess_returns, observed
+from backtest.portfolio.shares import Shares
 from backtest.portfolio.tearsheet import overview, tear_sheet, trade_record
 from backtest.portfolio.trades import contributions_of, positions_of, trade_table
 from backtest.report.parts import Headline, Report
@@ -244,6 +245,12 @@ def _events(result: Performance, bars: Bars) -> Iterator[Note]:
             if isinstance(loss, int | float)
             else "and the delisting return that was given.",
         )
+    fills = result._ledger.fills
+    if isinstance(fills, Shares) and len(fills.trips.weight):
+        most = np.abs(fills.held).sum(axis=1).max()
+        if most > 1.5 * max(np.abs(fills.trips.weight).max(), 1):
+            text = f"The open trades came to as much as {most:.1f} times the equity. Each takes "
+            yield Note("warning", text, "its size, so lower that to borrow less.")
     if (ruin := result._ledger.ruin) is not None:
         yield Note("warning", f"Ruin: the equity reached zero on {show_time(bars.times[ruin])}.")
 

@@ -68,7 +68,7 @@ class Rate:
 def lacking(name: str, assets: "pd.Index[Any]", time: object) -> DataError:
     return DataError(
         Words(Option(name), f" has no value for {name_some(assets)}, first on {show_time(time)}."),
-        "Give it one for every asset and date that is traded, as with reindex and fillna.",
+        f"Give it one{' above zero' * (name == 'volume')} for every asset and date that is traded.",
     )
 
 
@@ -80,6 +80,8 @@ def by_close(name: str, given: object, times: Times, assets: "pd.Index[Any]") ->
     if has_times(table, name) or table.index.equals(times) or _counts_bars(table, times, assets):
         table = _by_time(TimedTable.of(table, name), times, assets, name)
     else:
+        if isinstance(table, pd.DataFrame) and table.shape[1] == 2:  # the assets are a column
+            table = table.set_index(table.columns[0])
         by_asset = one_series(table, name)
         if by_asset.index.has_duplicates:
             repeated = by_asset.index[by_asset.index.duplicated()]

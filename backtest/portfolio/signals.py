@@ -12,9 +12,9 @@ from backtest.errors import SettingsError
 
 _ALLOWED = {
     "side": "1 for long or -1 for short",
-    "size": "a fraction of equity from 0 to 20, such as 0.5 for half",
+    "size": "a fraction of equity below 20, such as 0.5 for half",
     "stop_loss": "a fraction of the entry price between 0 and 1, such as 0.05 for 5%",
-    "take_profit": "a fraction of the entry price between 0 and 5, such as 0.1 for 10%",
+    "take_profit": "a fraction of the entry price above 0 and below 5, such as 0.1 for 10%",
     "trailing_stop": "a fraction of the best price between 0 and 1, such as 0.05 for 5%",
     "max_bars": "a whole number, 1 or more",
 }
@@ -38,7 +38,8 @@ class Signals:
     side
         1 for long, and -1 for short. An entry on the other side also ends the open trade.
     size
-        The fraction of equity that each trade takes at its fill.
+        The fraction of equity that each trade takes at its fill. With many assets, the open trades
+        add up, and the rest is borrowed.
     stop_loss, take_profit
         How far the price may move against the trade, or for it, as a fraction of the entry
         price. Levels need bars with open, high and low.

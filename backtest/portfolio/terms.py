@@ -11,8 +11,7 @@ import pandas as pd
 from backtest.data import TableLike, fingerprint
 from backtest.errors import SettingsError, require_choice, require_count
 from backtest.notes import Option, Words
-from backtest.portfolio.rebalancing import Rebalancing
-from backtest.splits.spans import Size
+from backtest.splits.spans import Length, Size
 
 KINDS = ("prices", "returns", "excess_returns")
 VOUCHABLE = ("fills", "exposure", "prices", "universe", "stamps")
@@ -74,7 +73,7 @@ class Terms:
         for kind in self.vouched:
             require_choice(VOUCHABLE, vouch=kind)
         if self.rebalance is not None:
-            Rebalancing.of(self.rebalance)
+            Length.of(self.rebalance, "rebalance", may_end=True)
         for name, allowed in RANGES.items():
             if not _is_table(getattr(self, name)):
                 _require_between(name, getattr(self, name), *allowed)

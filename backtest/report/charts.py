@@ -6,13 +6,15 @@ from typing import Any, Literal
 
 import pandas as pd
 
+Style = Literal["line", "context", "dashed", "curve", "points", "ring", "area", "rug", "band"]
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
     label: str
     values: "pd.Series[Any]"
     """Indexed by time, by number, or by the names of categories."""
-    style: Literal["line", "context", "dashed", "curve", "points", "ring", "area", "rug"] = "line"
+    style: Style = "line"
     spread: "pd.Series[Any] | None" = None
     """Half the height of a band around the values."""
 

@@ -110,9 +110,8 @@ def _chart(chart: Chart, ax: Any, width: float) -> dict[str, Any]:
     colours, legend = iter(_COLOURS * len(traces)), {}
     for trace in traces:
         x = names.get_indexer(trace.values.index) if named else wall_clock(trace.values.index)
-        legend[trace.label] = _trace(
-            trace, x, ax, _GREY if trace.style == "context" else next(colours)
-        )
+        fixed = {"context": _GREY, "band": _COLOURS[0]}.get(trace.style)
+        legend[trace.label] = _trace(trace, x, ax, fixed or next(colours))
     if named:
         _label(ax.xaxis, names, width)
     elif names.dtype.kind in "iu":
@@ -135,9 +134,11 @@ def _trace(trace: Trace, x: Any, ax: Any, colour: str) -> Any:
         y = values.to_numpy(float, na_value=np.nan)
         y = np.where(np.isfinite(y), y, np.nan)
     if trace.spread is not None:
-        ax.fill_between(
-            x, y - trace.spread, y + trace.spread, color=colour, alpha=0.14, linewidth=0
-        )
+        spread, kept = trace.spread.to_numpy(float), _thinned(y)
+        edges = (y - spread)[kept], (y + spread)[kept]
+        band = ax.fill_between(x[kept], *edges, color=colour, alpha=0.14, linewidth=0)
+        if trace.style == "band":
+            return band
     kept = _thinned(y)
     x, y = x[kept], y[kept]
     if trace.style == "area":

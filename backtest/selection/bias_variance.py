@@ -15,7 +15,7 @@ from backtest.parallel import each
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.select import require_candidates
+from backtest.selection.select import usable
 from backtest.splits.forward import ExpandingWindow
 
 MAX_DRAWS = 1_000_000
@@ -64,7 +64,7 @@ def bias_variance(
     >>> bias_variance({"mean": Mean(), "last": Naive()}, lambda rng: (rng.normal(size=20), 0)).best
     'mean'
     """
-    require_candidates(candidates, "mse", "min")
+    usable(candidates)
     require_count(2, draws=draws)
     require_count(0, seed=seed)
     if draws > MAX_DRAWS:

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, count, name_some, show_time
+from backtest.data import Floats, count, name_some
 from backtest.engine.evaluate import naive_baseline
 from backtest.engine.evaluation import Evaluation
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
@@ -15,9 +16,15 @@ from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import score_with_error
-from backtest.stats.comparison import confidence_set, diebold_mariano
-from backtest.stats.losses import Loss, LossLike, loss_of, perfected
+from backtest.selection.rules import Scores, on_shared_points
+from backtest.stats.comparison import (
+    allowing_for_hindsight,
+    confidence_set,
+    cosine_test,
+    diebold_mariano,
+    twins,
+)
+from backtest.stats.losses import Loss, LossLike, loss_to_rank_by, perfected
 from backtest.stats.serial import hac_lags
 
 SET_SIZE = 0.1
@@ -50,7 +57,8 @@ class Comparison(Result):
         formats = {"skill": ".1%", "dm_statistic": ".2f", "dm_pvalue": ".3f", "mcs_pvalue": ".3f"}
         caption = (
             f"Skill is the share of the loss of {self.settings['baseline']} that a model removes. "
-            f"Diebold-Mariano's null is an expected loss equal to the best model's."
+            f"Diebold-Mariano's null is an expected loss equal to the best model's; its "
+            f"p-value allows for the best having been picked with hindsight."
         )
         table = Table("Models", self.table, formats, [(self.best, "loss")], caption)
         at = list(self.table.index).index(self.best)
@@ -69,27 +77,28 @@ def compare_models(
     baseline: Hashable,
     lags: int | None,
     seed: int,
+    season: int,
 ) -> Comparison:
     """Test each model against the best, and find the model confidence set."""
-    names, runs = _checked(evaluations, baseline)
+    names = list(evaluations)
+    if baseline is not None and baseline not in evaluations:
+        raise SettingsError(
+            f"The baseline must be one of {name_some(names)}; got {baseline!r}.",
+            "Name one of those.",
+        )
+    runs, notes = on_shared_points(evaluations)
     shared = [
         name for name in runs[0].usual_losses() if all(name in r.usual_losses() for r in runs)
     ]
-    scorer = loss_of(loss or [*shared, "mse"][0])
-    sign = -1 if scorer.higher_is_better else 1
-    terms = [run.losses_by_time(scorer) for run in runs]
-    by_time = sign * pd.concat(terms, axis=1)
-    overlap = max(run.overlap_of(by_time.iloc[:, 0]) for run in runs)
-    lags = hac_lags(len(by_time), overlap) if lags is None else lags
-    scored = [score_with_error(run, scorer, own) for run, own in zip(runs, terms, strict=True)]
-    scores, errors = np.array(scored).T
-    best = int((sign * scores).argmin())
+    scored = Scores.of(runs, loss_to_rank_by(loss or [*shared, "mse"][0], season))
+    scorer, scores, errors, by_time, overlap = scored
+    best = scored.choose("min", np.arange(len(runs)))
     tests = _tests(by_time.to_numpy(), best, overlap, lags, seed)
 
-    notes = [note for run in runs for note in run.notes]
+    notes += [*scored.notes(), *(note for run in runs for note in run.notes)]
     simplest = max(runs, key=lambda run: (run.forecasts, "log_loss" in run.usual_losses()))
     try:
-        rival = naive_baseline(simplest) if baseline is None else evaluations[baseline]
+        rival = naive_baseline(simplest) if baseline is None else runs[names.index(baseline)]
         skill, against = _skill(scores, rival, scorer), rival.model
     except BacktestError as error:
         skill, against = np.nan, "the baseline"
@@ -106,15 +115,16 @@ def compare_models(
         settings={
             "loss": scorer.name,
             "baseline": against,
-            "lags": lags,
+            "lags": "cosine variance" if lags is None else lags,
+            "season": season,
             "seed": seed,
             "data": runs[0].settings["data"],
         },
     )
 
 
-def _tests(losses: Floats, best: int, overlap: int, lags: int, seed: int) -> dict[str, Any]:
-    require_count(0, lags=lags, seed=seed)
+def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int) -> dict[str, Any]:
+    require_count(0, lags=lags or 0, seed=seed)
     if len(losses) < _FEWEST_TIMES:
         raise DataError(
             f"The models share {count(len(losses), 'test time')}, and a comparison needs "
@@ -122,56 +132,22 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int, seed: int) -> dic
             "Test on more.",
         )
     horizon = min(overlap, len(losses) // 2)
-    pairwise = [diebold_mariano(one - losses[:, best], horizon, lags) for one in losses.T]
-    statistics, pvalues = np.array(pairwise).T
+    test = cosine_test if lags is None else partial(diebold_mariano, lags=lags)
+    statistics, pvalues = np.array([test(one - losses[:, best], horizon) for one in losses.T]).T
+    block = (hac_lags(len(losses), overlap) if lags is None else lags) + 1
     # With few independent blocks the bootstrap is too sure, so the pairwise test is a floor.
-    in_set = np.maximum(confidence_set(losses, lags + 1, seed), pvalues)
+    in_set = np.maximum(confidence_set(losses, block, seed), pvalues)
     return {
         "dm_statistic": statistics,
-        "dm_pvalue": pvalues,
+        "dm_pvalue": allowing_for_hindsight(pvalues, len(set(twins(losses)))),
         "mcs_pvalue": in_set,
         "in_set": in_set >= SET_SIZE,
     }
 
 
-def _checked(
-    evaluations: Mapping[Any, Evaluation], baseline: Hashable
-) -> tuple[list[Any], list[Evaluation]]:
-    names, runs = list(evaluations), list(evaluations.values())
-    if baseline is not None and baseline not in evaluations:
-        raise SettingsError(
-            f"The baseline must be one of {name_some(names)}; got {baseline!r}.",
-            "Name one of those.",
-        )
-    keys = ["time", "id", "horizon"] if all(run.forecasts for run in runs) else ["time", "id"]
-    first = _points(runs[0], keys)
-    for name, run in zip(names[1:], runs[1:], strict=True):
-        points = _points(run, keys)
-        same = points.shape == first.shape and (points.to_numpy() == first.to_numpy()).all()
-        if not same:
-            raise DataError(
-                f"{names[0]} and {name} were scored on different test points or targets: "
-                f"{_span(first)} against {_span(points)}.",
-                "Evaluate both on the same y, with the same test blocks.",
-            )
-    return names, runs
-
-
-def _points(run: Evaluation, keys: list[str]) -> pd.DataFrame:
-    keys = [key for key in keys if key in run.predictions]
-    return run.predictions[[*keys, "actual"]].sort_values(keys, kind="stable")
-
-
-def _span(points: pd.DataFrame) -> str:
-    return (
-        f"{len(points):,} from {show_time(points['time'].iloc[0])} to "
-        f"{show_time(points['time'].iloc[-1])}"
-    )
-
-
 def _skill(scores: Any, baseline: Evaluation, loss: Loss) -> Any:
     """How much of the way from the baseline to a perfect model each score has come."""
-    rows = baseline.scored_rows()
+    rows = baseline.scored_rows(loss)
     start, perfect = loss.score(rows), loss.score(perfected(rows))
     if start == perfect:
         raise DataError("The baseline is already perfect.", "Name another.")

@@ -1,21 +1,20 @@
 """Choose the length of the training window."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from backtest.data import Ints, TableLike, TimeAxis, count
 from backtest.engine.problem import Problem
 from backtest.errors import DataError, SettingsError
 from backtest.leakage.table import CheckedTable
 from backtest.models.grids import expand
-from backtest.models.protocol import is_forecaster
-from backtest.selection.select import Selection, compete, require_candidates
+from backtest.selection.select import Contender, Criterion, Selection, compete, usable
 from backtest.splits.forward import ExpandingWindow
 from backtest.splits.plan import Plan, Windows
-from backtest.splits.purged import LabelEnd
 from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import Splitter
 from backtest.stats.losses import LossLike
@@ -33,26 +32,34 @@ def select_lookback(
     step: Size | None = None,
     gap: Size = 0,
     loss: LossLike = "mse",
+    season: int = 1,
     rule: str = "min",
-    label_end: "LabelEnd | None" = None,
-    known_ahead: Iterable[Hashable] = (),
-    refit: int = 1,
-    method: str = "predict",
-    allow_future: bool = False,
-    n_jobs: int = 1,
+    **options: Any,
 ) -> Selection:
-    """Find the length of training window with which `model` predicts best.
+    """Find the length of training window with which a model predicts best.
 
-    Each lookback is a count, a span or "expanding". All are scored on the same dates, which
-    start after the longest window. For ``rule="one_se"`` the longest counts as the simplest.
+    All windows are scored on the same dates, which start after the longest.
 
+    Parameters
+    ----------
+    model
+        One model; or ``{label: model}``, to try every model at every window. `best` is then a
+        pair of a label and a lookback.
+    lookbacks
+        Counts, spans or "expanding".
+    loss, season, rule
+        As in `select`. The longest window counts as the simplest.
+    **options
+        The keywords of `evaluate`.
+
+    Examples
+    --------
     >>> from backtest import Mean, load_sample
     >>> select_lookback(Mean(), load_sample("nile"), lookbacks=[10, 30, "expanding"]).best
     10
     """
-    problem = Problem.of(y, X, label_end, known_ahead, refit, method, allow_future, n_jobs)
-    problem.require_usable(model)
-    require_candidates({"model": model}, loss, rule)
+    problem, criterion = Problem.of(y, X, **options), Criterion.of(loss, season, rule)
+    models = usable(model if (is_several := isinstance(model, Mapping)) else {None: model}, problem)
     axis = problem.axis
     windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
     reaches = [_first_window(window, axis) for window in windows]
@@ -68,19 +75,20 @@ def select_lookback(
         )
     cv = ExpandingWindow(max(finite), test_size, step, gap)
     shared = cv.plan(axis)
-    entries = [
-        (window, model, problem.plan(_Trailing(window, shared), unbroken=is_forecaster(model)))
-        for window in windows
+    plans = [problem.plan(_Trailing(window, shared), models.values()) for window in windows]
+    starts = [int(_starts(window, axis, np.array([axis.n_rows]))[0]) for window in windows]
+    contenders = [
+        Contender((label, window) if is_several else window, one, plan, start)
+        for label, one in models.items()
+        for window, plan, start in zip(windows, plans, starts, strict=True)
     ]
-    return compete(
-        entries,
-        problem,
-        repr(cv),
-        loss,
-        rule,
-        simplest_first=sorted(range(len(windows)), key=lambda at: -reaches[at]),
-        starts=[int(_starts(window, axis, np.array([axis.n_rows]))[0]) for window in windows],
-    )
+    labels = pd.Index(windows, name="lookback", tupleize_cols=False)
+    if is_several:
+        pairs = [(label, window) for label in models for window in windows]
+        labels = pd.MultiIndex.from_tuples(pairs, names=["model", "lookback"])
+    longest_first = np.argsort(np.negative(reaches), kind="stable")
+    simplest_first = (len(windows) * np.arange(len(models))[:, None] + longest_first).ravel()
+    return compete(contenders, labels, problem, repr(cv), criterion, simplest_first)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import (
+    Floats,
     TableLike,
     count,
     fingerprint,
@@ -14,18 +15,21 @@ from backtest.data import (
     one_series,
     require_variation,
 )
-from backtest.engine.forecasting import ar_forecasts, by_period, gap_notes
+from backtest.engine.forecasting import by_period, gap_notes
+from backtest.engine.loop import in_fold
 from backtest.engine.planning import plan_folds
 from backtest.engine.problem import target_and_features
-from backtest.errors import DataError
+from backtest.errors import DataError, FitError
+from backtest.linear.kernel import Request
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
 from backtest.notes import Note, Option, Words
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import choose, loss_curve, loss_error
+from backtest.selection.rules import RULES, choose, loss_curve, loss_error
 from backtest.splits.forward import ExpandingWindow
+from backtest.splits.plan import Plan
 from backtest.stats.criteria import CRITERIA
 from backtest.stats.serial import mean_by
 
@@ -40,7 +44,7 @@ class OrderSelection(Result):
     table: pd.DataFrame
     """By order: aic, aicc, bic, hqic, train_mse, cv_mse and cv_se."""
     best: dict[str, int]
-    """The order that each of aic, aicc, bic, hqic, cv and one_se picks."""
+    """The order that each of aic, aicc, bic, hqic, cv, one_se and paired_se picks."""
     folds: pd.DataFrame
     _errors: pd.DataFrame
 
@@ -56,8 +60,8 @@ class OrderSelection(Result):
         said = "; ".join(f"order {order} by {_listed(names)}" for order, names in picks.items())
         return Headline(
             f"{said[0].upper()}{said[1:]}.",
-            f"The simplest within one standard error of the best cross-validated loss is order "
-            f"{self.best['one_se']}.",
+            f"The simplest within one paired standard error of the best cross-validated loss is "
+            f"order {self.best['paired_se']}.",
         )
 
     def report(self) -> Report:
@@ -72,7 +76,7 @@ class OrderSelection(Result):
         )
         marks = {
             "least": self.best["cv"],
-            "simplest within one standard error": self.best["one_se"],
+            "simplest within one paired standard error": self.best["paired_se"],
         }
         curve = loss_curve(
             self.table["cv_mse"], self.table["cv_se"], self.best["cv"], marks, "order", "mse"
@@ -137,7 +141,7 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
 
-    plan, _, notes, _ = plan_folds(cv, axis, y, unbroken=True)
+    plan, _, notes, *_ = plan_folds(cv, axis, y, unbroken=True)
     rows, _ = plan.test.flatten()
     if len(rows) * (max_order + 1) > _MAX_FORECASTS:
         raise DataError(
@@ -145,16 +149,21 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
             f"forecasts; the limit is {_MAX_FORECASTS:,}.",
             Words("Lower ", Option("max_order"), ", or use a longer step."),
         )
-    forecasts, more = ar_forecasts(values, plan, largest, range(max_order + 1))
+    forecasts, more = _forecasts(values, plan, largest)
     errors = np.subtract(values[rows], forecasts, out=forecasts)
     horizon = int((plan.test.stop - plan.train.stop).max())
-    scores = score_orders(by_period(values, axis), max_order)
-    scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], rounding_floor(values))
-    scores["cv_se"] = np.array([loss_error(mean_by(np.square(e), rows), horizon) for e in errors])
+    scores, floor = score_orders(by_period(values, axis), max_order), rounding_floor(values)
+    scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], floor)
+
+    def by_time(order: int) -> Floats:
+        return np.maximum(mean_by(np.square(errors[order]), rows), floor)
+
+    scores["cv_se"] = np.array([loss_error(by_time(at), horizon) for at in range(max_order + 1)])
 
     best = {name: int(scores[name].argmin()) for name in CRITERIA}
-    best["cv"] = choose(scores["cv_mse"], scores["cv_se"], "min")
-    best["one_se"] = choose(scores["cv_mse"], scores["cv_se"], "one_se")
+    for rule in RULES:
+        name = "cv" if rule == "min" else rule
+        best[name] = choose(scores["cv_mse"], scores["cv_se"], rule, by_time, horizon)
     if max_order and max_order in best.values():
         largest_tried = f"Order {max_order} is the largest tried. Raise "
         more.append(Note("warning", largest_tried, Option("max_order"), " to look further."))
@@ -167,3 +176,21 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
         notes=(*notes, *gap_notes(axis, "y"), *more),
         settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(y)},
     )
+
+
+def _forecasts(values: Floats, plan: Plan, largest: AR) -> tuple[Floats, list[Note]]:
+    """What the loop would give for each order up to the largest, fitted on the same rows as it."""
+    y, periods = by_period(values, plan.axis), plan.axis.periods
+    train, test = ((periods[w.start], periods[w.stop - 1] + 1) for w in (plan.train, plan.test))
+    request = Request(*train, *train, *test)
+    forecasts, notes = largest.forecast_windows(y, request, range(largest.order + 1))
+    if plan.axis.has_gaps:
+        forecasts = forecasts[:, ~np.isnan(y[request.targets()[1]])]
+    if (bad := ~np.isfinite(forecasts).all(axis=0)).any():
+        at = int(plan.test.flatten()[1][bad.argmax()])
+        try:
+            largest.training_values(y[train[0][at] : train[1][at]])
+            raise FitError("Its forecast overflows.", "Shorten the horizon, or lower the order.")
+        except (DataError, FitError) as error:
+            raise in_fold(error, repr(largest), plan[at], plan) from None
+    return forecasts, list(notes)

@@ -3,26 +3,28 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import TableLike, count, show_time
+from backtest.data import Ints, TableLike, count, show_time
 from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
+from backtest.engine.latest import Latest
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
-from backtest.engine.running import fit_on
 from backtest.errors import BacktestError, SettingsError, require_choice
 from backtest.leakage.table import CheckedTable
-from backtest.models.protocol import is_forecaster, model_name
+from backtest.models.libraries import adapted
+from backtest.models.protocol import model_name
 from backtest.parallel import each
-from backtest.report.parts import Headline, Report, Table
+from backtest.report.charts import Heatmap
+from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import RULES, choose, loss_curve, score_with_error
-from backtest.splits.purged import LabelEnd
-from backtest.stats.losses import LossLike, loss_of
+from backtest.selection.rules import RULES, Scores, loss_curve, on_shared_points
+from backtest.stats.coverage import levels_of
+from backtest.stats.losses import Loss, LossLike, loss_to_rank_by
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +38,7 @@ class Selection(Result):
     """The best candidate, fitted again on the latest data; for many series, a dict by id."""
     _evaluations: Mapping[Hashable, Evaluation]
     _least: Hashable
+    _latest: Latest
 
     @property
     def evaluations(self) -> Mapping[Hashable, Evaluation]:
@@ -47,18 +50,45 @@ class Selection(Result):
         """The chosen candidate's score. It is optimistic: evaluate a `Tuned` for an honest one."""
         return float(self._row(self.best)["loss"])
 
+    def forecast(
+        self, steps: int, X: TableLike | None = None, quantiles: Iterable[float] | None = None
+    ) -> pd.DataFrame:
+        """What the chosen model expects after the data: time, id, predicted, and any quantiles.
+
+        Each series goes on from its own last row. After an exchange's days come weekdays, unless X
+        gives the times.
+
+        Parameters
+        ----------
+        X
+            The columns that are known ahead, with a row for each step; for a panel, also for each
+            id. An estimator needs all its features.
+        quantiles
+            By default, those of the selection.
+        """
+        levels = self._latest.problem.quantiles if quantiles is None else levels_of(quantiles)
+        return self._latest.forecast(steps, X, levels, self._evaluations[self.best])
+
     def headline(self) -> Headline:
-        what, loss, row = str(self.table.index.name), self.settings["loss"], self._row(self.best)
-        score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.4g}"
-        rule = "The simplest" if self.settings["rule"] == "one_se" else "The best"
-        within = (
-            " within one standard error of the best" if self.settings["rule"] == "one_se" else ""
+        loss, row, chosen = (
+            self.settings["loss"],
+            self._row(self.best),
+            self._evaluations[self.best],
         )
-        times = self._evaluations[self.best].predictions["time"]
+        what = " and ".join(map(str, self.table.index.names)).replace("label", "candidate")
+        best = ", ".join(map(str, self.best)) if self.table.index.nlevels > 1 else self.best  # type: ignore[call-overload]
+        score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.4g}"
+        said = {
+            "min": f"The best {what}",
+            "one_se": f"The simplest {what} within one standard error of the best",
+            "paired_se": f"The simplest {what} within one paired standard error of the best",
+        }
+        times = chosen.predictions["time"]
         return Headline(
-            f"{rule} {what.replace('label', 'candidate')}{within} is {self.best} ({score}).",
+            f"{said[self.settings['rule']]} is {best} ({score}).",
             f"All {len(self.table):,} were scored on {count(len(times), 'prediction')}, from "
             f"{show_time(times.min())} to {show_time(times.max())}.",
+            chosen.counts(),
         )
 
     def _row(self, label: Hashable) -> Any:
@@ -67,6 +97,8 @@ class Selection(Result):
     def report(self) -> Report:
         loss, what = self.settings["loss"], str(self.table.index.name)
         caption = "* the choice. Its loss is optimistic, because it was chosen for that loss."
+        if self.table.index.nlevels > 1:
+            return self._surface(caption)
         table = Table("Scores", self.table, marked=[(self.best, "loss")], caption=caption)
         named = self.table.set_axis(self.table.index.map(str))
         marks = {"chosen": str(self.best)}
@@ -78,6 +110,21 @@ class Selection(Result):
             self.notes,
         )
 
+    def _surface(self, caption: str) -> Report:
+        """Every model at every window."""
+        models, windows = (self.table.index.unique(level) for level in (0, 1))
+        losses = self.table["loss"].to_numpy().reshape(len(models), len(windows))
+        grid = pd.DataFrame(losses, models.map(str), windows.map(str))
+        label, window = map(str, self.best)  # type: ignore[call-overload]
+        least = self._row(self._least)["loss"]
+        reading = "Trust a broad valley; a lone low cell is probably luck."
+        title = f"Out-of-sample {self.settings['loss']}, in percent from the best"
+        evidence: list[Part] = [
+            Heatmap(title, -100 * (grid - least).abs() / (abs(least) or 1), reading),
+            Table("Scores, by lookback", grid, marked=[(label, window)], caption=caption),
+        ]
+        return Report("Choice of model and lookback", self.headline(), evidence, self.notes)
+
 
 def select(
     candidates: Mapping[Any, Any],
@@ -86,84 +133,110 @@ def select(
     *,
     cv: Any,
     loss: LossLike = "mse",
+    season: int = 1,
     rule: str = "min",
-    label_end: "LabelEnd | None" = None,
-    known_ahead: Iterable[Hashable] = (),
-    refit: int = 1,
-    method: str = "predict",
-    allow_future: bool = False,
-    n_jobs: int = 1,
+    **options: Any,
 ) -> Selection:
     """Evaluate each of ``{label: model}``, listed simplest first, and choose one.
 
-    `rule` is "min", the best score, or "one_se", the simplest candidate within one standard
-    error of it. The other keywords are those of `evaluate`.
+    All are scored on the same rows, from the same origins.
 
+    Parameters
+    ----------
+    loss, season
+        As in `Evaluation.score`. A function that is highest for perfect predictions is maximised.
+    rule
+        "min" takes the best score. "paired_se" takes the simplest candidate whose difference from
+        the best is within one standard error of that difference, which is the better guard against
+        luck. "one_se" is the classic rule, with the best one's own error; it chooses too simply.
+    **options
+        The keywords of `evaluate`.
+
+    Examples
+    --------
     >>> from backtest import AR, ExpandingWindow, load_sample
-    >>> select({1: AR(1), 2: AR(2)}, load_sample("sunspots"), cv=ExpandingWindow(50)).best
-    2
+    >>> chosen = select({1: AR(1), 2: AR(2)}, load_sample("sunspots"), cv=ExpandingWindow(50))
+    >>> chosen.best, chosen.forecast(2)["predicted"].round(1).tolist()
+    (2, [13.8, 32.1])
     """
-    problem = Problem.of(y, X, label_end, known_ahead, refit, method, allow_future, n_jobs)
-    return select_on(candidates, problem, cv, loss, rule)
+    return select_on(candidates, Problem.of(y, X, **options), cv, Criterion.of(loss, season, rule))
+
+
+class Criterion(NamedTuple):
+    loss: Loss
+    rule: str
+
+    @classmethod
+    def of(cls, loss: LossLike, season: int, rule: str) -> "Criterion":
+        require_choice(RULES, rule=rule)
+        return cls(loss_to_rank_by(loss, season), rule)
+
+
+class Contender(NamedTuple):
+    label: Hashable
+    model: Any
+    checked: CheckedPlan
+    first_row: int = 0
+    """Where its training window starts, if it wins and is fitted on the latest data."""
 
 
 def select_on(
-    candidates: Mapping[Any, Any], problem: Problem, cv: Any, loss: LossLike, rule: str
+    candidates: Mapping[Any, Any], problem: Problem, cv: Any, criterion: Criterion
 ) -> Selection:
-    require_candidates(candidates, loss, rule)
-    for model in candidates.values():
-        problem.require_usable(model)
-    plan = problem.plan(cv, unbroken=any(map(is_forecaster, candidates.values())))
-    entries = [(label, model, plan) for label, model in candidates.items()]
-    return compete(entries, problem, model_name(cv), loss, rule)
+    models = usable(candidates, problem)
+    plan = problem.plan(cv, models.values())
+    contenders = [Contender(label, model, plan) for label, model in models.items()]
+    labels = pd.Index(list(models), name="label", tupleize_cols=False)
+    return compete(contenders, labels, problem, model_name(cv), criterion, np.arange(len(models)))
 
 
-def require_candidates(candidates: Mapping[Any, Any], loss: LossLike, rule: str) -> None:
-    require_choice(RULES, rule=rule)
-    loss_of(loss)
+def usable(candidates: Mapping[Any, Any], problem: Problem | None = None) -> dict[Any, Any]:
+    """The candidates as models that the engine can run, on a problem if one is given."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(
             "candidates must be a dict of one or more models by label.",
             "List them simplest first, as in {'ar1': AR(1), 'ar2': AR(2)}.",
         )
+    models = {label: adapted(model) for label, model in candidates.items()}
+    for model in models.values() if problem else ():
+        problem.require_usable(model)  # type: ignore[union-attr]
+    return models
 
 
 def compete(
-    entries: Sequence[tuple[Hashable, Any, CheckedPlan]],
+    contenders: Sequence[Contender],
+    labels: pd.Index,
     problem: Problem,
     cv: str,
-    loss: LossLike,
-    rule: str,
-    *,
-    simplest_first: Sequence[int] | None = None,
-    starts: Sequence[int] | None = None,
+    criterion: Criterion,
+    simplest_first: Ints,
 ) -> Selection:
-    """Run each labelled model on its plan. The winner is fitted again, from its row in `starts`."""
-    jobs = problem.n_jobs if len(entries) > 3 else 1  # with few candidates, their folds spread
-    evaluations = each(partial(_evaluate, problem, cv), entries, "candidates", jobs)
-    scorer = loss_of(loss)
-    scored = [score_with_error(one, scorer, one.losses_by_time(scorer)) for one in evaluations]
-    scores, errors = np.array(scored).T
-    order = np.array(simplest_first or range(len(entries)))
-    lower_is_better = (-scores if scorer.higher_is_better else scores)[order]
-    least, best = (order[choose(lower_is_better, errors[order], r)] for r in ("min", rule))
-    labels = [label for label, _, _ in entries]
-    index = pd.Index(labels, name="label" if starts is None else "lookback", tupleize_cols=False)
+    jobs = problem.n_jobs if len(contenders) > 3 else 1  # with few candidates, their folds spread
+    made = each(partial(_evaluate, problem, cv), contenders, "candidates", jobs)
+    names = [contender.label for contender in contenders]
+    evaluations, notes = on_shared_points(dict(zip(names, made, strict=True)))
+    scores = Scores.of(evaluations, criterion.loss)
+    least, best = (scores.choose(rule, simplest_first) for rule in ("min", criterion.rule))
+    winner = contenders[best]
+    latest = Latest.of(winner.model, problem, winner.checked, winner.first_row)
+    notes += [*scores.notes(), *(note for one in evaluations for note in one.notes), *latest.notes]
+    settings = {"loss": scores.loss.name, "rule": criterion.rule}
     return Selection(
-        table=pd.DataFrame({"loss": scores, "se": errors}, index=index),
-        best=labels[best],
-        model=fit_on(entries[best][1], problem, entries[best][2], starts[best] if starts else 0),
-        _evaluations=dict(zip(labels, evaluations, strict=True)),
-        _least=labels[least],
-        notes=tuple(dict.fromkeys(note for one in evaluations for note in one.notes)),
-        settings=dict(evaluations[best].settings) | {"loss": scorer.name, "rule": rule},
+        table=pd.DataFrame({"loss": scores.pooled, "se": scores.errors}, index=labels),
+        best=winner.label,
+        model=latest.models,
+        _evaluations=dict(zip(names, evaluations, strict=True)),
+        _least=names[least],
+        _latest=latest,
+        notes=tuple(dict.fromkeys(notes)),
+        settings={**evaluations[best].settings, **settings}
+        | ({"season": scores.loss.season} if scores.loss.power else {}),
     )
 
 
-def _evaluate(problem: Problem, cv: str, entry: tuple[Hashable, Any, CheckedPlan]) -> Evaluation:
-    label, model, plan = entry
+def _evaluate(problem: Problem, cv: str, contender: Contender) -> Evaluation:
     try:
-        return run(model, problem, plan, cv)
+        return run(contender.model, problem, contender.checked, cv)
     except BacktestError as error:
-        error.within(f"Candidate {label}:")
+        error.within(f"Candidate {contender.label}:")
         raise

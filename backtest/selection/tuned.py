@@ -4,18 +4,22 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from backtest.data import TableLike, name_some
+from backtest.data import PANDAS, name_some
+from backtest.data.columns import TARGET
 from backtest.engine.problem import Problem
 from backtest.errors import SettingsError
-from backtest.models.protocol import Model, bridges_gaps, current_fold, is_forecaster
-from backtest.selection.select import require_candidates, select_on
+from backtest.models.fitting import tags_of
+from backtest.models.protocol import Model, bridges_gaps, current_fold, is_forecaster, is_pooled
+from backtest.selection.select import Criterion, select_on, usable
 from backtest.splits.purged import LabelEnd
 from backtest.splits.splitter import require_splitter
 from backtest.stats.losses import LossLike
 
-_DELEGATED = ("forecast", "update", "predict", "predict_proba")
+_DELEGATED = ("forecast", "forecast_quantiles", "update", "predict", "predict_proba")
+_OF_CHANCES = ("log_loss", "roc_auc")
 
 
 @dataclass(eq=False, repr=False)
@@ -35,6 +39,7 @@ class Tuned(Model):
     _: KW_ONLY
     cv: Any
     loss: LossLike = "mse"
+    season: int = 1
     rule: str = "min"
     label_end: "LabelEnd | None" = None
     known_ahead: Iterable[Hashable] = ()
@@ -44,16 +49,17 @@ class Tuned(Model):
     n_jobs: int = 1
 
     def __post_init__(self) -> None:
-        require_candidates(self.candidates, self.loss, self.rule)
+        Criterion.of(self.loss, self.season, self.rule)
+        self.candidates = usable(self.candidates)
         require_splitter(self.cv)
         if isinstance(self.cv, Iterator):
             raise SettingsError(
                 "Tuned splits anew in every fold.", "Pass a splitter, not its folds."
             )
-        if len(set(map(is_forecaster, self.candidates.values()))) > 1:
+        if len({(is_forecaster(one), is_pooled(one)) for one in self.candidates.values()}) > 1:
             raise SettingsError(
-                "The candidates must be all forecasters or all estimators.",
-                "Wrap each regressor in Lagged.",
+                "The candidates must be all forecasters or all estimators; and all or none pooled.",
+                "Wrap each regressor in Lagged. To choose whether to pool, use select.",
             )
 
     def __repr__(self) -> str:
@@ -63,28 +69,66 @@ class Tuned(Model):
     def bridges_gaps(self) -> bool:
         return all(map(bridges_gaps, self.candidates.values()))
 
-    def fit(self, first: TableLike, second: TableLike | None = None, /, **named: TableLike) -> Self:
+    @property
+    def pooled(self) -> bool:
+        return all(map(is_pooled, self.candidates.values()))
+
+    def fit(
+        self,
+        first: Any = None,
+        second: Any = None,
+        /,
+        *,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
         """Takes (y, X) if the candidates are forecasters, and (X, y) if they are estimators."""
-        outer = current_fold()
-        y: Any
-        if is_forecaster(self):
-            y, X, ahead = first, named.get("X", second), self.known_ahead or outer.known_ahead
-            if self.bridges_gaps and isinstance(y, pd.Series):
-                y = y.dropna()  # each candidate gets the gaps again, from the dates
-        else:
-            X, y, ahead = first, named.get("y", second), ()
-        method = self.method or ("predict_proba" if self.loss == "log_loss" else "predict")
-        future = self.allow_future or outer.allow_future
-        problem = Problem.of(
-            y, X, self.label_end, ahead or (), self.refit, method, future, self.n_jobs
+        outer, ahead = current_fold(), self.known_ahead if is_forecaster(self) else ()
+        by_place = (first, second) if is_forecaster(self) else (second, first)
+        y, X = (
+            named if given is None else given for given, named in zip(by_place, (y, X), strict=True)
         )
-        if outer.label_ends:
+        if is_forecaster(self):
+            ahead = ahead or outer.known_ahead or ()
+            y, X, sample_weight = self._without_gaps(y, X, sample_weight)
+        problem = Problem.of(
+            y,
+            X,
+            label_end=self.label_end,
+            known_ahead=ahead,
+            refit=self.refit,
+            method=self.method or ("predict_proba" if self.loss in _OF_CHANCES else "predict"),
+            allow_future=self.allow_future or outer.allow_future,
+            n_jobs=self.n_jobs,
+            sample_weight=sample_weight,
+        )
+        if outer.label_ends and not self.pooled:
             problem = replace(problem, least_ends=outer.label_ends(problem.axis))
-        self.selection_ = select_on(self.candidates, problem, self.cv, self.loss, self.rule)
+        self.selection_ = select_on(
+            self.candidates, problem, self.cv, Criterion.of(self.loss, self.season, self.rule)
+        )
         self.best_, self.model_ = self.selection_.best, self.selection_.model
         inner = {f"inner_{self.selection_.settings['loss']}": self.selection_.loss}
         self.choice_ = {"choice": self.best_, **inner}
         return self
+
+    def _without_gaps(self, y: Any, X: Any, weights: Any) -> tuple[Any, Any, Any]:
+        """Each candidate gets the gaps again, from the dates."""
+        if self.pooled and isinstance(y, pd.DataFrame) and y.index.nlevels == 1 and TARGET not in y:
+            weights = (
+                None
+                if weights is None
+                else np.broadcast_to(np.reshape(weights, (len(y), -1)), y.shape).ravel()
+            )
+            y = y.stack(future_stack=True)
+            if isinstance(X, PANDAS):
+                X = X.reindex(y.index) if X.index.nlevels > 1 else X.reindex(y.index, level=0)
+        if not (self.bridges_gaps or self.pooled) or not isinstance(y, pd.Series) or not y.hasnans:
+            return y, X, weights
+        is_known = y.notna().to_numpy()
+        X = X[is_known] if X is not None and len(X) == len(y) else X
+        return y[is_known], X, None if weights is None else np.asarray(weights)[is_known]
 
     def __getattr__(self, name: str) -> Any:
         """Offer just the methods that all the candidates have."""
@@ -93,7 +137,4 @@ class Tuned(Model):
         return self.model_.classes_ if name == "classes_" else super().__getattr__(name)
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.base import BaseEstimator
-
-        first = next(iter(self.candidates.values()))
-        return (first if hasattr(first, "__sklearn_tags__") else BaseEstimator()).__sklearn_tags__()
+        return tags_of(next(iter(self.candidates.values())))

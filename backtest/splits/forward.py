@@ -1,11 +1,13 @@
 """Splitters that only ever train on the past."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
-from backtest.data import TimeAxis, count, show_time
-from backtest.errors import DataError, SettingsError
+from backtest.data import Ints, TimeAxis, Times, count, show_time
+from backtest.data.calendar import frequency_of
+from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Option, Words
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.spans import Length, Marks, Size
@@ -19,7 +21,8 @@ class ExpandingWindow(Splitter):
     """Train on all history so far, skip `gap`, and test on the next block.
 
     Each size is a count of distinct times or a span such as "6M". Folds start `step` apart,
-    which is `test_size` unless given, and the last test block may be short.
+    which is `test_size` unless given, and the last test block may be short. A `test_size` of "1ME",
+    "1WE", "1QE" or "1YE" gives calendar months, weeks, quarters or years.
 
     >>> [(len(train), test.tolist()) for train, test in ExpandingWindow(4, 2).split([0] * 7)]
     [(4, [4, 5]), (6, [6])]
@@ -61,6 +64,69 @@ class RollingOrigin(Splitter):
         return _walk_forward(self, axis)
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class LastFolds(Splitter):
+    """The last `n_folds` test blocks. They are counted from the end, so new rows move them.
+
+    Parameters
+    ----------
+    n_folds, test_size
+        The last block ends with the data. ``LastFolds(1, 18)`` holds out the last 18 times.
+    step
+        How far apart the folds start. By default `test_size`.
+    train_size
+        The length of a rolling window. By default it trains on all history so far.
+    per_series
+        Whether each series of a panel counts from its own end, which needs a forecaster that is
+        fitted on one series at a time. By default it does if most series end before the panel.
+
+    Examples
+    --------
+    >>> [(len(train), test.tolist()) for train, test in LastFolds(2, 2).split([0] * 7)]
+    [(3, [3, 4]), (5, [5, 6])]
+    """
+
+    n_folds: int
+    test_size: Size
+    step: Size | None = None
+    train_size: Size | None = None
+    per_series: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_count(1, n_folds=self.n_folds)
+        for name in ("test_size", "step", "train_size"):
+            if (size := getattr(self, name)) is not None or name == "test_size":
+                Length.of(size, name)
+
+    def bounds(self, times: Times) -> Ints:
+        """Where each training window and test block starts and stops. Some may be empty."""
+        test = Length.of(self.test_size, "test_size")
+        step = test if self.step is None else Length.of(self.step, "step")
+        # Spans go back from the next stamp, so that three months hold three monthly rows.
+        end = Marks(times, np.array([len(times)]))
+        if (frequency := frequency_of(times)) and isinstance(times, pd.DatetimeIndex):
+            end = replace(end, times=times.append(frequency.following(times[-1:], 1)))
+        stop = end.plus(step, np.arange(1 - self.n_folds, 1))
+        start = stop.plus(test, -1)
+        bounds = np.array([0 * start.positions(), *[start.positions()] * 2, stop.positions()])
+        if self.train_size is not None:
+            bounds[0] = start.plus(Length.of(self.train_size, "train_size"), -1).positions()
+        return bounds
+
+    def plan(
+        self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
+    ) -> Plan:
+        bounds = self.bounds(axis.times) if self.n_folds < len(axis) else np.zeros((4, 1), int)
+        if (bounds[1] <= bounds[0]).any() or (bounds[3] <= bounds[2]).any():
+            raise DataError(
+                f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
+                f"{axis.label(-1)}), which leaves a fold of {self!r} nothing to train or test on.",
+                "Ask for fewer folds, change their size, or load more history.",
+            )
+        rows = axis.starts[bounds]
+        return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))
+
+
 def next_window(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> range:
     """The training rows of a fold whose test block would start just after the data."""
     window, _, _, gap = _lengths(cv)
@@ -76,8 +142,13 @@ def _window(cv: ExpandingWindow | RollingOrigin) -> tuple[Size, str]:
 
 
 def _lengths(cv: ExpandingWindow | RollingOrigin) -> tuple[Length, Length, Length, Length]:
-    window, test = Length.of(*_window(cv)), Length.of(cv.test_size, "test_size")
+    window, test = Length.of(*_window(cv)), Length.of(cv.test_size, "test_size", may_end=True)
     step = test if cv.step is None else Length.of(cv.step, "step")
+    if test.to_period_end and cv.step is not None:
+        raise SettingsError(
+            Words(Option("test_size", cv.test_size), " makes one fold for each calendar period."),
+            Words("Leave out ", Option("step"), "."),
+        )
     return window, test, step, Length.of(cv.gap, "gap", least=0)
 
 
@@ -105,9 +176,14 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
         )
 
     test_start = first_test.plus(step, np.arange(n_steps))
+    test_stop = test_start.plus(test)
+    if test.to_period_end:
+        turns = np.flatnonzero(np.diff(test.periods(axis.times))) + 1
+        edges = np.r_[turns[turns >= first_test.positions()[0]], len(axis), len(axis)]
+        test_start, test_stop = Marks(axis.times, edges[:-1]), Marks(axis.times, edges[1:])
     train_stop = test_start.plus(gap, -1)
     train_start = train_stop.plus(window, -1)
-    marks = (train_start, train_stop, test_start, test_start.plus(test))
+    marks = (train_start, train_stop, test_start, test_stop)
     bounds = np.array([mark.positions() for mark in marks])
     if isinstance(cv, ExpandingWindow):
         bounds[0] = 0

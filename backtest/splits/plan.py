@@ -57,6 +57,14 @@ class Windows:
         rows = self[fold]
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
+    def take(self, folds: Ints) -> "Windows":
+        holes = (
+            {at: self.holes[fold] for at, fold in enumerate(folds.tolist()) if fold in self.holes}
+            if self.holes
+            else {}
+        )
+        return Windows(self.start[folds], self.stop[folds], holes)
+
     @property
     def sizes(self) -> Ints:
         sizes = self.stop - self.start
@@ -91,6 +99,11 @@ class Plan:
     def __getitem__(self, at: int) -> Fold:
         number = at if self.numbers is None else int(self.numbers[at])
         return Fold(number, self.train[at], self.test[at])
+
+    def take(self, folds: Ints) -> "Plan":
+        """Some of the folds, under their own numbers."""
+        numbers = folds if self.numbers is None else self.numbers[folds]
+        return Plan(self.axis, self.train.take(folds), self.test.take(folds), numbers)
 
     @property
     def trains_on_future(self) -> Flags:

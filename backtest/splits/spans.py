@@ -1,14 +1,14 @@
 """Sizes, which are counts of distinct times or calendar spans, and arithmetic with them."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Array, Ints, Times, is_dated, ticks_of
+from backtest.data import Array, Ints, Times, is_dated, ticks_of, wall_clock
 from backtest.errors import SettingsError, require_count
 from backtest.notes import Option, Words
 
@@ -27,7 +27,9 @@ _UNITS: dict[str, tuple[int, Unit]] = {
     "Q": (3, "months"),
     "Y": (12, "months"),
 }
+_FORMS = {"months": "M8[M]", "days": "M8[D]", "microseconds": "M8[us]"}
 _SHORTEST = {"microseconds": 1, "days": 23 * 3600 * _SECOND, "months": 28 * 86400 * _SECOND}
+_ENDS = ", or '1ME' for the ends of months"
 _LONGEST_SPAN = 5000 * 365 * 86400 * _SECOND
 
 
@@ -37,14 +39,18 @@ class Length:
 
     amount: int
     unit: Unit
+    to_period_end: bool = field(default=False, repr=False)
+    """Whether it runs to the end of a calendar week, month, quarter or year."""
 
     @classmethod
-    def of(cls, size: Size, name: str, least: int = 1) -> "Length":
-        """Parse a size, or refuse it under its argument's `name`.
+    def of(cls, size: Size, name: str, least: int = 1, *, may_end: bool = False) -> "Length":
+        """Parse a size, or refuse it under its argument's `name`. `may_end` admits "1ME".
 
         >>> Length.of("2Y", "min_train")
         Length(amount=24, unit='months')
         """
+        if may_end and (ending := re.fullmatch(r"(\d*) ?([WMQY])E", str(size).strip())):
+            return replace(cls.of(f"{ending[1] or 1}{ending[2]}", name), to_period_end=True)
         if isinstance(size, timedelta):
             days, rest = divmod(size, timedelta(days=1))
             micros = size // timedelta(microseconds=1)
@@ -55,7 +61,7 @@ class Length:
                 raise SettingsError(
                     Words(Option(name, size), " is not a span."),
                     f"Write a whole number and one of {', '.join(_UNITS)}, such as '30min', '5D' "
-                    "or '6M'; or pass an int to count distinct times.",
+                    f"or '6M'{_ENDS * may_end}; or pass an int to count distinct times.",
                 )
             factor, unit = _UNITS[match[2]]
             length = cls(int(match[1]) * factor, unit)
@@ -71,6 +77,14 @@ class Length:
                 Words(Option(name, size), " is too long: the limit is 5,000 years."), "Shorten it."
             )
         return length
+
+    def periods(self, times: Times) -> Ints:
+        """Which stretch of this length each time lies in. Weeks start on Monday."""
+        if self.unit == "times":
+            return np.arange(len(times)) // self.amount
+        instants(times)  # refuses integers
+        ticks = wall_clock(times).astype(_FORMS[self.unit]).astype(np.int64)
+        return np.asarray((ticks + 3 * (self.unit == "days")) // self.amount)
 
     def most_steps(self, times: Times) -> int:
         """An upper bound on how many steps of this length lead through the times."""

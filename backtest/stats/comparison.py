@@ -4,8 +4,9 @@ import warnings
 
 import numpy as np
 
-from backtest.data import Floats, finite_values, one_series, to_pandas
+from backtest.data import Floats, Ints, finite_values, one_series, to_pandas
 from backtest.errors import DataError, require_count
+from backtest.stats.serial import cosine_error
 
 _REPLICATIONS = 1000
 _SPA_ROWS = 250
@@ -50,6 +51,43 @@ def diebold_mariano(
     return float(result.statistic), float(result.pvalue)
 
 
+def cosine_test(differences: Floats, overlap: int) -> tuple[float, float]:
+    """Diebold-Mariano with the cosine variance, which keeps its size when errors persist."""
+    from scipy.special import stdtr
+
+    if np.ptp(differences) == 0:
+        return diebold_mariano(differences, lags=0)
+    error, freedom = cosine_error(differences, overlap)
+    statistic = float(differences.mean()) / max(error, 1e-16 * float(differences.std()))
+    return statistic, float(2 * stdtr(freedom, -abs(statistic)))
+
+
+def allowing_for_hindsight(pvalues: Floats, rivals: int) -> Floats:
+    """Two-sided p-values of pairs, where the pair may be the furthest apart among some rivals.
+
+    This is Tukey's (1953) range test, on the normal scores of the p-values.
+    """
+    from scipy.special import ndtri
+    from scipy.stats import studentized_range
+
+    if rivals <= 2:
+        return pvalues
+    ranges = -ndtri(pvalues / 2) * 2**0.5
+    tail = np.minimum(pvalues * rivals * (rivals - 1) / 2, 1)  # Bonferroni, close where it is tiny
+    inside = (pvalues > 1e-9) & (pvalues < 1)
+    tail[inside] = studentized_range.sf(ranges[inside], rivals, np.inf)
+    return np.asarray(np.maximum(tail, pvalues))
+
+
+def twins(losses: Floats) -> Ints:
+    """For each column, the first one that equals it up to rounding."""
+    tolerance, first = 1e-10 * np.abs(losses).mean(), list[int]()
+    for at, column in enumerate(losses.T):
+        same = (j for j in dict.fromkeys(first) if np.abs(column - losses[:, j]).max() <= tolerance)
+        first.append(next(same, at))
+    return np.array(first)
+
+
 def confidence_set(losses: Floats, block: int, seed: int) -> Floats:
     """Each column's p-value for being among the best (Hansen, Lunde and Nason 2011).
 
@@ -57,15 +95,7 @@ def confidence_set(losses: Floats, block: int, seed: int) -> Floats:
     """
     from arch.bootstrap import MCS
 
-    tolerance = 1e-10 * np.abs(losses).mean()
-    distinct: list[int] = []
-    twin = []
-    for at, column in enumerate(losses.T):
-        same = (
-            k for k, j in enumerate(distinct) if np.abs(column - losses[:, j]).max() <= tolerance
-        )
-        twin.append(next(same, len(distinct)))
-        distinct += [at] * (twin[-1] == len(distinct))
+    distinct, twin = np.unique(twins(losses), return_inverse=True)
     if len(distinct) == 1:
         return np.ones(losses.shape[1])
     scaled = losses[:, distinct] / np.abs(losses).mean()

@@ -1,17 +1,35 @@
-"""Losses. Each gives one term per prediction, and a score is the mean of the terms."""
+"""Losses. Each gives one term per prediction, and a score is the mean of the terms.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+A term is NaN where the loss is undefined for a part of a panel, such as a series that never
+changes. Scores leave those out.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, name_rows
-from backtest.errors import DataError, FitError, SettingsError, cause, require_choice
-from backtest.stats.serial import mean_by
+from backtest.errors import (
+    BacktestError,
+    DataError,
+    FitError,
+    SettingsError,
+    cause,
+    require_choice,
+    require_count,
+)
+from backtest.notes import Option, Words
+from backtest.stats.coverage import quantile_columns
 
 LossLike: TypeAlias = str | Callable[[Any, Any], Any]
+
+
+class Undefined(DataError):
+    """A loss has no value on these rows, though it may have one on others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,19 +41,32 @@ class Loss:
     higher_is_better: bool = False
     whole: Callable[[pd.DataFrame], float] | None = None
     """The score, where a row's term depends on the other rows."""
+    power: int = 0
+    """If not 0, it needs a `scale`: the training window's mean change over a season, so raised."""
+    season: int = 1
+    is_built_in: bool = True
 
     def score(self, rows: pd.DataFrame) -> float:
         if self.whole:
             return self.whole(rows)
-        mean = float(self.terms(rows).mean())
+        mean = float(np.nanmean(self.terms(rows)))
         return float(np.sqrt(mean)) if self.root else mean
 
     def score_groups(self, rows: pd.DataFrame, groups: Ints) -> Floats:
-        """The score of each group of rows, numbered from 0."""
-        if self.whole:
-            return np.array([self.whole(part) for _, part in rows.groupby(groups)])
-        means = mean_by(self.terms(rows), groups)
-        return np.sqrt(means) if self.root else means
+        """The score of each group of rows, numbered from 0; NaN where only some have none."""
+        if not self.whole:
+            means = pd.Series(self.terms(rows)).groupby(groups).mean().to_numpy()
+            return np.sqrt(means) if self.root else means
+        scores, failure = [], None
+        for _, part in rows.groupby(groups):
+            try:
+                scores.append(self.whole(part))
+            except Undefined as error:
+                scores.append(np.nan)
+                failure = error
+        if failure and np.isnan(scores).all():
+            raise failure
+        return np.array(scores)
 
 
 def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
@@ -65,18 +96,89 @@ def _squared(rows: pd.DataFrame) -> Floats:
     return _absolute(rows) ** 2
 
 
+def _bias(rows: pd.DataFrame) -> Floats:
+    actual, predicted = _numbers(rows)
+    return predicted - actual
+
+
+def _series_of(rows: pd.DataFrame) -> Ints:
+    return pd.factorize(rows["id"])[0] if "id" in rows else np.zeros(len(rows), dtype=int)
+
+
 def _percentage(rows: pd.DataFrame) -> Floats:
-    actual, _ = _numbers(rows)
-    _refuse(rows, actual == 0, "MAPE divides by the actual value, which is 0", "Use 'mase'.")
-    return np.abs(_absolute(rows) / actual)
+    actual, series = _numbers(rows)[0], _series_of(rows)
+    is_idle = (np.bincount(series, actual != 0) == 0)[series] & actual.any()
+    problem = "MAPE divides by the actual value, which is 0"
+    _refuse(rows, (actual == 0) & ~is_idle, problem, "Use 'mase' or 'wape'.")
+    return np.abs(_absolute(rows) / np.where(is_idle, np.nan, actual))
+
+
+def _symmetric(rows: pd.DataFrame) -> Floats:
+    """From 0 to 2. A forecast of zero for zero is perfect."""
+    sizes = np.abs(_numbers(rows)).sum(axis=0)
+    return np.asarray(2 * _absolute(rows) / np.where(sizes > 0, sizes, 1))
+
+
+def _weighted(rows: pd.DataFrame) -> Floats:
+    if not (size := np.abs(_numbers(rows)[0]).mean()):
+        raise Undefined("WAPE divides by the actual values, which are all 0.", "Use 'mae'.")
+    return np.asarray(_absolute(rows) / size)
+
+
+def _scale(rows: pd.DataFrame) -> Floats:
+    """Hyndman and Koehler (2006), from each fold's own training window."""
+    scale = rows["scale"].to_numpy(float)
+    if not (scale > 0).any():
+        raise Undefined(
+            "MASE and RMSSE divide by the training window's mean change, and there is none at "
+            f"{name_rows(pd.Index(rows['time']), ~(scale > 0))}.",
+            "Lengthen the window, or use 'mae'.",
+        )
+    return np.where(scale > 0, scale, np.nan)
 
 
 def _scaled(rows: pd.DataFrame) -> Floats:
-    """Hyndman and Koehler (2006), scaled by each fold's own training window."""
-    errors, scale = _absolute(rows), rows["naive_mae"].to_numpy(float)
-    problem = "MASE divides by the training window's mean absolute change, and there is none"
-    _refuse(rows, ~(scale > 0), problem, "Lengthen the window, or use 'mae'.")
-    return np.asarray(errors / scale)
+    return _absolute(rows) / _scale(rows)
+
+
+def _roots(rows: pd.DataFrame) -> tuple[Floats, "pd.Series[float]"]:
+    """Each row's scaled squared error, and each series' root of their mean."""
+    squares = _squared(rows) / _scale(rows)
+    return squares, pd.Series(squares).groupby(_series_of(rows)).mean() ** 0.5
+
+
+def _root_scaled(rows: pd.DataFrame) -> Floats:
+    """The tangent to each series' root, whose mean is that root."""
+    squares, roots = _roots(rows)
+    root = roots.to_numpy()[_series_of(rows)]
+    return np.asarray((squares / np.where(root > 0, root, 1) + root) / 2)
+
+
+def _pinball(rows: pd.DataFrame) -> Floats:
+    """Koenker and Bassett (1978), averaged over the quantiles."""
+    levels = quantile_columns(rows)
+    misses = _numbers(rows)[0][:, None] - rows[list(levels)].to_numpy(float)
+    if np.isnan(misses).all():
+        raise SettingsError(
+            "The pinball loss scores quantiles, and there are none.",
+            Words("Pass ", Option("quantiles", [0.05, 0.95]), ", with enough history."),
+        )
+    return np.asarray((misses * (np.array(list(levels.values())) - (misses < 0))).mean(axis=1))
+
+
+def _placements(rows: pd.DataFrame) -> Floats:
+    """DeLong and others (1988): what each row adds to the area under the ROC curve."""
+    actual, predicted = _numbers(rows)
+    if len(classes := np.unique(actual)) != 2:
+        raise (Undefined if len(classes) < 2 else DataError)(
+            f"ROC AUC ranks two classes, and these rows have {len(classes):,}.",
+            "Use 'log_loss' or 'accuracy'.",
+        )
+    is_one, scores = actual == classes[1], pd.Series(predicted)
+    share = np.where(is_one, is_one.mean(), 1 - is_one.mean())
+    below = (scores.rank() - scores.groupby(is_one).rank()).to_numpy() / (len(rows) * (1 - share))
+    placed, area = np.where(is_one, below, 1 - below), below[is_one].mean()
+    return np.asarray(area + (placed - area) / share)
 
 
 def _qlike(rows: pd.DataFrame) -> Floats:
@@ -109,25 +211,37 @@ def _log_loss(rows: pd.DataFrame) -> Floats:
 
 def perfected(rows: pd.DataFrame) -> pd.DataFrame:
     """The same rows, as a model that knew every outcome would have predicted them."""
-    perfect = rows.assign(predicted=rows.get("actual_code", rows["actual"]))
+    known = dict.fromkeys(
+        ["predicted", *quantile_columns(rows)], rows.get("actual_code", rows["actual"])
+    )
+    perfect = rows.assign(**known)
     return perfect.assign(chance_of_actual=1.0, is_hit=True) if "is_hit" in rows else perfect
+
+
+def _cross_sections(rows: pd.DataFrame) -> Ints:
+    """In a panel, the rows that were predicted together for one time. Else all the rows."""
+    sections = rows.groupby(["fold", "time"], sort=False).ngroup().to_numpy()
+    return sections if sections.max() + 1 < len(rows) else 0 * sections
 
 
 def _rank_products(rows: pd.DataFrame) -> Floats:
     """Products of standardised ranks, whose mean is Spearman's correlation."""
-    ranks = pd.DataFrame(np.column_stack(_numbers(rows))).rank().to_numpy()
-    spread = ranks.std(axis=0)
-    if not spread.all():
-        raise DataError(
+    sections = _cross_sections(rows)
+    ranks = pd.DataFrame(np.column_stack(_numbers(rows))).groupby(sections).rank()
+    centred = ranks - ranks.groupby(sections).transform("mean")
+    spread = (centred**2).groupby(sections).transform("mean").to_numpy() ** 0.5
+    if not spread.prod(axis=1).any():
+        raise Undefined(
             f"Rank correlation is undefined: over {len(rows):,} rows, the "
-            f"{'predictions' if spread[0] else 'actual values'} never vary.",
+            f"{'predictions' if spread[:, 0].any() else 'actual values'} never vary"
+            f"{' within a time' if sections.any() else ''}.",
             "Use another loss, or larger groups.",
         )
-    return np.asarray(((ranks - ranks.mean(axis=0)) / spread).prod(axis=1))
+    return np.asarray((centred.to_numpy() / np.where(spread > 0, spread, np.nan)).prod(axis=1))
 
 
 def _spearman(rows: pd.DataFrame) -> float:
-    return float(_rank_products(rows).mean())
+    return float(pd.Series(_rank_products(rows)).groupby(_cross_sections(rows)).mean().mean())
 
 
 LOSSES = {
@@ -136,21 +250,59 @@ LOSSES = {
         Loss("mse", _squared),
         Loss("rmse", _squared, root=True),
         Loss("mae", _absolute),
+        Loss("bias", _bias),
         Loss("mape", _percentage),
-        Loss("mase", _scaled),
+        Loss("smape", _symmetric),
+        Loss("wape", _weighted, whole=lambda rows: float(_weighted(rows).mean())),
+        Loss("mase", _scaled, power=1),
+        Loss("rmsse", _root_scaled, whole=lambda rows: float(_roots(rows)[1].mean()), power=2),
         Loss("qlike", _qlike),
+        Loss("pinball", _pinball),
         Loss("accuracy", _hits, higher_is_better=True),
         Loss("log_loss", _log_loss),
+        Loss("roc_auc", _placements, False, True, lambda rows: float(_placements(rows).mean())),
         Loss("rank_correlation", _rank_products, higher_is_better=True, whole=_spearman),
     ]
 }
 
 
-def loss_of(loss: LossLike) -> Loss:
-    """Look a loss up by name, or wrap ``loss(actual, predicted)``, where lower is better."""
-    if not callable(loss):
-        require_choice(LOSSES, loss=loss)
-        return LOSSES[loss]
+def losses_of(losses: Sequence[LossLike], season: int = 1) -> list[Loss]:
+    """Look each loss up by name, or wrap ``loss(actual, predicted)``."""
+    require_count(1, season=season)
+    for name in (loss for loss in losses if not callable(loss)):
+        require_choice(LOSSES, loss=name)
+    found = [_wrapped(loss) if callable(loss) else LOSSES[loss] for loss in losses]
+    if season != 1 and not any(loss.power for loss in found):
+        raise SettingsError(
+            Words(Option("season"), " scales only mase and rmsse."), "Name one, or leave it out."
+        )
+    return [replace(loss, season=season) for loss in found]
+
+
+def loss_to_rank_by(loss: LossLike, season: int = 1) -> Loss:
+    if loss == "bias":
+        raise SettingsError(
+            "A bias is bad on either side of zero, so it cannot rank models.", "Use 'mae' or 'mse'."
+        )
+    return losses_of([loss], season)[0]
+
+
+def oriented(loss: Loss, tables: Sequence[pd.DataFrame]) -> Loss:
+    """A function is a score, and not a loss, if it gives perfect predictions more than any here."""
+    if loss.is_built_in:
+        return loss
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            perfect = loss.score(perfected(tables[0]))
+    except BacktestError:  # as a loss does that takes the logarithm of an error
+        return loss
+    scores = np.array([loss.score(rows) for rows in tables])
+    return replace(
+        loss, higher_is_better=bool((perfect >= scores).all() & (perfect > scores).any())
+    )
+
+
+def _wrapped(loss: Callable[[Any, Any], Any]) -> Loss:
     name = getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
 
     def call(rows: pd.DataFrame) -> Floats:
@@ -170,4 +322,4 @@ def loss_of(loss: LossLike) -> Loss:
             )
         return values
 
-    return Loss(name, call, whole=lambda rows: float(call(rows).mean()))
+    return Loss(name, call, whole=lambda rows: float(call(rows).mean()), is_built_in=False)

@@ -26,16 +26,17 @@ def standard_error(terms: Floats, lags: int) -> float:
     return float(np.sqrt(np.square(moving).sum() / ((lags + 1) * n * (n - 1))))
 
 
-def cosine_error(terms: Floats) -> tuple[float, int]:
+def cosine_error(terms: Floats, overlap: int = 1) -> tuple[float, int]:
     """The equal-weighted cosine standard error of the terms' mean, and its degrees of freedom.
 
     Lazarus, Lewis, Stock and Watson (2018), with 0.4 n^(2/3) cosines. It is less
-    biased than Newey-West's under strong dependence, and takes Student's critical values.
+    biased than Newey-West's under strong dependence, and takes Student's critical values. Where
+    terms overlap, it keeps only the cosines that are long beside the overlap.
     """
     from scipy.fft import dct
 
     n = len(terms)
-    freedom = max(min(int(0.4 * n ** (2 / 3)), n - 1), 1)
+    freedom = max(min(int(0.4 * n ** (2 / 3)), n // (2 * overlap)), 1)
     weights = dct(terms, norm="ortho")[1 : freedom + 1]
     return float(np.sqrt(np.square(weights).mean() / n)), freedom
 

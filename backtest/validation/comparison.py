@@ -19,6 +19,7 @@ from backtest.portfolio.performance import UNAUDITED, Performance
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
+from backtest.stats.comparison import allowing_for_hindsight
 from backtest.stats.sharpe import sharpe_difference_pvalue, sharpe_ratio
 from backtest.validation.result import Validation
 
@@ -37,7 +38,7 @@ class StrategyComparison(Result):
     correlations: pd.DataFrame
     """Of the excess returns."""
     pvalues: pd.DataFrame
-    """For each pair, of the null that the two have one Sharpe ratio; with Holm's correction."""
+    """For each pair, of the null that the two have one Sharpe ratio; allowing for their number."""
     returns: pd.DataFrame
     """The net returns on the common dates."""
 
@@ -149,11 +150,8 @@ def _on(returns: Column, times: Times) -> Any:
 
 
 def _pairwise(excess: Any) -> Any:
-    from statsmodels.stats.multitest import multipletests
-
     pvalues, pairs = np.eye(len(excess)), np.array(list(combinations(range(len(excess)), 2)))
-    raw = np.array([sharpe_difference_pvalue(*excess[pair]) for pair in pairs])
-    if (known := ~np.isnan(raw)).any():
-        raw[known] = multipletests(raw[known], method="holm")[1]
-    pvalues[pairs[:, 0], pairs[:, 1]] = pvalues[pairs[:, 1], pairs[:, 0]] = raw
+    plain = np.array([sharpe_difference_pvalue(*excess[pair]) for pair in pairs])
+    adjusted = allowing_for_hindsight(plain, len(excess))
+    pvalues[pairs[:, 0], pairs[:, 1]] = pvalues[pairs[:, 1], pairs[:, 0]] = adjusted
     return pvalues

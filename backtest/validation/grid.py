@@ -41,7 +41,7 @@ def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Strate
         raise SettingsError(
             f"A strategy is a function of the data, or an object with fit and weights; got a "
             f"{type(strategy).__name__}.",
-            "For ready-made weights, use simulate.",
+            "For ready-made weights, use simulate. Wrap an optimiser in OptimizerStrategy.",
         )
     examples = {tuple(params): params for params in combinations.values()}
     is_rule = all(_takes_data(strategy, name, params) for params in examples.values())

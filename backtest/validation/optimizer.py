@@ -65,7 +65,7 @@ class OptimizerStrategy(Model):
         if not is_whole.any():
             raise DataError(
                 "No asset that may be held has prices throughout the training window.",
-                "Use a shorter, rolling window, as with cv=RollingOrigin('1Y', '1M').",
+                "Use a shorter, rolling window, as with cv=RollingOrigin('1Y', '1ME').",
             )
         self.left_out_ = tuple(returns.columns[is_alive & ~is_whole])
         self.estimator_ = fresh(self.estimator)

@@ -10,10 +10,19 @@ import pandas as pd
 
 from backtest.data import Column, DataLike, Dataset, Floats, Frame, private_copy
 from backtest.engine.forecasting import require_finite_predictions
-from backtest.errors import SettingsError, require_choice
+from backtest.errors import DataError, SettingsError, require_choice
 from backtest.leakage.subject import Function, Subject
 from backtest.leakage.table import table_of
-from backtest.models.protocol import FoldContext, Model, fresh, is_forecaster, model_name, within
+from backtest.models.libraries import adapted
+from backtest.models.protocol import (
+    FoldContext,
+    Model,
+    fresh,
+    is_forecaster,
+    is_pooled,
+    model_name,
+    within,
+)
 from backtest.portfolio.assets import price_returns
 from backtest.portfolio.prices import close_or_all, price_table
 from backtest.portfolio.terms import KINDS
@@ -36,6 +45,9 @@ class ForecastStrategy(Model):
 
     def __post_init__(self) -> None:
         require_choice(KINDS, kind=self.kind)
+        self.forecaster = adapted(self.forecaster)
+        if is_pooled(self.forecaster):
+            raise SettingsError("ForecastStrategy fits each asset alone.", "Leave out pooled.")
         if not is_forecaster(self.forecaster) or isinstance(self.forecaster, type):
             raise SettingsError(
                 "ForecastStrategy needs a forecaster, such as AR(2).",
@@ -132,6 +144,11 @@ class EstimatorStrategy(Model):
         subject = Subject.of(self.features, history)
         X = subject.output(self.features(history), subject.data.last).frame
         complete = X.dropna()
+        if self.method == "predict_proba" and len(self.estimator_.classes_) < 2:
+            raise DataError(
+                "The training window has labels of one class only, so no other has a probability.",
+                "Lengthen the window.",
+            )
         predicted = getattr(self.estimator_, self.method)(complete).reshape(len(complete), -1)
         weights = self.to_weights(pd.Series(predicted[:, -1], complete.index))
         return pd.Series(weights, complete.index) if isinstance(weights, np.ndarray) else weights

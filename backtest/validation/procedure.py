@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import DataLike, Dataset, Floats, count, name_some, show_time
-from backtest.notes import Note
+from backtest.errors import DataError
+from backtest.notes import Note, Option, Words
+from backtest.portfolio.assets import Assets
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.entries import Entries
 from backtest.portfolio.terms import Terms
 from backtest.portfolio.trades import weights_after
+from backtest.portfolio.universe import members
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
@@ -51,6 +54,8 @@ class Procedure:
     cv: ExpandingWindow | RollingOrigin
     terms: Terms
     seed: int
+    fewest_bars: int = 0
+    """The length of the validation's first training window."""
 
     def __reduce__(self) -> tuple[Any, tuple[bytes]]:
         """A result can be pickled even if its strategy is a lambda."""
@@ -61,6 +66,12 @@ class Procedure:
     ) -> TargetWeights:
         dataset = Dataset.of(data, "The prices")
         bars = Bars.of(dataset, Terms.of(vars(self.terms) | terms))
+        if len(bars.times) < 0.95 * self.fewest_bars:  # a span holds more bars in some years
+            raise DataError(
+                f"The data has {count(len(bars.times), 'bar')}, and the validated procedure trains "
+                f"on {self.fewest_bars:,} or more.",
+                "Pass the whole history, with the new rows at its end.",
+            )
         if bars.rebalances is not None:
             bars = replace(bars, rebalances=np.r_[bars.rebalances[:-1], True])
         schedule = Schedule.with_next_fold(dataset, bars, self.cv)
@@ -70,6 +81,9 @@ class Procedure:
         else:
             latest = walk.auditor.orders(walk.traded[-1])
             assets, asked = latest.assets, latest.targets[-1]
+            if latest.first_given == len(bars.times):
+                raise DataError("The strategy gives no weight on this data.", "Load more history.")
+        _require_last_prices(assets, bars)
         weights = pd.Series(np.where(assets.holdable[-1], asked, 0.0), assets.names, name="weight")
         return TargetWeights(
             strategy=self.candidates[walk.chosen[-1]].name,
@@ -77,6 +91,19 @@ class Procedure:
             weights=weights.reindex(walk.orders.assets.names, fill_value=0.0).rename_axis("id"),
             notes=(*_unheld(weights, asked), *_unchecked(walk)),
             settings={"cv": repr(self.cv), **bars.terms.settings(), "data": dataset.fingerprint},
+        )
+
+
+def _require_last_prices(assets: Assets, bars: Bars) -> None:
+    """A price that is late would pass for a delisting, and its holding would be sold."""
+    is_late = (assets.last == len(bars.times) - 2) & (bars.terms.gaps != "close")
+    if bars.universe is not None:
+        is_late &= members(bars.universe, assets.names)[-1]
+    if is_late.any():
+        raise DataError(
+            f"{name_some(assets.names[is_late])} has no price on the last bar, "
+            f"{show_time(bars.times[-1])}, but has one on the bar before.",
+            Words("Fill it in; or, if it has left, pass ", Option("gaps", "close"), "."),
         )
 
 

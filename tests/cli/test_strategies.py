@@ -20,7 +20,7 @@ def prices(run, sp500):
     closes = {name: bt.load_sample(name)["close"] for name in ("sp500", "nasdaq")}
     pd.DataFrame(closes).iloc[:900].to_csv("wide.csv")
     Path("members.csv").write_text("date,sp500,nasdaq\n1999-01-04,1,1\n2002-06-03,0,1\n")
-    Path("spreads.csv").write_text("date,sp500,nasdaq\n1999-01-04,2,8\n")
+    Path("spreads.csv").write_text("ticker,bps\nsp500,2\nnasdaq,8\n")
     return "prices.csv"
 
 
@@ -50,6 +50,15 @@ def test_the_weights_command_writes_tomorrow_s_weights_to_a_new_file(run, prices
     before = Path(prices).read_bytes()
     assert (run(*command, prices)[0], Path(prices).read_bytes()) == (2, before)
     assert run("weights", next(EXAMPLES.glob("leaky/*.py")), prices)[0] == 1
+
+
+def test_members_may_come_as_a_file_of_first_and_last_days(run, prices):
+    Path("spells.csv").write_text(
+        "ticker,from,to\nsp500,1999-01-04,2002-05-31\nnasdaq,1999-01-04,\n"
+    )
+    command = ("validate", EXAMPLES / "rotation.py", "wide.csv", "--no-study", "--json")
+    first, second = (run(*command, "--universe", file)[1] for file in ("spells.csv", "members.csv"))
+    assert json.loads(first)["choices"] == json.loads(second)["choices"]
 
 
 def test_the_command_keeps_a_study_and_honours_its_vault(run, prices):

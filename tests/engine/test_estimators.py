@@ -35,9 +35,10 @@ def test_a_run_must_say_when_labels_are_known(table):
         bt.evaluate(Ridge(), *table, cv=CV)
 
 
-def test_a_reused_model_keeps_its_origin(table):
+def test_an_estimator_is_one_step_ahead_however_old_its_fit(table):
     result = bt.evaluate(Ridge(), *table, cv=CV, label_end=0, refit=2)
-    assert result.predictions.groupby("fold")["horizon"].min().tolist() == [1, 31, 1, 31]
+    assert set(result.predictions["horizon"]) == {1}
+    assert (result.predictions["origin"] == result.predictions["time"] - pd.offsets.BDay()).all()
 
 
 def test_losses_equal_outside_references(table):

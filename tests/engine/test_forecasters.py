@@ -119,9 +119,9 @@ def test_a_panel_has_one_cutoff_and_reports_who_is_left_out():
     assert rows.groupby("id")["time"].agg(list).to_dict() == {
         "A": [4, 5, 6, 7, 8, 9, 10],
         "B": [4, 5, 6],
-        "C": [9, 10],
+        "C": [7, 8, 9, 10],
     }
-    assert "B (4), C (5)" in result.notes[0]
+    assert "B (4), C (3)" in result.notes[0]
     pd.testing.assert_frame_equal(
         bt.evaluate(bt.Naive(), wide, cv=bt.ExpandingWindow(3)).predictions, rows
     )

@@ -168,6 +168,8 @@ RISES = BARS["close"].diff() > 0
         ({"stop_loss": 0.05}, BARS["close"], {}, "high and low.*has no high"),
         ({"stop_loss": 0.05}, BARS.drop(columns="open"), {}, "has no open"),
         ({"stop_loss": 0.05}, BARS.assign(close=BARS["close"] * 0.9), {}, "adjusted"),
+        ({"stop_loss": 0.05}, BARS.assign(low=BARS["low"][:200]), {}, "on 100 bars.*missing"),
+        ({"stop_loss": 0.05}, BARS.rename(columns={"low": "high", "high": "low"}), {}, "swapped"),
         ({"stop_loss": 5}, BARS, {}, "0.05 for 5%"),
         ({"stop_loss": -0.05}, BARS, {}, "between 0 and 1"),
         ({"take_profit": BARS["close"] * 1.1}, BARS, {}, "fraction of the entry price"),

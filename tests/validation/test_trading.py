@@ -176,6 +176,26 @@ def test_target_weights_are_fresh_and_inside_the_universe():
     assert result.target_weights(PRICES, universe=members).tolist() == expected.tolist()
 
 
+def test_incomplete_data_gives_no_order_to_sell():
+    result, late = bt.validate(lambda p: np.sign(p.diff(20)) / 3, PRICES, cv=CV), PRICES.copy()
+    late.iloc[-1, 1] = np.nan
+    for data, message in [(PRICES[-15:], "whole history"), (late, "b has no price on the last")]:
+        with pytest.raises(bt.DataError, match=message):
+            result.target_weights(data)
+    assert result.target_weights(late, gaps="close")["b"] == 0
+
+
+def test_month_end_folds_trade_a_fit_that_ends_on_the_day():
+    strategy, cv = bt.OptimizerStrategy(InverseVolatility()), bt.RollingOrigin("6M", "1ME")
+    result = bt.validate(strategy, PRICES[9:], cv=cv, rebalance="1ME")
+    assert result.choices["train_end"].tolist() == list(
+        pd.date_range("2010-07", "2011-07", freq="BME")
+    )
+    start = result.choices["test_start"][4]
+    expected = result.target_weights(PRICES[PRICES.index < start])
+    np.testing.assert_allclose(result.performance.holdings.loc[start], expected, atol=2e-3)
+
+
 def test_the_mean_excess_return_is_gone_at_the_capacity():
     def trend(data):
         return momentum(data["close"])

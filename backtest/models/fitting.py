@@ -1,0 +1,128 @@
+"""Fit an estimator with more than X and y: sample weights, and rows on which to stop early."""
+
+import inspect
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import PANDAS, Floats, TableLike, TimeAxis, private_copy
+from backtest.errors import SettingsError, require_count
+from backtest.models.protocol import Model, current_fold, fresh, model_name, too_short
+
+
+def weight_keyword(model: Any) -> str:
+    """The keyword of `fit` that carries sample weights to the model, or to its last step."""
+    from sklearn import get_config
+
+    if not get_config()["enable_metadata_routing"]:
+        if isinstance(steps := getattr(model, "steps", None), list) and hasattr(
+            model, "named_steps"
+        ):
+            return f"{steps[-1][0]}__{weight_keyword(steps[-1][1])}"
+        if hasattr(model, "cv") and hasattr(getattr(model, "estimator", None), "fit"):  # a search
+            return weight_keyword(model.estimator)
+    parameters = inspect.signature(model.fit).parameters
+    if "sample_weight" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return "sample_weight"
+    raise SettingsError(
+        f"{model_name(model)} takes no sample_weight in its fit.",
+        "Leave the weights out, or use a model that takes them.",
+    )
+
+
+def fit_weighted(model: Any, X: object, y: object, weights: Floats | None) -> Any:
+    model.fit(X, y, **({} if weights is None else {weight_keyword(model): weights}))
+    return model
+
+
+@dataclass(repr=False)
+class EarlyStopping(Model):
+    """Stop a booster once it no longer improves on the last rows of its training window.
+
+    It is fitted on the rows before those, less any whose labels reach into them. After fitting,
+    `model_` is the booster.
+
+    Parameters
+    ----------
+    estimator
+        A model of LightGBM, XGBoost or CatBoost, or scikit-learn's histogram gradient boosting.
+    last
+        The share of the window's times that is held back; or their number.
+    rounds
+        Stop after so many rounds without a better score.
+
+    Examples
+    --------
+    >>> from sklearn.ensemble import HistGradientBoostingRegressor
+    >>> X, y = np.random.default_rng(0).normal(size=(2, 200, 1))
+    >>> EarlyStopping(HistGradientBoostingRegressor()).fit(X, y.ravel()).model_.n_iter_ < 100
+    True
+    """
+
+    estimator: Any
+    _: KW_ONLY
+    last: float = 0.2
+    rounds: int = 20
+
+    def __post_init__(self) -> None:
+        require_count(1, rounds=self.rounds)
+        if not (isinstance(self.last, float) and 0 < self.last < 1):
+            require_count(1, last=self.last)
+        is_model = hasattr(self.estimator, "set_params") and not isinstance(self.estimator, type)
+        if not (is_model and {"X_val", "eval_set"} & self._keywords):
+            raise SettingsError(
+                f"EarlyStopping needs a model whose fit takes eval_set or X_val; got "
+                f"{model_name(self.estimator)}.",
+                "Pass one such as LGBMRegressor(). In a pipeline, wrap just the last step.",
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"EarlyStopping({model_name(self.estimator)}, last={self.last}, rounds={self.rounds})"
+        )
+
+    @property
+    def _keywords(self) -> set[str]:
+        return set(inspect.signature(self.estimator.fit).parameters)
+
+    def fit(self, X: TableLike, y: TableLike, sample_weight: TableLike | None = None) -> Self:
+        dated = next((table for table in (y, X) if isinstance(table, PANDAS)), None)
+        axis = TimeAxis.of(pd.RangeIndex(np.shape(y)[0]) if dated is None else dated.index)
+        first = len(axis) - (int(self.last) or max(round(self.last * len(axis)), 1))
+        label_ends = current_fold().label_ends
+        ends = label_ends(axis) if label_ends else axis.positions
+        train = np.flatnonzero((axis.positions < first) & (ends <= first))
+        if not len(train):
+            raise too_short(self, "one row before those that it holds back")
+        X_val, y_val = (private_copy(t, np.flatnonzero(axis.positions >= first)) for t in (X, y))
+        self.model_ = fresh(self.estimator)
+        options: dict[str, Any] = {"X_val": X_val, "y_val": y_val}
+        if "X_val" in self._keywords:
+            self.model_.set_params(early_stopping=True, n_iter_no_change=self.rounds)
+        else:
+            self.model_.set_params(early_stopping_rounds=self.rounds)
+            options = {"eval_set": [(X_val, y_val)]}
+            if "eval_X" in self._keywords:
+                options = {"eval_X": X_val, "eval_y": y_val}
+            options |= {"verbose": False} if "verbose" in self._keywords else {}
+        if sample_weight is not None:
+            options["sample_weight"] = np.asarray(sample_weight)[train]
+        self.model_.fit(private_copy(X, train), private_copy(y, train), **options)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("predict", "predict_proba") and hasattr(self.estimator, name):
+            return lambda X: getattr(self.model_, name)(X)
+        return self.model_.classes_ if name == "classes_" else super().__getattr__(name)
+
+    def __sklearn_tags__(self) -> Any:
+        return tags_of(self.estimator)
+
+
+def tags_of(model: Any) -> Any:
+    """scikit-learn's tags, for a model that stands in for this one."""
+    from sklearn.base import BaseEstimator
+
+    return (model if hasattr(model, "__sklearn_tags__") else BaseEstimator()).__sklearn_tags__()

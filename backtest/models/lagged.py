@@ -1,0 +1,246 @@
+"""A scikit-learn regressor on past values, as a forecaster of one series or of a whole panel."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import (
+    PANDAS,
+    Flags,
+    Floats,
+    Ints,
+    TableLike,
+    TimeAxis,
+    TimedTable,
+    Times,
+    is_dated,
+    real_values,
+    wall_clock,
+)
+from backtest.data.columns import TARGET
+from backtest.errors import DataError, SettingsError, require_choice, require_count
+from backtest.models.fitting import fit_weighted
+from backtest.models.protocol import (
+    FoldContext,
+    Model,
+    Regressors,
+    current_fold,
+    fresh,
+    history,
+    too_short,
+    within,
+)
+
+_CYCLES = {
+    "hour": (0, 24),
+    "dayofweek": (0, 7),
+    "day": (1, 32),
+    "month": (1, 13),
+    "quarter": (1, 5),
+}
+_COUNTS = ("dayofyear", "week", "year")
+_LONGEST_PAUSE = 30
+
+
+class _History(NamedTuple):
+    """By period and series."""
+
+    values: Floats
+    known_ahead: Floats
+    """With one more axis, for the columns of X and of the calendar."""
+    has_row: Flags
+    """Where X has those columns."""
+
+
+@dataclass(repr=False)
+class Lagged(Model):
+    """A scikit-learn regressor on past values of y.
+
+    Its features are the lags, then the columns of X that are known ahead, then the calendar. The
+    last two are those of the target's own time.
+
+    Parameters
+    ----------
+    lags
+        A count (3 means lags 1, 2 and 3), or the lags themselves.
+    pooled
+        Fit one regressor on all the series of a panel, and not one on each.
+    direct
+        Fit one regressor for each step ahead. By default, forecasts serve as later steps' lags.
+    calendar
+        Any of "hour", "dayofweek", "day", "month" and "quarter", which get a column of flags for
+        each value but the first; and "dayofyear", "week" and "year", which stay numbers.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> Lagged(LinearRegression(), 1).fit([1, 2, 4, 8]).forecast(2).round(6).tolist()
+    [16.0, 32.0]
+    """
+
+    regressor: Any
+    lags: int | Sequence[int]
+    _: KW_ONLY
+    pooled: bool = False
+    direct: bool = False
+    calendar: Sequence[str] = ()
+    bridges_gaps = True
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.regressor, "predict") or isinstance(self.regressor, type):
+            raise SettingsError(
+                f"Lagged needs a regressor; got {self.regressor}.", "Pass one such as Ridge()."
+            )
+        for lag in list(np.ravel(self.lags)) or [self.lags]:
+            require_count(1, lags=lag)
+        self.pooled = bool(self.pooled)
+        self.calendar = (self.calendar,) if isinstance(self.calendar, str) else tuple(self.calendar)
+        for name in self.calendar:
+            require_choice([*_CYCLES, *_COUNTS], calendar=name)
+
+    def __repr__(self) -> str:
+        chosen = ((name, getattr(self, name)) for name in ("pooled", "direct", "calendar"))
+        rest = "".join(f", {name}={value!r}" for name, value in chosen if value)
+        return f"Lagged(regressor={self.regressor!r}, lags={self.lags!r}{rest})"
+
+    @property
+    def _lags(self) -> Ints:
+        lags = np.asarray(self.lags)
+        return lags if lags.ndim else np.arange(1, lags + 1)
+
+    def fit(
+        self, y: TableLike, X: TableLike | None = None, sample_weight: TableLike | None = None
+    ) -> Self:
+        self.columns_ = Regressors.of(X)
+        self._trained = self._take(y, X, int(self._lags.max()) + 1)
+        shape = self._trained.values.shape
+        self._weights = None
+        if sample_weight is not None:
+            self._weights = np.broadcast_to(np.reshape(sample_weight, (shape[0], -1)), shape)  # type: ignore[arg-type]
+        self.regressor_ = self._fitted(1)
+        self.regressors_ = [self.regressor_]
+        self.choice_ = getattr(self.regressor_, "choice_", None)
+        return self
+
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self._take(y, X, int(self._lags.max()))
+        return self
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats | pd.DataFrame:
+        """If pooled, a column for each series; NaN for one that lacks the recent values."""
+        recent, times = self._recent(), pd.Index(range(steps))
+        if self.calendar or (self.pooled and self.columns_.names):
+            future = current_fold().future
+            times = future(steps) if future else TimeAxis.of(self.times_).after(-1, steps)
+        known, has_row = self._known_ahead(X, times)
+        path = np.vstack([recent, np.full((steps, recent.shape[1]), np.nan)])
+        for step in range(steps):
+            now = len(recent) + step
+            if self.direct and step == len(self.regressors_):  # each is fitted once it is needed
+                self.regressors_.append(self._fitted(step + 1))
+            lags = path[(len(recent) if self.direct else now) - self._lags]
+            regressor = self.regressors_[step if self.direct else 0]
+            path[now] = _predicted(regressor, lags, known[step], has_row[step])
+        ahead = path[len(recent) :]
+        return pd.DataFrame(ahead, times, self.ids_) if self.pooled else ahead[:, 0]
+
+    def _take(self, y: TableLike, X: TableLike | None, least: int) -> _History:
+        if self.pooled:
+            table = _by_series(y)
+            self.times_: Times = table.index
+            self.ids_: pd.Index[Any] = table.columns
+            values = real_values(table, "y")
+        else:
+            values, self.ids_ = history(y, least, self)[:, None], pd.Index([0])
+            self.times_ = y.index if isinstance(y, PANDAS) else pd.RangeIndex(len(values))
+        self._latest = _History(values.copy(), *self._known_ahead(X, self.times_))
+        return self._latest
+
+    def _known_ahead(self, X: TableLike | None, times: Times) -> tuple[Floats, Flags]:
+        shape = (len(times), len(self.ids_))
+        parts, has_row = [_calendar(times, self.calendar)[:, None]], np.ones(shape, dtype=bool)
+        if self.pooled and self.columns_.names and isinstance(X, PANDAS) and X.index.nlevels > 1:
+            table = self.columns_.table(X)
+            rows = table.index.get_indexer(pd.MultiIndex.from_product([times, self.ids_]))
+            parts.insert(0, real_values(table, "X")[rows.reshape(shape)])
+            has_row = rows.reshape(shape) >= 0
+        elif (shared := self.columns_.values(X, len(times))) is not None:
+            parts.insert(0, shared[:, None])
+        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
+        return np.concatenate(parts, axis=2), has_row
+
+    def _fitted(self, step: int) -> Any:
+        """The regressor for so many steps ahead, on each target whose lags are all known."""
+        values, known, has_row = self._trained
+        lags, is_usable = self._lags + step - 1, ~np.isnan(values)
+        is_target = is_usable & has_row
+        is_target[: lags.max()] = False
+        for lag in lags[lags < len(values)]:
+            is_target[lag:] &= is_usable[:-lag]
+        periods, series = np.nonzero(is_target)
+        if not len(periods):
+            raise too_short(self, f"{lags.max() + 1} rows, with no missing period among its lags")
+        features = np.hstack([values[periods[:, None] - lags, series[:, None]], known[is_target]])
+        target: Any = values[is_target]
+        if self.pooled:  # so that a search or an early stop inside keeps each time on one side
+            target = pd.Series(target, pd.MultiIndex.from_arrays([periods, series]))
+        weights = None if self._weights is None else self._weights[is_target]
+        with within(FoldContext(label_ends=lambda axis: axis.positions + step - 1)):
+            return fit_weighted(fresh(self.regressor), features, target, weights)
+
+    def _recent(self) -> Floats:
+        """The values that serve as lags. A missing one is forecast from those before it."""
+        (values, known, has_row), longest = self._latest, int(self._lags.max())
+        padding = np.full((longest, values.shape[1]), np.nan)
+        if len(values) >= longest and not np.isnan(values[-longest:]).any():
+            return values[-longest:]
+        path = np.vstack([padding, values])
+        is_known = ~np.isnan(path)
+        is_live = is_known[-longest - _LONGEST_PAUSE :].any(axis=0)
+        counted = is_known.cumsum(axis=0)
+        is_whole = counted[longest:] - counted[:-longest] == longest
+        settled = np.where(is_whole.any(axis=0), len(values) - is_whole[::-1].argmax(axis=0), 0)
+        is_due = ~is_known[longest:] & (counted[longest:] > 0) & is_live
+        is_due &= np.arange(len(values))[:, None] >= settled
+        for row in np.flatnonzero(is_due.any(axis=1)):
+            lags, due = path[longest + row - self._lags], is_due[row]
+            path[longest + row, due] = _predicted(
+                self.regressor_, lags, known[row], due & has_row[row]
+            )[due]
+        return path[-longest:]
+
+
+def _predicted(regressor: Any, lags: Floats, known: Floats, wanted: Flags) -> Floats:
+    """One value for each series that has all of its lags."""
+    values, able = np.full(len(wanted), np.nan), wanted & ~np.isnan(lags).any(axis=0)
+    if able.any():
+        values[able] = np.ravel(regressor.predict(np.hstack([lags.T, known])[able]))
+    return values
+
+
+def _by_series(y: TableLike) -> pd.DataFrame:
+    """A wide frame, a panel or a long table, as one column for each series."""
+    table = TimedTable.of(y, "y")
+    values = table.values
+    if values.index.nlevels > 1:
+        column = values[TARGET] if isinstance(values, pd.DataFrame) else values
+        return column.unstack(1).reindex(table.axis.calendar)
+    return pd.DataFrame(values)
+
+
+def _calendar(times: Times, names: Sequence[str]) -> Floats:
+    columns = [np.empty((len(times), 0))]
+    if names and not is_dated(times):
+        raise DataError("Calendar features need dates, and y has none.", "Index y by date.")
+    for name in names:
+        days = pd.DatetimeIndex(wall_clock(times))
+        values = np.asarray(
+            days.isocalendar().week if name == "week" else getattr(days, name), float
+        )
+        columns.append(
+            values[:, None] == np.arange(*_CYCLES[name])[1:] if name in _CYCLES else values[:, None]
+        )
+    return np.hstack(columns)

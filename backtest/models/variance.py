@@ -1,0 +1,198 @@
+"""Forecasters of a variance, whose y is squared returns; and returns' quantiles from one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import PANDAS, Floats, TableLike
+from backtest.errors import DataError, SettingsError, require_count
+from backtest.linear.gaps import continued
+from backtest.models.libraries import adapted
+from backtest.models.protocol import Model, fresh, history, is_forecaster, model_name
+from backtest.notes import Option, Words
+from backtest.stats.coverage import Quantiles
+
+
+def _variances(y: TableLike, least: int, model: Model) -> Floats:
+    if ((values := history(y, least, model)) < 0).any():
+        raise DataError(
+            f"{model!r} forecasts a variance, and y is negative in places.",
+            f"Pass squared returns; or, for the returns' own quantiles, use Volatility({model!r}).",
+        )
+    return values
+
+
+@dataclass
+class EWMA(Model):
+    """Exponential smoothing: a mean in which each value counts `decay` times as much as the next.
+
+    On squared daily returns, the default is RiskMetrics' variance.
+
+    >>> EWMA(0.5).fit([4, 1]).forecast(2).tolist()
+    [2.0, 2.0]
+    """
+
+    decay: float = 0.94
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.decay, float) and 0 < self.decay < 1):
+            raise SettingsError(
+                f"decay must lie between 0 and 1; got {self.decay!r}.", "Give one such as 0.94."
+            )
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        values = history(y, 1, self)
+        self.level_ = np.average(values, weights=self.decay ** np.arange(len(values))[::-1])
+        return self
+
+    update = fit
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        return np.full(steps, self.level_)
+
+
+@dataclass
+class HAR(Model):
+    """Corsi's (2009) regression of a variance on its means over the last day, week and month.
+
+    No coefficient may be negative, so no forecast is. After fitting, `coef_` is the intercept and
+    then the weight of each of the `windows`.
+    """
+
+    windows: Sequence[int] = (1, 5, 22)
+
+    def __post_init__(self) -> None:
+        for window in list(np.ravel(self.windows)) or [self.windows]:
+            require_count(1, windows=window)
+
+    @property
+    def _averaging(self) -> Floats:
+        """From lags 1, 2 and so on to each window's mean."""
+        windows = np.ravel(self.windows)
+        return np.asarray((np.arange(windows.max())[:, None] < windows) / windows)
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        from scipy.optimize import nnls
+
+        longest, n_windows = self._averaging.shape
+        values = _variances(y, longest + n_windows + 2, self)
+        unit = values.mean() or 1.0
+        lags = np.lib.stride_tricks.sliding_window_view(values[:-1] / unit, longest)[:, ::-1]
+        design = np.column_stack([np.ones(len(lags)), lags @ self._averaging])
+        self.coef_ = nnls(design, values[longest:] / unit)[0] * np.r_[unit, np.ones(n_windows)]
+        return self.update(values)
+
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self.recent_ = _variances(y, longest := len(self._averaging), self)[-longest:].copy()
+        return self
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        return continued(
+            self.recent_, np.r_[self.coef_[0], self._averaging @ self.coef_[1:]], steps
+        )
+
+
+@dataclass
+class GARCH(Model):
+    """Bollerslev's (1986) GARCH(p, q) of squared returns, fitted by arch with a mean of zero.
+
+    After fitting, `results_` is what arch returned, for returns that were divided by `unit_`.
+    """
+
+    p: int = 1
+    q: int = 1
+
+    def __post_init__(self) -> None:
+        require_count(1, p=self.p)
+        require_count(0, q=self.q)
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self.unit_ = float(_variances(y, 10 * (1 + self.p + self.q), self).mean()) ** 0.5
+        if not self.unit_:
+            raise DataError("GARCH needs a variance, and y is all zero.", "Leave this series out.")
+        self.results_ = self._model(y).fit(disp="off")
+        return self
+
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self.results_ = self._model(y).fix(self.results_.params)
+        return self
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        variances = self.results_.forecast(horizon=steps).variance.to_numpy()[-1]
+        return np.asarray(variances * self.unit_**2)
+
+    def _model(self, y: TableLike) -> Any:
+        from arch import arch_model
+
+        sizes = np.sqrt(_variances(y, self.p + self.q, self)) / self.unit_  # signs do not matter
+        return arch_model(sizes, mean="Zero", p=self.p, q=self.q, rescale=False)
+
+
+@dataclass
+class Volatility(Model):
+    """Forecast returns as zero, with quantiles as wide as a forecast of their variance says.
+
+    Parameters
+    ----------
+    variance
+        Any forecaster. It gets the squared returns.
+    dof
+        The degrees of freedom of Student's t, for fat tails. By default the returns are normal.
+
+    Examples
+    --------
+    >>> Volatility(EWMA()).fit([0.01, -0.01]).forecast_quantiles(1, [0.01]).round(4).tolist()
+    [[-0.0233]]
+    """
+
+    variance: Any
+    dof: float | None = None
+
+    def __post_init__(self) -> None:
+        self.variance = adapted(self.variance)
+        if not is_forecaster(self.variance) or isinstance(self.variance, type):
+            raise SettingsError("Volatility needs a forecaster.", "Pass one such as GARCH().")
+        if self.dof is not None and not (isinstance(self.dof, int | float) and self.dof > 2):
+            raise SettingsError(
+                f"Student's t has a variance only if dof is above 2; got {self.dof!r}.",
+                "Give one such as 5.",
+            )
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self.model_ = fresh(self.variance)
+        self.model_.fit(*self._squares(y, X))
+        return self
+
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        if not hasattr(self.model_, "update"):
+            raise SettingsError(
+                f"{model_name(self.variance)} cannot take new history under old parameters.",
+                Words("Use ", Option("refit", 1), "."),
+            )
+        self.model_.update(*self._squares(y, X))
+        return self
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        return np.zeros(steps)
+
+    def forecast_quantiles(
+        self, steps: int, quantiles: Quantiles, X: TableLike | None = None
+    ) -> Floats:
+        from scipy.special import ndtri, stdtrit
+
+        variances = np.ravel(self.model_.forecast(steps, *([] if X is None else [X])))
+        if not (variances >= 0).all():
+            raise DataError(
+                f"{model_name(self.variance)} forecasts a negative variance.", "Use EWMA or GARCH."
+            )
+        dof = self.dof
+        sizes = ndtri(quantiles) if dof is None else stdtrit(dof, quantiles) * (1 - 2 / dof) ** 0.5
+        return np.outer(np.sqrt(variances), sizes)
+
+    def _squares(self, y: TableLike, X: TableLike | None) -> list[object]:
+        squares = history(y, 1, self) ** 2
+        timed = pd.Series(squares, y.index) if isinstance(y, PANDAS) else squares
+        return [timed] if X is None else [timed, X]

@@ -1,0 +1,54 @@
+"""A selection's forecast, as a result that a command can show."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from backtest.data import Column, count, show_time
+from backtest.engine.evaluation import fan
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Headline, Part, Report, Table
+from backtest.report.result import Result
+from backtest.selection.select import Selection
+
+_SHOWN_STEPS = 6
+"""How many times the forecast's length the chart shows of the history."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Outlook(Result):
+    model: Hashable
+    forecast: pd.DataFrame
+    scores: pd.DataFrame
+    _choice: Headline
+    _history: Column
+
+    @classmethod
+    def of(cls, selection: Selection, y: Column, steps: int) -> "Outlook":
+        return cls(
+            model=selection.best,
+            forecast=selection.forecast(steps),
+            scores=selection.table,
+            _choice=selection.headline(),
+            _history=y.groupby(level=0).mean().tail(max(_SHOWN_STEPS * steps, 60)),
+            notes=selection.notes,
+            settings=selection.settings,
+        )
+
+    def headline(self) -> Headline:
+        first, last = map(show_time, self.forecast["time"].iloc[[0, -1]])
+        return Headline(
+            f"{self.model} gives {count(len(self.forecast), 'forecast')}, from {first} to {last}.",
+            self._choice,
+        )
+
+    def report(self) -> Report:
+        means = self.forecast.drop(columns="id", errors="ignore").groupby("time").mean()
+        traces = [Trace("actual", self._history, "context"), *fan(means)]
+        evidence: list[Part] = [
+            Chart("Forecast", traces, "The mean over the ids." * ("id" in self.forecast)),
+            Table("Forecasts", self.forecast),
+            Table("Scores", self.scores, marked=[(self.model, "loss")], caption="* the choice."),
+        ]
+        return Report("Forecast", self.headline(), evidence, self.notes)
