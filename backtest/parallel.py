@@ -1,11 +1,15 @@
 """Run independent pieces of work here, on several cores or on a cluster, and report progress."""
 
+import os
 import sys
+import threading
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from contextvars import ContextVar
+from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -80,9 +84,13 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
 
     workers = joblib.effective_n_jobs(min(n_jobs, joblib.cpu_count()))
     size = -(-len(items) // (_CHUNKS_PER_WORKER * max(workers, 1)))
-    key, parcel = uuid.uuid4().hex, _parcel((work, items))
+    config = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
+    key, parcel = uuid.uuid4().hex, _parcel((work, items, config))
     chunks = [range(at, min(at + size, len(items))) for at in range(0, len(items), size)]
-    pool = joblib.Parallel(max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K")
+    watch = {} if _cluster() else {"initializer": _end_with, "initargs": (os.getpid(),)}
+    pool = joblib.Parallel(
+        max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K", **watch
+    )
     results = pool(joblib.delayed(_run)((key, parcel), chunk) for chunk in chunks)
     try:
         for values in results:
@@ -99,6 +107,18 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the chunks it cancels
             results.close()
+
+
+def _end_with(parent: int) -> None:
+    """A worker would outlive a parent that is killed, and keep a core busy."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.getppid() in (parent, 1):  # and not a launcher or a fork server that stands between
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _parcel(job: object) -> Any:
@@ -150,10 +170,11 @@ def _run(sent: tuple[str, Any], chunk: range) -> list[Any] | BacktestError:
         job = _unpacked[key] = pickle.loads(
             parcel.result() if hasattr(parcel, "result") else parcel
         )
-    work, items = job
+    work, items, config = job
     token = _in_worker.set(True)
     try:
-        return [work(items[at]) for at in chunk]
+        with import_module("sklearn").config_context(**config) if config else nullcontext():
+            return [work(items[at]) for at in chunk]
     except BacktestError as error:
         return error
     finally:

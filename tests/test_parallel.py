@@ -12,10 +12,11 @@ import joblib
 import pandas as pd
 import psutil
 import pytest
+import sklearn
 from distributed import Client, LocalCluster
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import backtest as bt
 from tests.generated import market, momentum, noise
@@ -32,6 +33,7 @@ def everything(n_jobs):
         bt.evaluate(bt.Drift(), WIDE, cv=CV, n_jobs=n_jobs),
         bt.evaluate(smoothed, noise(160, 9), WIDE, cv=CV, label_end=1, n_jobs=n_jobs),
         bt.select({p: bt.AR(p) for p in range(5)}, Y, cv=CV, n_jobs=n_jobs),
+        bt.evaluate(bt.Lagged(Ridge(), 2, pooled=True), WIDE, cv=CV, quantiles=0.9, n_jobs=n_jobs),
         bt.audit(lambda y: y.shift(-2), Y, n_jobs=n_jobs),
         bt.sweep(momentum, market(300), grid=grid, n_jobs=n_jobs),
         bt.validate(momentum, market(300), grid=grid, n_jobs=n_jobs),
@@ -54,6 +56,23 @@ def failure(n_jobs):
 def test_cores_give_the_serial_results_and_errors():
     assert everything(2) == everything(1)
     assert failure(2) == failure(1)
+
+
+def test_workers_get_scikit_learn_s_configuration():
+    by_name = make_pipeline(StandardScaler(), FunctionTransformer(lambda X: X[["a"]]), Ridge())
+    with sklearn.config_context(transform_output="pandas"):
+        serial, spread = (
+            bt.evaluate(
+                by_name,
+                Y,
+                WIDE.iloc[:, 1:].set_axis(list("bacd"), axis=1),
+                cv=CV,
+                label_end=0,
+                n_jobs=n,
+            )
+            for n in (1, 2)
+        )
+    assert spread.score() == serial.score()
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +120,8 @@ def test_a_cluster_gives_the_serial_results_even_if_a_worker_is_lost(cluster, ru
     assert json.loads(remote[1]) == json.loads(run(*command)[1])
 
 
-def test_ctrl_c_stops_the_workers(tmp_path):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_workers_end_with_the_command(tmp_path, is_killed):
     (tmp_path / "slow.py").write_text(
         "import pathlib, time\n"
         "def slow(data):\n"
@@ -122,9 +142,9 @@ def test_ctrl_c_stops_the_workers(tmp_path):
         while not (tmp_path / "started").exists() and process.poll() is None:
             time.sleep(0.1)
         workers = psutil.Process(process.pid).children(recursive=True)
-        os.killpg(process.pid, signal.SIGINT)
+        process.kill() if is_killed else os.killpg(process.pid, signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
     assert workers
-    assert (process.returncode, errors) == (130, "Interrupted.\n")
+    assert is_killed or (process.returncode, errors) == (130, "Interrupted.\n")
     left = psutil.wait_procs(workers, timeout=10)[1]
     assert all(worker.status() == psutil.STATUS_ZOMBIE for worker in left)

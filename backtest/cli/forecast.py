@@ -18,7 +18,7 @@ from backtest.cli.source import DataName, Target
 from backtest.errors import require_count
 from backtest.notes import Note
 
-_FOLDS = 20
+_FOLDS, _USUAL = 20, "naive, mean and auto-ar"
 
 
 def forecast(
@@ -27,8 +27,9 @@ def forecast(
     *,
     steps: int = 1,
     model: Annotated[
-        tuple[str, ...], Parameter(help=f"{MODELS} Repeat it to choose among several.")
-    ] = ("naive", "mean", "auto-ar"),
+        tuple[str, ...],
+        Parameter(help=f"{MODELS} Repeat it to choose among several. By default {_USUAL}."),
+    ] = (),
     quantiles: QuantileList = None,
     loss: str = "mse",
     season: int = 1,
@@ -58,6 +59,7 @@ def forecast(
     require_count(1, steps=steps)
     y, notes = target.series(data)
     half = max(distinct_times(y) // 2, 1)
+    model = model or ("naive", "mean", f"auto-ar:{min(half // 6, 12)}")
     cv = window.splitter(half, steps)
     if window == Window():
         cv = backtest.LastFolds(min(max(half // steps, 1), _FOLDS), steps)

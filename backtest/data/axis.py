@@ -36,7 +36,7 @@ class TimeAxis:
     def of(cls, index: Times, name: str = "The data") -> "TimeAxis":
         stamps = times_of(index)
         _check_times(stamps, name)
-        if isinstance(index, pd.MultiIndex) and index.has_duplicates:
+        if isinstance(index, pd.MultiIndex) and has_repeats(index):
             raise DataError(
                 f"{name} repeats {name_rows(index, index.duplicated())}.",
                 "Keep one row for each time and id, as in "
@@ -127,6 +127,15 @@ class TimeAxis:
     def label(self, row: int) -> str:
         """The time of one row, as text."""
         return show_time(self.times[int(self.positions[row])])
+
+
+def has_repeats(index: Times) -> bool:
+    """A panel whose codes only rise has none, which is quicker to see than by hashing."""
+    if isinstance(index, pd.MultiIndex) and index.nlevels == 2:
+        keys = np.asarray(index.codes[0], int) * (len(index.levels[1]) + 1) + index.codes[1]
+        if (keys[1:] > keys[:-1]).all():
+            return False
+    return index.has_duplicates
 
 
 def _check_times(stamps: Times, name: str) -> None:

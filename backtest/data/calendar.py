@@ -81,13 +81,18 @@ def frequency_of(times: Times) -> Frequency | None:
     return None
 
 
+def offset_of(times: pd.DatetimeIndex) -> pd.offsets.BaseOffset | None:
+    """The step of pandas that leads from each time to the next, if there is one."""
+    return pd.DatetimeIndex(times, freq="infer").freq
+
+
 def following_times(times: Times, frequency: Frequency | None, n: int) -> Times:
     """The `n` stamps after the last. An exchange's days go on as weekdays, holidays and all."""
     if isinstance(times, pd.DatetimeIndex) and len(times) > 2:
         recent = times[-400:]
         by_weekday = recent.is_normalized and recent.day_of_week.max() < 5 and frequency is None
         by_weekday &= np.median(np.diff(_ticks(recent, "D"))) == 1
-        if offset := pd.infer_freq(recent) or ("B" if by_weekday else None):
+        if offset := offset_of(recent) or ("B" if by_weekday else None):
             return pd.date_range(times[-1], periods=n + 1, freq=offset, unit=times.unit)[1:]
     if isinstance(times, pd.DatetimeIndex) and frequency is None:
         raise DataError(

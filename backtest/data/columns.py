@@ -4,15 +4,16 @@ import datetime
 import re
 import warnings
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from backtest.data.axis import TimeAxis
+from backtest.data.axis import TimeAxis, has_repeats
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.times import is_dated
-from backtest.data.types import Column, Ints, TableLike, Times
+from backtest.data.types import Column, Flags, Ints, TableLike, Times
 from backtest.data.words import name_rows, name_some
 from backtest.errors import DataError, SettingsError
 
@@ -94,13 +95,20 @@ def is_date(cell: object) -> bool:
 
 def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Times:
     """The index that a column of times, and perhaps one of ids, stand for."""
-    for key in keys:
-        if (missing := frame[key].isna().to_numpy()).any():
+
+    def require_known(key: Hashable, missing: Flags) -> None:
+        if missing.any():
             raise DataError(
                 f"{name} has no {key} at {name_rows(frame.index, missing)}.", "Drop those rows."
             )
+
+    require_known(keys[0], frame[keys[0]].isna().to_numpy())
     times = as_times(frame[keys[0]], name)
-    return pd.MultiIndex.from_arrays([times, frame[keys[1]]]) if keys[1:] else times
+    if not keys[1:]:
+        return times
+    index = pd.MultiIndex.from_arrays([times, frame[keys[1]]])
+    require_known(keys[1], np.asarray(index.codes[1]) < 0)
+    return index
 
 
 def as_times(column: Column, name: str) -> Times:
@@ -133,5 +141,31 @@ def _read(times: Times, form: str | None) -> "Times | None":
 
 def panel_order(index: Times) -> Ints:
     """The order that sorts rows by time, and then by id."""
-    codes = [pd.factorize(index.get_level_values(level), sort=True)[0] for level in (1, 0)]
-    return np.lexsort(codes)
+    panel: Any = index
+    ranks = (pd.factorize(panel.levels[level], sort=True)[0] for level in (1, 0))
+    return np.lexsort(
+        [
+            own.astype(panel.codes[at].dtype)[panel.codes[at]]
+            for at, own in zip((1, 0), ranks, strict=True)
+        ]
+    )
+
+
+def by_id(panel: Column) -> pd.DataFrame:
+    """A column for each id, as `unstack` gives; and much quicker for floats."""
+    index: Any = panel.index
+    is_plain = panel.dtype == np.float64 and index.nlevels == 2 and not has_repeats(index)
+    if (
+        not is_plain
+        or any(codes.min(initial=0) < 0 for codes in index.codes)
+        or not index.levels[0].is_monotonic_increasing
+    ):
+        return panel.unstack(1)
+    values = np.full(index.levshape, np.nan)
+    values[index.codes[0], index.codes[1]] = panel.to_numpy()
+    used = [
+        np.bincount(codes, minlength=n) > 0
+        for codes, n in zip(index.codes, index.levshape, strict=True)
+    ]
+    table = pd.DataFrame(values, index.levels[0], index.levels[1], copy=False)
+    return table if all(flags.all() for flags in used) else table.iloc[used[0], used[1]]

@@ -99,6 +99,15 @@ class Dataset:
         known = self.keeping({key: at <= cut for key, at in self.positions.items()})
         return replace(known, times=self.times[: cut + 1])
 
+    def between(self, first: int, cut: int) -> "Dataset":
+        """The dataset at a cut, with its tables from `first` on. Those with few rows stay whole."""
+        tables, positions = {}, {}
+        for key, at in self.positions.items():
+            is_dense = key == self.main_key or 2 * len(self.tables[key].axis) > len(self.times)
+            rows = np.arange(*at.searchsorted([first * is_dense, cut + 1]))
+            tables[key], positions[key] = self.tables[key].take(rows), at[rows]
+        return replace(self, tables=tables, positions=positions, times=self.times[: cut + 1])
+
     def keeping(self, rows: Mapping[Hashable, Flags]) -> "Dataset":
         """The dataset with only the flagged rows of each table, on the same times."""
         tables = {

@@ -23,16 +23,21 @@ def fingerprint(*tables: Any) -> str:
         elif table is not None:
             frame = pd.DataFrame(to_pandas(table), copy=False)
             digest.update(str(frame.columns.tolist()).encode())
-            for level in range(frame.index.nlevels):
-                digest.update(_as_bytes(frame.index.get_level_values(level)))
+            index: Any = frame.index
+            if index.nlevels == 1 or any(codes.min(initial=0) < 0 for codes in index.codes):
+                for level in range(index.nlevels):
+                    digest.update(_as_numbers(index.get_level_values(level)))
+            else:
+                for labels, codes in zip(index.levels, index.codes, strict=True):
+                    digest.update(_as_numbers(labels).take(codes))
             for _, column in frame.items():
-                digest.update(_as_bytes(column))
+                digest.update(_as_numbers(column))
     return digest.hexdigest()[:16]
 
 
-def _as_bytes(part: "Column | Times") -> bytes:
+def _as_numbers(part: "Column | Times") -> Any:
     if part.dtype.kind == "M":
-        return bytes(pd.DatetimeIndex(part).as_unit("us").view("i8").tobytes())
+        return np.ascontiguousarray(pd.DatetimeIndex(part).as_unit("us").view("i8"))
     if isinstance(part.dtype, np.dtype) and part.dtype.kind in "biuf":
-        return bytes(part.to_numpy().tobytes())
-    return pd.util.hash_array(np.asarray(part.astype(str), dtype=object)).tobytes()
+        return np.ascontiguousarray(part.to_numpy())
+    return pd.util.hash_array(np.asarray(part.astype(str), dtype=object))

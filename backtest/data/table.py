@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from backtest.data.axis import TimeAxis, require_sorted
+from backtest.data.axis import TimeAxis, has_repeats, require_sorted
 from backtest.data.columns import index_from, key_columns, panel_order
 from backtest.data.copies import copier, private_copy
 from backtest.data.frames import is_foreign, is_lazy, is_sparse, overwritten, to_pandas
@@ -26,8 +26,8 @@ class TimedTable:
     values: Frame
     """Indexed by time, or by (time, id). No column of times or ids is among them."""
     axis: TimeAxis
-    native: Any
-    """The same rows, in the kind of object that was passed in."""
+    source: Any
+    """`native`; or a function that makes it, where that is slow and may not be needed."""
     keys: tuple[Hashable, ...] = ()
     """The columns of `native` that hold the time and the id."""
     order: Ints | None = None
@@ -53,20 +53,26 @@ class TimedTable:
     def _timed_by(
         cls, keys: tuple[Hashable, ...], frame: pd.DataFrame, native: Any, name: str
     ) -> "TimedTable":
-        index, order = index_from(frame, keys, name), None
+        index, order, values = index_from(frame, keys, name), None, frame.drop(columns=list(keys))
         if not keys[1:]:
             remedy = f"Sort it by {keys[0]!r}; or, if it holds several series, use as_panel."
             require_sorted(index, name, remedy)
         elif not index.is_monotonic_increasing:
             order = panel_order(index)
-            frame, index, native = frame.take(order), index.take(order), private_copy(native, order)
-        if keys[1:] and index.has_duplicates:
+            values, index = values.take(order), index.take(order)
+            native = partial(private_copy, native, order)
+        if keys[1:] and has_repeats(index):
             raise DataError(
                 f"{name} repeats {name_rows(index, index.duplicated())}.",
                 f"Keep one row for each, as with drop_duplicates({list(keys)}, keep='last').",
             )
-        axis = replace(TimeAxis.of(index, name), labels=frame.index)
-        return cls(frame.drop(columns=list(keys)).set_axis(index), axis, native, keys, order)
+        axis = replace(TimeAxis.of(index, name), labels=values.index)
+        return cls(values.set_axis(index), axis, native, keys, order)
+
+    @cached_property
+    def native(self) -> Any:
+        """The same rows, in the kind of object that was passed in."""
+        return self.source() if isinstance(self.source, partial) else self.source
 
     def as_passed(self, rows: Rows) -> Any:
         """A private copy of some rows, as the user's own functions expect them."""
@@ -134,7 +140,7 @@ class TimedTable:
         """The table with other values, which differ from its own only in the flagged rows."""
         is_own = self.native is self.values
         native = values if is_own else overwritten(self.native, values, rows)
-        return replace(self, values=values, native=native)
+        return replace(self, values=values, source=native)
 
     def timed(self, result: object, n_rows: int) -> "Frame | None":
         """Put times to what a function made of the first `n_rows`. None if nothing gives them."""

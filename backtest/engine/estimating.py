@@ -15,15 +15,14 @@ from backtest.data import (
     TimedTable,
     any_in_row,
     finite_values,
-    is_sparse,
     name_rows,
     name_some,
     one_series,
     private_copy,
     require_finite,
     require_variation,
-    ticks_of,
 )
+from backtest.engine.features import numeric_columns
 from backtest.engine.forecasting import require_finite_predictions
 from backtest.engine.loop import Outcome, Restart, run_folds
 from backtest.engine.planning import CheckedPlan
@@ -145,7 +144,7 @@ class Estimating:
 
     def _blame_gaps(self, attempt: Callable[[Ints], object], rows: Rows) -> None:
         """Gaps in X are left to the model, which may fill them. If they made it fail, name them."""
-        numbers, failed = _numeric_columns(self.X).to_numpy(float, na_value=np.nan), np.array(rows)
+        numbers, failed = numeric_columns(self.X).to_numpy(float, na_value=np.nan), np.array(rows)
         is_complete = ~any_in_row(~np.isfinite(numbers))
         if is_complete[failed].all():
             return
@@ -169,6 +168,12 @@ def estimator_task(model: Any, problem: Problem, checked: CheckedPlan) -> Estima
             "An estimator's run must say when each label is known.",
             "Pass label_end=0 if y is known at its own row's time, label_end=5 if it looks 5 rows "
             "ahead, or a span or a Series of times; or let make_table measure it.",
+        )
+    for name in problem.copies_of_target[:1]:
+        raise LeakageError(
+            f"{model_name(model)} leaks from {checked.plan[0].describe(problem.axis)} on: its "
+            f"feature {name!r} is the target itself, up to scale and shift.",
+            "Drop the column, or lag it.",
         )
     classes = pd.Index(np.unique(y) if problem.method == "predict_proba" else [])
     X, weighting = (
@@ -194,7 +199,6 @@ def predict_folds(
 ) -> tuple[list[Outcome], list[Note]]:
     """Run the loop, with the earlier rows attached if the probe finds that they matter."""
     plan = task.checked.plan
-    _require_target_absent(task)
     task = replace(task, probed=folds_to_probe(plan, task.X))
     try:
         return run_folds(task, plan, refit, n_jobs, may_fail)
@@ -207,39 +211,3 @@ def predict_folds(
 def _agree(a: object, b: object) -> bool:
     left, right = as_matrix(a), as_matrix(b)
     return left.shape == right.shape and not differences(left, right, scale_of(left)).any()
-
-
-def _numeric_columns(X: TimedTable) -> pd.DataFrame:
-    table = pd.DataFrame(X.values)
-    if is_sparse(X.native):
-        return table.iloc[:, :0]
-    coded = {name: c.cat.codes for name, c in table.select_dtypes("category").items()}
-    table = pd.DataFrame(dict(table.items()) | coded) if coded else table
-    return table.infer_objects().select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
-
-
-def _require_target_absent(task: Estimating) -> None:
-    y, plan = task.y.values.to_numpy(), task.checked.plan
-    target = y.astype(float) if y.dtype.kind in "biuf" else pd.factorize(y)[0].astype(float)
-    ticks = ticks_of(plan.axis.times)[plan.axis.positions]
-    # Where time or its own last value already gives the target, so does an honest feature.
-    clocks = (plan.axis.positions, np.arange(len(y)), ticks - ticks[0], np.r_[np.nan, target[:-1]])
-    if any(_is_affine(clock.astype(float), target) for clock in clocks):
-        return
-    numeric = _numeric_columns(task.X)
-    for name, column in zip(numeric, numeric.to_numpy(float, na_value=np.nan).T, strict=True):
-        if _is_affine(column, target):
-            raise LeakageError(
-                f"{task.name} leaks from {plan[0].describe(plan.axis)} on: its feature {name!r} "
-                f"is the target itself, up to scale and shift.",
-                "Drop the column, or lag it.",
-            )
-
-
-def _is_affine(feature: Floats, target: Floats) -> bool:
-    known = np.isfinite(feature)
-    if known.sum() < max(4, len(target) // 2):
-        return False
-    feature, target = feature[known] - feature[known].mean(), target[known] - target[known].mean()
-    spread = np.square(feature).sum() * np.square(target).sum()
-    return bool(spread > 0 and (feature * target).sum() ** 2 >= (1 - 1e-8) * spread)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import TableLike, count, fingerprint
+from backtest.data import Floats, TableLike, count, fingerprint
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.prefitted import check_model
 from backtest.engine.problem import Problem
-from backtest.engine.running import estimate, forecast
+from backtest.engine.running import forecast
 from backtest.engine.steps import classifies
+from backtest.engine.tabular import estimate
 from backtest.leakage.table import CheckedTable
 from backtest.models.baselines import Naive
 from backtest.models.libraries import adapted
@@ -100,11 +101,15 @@ def evaluate(
     return run(model, problem, problem.plan(cv, [model]), model_name(cv))
 
 
-def run(model: Any, problem: Problem, checked: CheckedPlan, cv: str) -> Evaluation:
+def run(
+    model: Any, problem: Problem, checked: CheckedPlan, cv: str, batch: Floats | None = None
+) -> Evaluation:
     """Evaluate a model on folds that are already planned. `cv` names their splitter."""
     notes, forecasts = check_model(model), is_forecaster(model)
     notes += [] if problem.fallback is None else check_model(problem.fallback)
-    done = (forecast if forecasts else estimate)(model, problem, checked)
+    done = (
+        forecast(model, problem, checked) if forecasts else estimate(model, problem, checked, batch)
+    )
     settings: dict[str, Any] = {"model": model_name(model), "cv": cv, "refit": problem.refit}
     if (label_end := problem.label_end) is not None:
         settings["label_end"] = "<times>" if isinstance(label_end, pd.Series) else label_end

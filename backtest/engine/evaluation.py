@@ -55,7 +55,7 @@ class Evaluation(Result):
 
     @property
     def coverage(self) -> pd.DataFrame:
-        """By quantile: n, hit_rate, kupiec_pvalue and christoffersen_pvalue.
+        """By quantile: n, hit_rate, n_tested, kupiec_pvalue and christoffersen_pvalue.
 
         A hit is an outcome below the quantile. Forecasts that overlap are no separate evidence, so
         the tests take only those of the shortest horizon. A low p-value rejects the quantile.
@@ -72,16 +72,16 @@ class Evaluation(Result):
             for name, level in levels.items()
             if len(rows)
         ]
-        names = ["quantile", "n", "hit_rate", "kupiec_pvalue", "christoffersen_pvalue"]
+        names = ["quantile", "n", "hit_rate", "n_tested", "kupiec_pvalue", "christoffersen_pvalue"]
         return pd.DataFrame(table, columns=names).set_index("quantile")
 
-    def _tests(self, rows: pd.DataFrame, column: str, level: float) -> tuple[float, float]:
+    def _tests(self, rows: pd.DataFrame, column: str, level: float) -> tuple[int, float, float]:
         nearest = rows[rows["horizon"] == rows["horizon"].min()]
         nearest = nearest.sort_values([key for key in ("id", "time") if key in rows], kind="stable")
         series, hits = self._series_of(nearest), (nearest["actual"] < nearest[column]).to_numpy()
         spacing = 1 if self.forecasts else self.overlap  # an estimator's labels may overlap
         is_apart = nearest.groupby(series).cumcount().to_numpy() % spacing == 0
-        return coverage_pvalues(hits[is_apart], series[is_apart], level)
+        return int(is_apart.sum()), *coverage_pvalues(hits[is_apart], series[is_apart], level)
 
     def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
         """The loss, pooled over all predictions: never a mean of fold means.
@@ -211,14 +211,17 @@ class Evaluation(Result):
         overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
         caption = ""
         if "mase" in overall and (unscaled := int((~(self._scale(LOSSES["mase"]) > 0)).sum())):
-            caption = f"mase leaves out {count(unscaled, 'prediction')} after a constant window."
+            caption = (
+                f"mase leaves out {count(unscaled, 'prediction')} after a constant or short window."
+            )
         tables = [Table("All predictions, pooled", overall, caption=caption)]
         if len(coverage := self.coverage):
             formats = {"quantile": "g", "hit_rate": ".1%"} | dict.fromkeys(
-                coverage.columns[2:], ".3f"
+                coverage.columns[3:], ".3f"
             )
             reading = (
-                "The null is that outcomes fall below each quantile at its rate, and not in runs."
+                "The null is that outcomes fall below each quantile at its rate, and not in runs. "
+                "It is tested at the shortest horizon."
             )
             tables.append(Table("Coverage", coverage, formats, caption=reading))
         for by in ("horizon" if self.forecasts else "path", "id"):

@@ -5,10 +5,11 @@ from bisect import bisect_left, insort
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
 from backtest.data import Floats, Ints, count
-from backtest.engine.panel import SeriesFolds
+from backtest.engine.panel import Panel, SeriesFolds
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.engine.series import SeriesForecasts, forecast_series
@@ -18,6 +19,7 @@ from backtest.splits.plan import Plan, Windows
 from backtest.stats.coverage import Quantiles
 
 _WARM_UP, _MOST_ERRORS, _FEWEST_ERRORS, _LONGEST_REFIT = 60, 2000, 2, 10
+_AT_LONGEST_HORIZON = 10
 
 
 class Errors(NamedTuple):
@@ -62,20 +64,35 @@ def warm_up(
         problem.with_settings(quantiles=(), refit=refit),
         np.ones(len(folds.fold), bool),
     )
-    return errors_of(forecast_series(model, plain, checked, folds, may_fail), problem)
+    errors = errors_of(forecast_series(model, plain, checked, folds, may_fail), problem)
+    # A fit on a shortened window may explode. No sound one misses by all that its series spans.
+    spans, (items, own) = np.zeros(panel.n_series), first.train.flatten()
+    values = pd.Series(panel.values[items]).groupby(first.series[own])
+    spans[np.unique(first.series)] = values.max() - values.min()
+    return errors._replace(
+        values=np.where(np.abs(errors.values) > spans[errors.series], np.nan, errors.values)
+    )
 
 
 def _earlier(first: Windows, floors: Ints, size: int, steps: int, refit: int) -> tuple[Ints, Ints]:
     """Folds that forecast each window's last `size` rows from up to `steps` before.
 
-    They keep at least half of the window to train on. Returns whose each is, and its bounds.
+    A fit on much less than the window is another model, so they keep two thirds of it to train on;
+    or half, if they must to reach the longest horizon. Returns whose each is, and its bounds.
     """
-    room = (first.stop - floors - (first.sizes + 1) // 2) // refit
+    spared = np.clip(steps + _AT_LONGEST_HORIZON, first.sizes // 3, first.sizes // 2)
+    room = (first.start - floors + spared) // refit
     numbers = np.minimum(-(-(size + steps - 1) // refit), room) * refit
     back, own = Windows(-numbers, 0 * numbers).flatten()
     start, stop, end = first.start[own] + back, first.stop[own] + back, first.stop[own]
     tested = np.maximum(stop, end - size), np.minimum(stop + steps, end)
     return own, np.array([np.maximum(start, floors[own]), stop, *tested])
+
+
+def floored(quantiles: Floats, panel: Panel, origins: Ints) -> Floats:
+    """A series that has reached zero and never passed it, such as a count, gets none below it."""
+    least = pd.Series(panel.values).groupby(panel.series).cummin().to_numpy()[origins]
+    return np.where((least == 0)[:, None], np.maximum(quantiles, 0), quantiles)
 
 
 def error_quantiles(errors: Errors, asked: Errors, quantiles: Quantiles) -> Floats:

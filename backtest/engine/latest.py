@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, TableLike, TimedTable, Times, count, show_time, to_pandas
+from backtest.data import (
+    Floats,
+    TableLike,
+    TimedTable,
+    Times,
+    count,
+    name_some,
+    show_time,
+    to_pandas,
+)
 from backtest.data.table import has_times
 from backtest.engine.estimating import class_columns, estimator_task
 from backtest.engine.evaluation import Evaluation
@@ -18,13 +27,13 @@ from backtest.engine.forecasting import (
     pooled_forecasts_of,
     require_finite_predictions,
 )
-from backtest.engine.intervals import Errors, error_quantiles, warm_up
+from backtest.engine.intervals import Errors, error_quantiles, floored, warm_up
 from backtest.engine.loop import fit_once, on_latest
 from backtest.engine.panel import SeriesFolds
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
-from backtest.engine.running import estimator_errors
 from backtest.engine.series import pooled_task, series_task
+from backtest.engine.tabular import estimator_errors
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
 from backtest.models.protocol import FoldContext, TooShort, is_forecaster, is_pooled, model_name
 from backtest.notes import Note
@@ -87,9 +96,16 @@ class Latest:
         if self.windows is None:
             return self._predict(steps, X, quantiles, record)
         panel, windows, ahead = self.problem.panel, self.windows, self._ahead(X)
-        parts = (self._of_pool if is_pooled(self.model) else self._of_each)(
-            windows, steps, ahead, quantiles
-        )
+        if is_pooled(self.model):
+            parts = self._of_pool(windows, steps, ahead, quantiles)
+        else:
+            parts = self._of_each(windows, dict(enumerate(self.fitted)), steps, ahead, quantiles)
+        if panel.ids is not None and len(lacking := panel.ids.delete(windows.series[list(parts)])):
+            warnings.warn(
+                f"There is no forecast for {name_some(lacking)}, for want of history or of rows "
+                f"of X. A fallback, such as Naive(), may give one.",
+                stacklevel=3,
+            )
         entries, times = np.array(list(parts)), [times for times, _ in parts.values()]
         values, windows = np.vstack([made for _, made in parts.values()]), windows.take(entries)
         series, horizons = (
@@ -101,7 +117,10 @@ class Latest:
             errors = warm_up(self.model, problem, self.checked, windows, steps)
             errors = _before(errors, record, self.problem).joined(errors)
             asked = Errors(series, horizons, 0 * series + len(problem.axis), values[:, 0])
-            values[wanted, 1:] = (values[:, :1] + _spread(errors, asked, quantiles))[wanted]
+            bounds = values[:, :1] + _spread(errors, asked, quantiles)
+            values[wanted, 1:] = floored(bounds, panel, windows.train.stop.repeat(steps) - 1)[
+                wanted
+            ]
         keys = {"time": times[0].append(times[1:])}
         keys |= {} if panel.ids is None else {"id": panel.ids.take(series)}
         columns = dict(zip(["predicted", *column_names(quantiles)], values.T, strict=True))
@@ -126,13 +145,19 @@ class Latest:
         return None if table is None else table[names]
 
     def _of_each(
-        self, windows: SeriesFolds, steps: int, X: pd.DataFrame | None, quantiles: Quantiles
+        self,
+        windows: SeriesFolds,
+        models: dict[int, Any],
+        steps: int,
+        X: pd.DataFrame | None,
+        quantiles: Quantiles,
     ) -> dict[int, tuple[Times, Floats]]:
         panel, parts = self.problem.panel, {}
         by_id: Any = (
             dict(iter(X.groupby(level=1))) if X is not None and X.index.nlevels > 1 else None
         )
-        for entry, (series, fitted) in enumerate(zip(windows.series, self.fitted, strict=True)):
+        for entry, fitted in models.items():
+            series = int(windows.series[entry])
             own = (
                 X if X is None or by_id is None else by_id.get(panel.id(series), X[:0]).droplevel(1)
             )
@@ -149,18 +174,24 @@ class Latest:
     def _of_pool(
         self, windows: SeriesFolds, steps: int, X: pd.DataFrame | None, quantiles: Quantiles
     ) -> dict[int, tuple[Times, Floats]]:
-        times, X = self._coming(self.problem.axis.n_rows - 1, steps, X, None)
+        times, coming = self._coming(self.problem.axis.n_rows - 1, steps, X, None)
         with on_latest(model_name(self.model), self._context(times)):
-            ahead = X if self.problem.known_ahead else None
+            ahead = coming if self.problem.known_ahead else None
             made = pooled_forecasts_of(self.fitted[0], steps, ahead, self.problem.panel)
         parts = {
             entry: (times, np.c_[made[:, series], np.full((steps, len(quantiles)), np.nan)])
             for entry, series in enumerate(windows.series)
             if not np.isnan(made[:, series]).any()
         }
+        if (fallback := self.problem.fallback) is not None:
+            alone = self.problem.with_settings(fallback=None, weighting=None)
+            lacking = (entry for entry in range(len(windows.series)) if entry not in parts)
+            fits = {at: _fit_one(fallback, alone, self.checked, windows, at)[0] for at in lacking}
+            standing_in = {entry: fitted for entry, fitted in fits.items() if fitted is not None}
+            parts |= self._of_each(windows, standing_in, steps, X, quantiles)
         if not parts:
             raise DataError("No series has its recent values and its rows of X.", "Give them.")
-        return parts
+        return dict(sorted(parts.items()))
 
     def _context(self, times: Times) -> FoldContext:
         return FoldContext(known_ahead=self.problem.known_ahead, future=lambda n: times[:n])

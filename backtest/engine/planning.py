@@ -26,6 +26,8 @@ class CheckedPlan(NamedTuple):
     allow_future: bool = False
     per_series: Ints | None = None
     """Where each series counts the folds from its own end: its `Panel.bounds` in each."""
+    scales_on_all_history: bool = False
+    """For windows that are compared, whose MASE and RMSSE must share one scale."""
 
     @property
     def label_reach(self) -> int:

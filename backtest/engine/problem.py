@@ -23,6 +23,7 @@ from backtest.data import (
 )
 from backtest.data.columns import TARGET, TIME
 from backtest.data.table import has_times
+from backtest.engine.features import copies_of_target
 from backtest.engine.forecasting import require_known_ahead
 from backtest.engine.panel import Panel
 from backtest.engine.planning import CheckedPlan, plan_folds
@@ -128,6 +129,10 @@ class Problem:
     @cached_property
     def panel(self) -> Panel:
         return Panel.of(self.y)
+
+    @cached_property
+    def copies_of_target(self) -> list[Hashable]:
+        return [] if self.X is None else copies_of_target(self.y, self.X)
 
     def with_settings(self, **settings: Any) -> "Problem":
         """The same target, whose panel need not be made again."""
@@ -276,7 +281,7 @@ def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | Non
             values = values[TARGET]
         elif values.shape[1] == 1:
             values = values.iloc[:, 0]
-    is_array = isinstance(target.native, np.ndarray) and not (features and features.keys)
+    is_array = isinstance(target.source, np.ndarray) and not (features and features.keys)
     values = values.copy()  # results score it later, when the caller's may have changed
     target = TimedTable(values, target.axis, values.to_numpy() if is_array else values)
     return target, features and _as_matrix(features)

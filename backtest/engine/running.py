@@ -1,14 +1,20 @@
-"""Take a checked problem through its folds, and gather the predictions."""
+"""Take a forecaster through the folds of every series, and gather the predictions."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Floats, Ints, count, name_some, require_variation
-from backtest.engine.estimating import class_columns, estimator_task, predict_folds
+from backtest.data import Flags, count, name_some, require_variation
 from backtest.engine.forecasting import gap_notes
-from backtest.engine.intervals import Errors, error_quantiles, errors_of, interval_notes, warm_up
+from backtest.engine.intervals import (
+    Errors,
+    error_quantiles,
+    errors_of,
+    floored,
+    interval_notes,
+    warm_up,
+)
 from backtest.engine.panel import Panel, SeriesFolds
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
@@ -16,8 +22,6 @@ from backtest.engine.series import SeriesForecasts, forecast_series
 from backtest.errors import BacktestError
 from backtest.models.protocol import TooShort, is_pooled
 from backtest.notes import Note
-from backtest.splits.plan import Plan, Windows
-from backtest.splits.purged import purge
 from backtest.stats.coverage import column_names
 
 _MOST_NOTES = 3
@@ -129,7 +133,9 @@ def _add_quantiles(
     origins = problem.axis.positions[problem.panel.rows[folds.train.stop[entries] - 1]]
     asked = Errors(errors.series[wanted], errors.horizon[wanted], origins, 0.0 * origins)
     spread = error_quantiles(earlier.joined(errors), asked, problem.quantiles)
-    made.values[wanted, 1:] = made.values[wanted, :1] + spread
+    made.values[wanted, 1:] = floored(
+        made.values[wanted, :1] + spread, problem.panel, folds.train.stop[entries] - 1
+    )
     return interval_notes(spread)
 
 
@@ -169,8 +175,8 @@ def _left_out(
         f"{panel.id(series)} ({missed[series]:,})" for series in np.flatnonzero(missed).tolist()
     ]
     text = (
-        f"Left out of some of the {count(n_folds, 'fold')}, for too short a history or no rows to "
-        f"test: {name_some(names)}."
+        f"Some series miss folds, for too short a history or no rows to test. Of "
+        f"{count(n_folds, 'fold')}, each misses so many: {name_some(names)}."
     )
     examples = [f" For one: {made.failures[min(made.failures)].problem}"] if made.failures else []
     return [Note("warning", text, *examples)]
@@ -182,75 +188,3 @@ def _few(notes: list[Note]) -> list[Note]:
     more = [Note("warning", f"And {count(len(warned) - _MOST_NOTES, 'more warning')}.")]
     others = [note for note in notes if note.kind != "warning"]
     return [*others, *warned[:_MOST_NOTES], *more * (len(warned) > _MOST_NOTES)]
-
-
-def estimate(model: Any, problem: Problem, checked: CheckedPlan) -> Predictions:
-    """Each row comes with its features, so its horizon is one step, however old the fit is."""
-    task, plan, axis = estimator_task(model, problem, checked), checked.plan, problem.axis
-    may_fail = np.full(len(plan), problem.fallback is not None)
-    outcomes, notes = predict_folds(task, problem.refit, problem.n_jobs, may_fail)
-    failures = {at: one.failure for at, one in enumerate(outcomes) if one.failure}
-    if failures:
-        second = checked._replace(plan=plan.take(np.array(list(failures))))
-        redone, more = predict_folds(estimator_task(problem.fallback, problem, second), 1, 1)
-        for at, outcome in zip(failures, redone, strict=True):
-            outcomes[at] = outcome
-        notes += more
-    if not problem.audited:
-        text = "X and y were taken as given: how they were computed was not checked."
-        notes.insert(0, Note("unchecked", text))
-
-    values, classes = np.concatenate([outcome.values for outcome in outcomes]), task.classes
-    rows, folds = plan.test.flatten()
-    columns = {
-        "fold": folds,
-        **({} if plan.paths is None else {"path": plan.paths}),
-        "origin": axis.times.take(np.maximum(axis.positions[rows] - 1, 0)),
-        "time": axis.at(rows),
-        **({"id": axis.ids.take(rows)} if axis.is_panel else {}),
-        "horizon": np.ones(len(rows), int),
-        "actual": np.asarray(task.y.values)[rows],
-        "predicted": values,
-        **({} if problem.fallback is None else {"fallback": np.isin(folds, list(failures))}),
-    }
-    if len(classes):
-        columns |= class_columns(values, classes)
-    if problem.quantiles:
-        errors = estimator_errors(problem, checked, rows, values)
-        errors = _rehearsed(model, problem, checked).joined(errors)
-        series, origins = axis.id_codes[0][rows], axis.positions[rows] - 1
-        spread = error_quantiles(
-            errors,
-            Errors(series, 0 * rows + checked.label_reach, origins, values),
-            problem.quantiles,
-        )
-        columns |= dict(zip(column_names(problem.quantiles), values + spread.T, strict=True))
-        notes += interval_notes(spread)
-    choices = [{"fold": at, **one.choice} for at, one in enumerate(outcomes) if one.choice]
-    replaced = [{"fold": at, "error": str(error.problem)} for at, error in failures.items()]
-    tables = pd.DataFrame(columns, copy=False), pd.DataFrame(choices), pd.DataFrame(replaced)
-    return Predictions(*tables, notes, classes if len(classes) else None)
-
-
-def estimator_errors(problem: Problem, checked: CheckedPlan, rows: Ints, values: Floats) -> Errors:
-    """An error is known once its label is, and overlaps others as far as that reaches."""
-    known_at = np.asarray(checked.ends)[rows]
-    errors = np.asarray(problem.y.values, dtype=float)[rows] - values
-    return Errors(problem.axis.id_codes[0][rows], 0 * rows + checked.label_reach, known_at, errors)
-
-
-def _rehearsed(model: Any, problem: Problem, checked: CheckedPlan) -> Errors:
-    """The errors on the last third of the first training window, after a fit on the rest."""
-    axis, train = problem.axis, checked.plan.train
-    first, last = axis.positions[[train.start[0], train.stop[0] - 1]]
-    split = axis.starts[[first + 2 * (last + 1 - first) // 3]]
-    plan = Plan(axis, Windows(train.start[:1], split), Windows(split, train.stop[:1]))
-    rows, values = np.empty(0, int), np.empty(0)
-    ends = np.asarray(checked.ends)
-    if plan.train.sizes[0] and ends[train.start[0]] < axis.positions[split[0]]:
-        plan = purge(plan, ends, 0)
-        task = estimator_task(model, problem, checked._replace(plan=plan))
-        [outcome], _ = predict_folds(task, 1, 1, np.ones(1, bool))
-        if not outcome.failure:
-            rows, values = plan.test.array(0), outcome.values
-    return estimator_errors(problem, checked, rows, values)

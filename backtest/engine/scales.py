@@ -25,6 +25,7 @@ def scales(
     pairs, back = np.unique(series * len(checked.plan) + fold, return_inverse=True)
     series, fold = np.divmod(pairs, len(checked.plan))
     start, stop = panel.bounds(checked, series, fold)[:2]
+    start = panel.edges[series] if checked.scales_on_all_history else start
     last = np.maximum(stop - 1, 0)
     before = np.minimum(keys.searchsorted(keys.take(start, mode="clip") + season) - 1, last)
     sums, sizes = total[last] - total[before], (number[last] - number[before]) * (stop > start)

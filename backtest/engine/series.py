@@ -70,7 +70,7 @@ def forecast_series(
                 f" needs {model_name(model)} to have update(y, X=None), which takes new history "
                 f"under the old parameters.",
             ),
-            Words("Add it, or use ", Option("refit", 1), "."),
+            Words("Use ", Option("refit", 1), "; or, if the model is your own, add that method."),
         )
     if is_pooled(model):
         _pooled(model, problem, checked, made, may_fail)

@@ -20,10 +20,10 @@ class Weighting:
     def given(cls, weights: object, y: TimedTable) -> "Weighting":
         table = y.beside(weights, "sample_weight")
         values = finite_values(one_series(table.values, "sample_weight"), "sample_weight")
-        if (values < 0).any() or not values.any():
+        if (values < 0).any():
             raise DataError(
-                f"sample_weight is zero or negative at {name_rows(y.axis.index, values <= 0)}.",
-                "Give weights of zero or more, some of them above zero.",
+                f"sample_weight is negative at {name_rows(y.axis.index, values < 0)}.",
+                "Give weights of zero or more.",
             )
         return cls(values.copy())
 

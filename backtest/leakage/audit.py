@@ -17,7 +17,8 @@ from backtest.leakage.futures import STRONG, with_gaps
 from backtest.leakage.hints import all_hints
 from backtest.leakage.locating import MOST_TRACES, findings_of
 from backtest.leakage.search import Search
-from backtest.leakage.subject import Function, Subject
+from backtest.leakage.subject import Function, Subject, TimedOutput
+from backtest.leakage.windows import Windowed
 from backtest.notes import Note
 from backtest.parallel import require_jobs
 from backtest.tracing.tracer import Tracer
@@ -68,20 +69,27 @@ def examine(
     captured: CapturedData | None = None,
     also: Sequence[int] = (),
     since: int = 0,
+    output: TimedOutput | None = None,
 ) -> Audit:
-    """Audit at cuts from `since` on, and `also` at some."""
+    """Audit at cuts from `since` on, and `also` at some.
+
+    Given the `output` on all the data, it is sparing: on large data, most cuts get a window.
+    """
     data = subject.data
     number = require_cuts(cuts, data.last)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
     captured = captured or CapturedData.of(subject.fn, data)
-    search, trace = Search(subject, seed, n_jobs), Tracer(data.last + 1, _GUIDING_STEPS)
+    search, trace = Search(subject, seed, n_jobs, output), Tracer(data.last + 1, _GUIDING_STEPS)
     findings: tuple[Finding, ...] = ()
     latent: tuple[Finding, ...] = ()
     if unstable := search.reference.changes(subject.run(data.last, trace), data.last):
         reasons = [_unstable(list(unstable))]
     else:
         search.try_cuts(also)
+        search.windowed = (
+            None if output is None or search.suspects else Windowed.of(search.reference)
+        )
         _look_everywhere(search, trace, number, since)
         search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
         between = _between(search, since)
@@ -167,7 +175,13 @@ def _between(search: Search, since: int) -> tuple[Finding, ...]:
 
 def _latent(search: Search, since: int) -> tuple[Finding, ...]:
     """A fill from later rows is idle on complete data, so make gaps and cut inside them."""
-    subject, span = search.subject, search.last - since
+    subject = search.subject
+    if search.windowed:
+        since = max(since, search.last - search.windowed.length)
+        subject = replace(
+            subject, data=subject.data.between(since - search.windowed.length, search.last)
+        )
+    span = search.last - since
     gaps = sorted({since + span * 7 // 10, since + span * 9 // 10})
     try:
         again = Search(replace(subject, data=with_gaps(subject.data, gaps)), search.seed)

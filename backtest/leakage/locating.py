@@ -14,7 +14,7 @@ from backtest.tracing.blame import Blame, Place, TracedRun
 from backtest.tracing.tracer import Tracer
 
 MOST_TRACES = 8
-_STEPS = 100_000
+_STEPS, _MOST_BLAMED = 100_000, 32
 
 
 def findings_of(search: Search, skip: Collection[Hashable] = ()) -> tuple[Finding, ...]:
@@ -57,8 +57,13 @@ def _places(search: Search, columns: set[Hashable]) -> dict[Hashable, list[Place
         data = altered(subject.data, cut.position, cut.future, search.seed) or subject.data
         other = TracedRun(Tracer(last + 1, _STEPS), data)
         replace(subject, data=data).attempt(last, other.trace)
-        ends = {cut.changes[column].clear for column in shown}
+        traced = [column for column in cut.changes if column in shown]
+        if len(traced) > _MOST_BLAMED:  # as for the assets of a universe, which one line serves
+            traced = traced[:: len(traced) // 3]
+        ends = {cut.changes[column].clear for column in traced}
         blames = {upto: Blame(full, other, upto, subject.earlier) for upto in ends}
-        places |= {column: blames[cut.changes[column].clear].places(column) for column in shown}
+        found = {column: blames[cut.changes[column].clear].places(column) for column in traced}
+        shared = list(dict.fromkeys(place for own in found.values() for place in own))[:3]
+        places |= dict.fromkeys(shown, shared) | found
         columns = columns - shown
     return places

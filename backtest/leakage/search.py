@@ -10,6 +10,7 @@ from backtest.data import Ints, any_in_row
 from backtest.leakage.comparison import Cut, Reference
 from backtest.leakage.futures import ALL, STRONG, Future
 from backtest.leakage.subject import Subject, TimedOutput
+from backtest.leakage.windows import Windowed
 from backtest.parallel import each
 
 _THOROUGH_CUTS = 3
@@ -29,15 +30,28 @@ class Search:
         self.cuts: dict[int, Cut] = {}
         self.futures: dict[tuple[int, Future], Cut | None] = {}
         """None where that future has nothing to alter, or alters the function's own calendar."""
+        self.windowed: Windowed | None = None
+        """If set, each cut and each future is first tried on a window."""
 
     def try_cuts(self, positions: Iterable[int]) -> None:
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
-        self.cuts.update(zip(new, each(self.reference.cut, new, "cuts", self._n_jobs), strict=True))
+        self.cuts.update(zip(new, each(self._cut, new, "cuts", self._n_jobs), strict=True))
 
     def try_futures(self, pairs: Iterable[tuple[int, Future]], least_move: float = 0) -> None:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self.futures]
-        run = partial(self.reference.altered, seed=self.seed, least_move=least_move)
+        run = partial(self._future, least_move)
         self.futures.update(zip(new, each(run, new, "futures", self._n_jobs), strict=True))
+
+    def _cut(self, position: int) -> Cut:
+        if self.windowed and self.windowed.confirms(position):
+            return Cut(position, "same")
+        return self.reference.cut(position)
+
+    def _future(self, least_move: float, at: tuple[int, Future]) -> Cut | None:
+        """Only a future that is tried without a suspicion may be settled on a window."""
+        if least_move and self.windowed and self.windowed.confirms(*at, self.seed):
+            return Cut(at[0], "same", at[1])
+        return self.reference.altered(at, self.seed, least_move)
 
     def decide(self, skip: Collection[Hashable] = ()) -> None:
         """Alter the future at each suspect cut, until the past has moved or the futures run out."""

@@ -56,7 +56,7 @@ def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forec
 
     with np.errstate(all="ignore"):  # a failed pivot is found by its ratio, and redone
         for windows, r, shifts in grams(y, start, stop, top):
-            for column in np.flatnonzero(~_cholesky(r)):
+            for column in np.flatnonzero(~cholesky(r)):
                 window = windows[column]
                 factor = careful(start[window] + top, stop[window])
                 r[:, :, column], shifts[column] = factor.r[:-1], 0.0
@@ -79,7 +79,7 @@ def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forec
     return Forecasts(values, ill_conditioned, dependent)
 
 
-def _cholesky(gram: Floats) -> Flags:
+def cholesky(gram: Floats) -> Flags:
     """Overwrite each upper triangle with its factor, and say which factors can be trusted."""
     trusted = np.ones(gram.shape[-1], dtype=bool)
     scratch = np.empty(gram.shape[1:])

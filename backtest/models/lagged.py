@@ -22,6 +22,9 @@ from backtest.data import (
 )
 from backtest.data.columns import TARGET
 from backtest.errors import DataError, SettingsError, require_choice, require_count
+from backtest.linear.kernel import Request
+from backtest.linear.ridge import MAX_FEATURES, fit_windows
+from backtest.models.batched import Batch, penalty_of
 from backtest.models.fitting import fit_weighted
 from backtest.models.protocol import (
     FoldContext,
@@ -146,6 +149,36 @@ class Lagged(Model):
             path[now] = _predicted(regressor, lags, known[step], has_row[step])
         ahead = path[len(recent) :]
         return pd.DataFrame(ahead, times, self.ids_) if self.pooled else ahead[:, 0]
+
+    def forecast_windows(self, y: Floats, request: Request) -> Batch | None:
+        """A linear regressor on lags alone goes to the kernel."""
+        lags, penalty = self._lags, penalty_of(self.regressor)
+        if not penalty or self.direct or self.calendar or len(lags) > MAX_FEATURES:
+            return None
+        longest, back = int(lags.max()), np.r_[lags, 0][:, None]
+        is_long = (request.stop - request.start > longest) & (
+            request.seen - request.since >= longest
+        )
+        start, stop, _, seen, first, last = request.take(is_long)
+        [fits] = fit_windows(
+            lambda low, high: y[np.arange(low, high) - back],
+            len(lags),
+            start + longest,
+            stop,
+            [penalty],
+        )
+        path = list(y[seen - np.arange(longest, 0, -1)[:, None]])
+        values, sizes = (
+            np.full((request.last - request.first).sum(), np.nan),
+            request.last - request.first,
+        )
+        ends = sizes.cumsum()[is_long]
+        for step in range(int((last - seen).max(initial=0))):
+            with np.errstate(all="ignore"):
+                path = [*path[1:], fits.predict([path[-lag] for lag in lags], np.s_[:])]
+            is_due = (seen + step >= first) & (seen + step < last)
+            values[(ends + seen + step - last)[is_due]] = path[-1][is_due]
+        return Batch(values)
 
     def _take(self, y: TableLike, X: TableLike | None, least: int) -> _History:
         if self.pooled:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import PANDAS, Floats, TableLike, Times, one_series
+from backtest.data.calendar import offset_of
 from backtest.errors import SettingsError
 from backtest.models.protocol import FirstWindow, Model, Regressors, fresh, history, model_name
 from backtest.notes import Option, Words
@@ -20,10 +21,10 @@ from backtest.stats.coverage import Quantiles
 def adapted(model: Any) -> Any:
     """A model of one of these libraries as a forecaster, and any other as it is."""
     packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
-    if "statsforecast" in packages and hasattr(model, "models"):
+    if packages & {"statsforecast", "mlforecast"} and hasattr(model, "cross_validation"):
         raise SettingsError(
-            "StatsForecast runs a list of models, as evaluate and select do.",
-            "Pass one of its models, such as AutoETS(season_length=12).",
+            f"{type(model).__name__} runs a list of models, as evaluate and select do.",
+            "Pass one model, such as AutoETS() or Lagged(regressor, 12, pooled=True).",
         )
     if "sktime" in packages and hasattr(model, "predict_quantiles"):
         return SktimeModel(model)
@@ -220,6 +221,9 @@ class SkforecastModel(Adapter):
         if not self.pooled:
             name = one_series(y).name if isinstance(y, PANDAS) else None
             return pd.Series(history(y, 1, self).copy(), self._index, name=str(name or "y"))
+        y = y.loc[
+            :, (y.count() > self.model.window_size) & y.tail(self.model.window_size).notna().all()
+        ]
         self._ids = y.columns
         return y.set_axis(self._index).rename(columns=str)
 
@@ -235,13 +239,11 @@ def _regular(y: TableLike, first_period: int, *, as_periods: bool) -> Times:
         if as_periods:
             return index
         index = index.to_timestamp()
-    frequency = (
-        pd.infer_freq(index) if isinstance(index, pd.DatetimeIndex) and len(index) > 2 else None
-    )
+    frequency = offset_of(index) if isinstance(index, pd.DatetimeIndex) else None
     if not isinstance(index, pd.DatetimeIndex) or frequency in (None, "B"):  # holidays may follow
         return pd.RangeIndex(first_period, first_period + np.shape(y)[0])
-    index = pd.DatetimeIndex(index, freq=frequency)
-    is_long = (index[1] - index[0]).days > 27
+    index = pd.date_range(index[0], periods=len(index), freq=frequency)
+    is_long = (index[1] - index[0]).days > 27 or isinstance(index.freq, pd.offsets.Week)
     return index.tz_localize(None).to_period() if as_periods and is_long else index
 
 

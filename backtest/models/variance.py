@@ -162,6 +162,10 @@ class Volatility(Model):
             )
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        if len(values := history(y, 1, self)) > 30 and values.min() > 0:
+            raise DataError(
+                "Volatility takes returns, and y is always positive.", "Use pct_change()."
+            )
         self.model_ = fresh(self.variance)
         self.model_.fit(*self._squares(y, X))
         return self

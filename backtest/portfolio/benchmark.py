@@ -25,13 +25,15 @@ from backtest.portfolio.fills import Orders, fill
 from backtest.portfolio.prices import close_or_all
 from backtest.portfolio.units import looks_like_prices, require_returns
 
-_NAME = "The benchmark"
+_NAME, BUY_AND_HOLD = "The benchmark", "buy and hold"
 
 
 class Benchmark(NamedTuple):
     name: str
     excess: Floats
     """Its returns above the risk-free rate, as columns, with one row per time."""
+    passive: Floats
+    """The returns of buy and hold."""
     known: Flags | None = None
     """The bars that it covers, if it is the user's own."""
     factors: tuple[Hashable, ...] = ()
@@ -40,10 +42,9 @@ class Benchmark(NamedTuple):
 
 def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slice) -> Benchmark:
     """Buy and hold; or the user's prices or returns; or a frame of factors, which are excess."""
-    cash = bars.cash[:, None]
+    cash, passive = bars.cash[:, None], buy_and_hold(assets, bars, span.start)
     if given is None:
-        passive = buy_and_hold(assets, bars, span.start)[:, None]
-        return Benchmark("buy and hold", passive - cash)
+        return Benchmark(BUY_AND_HOLD, passive[:, None] - cash, passive)
     timed = TimedTable.of(given, _NAME)
     if timed.axis.is_panel:
         raise DataError(f"{_NAME} has several rows for a time.", "Pass one row for each time.")
@@ -68,13 +69,13 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
             f"{_NAME} has no return for {name_rows(bars.times, missing)}.",
             "It must cover every test bar: extend it, or shorten the data.",
         )
-    _require_in_step(np.nan_to_num(excess[span, 0]), buy_and_hold(assets, bars, span.start)[span])
+    _require_in_step(np.nan_to_num(excess[span, 0]), passive[span])
     excess, known = np.nan_to_num(excess), ~any_in_row(~np.isfinite(excess))
     if table.shape[1] > 1:
-        return Benchmark("the factors", excess, known, tuple(table.columns))
+        return Benchmark("the factors", excess, passive, known, tuple(table.columns))
     name = table.columns[0]
     is_named = isinstance(name, str) and name.strip().lower() not in ("", "close")
-    return Benchmark(name if is_named else "the benchmark", excess, known)
+    return Benchmark(name if is_named else "the benchmark", excess, passive, known)
 
 
 def _require_levels(table: pd.DataFrame) -> None:

@@ -49,20 +49,31 @@ def account(
     """Fill the orders and charge for them, on the bars' terms unless others are given."""
     assets, lag = orders.assets, min(lag or bars.terms.lag, len(bars.cash))
     costs = bars.costs(assets) if costs is None else costs
-    fills: Fills | Shares
     if isinstance(orders, Entries):
-        fills = Shares(round_trips(orders, bars, lag), assets, bars.cash, costs)
-        net = fills.net
-    else:
-        fills = fill(orders, bars.cash, lag)
+        shares = Shares(round_trips(orders, bars, lag), assets, bars.cash, costs)
+        return _until_ruin(Ledger(assets, costs, shares, shares.net, None))
+    fills = fill(orders, bars.cash, lag)
+    return _until_ruin(Ledger(assets, costs, fills, fills.gross - costs.charged(fills), None))
+
+
+def recharged(ledger: Ledger, orders: Instructions, bars: Bars, costs: Costs) -> Ledger:
+    """The same orders at other costs. Short of ruin, weights keep their fills."""
+    if isinstance(fills := ledger.fills, Fills) and ledger.ruin is None:
         net = fills.gross - costs.charged(fills)
-    ruin = None
-    if not net.min() > -1:
-        ruin = int(np.argmax(~(net > -1)))
-        for series in (fills.held, fills.gross, fills.turnover, net):
-            series[ruin + 1 :] = 0.0
-        net[ruin] = -1.0
-    return Ledger(assets, costs, fills, net, ruin)
+        if net.min() > -1:
+            return ledger._replace(costs=costs, net=net)
+    return account(orders, bars, costs=costs)
+
+
+def _until_ruin(ledger: Ledger) -> Ledger:
+    fills, net = ledger.fills, ledger.net
+    if net.min() > -1:
+        return ledger
+    ruin = int(np.argmax(~(net > -1)))
+    for series in (fills.held, fills.gross, fills.turnover, net):
+        series[ruin + 1 :] = 0.0
+    net[ruin] = -1.0
+    return ledger._replace(ruin=ruin)
 
 
 def book(orders: Instructions, bars: Bars) -> Ledger:

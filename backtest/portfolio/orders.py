@@ -22,7 +22,8 @@ from backtest.data import (
     times_of,
     to_pandas,
 )
-from backtest.data.columns import holds_dates, index_from, key_columns
+from backtest.data.axis import has_repeats
+from backtest.data.columns import by_id, holds_dates, index_from, key_columns
 from backtest.errors import DataError
 from backtest.notes import Option, Words
 from backtest.portfolio.bars import Bars
@@ -94,7 +95,7 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
         return weights
     table: Frame | None = None
     if isinstance(weights, pd.Series) and is_by_asset(weights, bars.prices):
-        times = _times_until(bars, prices, n_rows)
+        times = _times_until(prices, n_rows)
         rows = np.tile(real_values(weights, "The weights"), (len(times), 1))
         table = pd.DataFrame(rows, times, weights.index)
     elif isinstance(weights, np.ndarray | list):
@@ -103,8 +104,8 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
         table = _frame_by_time(weights, bars, prices, n_rows)
     if table is not None and table.index.nlevels == 1:
         return table
-    if table is not None and table.index.is_unique and pd.DataFrame(table).shape[1] == 1:
-        return pd.DataFrame(table).iloc[:, 0].unstack(1)
+    if table is not None and not has_repeats(table.index) and pd.DataFrame(table).shape[1] == 1:
+        return by_id(pd.DataFrame(table).iloc[:, 0])
     shape = f" of shape {weights.shape}" if hasattr(weights, "shape") else ""
     raise DataError(
         f"The weights are a {type(weights).__name__}{shape}, which does not fit the prices' times.",
@@ -112,14 +113,14 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
     )
 
 
-def _times_until(bars: Bars, prices: TimedTable, n_rows: int) -> Times:
-    return bars.times[: prices.axis.positions[n_rows - 1] + 1 if n_rows else 0]
+def _times_until(prices: TimedTable, n_rows: int) -> Times:
+    return prices.axis.times[: prices.axis.positions[n_rows - 1] + 1 if n_rows else 0]
 
 
 def _array_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -> "Frame | None":
     """One row for each time, or one weight for each row of a panel."""
     array = np.array(weights, dtype=None if isinstance(weights, np.ndarray) else object)
-    times = _times_until(bars, prices, n_rows)
+    times = _times_until(prices, n_rows)
     if array.shape == (len(times), bars.prices.shape[1]):
         return pd.DataFrame(array, times, bars.prices.columns)
     return prices.timed(array, n_rows) if array.shape == (n_rows,) else None

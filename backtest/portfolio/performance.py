@@ -12,7 +12,7 @@ import pandas as pd
 from backtest.data import Column, Times, count, is_dated, show_time
 from backtest.notes import Note
 from backtest.portfolio.bars import Bars
-from backtest.portfolio.benchmark import Benchmark, buy_and_hold
+from backtest.portfolio.benchmark import BUY_AND_HOLD, Benchmark, benchmark_of
 from backtest.portfolio.cash import yearly_rate
 from backtest.portfolio.growth import (
     drawdown_table,
@@ -172,10 +172,10 @@ def performance_of(
 ) -> Performance:
     assets, times, per_year = ledger.assets, bars.times[span], ledger.assets.per_year
     net, held, root = ledger.net[span], ledger.fills.held[span], math.sqrt(per_year)
-    excess, passive = excess_returns(ledger, bars, span), buy_and_hold(assets, bars, span.start)
-    own = Benchmark("buy and hold", (passive - bars.cash)[:, None])
-    given = given or own
-    rival = own if given.factors else given
+    given = given or benchmark_of(None, assets, bars, span)
+    excess, passive, rival = excess_returns(ledger, bars, span), given.passive, given
+    if given.factors:
+        rival = Benchmark(BUY_AND_HOLD, (passive - bars.cash)[:, None], passive)
     theirs = observed(rival.excess[:, 0], assets, span)
     fit = regress(excess, observed(given.excess, assets, span))
     sharpe, downside = sharpe_ratio(excess), math.sqrt(np.square(np.minimum(excess, 0)).mean())

@@ -136,7 +136,8 @@ def _trace(trace: Trace, x: Any, ax: Any, colour: str) -> Any:
     if trace.spread is not None:
         spread, kept = trace.spread.to_numpy(float), _thinned(y)
         edges = (y - spread)[kept], (y + spread)[kept]
-        band = ax.fill_between(x[kept], *edges, color=colour, alpha=0.14, linewidth=0)
+        shade = 0.14 + 0.08 * len(ax.collections)  # each band lies inside the one before
+        band = ax.fill_between(x[kept], *edges, color=colour, alpha=min(shade, 0.5), linewidth=0)
         if trace.style == "band":
             return band
     kept = _thinned(y)

@@ -96,6 +96,12 @@ def compare_models(
     tests = _tests(by_time.to_numpy(), best, overlap, lags, seed)
 
     notes += [*scored.notes(), *(note for run in runs for note in run.notes)]
+    if len(by_time) < 10 * overlap:
+        text = (
+            f"The tests have little power: there are {count(len(by_time), 'test time')}, and "
+            "series that share a time, like steps from one origin, are not separate evidence."
+        )
+        notes.append(Note("warning", text))
     simplest = max(runs, key=lambda run: (run.forecasts, "log_loss" in run.usual_losses()))
     try:
         rival = naive_baseline(simplest) if baseline is None else runs[names.index(baseline)]

@@ -38,7 +38,8 @@ def select_lookback(
 ) -> Selection:
     """Find the length of training window with which a model predicts best.
 
-    All windows are scored on the same dates, which start after the longest.
+    All windows are scored on the same dates, which start after the longest. "mase" and "rmsse" take
+    their scale from all the earlier rows.
 
     Parameters
     ----------
@@ -76,6 +77,7 @@ def select_lookback(
     cv = ExpandingWindow(max(finite), test_size, step, gap)
     shared = cv.plan(axis)
     plans = [problem.plan(_Trailing(window, shared), models.values()) for window in windows]
+    plans = [plan._replace(scales_on_all_history=True) for plan in plans]
     starts = [int(_starts(window, axis, np.array([axis.n_rows]))[0]) for window in windows]
     contenders = [
         Contender((label, window) if is_several else window, one, plan, start)

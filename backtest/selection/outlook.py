@@ -26,9 +26,13 @@ class Outlook(Result):
 
     @classmethod
     def of(cls, selection: Selection, y: Column, steps: int) -> "Outlook":
+        forecast = selection.forecast(steps)
+        if "id" in forecast:  # a mean over series that come and go would jump
+            latest = forecast["id"][forecast["time"] == forecast["time"].max()]
+            y = y[y.index.get_level_values(1).isin(latest)]
         return cls(
             model=selection.best,
-            forecast=selection.forecast(steps),
+            forecast=forecast,
             scores=selection.table,
             _choice=selection.headline(),
             _history=y.groupby(level=0).mean().tail(max(_SHOWN_STEPS * steps, 60)),
@@ -44,10 +48,15 @@ class Outlook(Result):
         )
 
     def report(self) -> Report:
-        means = self.forecast.drop(columns="id", errors="ignore").groupby("time").mean()
+        coming = self.forecast[self.forecast["time"] > self._history.index[-1]]
+        means = coming.drop(columns="id", errors="ignore").groupby("time").mean()
         traces = [Trace("actual", self._history, "context"), *fan(means)]
         evidence: list[Part] = [
-            Chart("Forecast", traces, "The mean over the ids." * ("id" in self.forecast)),
+            Chart(
+                "Forecast",
+                traces,
+                "The mean over the ids that run to the end." * ("id" in self.forecast),
+            ),
             Table("Forecasts", self.forecast),
             Table("Scores", self.scores, marked=[(self.model, "loss")], caption="* the choice."),
         ]

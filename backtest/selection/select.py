@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, TableLike, count, show_time
+from backtest.data import Floats, Ints, TableLike, count, show_time
 from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.latest import Latest
+from backtest.engine.linear import linear_predictions
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import BacktestError, SettingsError, require_choice
@@ -55,8 +56,9 @@ class Selection(Result):
     ) -> pd.DataFrame:
         """What the chosen model expects after the data: time, id, predicted, and any quantiles.
 
-        Each series goes on from its own last row. After an exchange's days come weekdays, unless X
-        gives the times.
+        Each series goes on from its own last row; with a pooled model, from the panel's. After an
+        exchange's days come weekdays, unless X gives the times. A warning names any series that is
+        too short to forecast.
 
         Parameters
         ----------
@@ -178,6 +180,7 @@ class Contender(NamedTuple):
     checked: CheckedPlan
     first_row: int = 0
     """Where its training window starts, if it wins and is fitted on the latest data."""
+    batch: Floats | None = None
 
 
 def select_on(
@@ -212,7 +215,8 @@ def compete(
     simplest_first: Ints,
 ) -> Selection:
     jobs = problem.n_jobs if len(contenders) > 3 else 1  # with few candidates, their folds spread
-    made = each(partial(_evaluate, problem, cv), contenders, "candidates", jobs)
+    batched = _with_batches(contenders, problem)
+    made = each(partial(_evaluate, problem, cv), batched, "candidates", jobs)
     names = [contender.label for contender in contenders]
     evaluations, notes = on_shared_points(dict(zip(names, made, strict=True)))
     scores = Scores.of(evaluations, criterion.loss)
@@ -234,9 +238,21 @@ def compete(
     )
 
 
+def _with_batches(contenders: Sequence[Contender], problem: Problem) -> list[Contender]:
+    """The linear models that share their folds share the kernel's sums too."""
+    batched, groups = list(contenders), dict[int, list[int]]()
+    for at, contender in enumerate(contenders):
+        groups.setdefault(id(contender.checked), []).append(at)
+    for places in groups.values():
+        models, checked = [contenders[at].model for at in places], contenders[places[0]].checked
+        for at, batch in zip(places, linear_predictions(problem, models, checked), strict=True):
+            batched[at] = contenders[at]._replace(batch=batch)
+    return batched
+
+
 def _evaluate(problem: Problem, cv: str, contender: Contender) -> Evaluation:
     try:
-        return run(contender.model, problem, contender.checked, cv)
+        return run(contender.model, problem, contender.checked, cv, contender.batch)
     except BacktestError as error:
         error.within(f"Candidate {contender.label}:")
         raise

@@ -105,21 +105,24 @@ def confidence_set(losses: Floats, block: int, seed: int) -> Floats:
     return np.asarray(test.pvalues["Pvalue"].sort_index().to_numpy()[twin])
 
 
-def superior_predictive_ability(gains: Floats, seed: int) -> float:
+def spa_sums(gains: Floats) -> Floats:
+    """Consecutive blocks keep each mean and the serial dependence, and make the bootstrap quick."""
+    edges = np.unique(np.linspace(0, len(gains), _SPA_ROWS, endpoint=False).astype(int))
+    return np.asarray(np.add.reduceat(gains, edges, axis=0))
+
+
+def superior_predictive_ability(sums: Floats, n_bars: int, seed: int) -> float:
     """Hansen's (2005) consistent p-value for the null that no column has a positive mean.
 
-    Long samples are first summed into consecutive blocks, which keeps each mean and the serial
-    dependence, and makes the bootstrap quick. Each column is studentised by its sums' deviation.
+    It takes the `spa_sums` of so many bars, and studentises each column by their deviation.
     """
     from arch.bootstrap import SPA
 
-    edges = np.unique(np.linspace(0, len(gains), _SPA_ROWS, endpoint=False).astype(int))
-    sums = np.add.reduceat(gains, edges, axis=0)
     sums = sums[:, np.ptp(sums, axis=0) > 1e-12]
     if not sums.size:
         return 1.0
     sums = sums / sums.std(axis=0)  # or a loud column would drown a quiet one
-    block = max(round(len(gains) ** 0.5 * len(sums) / len(gains)), 1)
+    block = max(round(len(sums) / n_bars**0.5), 1)
     test = SPA(np.zeros(len(sums)), -sums, block, _REPLICATIONS // 2, studentize=False, seed=seed)
     test.compute()
     return float(test.pvalues["consistent"])

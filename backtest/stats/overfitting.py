@@ -28,11 +28,19 @@ def overfitting_probability(returns: Floats, blocks: int = 16) -> float:
         raise DataError(
             f"This needs two or more columns of {2 * blocks} or more returns.", "Use fewer blocks."
         )
-    size = len(values) // blocks  # blocks of one size, so the oldest few rows are left out
-    stacked = values[len(values) - size * blocks :].reshape(blocks, size, -1)
-    sums, squares = stacked.sum(axis=1), np.einsum("bij,bij->bj", stacked, stacked)
-    halves, total = _halves(blocks), 0.0
-    step = max(_CHUNK_CELLS // values.shape[1], 1)
+    return probability_from_sums(*block_sums(values, blocks))
+
+
+def block_sums(returns: Floats, blocks: int) -> Floats:
+    """The sums, and the sums of squares. The oldest few rows may fit in no block."""
+    size = len(returns) // blocks
+    stacked = returns[len(returns) - size * blocks :].reshape(blocks, size, -1)
+    return np.array([stacked.sum(axis=1), np.einsum("bij,bij->bj", stacked, stacked)])
+
+
+def probability_from_sums(sums: Floats, squares: Floats) -> float:
+    halves, total = _halves(len(sums)), 0.0
+    step = max(_CHUNK_CELLS // sums.shape[1], 1)
     for at in range(0, len(halves), step):
         half = halves[at : at + step]
         # On halves of one size, this ranks as the Sharpe ratio does.

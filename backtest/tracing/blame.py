@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Dataset, Flags, Times, is_dated
+from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Times, is_dated
 from backtest.errors import DataError
 from backtest.tracing.snapshots import Path, parts
 from backtest.tracing.tolerance import as_matrix, differences, scale_of
@@ -46,6 +46,8 @@ class Blame:
         self._rows = [run.data.passed_positions(run.data.last) for run in (full, other)]
         self._parts: dict[Step, dict[Path, Any]] = {}
         self._tainted: dict[Node, bool] = {}
+        self._calls: dict[Step, list[tuple[int, list[Any]]]] = {}
+        self._pasts: dict[int, tuple[Any, Array, Floats]] = {}
 
     def places(self, column: Hashable) -> list[Place]:
         """The files and lines to look at, likeliest first."""
@@ -182,8 +184,17 @@ class Blame:
         return left is not None and right is not None and self._equal(left, right)
 
     def _equal(self, a: Any, b: Any) -> bool:
-        left, right = (as_matrix(self._past(value, 0)) for value in (a, b))
-        return left.shape == right.shape and not differences(left, right, scale_of(left)).any()
+        (left, scale), (right, _) = map(self._as_past, (a, b))
+        if left.shape != right.shape or differences(left[-1:], right[-1:], scale).any():
+            return False
+        return not differences(left, right, scale).any()
+
+    def _as_past(self, value: Any) -> tuple[Array, Floats]:
+        """Kept with the value, since each column of a table is compared with every other."""
+        if id(value) not in self._pasts:
+            matrix = as_matrix(self._past(value, 0))
+            self._pasts[id(value)] = value, matrix, scale_of(matrix)
+        return self._pasts[id(value)][1:]
 
     def _differ(self, value: Any, twin: Any) -> bool:
         if value is None or twin is None:
@@ -225,8 +236,9 @@ class Blame:
 
     def _tainted_calls(self, step: Step) -> list[tuple[int, list[Any]]]:
         """The line and the tainted parts of each library call in a step that has any."""
-        twin = self._twins.get(step.key)
-        found = []
+        if step in self._calls:
+            return self._calls[step]
+        twin, found = self._twins.get(step.key), self._calls.setdefault(step, [])
         for call, other in zip(step.calls, twin.calls if twin else (), strict=False):
             others = dict(parts(other.value))
             values = [v for path, v in parts(call.value) if self._differ(v, others.get(path))]

@@ -5,6 +5,7 @@ import hashlib
 import pickle
 from collections import Counter, deque
 from collections.abc import Mapping
+from contextvars import ContextVar
 from numbers import Real
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -19,6 +20,8 @@ from backtest.tracing.ownership import is_platform
 
 Description = list[tuple[str, str]]
 """For each thing that some code reaches, its variable and a text that stands for its value."""
+_DEEPEST = 2
+_depth: ContextVar[int] = ContextVar("depth", default=0)
 
 
 def describe(root: object) -> Description:
@@ -65,12 +68,23 @@ def _essence(value: Any) -> object:
     if isinstance(value, list | tuple | deque):
         return len(value)
     if isinstance(value, Mapping):
-        return [_essence(key) if type(key) is str else digest(key) for key in value]
+        return [_essence(key) if type(key) is str else _of_member(key) for key in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
+        return sorted(map(_of_member, value))
     if isinstance(value, functools.partial):
         return list(value.keywords)
     return type(value).__name__, _state(value)
+
+
+def _of_member(value: object) -> str:
+    """A key or a member of a set may lead back to what holds it."""
+    if _depth.get() == _DEEPEST:
+        return type(value).__name__
+    token = _depth.set(_depth.get() + 1)
+    try:
+        return digest(value)
+    finally:
+        _depth.reset(token)
 
 
 def _state(value: object) -> object:

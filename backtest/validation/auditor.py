@@ -1,6 +1,5 @@
 """Run rules on the data that they may see, and look for leaks in the weights as they trade."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -13,7 +12,7 @@ from backtest.leakage.audit import examine, require_no_leak
 from backtest.leakage.captured import CapturedData
 from backtest.leakage.findings import Audit
 from backtest.leakage.search import Search
-from backtest.leakage.subject import Subject
+from backtest.leakage.subject import Subject, TimedOutput
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.ledger import Instructions, instructions_of
 from backtest.portfolio.orders import weights_by_time
@@ -44,23 +43,37 @@ class Auditor:
 
     def probe(self, rule: Rule) -> tuple[Instructions, Audit | None]:
         """A rule's orders, checked at two cuts; and its full audit, if those raise a doubt."""
-        subject = self.subject(rule)
-        given, orders = self._run(rule, data := subject.data)
-        traded = _converted(self.schedule.bars, given, data.main, data.main.axis.n_rows)
-        full = subject.output(traded, data.last)
+        subject, orders, full = self._output(rule)
         search = Search(subject, self.seed, output=full)
         closes = _telling_closes(orders, rule.closes)[: rule.cuts]
         search.try_cuts(self.schedule.cuts[closes].tolist())
         search.decide()
         is_doubtful = search.moved() or search.unexplained
-        return orders, self.audit(rule, list(search.cuts)) if is_doubtful else None
+        return orders, self._examine(
+            rule, subject, full, list(search.cuts)
+        ) if is_doubtful else None
 
-    def audit(self, rule: Rule, also: Sequence[int] = ()) -> Audit:
-        subject, captured, since = self.subject(rule), self.captured, 0
+    def audit(self, rule: Rule) -> tuple[Instructions, Audit | None]:
+        """A rule that starts at the last close needs none, as it has no later row to see."""
+        if rule.closes.start == len(self.schedule.cuts) - 1:
+            return self.orders(rule), None
+        subject, orders, full = self._output(rule)
+        return orders, self._examine(rule, subject, full, [])
+
+    def _output(self, rule: Rule) -> tuple[Subject, Instructions, TimedOutput]:
+        subject, bars = self.subject(rule), self.schedule.bars
+        given, orders = self._run(rule, data := subject.data)
+        traded = _converted(bars, given, data.main, data.main.axis.n_rows)
+        return subject, orders, subject.output(traded, data.last)
+
+    def _examine(self, rule: Rule, subject: Subject, full: TimedOutput, also: list[int]) -> Audit:
+        captured, since = self.captured, 0
         if rule.model is not None:
             since = int(self.schedule.cuts[rule.closes.start])
             captured, also = captured.including(rule.model, subject.data, since), [since, *also]
-        result = examine(subject, rule.cuts, self.seed, captured=captured, also=also, since=since)
+        result = examine(
+            subject, rule.cuts, self.seed, captured=captured, also=also, since=since, output=full
+        )
         require_no_leak(result)
         return result
 
@@ -76,6 +89,8 @@ class Auditor:
         with blamed(rule.name):
             given = rule.weights(data.until(data.last))
             n_rows = data.main.axis.n_rows
+            if not isinstance(given, Signals):  # once, as that is slow for a panel
+                given = weights_by_time(given, self.schedule.bars, data.main, n_rows)
             return given, instructions_of(given, self.schedule.bars, data.main, n_rows)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Floats, Ints, any_in_row
+from backtest.data import Flags, Floats, Ints, any_in_row
 from backtest.errors import DataError
 from backtest.portfolio.assets import Assets
 from backtest.portfolio.bars import Bars
@@ -53,22 +53,27 @@ def training_scores(schedule: Schedule, assets: Assets, records: list[TrackRecor
     neither shortens the others' window nor affects it from the future.
     """
     train, n = schedule.plan.train, len(records[0].net)
-    excess = np.array([record.net for record in records]).T - schedule.bars.cash[:n, None]
     warm, sure = np.array([[record.warm, record.sure] for record in records]).T
     ruin = np.array([n if record.ruin is None else record.ruin for record in records])
-    sums = [
-        np.vstack([np.zeros(x.shape[1]), x.cumsum(axis=0)])
-        for x in (excess, excess**2, assets.open[:n, None])
-    ]
-    scores = []
-    for fold in range(len(schedule.plan)):
-        start, stop = max(int(train.start[fold]), assets.first_bar), int(train.stop[fold])
+    starts, stops, is_scored = [], train.stop, np.empty((len(train.stop), len(records)), bool)
+    for fold, stop in enumerate(stops.tolist()):
+        start = max(int(train.start[fold]), assets.first_bar)
         latest = stop - min(_FEWEST_BARS_TO_CHOOSE, (stop - start) // 2)
         waited_for = warm <= np.where(sure, latest, start + 0.8 * (stop - start))
-        start = min(int(warm[waited_for].max(initial=start)), stop)
-        ratios = sharpe_from_sums(*(total[stop] - total[start] for total in sums))
-        scores.append(np.where((waited_for | (sure == 0)) & (ruin >= stop), ratios, np.nan))
-    return np.array(scores)
+        starts.append(min(int(warm[waited_for].max(initial=start)), stop))
+        is_scored[fold] = (waited_for | (sure == 0)) & (ruin >= stop)
+
+    def in_windows(values: Floats | Flags) -> Floats:
+        sums = np.zeros(n + 1)
+        np.cumsum(values, out=sums[1:])
+        return np.asarray(sums[stops] - sums[starts])
+
+    sizes, scores = in_windows(assets.open), np.empty(is_scored.shape)
+    for at, record in enumerate(records):
+        excess = record.net - schedule.bars.cash
+        scores[:, at] = sharpe_from_sums(in_windows(excess), in_windows(excess**2), sizes)
+    scores[~is_scored] = np.nan
+    return scores
 
 
 def best_of(scores: Floats) -> Ints:

@@ -1,9 +1,9 @@
 """What a walk forward earned, and how much of that is luck, hindsight or cheap trading."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +16,11 @@ from backtest.notes import Note
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.ledger import Ledger, account, book, excess_returns, observed
+from backtest.portfolio.ledger import Ledger, account, book, excess_returns, observed, recharged
 from backtest.portfolio.performance import Performance, performance_of
 from backtest.portfolio.prices import has_field
-from backtest.stats.comparison import superior_predictive_ability
-from backtest.stats.overfitting import overfitting_probability
+from backtest.stats.comparison import spa_sums, superior_predictive_ability
+from backtest.stats.overfitting import block_sums, probability_from_sums
 from backtest.stats.regression import beta_errors, regress
 from backtest.stats.sharpe import (
     deflated_sharpe,
@@ -36,7 +36,7 @@ from backtest.validation.grid import grid_table
 from backtest.validation.strategies import inner_choices
 from backtest.validation.walk_forward import WalkForward
 
-_BLOCKS = 16
+_BLOCKS, _BLOCK_CELLS = 16, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Evidence:
     @cached_property
     def ratios(self) -> Floats:
         """Each candidate's Sharpe ratio per bar, in sample."""
-        return _sharpe_ratios(self._each_excess(self.walk.hindsight))
+        return self._of_each(self.walk.hindsight, _sharpe_ratios)
 
     @cached_property
     def best(self) -> int:
@@ -85,8 +85,13 @@ class Evidence:
     def excess(self, ledger: Ledger, span: slice | None = None) -> Floats:
         return excess_returns(ledger, self.bars, span or self.tested)
 
-    def _each_excess(self, span: slice) -> Floats:
-        return observed(self.walk.returns - self.bars.cash[:, None], self.ledger.assets, span)
+    def _of_each(self, span: slice, figure: Callable[[Floats], Floats]) -> Floats:
+        """A figure of each candidate's excess returns, which are worked out a block at a time."""
+        returns, cash = self.walk.returns, self.bars.cash[:, None]
+        size = max(_BLOCK_CELLS // len(returns), 1)
+        blocks = (returns[:, at : at + size] - cash for at in range(0, returns.shape[1], size))
+        made = [figure(observed(block, self.ledger.assets, span)) for block in blocks]
+        return np.concatenate(made, axis=-1)
 
     def _yearly(self, ratio: Any) -> Any:
         return ratio * math.sqrt(self.ledger.assets.per_year)
@@ -95,7 +100,7 @@ class Evidence:
         return grid_table(
             self.walk.candidates,
             in_sample_sharpe=self._yearly(self.ratios),
-            test_sharpe=self._yearly(_sharpe_ratios(self._each_excess(self.tested))),
+            test_sharpe=self._yearly(self._of_each(self.tested, _sharpe_ratios)),
             folds_chosen=np.bincount(self.walk.chosen, minlength=len(self.walk.candidates)),
         )
 
@@ -128,16 +133,18 @@ class Evidence:
 
     def luck(self, trials: Sequence[float]) -> dict[str, Any]:
         """What the search could have found by chance, given every trial's ratio per bar."""
-        excess = self._each_excess(self.walk.hindsight)
-        blocks = min(_BLOCKS, len(excess) // 4 * 2) if excess.shape[1] > 1 else 0
+        span, pbo = self.walk.hindsight, math.nan
+        best = observed(self.walk.returns[:, self.best] - self.bars.cash, self.ledger.assets, span)
+        if len(self.ratios) > 1 and (blocks := min(_BLOCKS, len(best) // 4 * 2)):
+            pbo = probability_from_sums(*self._of_each(span, partial(block_sums, blocks=blocks)))
         return {
             "in_sample_sharpe": self._yearly(float(self.ratios[self.best])),
-            "deflated_sharpe": self._deflated(excess, trials),
-            "pbo": overfitting_probability(excess, blocks) if blocks else math.nan,
+            "deflated_sharpe": self._deflated(best, trials),
+            "pbo": pbo,
             "spa_pvalue": self._spa(),
         }
 
-    def _deflated(self, excess: Floats, trials: Sequence[float]) -> float:
+    def _deflated(self, best: Floats, trials: Sequence[float]) -> float:
         """The lesser of two confidences: in the returns, and in what the benchmark leaves of them.
 
         The second keeps a rising market's drift from passing for skill.
@@ -146,17 +153,19 @@ class Evidence:
         covered: slice | Flags = slice(None)
         if self.benchmark.known is not None:
             covered = observed((~self.benchmark.known).astype(float), assets, span) == 0
-        hedged = _hedged(excess[covered], observed(self.benchmark.excess, assets, span)[covered])
-        spread = max(_variance(trials), _variance(_sharpe_ratios(hedged).tolist()))
-        plain = _deflated(excess[:, self.best], len(trials), _variance(trials))
-        return min(plain, np.nan_to_num(_deflated(hedged[:, self.best], len(trials), spread)))
+        hedged = _hedging(observed(self.benchmark.excess, assets, span)[covered])
+        ratios = self._of_each(span, lambda excess: _sharpe_ratios(hedged(excess[covered])))
+        spread = max(_variance(trials), _variance(ratios.tolist()))
+        plain = _deflated(best, len(trials), _variance(trials))
+        return min(plain, np.nan_to_num(_deflated(hedged(best[covered]), len(trials), spread)))
 
     def _spa(self) -> float:
         """Hansen's test that no candidate has alpha, on returns less their benchmark exposure."""
-        excess, factors = self._each_excess(self.tested), self.factors
-        if len(excess) < _BLOCKS:
+        if len(self.factors) < _BLOCKS:
             return math.nan
-        return superior_predictive_ability(_hedged(excess, factors), self.seed)
+        hedged = _hedging(self.factors)
+        sums = self._of_each(self.tested, lambda excess: spa_sums(hedged(excess)))
+        return superior_predictive_ability(sums, len(self.factors), self.seed)
 
     def robustness(self) -> dict[str, Any]:
         """What the walk-forward returns themselves can bear."""
@@ -175,7 +184,7 @@ class Evidence:
         }
 
     def _excess_at(self, costs: Costs) -> Floats:
-        return self.excess(account(self.walk.orders, self.bars, costs=costs))
+        return self.excess(recharged(self.ledger, self.walk.orders, self.bars, costs))
 
     def capacity(self) -> tuple[float, list[Note]]:
         """Impact grows with the root of the capital, so its cost at one capital gives it at all."""
@@ -232,9 +241,10 @@ def _sharpe_ratios(excess: Floats) -> Floats:
     return np.asarray(sharpe_from_sums(*sums))
 
 
-def _hedged(excess: Floats, factors: Floats) -> Floats:
-    """Each column less its exposure to the factors, which leaves its alpha as its mean."""
-    return np.asarray(excess - factors @ np.linalg.lstsq(factors - factors.mean(axis=0), excess)[0])
+def _hedging(factors: Floats) -> Callable[[Floats], Floats]:
+    """Takes from returns their exposure to the factors, which leaves their alpha as their mean."""
+    solver = np.linalg.pinv(factors - factors.mean(axis=0), rcond=1e-10)
+    return lambda excess: excess - factors @ (solver @ excess)
 
 
 def _variance(ratios: Sequence[float]) -> float:

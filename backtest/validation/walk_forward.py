@@ -17,6 +17,8 @@ from backtest.validation.schedule import Schedule
 from backtest.validation.stitching import Stretch, stitched
 from backtest.validation.strategies import Rule, Strategy
 
+_BLOCK = 100_000
+
 
 @dataclass(frozen=True, eq=False)
 class WalkForward:
@@ -43,26 +45,27 @@ def walk_forward(
 ) -> WalkForward:
     auditor = Auditor.of(schedule, candidates, seed)
     made = [one.rules(schedule, len(candidates) > 1, n_jobs) for one in candidates]
-    tried = each(
-        partial(_track_record, auditor), [rules for rules, _ in made], "candidates", n_jobs
-    )
-    records = [record for record, _ in tried]
+    returns = np.empty((len(candidates), len(schedule.cuts)))
+    records, audits = list[TrackRecord](), list[Audit]()
+    size = max(_BLOCK // returns.shape[1], len(candidates) // 8, 8)
+    for first in range(0, len(candidates), size):  # so that the returns are never held twice
+        block = [rules for rules, _ in made[first : first + size]]
+        for record, doubts in each(partial(_track_record, auditor), block, "candidates", n_jobs):
+            returns[len(records)] = record.net
+            records.append(record._replace(net=returns[len(records)]))
+            audits += doubts
     assets = traded_assets(schedule, records)
     scores = training_scores(schedule, assets, records)
     chosen = best_of(scores)
     closes = [schedule.closes(fold) for fold in range(len(chosen))]
     traded = [_rule_at(made[at][0], span.start) for at, span in zip(chosen, closes, strict=True)]
-    distinct = list(dict.fromkeys(traded))
-    # A rule that starts at the last close has no later row that it could see.
-    tested_rules = [rule for rule in distinct if rule.closes.start < len(schedule.cuts) - 1]
-    audits = each(auditor.audit, tested_rules, "audits", n_jobs)
 
-    switches = np.r_[True, np.diff(chosen) != 0] & (schedule.bars.rebalances is None)
-    stretches = []
-    for rule in distinct:  # run again, because the orders of a whole grid would fill the memory
-        orders = auditor.orders(rule)
-        folds = (fold for fold, one in enumerate(traded) if one is rule)
-        stretches += [Stretch.of(orders, rule, closes[f], switches[f] or not f) for f in folds]
+    at_once = np.r_[True, (np.diff(chosen) != 0) & (schedule.bars.rebalances is None)]
+    shares: dict[Rule, list[tuple[slice, bool]]] = {}
+    for rule, span, is_new in zip(traded, closes, at_once.tolist(), strict=True):
+        shares.setdefault(rule, []).append((span, is_new))
+    audited = each(partial(_audited, auditor), list(shares.items()), "audits", n_jobs)
+    stretches = [stretch for own, _ in audited for stretch in own]
 
     notes, tested = [note for _, notes in made for note in notes], schedule.tested
     warmed_up = (record.warm for record in records if record.warm < tested.start)
@@ -81,11 +84,20 @@ def walk_forward(
         orders=stitched(stretches, schedule.bars, assets.key),
         chosen=chosen,
         scores=scores,
-        returns=np.array([record.net for record in records]).T,
+        returns=returns.T,
         hindsight=slice(first, tested.stop),
-        audits=audits + [audit for _, doubts in tried for audit in doubts],
+        audits=[audit for _, audit in audited if audit] + audits,
         notes=notes,
     )
+
+
+def _audited(
+    auditor: Auditor, share: tuple[Rule, list[tuple[slice, bool]]]
+) -> tuple[list[Stretch], Audit | None]:
+    """Run a chosen rule again, because the orders of a whole grid would fill the memory."""
+    rule, spans = share
+    orders, audit = auditor.audit(rule)
+    return [Stretch.of(orders, rule, closes, at_once) for closes, at_once in spans], audit
 
 
 def _rule_at(rules: list[Rule], close: int) -> Rule:

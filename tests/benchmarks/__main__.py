@@ -10,7 +10,9 @@ from importlib import import_module
 NAMES = [
     "kernel",
     "loop",
+    "batches",
     "trading",
+    "universe",
     "stops",
     "auditing",
     "scripts",

@@ -1,7 +1,6 @@
 """How often `validate` passes, on markets where the truth is known. It takes some minutes."""
 
 from collections import Counter
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -22,7 +21,7 @@ from tests.benchmarks.markets import DEBATABLE, EDGES, NULLS
 SEEDS = 200
 UNAUDITED = {
     "probe": lambda auditor, rule: (auditor.orders(rule), None),
-    "audit": lambda auditor, rule: SimpleNamespace(reasons=(), n_cuts=0, caveats=list),
+    "audit": lambda auditor, rule: (auditor.orders(rule), None),
 }
 
 

@@ -22,9 +22,11 @@ class Idle(BaseEstimator):
         return np.zeros(len(X))
 
 
-def table(rows):
+def table(rows, columns=10):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.normal(size=(rows, 10)), pd.date_range("2000", periods=rows, freq="h"))
+    X = pd.DataFrame(
+        rng.normal(size=(rows, columns)), pd.date_range("2000", periods=rows, freq="h")
+    )
     return X[0] + rng.normal(size=rows), X
 
 
@@ -33,10 +35,16 @@ def main():
     folds = list(cv.split(X))
     for name, model, target in [
         ("a do-nothing estimator", Idle(), 4),
-        ("scaler and ridge", make_pipeline(StandardScaler(), Ridge()), 1),
+        (
+            "scaler and ridge, off the kernel",
+            make_pipeline(StandardScaler(), Ridge(solver="svd")),
+            1,
+        ),
     ]:
-        ours, theirs = best_times(
+        jobs = (
             partial(bt.evaluate, model, y, X, cv=cv, label_end=0),
             partial(cross_validate, model, X, y, cv=folds, scoring="neg_mean_squared_error"),
         )
+        np.testing.assert_allclose(jobs[0]().scores(by="fold")["mse"], -jobs[1]()["test_score"])
+        ours, theirs = best_times(*jobs)
         faster(f"500 folds, {name}", ours, "cross_validate", theirs, target)

@@ -58,14 +58,14 @@ FAULTS = {
     ),
     "weights earn their own bar": (
         "portfolio/fills.py",
-        "min(lag, len(cash))",
-        "min(lag - 1, len(cash))",
+        "(orders, cash, lag)",
+        "(orders, cash, lag - 1)",
         "portfolio",
     ),
     "a choice sees its first test bar": (
         "validation/choice.py",
-        "int(train.stop[fold])",
-        "int(train.stop[fold]) + 1",
+        "[], train.stop, np.empty",
+        "[], train.stop + 1, np.empty",
         "validation",
     ),
     "a choice trades one close early": (
@@ -94,14 +94,32 @@ FAULTS = {
     ),
     "validate reports its complement": (
         "validation/evidence.py",
-        "overfitting_probability(excess, blocks)",
-        "1 - overfitting_probability(excess, blocks)",
+        "pbo = probability_from_sums",
+        "pbo = 1 - probability_from_sums",
         "validation",
     ),
     "SPA ignores the benchmark": (
         "validation/evidence.py",
-        "_hedged(excess, factors), self.seed",
-        "excess, self.seed",
+        "spa_sums(hedged(excess))",
+        "spa_sums(excess)",
+        "validation",
+    ),
+    "a quantile sees the next error": (
+        "engine/running.py",
+        "errors.horizon[wanted], origins,",
+        "errors.horizon[wanted], origins + 1,",
+        "engine",
+    ),
+    "a trade pays the next close's cost": (
+        "portfolio/rates.py",
+        "np.vstack([at_closes[:1], at_closes[:-1]])",
+        "at_closes",
+        "portfolio",
+    ),
+    "a window confirms any cut": (
+        "leakage/windows.py",
+        "self._agreed(other, cut, _COMPARED) >= _COMPARED",
+        "True",
         "validation",
     ),
 }

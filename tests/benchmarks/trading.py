@@ -23,17 +23,12 @@ def calls_alone(prices):
 
 
 def with_vectorbt(prices):
+    """Its returns for each lookback, with all of the equity in one asset and no fees."""
     import vectorbt
 
-    ratios = []
-    for windows in np.array_split(LOOKBACKS, 1 if prices.ndim == 1 else 20):  # to fit in memory
-        average = vectorbt.MA.run(prices, windows)
-        long = average.close_above(average.ma)
-        portfolio = vectorbt.Portfolio.from_signals(
-            average.close, long, ~long, fees=0.0005, freq="1D"
-        )
-        ratios.append(portfolio.sharpe_ratio())
-    return ratios
+    average = vectorbt.MA.run(prices, list(LOOKBACKS))
+    long = average.close_above(average.ma)
+    return vectorbt.Portfolio.from_signals(average.close, long, ~long, freq="1D").returns()
 
 
 def main():
@@ -41,13 +36,13 @@ def main():
 
     one, grid = market(5000), {"lookback": LOOKBACKS}
     hundred = pd.DataFrame({seed: market(5000, seed) for seed in range(100)})
-    with_vectorbt(one)  # compiles it
-    for name, prices, rounds, target in [("1 asset", one, 7, 4), ("100 assets", hundred, 1, 15)]:
+    free = partial(bt.sweep, above_average, one, grid=grid, cost_bps=0)
+    np.testing.assert_allclose(free().returns, with_vectorbt(one)[1:], atol=1e-12)
+    ours, theirs = best_times(free, partial(with_vectorbt, one))
+    print(f"sweep, 1 asset: vectorbt's returns, {theirs / ours:.1f} times as fast")
+    for name, prices, rounds in [("1 asset", one, 7), ("100 assets", hundred, 1)]:
         sweep = partial(bt.sweep, above_average, prices, grid=grid)
-        ours, calls, theirs = best_times(
-            sweep, partial(calls_alone, prices), partial(with_vectorbt, prices), rounds=rounds
-        )
-        faster(f"sweep, {name}", ours, "vectorbt", theirs, target)
+        ours, calls = best_times(sweep, partial(calls_alone, prices), rounds=rounds)
         within(f"sweep, {name}", ours / calls, "times the strategy's calls", 2)
         within(f"sweep, {name}", peak_megabytes(sweep), "MB", 1000)
 

@@ -71,6 +71,21 @@ def test_a_holdout_of_short_series_has_quantiles():
     assert result.coverage["n"].tolist() == [800, 800]
 
 
+def test_a_fit_that_explodes_on_a_short_window_does_not_widen_the_intervals():
+    rng = np.random.default_rng(0)
+    y = pd.DataFrame(
+        60 + 8 * np.sin(np.arange(66) * np.pi / 6)[:, None] + rng.normal(size=(66, 60))
+    )
+    rows = bt.evaluate(bt.AR(12), y, cv=bt.LastFolds(1, 12), quantiles=NINETY).predictions
+    assert (rows["q0.95"] - rows["q0.05"]).max() < 100
+
+
+def test_counts_get_no_negative_quantile():
+    counts = np.random.default_rng(0).poisson(0.3, 200)
+    rows = bt.evaluate(bt.Naive(), counts, cv=bt.LastFolds(30, 1), quantiles=NINETY).predictions
+    assert rows["q0.05"].min() == 0
+
+
 def test_a_model_s_own_quantiles_are_used():
     y, model = noise(90), bt.Statsmodels(ARIMA, order=(1, 0, 0))
     result = bt.evaluate(model, y, cv=bt.LastFolds(1, 4), quantiles=NINETY)

@@ -84,6 +84,20 @@ def test_a_fallback_stands_in_and_is_counted():
     assert chosen.forecast(1)["predicted"][1] == pytest.approx(RAGGED["b"].mean())
 
 
+def test_a_series_that_is_too_short_to_forecast_is_named_or_gets_the_fallback():
+    for pooled in (False, True):
+        models = {"lags": bt.Lagged(LinearRegression(), 20, pooled=pooled)}
+        with pytest.warns(UserWarning, match="no forecast for d"):
+            assert len(bt.select(models, RAGGED, cv=HOLDOUT).forecast(1)) == 3
+        forecast = bt.select(models, RAGGED, cv=HOLDOUT, fallback=bt.Naive()).forecast(1)
+        assert forecast["predicted"].iloc[-1] == RAGGED["d"].iloc[-1]
+
+
+def test_windows_that_are_compared_share_one_scale():
+    chosen = bt.select_lookback(bt.Naive(), WIDE, lookbacks=[3, 30], loss="mase", season=12)
+    assert chosen.table["loss"].nunique() == 1
+
+
 def test_an_estimator_has_a_fallback_too(table):
     (y, X), options = table, {"cv": bt.RollingOrigin(50, 50), "label_end": 0}
     X.iloc[10, 0] = np.nan

@@ -78,6 +78,21 @@ def test_sktime():
         assert ours.score() == theirs.score()
 
 
+@pytest.mark.parametrize("frequency", ["QS", "W", "D", "h"])
+def test_composites_on_any_calendar(frequency):
+    from skforecast.recursive import ForecasterRecursive
+    from sktime.forecasting.naive import NaiveForecaster
+    from sktime.transformations.series.boxcox import LogTransformer
+
+    y = Y.set_axis(pd.date_range("2001", periods=72, freq=frequency))
+    for theirs, ours in [
+        (LogTransformer() * NaiveForecaster(), bt.Naive()),
+        (ForecasterRecursive(Ridge(), lags=3), bt.Lagged(Ridge(), 3)),
+    ]:
+        scores = [bt.evaluate(model, y, cv=HOLDOUT).score() for model in (theirs, ours)]
+        assert scores[0] == pytest.approx(scores[1])
+
+
 def test_skforecast():
     from skforecast.recursive import ForecasterRecursive, ForecasterRecursiveMultiSeries
 

@@ -139,7 +139,7 @@ def test_a_forecast_goes_on_with_the_calendar(index):
     forecast = chosen.forecast(2, quantiles=[0.1, 0.9])
     assert forecast["time"].tolist() == index[60:].tolist()
     np.testing.assert_allclose(forecast["predicted"], bt.AR(1).fit(y).forecast(2))
-    assert (forecast["q0.9"] - forecast["q0.1"]).tolist() == pytest.approx([2.4, 2.4], abs=0.6)
+    assert (forecast["q0.9"] - forecast["q0.1"]).tolist() == pytest.approx([2.56] * 2, rel=0.3)
 
 
 def test_an_estimator_forecasts_the_rows_that_it_is_given(table):

@@ -3,7 +3,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.signal import lfilter
 
-from backtest.stats.comparison import superior_predictive_ability
+from backtest.stats.comparison import spa_sums, superior_predictive_ability
 from backtest.stats.serial import cosine_error, standard_error
 from backtest.stats.sharpe import sharpe_margin, sharpe_ratio
 from tests.generated import noise
@@ -34,4 +34,4 @@ def test_spa_finds_a_quiet_candidate_among_loud_ones():
     gains = np.random.default_rng(0).normal(size=(1000, 6)) * [0.01, 1, 1, 1, 1, 1]
     gains -= gains.mean(axis=0)
     gains[:, 0] += 4 * 0.01 / 1000**0.5
-    assert superior_predictive_ability(gains, 0) < 0.01
+    assert superior_predictive_ability(spa_sums(gains), len(gains), 0) < 0.01

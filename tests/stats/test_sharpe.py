@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from arch.bootstrap import SPA
 from scipy.stats import rankdata
 
-from backtest.stats.comparison import superior_predictive_ability
+from backtest.stats.comparison import spa_sums, superior_predictive_ability
 from backtest.stats.overfitting import overfitting_probability
 from backtest.stats.regression import regress
 from backtest.stats.serial import hac_lags
@@ -62,7 +62,7 @@ def test_spa_on_block_sums_agrees_with_spa_on_every_bar(edge):
     gains = np.random.default_rng(2).normal(size=(1500, 5)) + edge * (np.arange(5) == 0)
     full = SPA(np.zeros(1500), -gains, studentize=False, seed=0)
     full.compute()
-    assert superior_predictive_ability(gains, 0) == pytest.approx(
+    assert superior_predictive_ability(spa_sums(gains), len(gains), 0) == pytest.approx(
         full.pvalues["consistent"], abs=0.07
     )
 
