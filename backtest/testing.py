@@ -12,10 +12,34 @@ from backtest.leakage.subject import Function
 def assert_no_lookahead(
     fn: Function | str | os.PathLike[str], data: DataLike | None = None, **options: Any
 ) -> Any:
-    """Fail, with the audit's report, unless its verdict is "no leak found". Return the audit.
+    """Fail a test, with the audit's report, unless its verdict is "no leak found".
 
-    Pass a function and its data, with the options of `audit`; or the path of a script, a notebook
-    or a folder, with those of `audit_script`.
+    Parameters
+    ----------
+    fn
+        A function of the data; or the path of a script, a notebook or a folder.
+    data
+        The function's data. Leave it out with a path, since a script reads its own.
+    **options
+        The keywords of `audit` for a function, or those of `audit_script` for a path.
+
+    Returns
+    -------
+    Audit or ScriptAudit
+        The audit that passed.
+
+    Raises
+    ------
+    AssertionError
+        If the audit finds a leak, or is inconclusive.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> from backtest.testing import assert_no_lookahead
+    >>> flow = bt.load_sample("nile")
+    >>> assert_no_lookahead(lambda flow: flow.ewm(span=10).mean(), flow).verdict
+    'no leak found'
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     result: Any

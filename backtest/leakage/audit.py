@@ -35,9 +35,9 @@ def audit(
 ) -> Audit:
     """Find out whether `fn(data)` reads the future, and on which line.
 
-    What `fn` gives for the rows up to a time must not move when later rows are altered. Cutting
-    the data short shows where to try that. Each row's stamp is taken as the time at which it
-    became known.
+    Honest code gives the same value for a day whatever happens on later days. The audit runs `fn`
+    on the data cut short at many times, which are called cuts. Where that changes the result, it
+    runs `fn` again with the later rows altered. If the earlier values move, that is a leak.
 
     Parameters
     ----------
@@ -45,15 +45,69 @@ def audit(
         Takes the data. Returns a Series, a DataFrame, an array, or a tuple or dict of them.
     data
         A table with times, a panel, or a dict of tables, which are all cut at one time. `fn`
-        gets the same kind of object.
+        gets the same kind of object. Each row is taken to be known at its stamp, so restamp
+        data that is published late with `as_known`.
     cuts
-        How many times to cut at, or "all". About 30 more calls explain a leak or, if there is
-        none, try further cuts. Each cut that changes the past or fails takes three more.
+        How many times to cut at, or "all" for every time. About 30 more calls explain a leak or,
+        if there is none, try further cuts. Each cut that changes the past or fails takes three
+        more.
+    seed
+        Seeds the choice of cuts and the altered rows.
+    n_jobs
+        How many processes share the cuts.
+
+    Returns
+    -------
+    Audit
+        The `verdict`, and the `findings` with their lines. A leak raises no error here.
+
+    Raises
+    ------
+    FitError
+        If `fn` fails on the whole data.
+
+    Notes
+    -----
+    An altered future keeps the rows up to a cut, and the dates after it. The later values go far
+    up, far down, flat or into another order, and some series lose their values or their rows.
+    So an ordered 80/20 split, a month's last trading day and `dropna()` after a label are honest,
+    since they depend only on the calendar or the data's length. Knowing when an asset will list
+    or leave is a leak. If no cut changes anything, three extreme futures are still tried.
+
+    Two thirds of the cuts go to special rows, such as the edges of gaps, rare values and the
+    largest moves. The rest are spread evenly. Outputs are compared by these rules:
+
+    - They are aligned by time, and rows stamped after the cut are ignored.
+    - A value against NaN or a missing row is a difference. So is a column that only the shorter
+      run has. A column that appears only with later rows is ignored, because dummies do that.
+    - A row stamped between two input times must not change when the later one is altered.
+    - Floats may differ by a billionth of their column's typical size, and single precision by a
+      hundred-thousandth. Everything else must be equal.
+
+    The verdict is "inconclusive" if no leak is found and one of these holds:
+
+    - Two runs on the whole data differ, or too few cuts have any output to compare.
+    - A cut changes the past or fails, and `fn` also fails on the altered futures.
+    - `fn` reads dated data from a global, a closure, a cache or a file, or uses a model that was
+      fitted beforehand. Pass the data in, and fit inside `fn`. A bare list of dates is fine.
+    - `fn` reads an outside array with about one value a row, which correlates with the data's
+      moves.
+
+    The line comes from tracing two runs back to the first statement whose past differs. Your code
+    and the libraries that it calls are followed, but not pandas, numpy, scipy, scikit-learn and
+    their like. The trace never decides the verdict.
+
+    The audit cannot see stamps that are earlier than the release, revised figures, survivorship,
+    or a number that was computed beforehand. A leak on a few ordinary rows can fall between the
+    cuts, unless ``cuts="all"``.
 
     Examples
     --------
-    >>> from backtest import load_sample
-    >>> result = audit(lambda flow: flow.shift(-2), load_sample("nile"))
+    >>> import backtest as bt
+    >>> flow = bt.load_sample("nile")
+    >>> bt.audit(lambda flow: flow.rolling(5).mean(), flow).verdict
+    'no leak found'
+    >>> result = bt.audit(lambda flow: flow.shift(-2), flow)
     >>> result.verdict, result.findings[0].reach
     ('leak', 2)
     """

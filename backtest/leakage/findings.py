@@ -51,11 +51,45 @@ _REMEDIES = [
 
 @dataclass(frozen=True)
 class Location:
+    """A line of your code that an audit points to.
+
+    Attributes
+    ----------
+    file
+        The path of the file.
+    line
+        The line's number, from 1. In a notebook, it counts within the cell.
+    source
+        The text of the line, without its indentation. It is empty if Python keeps no source, as
+        at a plain prompt.
+    cell
+        In a notebook, the cell's place among all cells, from 1. Otherwise it is None.
+    remedy
+        Advice that fits what the line does, or "" if there is none. It is guessed from the
+        line's text, and has no part in the verdict.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pathlib, runpy, tempfile
+    >>> code = '''def smooth(flow):
+    ...     return flow.rolling(5, center=True).mean()
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     file = pathlib.Path(folder, "features.py")
+    ...     _ = file.write_text(code)
+    ...     result = bt.audit(runpy.run_path(str(file))["smooth"], bt.load_sample("nile"))
+    >>> place = result.findings[0].locations[0]
+    >>> place.line, place.source
+    (2, 'return flow.rolling(5, center=True).mean()')
+    >>> place.remedy
+    'A centred window takes rows on both sides. Use a trailing one.'
+    """
+
     file: str
     line: int
     source: str
     cell: int | None = None
-    """In a notebook, the cell's place among all cells, from 1. `line` counts within it."""
     _context: tuple[tuple[int, str], ...] = field(default=(), repr=False, compare=False)
 
     @classmethod
@@ -100,17 +134,49 @@ def source_listing(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Finding:
-    """One column that reads the future. Its figures are what the cuts showed: lower bounds."""
+    """One column of a function's output that reads the future, as found by `audit`.
+
+    Attributes
+    ----------
+    column
+        The name of the column.
+    first_time
+        The earliest time whose value was seen to change.
+    reach
+        How many times ahead it reads: a whole number, or `math.inf` for the whole sample.
+    rows
+        How many rows were seen to change.
+    size
+        The largest change, where a missing value counts as zero. It is None for text.
+    locations
+        The lines at which the future may enter, each a `Location`. There are at most three,
+        the likeliest first, and none if the function could not be traced.
+    fault
+        What is wrong, in a few words.
+    remedy
+        Advice for the likeliest line, or "" if there is none.
+
+    Notes
+    -----
+    The audit cuts the data at some times only, so `reach`, `rows` and `size` are lower bounds.
+    `to_dict` writes an infinite reach as None.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> def features(flow):
+    ...     return {"change": flow.diff(), "smooth": flow.rolling(5, center=True).mean()}
+    >>> finding = bt.audit(features, bt.load_sample("nile")).findings[0]
+    >>> finding.column, finding.reach
+    ('smooth', 2)
+    """
 
     column: Hashable
     first_time: object
     reach: float
-    """How many times ahead it reads: a whole number, or infinity for the whole sample."""
     rows: int
     size: float | None
-    """The largest change, where a missing value counts as zero; None for text."""
     locations: tuple[Location, ...]
-    """At most three, likeliest first."""
     _altered: bool = field(repr=False)
     """Whether only altered futures showed it."""
     _written: "pd.Series[Any] | None" = field(repr=False)
@@ -134,20 +200,47 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Audit(Result):
-    """Whether a function's output for a time depends on later rows."""
+    """The result of `audit`: whether a function's output for a time depends on later rows.
+
+    Attributes
+    ----------
+    function
+        The name of the function.
+    verdict
+        "leak", "no leak found" or "inconclusive".
+    findings
+        One `Finding` for each column that leaks.
+    latent
+        One `Finding` for each column that would leak once the data had a gap, as a backward fill
+        does. They do not count toward the verdict.
+    calendar
+        The columns that depend on the calendar or the data's length alone, which is no leak.
+    reasons
+        What kept the audit from concluding, as sentences.
+    cuts
+        One row for each time at which the data was cut short, with that `time` and the
+        `outcome` for the function's earlier values: "same", "changed" or "failed".
+    n_cuts
+        How many cuts gave an output to compare.
+    n_times
+        How many distinct times the data has.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> flow = bt.load_sample("nile")
+    >>> result = bt.audit(lambda flow: {"filled": flow.bfill()}, flow)
+    >>> result.verdict, [finding.column for finding in result.latent]
+    ('no leak found', ['filled'])
+    """
 
     function: str
     verdict: AuditVerdict
     findings: tuple[Finding, ...]
-    """One for each column that leaks."""
     latent: tuple[Finding, ...]
-    """Columns that leak once the data has a gap. They do not count toward the verdict."""
     calendar: tuple[Hashable, ...]
-    """Columns that depend on the calendar or the data's length alone, which is no leak."""
     reasons: tuple[str, ...]
-    """What kept the audit from concluding."""
     cuts: pd.DataFrame
-    """The time of each cut, and its outcome: "same", "changed" or "failed"."""
     n_times: int
 
     def headline(self) -> Headline:

@@ -32,22 +32,50 @@ def as_known(
 ) -> Frame:
     """Index a table by when each value was released, not by the time that it describes.
 
+    The library takes a row to be known at its stamp. Use this first on data that is published
+    late, such as economic figures and company filings. Give either `delay` or `at`.
+
     Parameters
     ----------
+    table
+        A Series or a DataFrame with times, or a panel.
     delay
-        How long after its stamp a row is published. A period counts from its end, and stamps that
-        are all first days of months, quarters or years are periods. A dict gives each column its
-        own delay, and leaves a column that it does not name on time. Each value then stands once,
-        at its release: use ``ffill()`` for the latest known.
+        How long after its stamp a row is published: a span such as "45D", or a whole number if
+        the index has no dates. A dict gives each column its own delay, and leaves a column that
+        it does not name on time. Each value then stands once, at its release: use ``ffill()``
+        for the latest known.
     at
         Instead of a delay, the column that holds each row's release time. The old stamps move to
         the column "period", so that a late filing or a revision still says what it describes.
 
+    Returns
+    -------
+    Series or DataFrame
+        A copy of the table, indexed and sorted by release time.
+
+    Raises
+    ------
+    DataError
+        If a release time in `at` is missing, or is before the row's own stamp.
+
+    Notes
+    -----
+    The delay of a period counts from the period's end. Stamps that are all first days of months,
+    quarters or years are taken as such periods, and their release falls at the very end of its
+    day. A delay in months takes a month's end to a month's end.
+
     Examples
     --------
-    >>> sales = pd.Series([5.0], index=pd.to_datetime(["2024-03-31"]))
-    >>> as_known(sales, delay="45D").index.strftime("%Y-%m-%d").tolist()
-    ['2024-05-15']
+    >>> import backtest as bt
+    >>> import pandas as pd
+    >>> sales = pd.Series([5.0, 6.0], pd.to_datetime(["2024-03-31", "2024-06-30"]))
+    >>> bt.as_known(sales, delay="45D").index.strftime("%Y-%m-%d").tolist()
+    ['2024-05-15', '2024-08-14']
+    >>> filings = sales.to_frame("sales").assign(filed=pd.to_datetime(["2024-05-02", "2024-08-09"]))
+    >>> bt.as_known(filings, at="filed")
+                sales     period
+    2024-05-02    5.0 2024-03-31
+    2024-08-09    6.0 2024-06-30
     """
     if (delay is None) == (at is None):
         raise SettingsError(

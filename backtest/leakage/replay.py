@@ -15,10 +15,42 @@ from backtest.parallel import each
 def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
     """Call `fn` once for each time, on the rows known then, and keep what it gives for that time.
 
-    The result is free of look-ahead whatever `fn` does with its argument. It is missing on the
-    first days if `fn` cannot run on so few rows; a failure after that is an error.
+    This shows what `fn` would really have given on each day. The result is free of look-ahead
+    whatever `fn` does with its argument.
 
-    >>> point_in_time(lambda x: x - x.mean(), pd.Series([1.0, 3.0, 8.0])).tolist()
+    Parameters
+    ----------
+    fn, data
+        The function and its data, as for `audit`.
+    n_jobs
+        How many processes share the calls.
+
+    Returns
+    -------
+    Series or DataFrame
+        A Series if `fn` returns one. It is missing on the first days if `fn` cannot run on so
+        few rows.
+
+    Raises
+    ------
+    FitError
+        If `fn` fails on the whole data, or on a day after one on which it ran.
+
+    Notes
+    -----
+    Data that `fn` reads from elsewhere, such as a global or a file, is not cut short. Data with
+    more than about 50,000 times is refused.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pandas as pd
+    >>> def centred(close):
+    ...     return close - close.mean()
+    >>> close = pd.Series([1.0, 3.0, 8.0])
+    >>> centred(close).tolist()
+    [-3.0, -1.0, 4.0]
+    >>> bt.point_in_time(centred, close).tolist()
     [0.0, 1.0, 4.0]
     """
     subject = replace(Subject.of(fn, data), earlier=True)

@@ -23,17 +23,48 @@ from backtest.splits.purged import label_ends
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class CheckedTable(Result):
-    """Features and labels that `evaluate` and `select` take in place of y."""
+    """The result of `make_table`: features and labels that `evaluate` and `select` take as `y`.
+
+    They use its `label_end` to purge, which is to drop the training rows whose labels reach into
+    a test block.
+
+    Attributes
+    ----------
+    X
+        The features, as a DataFrame.
+    y
+        The labels, on the same rows.
+    label_end
+        How many times ahead the labels reach, or a Series of the time at which each is known.
+    dropped
+        How many rows were left out: as "warm_up", before all features have a value, and as
+        "unlabelled", because the label is missing or not known yet.
+    audit
+        The `Audit` of the features.
+    sample_weight
+        Each label's uniqueness if it was asked for, and otherwise None. A fold works it out anew
+        among its own labels.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> table = bt.make_table(
+    ...     bt.load_sample("nile"),
+    ...     features=lambda flow: {"level": flow, "change": flow.diff()},
+    ...     label=lambda flow: flow.shift(-1),
+    ... )
+    >>> table
+    <CheckedTable: 98 rows of 2 features; the label reaches 1 row ahead>
+    >>> table.X.columns.tolist(), table.audit.verdict
+    (['level', 'change'], 'no leak found')
+    """
 
     X: pd.DataFrame
     y: "pd.Series[Any]"
     label_end: "int | pd.Series[Any]"
-    """How many times ahead the labels reach, or the time at which each is known."""
     dropped: dict[str, int]
-    """How many rows were left out as "warm_up" and as "unlabelled"."""
     audit: Audit
     sample_weight: "pd.Series[float] | None" = None
-    """Each label's uniqueness, if asked for. A fold works it out anew among its own labels."""
 
     def headline(self) -> Headline:
         reach = "each label has its own end time"
@@ -69,21 +100,51 @@ def make_table(
 ) -> CheckedTable:
     """Audit `features(data)`, measure how far `label(data)` reaches, and line the two up.
 
-    A label whose reach varies returns its end times as well: a pair of Series, or a frame of
-    two columns. They are checked at the cuts. Rows before all features have a value, and rows
-    whose label is not known yet, are dropped and counted. With
-    ``sample_weight="uniqueness"``, a fit gives less weight to labels that overlap.
+    Rows before all features have a value, and rows whose label is not known yet, are dropped and
+    counted.
+
+    Parameters
+    ----------
+    data
+        A table with times, a panel, or a dict of tables, as for `audit`.
+    features
+        A function of the data that returns the features. It must not read later rows.
+    label
+        A function of the data that returns what is to be predicted, which may read later rows.
+        A label whose reach varies, such as a triple barrier, returns its end times as well: a
+        pair of Series, or a frame of two columns.
+    sample_weight
+        "uniqueness" makes a fit give less weight to labels that overlap. By default all rows
+        weigh the same.
+    cuts, seed, n_jobs
+        As for `audit`. They serve both the features and the label.
+
+    Returns
+    -------
+    CheckedTable
+        With `X`, `y` and `label_end`. Pass it to `evaluate` or `select` in place of `y`.
 
     Raises
     ------
     LeakageError
         If a feature reads ahead, or the label reads past its ends or the whole sample.
 
+    Notes
+    -----
+    End times are checked at the cuts. Without them, up to several hundred more calls look for the
+    label that stays open longest, and that reach holds for all.
+
+    In a panel, each id has its own warm-up. Missing features after the warm-up stay in the table.
+    An inconclusive audit is no error, and the result's `notes` say so.
+
+    A label's uniqueness is the mean, over its span, of one over the number of labels that share
+    each time (López de Prado 2018).
+
     Examples
     --------
-    >>> from backtest import load_sample
-    >>> flow = load_sample("nile")
-    >>> table = make_table(flow, features=pd.Series.diff, label=lambda x: x.shift(-3))
+    >>> import backtest as bt
+    >>> flow = bt.load_sample("nile")
+    >>> table = bt.make_table(flow, features=lambda x: x.diff(), label=lambda x: x.shift(-3))
     >>> table.label_end, table.dropped
     (3, {'warm_up': 1, 'unlabelled': 3})
     """

@@ -38,37 +38,116 @@ UNAUDITED = Note(
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Performance(Result):
-    """Net returns, and figures that are all per year except the drawdown and the exposure."""
+    """The net returns of a strategy, with their figures and trades.
+
+    `simulate` returns one, and a `Validation` has one for its walk forward. Returns are fractions,
+    and are net of costs. An excess return is a return less what cash earns.
+
+    Attributes
+    ----------
+    returns
+        The net return of each bar.
+    equity
+        What a stake of 1 has grown to at each close.
+    drawdown
+        How far the equity is below its peak at each close, as zero or a negative fraction.
+    holdings
+        Each asset's weight as each bar opens.
+    turnover
+        The trades that set up each bar's holding, as a fraction of equity.
+    excess_returns
+        Those of the `strategy` and of the `benchmark`, without the bars on which nothing has a
+        price.
+    buy_and_hold
+        The returns of the traded assets, bought in equal weights.
+    benchmark, benchmark_returns
+        The name and the returns of the benchmark that was given. With several factors or no
+        benchmark, they are those of buy and hold.
+    periods_per_year
+        How many bars make a year, for the yearly figures.
+    risk_free_rate
+        What cash earned over these bars, as a yearly rate.
+    cagr
+        The compound growth of the equity, a year.
+    volatility
+        The standard deviation of the returns, a year.
+    sharpe, sharpe_interval
+        The yearly Sharpe ratio of the excess returns, and its 95% confidence interval.
+    sortino
+        The yearly Sortino ratio: the mean excess return over the root mean square of the losses,
+        taken over all bars.
+    max_drawdown
+        The deepest fall from a peak, as a negative fraction.
+    annual_turnover
+        How many times the equity is traded in a year.
+    exposure
+        Longs plus shorts as a fraction of equity, on average.
+    alpha, alpha_against
+        The yearly excess return that the benchmark or the factors do not explain, and their name.
+    beta
+        The slope on the benchmark, or on the first of several factors.
+    information_ratio
+        The yearly Sharpe ratio of the returns less `benchmark_returns`.
+    delistings
+        How many holdings were closed because their prices ended.
+    drawdowns
+        One row for each fall from a peak, the deepest first: `start` (the peak), `trough`, `end`
+        (missing until the peak is regained), `depth` and `bars`.
+    trades
+        One row for each trade: `id`, `side`, `entry_time`, `entry_price`, `exit_time`,
+        `exit_price`, `net_return`, `bars` and `reason`. With weights, a trade lasts while an
+        asset is held on one side. The reason is "signal", "stop_loss", "take_profit",
+        "trailing_stop", "max_bars", "universe", "delisted", "ruin", or "open" for a trade that
+        is valued at the last close.
+    hit_rate
+        The share of the closed trades that made money after costs.
+    average_win, average_loss
+        The mean net return of the closed trades that made money, and of the others.
+    average_bars
+        How many bars a closed trade was held, on average.
+    contributions
+        By asset, what its `long` and its `short` trades added to the bars' returns, and their
+        `total`. With the interest on cash, they sum as `returns` do.
+
+    Notes
+    -----
+    A figure that is undefined is NaN. A trade's net return is its profit after costs, over its
+    largest ordered weight times the equity at its entry. The Sharpe interval comes from the delta
+    method (Lo 2002), with a variance that allows for autocorrelation (Lazarus and others 2018).
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> close = bt.load_sample("sp500")["close"]
+    >>> result = bt.simulate(close > close.rolling(200).mean(), close)
+    >>> print(f"{result.sharpe:.2f} {result.cagr:.1%} {result.max_drawdown:.1%}")
+    0.29 2.6% -26.4%
+    >>> result.drawdowns.head(2).round({"depth": 3})
+           start     trough        end  depth  bars
+    0 1999-12-31 2003-04-21 2007-04-16 -0.264  1830
+    1 2007-07-19 2009-07-13 2010-03-16 -0.222   669
+    """
 
     returns: "pd.Series[float]"
     turnover: "pd.Series[float]"
-    """The trades that set up each bar's holding, as a fraction of equity."""
     buy_and_hold: "pd.Series[float]"
-    """The returns of the traded assets, bought in equal weights."""
     benchmark: str
     benchmark_returns: "pd.Series[float]"
-    """Those of the benchmark that was given; with several factors or none, of buy and hold."""
     periods_per_year: float
     risk_free_rate: float
-    """What cash earned over these bars, as a yearly rate."""
     cagr: float
     volatility: float
     sharpe: float
     sharpe_interval: tuple[float, float]
-    """With 95% confidence."""
     sortino: float
     max_drawdown: float
     annual_turnover: float
     exposure: float
-    """The mean of the sum of absolute weights."""
     alpha: float
     alpha_against: str
     beta: float
-    """Against the benchmark; or against the first of several factors."""
     information_ratio: float
-    """The Sharpe ratio of the returns less `benchmark_returns`."""
     delistings: int
-    """How many holdings were closed because their prices ended."""
     _excess: pd.DataFrame
     _ledger: Ledger
     _times: Times
@@ -96,19 +175,14 @@ class Performance(Result):
 
     @cached_property
     def drawdowns(self) -> pd.DataFrame:
-        """The deepest first: start (the peak), trough, end (missing until then), depth and bars."""
+        """One row for each fall from a peak."""
         first = max(self._span.start - 1, 0)
         returns = self.returns.reindex(self._times[first : self._span.stop], fill_value=0.0)
         return drawdown_table(growth(returns))
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        """id, side, entry_time, entry_price, exit_time, exit_price, net_return, bars and reason.
-
-        With weights, a trade lasts while an asset is held on one side. The reason is "signal",
-        "stop_loss", "take_profit", "trailing_stop", "max_bars", "universe", "delisted", "ruin",
-        or "open" for a trade that is valued at the last close.
-        """
+        """One row for each trade."""
         positions = positions_of(self._ledger, self._span)
         return trade_table(self._ledger, positions, self._times, self._span)
 
@@ -136,7 +210,19 @@ class Performance(Result):
         return trade_record(self.trades)["average_bars"]
 
     def by(self, period: str) -> pd.DataFrame:
-        """For each "year" or "month": return, benchmark (its return), sharpe and max_drawdown."""
+        """Break the performance down by calendar year or month.
+
+        Parameters
+        ----------
+        period
+            "year" or "month". The bars must have dates.
+
+        Returns
+        -------
+        DataFrame
+            For each period: the `return`, the `benchmark`'s return, the yearly `sharpe` ratio, and
+            the `max_drawdown` within the period.
+        """
         periods, excess = periods_of(self.returns.index, period), self._excess["strategy"]
         both = pd.DataFrame({"return": self.returns, "benchmark": self.benchmark_returns})
         equity = (1 + self.returns).groupby(periods).cumprod()

@@ -24,17 +24,16 @@ _ALLOWED = {
 class Signals:
     """When to enter and leave trades. A strategy may return this in place of weights.
 
-    Each asset has one trade at a time, which keeps its shares until it leaves. Flags fill as
-    weights do: at their bar's close, or at the next open with ``fill="open"``. A level fills at
-    its price, or at the open of a bar that opens beyond it. If a bar touches both a stop and the
-    target, the stop wins. An entry flag at the close of the exit bar enters again.
-
-    Every setting after `exits` is a number, or a Series or frame that is read at the entry flag.
+    Each asset has one trade at a time, which keeps its shares until it leaves. Every setting after
+    `exits` is a number, or a Series or frame that is read at the entry flag. So
+    ``stop_loss=2 * atr / close`` is a stop of two average true ranges, and
+    ``Signals(signs.abs() > 0, side=signs)`` goes long and short.
 
     Parameters
     ----------
     entries, exits
         Flags on the prices' index: a Series for one asset, or a frame that names price columns.
+        Without `exits`, a trade lasts until one of the settings below ends it.
     side
         1 for long, and -1 for short. An entry on the other side also ends the open trade.
     size
@@ -42,19 +41,33 @@ class Signals:
         add up, and the rest is borrowed.
     stop_loss, take_profit
         How far the price may move against the trade, or for it, as a fraction of the entry
-        price. Levels need bars with open, high and low.
+        price.
     trailing_stop
         How far the price may fall back from the best of the entry price and the earlier bars'
-        extremes, as a fraction of that.
+        highs (for a short, their lows), as a fraction of that.
     max_bars
         Leave so many bars after the fill.
 
+    Notes
+    -----
+    Flags fill as weights do: at their bar's close, or at the next open with ``fill="open"``.
+    Exits fill first. Entry flags on the same side are ignored during a trade, but one at the close
+    of the exit bar enters again. A trade's costs come out of cash.
+
+    Stops and targets need bars with `open`, `high` and `low`, and are watched from the fill on.
+    Each fills at its own price, or at the open of a bar that opens beyond it. If a bar touches
+    both a stop and the target, the stop wins.
+
+    In `validate`, the settings can be in the grid, and the audit covers them as well as the
+    flags. The walk forward starts flat, and a trade keeps the stops, the target and the exits of
+    the candidate that opened it.
+
     Examples
     --------
-    >>> from backtest import load_sample, simulate
-    >>> bars = load_sample("sp500")
-    >>> dips = Signals(bars["close"].pct_change() < -0.05, stop_loss=0.05, take_profit=0.05)
-    >>> simulate(dips, bars).trades["reason"].value_counts().to_dict()
+    >>> import backtest as bt
+    >>> bars = bt.load_sample("sp500")
+    >>> dips = bt.Signals(bars["close"].pct_change() < -0.05, stop_loss=0.05, take_profit=0.05)
+    >>> bt.simulate(dips, bars).trades["reason"].value_counts().to_dict()
     {'take_profit': 9, 'stop_loss': 5}
     """
 

@@ -31,50 +31,103 @@ def simulate(
     gaps: str | None = None,
     vouch: str | Collection[str] = (),
 ) -> Performance:
-    """The net returns of target weights. The weight chosen at t earns the return of bar t + lag.
+    """Work out the net returns of target weights, or of `Signals`.
+
+    Nothing checks the weights for look-ahead, and the figures are in sample. For an audit and
+    a test out of sample, use `validate`. It takes the same keywords, called the terms of trade.
 
     Parameters
     ----------
     weights
-        Fractions of equity: a Series for one asset, or a DataFrame that names price columns.
-        NaN is flat, and a time with no row holds the position and lets it drift. A weight that
-        is stamped between two closes waits for the next. Or `Signals`.
+        Fractions of equity, or `Signals`. A DataFrame trades the price columns that it names. A
+        Series trades the `close` or the only column, and one on `(time, id)` trades each id's
+        `close`. NaN is flat, and so is a column that is left out. A time with no row holds the
+        position and lets it drift. A weight that is stamped between two closes waits for the next.
+    prices
+        A Series, a table of bars, a frame with a column for each asset, or a `(time, id)` panel.
+        To give such a frame its opens or volume, pass a dict, such as
+        ``{"prices": closes, "open": opens, "volume": shares}``.
     cost_bps
-        The cost of trading, in basis points of the amount traded. Like `borrow_fee` and
-        `delisting_return`, it may be a Series by asset or by time, or a frame of both.
+        The cost of trading one way, in basis points of the amount traded. For a quoted spread,
+        give half of it.
     capital
         The money that is traded, in the prices' currency. It adds market impact, which needs
-        the volume in shares.
+        the `volume` in shares. By default there is no impact.
+    lag
+        The weight chosen at t earns the return of bar t + lag. It is at least 1.
     rebalance
-        Trade only on the first bar of each period, as with "1M"; or on the last, as with "1ME".
+        Trade only on the first bar of each period, as with "1M"; or on the last, as with "1ME",
+        "1WE" or "1QE". By default every weight is traded.
     kind
-        What `prices` holds: "prices", "returns" or "excess_returns".
+        What `prices` holds: "prices", or "returns" or "excess_returns" as fractions.
     risk_free
-        What cash earns: a yearly rate, or a Series of returns, which are compounded within
-        each bar.
+        What cash earns, and leverage pays: a yearly rate, or a Series of returns, which are
+        compounded within each bar and may come to at most 25% a year.
     risk_free_rate
         Instead, a Series of yearly rates, such as bill yields. Each holds until the next.
+    periods_per_year
+        How many bars make a year. By default it is worked out from the dates.
     borrow_fee
         The yearly rate paid on short positions.
     delisting_return
-        What a holding earns on the bar after its last price, when its prices end early.
+        What a holding earns on the bar after its last price when its prices end early, such as
+        -0.3.
     fill
-        "close" trades a weight at the close at which it was chosen, and "open" at the next open.
+        "close" trades a weight at the close at which it was chosen. "open" trades it at the next
+        open, so that the old holding earns the night.
     universe
         Flags by time and asset; or a table of assets with their first and last days as members.
-        Nothing else is held.
+        An asset that leaves is sold at once, and weights on other assets stay in cash.
     gaps
         What becomes of a holding that has no price for over a month and over three bars: "carry"
         keeps it, as in a halt, and "close" sells it at its last price. By default it is refused.
     vouch
-        "prices" admits a one-bar move by a factor of 50 or more, which is otherwise refused.
+        "prices" admits a one-bar move by a factor of 50 or more, and raw opens beside adjusted
+        closes. Both are otherwise refused.
+
+    Returns
+    -------
+    Performance
+        The net returns, their figures and the trades.
+
+    Raises
+    ------
+    DataError
+        If the weights or the prices cannot be traded as they are, as with weights that look like
+        percentages.
+
+    Notes
+    -----
+    `cost_bps`, `borrow_fee` and `delisting_return` also take a Series by asset or by time, or a
+    frame of both. A trade pays the latest value that is stamped before it fills, or at its close.
+    A trade that has no value is an error.
+
+    Market impact adds ``volatility * sqrt(amount / traded value)`` to the cost of each amount
+    traded (Tóth and others 2011). The traded value is the close times the volume, and both it and
+    the volatility come from the last 21 bars. The fund is taken to stay at the size of `capital`.
+
+    Weights cannot name `open`, `high` or `low`, which have passed by the time the bar is known.
+
+    An asset with no price cannot trade. Its holding is carried, its move is booked at the next
+    price, and an order for it waits until then. A bar on which nothing has a price does not count
+    as an observation, and nor does the first row of a table of returns, which no weight can earn.
+
+    An asset whose prices end early is closed, and counted in `delistings`. Telling that, or a long
+    gap, from a short gap is the one place where the accounting uses hindsight. Ruin ends the
+    equity at zero.
 
     Examples
     --------
+    Go long at the first close and short at the second. At 10 basis points, the first trade costs
+    0.1%, and turning the position round costs about twice that.
+
+    >>> import backtest as bt
     >>> import pandas as pd
-    >>> prices = pd.Series([100.0, 110.0, 99.0])
-    >>> simulate(pd.Series([1, -1, 0]), prices, cost_bps=0).returns.round(6).tolist()
+    >>> prices, weights = pd.Series([100.0, 110.0, 99.0]), pd.Series([1, -1, 0])
+    >>> bt.simulate(weights, prices, cost_bps=0).returns.round(4).tolist()
     [0.1, 0.1]
+    >>> bt.simulate(weights, prices, cost_bps=10).returns.round(4).tolist()
+    [0.099, 0.098]
     """
     terms = Terms(
         cost_bps=cost_bps,

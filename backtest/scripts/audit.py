@@ -52,10 +52,10 @@ def audit_script(
 ) -> ScriptAudit | FolderAudit:
     """Find the leaks behind the scores that a script or a notebook shows, and name their lines.
 
-    The script is run, up to 30 times, with its dated data altered from various times on. A
-    forecast or a position must not move when only data from its outcome's time on is altered.
-    What the script writes goes to a scratch folder. This is no sandbox: audit only code that you
-    would run yourself.
+    A score is a figure that compares forecasts or positions with their outcomes, such as an error
+    or a Sharpe ratio. The script is run as it is, up to 30 times, with its dated data altered from
+    various times on. A forecast or a position must not move when only data from its outcome's time
+    on is altered. This is no sandbox: audit only code that you would run yourself.
 
     Parameters
     ----------
@@ -69,7 +69,8 @@ def audit_script(
         Above 1, two runs go on at once.
     known_ahead
         The columns of the data that are planned in advance, such as a list price. Columns with
-        few values, such as a promotion flag, count as that anyway.
+        at most 20 different values, such as a promotion flag, count as that anyway, unless the
+        outcome comes from them.
     forecast, outcome
         Two expressions, such as "df['signal']", which are evaluated at the script's end and
         judged as one more score. They are for a script whose scores cannot be followed.
@@ -81,8 +82,64 @@ def audit_script(
     Returns
     -------
     ScriptAudit
-        With the `verdict` ("leak", "no leak found" or "inconclusive"), the `findings` and the
-        `scores`. For a folder, the result has those of all its files, and their `audits`.
+        With the `verdict`, the `findings` and the `scores`. For a folder, it is a result with the
+        worst verdict, the findings and scores of all the files, and a dict `audits` with each
+        file's `ScriptAudit` by its path within the folder.
+
+    Raises
+    ------
+    DataError
+        If the file is missing or is no Python, or the folder holds no script or over 200.
+
+    Notes
+    -----
+    These are no leaks: labels from later rows, ordered splits, descriptive statistics and plots,
+    unseeded models, and a training score beside a score on later rows. A trade may be filled at
+    the close that it was decided on. A column named `open` counts as known before the rest of its
+    bar. Plots and saved tables count as scores only where no score is printed.
+
+    The script is run in this way:
+
+    - Each run is a process of its own, with seeded generators, no windows and no prompts. It
+      starts in the script's folder; if a file is missing there, in yours.
+    - All writes to files go to a scratch folder, those to absolute paths too. Programs that the
+      script starts, and servers that it writes to, are real.
+    - A download or a query that returns a dated table happens once, and is replayed.
+    - A notebook's magics and shell lines are skipped, apart from `%time` and the like.
+    - In a folder, a file that only defines things, or that is imported and has no `__main__`
+      block, is audited where others use it. Names that start with a dot or an underscore are
+      passed over.
+
+    The verdict is "inconclusive" if the script fails, reads no dated table, or shows no score that
+    can be followed. So it is for data that is made up at the top level, scanned lazily, fetched
+    row by row or read in a worker; and for a model, a position or features that come ready-made
+    from a file. Scores inside a backtesting library, polars expressions or compiled code are not
+    found, so name the `forecast` and the `outcome`.
+
+    "No leak found" covers only the scores that it lists. The audit cannot see a leak that is
+    already in the data file, figures that were published after their stamp, or parameters that
+    were tuned earlier and typed in. It can miss a leak on a few rows inside a library, and
+    unpurged labels that look two rows ahead or are made with numpy slices. The best of two or
+    three models, shown beside the others, does not count as tuning. A label that the file already
+    holds is reported as "same-time features", so compute the label in the script.
+
+    Examples
+    --------
+    This script's position earns the return of the very bar that it was decided from.
+
+    >>> import backtest as bt
+    >>> import pathlib, tempfile
+    >>> code = '''import backtest as bt
+    ... returns = bt.load_sample("sp500")["close"].tail(250).pct_change()
+    ... profit = (returns > 0) * returns
+    ... print("Sharpe:", profit.mean() / profit.std() * 252**0.5)
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     script = pathlib.Path(folder, "rule.py")
+    ...     _ = script.write_text(code)
+    ...     result = bt.audit_script(script)
+    >>> result.verdict, result.findings[0].kind, result.findings[0].locations[0].line
+    ('leak', 'same bar', 3)
     """
     require_count(0, seed=seed)
     require_jobs(n_jobs)

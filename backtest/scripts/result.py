@@ -57,14 +57,68 @@ class Leak:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScriptAudit(Result):
-    """Whether the scores that a script or a notebook shows were computed without the future."""
+    """The result of `audit_script`: whether a script's scores were computed without the future.
+
+    Attributes
+    ----------
+    script
+        The path of the script or the notebook.
+    verdict
+        "leak", "no leak found" or "inconclusive".
+    findings
+        The leaks. Each has a `kind`, an `explanation` and a `remedy`; the `evidence` from the
+        altered runs; up to three `locations` to change, the likeliest first; and the `scores`
+        that it spoils.
+    scores
+        The figures that were judged. Each has a `location`; a `value`, which is None for a table
+        or a curve; and a `judgement`: "clean", "leak", "in sample" or "unchecked".
+    reasons
+        What kept the audit from concluding, and how to go on.
+    n_runs
+        How many times the script was run.
+
+    Notes
+    -----
+    A finding's `kind` is one of these:
+
+    - "target in features": the target, or a column made from it, is a feature.
+    - "same-time features": the forecast uses data from the time that it forecasts.
+    - "known label": the label belongs to the same time as the features.
+    - "shuffled split": a shuffled split or K-fold trains on later rows.
+    - "whole sample": a statistic, an encoding or a selection comes from all rows.
+    - "later rows": a signal reads later rows.
+    - "scaler": a scaler is fitted with the test rows.
+    - "training rows": rows that the model was fitted on are scored or traded.
+    - "tuning": the best candidate is chosen on the rows that are scored.
+    - "early stopping": a fit stops by watching the test rows.
+    - "newest first": the rows run backward in time.
+    - "unpurged labels": the last training labels reach into the test rows.
+    - "same bar": a position earns the bar that it was decided from.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pathlib, tempfile
+    >>> code = '''import backtest as bt
+    ... returns = bt.load_sample("sp500")["close"].tail(250).pct_change()
+    ... profit = (returns > 0).shift(1, fill_value=False) * returns
+    ... print("Sharpe:", profit.mean() / profit.std() * 252**0.5)
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     script = pathlib.Path(folder, "rule.py")
+    ...     _ = script.write_text(code)
+    ...     result = bt.audit_script(script)
+    >>> result.verdict
+    'no leak found'
+    >>> [(score.location.line, round(score.value, 2), score.judgement) for score in result.scores]
+    [(4, 0.5, 'clean')]
+    """
 
     script: str
     verdict: AuditVerdict
     findings: tuple[Leak, ...] = ()
     scores: tuple[Score, ...] = ()
     reasons: tuple[str, ...] = ()
-    """What kept the audit from concluding, and how to go on."""
     n_runs: int = 1
     _cells: tuple[CodeCell, ...] = field(default=(), repr=False)
 

@@ -28,19 +28,50 @@ _LEVEL, _FEWEST_BARS = 0.05, 20
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class StrategyComparison(Result):
-    table: pd.DataFrame
-    """By name: verdict, cagr, volatility, sharpe, max_drawdown, sharpe_difference and pvalue.
+    """Whether strategies differ in their Sharpe ratios, on the dates that all of them share.
 
-    The difference and its p-value are against the best. The verdict is on a strategy's own dates.
+    `compare` returns one when it is given results of `validate` or `simulate`.
+
+    Attributes
+    ----------
+    table
+        By strategy: `verdict`, `cagr`, `volatility`, `sharpe`, `max_drawdown`,
+        `sharpe_difference` and `pvalue`. The difference and its p-value are against the best. The
+        verdict is on a strategy's own dates, and is "unaudited" for a simulation.
+    best
+        The name with the highest Sharpe ratio.
+    correlations
+        The correlations of the excess returns.
+    pvalues
+        For each pair, the p-value of the null that the two have the same Sharpe ratio.
+    returns
+        The net returns on the common dates, with a column for each strategy.
+
+    Notes
+    -----
+    The test is two-sided, by the delta method of Ledoit and Wolf (2008). The p-values allow for
+    the number of strategies, and so for the best having been picked with hindsight.
+
+    The strategies need bars of one frequency, and at least 20 in common. A return on a day that
+    another strategy lacks is compounded into the next common one.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> close = bt.load_sample("sp500")["close"]
+    >>> fast, slow = (bt.simulate(close > close.rolling(n).mean(), close) for n in (20, 200))
+    >>> result = bt.compare({"fast": fast, "slow": slow})
+    >>> result.table[["sharpe", "sharpe_difference", "pvalue"]].round(2).reset_index()
+      strategy  sharpe  sharpe_difference  pvalue
+    0     fast   -0.17              -0.47    0.03
+    1     slow    0.29               0.00    1.00
     """
+
+    table: pd.DataFrame
     best: Hashable
-    """The name with the highest Sharpe ratio."""
     correlations: pd.DataFrame
-    """Of the excess returns."""
     pvalues: pd.DataFrame
-    """For each pair, of the null that the two have one Sharpe ratio; allowing for their number."""
     returns: pd.DataFrame
-    """The net returns on the common dates."""
 
     def headline(self) -> Headline:
         first, last = map(show_time, self.returns.index[[0, -1]])

@@ -24,7 +24,46 @@ _MANY_ASSETS, _MANY_YEARS = 30, 5
 
 @dataclass(frozen=True)
 class Doubt:
-    """Something that a backtest cannot vouch for. Its text has the evidence and the remedy."""
+    """Something other than skill that may explain a strategy's gain.
+
+    A doubt turns what would be a pass of `validate` into "inconclusive". If you know that it does
+    not apply, pass its kind as `vouch`. Nobody can vouch for the audit.
+
+    Attributes
+    ----------
+    kind
+        "fills", "exposure", "prices", "universe", "stamps" or "audit".
+    text
+        What was seen, and what would settle it.
+
+    Notes
+    -----
+    Only a significant gain is doubted, but an inconclusive audit is always named. The kinds are:
+
+    - "fills": the gain is lost or halved once each order waits for a fresh price. Bid-ask bounce,
+      stale or averaged prices, markets that close at different hours, and stops that fill on stray
+      highs and lows do that. So does a real one-day reversal. Use ``fill="open"`` or finer bars.
+    - "exposure": the gain comes from what was held on average, or from assets that rise as
+      steadily as interest. Give `risk_free`, or a `benchmark` with that exposure.
+    - "prices": the gain is lost or halved without some wild moves, which may be splits or bad
+      ticks. Use adjusted prices.
+    - "universe": 30 or more assets are traded over five or more years, and none ever leaves. Add
+      the delisted assets, or give `universe`.
+    - "stamps": the weights use a row before a later date in that row, such as a filing date. Or
+      they use a period that is stamped by its start, before it is over. Use `as_known`.
+    - "audit": the audit is inconclusive, and the text says why.
+
+    Examples
+    --------
+    Monthly averages of a price trend even if the price does not, and nobody can trade at them.
+
+    >>> import backtest as bt
+    >>> import numpy as np
+    >>> averages = bt.load_sample("wti").resample("ME").mean()
+    >>> result = bt.validate(lambda prices: np.sign(prices.diff()), averages)
+    >>> result.verdict, [doubt.kind for doubt in result.doubts]
+    ('inconclusive', ['fills'])
+    """
 
     kind: DoubtKind
     text: Words

@@ -18,26 +18,43 @@ _LONGEST_PAUSE = 5
 
 @dataclass
 class OptimizerStrategy(Model):
-    """Fit an optimiser on the training window's returns, and hold its weights through the fold.
+    """A strategy that fits a portfolio optimiser in each fold, and holds its weights.
 
-    The optimiser gets the assets that have prices from the window's start to its end. The others
-    are listed in `left_out_`. A missing return in between is zero, as the next one holds its move.
+    Pass it to `validate` with a rolling window. For example,
+    ``cv=RollingOrigin("1Y", "1ME"), rebalance="1ME"`` fits and trades at each month's end.
 
     Parameters
     ----------
     estimator
         Anything with ``fit(returns)`` and ``weights_``, such as skfolio's `MeanRisk`; or a search
         or a pipeline around one.
-    kind, members
-        What the data holds, and the assets that may be held. `validate` sets both.
+    kind
+        What the data holds: "prices", "returns" or "excess_returns". `validate` sets it.
+    members
+        The assets that may be held, by default all. `validate` sets it from its `universe`.
+
+    Attributes
+    ----------
+    estimator_, weights_
+        After `fit`, the fitted copy of the optimiser, and its weights by asset.
+    left_out_
+        The assets that it did not get, because their prices start too late.
+
+    Notes
+    -----
+    The optimiser gets the assets that have a return in both the first five and the last five bars
+    of the training window. A missing return in between is zero, as the next one holds its move.
+    Without `rebalance`, the weights are kept constant through the fold.
 
     Examples
     --------
+    >>> import backtest as bt
+    >>> import pandas as pd
     >>> class InverseVolatility:
     ...     def fit(self, returns):
     ...         self.weights_ = 1 / returns.std() / (1 / returns.std()).sum()
     >>> prices = pd.DataFrame({"a": [100, 101, 99.99], "b": [100, 103, 99.91]})
-    >>> OptimizerStrategy(InverseVolatility()).fit(prices).weights(prices).round(2).to_dict()
+    >>> bt.OptimizerStrategy(InverseVolatility()).fit(prices).weights(prices).round(2).to_dict()
     {'a': 0.75, 'b': 0.25}
     """
 
@@ -57,6 +74,18 @@ class OptimizerStrategy(Model):
         return f"OptimizerStrategy({type(self.estimator).__name__})"
 
     def fit(self, history: DataLike) -> Self:
+        """Fit a copy of the optimiser on the assets' returns.
+
+        Parameters
+        ----------
+        history
+            The training rows.
+
+        Returns
+        -------
+        OptimizerStrategy
+            The strategy itself.
+        """
         returns = returns_of(history, self.kind).dropna(how="all")
         if self.members is not None:
             returns = returns.loc[:, returns.columns.isin(self.members)]
@@ -74,7 +103,18 @@ class OptimizerStrategy(Model):
         return self
 
     def weights(self, history: DataLike) -> Column:
-        """One weight for each asset."""
+        """Give the weights that the last fit found.
+
+        Parameters
+        ----------
+        history
+            Not used, since the weights change only with a fit.
+
+        Returns
+        -------
+        Series
+            One weight for each asset.
+        """
         return self.weights_
 
 

@@ -33,11 +33,36 @@ _CUTS_PER_FIT = 6
 
 @dataclass
 class ForecastStrategy(Model):
-    """Forecast the next return at each close, and hold its sign.
+    """A strategy that forecasts the next return at each close, and holds its sign.
 
-    It trades the close column, or else every column with an equal share. Between fits the
-    forecaster is updated; one that has no `update` is fitted again at every close. `validate`
-    sets `kind` to its own.
+    Pass it to `validate`, which fits it afresh in each fold. It trades the `close` column, or
+    else every column with an equal share.
+
+    Parameters
+    ----------
+    forecaster
+        A forecaster of one series, such as ``AR(2)``. Each asset's returns get their own copy.
+    kind
+        What the data holds: "prices", "returns" or "excess_returns". `validate` sets it to its
+        own `kind`.
+
+    Attributes
+    ----------
+    models_
+        After `fit`, the fitted forecaster of each asset.
+
+    Notes
+    -----
+    Between fits, the forecaster is updated with the new returns. One that has no `update` is fitted
+    again at every close, which is slow.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> bars = bt.load_sample("sp500").loc["2018"]
+    >>> strategy = bt.ForecastStrategy(bt.AR(2)).fit(bars.loc[:"2018-06"])
+    >>> strategy.weights(bars).tail(5).tolist()
+    [1.0, 1.0, -1.0, -1.0, -1.0]
     """
 
     forecaster: Any
@@ -58,7 +83,18 @@ class ForecastStrategy(Model):
         return f"ForecastStrategy({model_name(self.forecaster)})"
 
     def fit(self, history: DataLike) -> Self:
-        """An asset with too short a history is left out, unless all are."""
+        """Fit a forecaster to each asset's returns.
+
+        Parameters
+        ----------
+        history
+            The training rows. An asset with too short a history is left out, unless all are.
+
+        Returns
+        -------
+        ForecastStrategy
+            The strategy itself.
+        """
         table, self.models_ = returns_of(history, self.kind), {}
         longest = table.count().max()
         for name, returns in table.items():
@@ -73,7 +109,20 @@ class ForecastStrategy(Model):
         return self
 
     def weights(self, history: DataLike, since: int = 0) -> Frame:
-        """Weights for all the rows. Those before row `since` are skipped, and left as NaN."""
+        """Give the weights at each close, each from the rows up to that close.
+
+        Parameters
+        ----------
+        history
+            The data up to the last close that needs a weight.
+        since
+            The position of the first row to forecast from. Earlier rows are left as NaN.
+
+        Returns
+        -------
+        Series or DataFrame
+            A Series for one asset, or a column for each of several.
+        """
         returns = returns_of(history, self.kind)
         signs = pd.DataFrame(np.nan, returns.index, returns.columns)
         for name, model in self.models_.items():
@@ -106,11 +155,48 @@ def returns_of(history: DataLike, kind: str) -> pd.DataFrame:
 
 @dataclass
 class EstimatorStrategy(Model):
-    """Fit a scikit-learn estimator on `features(history)` and `label(history)`, and trade on it.
+    """A strategy that fits a scikit-learn estimator, and trades on its predictions.
 
+    Pass it to `validate`, which fits it afresh in each fold.
+
+    Parameters
+    ----------
+    estimator
+        A classifier, a regressor or a pipeline. Each fit takes a copy.
+    features
+        A function of the data that returns the features. Each fit audits it.
+    label
+        A function of the data that returns what is to be predicted, as for `make_table`.
+    to_weights
+        Turns a Series of predictions into weights. By default it takes their sign, so classes
+        of 0 and 1 mean flat and long. Probabilities are never negative, and need a rule of their
+        own, such as ``lambda p: 2 * p - 1``.
+    method
+        "predict", or "predict_proba" for the probabilities of the last class.
+
+    Attributes
+    ----------
+    estimator_
+        After `fit`, the fitted copy of the estimator.
+
+    Notes
+    -----
     The label is computed from the training rows alone, and its last rows, which are not known
-    yet, are dropped. `to_weights` gets a Series of predictions; with ``method="predict_proba"``,
-    the probabilities of the last class.
+    yet, are dropped. A row with a missing feature is neither fitted on nor predicted, so the
+    position before it is held.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> from sklearn.linear_model import LinearRegression
+    >>> close = bt.load_sample("sp500").loc["2018", "close"]
+    >>> strategy = bt.EstimatorStrategy(
+    ...     LinearRegression(),
+    ...     features=lambda close: close.pct_change(5),
+    ...     label=lambda close: close.pct_change().shift(-1),
+    ... )
+    >>> strategy.fit(close.loc[:"2018-06"]).weights(close).tail(5).tolist()
+    [1.0, 1.0, 1.0, -1.0, -1.0]
     """
 
     estimator: Any
@@ -131,6 +217,18 @@ class EstimatorStrategy(Model):
         return f"EstimatorStrategy({type(self.estimator).__name__})"
 
     def fit(self, history: DataLike) -> Self:
+        """Audit the features, and fit a copy of the estimator.
+
+        Parameters
+        ----------
+        history
+            The training rows.
+
+        Returns
+        -------
+        EstimatorStrategy
+            The strategy itself.
+        """
         table = table_of(
             Dataset.of(history), self.features, self.label, _CUTS_PER_FIT, 0, 1, bounded=False
         )
@@ -141,6 +239,18 @@ class EstimatorStrategy(Model):
         return self
 
     def weights(self, history: DataLike) -> object:
+        """Predict each row that has all its features, and turn the predictions into weights.
+
+        Parameters
+        ----------
+        history
+            The data up to the last close that needs a weight.
+
+        Returns
+        -------
+        Series
+            What `to_weights` makes of the predictions.
+        """
         subject = Subject.of(self.features, history)
         X = subject.output(self.features(history), subject.data.last).frame
         complete = X.dropna()

@@ -24,34 +24,110 @@ _VERBS = {"pass": "passes", "fail": "fails", "inconclusive": "is inconclusive"}
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Validation(Result):
-    """A verdict on a strategy's walk-forward returns, with the evidence. Ratios are yearly."""
+    """The result of `validate`: a verdict on a strategy's walk-forward returns, with the evidence.
+
+    The verdict rests on the two p-values and the doubts. The other figures are evidence, and do
+    not change it. Sharpe ratios are yearly and net of costs. A figure that is undefined is NaN.
+
+    Attributes
+    ----------
+    strategy
+        The name of the strategy.
+    verdict
+        "pass", "fail" or "inconclusive".
+    reasons
+        Why, as sentences.
+    doubts
+        What may explain the gain other than skill, each a `Doubt`.
+    vouched
+        The kinds of doubt that you said do not apply.
+    level
+        The one-sided level at which the mean and the alpha were tested. It is 0.05, unless a
+        `Study` made it stricter.
+    mean_pvalue, alpha_pvalue
+        The p-values of the nulls that the mean excess return, and the alpha over the benchmark,
+        are zero or less.
+    performance
+        The `Performance` of the walk forward, on the test bars.
+    choices
+        By fold: its dates, the chosen parameters, and their `train_sharpe` and `test_sharpe`. A
+        `Tuned` inside a fitted strategy adds its choice, and its inner score.
+    scores
+        The training Sharpe ratio by fold and candidate. It is NaN while one is warming up or flat.
+    table
+        By candidate: its parameters, `in_sample_sharpe`, `test_sharpe` and `folds_chosen`. The
+        `test_sharpe` is from holding that one candidate through all test blocks.
+    in_sample_sharpe
+        The best candidate's Sharpe ratio in hindsight, from the end of the warm-up on.
+    n_trials
+        How many candidates were tried. With a study, earlier ones on the same series count too.
+    deflated_sharpe
+        The confidence, from 0 to 1, that the best candidate in sample beats the luck of
+        `n_trials` trials.
+    probabilistic_sharpe
+        The confidence, from 0 to 1, that the true walk-forward Sharpe ratio is above zero.
+    min_track_record
+        How many years of such returns it takes for that confidence to reach 95%.
+    pbo
+        The probability of backtest overfitting: how often the best candidate on half of the data
+        is below the median on the other half. It is NaN with one candidate.
+    spa_pvalue
+        The p-value of the null that no candidate has alpha on the test bars.
+    lagged_sharpe
+        The Sharpe ratio if every trade comes one bar later. A large fall means that the strategy
+        needs fast execution.
+    double_cost_sharpe
+        The Sharpe ratio at twice the cost of trading.
+    break_even_bps
+        The flat cost, in basis points, at which the mean excess return is zero.
+    capacity
+        The capital at which market impact takes the whole mean excess return, in the prices'
+        currency. It is NaN without a `volume`, and 0 if there is no such return to lose. The
+        alpha of a long book goes sooner: run again with `capital` to see.
+    loadings
+        By factor of the benchmark: its `loading`, which is the slope, and its `t_statistic`.
+    audits
+        Each `Audit` of what was traded.
+
+    Notes
+    -----
+    The probabilistic Sharpe ratio and the track record follow Bailey and López de Prado (2012),
+    and the deflated Sharpe ratio their paper of 2014. That one is the lesser of two confidences:
+    in the returns, and in what the benchmark leaves of them. `pbo` follows Bailey, Borwein, López
+    de Prado and Zhu (2017), on up to 16 blocks. `spa_pvalue` is from Hansen's (2005) test of
+    superior predictive ability.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import numpy as np
+    >>> def trend(close, days):
+    ...     return np.sign(close.diff(days))
+    >>> close = bt.load_sample("sp500").loc["2014":, "close"]
+    >>> result = bt.validate(trend, close, grid={"days": [20, 120]})
+    >>> result.table.round(2).reset_index()
+      candidate  days  in_sample_sharpe  test_sharpe  folds_chosen
+    0   days=20    20             -0.32         0.02             0
+    1  days=120   120              0.33         0.40             3
+    >>> result.target_weights(close).to_dict()
+    {'close': -1.0}
+    """
 
     strategy: str
     verdict: str
-    """"pass", "fail" or "inconclusive"."""
     reasons: tuple[str, ...]
     doubts: tuple[Doubt, ...]
-    """What may explain the gain other than skill. Each has a `kind` and a `text`."""
     vouched: tuple[str, ...]
-    """The kinds of doubt that the user said do not apply."""
     level: float
-    """The one-sided level at which the mean and the alpha were tested."""
     mean_pvalue: float
     alpha_pvalue: float
     performance: Performance
     choices: pd.DataFrame
-    """By fold: its test dates, the chosen parameters, and their training and test Sharpe ratios.
-
-    A `Tuned` inside a fitted strategy adds its choice, and its inner score.
-    """
     table: pd.DataFrame
-    """By candidate: its parameters, in_sample_sharpe, test_sharpe and folds_chosen."""
     in_sample_sharpe: float
-    """The best candidate's, in hindsight."""
     probabilistic_sharpe: float
     deflated_sharpe: float
     min_track_record: float
-    """In years."""
     pbo: float
     spa_pvalue: float
     n_trials: int
@@ -59,9 +135,7 @@ class Validation(Result):
     double_cost_sharpe: float
     break_even_bps: float
     capacity: float
-    """The capital at which market impact takes the whole mean excess return. It needs volume."""
     loadings: pd.DataFrame
-    """By factor of the benchmark: loading and t_statistic."""
     _procedure: Procedure
     _scores: pd.DataFrame
     _best_returns: "pd.Series[float]"
@@ -79,12 +153,28 @@ class Validation(Result):
         return self._audits
 
     def target_weights(self, data: DataLike, **terms: Any) -> "pd.Series[float]":
-        """The weights to trade after the last close of `data`, by asset.
+        """Give the weights to trade after the last close of `data`.
 
         It chooses, fits and audits as one more fold would, on a window that ends with the data.
-        The weights are those of a rebalance at that close. For `Signals`, they are the open
-        trades and the new entries. `terms` replace the validation's own, such as a `universe`
-        that has grown with the data.
+
+        Parameters
+        ----------
+        data
+            The whole history, with any new rows at its end.
+        **terms
+            Keywords of `simulate` that replace the validation's own, such as a `universe` that
+            has grown with the data.
+
+        Returns
+        -------
+        Series
+            By asset, the weights of a rebalance at that close, whether or not one is due. For
+            `Signals`, they are the open trades and the new entries.
+
+        Raises
+        ------
+        DataError
+            If the history is too short, or an asset's price is missing from just the last row.
         """
         return self._procedure.target_weights(data, **terms).weights
 

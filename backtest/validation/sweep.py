@@ -32,12 +32,34 @@ FORMATS = {"sharpe": ".2f", "cagr": ".2%", "max_drawdown": ".1%", "annual_turnov
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Sweep(Result):
+    """The result of `sweep`: how every candidate did on all the data, with hindsight.
+
+    Attributes
+    ----------
+    returns
+        The net returns, with one column for each candidate.
+    table
+        By candidate: its parameters, `sharpe`, `cagr`, `max_drawdown` and `annual_turnover`, as
+        in `Performance`.
+    best
+        The parameters with the highest Sharpe ratio, as a dict. If no candidate has a Sharpe
+        ratio, they are the first one's.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> def trend(close, days):
+    ...     return close > close.rolling(days).mean()
+    >>> result = bt.sweep(trend, bt.load_sample("sp500")["close"], grid={"days": [20, 200]})
+    >>> result.table[["sharpe", "max_drawdown", "annual_turnover"]].round(2).reset_index()
+      candidate  sharpe  max_drawdown  annual_turnover
+    0   days=20   -0.17         -0.53            31.36
+    1  days=200    0.29         -0.26             7.41
+    """
+
     returns: pd.DataFrame
-    """Net returns, with one column per candidate."""
     table: pd.DataFrame
-    """By candidate: its parameters, sharpe, cagr, max_drawdown and annual_turnover."""
     best: dict[str, Any]
-    """The parameters with the highest Sharpe ratio, in hindsight."""
 
     def headline(self) -> Headline:
         sharpe = self.table["sharpe"].fillna(-math.inf)
@@ -81,14 +103,41 @@ def surface(params: pd.DataFrame, sharpe: "pd.Series[float]") -> list[Chart | He
 def sweep(
     strategy: Callable[..., Any], data: DataLike, *, grid: Grid, n_jobs: int = 1, **terms: Any
 ) -> Sweep:
-    """Simulate ``strategy(data, **params)`` for every combination in `grid`.
+    """Simulate a strategy for every combination of parameters in a grid.
 
-    The other keywords are those of `simulate`. Like it, this is in sample and unaudited.
+    Each combination is called a candidate. Like `simulate`, this is in sample and unaudited, so
+    the best figure flatters. Use `validate` to learn what choosing among them would have earned.
 
-    >>> from backtest import load_sample
+    Parameters
+    ----------
+    strategy
+        ``strategy(data, **params)``, which returns target weights or `Signals`. A strategy that
+        has to be fitted is refused.
+    data
+        What the strategy gets, which holds the prices as for `simulate`.
+    grid
+        The values of each parameter, such as ``{"days": [20, 250]}``.
+    n_jobs
+        How many processes share the candidates.
+    **terms
+        The keywords of `simulate`, such as `cost_bps`, `lag` and `rebalance`.
+
+    Returns
+    -------
+    Sweep
+        Each candidate's returns and figures, and the `best` parameters.
+
+    Notes
+    -----
+    A candidate is flat while it warms up, and those bars count in its figures.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import numpy as np
     >>> def trend(prices, days):
     ...     return np.sign(prices["close"].diff(days))
-    >>> sweep(trend, load_sample("sp500"), grid={"days": [20, 250]}).best
+    >>> bt.sweep(trend, bt.load_sample("sp500"), grid={"days": [20, 250]}).best
     {'days': 250}
     """
     dataset = Dataset.of(data, "The prices")

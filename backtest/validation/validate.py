@@ -42,40 +42,108 @@ def validate(
 ) -> Validation:
     """Audit a strategy, choose its parameters walking forward, and judge the net returns.
 
-    It fails unless both the mean excess return and the alpha over the benchmark are positive, at
-    5% one-sided. If they are, but stale prices, a fixed exposure or the like may explain them, it
-    is inconclusive, and the result's `doubts` say what was seen and what would settle it.
+    Each combination of parameters is a candidate. Each fold takes the candidate with the best net
+    Sharpe ratio on its training window, and trades it through the test block that follows.
+
+    The strategy fails unless both its mean return above cash and its alpha over the benchmark are
+    positive, at 5% one-sided. If they are, but stale prices, a fixed exposure or the like may
+    explain them, it is inconclusive, and the result's `doubts` say what would settle it.
 
     Parameters
     ----------
     strategy
-        ``strategy(data, **params)``, which returns target weights or `Signals`; or an object with
-        ``fit(history)`` and ``weights(history)``, or a class or function that makes one.
+        ``strategy(data, **params)``, which returns target weights or `Signals`, as `simulate`
+        takes them. Or an object with ``fit(history)`` and ``weights(history)``; with a grid,
+        pass its class, or a function that makes one from the parameters.
+    data
+        What the strategy gets, which holds the prices as for `simulate`. Of a dict of tables,
+        ``data["prices"]`` is traded.
     grid
-        The values of each parameter. Each fold takes the best net Sharpe of its training window.
+        The values of each parameter, such as ``{"days": [20, 250]}``. By default there is one
+        candidate, with the strategy's own defaults.
     cv
-        By default an expanding window of two years, and test blocks of one year.
+        The folds, such as ``RollingOrigin("5Y", "1Y")``. By default the window expands from two
+        years (at least 60 bars), halved until it leaves half of the data, and the test blocks
+        are half as long. On short data, give `cv` to keep the folds fixed as rows arrive.
     benchmark
-        Prices or returns, or a frame of factor returns. By default, buy and hold.
+        A Series of prices or returns, or a frame of factor returns. By default it is buy and hold
+        of the traded assets, bought in equal weights at the first test bar, and set anew when an
+        asset lists or leaves.
     study
         A `Study` in which to record the run. A run that is unlike the earlier ones faces a
-        stricter level.
+        stricter level. Without one, nothing is written.
     vouch
-        Your word that a kind of doubt, or several, does not apply: "fills", "exposure", "prices",
-        "universe" or "stamps". The result and the study record it.
+        Your word that a kind of `Doubt`, or several, does not apply: "fills", "exposure",
+        "prices", "universe" or "stamps". The result and the study record it.
+    seed
+        Seeds the audit, and the bootstrap behind `spa_pvalue`.
+    n_jobs
+        How many processes share the work.
     **terms
-        The keywords of `simulate`: `cost_bps`, `lag`, `rebalance` and the rest.
+        The keywords of `simulate`, such as `cost_bps`, which is 5 by default, `lag` and
+        `rebalance`.
+
+    Returns
+    -------
+    Validation
+        The `verdict` and its `reasons`, the walk-forward `performance`, and the evidence.
 
     Raises
     ------
     LeakageError
         If the strategy looks ahead. Its `audit` holds the evidence.
+    VaultError
+        If the data reaches into the sealed vault of `study`.
+
+    Notes
+    -----
+    Every candidate is run at two cuts of the data, and each one that a fold chooses gets the full
+    `audit`. An inconclusive audit is a doubt.
+
+    A fold trades from the last close before its test block, and holdings carry across folds. A
+    new choice trades at once and pays its costs; with `rebalance`, it waits for the next one.
+
+    Return NaN until your indicator has enough history. Candidates are compared from the bar on
+    which all have warmed up, and one with fewer than 20 bars by the window's end sits that fold
+    out. Leading zeros count as a warm-up only if they end within four fifths of the window.
+
+    An object with `fit` is fitted afresh in each fold, on a private copy of the training rows, and
+    is audited on its test block. Such candidates are compared on what they earned in earlier test
+    blocks. For the first fold, each is fitted on two thirds of the first window and tried on the
+    rest. Its `weights` may instead return one Series by asset. It is then asked at each fold's
+    first close and at each `rebalance`, and without `rebalance` the weights are kept constant.
+
+    Factor returns are taken as excess returns, and a column named `rf` is left out. A benchmark
+    may be on another calendar, but must cover every test bar. One that fits the traded assets far
+    better a bar earlier or later is refused, because the market's drift would pass for alpha.
+
+    Both tests use Newey-West errors. Whatever they say, a strategy fails if it never holds, is
+    ruined, is a multiple of the benchmark, has constant weights against buy and hold, or is
+    invested on fewer than 30 bars.
+
+    No test on prices can see the following, so a pass says nothing about them:
+
+    - roll gaps in spliced futures, and dividends or funding that the prices leave out;
+    - figures that were revised, or published later than any date in their table;
+    - a universe that was picked with hindsight, if it is small or some of it leaves;
+    - a crash that is priced in and has not come yet;
+    - ideas that came from the same data, since a study counts only what it is shown.
 
     Examples
     --------
-    >>> from backtest import load_sample
-    >>> validate(lambda prices: prices["close"] * 0 + 1, load_sample("sp500")).verdict
-    'fail'
+    >>> import backtest as bt
+    >>> import numpy as np
+    >>> def trend(bars, days):
+    ...     return np.sign(bars["close"].diff(days))
+    >>> bars = bt.load_sample("sp500").loc["2014":]
+    >>> result = bt.validate(trend, bars, grid={"days": [20, 120]})
+    >>> result.verdict, round(result.performance.sharpe, 2)
+    ('fail', 0.4)
+    >>> result.choices[["days", "train_sharpe", "test_sharpe"]].round(2)
+       days  train_sharpe  test_sharpe
+    0   120          0.19         1.32
+    1   120          0.61         2.80
+    2   120          0.93        -1.20
     """
     dataset = Dataset.of(data, "The prices")
     if study is not None:
@@ -99,10 +167,62 @@ def validate_vault(
 ) -> Validation:
     """Choose the parameters on the development data, open the vault, and judge the strategy there.
 
-    The strategy first runs, and is audited, on the development data alone, so that a mistake in
-    it does not use up the opening. The result is stored in the study. A call that ended without a
-    result may be repeated on the same opening, also after mending the data that it refused.
-    The other keywords are those of `validate`.
+    The vault is the last stretch of the data, which `Study.seal` held back, and the development
+    data is what comes before it. The first opening is judged at 5%, however many runs came before.
+
+    Parameters
+    ----------
+    strategy, grid, benchmark, seed, n_jobs
+        As for `validate`.
+    data
+        All of the data, with the vault's rows.
+    study
+        The `Study` whose vault is opened. It records the opening and the result.
+    again
+        Allow an opening after the first. The j-th is judged at 5% / j², and every later result
+        of the study says that the vault was opened again.
+    **terms
+        The keywords of `simulate`, and `vouch` as for `validate`.
+
+    Returns
+    -------
+    Validation
+        With one fold, whose test block is the vault.
+
+    Raises
+    ------
+    VaultError
+        If the study has no vault or has opened it already, if the data ends before the vault, or
+        if the audit on the development data is inconclusive.
+    LeakageError
+        If the strategy looks ahead.
+
+    Notes
+    -----
+    The strategy first runs, and is audited, on the development data alone, so that a typo or a
+    leak does not use up the opening. A call that ends without a result leaves the vault sealed. It
+    may be repeated with the same strategy, grid and costs, also after you have mended the data or
+    set `gaps`.
+
+    Settle any doubts on the development data. After the result, that takes another opening.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import numpy as np
+    >>> import tempfile
+    >>> def trend(close, days):
+    ...     return np.sign(close.diff(days))
+    >>> close = bt.load_sample("sp500").loc["2014":, "close"]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     study = bt.Study(f"{folder}/study.db")
+    ...     development = study.seal(close, last="2Y")
+    ...     final = bt.validate_vault(trend, close, grid={"days": [20, 120]}, study=study)
+    >>> final.choices[["test_start", "test_end", "days"]]
+      test_start   test_end  days
+    0 2017-01-03 2018-12-31   120
+    >>> final.verdict
+    'fail'
     """
     dataset, trading = Dataset.of(data, "The prices"), Terms.of(terms)
     # What an error may ask the user to change is no part of the call: the vault's rows, and these.
