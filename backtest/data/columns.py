@@ -24,22 +24,40 @@ _SPELLED_DATE = re.compile(r"\d{4}([-/])\d\d?(\1\d\d?\b|$|(?=\1\d\dT))|\d\d?([-/
 
 
 def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
-    """Index a long table by its columns of times and of ids, and sort it.
+    """Turn a long table into a panel: a frame with one row for each time and series.
 
-    A table whose columns are named `unique_id` and `ds` needs no such step.
+    A table whose columns are named `unique_id` and `ds` is read as a panel without this step.
 
     Parameters
     ----------
     frame
         A pandas or polars frame with one row for each time and id, in any order.
     time, id
-        The names of the two columns.
+        The names of the column of times and of the column that tells the series apart. Either may
+        also be a level of the index. Times are datetimes, periods, integers or dates as text.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The other columns, on a (time, id) index that is sorted by time and then by id.
+
+    Raises
+    ------
+    DataError
+        If a time or an id is missing, or if the text of the dates can be read in more than one way.
+
+    Notes
+    -----
+    When a panel has a column named `y`, `evaluate` takes that as the target and the other columns
+    as the features.
 
     Examples
     --------
-    >>> long = pd.DataFrame({"shop": ["b", "a"], "day": ["2024-05-01"] * 2, "sales": [7, 5]})
-    >>> as_panel(long, time="day", id="shop")["sales"].tolist()
-    [5, 7]
+    >>> import backtest as bt
+    >>> import pandas as pd
+    >>> long = pd.DataFrame({"shop": ["b", "a", "a"], "year": [2023, 2024, 2023], "y": [7, 6, 5]})
+    >>> bt.as_panel(long, time="year", id="shop")["y"].to_dict()
+    {(2023, 'a'): 5, (2023, 'b'): 7, (2024, 'a'): 6}
     """
     table = to_pandas(frame) if is_foreign(frame) else frame
     if not isinstance(table, pd.DataFrame):

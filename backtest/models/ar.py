@@ -42,15 +42,40 @@ def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
 
 @dataclass
 class AR(Model):
-    """An autoregression of a given order. Later steps are forecast by iteration.
+    """An autoregression: forecast each value from the `order` values before it.
 
-    The first `hold_back` rows of a window serve only as lags; the default is `order`. Give
-    several orders one `hold_back` to fit them on the same rows. After fitting, `coef_` is the
-    intercept followed by the weight of each lag. Rows whose lags reach a missing period are
-    not fitted on, and a missing lag of a forecast is itself forecast.
+    It has an intercept and is fitted by least squares. To forecast several steps, it feeds each
+    forecast back as a lag. It does not use X.
 
-    >>> AR(1).fit([1, 2, 4, 8, 16]).forecast(2).round(6).tolist()
-    [32.0, 64.0]
+    Parameters
+    ----------
+    order
+        The number of lags, from 0 to 500. Order 0 forecasts the mean.
+    hold_back
+        How many rows at the start of a training window serve only as lags. It is at least `order`,
+        which is the default. Give several orders the same value to fit them on the same rows.
+
+    Attributes
+    ----------
+    coef_
+        The intercept, followed by the weights of lag 1, lag 2 and so on.
+    lags_
+        The last `order` values that it saw, newest first.
+
+    Notes
+    -----
+    A training window needs at least ``hold_back + order + 2`` rows. If a period is missing from the
+    data, the rows whose lags reach it are left out of the fit, and a lag that a forecast lacks is
+    itself forecast.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.AR(2).fit(bt.load_sample("sunspots"))
+    >>> model.coef_.round(2).tolist()
+    [14.91, 1.39, -0.69]
+    >>> model.forecast(3).round(1).tolist()
+    [13.8, 32.1, 50.0]
     """
 
     order: int
@@ -127,10 +152,38 @@ class AR(Model):
 
 @dataclass
 class AutoAR(Model):
-    """An autoregression that chooses its order each time it is fitted.
+    """An autoregression that chooses its own order each time it is fitted.
 
-    `criterion` scores orders 0 to `max_order` on their common sample. The winner, `order_`,
-    is then fitted on all of the window's rows.
+    It scores the orders from 0 to `max_order` on the same rows, and then fits the best one on the
+    whole training window. It does not use X.
+
+    Parameters
+    ----------
+    max_order
+        The largest number of lags to try, at most 500.
+    criterion
+        The information criterion that scores the orders: "aic", "aicc", "bic" or "hqic".
+
+    Attributes
+    ----------
+    order_
+        The chosen order. After `evaluate`, the result's `choices` lists it for each fold.
+    model_
+        The fitted `AR` of that order.
+
+    Notes
+    -----
+    A training window needs at least ``2 * max_order + 2`` rows. Missing periods are treated as in
+    `AR`, and the criteria are those of `select_order`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.AutoAR(max_order=12, criterion="bic").fit(bt.load_sample("sunspots"))
+    >>> model.order_
+    9
+    >>> model.forecast(2).round(1).tolist()
+    [31.5, 63.0]
     """
 
     max_order: int = 12

@@ -15,9 +15,18 @@ from backtest.models.protocol import Model, history, too_short
 
 @dataclass
 class Naive(Model):
-    """Repeat the last value.
+    """Forecast every step as the last value seen.
 
-    >>> Naive().fit([1, 2, 4]).forecast(2).tolist()
+    Attributes
+    ----------
+    last_
+        The last value of the training window.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.Naive().fit([1, 2, 4])
+    >>> model.forecast(2).tolist()
     [4.0, 4.0]
     """
 
@@ -38,10 +47,28 @@ class Naive(Model):
 
 @dataclass
 class SeasonalNaive(Model):
-    """Repeat the last `period` values. For one that is missing, go back a season further.
+    """Forecast each step as the value one season earlier.
 
-    >>> SeasonalNaive(2).fit([1, 2, 4]).forecast(3).tolist()
-    [2.0, 4.0, 2.0]
+    Parameters
+    ----------
+    period
+        The length of a season in periods, such as 12 for monthly data that repeats every year.
+
+    Attributes
+    ----------
+    season_
+        The last `period` values, oldest first. The forecast repeats them.
+
+    Notes
+    -----
+    If a period of the last season is missing, its value comes from the latest season that has it.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> quarterly = [10, 20, 30, 40, 11, 21, 31, 41]
+    >>> bt.SeasonalNaive(4).fit(quarterly).forecast(5).tolist()
+    [11.0, 21.0, 31.0, 41.0, 11.0]
     """
 
     period: int
@@ -74,10 +101,21 @@ class SeasonalNaive(Model):
 
 @dataclass
 class Drift(Model):
-    """Continue from the last value at the window's average change.
+    """Continue the straight line through the first and last values of the training window.
 
-    >>> Drift().fit([1, 2, 4]).forecast(2).tolist()
-    [5.5, 7.0]
+    Attributes
+    ----------
+    slope_
+        The window's average change per period.
+    last_
+        The last value seen, from which the forecast starts.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.Drift().fit([1, 2, 4])
+    >>> model.slope_, model.forecast(2).tolist()
+    (1.5, [5.5, 7.0])
     """
 
     bridges_gaps = True
@@ -103,9 +141,18 @@ class Drift(Model):
 
 @dataclass
 class Mean(Model):
-    """Repeat the window's mean.
+    """Forecast every step as the mean of the training window.
 
-    >>> Mean().fit([1, 2, 6]).forecast(2).tolist()
+    Attributes
+    ----------
+    mean_
+        That mean. With `refit` above 1 in `evaluate`, it stays the same until the next fit.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.Mean().fit([1, 2, 6])
+    >>> model.forecast(2).tolist()
     [3.0, 3.0]
     """
 

@@ -39,26 +39,41 @@ def fit_weighted(model: Any, X: object, y: object, weights: Floats | None) -> An
 
 @dataclass(repr=False)
 class EarlyStopping(Model):
-    """Stop a booster once it no longer improves on the last rows of its training window.
+    """Stop a boosting model once it no longer improves on the last rows of its training window.
 
-    It is fitted on the rows before those, less any whose labels reach into them. After fitting,
-    `model_` is the booster.
+    Those last rows are held back, and the model is fitted on the rows before them. The wrapper is
+    an estimator: it has ``fit(X, y)`` and `predict`, and `predict_proba` if the model does.
 
     Parameters
     ----------
     estimator
-        A model of LightGBM, XGBoost or CatBoost, or scikit-learn's histogram gradient boosting.
+        A model of LightGBM, XGBoost or CatBoost, or scikit-learn's histogram gradient boosting. In
+        a pipeline, wrap only the last step.
     last
-        The share of the window's times that is held back; or their number.
+        How much to hold back. A fraction between 0 and 1 is a share of the window's distinct times,
+        and a whole number is a count of them.
     rounds
-        Stop after so many rounds without a better score.
+        Stop after this many boosting rounds without a better score on the held-back rows.
+
+    Attributes
+    ----------
+    model_
+        The fitted copy of `estimator`.
+
+    Notes
+    -----
+    Inside `evaluate`, training rows whose labels reach into the held-back rows are dropped too. The
+    model is not fitted again on the whole window after it has stopped.
 
     Examples
     --------
+    >>> import backtest as bt
     >>> from sklearn.ensemble import HistGradientBoostingRegressor
-    >>> X, y = np.random.default_rng(0).normal(size=(2, 200, 1))
-    >>> EarlyStopping(HistGradientBoostingRegressor()).fit(X, y.ravel()).model_.n_iter_ < 100
-    True
+    >>> y = bt.load_sample("nile")
+    >>> booster = HistGradientBoostingRegressor(max_iter=1000)
+    >>> model = bt.EarlyStopping(booster, rounds=5).fit(y.shift(1).to_frame()[1:], y[1:])
+    >>> model.model_.n_iter_
+    6
     """
 
     estimator: Any

@@ -67,13 +67,34 @@ def _shown(value: Any) -> str:
 
 
 def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
-    """Candidates for `select` and `Tuned`, in the grid's order: list the simplest values first.
+    """Make one model for each combination of parameter values, for `select` or `Tuned`.
 
-    `model` is a class or a function that takes the parameters, or a scikit-learn estimator.
+    Parameters
+    ----------
+    model
+        A class or a function that takes the parameters as keywords; or a scikit-learn estimator,
+        which is copied with each combination set on it.
+    grid
+        A dict from each parameter's name to its values, or a list of such dicts to join several
+        grids. List the simplest values first, because the rules of `select` rely on that order.
 
-    >>> from backtest import AR
-    >>> from_grid(AR, {"order": [1, 2]})
+    Returns
+    -------
+    dict
+        The unfitted models in the grid's order, under labels such as "order=2". The last parameter
+        varies fastest.
+
+    Notes
+    -----
+    A grid may have at most 100,000 combinations.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> bt.from_grid(bt.AR, {"order": [1, 2]})
     {'order=1': AR(1), 'order=2': AR(2)}
+    >>> list(bt.from_grid(bt.AutoAR, {"max_order": [4], "criterion": ["bic", "aic"]}))
+    ['max_order=4, criterion=bic', 'max_order=4, criterion=aic']
     """
     is_instance = hasattr(model, "set_params") and not isinstance(model, type)
     combinations = expand(grid)

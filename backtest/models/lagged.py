@@ -60,28 +60,50 @@ class _History(NamedTuple):
 
 @dataclass(repr=False)
 class Lagged(Model):
-    """A scikit-learn regressor on past values of y.
+    """Turn a scikit-learn regressor into a forecaster that learns from past values of y.
 
     Its features are the lags, then the columns of X that are known ahead, then the calendar. The
-    last two are those of the target's own time.
+    last two describe the time that is being forecast.
 
     Parameters
     ----------
+    regressor
+        An unfitted regressor or pipeline, such as ``Ridge()``.
     lags
-        A count (3 means lags 1, 2 and 3), or the lags themselves.
+        A count, where 3 means lags 1, 2 and 3; or a list of the lags themselves, such as [1, 12].
     pooled
-        Fit one regressor on all the series of a panel, and not one on each.
+        Fit one regressor on all the series of a panel. By default each series gets its own.
     direct
-        Fit one regressor for each step ahead. By default, forecasts serve as later steps' lags.
+        Fit one regressor for each step ahead. By default one regressor forecasts a single step, and
+        its forecasts serve as the lags of later steps.
     calendar
-        Any of "hour", "dayofweek", "day", "month" and "quarter", which get a column of flags for
-        each value but the first; and "dayofyear", "week" and "year", which stay numbers.
+        Features of the date, for which y must be indexed by date. "hour", "dayofweek", "day",
+        "month" and "quarter" get a column of 0 or 1 for each value but the first. "dayofyear",
+        "week" and "year" stay numbers.
+
+    Attributes
+    ----------
+    regressor_
+        The fitted regressor for one step ahead.
+    regressors_
+        A list that starts with `regressor_`. With `direct`, the regressor of each further step is
+        fitted and added when that step is first forecast.
+
+    Notes
+    -----
+    If a period is missing from the data, the rows whose lags reach it are left out of the fit, and
+    a lag that a forecast lacks is itself forecast. The `sample_weight` of `evaluate` is passed on
+    to the regressor.
 
     Examples
     --------
-    >>> from sklearn.linear_model import LinearRegression
-    >>> Lagged(LinearRegression(), 1).fit([1, 2, 4, 8]).forecast(2).round(6).tolist()
-    [16.0, 32.0]
+    >>> import backtest as bt
+    >>> from sklearn.linear_model import Ridge
+    >>> model = bt.Lagged(Ridge(), lags=[1, 2, 9]).fit(bt.load_sample("sunspots"))
+    >>> model.regressor_.coef_.round(2).tolist()
+    [1.21, -0.51, 0.21]
+    >>> model.forecast(3).round(1).tolist()
+    [29.4, 62.0, 86.5]
     """
 
     regressor: Any

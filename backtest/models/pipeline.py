@@ -26,7 +26,20 @@ class TargetStep(Model):
 
 @dataclass
 class Log(TargetStep):
-    """Model the logarithm. The forecast that comes back is a median, not a mean."""
+    """A step of `ForecastPipeline` that models the logarithm of the series.
+
+    Notes
+    -----
+    Every value must be positive, so put this step before `Difference`. The forecast is taken back
+    with the exponential and no correction, so it estimates a median and not a mean.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.ForecastPipeline([bt.Log()], bt.Drift()).fit([1, 10, 100])
+    >>> model.forecast(2).round(6).tolist()
+    [1000.0, 10000.0]
+    """
 
     def transform(self, column: Floats, start: int = 0) -> Floats:
         if (bad := np.ravel(column <= 0)).any():
@@ -43,7 +56,28 @@ class Log(TargetStep):
 
 @dataclass
 class Difference(TargetStep):
-    """Model the change over `lag` rows."""
+    """A step of `ForecastPipeline` that models the changes of the series.
+
+    The forecast changes are added back onto the last values, so the result is in the series' units.
+
+    Parameters
+    ----------
+    lag
+        The number of rows over which a change is taken, such as 12 for the yearly change of monthly
+        data. The training window loses this many rows at its start.
+
+    Attributes
+    ----------
+    last_
+        The last `lag` values before differencing.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.ForecastPipeline([bt.Difference()], bt.Mean()).fit([10, 11, 14])
+    >>> model.forecast(2).tolist()
+    [16.0, 18.0]
+    """
 
     lag: int = 1
 
@@ -63,7 +97,27 @@ class Difference(TargetStep):
 
 @dataclass
 class Detrend(TargetStep):
-    """Model what is left after a least-squares polynomial in the row number."""
+    """A step of `ForecastPipeline` that removes a trend, and adds it back to the forecast.
+
+    The trend is a polynomial in the row number, fitted by least squares on the training window.
+
+    Parameters
+    ----------
+    degree
+        The polynomial's degree: 0 removes the mean, 1 a straight line and 2 a parabola.
+
+    Attributes
+    ----------
+    trend_
+        The fitted trend, as a NumPy `Polynomial`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> model = bt.ForecastPipeline([bt.Detrend(2)], bt.Mean()).fit([1, 4, 9, 16])
+    >>> model.forecast(2).round(6).tolist()
+    [25.0, 36.0]
+    """
 
     degree: int = 1
 
@@ -89,14 +143,35 @@ class Detrend(TargetStep):
 
 @dataclass
 class ForecastPipeline(Model):
-    """Fit `steps` and then `forecaster` on the training window, and invert the forecast.
+    """Transform a series, forecast it, and take the forecast back to the original units.
 
-    A step is `Log`, `Difference`, `Detrend` or any scikit-learn transformer that has
-    `inverse_transform`. Between refits, the steps keep their parameters as the model does.
+    The steps are fitted on each training window alone, so they learn nothing from the test rows.
 
-    >>> from backtest import Mean
-    >>> ForecastPipeline([Log(), Difference()], Mean()).fit([1, 2, 4]).forecast(2).round(6).tolist()
-    [8.0, 16.0]
+    Parameters
+    ----------
+    steps
+        A list of transformations of y, applied in order and undone in reverse. Each is `Log`,
+        `Difference`, `Detrend` or a scikit-learn transformer that has `inverse_transform`.
+    forecaster
+        The model of the transformed series. It gets X untransformed, and it cannot be pooled over
+        several series. Wrap a regressor in `Lagged`.
+
+    Attributes
+    ----------
+    steps_, forecaster_
+        The fitted copies of `steps` and `forecaster`.
+
+    Notes
+    -----
+    With `refit` above 1 in `evaluate`, the steps keep their parameters between fits, as the
+    forecaster does. A training window with a missing period is refused.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> growth = bt.ForecastPipeline([bt.Log(), bt.Difference()], bt.Mean())
+    >>> growth.fit([100, 110, 121]).forecast(2).round(2).tolist()
+    [133.1, 146.41]
     """
 
     steps: Sequence[Any]

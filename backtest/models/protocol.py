@@ -29,15 +29,37 @@ from backtest.errors import DataError, SettingsError
 
 
 class Forecaster(Protocol):
-    """A model that continues a series. It never receives the rows that it is scored on.
+    """The two methods that your own model needs in order to forecast a series.
 
-    To work with ``refit=k`` it also needs ``update(y, X=None)``, which receives the whole
-    new training window and keeps the fitted parameters. A window that lacks a period is refused,
-    unless the model sets ``bridges_gaps = True``; it then gets NaN in that period's place.
+    ``fit(y, X=None)`` learns from a training window. ``forecast(steps, X=None)`` returns one value
+    for each of the next `steps` periods. Any class that has both will do, without inheriting from
+    this one. It never receives the rows that it is scored on, except for the columns of X that
+    `evaluate` was told are `known_ahead`.
 
-    If it has ``forecast_quantiles(steps, quantiles, X=None)``, that gives one row for each step and
-    one column for each quantile; or None, to have them made from its earlier errors. If it sets
-    ``pooled = True``, y is a frame with one column for each series, and so is its forecast.
+    Notes
+    -----
+    A forecaster may also have any of these:
+
+    - ``update(y, X=None)``, which `refit` above 1 needs. It receives the whole new training window,
+      and should keep the fitted parameters.
+    - ``forecast_quantiles(steps, quantiles, X=None)``, which returns one row for each step and one
+      column for each quantile. If it is absent or returns None, the quantiles are made from the
+      model's earlier errors.
+    - ``bridges_gaps = True``, to get NaN in the place of a missing period. Without it, a training
+      window that lacks a period is refused.
+    - ``pooled = True``, to be fitted once on all the series of a panel. Then y is a frame with one
+      column for each series, and the forecast must be too.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> class Median:
+    ...     def fit(self, y, X=None):
+    ...         self.level_ = y.median()
+    ...     def forecast(self, steps, X=None):
+    ...         return [self.level_] * steps
+    >>> bt.evaluate(Median(), bt.load_sample("nile"), cv=bt.LastFolds(2, 10)).score("mae")
+    102.75
     """
 
     def fit(self, y: Any, X: Any = None) -> object: ...

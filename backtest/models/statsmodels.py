@@ -13,10 +13,41 @@ from backtest.stats.coverage import Quantiles
 
 
 class Statsmodels(Model):
-    """A statsmodels time-series class, such as ``Statsmodels(ARIMA, order=(1, 1, 1))``.
+    """Use a time-series class of statsmodels, such as ARIMA, as a forecaster.
 
-    Keywords go to the class, and `fit_options` to its `fit`. The columns of X that are known
-    ahead become its `exog`. After fitting, `results_` is what statsmodels returned.
+    The model is built and fitted anew on each training window. The columns of X that are known
+    ahead become its `exog`.
+
+    Parameters
+    ----------
+    model
+        The class itself, such as ``ARIMA``, and not an instance of it.
+    fit_options
+        Keywords for the model's `fit` method. By default its convergence messages are turned off.
+    **options
+        Keywords for the class, such as ``order=(1, 1, 1)``.
+
+    Attributes
+    ----------
+    results_
+        The results object that statsmodels returned.
+
+    Notes
+    -----
+    State-space models and `AutoReg` give their own normal quantiles. State-space models other than
+    exponential smoothing also accept missing periods. Most classes work with `refit` above 1 in
+    `evaluate`, and the others raise `SettingsError`.
+
+    The option `simple_differencing` is refused, because statsmodels would then forecast the
+    differences. Use `Difference` in a `ForecastPipeline` instead.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> from statsmodels.tsa.arima.model import ARIMA
+    >>> model = bt.Statsmodels(ARIMA, order=(1, 1, 0)).fit(bt.load_sample("nile"))
+    >>> model.forecast(2).round().tolist()
+    [730.0, 734.0]
     """
 
     def __init__(

@@ -27,12 +27,28 @@ def _variances(y: TableLike, least: int, model: Model) -> Floats:
 
 @dataclass
 class EWMA(Model):
-    """Exponential smoothing: a mean in which each value counts `decay` times as much as the next.
+    """Forecast every step as an exponentially weighted mean of the training window.
 
-    On squared daily returns, the default is RiskMetrics' variance.
+    Given squared returns, it forecasts their variance. It also works on any other series.
 
-    >>> EWMA(0.5).fit([4, 1]).forecast(2).tolist()
-    [2.0, 2.0]
+    Parameters
+    ----------
+    decay
+        The weight of each value relative to the one after it, strictly between 0 and 1. The default
+        is the one that RiskMetrics uses for daily returns.
+
+    Attributes
+    ----------
+    level_
+        The weighted mean.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> returns = bt.load_sample("sp500")["close"].pct_change().dropna()
+    >>> variance = bt.EWMA().fit(returns**2).forecast(1)
+    >>> ((252 * variance) ** 0.5).round(3).tolist()  # the yearly volatility
+    [0.281]
     """
 
     decay: float = 0.94
@@ -56,10 +72,35 @@ class EWMA(Model):
 
 @dataclass
 class HAR(Model):
-    """Corsi's (2009) regression of a variance on its means over the last day, week and month.
+    """Forecast a variance from its own means over the last day, week and month.
 
-    No coefficient may be negative, so no forecast is. After fitting, `coef_` is the intercept and
-    then the weight of each of the `windows`.
+    The series y holds squared returns or realised variances, and must not be negative.
+
+    Parameters
+    ----------
+    windows
+        The lengths of the trailing means, in rows. The default suits daily data.
+
+    Attributes
+    ----------
+    coef_
+        The intercept, followed by the weight of each of the `windows`.
+
+    Notes
+    -----
+    This is the heterogeneous autoregression of Corsi (2009). It is fitted by least squares with no
+    negative coefficient, so no forecast is negative. Later steps use earlier forecasts as lags. A
+    training window needs at least ``max(windows) + len(windows) + 2`` rows.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> returns = bt.load_sample("sp500")["close"].pct_change().dropna()
+    >>> model = bt.HAR().fit(returns**2)
+    >>> model.coef_[1:].round(2).tolist()
+    [0.0, 0.25, 0.59]
+    >>> ((252 * model.forecast(2)) ** 0.5).round(3).tolist()  # the yearly volatility
+    [0.314, 0.305]
     """
 
     windows: Sequence[int] = (1, 5, 22)
@@ -97,9 +138,37 @@ class HAR(Model):
 
 @dataclass
 class GARCH(Model):
-    """Bollerslev's (1986) GARCH(p, q) of squared returns, fitted by arch with a mean of zero.
+    """Forecast a variance from past squared returns and past variances.
 
-    After fitting, `results_` is what arch returned, for returns that were divided by `unit_`.
+    The series y holds squared returns. To pass the returns themselves and get their quantiles, use
+    ``Volatility(GARCH())``.
+
+    Parameters
+    ----------
+    p
+        The number of lags of the squared returns, at least 1.
+    q
+        The number of lags of the variance. With 0 it is an ARCH model.
+
+    Attributes
+    ----------
+    results_
+        What the arch package returned, for returns that were divided by `unit_`.
+    unit_
+        The root mean square of the training returns. Forecasts are scaled back to the units of y.
+
+    Notes
+    -----
+    This is the model of Bollerslev (1986), fitted by arch with a mean of zero and normal errors. A
+    training window needs at least ``10 * (1 + p + q)`` rows.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> returns = bt.load_sample("sp500")["close"].pct_change().tail(1000)
+    >>> variance = bt.GARCH().fit(returns**2).forecast(2)
+    >>> ((252 * variance) ** 0.5).round(2).tolist()  # the yearly volatility
+    [0.29, 0.29]
     """
 
     p: int = 1
@@ -133,19 +202,38 @@ class GARCH(Model):
 
 @dataclass
 class Volatility(Model):
-    """Forecast returns as zero, with quantiles as wide as a forecast of their variance says.
+    """Forecast the quantiles of returns from a forecast of their variance.
+
+    The series y holds returns, and the forecast of the return itself is always zero. Pass
+    `quantiles` to `evaluate` to test a value at risk.
 
     Parameters
     ----------
     variance
-        Any forecaster. It gets the squared returns.
+        Any forecaster, such as `EWMA`, `HAR` or `GARCH`. It is fitted on the squared returns.
     dof
-        The degrees of freedom of Student's t, for fat tails. By default the returns are normal.
+        For fat tails, the degrees of freedom of Student's t, which must be above 2. The
+        distribution is scaled to the forecast variance. By default the returns are taken to be
+        normal.
+
+    Attributes
+    ----------
+    model_
+        The fitted copy of `variance`.
+
+    Notes
+    -----
+    Each step's quantiles are those of that period's own return, and not of the return since the
+    last value seen. A window of more than 30 values that are all positive looks like prices, and is
+    refused.
 
     Examples
     --------
-    >>> Volatility(EWMA()).fit([0.01, -0.01]).forecast_quantiles(1, [0.01]).round(4).tolist()
-    [[-0.0233]]
+    >>> import backtest as bt
+    >>> returns = bt.load_sample("sp500")["close"].pct_change().dropna()
+    >>> model = bt.Volatility(bt.EWMA(), dof=5).fit(returns)
+    >>> model.forecast_quantiles(1, [0.01, 0.05]).round(3).tolist()
+    [[-0.046, -0.028]]
     """
 
     variance: Any

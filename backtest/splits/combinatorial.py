@@ -16,14 +16,36 @@ MAX_FOLDS, MAX_FOLD_ROWS = 100_000, 100_000_000
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Combinatorial(Splitter):
-    """Cut time into `n_groups`, and test on every choice of `n_test_groups` of them.
+    """Cut time into groups, and test on every combination of a few of them.
 
-    Each fold trains on all the other groups, later ones too, so it needs ``allow_future=True``.
-    Every group is tested equally often. Path k joins the k-th test of each, and so covers every
-    time once.
+    Each fold trains on all the other groups, including later ones. So it works with estimators
+    only, and `evaluate` needs ``allow_future=True``. Use it to see how much a score depends on the
+    training periods. Wrap it in `Purged` if the labels overlap.
 
-    >>> [test.tolist() for _, test in Combinatorial(3, 2).split([0] * 3)]
-    [[0, 1], [0, 2], [1, 2]]
+    Parameters
+    ----------
+    n_groups
+        The number of groups of consecutive times. Their lengths differ by at most one.
+    n_test_groups
+        How many groups each fold tests on. It must be less than `n_groups`.
+
+    Notes
+    -----
+    Every group is tested equally often. A *path* joins the k-th test of each group, and so covers
+    every time once. ``Evaluation.scores(by="path")`` scores each path. If the relation drifts,
+    these scores flatter the model, because it has seen the regime that it is tested in.
+
+    There may be at most 100,000 folds, and the folds times the rows may be at most 100 million. The
+    method is from Lopez de Prado (2018), chapter 12.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> for train, test in bt.Combinatorial(3, 2).split([0] * 6):
+    ...     print(train, test)
+    [4 5] [0 1 2 3]
+    [2 3] [0 1 4 5]
+    [0 1] [2 3 4 5]
     """
 
     n_groups: int

@@ -18,14 +18,40 @@ MAX_STEPS = 20_000_000
 
 @dataclass(frozen=True, slots=True, repr=False)
 class ExpandingWindow(Splitter):
-    """Train on all history so far, skip `gap`, and test on the next block.
+    """Train on all history so far, and test on the block of times that follows.
 
-    Each size is a count of distinct times or a span such as "6M". Folds start `step` apart,
-    which is `test_size` unless given, and the last test block may be short. A `test_size` of "1ME",
-    "1WE", "1QE" or "1YE" gives calendar months, weeks, quarters or years.
+    Each size is a count of distinct times, or a span such as "4h", "30D", "2W", "6M" or "2Y". A
+    span needs data that is indexed by date.
 
-    >>> [(len(train), test.tolist()) for train, test in ExpandingWindow(4, 2).split([0] * 7)]
-    [(4, [4, 5]), (6, [6])]
+    Parameters
+    ----------
+    min_train
+        The size of the first training window.
+    test_size
+        The size of each test block. The last one may be shorter. "1WE", "1ME", "1QE" and "1YE" make
+        each block a calendar week, month, quarter or year, and cannot be combined with `step`.
+    step
+        How far apart the folds start. By default it is `test_size`, so each time is tested once.
+    gap
+        How much to leave out between the training window and the test block.
+
+    Notes
+    -----
+    Rows that share a time stay on the same side, so all the series of a panel have one cutoff.
+    Folds are counted from the start, so new rows never move an earlier fold. Spans of a day or more
+    follow the calendar, also across daylight saving.
+
+    It also works as scikit-learn's ``cv=``. Where scikit-learn drops the index first, as `LassoCV`
+    does, pass ``cv.on(X)``, which remembers the times of X.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> for train, test in bt.ExpandingWindow(3, test_size=2).split([0] * 8):
+    ...     print(train, test)
+    [0 1 2] [3 4]
+    [0 1 2 3 4] [5 6]
+    [0 1 2 3 4 5 6] [7]
     """
 
     min_train: Size
@@ -44,10 +70,34 @@ class ExpandingWindow(Splitter):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class RollingOrigin(Splitter):
-    """Like `ExpandingWindow`, but the training window keeps the length `train_size`.
+    """Train on a window of fixed length that moves forward, and test on the block that follows.
 
-    >>> [(train.tolist(), test.tolist()) for train, test in RollingOrigin(2, gap=1).split([0] * 5)]
-    [([0, 1], [3]), ([1, 2], [4])]
+    Each size is a count of distinct times, or a span such as "4h", "30D", "2W", "6M" or "2Y". A
+    span needs data that is indexed by date.
+
+    Parameters
+    ----------
+    train_size
+        The size of every training window.
+    test_size
+        The size of each test block. The last one may be shorter. "1WE", "1ME", "1QE" and "1YE" make
+        each block a calendar week, month, quarter or year, and cannot be combined with `step`.
+    step
+        How far apart the folds start. By default it is `test_size`, so each time is tested once.
+    gap
+        How much to leave out between the training window and the test block.
+
+    Notes
+    -----
+    The notes of `ExpandingWindow` apply here too. To choose `train_size`, use `select_lookback`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> for train, test in bt.RollingOrigin(3, test_size=2, gap=1).split([0] * 8):
+    ...     print(train, test)
+    [0 1 2] [4 5]
+    [2 3 4] [6 7]
     """
 
     train_size: Size
@@ -66,24 +116,38 @@ class RollingOrigin(Splitter):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class LastFolds(Splitter):
-    """The last `n_folds` test blocks. They are counted from the end, so new rows move them.
+    """Test on the last few blocks of the data, and train on what comes before each.
+
+    The folds are counted from the end, so new rows move them. Each size is a count of distinct
+    times, or a span such as "30D" or "6M".
 
     Parameters
     ----------
-    n_folds, test_size
-        The last block ends with the data. ``LastFolds(1, 18)`` holds out the last 18 times.
+    n_folds
+        The number of test blocks. The last one ends with the data.
+    test_size
+        The size of each test block. ``LastFolds(1, 18)`` holds out the last 18 times.
     step
-        How far apart the folds start. By default `test_size`.
+        How far apart the folds start. By default it is `test_size`, so the blocks do not overlap.
     train_size
-        The length of a rolling window. By default it trains on all history so far.
+        The size of a rolling training window. By default each fold trains on all history so far.
     per_series
-        Whether each series of a panel counts from its own end, which needs a forecaster that is
-        fitted on one series at a time. By default it does if most series end before the panel.
+        Whether each series of a panel counts the folds from its own last row. By default it does if
+        most series end before the panel does. With False, all series share each fold's cutoff.
+
+    Notes
+    -----
+    Counting for each series needs a forecaster that is fitted on one series at a time, and no
+    `label_end`. A pooled model or an estimator would learn from the other series' later rows. For
+    those the default is one cutoff, and ``per_series=True`` is refused.
 
     Examples
     --------
-    >>> [(len(train), test.tolist()) for train, test in LastFolds(2, 2).split([0] * 7)]
-    [(3, [3, 4]), (5, [5, 6])]
+    >>> import backtest as bt
+    >>> for train, test in bt.LastFolds(2, test_size=2).split([0] * 7):
+    ...     print(train, test)
+    [0 1 2] [3 4]
+    [0 1 2 3 4] [5 6]
     """
 
     n_folds: int

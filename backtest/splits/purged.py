@@ -18,17 +18,38 @@ LabelEnd: TypeAlias = "Size | pd.Series[Any]"
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Purged(Splitter):
-    """Keep only the training rows of `cv` whose labels stay clear of the test blocks.
+    """Drop the training rows of another splitter whose labels overlap a test block.
 
-    `label_end` says when a row's label is known: so many distinct times later (0 for a label
-    known at once), a span later, or at the time that a Series on the data's index gives.
-    A row before a test block stays if its label ends by the block's first time. A row after
-    a block stays if the block's labels have ended; `embargo` then drops further times.
+    A row's label is the value to be predicted. If it looks ahead, as a five-day return does, the
+    last training labels already contain part of the test period.
 
-    >>> from backtest import ExpandingWindow
-    >>> train, test = next(Purged(ExpandingWindow(5), label_end=3).split([0] * 6))
-    >>> train.tolist(), test.tolist()
-    ([0, 1, 2], [5])
+    Parameters
+    ----------
+    cv
+        Any splitter, from this package or from scikit-learn.
+    label_end
+        When each row's label is known. Give a count of distinct times after the row (0 if it is
+        known at once), a span such as "5D", or a Series of times on the data's index.
+    embargo
+        A further count or span to drop after a test block, once its labels have ended. It matters
+        only for splitters that train on later rows, such as K-fold and `Combinatorial`.
+
+    Notes
+    -----
+    A training row before a test block stays if its label ends at or before the block's first time.
+    A row after a block stays if the block's labels have ended by its time, and it is past the
+    embargo. A fold that is left with no training rows raises `DataError`.
+
+    Passing ``label_end=`` to `evaluate` is short for ``Purged(cv, label_end)``, so give only one.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> cv = bt.Purged(bt.ExpandingWindow(5, test_size=2), label_end=3)
+    >>> for train, test in cv.split([0] * 9):
+    ...     print(train, test)
+    [0 1 2] [5 6]
+    [0 1 2 3 4] [7 8]
     """
 
     cv: Any

@@ -38,13 +38,38 @@ class Splitter:
     def split(
         self, X: TableLike, y: TableLike | None = None, groups: object = None
     ) -> Iterator[tuple[Ints, Ints]]:
-        """Yield each fold's training and test rows. Bad data is refused at the call."""
+        """Yield the training and test rows of each fold. Bad data is refused at the call.
+
+        Parameters
+        ----------
+        X
+            The table to split. Its times come from its index or its column of dates. An array or a
+            list counts its rows as times.
+        y, groups
+            As in scikit-learn. If X has no times and y is a Series, the times come from y.
+
+        Returns
+        -------
+        iterator
+            For each fold, two arrays of row positions: the training rows and the test rows.
+        """
         return self.on(_dated(X, y)).split(X, y, groups)
 
     def get_n_splits(
         self, X: TableLike | None = None, y: TableLike | None = None, groups: object = None
     ) -> int:
-        """The number of folds that `split` yields."""
+        """Count the folds that `split` yields.
+
+        Parameters
+        ----------
+        X, y, groups
+            As in `split`. X is required, because the number of folds depends on the data.
+
+        Returns
+        -------
+        int
+            The number of folds.
+        """
         if X is None:
             raise SettingsError("The number of folds depends on the data.", "Call get_n_splits(X).")
         return self.on(_dated(X, y)).get_n_splits(X, y, groups)
@@ -52,12 +77,27 @@ class Splitter:
     def on(self, X: TableLike) -> "BoundSplitter":
         """Bind the splitter to a table's times, for callers that pass it bare arrays.
 
-        scikit-learn's `LassoCV`, for one, drops the index, and a panel's dates would be cut.
+        scikit-learn's `LassoCV`, for one, drops the index before it splits. The rows of a panel
+        that share a date could then fall on both sides of a fold.
 
-        >>> from backtest import ExpandingWindow
+        Parameters
+        ----------
+        X
+            The table that will be split, with its times.
+
+        Returns
+        -------
+        BoundSplitter
+            A splitter for ``cv=``, which splits only tables with this number of rows.
+
+        Examples
+        --------
+        >>> import backtest as bt
+        >>> import pandas as pd
         >>> panel = pd.Series(0.0, pd.MultiIndex.from_product([[1, 2], ["a", "b"]]))
-        >>> [test.tolist() for _, test in ExpandingWindow(1).on(panel).split(panel.to_numpy())]
-        [[2, 3]]
+        >>> for train, test in bt.ExpandingWindow(1).on(panel).split(panel.to_numpy()):
+        ...     print(train, test)
+        [0 1] [2 3]
         """
         table = TimedTable.of(X)
         return BoundSplitter(self, table.axis, table.order)
