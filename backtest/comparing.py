@@ -23,22 +23,55 @@ def compare(
 ) -> Comparison | StrategyComparison:
     """Put several results side by side, and test whether the best is really better.
 
+    Models are compared by a loss, and strategies by their Sharpe ratios. The keywords apply to
+    models only, and are refused for strategies.
+
     Parameters
     ----------
     evaluations
-        Results by name. Those of `evaluate` give a `Comparison`, with Diebold-Mariano tests and
-        the model confidence set. Those of `validate` or `simulate` give a `StrategyComparison`
-        on their common dates, and take no other keyword.
+        A dict of two or more results by name. Either all come from `evaluate`, as those in
+        `Selection.evaluations` do, or all come from `validate` or `simulate`.
     loss
-        By default "mse"; for classifiers, "log_loss" or else "accuracy".
+        A name or a function, as in `Evaluation.score`. The default is "mse". For classifiers it is
+        "log_loss", or "accuracy" if some have no probabilities.
     baseline
-        The name of the model that skill is measured against. By default a forecaster's is
-        `Naive`, and an estimator's is its training window's mean or class shares.
+        The name of the model that skill is measured against. By default forecasters are measured
+        against `Naive`, and estimators against the training window's mean or class shares.
     lags
-        For Bartlett's variance in the Diebold-Mariano test, in place of the cosine variance.
-        R's ``dm.test`` uses the horizon less one.
+        The number of lags of a Bartlett variance in the Diebold-Mariano test. R's ``dm.test`` uses
+        the horizon less one. By default the test uses the cosine variance of Lazarus and others
+        (2018), which holds up better when errors persist.
+    seed
+        The seed of the bootstrap that finds the models that cannot be ruled out as best.
     season
-        For "mase" and "rmsse".
+        The season of "mase" and "rmsse", as in `Evaluation.score`.
+
+    Returns
+    -------
+    Comparison or StrategyComparison
+        A `Comparison` for models, and a `StrategyComparison` on their common dates for strategies.
+
+    Raises
+    ------
+    DataError
+        If the models were scored on different times, origins or targets, or share fewer than 5 test
+        times; or if the strategies share fewer than 20 bars, or have bars of different lengths.
+
+    Notes
+    -----
+    If forecasters ran on the same folds of a panel and some left out a series, all are scored on
+    the predictions that they share. A loss function on which perfect predictions score highest,
+    such as `r2_score`, is taken to be better when higher.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> y, cv = bt.load_sample("sunspots"), bt.ExpandingWindow(100)
+    >>> results = {f"ar{order}": bt.evaluate(bt.AR(order), y, cv=cv) for order in (1, 9)}
+    >>> bt.compare(results).table[["loss", "skill", "dm_pvalue", "in_set"]].round(3).reset_index()
+      model     loss  skill  dm_pvalue  in_set
+    0   ar1  570.009  0.076      0.001   False
+    1   ar9  241.771  0.608      1.000    True
     """
     results = list(evaluations.values()) if isinstance(evaluations, Mapping) else []
     if len(results) > 1 and all(isinstance(one, Evaluation) for one in results):

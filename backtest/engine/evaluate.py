@@ -39,50 +39,86 @@ def evaluate(
     allow_future: bool = False,
     n_jobs: int = 1,
 ) -> Evaluation:
-    """Fit a fresh copy of `model` in each fold, and keep its out-of-sample predictions.
+    """Fit a fresh copy of a model in each fold, and keep its out-of-sample predictions.
+
+    The model is one of two kinds. A *forecaster* has `fit` and `forecast`, and continues a series
+    past the *origin*, the last time that it saw. An *estimator* follows scikit-learn, and predicts
+    each row of y from the same row of X.
 
     Parameters
     ----------
     model
-        A forecaster (`fit` and `forecast`), a scikit-learn estimator, or a model of statsforecast,
-        sktime, skforecast or pmdarima.
+        A forecaster or an estimator. Models of statsforecast, sktime, skforecast and
+        pmdarima can be passed as they are.
     y, X
-        The target and the features, row for row; or, as y, a table from `make_table`. A
-        forecaster is run on each series of a wide frame or a panel; an estimator on all rows.
-        In a long table of `unique_id`, `ds` and `y`, any further columns are X.
+        The target and the features, row for row; or, as y alone, a table from `make_table`. A
+        forecaster is run on each series of a wide frame or a panel, and an estimator on all rows.
+        In a long table with the columns `unique_id`, `ds` and `y`, any further columns are X.
     cv
-        Any splitter that trains only on the past.
+        The splitter that makes the folds, such as `ExpandingWindow` or one of scikit-learn's.
     label_end
-        When each row's label is known, as in `Purged`. An estimator's run must say.
+        When each row of y is known: a count of times ahead (0 for at once), a span, or a Series of
+        times. Training rows not known by the test block are dropped, as in `Purged`. An estimator
+        needs it, unless `cv` is `Purged` or y comes from `make_table`.
     known_ahead
-        The columns of X whose test rows a forecaster may see, such as a calendar.
+        The columns of X whose test rows a forecaster may see, such as holidays. The built-in
+        forecasters use no other columns.
     refit
-        Fit anew every this many folds. In between, a forecaster is updated.
+        Fit anew every this many folds. In between, an estimator is reused, and a forecaster gets
+        the new training window through its `update` method.
     method
-        "predict", or "predict_proba" for class probabilities.
+        "predict", or "predict_proba" for an estimator's class probabilities.
     quantiles
-        Such as [0.05, 0.95], for the columns q0.05 and q0.95. They are the model's own if it has
-        any, and otherwise come from its earlier errors at the same horizon.
+        Levels between 0 and 1. For example, [0.05, 0.95] adds the columns q0.05 and q0.95.
     sample_weight
-        One weight for each row, for fitting. Scores are not weighted.
+        One weight for each row, for the fit of an estimator or `Lagged`. Scores are not weighted.
     fallback
-        A model to stand in where a fit fails. The result's `fallbacks` list each time it did.
+        A model of the same kind that stands in where a fit fails. By default a failure is an error.
     allow_future
-        Admit a splitter that trains on later rows, such as K-fold. The result says so.
+        Let an estimator train on later rows than it is tested on, as in K-fold. The score is then
+        not what a forecast at the time would have had, and the result says so.
     n_jobs
         How many processes share the folds or the series; -1 for one per core.
+
+    Returns
+    -------
+    Evaluation
+        Every prediction beside its actual value, with methods to score them.
 
     Raises
     ------
     LeakageError
-        If the splitter or a step of the model would see the future.
+        If the splitter trains on the future, a step of the model stays fitted even in a fresh copy,
+        a step reads later test rows, or a feature is the target itself up to scale and shift.
+    FitError
+        If the model fails in a fold, and there is no `fallback`.
+
+    Notes
+    -----
+    An estimator sees each test row's own features, so its horizon is always 1. To forecast several
+    steps from past values, wrap it in `Lagged`.
+
+    The check for steps that read later test rows runs on a few folds only, so it can miss a rare
+    leak. How a ready-made X and y were computed is not checked at all; `make_table` checks that.
+
+    In a panel, a series joins the folds once it has enough history for the model. The result's
+    `left_out` names the series that never did.
+
+    Quantiles are the model's own if it has any. Otherwise they come from its earlier errors for the
+    same series and horizon, as far as those were known at the origin. So that the first fold has
+    some errors, a forecaster first forecasts the last third of the first training window, up to 60
+    rows (more for extreme quantiles). That takes about as many extra fits.
 
     Examples
     --------
-    >>> from backtest import AR, ExpandingWindow, load_sample
-    >>> result = evaluate(AR(9), load_sample("sunspots"), cv=ExpandingWindow(50))
-    >>> round(result.score("rmse"), 2)
-    16.39
+    >>> import backtest as bt
+    >>> cv = bt.ExpandingWindow(100, test_size=3, step=1)
+    >>> result = bt.evaluate(bt.AR(9), bt.load_sample("sunspots"), cv=cv)
+    >>> result.scores("rmse", "mase", by="horizon").round(2).reset_index()
+       horizon    n   rmse  mase
+    0        1  209  15.55  0.70
+    1        2  208  23.14  1.01
+    2        3  207  27.46  1.20
     """
     problem = Problem.of(
         y,

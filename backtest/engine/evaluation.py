@@ -25,21 +25,69 @@ _BLOCKS = 200
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation(Result):
-    """Out-of-sample predictions of one model."""
+    """The out-of-sample predictions of one model, as returned by `evaluate`.
+
+    `score` gives one loss over all the predictions, and `scores` gives a table of losses by group.
+
+    Attributes
+    ----------
+    model
+        The model's name, as text.
+    forecasts
+        True if the model is a forecaster, and False if it is an estimator.
+    predictions
+        One row for each prediction, with the columns fold, origin (the last time that the model
+        saw), time, horizon (periods after the origin), actual and predicted. Where they apply, it
+        also has id, path, fallback, a column such as q0.05 for each quantile, and a column such as
+        probability_1 for each class.
+    folds
+        One row for each fold, after purging: fold, train_start, train_end, test_start, test_end,
+        n_train and n_test. Each end is the last time included.
+    choices
+        What a model that chooses as it fits, such as `AutoAR` or `Tuned`, chose in each fold. It is
+        empty for other models.
+    fallbacks
+        One row for each failed fit that the fallback model stood in for: fold, error and, for many
+        series, id.
+    overlap
+        How many successive times can share information: the longest horizon, or the furthest that a
+        label looks ahead. Standard errors and tests allow for it.
+    left_out
+        The ids of the series in a panel that have no prediction.
+    coverage
+        One row for each quantile, with n, hit_rate (the share of outcomes below the quantile),
+        n_tested, kupiec_pvalue and christoffersen_pvalue. It is empty if there are no quantiles.
+
+    Notes
+    -----
+    A low Kupiec (1995) p-value says that the hit rate is wrong. A low Christoffersen (1998) p-value
+    says that the rate is wrong or that the hits come in runs. Forecasts that overlap are not
+    separate evidence, so both tests use only the shortest horizon, and only an estimator's rows
+    that are `overlap` apart. They take the series of a panel to be independent.
+
+    With ``method="predict_proba"``, the column predicted holds the probability of the second of two
+    classes, or the likeliest class if there are more. An estimator's origin is always the time
+    before the row that it predicts.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> result = bt.evaluate(bt.Naive(), bt.load_sample("nile"), cv=bt.LastFolds(1, 2))
+    >>> result.predictions
+       fold origin  time  horizon  actual  predicted
+    0     0   1968  1969        1   714.0      718.0
+    1     0   1968  1970        2   740.0      718.0
+    >>> result.score("mae")
+    13.0
+    """
 
     model: str
     forecasts: bool
-    """Whether the model is a forecaster, and not an estimator."""
     predictions: pd.DataFrame
-    """fold, origin, time, horizon, actual, predicted; also id, path, quantiles, probabilities."""
     folds: pd.DataFrame
-    """The first and last times and the sizes of each fold, after purging."""
     choices: pd.DataFrame
-    """What a model that chooses as it fits chose in each fold. Empty for other models."""
     fallbacks: pd.DataFrame
-    """fold, id and error, for each fit that failed and that the fallback stood in for."""
     overlap: int
-    """How many successive times can share information, through horizons or labels."""
     _classifies: bool
     _classes: "pd.Index[Any] | None"
     """The classes whose probabilities are the last columns of `predictions`."""
@@ -84,11 +132,35 @@ class Evaluation(Result):
         return int(is_apart.sum()), *coverage_pvalues(hits[is_apart], series[is_apart], level)
 
     def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
-        """The loss, pooled over all predictions: never a mean of fold means.
+        """Compute one loss over all the predictions together, and not as a mean of fold means.
 
-        `loss` is a name, or a function of (actual, predicted) that gives one number or one
-        for each prediction. "mase" and "rmsse" are scaled by the change over a `season`, and
-        leave out a series that has none.
+        Parameters
+        ----------
+        loss
+            A name from the list below; or a function of the arrays (actual, predicted) that returns
+            one number, or one for each prediction.
+        season
+            For "mase" and "rmsse" only. They divide the errors by how much the series changed over
+            this many periods in the fold's training window.
+
+        Returns
+        -------
+        float
+            The loss. Lower is better, except for "accuracy", "roc_auc" and "rank_correlation", and
+            for "bias", which is best at zero.
+
+        Notes
+        -----
+        - For any number: "mse", "rmse", "mae" and "bias", which is predicted less actual.
+        - For series of different sizes: "mase" and "rmsse"; and "mape", "smape" and "wape", which
+          are fractions.
+        - For variances, "qlike"; and for quantiles, "pinball".
+        - For classes: "accuracy"; and "log_loss" and "roc_auc", with ``method="predict_proba"``.
+        - For rankings: "rank_correlation". In a panel it is the mean of each time's correlation.
+
+        A series has no "mase" or "rmsse" in a fold whose training window never changes or is no
+        longer than a season. One that is all zero has no "mape". The score leaves those out. Any
+        other actual value of zero makes "mape" an error.
         """
         [scorer] = losses_of([loss], season)
         return scorer.score(self.scored_rows(scorer))
@@ -96,9 +168,22 @@ class Evaluation(Result):
     def scores(
         self, *losses: LossLike, by: str | Sequence[str] = "horizon", season: int = 1
     ) -> pd.DataFrame:
-        """The size and each loss, by "horizon", "fold", "id", "time" or "path", or by several.
+        """Compute losses for each group of predictions, such as each horizon.
 
-        A loss that is undefined for just some of the groups is NaN there.
+        Parameters
+        ----------
+        *losses
+            Names or functions, as in `score`. By default they are those of `usual_losses`.
+        by
+            The column to group by: "horizon", "fold", "id", "time" or "path"; or a list of them.
+        season
+            The season of "mase" and "rmsse", as in `score`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each group, with its number of predictions, n, and a column for each loss.
+            A loss that is undefined for only some of the groups is NaN there.
         """
         rows, keys = self.predictions, [by] if isinstance(by, str) else list(by)
         for key in keys or [""]:
@@ -112,7 +197,18 @@ class Evaluation(Result):
         return table
 
     def on_points_of(self, other: "Evaluation") -> "Evaluation":
-        """Just the predictions for the series, times and origins that another has too."""
+        """Keep only the predictions that another evaluation has too.
+
+        Parameters
+        ----------
+        other
+            The evaluation whose series, times and origins to keep.
+
+        Returns
+        -------
+        Evaluation
+            This evaluation with just those rows in `predictions`.
+        """
         own, theirs = (points_of(one.predictions) for one in (self, other))
         if own.equals(theirs):
             return self
@@ -131,7 +227,18 @@ class Evaluation(Result):
         return self._scales[key]
 
     def scored_rows(self, loss: Loss) -> pd.DataFrame:
-        """The predictions, with what a loss needs besides."""
+        """Give the predictions with the extra columns that a loss needs.
+
+        Parameters
+        ----------
+        loss
+            A `Loss` from `backtest.stats.losses`, and not its name.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `predictions`, with the scale of "mase" or the chance of the actual class if needed.
+        """
         rows, classes = self.predictions.copy(deep=False), self._classes
         if loss.power and rows["actual"].dtype.kind in "biuf":
             rows["scale"] = self._scale(loss)
@@ -144,10 +251,18 @@ class Evaluation(Result):
         return rows.assign(actual_code=actual) if len(classes) == 2 else rows
 
     def losses_by_time(self, loss: Loss) -> "pd.Series[float]":
-        """One mean loss for each time. Rows that share a time are not independent evidence.
+        """Give one mean loss for each time, as rows that share a time are not separate evidence.
 
-        A loss that gives only a total has none, so the jackknife supplies one for each of many
-        blocks of times. Where the total is a mean, that is the block's mean.
+        Parameters
+        ----------
+        loss
+            A `Loss` from `backtest.stats.losses`, and not its name.
+
+        Returns
+        -------
+        pandas.Series
+            The losses by time. If the loss gives only a total, the jackknife supplies a value for
+            each of up to 200 blocks of times. Where the total is a mean, that is the block's mean.
         """
         rows = self.scored_rows(loss)
         codes, times = pd.factorize(rows["time"], sort=True)
@@ -164,10 +279,29 @@ class Evaluation(Result):
         return pd.Series(shares, index=times[np.searchsorted(blocks, np.arange(n))])
 
     def overlap_of(self, terms: "pd.Series[float]") -> int:
-        """`overlap`, counted in the terms of `losses_by_time`."""
+        """Convert `overlap` from a number of times to a number of rows of `losses_by_time`.
+
+        Parameters
+        ----------
+        terms
+            The result of `losses_by_time`, in which one row may stand for a block of times.
+
+        Returns
+        -------
+        int
+            How many successive rows of it can share information.
+        """
         return int(-(-self.overlap * len(terms) // self.predictions["time"].nunique()))
 
     def usual_losses(self) -> list[str]:
+        """Name the losses that suit these predictions.
+
+        Returns
+        -------
+        list of str
+            "mse", "rmse" and "mae" for numbers; "accuracy" for classes; and "log_loss" and
+            "accuracy" for probabilities.
+        """
         if self._classes is not None:
             return ["log_loss", "accuracy"]
         return ["accuracy"] if self._classifies else ["mse", "rmse", "mae"]
@@ -184,7 +318,13 @@ class Evaluation(Result):
         return {"scores": self._overall(), "coverage": self.coverage, "left_out": self.left_out}
 
     def counts(self) -> str:
-        """How many series were left out, and how many fits the fallback stood in for, if any."""
+        """Say how many series were left out, and how many fits the fallback stood in for.
+
+        Returns
+        -------
+        str
+            A sentence for each, or an empty string if neither happened.
+        """
         said = []
         if missed := len(self.left_out):
             total = self._problem.panel.n_series

@@ -21,8 +21,28 @@ _MARKS = {"train": "=", "gap": ".", "test": "#"}
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Folds(Result):
+    """Where a splitter's folds fall on some data, as returned by `show_folds`.
+
+    `summary` draws the folds as text, and `plot` as a figure. Each shows up to 16 of them, evenly
+    spaced.
+
+    Attributes
+    ----------
+    folds
+        One row for each fold, after purging: fold, train_start, train_end, test_start, test_end,
+        n_train and n_test. Each end is the last time included.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> result = bt.show_folds(bt.load_sample("nile"), cv=bt.RollingOrigin(40, 30))
+    >>> result.folds
+       fold train_start train_end test_start test_end  n_train  n_test
+    0     0        1871      1910       1911     1940       40      30
+    1     1        1901      1940       1941     1970       40      30
+    """
+
     folds: pd.DataFrame
-    """The first and last times and the sizes of each fold, after purging."""
     _plan: Plan
 
     def headline(self) -> Headline:
@@ -83,7 +103,46 @@ def fold_diagram(plan: Plan) -> Bands:
 def show_folds(
     data: TableLike, *, cv: Any, label_end: "LabelEnd | None" = None, allow_future: bool = False
 ) -> Folds:
-    """The folds that `evaluate` would use on this data, as a table and a picture."""
+    """Show the folds that a splitter makes on some data, without fitting a model.
+
+    Parameters
+    ----------
+    data
+        A series, table or panel. Only its times and its number of rows matter.
+    cv
+        Any splitter, as in `evaluate`.
+    label_end
+        When each row's label is known, as in `Purged`. By default nothing more is purged.
+    allow_future
+        Admit a splitter that trains on later rows than it tests, such as K-fold.
+
+    Returns
+    -------
+    Folds
+        The table of folds, which `summary` and `plot` draw.
+
+    Raises
+    ------
+    LeakageError
+        If a fold trains on the future, and `allow_future` is False.
+
+    Notes
+    -----
+    It shows one cutoff for all the series of a panel, even where `evaluate` would let `LastFolds`
+    count from each series' own end.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> result = bt.show_folds(bt.load_sample("nile"), cv=bt.ExpandingWindow(40, 20, gap=5))
+    >>> for line in result.summary().splitlines()[2:7]:
+    ...     print(line)
+    = train   . gap   # test
+    0 ========================...############
+    1 ====================================...############
+    2 ================================================...#########
+      1871                                                    1970
+    """
     table = TimedTable.of(data)
     plan, _, notes, *_ = plan_folds(
         cv, table.axis, table.native, label_end=label_end, allow_future=allow_future

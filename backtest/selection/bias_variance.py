@@ -24,8 +24,27 @@ Process = Callable[[np.random.Generator], tuple[Any, ...]]
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BiasVariance(Result):
+    """Each model's expected squared error in three parts, as returned by `bias_variance`.
+
+    Attributes
+    ----------
+    table
+        One row for each model's label, with the columns squared_bias (the error of its average
+        prediction), variance (how much that error varies between draws), noise (what no model can
+        predict), and their sum, mse.
+    best
+        The label with the least mse.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> models = {"mean": bt.Mean(), "last": bt.Naive()}
+    >>> result = bt.bias_variance(models, lambda rng: (rng.normal(size=20), 0), draws=10)
+    >>> result.best, result.table["variance"].round(2).to_dict()
+    ('mean', {'mean': 0.06, 'last': 0.46})
+    """
+
     table: pd.DataFrame
-    """By label: squared_bias, variance, noise, and their sum, mse."""
     best: Hashable
     _misses: Floats
     """Prediction less truth, by draw, candidate and test point."""
@@ -54,15 +73,48 @@ def bias_variance(
     seed: int = 0,
     n_jobs: int = 1,
 ) -> BiasVariance:
-    """Fit each of ``{label: model}`` on many draws from a known process.
+    """Split each model's expected squared error into bias, variance and noise, by simulation.
 
-    ``process(rng)`` returns ``(y, truth)`` for forecasters, or ``(y, X, truth)``. `truth` is the
-    noise-free value of the last rows of y: those are tested, and the rows before them train.
-    Bias and variance are the mean and the variance of prediction less truth, at each test point.
+    Every model is fitted on the same random draws from a process whose true values you know.
 
-    >>> from backtest import Mean, Naive
-    >>> bias_variance({"mean": Mean(), "last": Naive()}, lambda rng: (rng.normal(size=20), 0)).best
-    'mean'
+    Parameters
+    ----------
+    candidates
+        A dict of models by label.
+    process
+        A function that takes a NumPy random generator and returns ``(y, truth)``, or
+        ``(y, X, truth)`` for estimators. `truth` is the noise-free value of the last row or rows of
+        y. Those rows are tested, and the rows before them are trained on.
+    draws
+        The number of data sets to draw, from 2 to 1,000,000.
+    seed
+        The seed of the draws. The result does not depend on `n_jobs`.
+    n_jobs
+        How many processes share the draws; -1 for one per core.
+
+    Returns
+    -------
+    BiasVariance
+        The three parts and their sum for each model, and the best label.
+
+    Notes
+    -----
+    The bias and the variance are the mean and the variance, over the draws, of prediction less
+    truth. The squared bias and the variance are then averaged over the test rows. If the truth
+    changes from draw to draw, what a model leaves out shows as variance. Hold the test point fixed
+    to see it as bias. With few draws the squared bias is too high, by about the variance over
+    `draws`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> def trend(rng):
+    ...     return [0, 1, 2, 3, 4] + rng.normal(size=5), 4
+    >>> result = bt.bias_variance({"mean": bt.Mean(), "drift": bt.Drift()}, trend, draws=15)
+    >>> result.table.round(1).reset_index()
+       label  squared_bias  variance  noise  mse
+    0   mean           5.9       0.3    1.1  7.3
+    1  drift           0.1       1.7    1.1  2.9
     """
     usable(candidates)
     require_count(2, draws=draws)

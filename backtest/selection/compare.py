@@ -33,11 +33,46 @@ _FEWEST_TIMES = 5
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison(Result):
+    """Models tested against the best of them, as returned by `compare`.
+
+    Attributes
+    ----------
+    table
+        One row for each model, with these columns:
+
+        - loss and se: the loss over all predictions, and its standard error.
+        - skill: the share of the baseline's loss that the model removes. It is 0 for the baseline,
+          1 for a perfect model, and negative for one that is worse than the baseline.
+        - dm_statistic and dm_pvalue: the Diebold-Mariano test against the best model. A low p-value
+          says that this model is really worse.
+        - mcs_pvalue and in_set: the p-value for being among the best, and whether it is 0.1 or
+          more.
+    best
+        The name of the model with the best loss.
+    confidence_set
+        The names of the models that cannot be ruled out as best, with 90% confidence.
+
+    Notes
+    -----
+    The Diebold-Mariano (1995) test is two-sided. With more than two models, its p-value allows for
+    the best having been picked with hindsight, by Tukey's (1953) range test. The confidence set is
+    that of Hansen, Lunde and Nason (2011), except that no p-value is below that of the plain test
+    against the best. Both use one mean loss for each time, so the series of a panel do not count as
+    separate evidence.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> y, cv = bt.load_sample("nile"), bt.ExpandingWindow(30)
+    >>> models = {"mean": bt.Mean(), "ewma": bt.EWMA(0.7)}
+    >>> comparison = bt.compare({name: bt.evaluate(one, y, cv=cv) for name, one in models.items()})
+    >>> comparison.best, comparison.confidence_set
+    ('ewma', ('ewma',))
+    """
+
     table: pd.DataFrame
-    """By model: loss, se, skill, dm_statistic, dm_pvalue, mcs_pvalue and in_set."""
     best: Hashable
     confidence_set: tuple[Hashable, ...]
-    """The models that cannot be told from the best, with 90% confidence."""
     _losses: pd.DataFrame
 
     def headline(self) -> Headline:

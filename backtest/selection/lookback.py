@@ -36,28 +36,45 @@ def select_lookback(
     rule: str = "min",
     **options: Any,
 ) -> Selection:
-    """Find the length of training window with which a model predicts best.
+    """Find the length of training window, or lookback, with which a model predicts best.
 
-    All windows are scored on the same dates, which start after the longest. "mase" and "rmsse" take
-    their scale from all the earlier rows.
+    All lookbacks are scored on the same test dates, which start after the longest one.
 
     Parameters
     ----------
     model
-        One model; or ``{label: model}``, to try every model at every window. `best` is then a
-        pair of a label and a lookback.
+        One model; or a dict of models by label, to try every model with every lookback.
+    y, X
+        The target and the features, as in `evaluate`.
     lookbacks
-        Counts, spans or "expanding".
+        The lengths to try. Each is a count of distinct times, a span such as "2Y", or "expanding"
+        for all history so far. At least one must not be "expanding".
+    test_size, step, gap
+        The size of each test block, how far apart the folds start, and how much to leave out before
+        each block, as in `ExpandingWindow`. By default every time is forecast one step ahead.
     loss, season, rule
-        As in `select`. The longest window counts as the simplest.
+        How to score and choose, as in `select`. The longest lookback counts as the simplest.
     **options
-        The keywords of `evaluate`.
+        Further keywords of `evaluate`, such as `label_end`, `refit` and `n_jobs`.
+
+    Returns
+    -------
+    Selection
+        Its `best` is the chosen lookback, or a pair of a label and a lookback if there are several
+        models. Its `model` is fitted on the latest window of that length.
+
+    Notes
+    -----
+    "mase" and "rmsse" take their scale from all the earlier rows, so that every lookback has the
+    same scale.
 
     Examples
     --------
-    >>> from backtest import Mean, load_sample
-    >>> select_lookback(Mean(), load_sample("nile"), lookbacks=[10, 30, "expanding"]).best
-    10
+    >>> import backtest as bt
+    >>> y = bt.load_sample("nile")
+    >>> chosen = bt.select_lookback(bt.Mean(), y, lookbacks=[5, 10, 40, "expanding"], loss="rmse")
+    >>> chosen.best, chosen.table["loss"].round(1).to_dict()
+    (10, {5: 146.8, 10: 131.6, 40: 151.0, 'expanding': 169.3})
     """
     problem, criterion = Problem.of(y, X, **options), Criterion.of(loss, season, rule)
     models = usable(model if (is_several := isinstance(model, Mapping)) else {None: model}, problem)

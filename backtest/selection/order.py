@@ -39,12 +39,37 @@ _MAX_FORECASTS = 400_000_000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OrderSelection(Result):
-    """AR orders scored side by side."""
+    """The orders of an autoregression scored side by side, as returned by `select_order`.
+
+    Attributes
+    ----------
+    table
+        One row for each order. It has the information criteria aic, aicc, bic and hqic; the mean
+        squared errors in sample, train_mse, and out of sample, cv_mse; and the standard error of
+        the latter, cv_se. Lower is better.
+    best
+        A dict of the order that each method picks. The keys are "aic", "aicc", "bic", "hqic", "cv"
+        for the least cv_mse, and "one_se" and "paired_se" for those rules of `select`.
+    folds
+        The first and last times and the sizes of each fold, as in `Folds`.
+    errors
+        The out-of-sample errors, actual less forecast. There is one row for each forecast, indexed
+        by time, and one column for each order.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> result = bt.select_order(bt.load_sample("nile"), max_order=3)
+    >>> result.table[["aic", "bic", "cv_mse"]].round(1).reset_index()
+       order     aic     bic   cv_mse
+    0      0  1273.1  1278.3  31159.3
+    1      1  1247.5  1255.3  22674.1
+    2      2  1245.5  1255.8  22040.1
+    3      3  1246.0  1258.9  22521.2
+    """
 
     table: pd.DataFrame
-    """By order: aic, aicc, bic, hqic, train_mse, cv_mse and cv_se."""
     best: dict[str, int]
-    """The order that each of aic, aicc, bic, hqic, cv, one_se and paired_se picks."""
     folds: pd.DataFrame
     _errors: pd.DataFrame
 
@@ -110,14 +135,42 @@ def first_window(n: int, max_order: int) -> int:
 
 
 def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
-    """Score AR orders 0 to `max_order` by information criteria and by cross-validation.
+    """Score the orders of an autoregression by information criteria and by cross-validation.
 
-    All orders have an intercept and are fitted on the same rows, in the criteria and in each
-    window. Without `cv`, one step is forecast from every origin after `first_window`.
+    Every order has an intercept. All are fitted on the same rows, both for the criteria and in each
+    training window, so their scores can be compared.
 
-    >>> from backtest import load_sample
-    >>> select_order(load_sample("sunspots")).best["bic"]
-    9
+    Parameters
+    ----------
+    y
+        One series. It is modelled as it is, so turn prices into returns first.
+    max_order
+        The orders from 0 to this one are tried. It is at most 500, and y needs at least
+        ``2 * max_order + 6`` rows.
+    cv
+        A splitter that trains on the past. By default every time after a first training window is
+        forecast one step ahead. That window is a quarter of the rows, or five rows for each lag if
+        that is more. It is at most two thirds of the rows, unless the largest order needs more.
+
+    Returns
+    -------
+    OrderSelection
+        The scores of every order, and the order that each method picks.
+
+    Notes
+    -----
+    Each criterion is -2 log L plus a penalty. With n rows and k = order + 2 parameters, the penalty
+    is 2k for AIC (Akaike 1974), 2k + 2k(k + 1) / (n - k - 1) for AICc (Hurvich and Tsai 1989),
+    k log n for BIC (Schwarz 1978), and 2k log log n for HQIC (Hannan and Quinn 1979).
+
+    If any method picks `max_order` itself, a note on the result suggests raising it.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> result = bt.select_order(bt.load_sample("nile"), max_order=4)
+    >>> result.best
+    {'aic': 2, 'aicc': 2, 'bic': 1, 'hqic': 2, 'cv': 2, 'one_se': 1, 'paired_se': 1}
     """
     require_order(max_order=max_order)
     target = target_and_features(y, None)[0]

@@ -30,13 +30,40 @@ from backtest.stats.losses import Loss, LossLike, loss_to_rank_by
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Selection(Result):
-    """Candidates scored on the same test rows."""
+    """Candidates scored on the same test rows, as returned by `select` and `select_lookback`.
+
+    Attributes
+    ----------
+    table
+        One row for each candidate, with its loss over all predictions, loss, and the standard error
+        of that, se.
+    best
+        The label of the candidate that the rule chose.
+    loss
+        The chosen candidate's loss. It is optimistic, because the candidate was chosen for it.
+        Evaluate a `Tuned` model for an honest figure.
+    model
+        The chosen candidate, fitted again on all the data; or, from `select_lookback`, on the
+        latest window. Where each of many series has its own fit, it is a dict by id.
+    evaluations
+        Each candidate's `Evaluation` by label, ready for `compare`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> models = {"mean": bt.Mean(), "ar2": bt.AR(2)}
+    >>> chosen = bt.select(models, bt.load_sample("sunspots"), cv=bt.ExpandingWindow(100))
+    >>> chosen.best, round(chosen.loss, 1)
+    ('ar2', 296.9)
+    >>> chosen.forecast(2).round({"predicted": 1})
+       time  predicted
+    0  2009       13.8
+    1  2010       32.1
+    """
 
     table: pd.DataFrame
-    """By label: the pooled loss, and its standard error."""
     best: Hashable
     model: Any
-    """The best candidate, fitted again on the latest data; for many series, a dict by id."""
     _evaluations: Mapping[Hashable, Evaluation]
     _least: Hashable
     _latest: Latest
@@ -54,19 +81,29 @@ class Selection(Result):
     def forecast(
         self, steps: int, X: TableLike | None = None, quantiles: Iterable[float] | None = None
     ) -> pd.DataFrame:
-        """What the chosen model expects after the data: time, id, predicted, and any quantiles.
-
-        Each series goes on from its own last row; with a pooled model, from the panel's. After an
-        exchange's days come weekdays, unless X gives the times. A warning names any series that is
-        too short to forecast.
+        """Forecast what comes after the data, with the chosen model.
 
         Parameters
         ----------
+        steps
+            The number of periods to forecast.
         X
-            The columns that are known ahead, with a row for each step; for a panel, also for each
-            id. An estimator needs all its features.
+            The coming rows of the columns that are known ahead: one row for each step, and in a
+            panel for each id too. An estimator needs all of its features.
         quantiles
-            By default, those of the selection.
+            Levels between 0 and 1, such as [0.05, 0.95]. By default, those given to `select`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns time, id (for many series), predicted, and one such as q0.05 for each
+            quantile.
+
+        Notes
+        -----
+        Each series goes on from its own last row; with a pooled model, from the panel's. Trading
+        days are continued as weekdays, unless X gives the times. A warning names any series that is
+        too short to forecast.
         """
         levels = self._latest.problem.quantiles if quantiles is None else levels_of(quantiles)
         return self._latest.forecast(steps, X, levels, self._evaluations[self.best])
@@ -139,27 +176,52 @@ def select(
     rule: str = "min",
     **options: Any,
 ) -> Selection:
-    """Evaluate each of ``{label: model}``, listed simplest first, and choose one.
-
-    All are scored on the same rows, from the same origins.
+    """Evaluate several models on the same folds, and choose one by its out-of-sample loss.
 
     Parameters
     ----------
+    candidates
+        A dict of models by label, listed simplest first. `from_grid` makes one from a grid.
+    y, X
+        The target and the features, as in `evaluate`.
+    cv
+        The splitter that makes the folds, such as `ExpandingWindow`.
     loss, season
-        As in `Evaluation.score`. A function that is highest for perfect predictions is maximised.
+        The loss to choose by, and the season of "mase" and "rmsse", as in `Evaluation.score`.
+        "bias" is refused, because it is bad on either side of zero.
     rule
-        "min" takes the best score. "paired_se" takes the simplest candidate whose difference from
-        the best is within one standard error of that difference, which is the better guard against
-        luck. "one_se" is the classic rule, with the best one's own error; it chooses too simply.
+        How to choose. "min" takes the best score, which is often luck. "paired_se" takes the
+        simplest candidate whose difference from the best is within one standard error of that
+        difference, and is the better guard against luck. "one_se" is the classic rule, which uses
+        the best one's own, much larger, standard error and so tends to choose too simple a model.
     **options
-        The keywords of `evaluate`.
+        Further keywords of `evaluate`, such as `label_end`, `quantiles` and `n_jobs`.
+
+    Returns
+    -------
+    Selection
+        Every candidate's score, the chosen label, and that model fitted again on all the data.
+
+    Notes
+    -----
+    The winner's loss is optimistic, because it won. For an honest figure, evaluate a `Tuned` model,
+    which repeats the choice inside each training window.
+
+    In a panel, the candidates are scored on the predictions that all of them have. A loss function
+    on which perfect predictions score highest, such as `r2_score`, is maximised. Standard errors
+    are those of Newey and West (1987), on one mean loss for each time.
+
+    The final fit uses all the data even if `cv` is a rolling window. `select_lookback` keeps the
+    window's length.
 
     Examples
     --------
-    >>> from backtest import AR, ExpandingWindow, load_sample
-    >>> chosen = select({1: AR(1), 2: AR(2)}, load_sample("sunspots"), cv=ExpandingWindow(50))
-    >>> chosen.best, chosen.forecast(2)["predicted"].round(1).tolist()
-    (2, [13.8, 32.1])
+    >>> import backtest as bt
+    >>> models = bt.from_grid(bt.AR, {"order": [1, 2, 9, 12]})
+    >>> y, cv = bt.load_sample("sunspots"), bt.ExpandingWindow(100)
+    >>> chosen = bt.select(models, y, cv=cv, rule="paired_se")
+    >>> chosen.best, chosen.table["loss"].round().tolist()
+    ('order=9', [570.0, 297.0, 242.0, 255.0])
     """
     return select_on(candidates, Problem.of(y, X, **options), cv, Criterion.of(loss, season, rule))
 

@@ -24,15 +24,49 @@ _OF_CHANCES = ("log_loss", "roc_auc")
 
 @dataclass(eq=False, repr=False)
 class Tuned(Model):
-    """Each time it is fitted, run `select` on the rows given and become the winner.
+    """A model that runs `select` each time it is fitted, and then predicts with the winner.
 
-    It is a forecaster or an estimator, as its candidates are. Inside `evaluate`, the inner folds
-    are cut from the outer training rows alone, and inherit the outer run's `label_end`,
-    `known_ahead` and `allow_future`. After fitting, `best_` is the label and `model_` the model.
+    Evaluating it is nested cross-validation: the inner folds are cut from each outer training
+    window alone, so the choice does not flatter the score. It is a forecaster or an estimator, as
+    its candidates are.
 
-    >>> from backtest import AR, ExpandingWindow, load_sample
-    >>> Tuned({1: AR(1), 2: AR(2)}, cv=ExpandingWindow(50)).fit(load_sample("sunspots")).best_
-    2
+    Parameters
+    ----------
+    candidates
+        A dict of models by label, listed simplest first. They must be all forecasters or all
+        estimators, and either all or none of them pooled.
+    cv
+        The splitter that makes the inner folds. It must fit inside the shortest training window.
+    loss, season, rule
+        How to score the candidates and choose one, as in `select`.
+    label_end, known_ahead, allow_future
+        As in `evaluate`, for the inner folds. Inside `evaluate` they are inherited from the outer
+        run, so they can be left out.
+    refit, n_jobs
+        As in `evaluate`, for the inner folds. These are not inherited.
+    method
+        "predict" or "predict_proba", for scoring the candidates. By default it is "predict_proba"
+        if the loss is "log_loss" or "roc_auc", and otherwise "predict".
+
+    Attributes
+    ----------
+    best_
+        The label of the winner. After `evaluate`, the result's `choices` lists it for each fold.
+    model_
+        The winner, fitted on all the rows given.
+    selection_
+        The whole `Selection`, with every candidate's inner score.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> tuned = bt.Tuned(bt.from_grid(bt.AR, {"order": [2, 9]}), cv=bt.ExpandingWindow(50))
+    >>> result = bt.evaluate(tuned, bt.load_sample("sunspots"), cv=bt.ExpandingWindow(200, 40))
+    >>> result.choices.round(1)
+       fold   choice  inner_mse
+    0     0  order=2      246.5
+    1     1  order=9      237.5
+    2     2  order=9      273.0
     """
 
     candidates: Mapping[Any, Any]

@@ -14,10 +14,33 @@ _REACH = 12
 
 
 def select_bandwidth(x: TableLike, method: str = "ucv") -> float:
-    """Minimise least-squares ("ucv") or biased ("bcv") cross-validation (Scott and Terrell 1987).
+    """Choose the bandwidth of a Gaussian kernel density by cross-validation.
 
-    The search runs from 0.1 to 1 times the oversmoothed bandwidth 1.144 s n^-0.2. A minimum at
-    either end is returned with a warning. Past 500 points, distances are binned.
+    Parameters
+    ----------
+    x
+        The sample: at least three finite numbers, not all equal. Their order does not matter.
+    method
+        "ucv" for least-squares (unbiased) cross-validation, or "bcv" for biased cross-validation.
+
+    Returns
+    -------
+    float
+        The standard deviation of the kernel, in the units of x.
+
+    Notes
+    -----
+    The criteria are those of Scott and Terrell (1987). The search runs from 0.1 to 1 times the
+    oversmoothed bandwidth 1.144 s n^-0.2, for n values with the standard deviation s. A minimum at
+    either end of that range is returned with a warning; many tied values can cause one at the lower
+    end. With more than 500 values, the distances between them are binned.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> sample = bt.load_sample("sunspots")
+    >>> round(bt.stats.select_bandwidth(sample, method="bcv"), 1)
+    14.3
     """
     from scipy.optimize import minimize_scalar
 

@@ -15,14 +15,37 @@ _SPA_ROWS = 250
 def diebold_mariano(
     differences: Floats, horizon: int = 1, lags: int | None = None
 ) -> tuple[float, float]:
-    """The statistic and two-sided p-value for the null that loss differences have mean zero.
+    """Test whether two forecasts have the same expected loss.
 
-    Diebold and Mariano (1995), with the correction of Harvey, Leybourne and Newbold (1997) and
-    Bartlett weights over `lags` (by default the horizon less one), which keep the variance
-    positive. Identical losses are a tie.
+    Parameters
+    ----------
+    differences
+        The first forecast's loss less the second's, with one value for each time, in time order.
+    horizon
+        How many steps ahead the forecasts were made.
+    lags
+        How many autocovariances enter the variance. By default it is the horizon less one.
 
-    >>> diebold_mariano(np.zeros(10))
-    (0.0, 1.0)
+    Returns
+    -------
+    tuple of float
+        The statistic, which is positive if the first forecast is worse, and the two-sided p-value
+        for the null that the differences have a mean of zero.
+
+    Notes
+    -----
+    This is the test of Diebold and Mariano (1995), with the small-sample correction of Harvey,
+    Leybourne and Newbold (1997). The autocovariances get Bartlett weights, which keep the variance
+    positive. Differences that are all zero give (0.0, 1.0), and any other constant gives an
+    infinite statistic. To test the results of `evaluate`, use `compare`.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> errors = bt.select_order(bt.load_sample("sunspots"), max_order=2).errors
+    >>> statistic, pvalue = bt.stats.diebold_mariano(errors[1] ** 2 - errors[2] ** 2)
+    >>> round(statistic, 2), pvalue < 0.001
+    (5.23, True)
     """
     from statsmodels.tsa.stattools import diebold_mariano_test
 

@@ -12,32 +12,84 @@ from backtest.stats.criteria import information_criteria
 
 @dataclass(frozen=True, eq=False)
 class Smoother:
-    """For a path of penalties, each figure is an array with one entry, or row, for each."""
+    """A least-squares or ridge fit and its complexity, as returned by `linear_smoother`.
+
+    For a sequence of penalties, each attribute is an array with one entry, or row, for each. Below,
+    n is the number of rows, RSS is the residual sum of squares, and the smoother S is the matrix
+    that turns y into the fitted values.
+
+    Attributes
+    ----------
+    penalty
+        The ridge penalty.
+    coef
+        The intercept, followed by one weight for each column of X.
+    df
+        The effective degrees of freedom: the trace of S, including 1 for the intercept.
+    train_mse
+        The mean squared error in sample, RSS / n.
+    loo
+        The leave-one-out mean squared error. It is infinite if a row determines its own fit.
+    gcv
+        The generalised cross-validation error, (RSS / n) / (1 - df / n)^2.
+    optimism
+        How far `train_mse` is expected to understate the error: 2 df sigma^2 / n, where sigma^2 is
+        RSS / (n - df).
+    aic, bic
+        The information criteria, as in `select_order`, counting df + 1 parameters.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> fit = bt.stats.linear_smoother([0, 1, 2, 5], [0, 1, 1, 4])
+    >>> fit.coef.round(2).tolist(), round(fit.df, 2), round(fit.loo, 2)
+    ([-0.07, 0.79], 2.0, 0.61)
+    """
 
     penalty: Any
     coef: Floats
-    """The intercept, then one weight per column."""
     df: Any
-    """The trace of the smoother, with the intercept's 1."""
     train_mse: Any
     loo: Any
-    """The leave-one-out mean squared error. Infinite if a row determines its own fit."""
     gcv: Any
     optimism: Any
-    """2 df sigma^2 / n, where sigma^2 is the residual sum of squares over n - df."""
     aic: Any
     bic: Any
 
 
 def linear_smoother(X: TableLike, y: TableLike, penalty: Any = 0) -> Smoother:
-    """Minimise ``|y - a - Xb|^2 + penalty |b|^2``, for one penalty or a sequence of them.
+    """Fit least squares or ridge regression, and estimate its out-of-sample error by formula.
 
-    The formulas are in Hastie, Tibshirani and Friedman (2009), sections 7.4 to 7.10. They treat
-    rows as exchangeable, and know nothing of time. AIC and BIC count df + 1 parameters.
+    It minimises ``|y - a - Xb|^2 + penalty |b|^2``. The estimates treat the rows as exchangeable
+    and know nothing of time. For a choice that respects time, use `select`.
 
-    >>> fit = linear_smoother([0, 1, 2, 5], [0, 1, 1, 4])
-    >>> round(fit.df, 6), round(fit.loo, 6), round(fit.gcv, 6)
-    (2.0, 0.605794, 0.357143)
+    Parameters
+    ----------
+    X, y
+        The features and the target, row for row. An intercept is added, and is not penalised. The
+        columns are not standardised, so the effect of a penalty depends on their units.
+    penalty
+        The ridge penalty, 0 or more, or a sequence of them. The default is least squares.
+
+    Returns
+    -------
+    Smoother
+        The fields penalty, coef, df, train_mse, loo, gcv, optimism, aic and bic. For a sequence of
+        penalties, each is an array with one entry for each.
+
+    Notes
+    -----
+    The formulas are in Hastie, Tibshirani and Friedman (2009), sections 7.4 to 7.10. A sequence of
+    penalties shares one singular value decomposition, and no n by n matrix is formed.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> macro = bt.load_sample("macro").tail(20)
+    >>> X, y = macro[["unemp", "tbilrate"]], macro["infl"]
+    >>> path = bt.stats.linear_smoother(X, y, penalty=[0, 10, 1000])
+    >>> path.df.round(1).tolist(), path.loo.round(1).tolist()
+    ([3.0, 2.4, 1.1], [19.2, 17.7, 16.2])
     """
     target = finite_values(one_series(to_pandas(y)))
     features = finite_values(to_pandas(X), "X")
