@@ -27,10 +27,67 @@ _MARKET = "JOIN markets ON markets.id = runs.market"
 
 
 class Study:
-    """The record of a line of research, in one SQLite file, which is made if it is not there.
+    """The record of a line of research: a file that counts what you try, and keeps some data back.
 
-    ``validate(..., study=study)`` records each run. The vault is a discipline, not a security
-    barrier: the data stays where it was, and anyone can look at it without the study.
+    Try enough rules and one will pass by luck. ``validate(..., study=study)`` records each run, and
+    judges later runs more strictly. `seal` puts the last stretch of the data in a vault, on which
+    `validate_vault` gives the last word. Keep one study for each line of research.
+
+    Parameters
+    ----------
+    path
+        The study's SQLite file, which is made if it is not there.
+
+    Attributes
+    ----------
+    path
+        The absolute path of the file.
+    trials
+        One row for each distinct candidate, with its `params`, its in-sample `sharpe` ratio, and
+        the `verdict` of its latest `run`.
+    runs
+        One row for each distinct run, with its walk-forward `sharpe` ratio, its `level`, its
+        `verdict` and what was `vouched` for.
+
+    Raises
+    ------
+    DataError
+        If the file is damaged, is no study, or is of a newer format. It is left as it is.
+
+    Notes
+    -----
+    A trial is a distinct candidate on a series: its code, parameters and terms of trade. The code
+    is hashed as compiled, with the functions and constants that it names. So a new comment is no
+    new trial, but a new version of Python can be.
+
+    A validation's `n_trials` and deflated Sharpe ratio count all trials on the same series. That
+    is any traded asset whose returns rise and fall with it on 95% of the shared dates, so more
+    rows, rounding or a time zone do not reset the count.
+
+    A run is a distinct call: its trials, data, folds and benchmark. The first is judged at 5%. A
+    later one is charged for what is new in it, by the correlation of its walk-forward returns
+    with those of earlier runs (Hunter 1976). A rerun on a few more rows keeps its level, and the
+    k-th unrelated rule is judged at about 2% / k.
+
+    The vault is a discipline, not a security barrier: the data stays where it was, and anyone can
+    look at it without the study. The file holds no pickles, and several processes can share it.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import numpy as np
+    >>> import tempfile
+    >>> def trend(close, days):
+    ...     return np.sign(close.diff(days))
+    >>> close = bt.load_sample("sp500").loc["2014":, "close"]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     study = bt.Study(f"{folder}/study.db")
+    ...     development = study.seal(close)
+    ...     for days in (20, 120):
+    ...         result = bt.validate(trend, development, grid={"days": [days]}, study=study)
+    ...         print(result.n_trials, f"{result.level:.3f}", result.verdict)
+    1 0.050 fail
+    2 0.013 fail
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -68,7 +125,18 @@ class Study:
         return table
 
     def returns(self, trial: int) -> "pd.Series[float]":
-        """A trial's net returns in its latest run. Zoned times come back in UTC."""
+        """Give a trial's net returns in its latest run.
+
+        Parameters
+        ----------
+        trial
+            The trial's number, from the index of `trials`.
+
+        Returns
+        -------
+        Series
+            The returns by time. Times that had a zone come back in UTC, without the zone.
+        """
         with transaction(self.path) as db:
             row = db.execute(
                 f"SELECT trial_returns.returns, times, clock FROM trial_returns JOIN runs ON "
@@ -83,7 +151,14 @@ class Study:
         return pd.Series(np.frombuffer(row["returns"], "<f8"), times, name="returns")
 
     def overview(self) -> Overview:
-        """The runs, the trials and the state of the vault, as a result to print or share."""
+        """Sum up the study, as a result to print or share.
+
+        Returns
+        -------
+        Overview
+            A result with the `runs` and the `trials`, the vault's first time as `vault_start`, the
+            number of its `openings`, and whether it `is_open`.
+        """
         vault = self._vault()
         return Overview(
             runs=self.runs,
@@ -96,10 +171,29 @@ class Study:
         )
 
     def seal(self, data: DataLike, last: Size | None = None) -> Any:
-        """Put the `last` stretch of the data in the vault, and return the rows before it.
+        """Put the last stretch of the data in the vault, and return the rows before it.
 
-        By default that is the last third. A study has one vault: the same call again keeps its
-        boundary, even if rows were added.
+        Seal before the first run. While the vault is sealed, `validate` with this study refuses
+        later rows. A study has one vault: the same call again keeps its boundary, even if rows
+        were added.
+
+        Parameters
+        ----------
+        data
+            All of the data.
+        last
+            How much to hold back: a span such as "5Y", or a number of times. By default it is the
+            last third, since a year or two is too short to show most real edges.
+
+        Returns
+        -------
+        Series, DataFrame or dict
+            The development data, which is the rows before the vault, in the form of `data`.
+
+        Raises
+        ------
+        VaultError
+            If the study is already sealed, and `last` would move the boundary.
         """
         dataset = Dataset.of(data)
         new = Vault.around(dataset, last)
@@ -116,7 +210,27 @@ class Study:
         return dataset.until((vault or new).last_known(dataset))
 
     def open(self, data: DataLike, *, again: bool = False) -> Any:
-        """Record that the vault was opened, and return all of the data. It opens once."""
+        """Record that the vault was opened, and return all of the data.
+
+        This judges nothing, and uses up the opening. To judge a strategy, use `validate_vault`.
+
+        Parameters
+        ----------
+        data
+            All of the data, with the vault's rows.
+        again
+            Allow an opening after the first. Every later result of the study will say so.
+
+        Returns
+        -------
+        Series, DataFrame or dict
+            All of the rows, in the form of `data`.
+
+        Raises
+        ------
+        VaultError
+            If there is no vault, it has been opened already, or the data ends before it.
+        """
         dataset = Dataset.of(data)
         self.rehearse(dataset, again=again)
         self.record_opening(again=again)
