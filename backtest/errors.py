@@ -8,7 +8,22 @@ from backtest.notes import Option, Words
 
 
 class BacktestError(Exception):
-    """The base of every error that the library raises. Its text is `problem`, then `remedy`."""
+    """The base of every error that the library raises. Its text is `problem`, then `remedy`.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> try:
+    ...     bt.AR(-1)
+    ... except bt.BacktestError as error:
+    ...     print(error.remedy)
+    Give order=0 or higher.
+    """
 
     def __init__(self, problem: str, remedy: str = "") -> None:
         self.problem, self.remedy = Words(problem), Words(remedy)
@@ -26,19 +41,78 @@ class BacktestError(Exception):
 
 
 class SettingsError(BacktestError, ValueError):
-    """An argument cannot work, whatever the data."""
+    """An argument cannot work, whatever the data. It is also a `ValueError`.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> bt.AR(-1)
+    Traceback (most recent call last):
+    backtest.errors.SettingsError: order must be a whole number, 0 or more; got -1. ...
+    """
 
 
 class DataError(BacktestError, ValueError):
-    """The data cannot be used as it is."""
+    """The data cannot be used as it is. It is also a `ValueError`.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> bt.read_frame(".")
+    Traceback (most recent call last):
+    backtest.errors.DataError: .: This is a folder. Name a file in it.
+    """
 
 
 class FitError(BacktestError):
-    """The user's model or function failed."""
+    """Your model or function failed. Its own exception is kept as `__cause__`.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> try:
+    ...     bt.audit(lambda flow: 1 / 0, bt.load_sample("nile"))
+    ... except bt.FitError as error:
+    ...     print(repr(error.__cause__))
+    ZeroDivisionError('division by zero')
+    """
 
 
 class LeakageError(BacktestError):
-    """Something would see the future. `audit` holds the evidence, if an audit found it."""
+    """Something would see the future.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+    audit
+        The `Audit` with the evidence, if an audit found the leak. Otherwise None.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> close = bt.load_sample("sp500")["close"][:300]
+    >>> try:
+    ...     bt.validate(lambda close: close.shift(-1) > close, close)
+    ... except bt.LeakageError as error:
+    ...     print(error.audit.verdict)
+    leak
+    """
 
     def __init__(self, problem: str, remedy: str = "", audit: Any = None) -> None:
         super().__init__(problem, remedy)
@@ -46,7 +120,25 @@ class LeakageError(BacktestError):
 
 
 class VaultError(BacktestError):
-    """Something would look into a study's vault, or open it twice."""
+    """Something would look into a study's vault, or open it twice.
+
+    Parameters
+    ----------
+    problem, remedy
+        What was found, and what to do about it. Both are kept as attributes.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import tempfile
+    >>> close = bt.load_sample("sp500")["close"]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     study = bt.Study(f"{folder}/study.db")
+    ...     development = study.seal(close, last="2Y")
+    ...     bt.validate(lambda close: close > close.shift(50), close, study=study)
+    Traceback (most recent call last):
+    backtest.errors.VaultError: ...
+    """
 
 
 def require_count(least: int, **values: object) -> None:

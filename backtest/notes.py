@@ -1,10 +1,17 @@
 """Sentences for the user that carry their facts, so that no code has to read their text."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
 NoteKind = Literal["method", "assumed", "repaired", "unchecked", "latent", "undefined", "warning"]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out, so that it cannot steer a terminal."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Words(str):
     parts: tuple[str | Option, ...]
 
     def __new__(cls, *parts: str | Option) -> Self:
-        words = super().__new__(cls, "".join(map(str, parts)))
+        words = super().__new__(cls, printable("".join(map(str, parts))))
         words.parts = tuple(p for part in parts for p in getattr(part, "parts", [part]))
         return words
 
@@ -48,15 +55,22 @@ class Words(str):
 class Note(Words):
     """A remark on a result. It is text, and its `kind` says what sort of remark it is.
 
-    ========== ==========================================================
-    method     how the result was computed
-    assumed    something that was taken on trust, or chosen for you
-    repaired   a change that was made to the input
-    unchecked  a way to see the future that no check could rule out
-    latent     a leak that other data would trigger
-    undefined  why a figure is NaN
-    warning    something that weakens the result
-    ========== ==========================================================
+    Parameters
+    ----------
+    kind
+        "method" for how the result was computed; "assumed" for what was taken on trust, or chosen
+        for you; "repaired" for a change to the input; "unchecked" for a way to see the future
+        that no check could rule out; "latent" for a leak that other data would trigger;
+        "undefined" for why a figure is NaN; "warning" for what weakens the result.
+    parts
+        The text, whole or in pieces.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> note = bt.Note("assumed", "Took the prices as daily.")
+    >>> note.kind, note
+    ('assumed', 'Took the prices as daily.')
     """
 
     kind: NoteKind

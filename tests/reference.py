@@ -52,7 +52,7 @@ INTERNAL = {
     "Location": "at beside listing",
     "Signals": "settings",
     "Validation": "listed_doubts",
-    "Study": "development record_opening recording rehearse require_outside_vault",
+    "Study": "development record_opening recording rehearse admit",
     "Evaluation": "counts losses_by_time on_points_of overlap_of scored_rows usual_losses",
     "*": "bounds forecast_windows headline plan report training_values",
 }

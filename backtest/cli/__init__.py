@@ -3,10 +3,12 @@
 A subcommand loads when it is called, and heavy libraries inside it, so that `--help` is quick.
 """
 
-import os
+import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import fields, is_dataclass
+from pathlib import Path
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -14,13 +16,15 @@ from backtest.cli.output import (
     BAD_INPUT,
     INTERRUPTED,
     LEAK,
+    Output,
+    discard,
     results_only,
     say,
     showing_progress,
     spell,
     spelling_for,
 )
-from backtest.errors import BacktestError, LeakageError
+from backtest.errors import BacktestError, LeakageError, cause
 
 
 def _version() -> str:
@@ -57,7 +61,9 @@ for name, summary in _COMMANDS.items():
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Its status is 0 if done, 1 for a leak, 2 for bad input, 3 if in doubt."""
+    """Run a command. Its status is 0 if done, 1 for a leak, 2 for any failure, 3 if in doubt."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack signs such as "²"
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _, apps, _ = app.parse_commands(arguments)
         with spelling_for(apps[-1]):
@@ -67,14 +73,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("Interrupted.")
         return INTERRUPTED
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except MemoryError:
+        say("error: The memory ran out. Use less data, fewer candidates or fewer jobs.")
+    except OSError as error:
+        discard(sys.stdout)
+        say(f"error: The system refused ({cause(error)}). Check the disk's room and permissions.")
+    except BaseException as error:  # left to Python, the status would be that of a leak
+        if isinstance(error, SystemExit) and not error.code:  # as after --help
+            return 0
+        say(
+            f"error: The command broke off ({cause(error)}). In Python, the call gives a traceback."
+        )
+    return BAD_INPUT
 
 
 def _run(arguments: Sequence[str] | None) -> int:
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
+        if isinstance(output := bound.arguments.get("output"), Output):
+            output.require_apart(_texts([v for v in bound.arguments.values() if v is not output]))
         # --help and --version are methods of the app, and print to standard output themselves.
         is_built_in = isinstance(getattr(command, "__self__", None), App)
         with nullcontext() if is_built_in else results_only(), showing_progress():
@@ -82,3 +99,14 @@ def _run(arguments: Sequence[str] | None) -> int:
     except BacktestError as error:
         say(f"error: {error.message.spelled(spell)}")
         return LEAK if isinstance(error, LeakageError) else BAD_INPUT
+
+
+def _texts(value: object) -> Iterator[str]:
+    """Whatever among the arguments may name a file, also as NAME=FILE or FILE:FUNCTION."""
+    if isinstance(value, str | Path):
+        yield from (str(value), str(value).partition("=")[2], str(value).rpartition(":")[0])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts(item)
+    elif is_dataclass(value):
+        yield from _texts([getattr(value, field.name) for field in fields(value)])

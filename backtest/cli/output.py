@@ -1,11 +1,12 @@
 """Results go to standard output; messages and progress go to standard error."""
 
 import json
+import os
 import shlex
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -39,10 +40,19 @@ class _PipedConsole(Console):
         raise BrokenPipeError
 
 
+def discard(stream: TextIO) -> None:
+    """Give up on a stream, or Python would try it again as it exits, and change the status."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
     from backtest.report.terminal import plain
 
-    Console(stderr=True).print(plain(message), soft_wrap=True)
+    try:
+        _PipedConsole(stderr=True).print(plain(message), soft_wrap=True)
+    except OSError:
+        discard(sys.stderr)
 
 
 @contextmanager
@@ -112,14 +122,28 @@ class Output:
     """Also write a report with charts, to FILE.html."""
 
     def __post_init__(self) -> None:
-        """Refuse a bad path before the work, and never write over a data file."""
+        """Refuse a bad path before the work."""
         path = self.report
-        if path and not (path.suffix.lower() in (".html", ".htm") and path.parent.is_dir()):
+        if path and not (
+            path.suffix.lower() in (".html", ".htm")
+            and path.parent.is_dir()
+            and os.access(path.parent, os.W_OK)
+            and not path.is_dir()
+        ):
             raise SettingsError(
                 Words(
-                    Option("report", str(path)), " must be an .html file, in a folder that exists."
+                    Option("report", str(path)),
+                    " must be an .html file, in a folder that exists and that you can write to.",
                 ),
                 "Give another path.",
+            )
+
+    def require_apart(self, inputs: Iterable[str]) -> None:
+        """Refuse a report that would replace a file that the command reads or keeps."""
+        if self.report and any(_is_same(self.report, name) for name in inputs):
+            raise SettingsError(
+                Words(Option("report", str(self.report)), " would replace a file of this command."),
+                "Give the report another path.",
             )
 
     def show(self, result: "Result", notes: Sequence[Note] = ()) -> None:
@@ -127,10 +151,19 @@ class Output:
         from backtest.report.terminal import draw
 
         result = _with_flags(replace(result, notes=(*notes, *result.notes)))
-        if self.json:
-            print(json.dumps(result.to_dict(), allow_nan=False), file=_results.get())
-        else:
-            draw(result.report(), _PipedConsole(file=_results.get()))
+        stream = _results.get()
+        try:
+            if self.json:
+                print(json.dumps(result.to_dict(), allow_nan=False), file=stream, flush=True)
+            else:
+                draw(result.report(), _PipedConsole(file=stream))
+        except BrokenPipeError:  # as under `| head`; the report and the status still stand
+            discard(stream)
+        except OSError as error:
+            discard(stream)
+            raise DataError(
+                f"Cannot print the result: {error.strerror}.", "Send it to a place that has room."
+            ) from error
         if self.report:
             say(f"Wrote the report {result.to_html(self.report)}.")
 
@@ -140,6 +173,13 @@ class Output:
             raise error
         self.show(error.audit)
         return LEAK
+
+
+def _is_same(path: Path, name: str) -> bool:
+    other = os.path.expanduser(name)
+    if os.path.exists(path) and os.path.exists(other):
+        return os.path.samefile(path, other)
+    return os.path.realpath(path) == os.path.realpath(other)
 
 
 CsvPath = Annotated[
@@ -163,10 +203,19 @@ def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
 
 @contextmanager
 def results_only() -> Iterator[None]:
-    """Send whatever the user's own code prints to standard error."""
-    _results.set(sys.stdout)
-    with redirect_stdout(sys.stderr):
-        yield
+    """Send whatever the user's code prints to standard error: here, in C or in a worker."""
+    with ExitStack() as stack:
+        results: TextIO = sys.stdout
+        if sys.stdout is sys.__stdout__:  # workers inherit the descriptor, and not `sys.stdout`
+            results = stack.enter_context(
+                open(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
+            )
+            stack.callback(os.dup2, stack.enter_context(open(os.dup(1), "wb")).fileno(), 1)
+            stack.callback(sys.stdout.flush)
+            os.dup2(2, 1)
+        _results.set(results)
+        with redirect_stdout(sys.stderr):
+            yield
 
 
 @contextmanager

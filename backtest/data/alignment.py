@@ -175,9 +175,11 @@ def _spacing(ticks: Ints) -> float:
 def _require_alike_zones(index: Times, bars: Times, name: str) -> None:
     if is_zoned(index) != is_zoned(bars):
         zoned, naive = (name, "the prices") if is_zoned(index) else ("The prices", name.lower())
+        zone = str(pd.DatetimeIndex(index if is_zoned(index) else bars).tz)
         raise DataError(
-            f"{zoned} came with a time zone, and {naive} without one.",
-            "Give both the same zone, with tz_localize.",
+            f"{zoned} came with a time zone, {zone}, and {naive} without one.",
+            f"If both are on that clock, call .tz_localize({zone!r}) on {naive}, or "
+            f".tz_localize(None) on {zoned.lower()}.",
         )
 
 

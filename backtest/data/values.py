@@ -40,9 +40,11 @@ def require_finite(values: Floats, index: Times, name: str) -> None:
     """Refuse missing and infinite values, and name their rows."""
     missing, infinite = any_in_row(np.isnan(values)), any_in_row(np.isinf(values))
     if missing.any():
+        apart = " If each column is a series to forecast, pass .stack().dropna()."
         raise DataError(
             f"{name} is missing (NaN) at {name_rows(index, missing)}.",
-            "Drop those rows with dropna(), or fill them from the past with ffill().",
+            "Drop those rows with dropna(), or fill them from the past with ffill()."
+            + apart * (values.ndim > 1 and values.shape[1] > 1),
         )
     if infinite.any():
         raise DataError(

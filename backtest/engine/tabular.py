@@ -11,7 +11,7 @@ from backtest.engine.estimating import Estimating, class_columns, estimator_task
 from backtest.engine.intervals import Errors, error_quantiles, interval_notes
 from backtest.engine.linear import linear_predictions
 from backtest.engine.loop import Outcome
-from backtest.engine.planning import CheckedPlan
+from backtest.engine.planning import CheckedPlan, fitted_in
 from backtest.engine.problem import Problem
 from backtest.engine.running import Predictions
 from backtest.errors import BacktestError
@@ -32,8 +32,9 @@ def estimate(
     (rows, folds), classes = plan.test.flatten(), task.classes
     batch = linear_predictions(problem, [model], checked)[0] if batch is None else batch
     due = np.arange(len(plan))
-    if batch is not None and (problem.refit == 1 or np.isfinite(batch).all()):
-        due = np.unique(folds[~np.isfinite(batch)])
+    if batch is not None:  # the loop takes all the folds that share a fit, or none of them
+        sources = fitted_in(plan, problem.refit)
+        due = due[np.isin(sources, sources[folds[~np.isfinite(batch)]])]
     outcomes, failures, notes = _in_the_loop(task, problem, due)
     values = np.concatenate([outcome.values for outcome in outcomes.values()] or [np.empty(0)])
     if batch is not None:

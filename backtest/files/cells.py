@@ -45,8 +45,12 @@ def as_text(cell: object) -> str:
 
 
 def name_lines(lines: Sequence[int] | pd.Index) -> str:
-    """Say which lines, as in 'line 4' and 'lines 4, 9, 11 and 2 more'."""
-    return f"line{'s' * (len(lines) > 1)} {name_some(lines, 3)}"
+    """Say which lines, as in 'lines 4, 9, 11 and 2 more'; or columns, in a turned table."""
+    return f"{_place(lines)}{'s' * (len(lines) > 1)} {name_some(lines, 3)}"
+
+
+def _place(lines: Sequence[int] | pd.Index) -> str:
+    return str(getattr(lines, "name", None) or "line")
 
 
 def quote(cell: object) -> str:
@@ -59,8 +63,9 @@ def refuse(cells: pd.Series, bad: "Flags | pd.Series[bool]", problem: str, remed
     if bad.any():
         found = cells[bad]
         first = "" if pd.isna(found.iloc[0]) else found.iloc[0]
-        more = f" (and {count(len(found) - 1, 'more line')})" if len(found) > 1 else ""
+        place = _place(cells.index)
+        more = f" (and {count(len(found) - 1, f'more {place}')})" if len(found) > 1 else ""
         raise DataError(
-            f"On line {found.index[0]}{more}, {cells.name} is {quote(first)}, {problem}",
+            f"On {place} {found.index[0]}{more}, {cells.name} is {quote(first)}, {problem}",
             remedy,
         )

@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from backtest.data import name_some
+from backtest.data import Floats, name_some
 from backtest.errors import DataError, SettingsError
 from backtest.files.cells import RawTable
 from backtest.files.names import FIELDS, key
@@ -59,8 +59,10 @@ def name_columns(raw: RawTable, positions: list[int], notes: list[Note]) -> dict
         if "close" in fields:
             fields["raw_close"] = fields["close"]
         fields["close"] = fields.pop("adjusted")
-    if "close" not in fields:  # then Vol may be a volatility, and High a portfolio
+    if "close" not in fields:  # then Vol may be a volatility, High a portfolio, and LOW a ticker
         fields = {f: p for f, p in fields.items() if raw.names[p].casefold() == f}
+        if "volume" not in fields and not _has_range(raw, fields):
+            fields = {}
     standard = {fields[field]: field for field in STANDARD if field in fields}
     if not any(raw.names) and standard:
         notes.append(
@@ -93,15 +95,28 @@ def _named_fields(raw: RawTable, positions: list[int]) -> dict[str, int]:
     return fields
 
 
+def _has_range(raw: RawTable, fields: dict[str, int]) -> bool:
+    """Whether there is a high and a low, which enclose the open if there is one."""
+    if not {"high", "low"} <= set(fields):
+        return False
+    rising = _some_values(raw, [fields[name] for name in ("low", "open", "high") if name in fields])
+    return bool(2 * (np.diff(rising, axis=0) >= 0).all(axis=0).sum() > rising.shape[1])
+
+
+def _some_values(raw: RawTable, positions: list[int]) -> Floats:
+    """The first full rows of some columns, with a row of the result for each column."""
+    some = raw.cells[positions].iloc[:200].dropna()
+    values = some.map(lambda x: number(x, raw.decimal or ".") if isinstance(x, str) else x)
+    return values.to_numpy(float).T
+
+
 def _bars(raw: RawTable, positions: list[int]) -> dict[str, int]:
     """Unnamed columns that behave as open, high, low and close, and perhaps volume."""
     if len(positions) < 4:
         return {}
-    some = raw.cells[positions[:6]].iloc[:200].dropna()
-    values = some.map(lambda x: number(x, raw.decimal or ".") if isinstance(x, str) else x)
-    opens, highs, lows, closes, *rest = values.to_numpy(float).T
+    opens, highs, lows, closes, *rest = _some_values(raw, positions[:6])
     within = [(lows <= column) & (column <= highs) for column in (opens, closes)]
-    if not (len(some) and within[0].all() and within[1].all()):
+    if not (len(opens) and within[0].all() and within[1].all()):
         return {}
     fields = dict(zip(PRICES[:4], positions, strict=False))
     # A fifth column that follows the close is an average or an adjusted price.

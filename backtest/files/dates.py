@@ -21,7 +21,8 @@ CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
 _ZONE_NAME = r" [A-Z]{1,3}T"
 _STAMP = re.compile(rf"(.*?)(?:(?:T|[ ,_]+)({CLOCK})({_ZONE}|{_ZONE_NAME})?)?", re.DOTALL)
-_PACKED = re.compile(r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)(?!\d)")
+_PACKED = re.compile(r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)(?:(\d{3}|\d{6})|(?!\d))(?!\d)")
+_COLON_FRACTION = re.compile(r"(?<=\d:\d\d:\d\d):(?=\d{3}\b)")
 ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 _MONTHS = {
     "jan": "january janvier januar janner enero gennaio janeiro styczen",
@@ -47,7 +48,8 @@ _FILLER = re.compile(
     r"(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?|st|nd|rd|th|of|de|[年月日]"
 )
 _SPELLINGS = {
-    "D": "%Y %m %d|%m %d %Y|%d %m %Y|%m %d %y|%d %m %y|%y %m %d|%Y%m%d"
+    "D": "%Y %m %d|%m %d %Y|%d %m %Y|%m %d %y|%d %m %y|%y %m %d"
+    "|%Y%m%d|%d%m%Y|%m%d%Y|%y%m%d|%d%m%y|%m%d%y"
     "|%b %d %Y|%d %b %Y|%Y %b %d|%b %d %y|%d %b %y",
     "M": "%Y %m|%m %Y|%Y m %m|%b %Y|%Y %b|%b %y",
     "Q": "%Y q %m|q %m %Y|%m q %Y",
@@ -61,7 +63,8 @@ _WORDY = re.compile(
 
 def _split(stamp: str) -> tuple[str, str, str]:
     """The date, the time of day and the offset from UTC."""
-    parts = _STAMP.fullmatch(_PACKED.sub(r"\1 \2:\3:\4", stamp))
+    spelled = _PACKED.sub(lambda found: "{} {}:{}:{}.{}".format(*found.groups("0")), stamp)
+    parts = _STAMP.fullmatch(_COLON_FRACTION.sub(".", spelled))
     assert parts  # any text fits, as a date without a time of day
     return parts[1], parts[2] or "", parts[3] or ""
 
@@ -184,8 +187,9 @@ def _days(dates: "pd.Series[str]", notes: list[Note]) -> Dates:
 def _reading(words: "pd.Series[str]", form: str) -> pd.DatetimeIndex:
     days = to_times(words, form).as_unit("us")
     fits = ~words.isin(["now", "today"]).to_numpy()
-    if form == "%Y%m%d":  # strptime would also take seven digits
-        fits &= (words.str.len() == 8).to_numpy()
+    if " " not in form:  # strptime would also take fewer digits
+        fits &= (words.str.len() == (8 if "%Y" in form else 6)).to_numpy()
+        fits &= form == "%Y%m%d" or (days.year >= 1600) & (days.year <= 2200)
     if _UNIT_OF[form] == "Q":
         fits &= days.month <= 4
     if "%y" in form:  # strptime would put 1950 in 2050
@@ -203,6 +207,9 @@ def _settle(readings: dict[str, pd.DatetimeIndex], written: pd.Index, notes: lis
     } or readings
     if len(readings) > 1:  # hardly anyone writes a short year first
         readings.pop("%y %m %d", None)
+    if "%y%m%d" in readings and len(written) > 2:  # unless it is packed, when most do
+        spans = {form: days.max() - days.min() for form, days in readings.items()}
+        readings = {f: days for f, days in readings.items() if spans[f] < 20 * min(spans.values())}
     (form, days), *others = readings.items()
     rivals = {other: rival for other, rival in others if not rival.equals(days)}
     if not rivals:

@@ -1,5 +1,6 @@
 """Read the top of a text table: where its rows start, and which line names its columns."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ def first_data_row(rows: Sequence[Row], anchor: Anchor) -> int:
             bool(numbers)
             and all(is_number(cell(row, p)) for p in numbers)
             and not is_time_name(cell(row, anchor.position))
+            and not _holds_codes(row, anchor, numbers)
             and above > 0
             and all(cell(rows[above - 1], p) for p in numbers)
         )
@@ -75,6 +77,13 @@ def first_data_row(rows: Sequence[Row], anchor: Anchor) -> int:
             break
         start = above
     return start
+
+
+def _holds_codes(row: Row, anchor: Anchor, numbers: Sequence[int]) -> bool:
+    """Whether a word stands in place of the time, and small whole numbers in place of values."""
+    label = cell(row, anchor.position)
+    is_word = any(map(str.isalpha, label)) and not any(map(str.isdigit, label))
+    return is_word and all(re.fullmatch(r"-?\d\d?(\.0+)?", cell(row, p)) for p in numbers)
 
 
 def header_block(rows: Sequence[Row], start: int) -> list[int]:
@@ -87,17 +96,18 @@ def header_block(rows: Sequence[Row], start: int) -> list[int]:
 def names_row(rows: Sequence[Row], start: int, anchor: Anchor) -> int | None:
     """The row that names the columns best, rather than their units or groups."""
 
-    def score(i: int) -> tuple[int, int, int]:
+    def score(i: int) -> tuple[int, int, int, int]:
         named = [text for text in anchor.others(rows[i]) if any(map(str.isalnum, text))]
         known = sum(bool(field_of(text)) for text in named)
-        known += bool(named) and is_time_name(cell(rows[i], anchor.position))
+        known += bool(named) and any(is_time_name(cell(rows[i], p)) for p in (0, anchor.position))
         details = sum(map(is_date, named))
-        return len(set(named)) - details + 2 * known, known, sum(map(bool, rows[i]))
+        words = sum(not is_number(text) for text in named)
+        return len(set(named)) - details + 2 * known, known, words, sum(map(bool, rows[i]))
 
     best = max(header_block(rows, start), key=score, default=None)
     if best is None:
         return None
-    n_names, known, _ = score(best)
+    n_names, known, *_ = score(best)
     return best if known or 2 * n_names >= filled_width(rows[start]) - 1 else None
 
 
@@ -106,15 +116,24 @@ def fields_and_ids(block: Sequence[Row]) -> tuple[Row, Row] | None:
     width = max(map(len, block), default=0)
     # A merged cell leaves its text in the first of its columns.
     spread = [list(accumulate((cell(row, p) for p in range(width)), _or_last)) for row in block]
-    for fields, ids in permutations(spread, 2):
-        pairs = [
-            (name, id_) for name, id_ in zip(fields[1:], ids[1:], strict=True) if field_of(name)
-        ]
-        tickers = {id_ for _, id_ in pairs}
-        is_complete = len(set(pairs)) == len(pairs) > len({name for name, _ in pairs})
-        if is_complete and len(tickers) > 1 and all(tickers):
-            return fields, ids
-    return None
+    found = [rows for rows in permutations(spread, 2) if _is_grid(*rows)]
+    # Tickers such as LOW and OPEN make their row look like the fields too.
+    best = max(found, key=lambda rows: _n_fields(rows[0]), default=None)
+    return None if best is None else (best[0], best[1])
+
+
+def _n_fields(row: Row) -> int:
+    return sum(bool(field_of(name)) for name in row[1:])
+
+
+def _is_grid(fields: Row, ids: Row) -> bool:
+    """Whether two rows pair the same fields with each ticker, unlike stacked titles."""
+    pairs = [(name, id_) for name, id_ in zip(fields[1:], ids[1:], strict=True) if field_of(name)]
+    names, tickers = {name for name, _ in pairs}, {id_ for _, id_ in pairs}
+    is_complete = len(set(pairs)) == len(pairs) > len(names)
+    covers = 2 * sum(id_ in tickers for id_ in ids[1:]) > len(ids) - 1
+    is_shared = 3 * len(pairs) >= 2 * len(names) * len(tickers)
+    return is_complete and covers and is_shared and len(tickers) > 1 and all(tickers)
 
 
 def _or_last(last: str, text: str) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from backtest.errors import DataError
 from backtest.files import header
+from backtest.files.across import read_across, time_row
 from backtest.files.body import NumberedRow, Shape, numbered_rows, read_body
 from backtest.files.cells import RawTable, name_lines, quote
 from backtest.files.dates import CLOCK, is_date
@@ -31,7 +32,10 @@ def find_table(text: bytes, options: ReadOptions, notes: list[Note]) -> RawTable
         text = re.sub(rb'(?m)^"(.*)"(?=\r?$)', lambda line: line[1].replace(b'""', b'"'), text)
     separators = ";,\t| " if options.decimal == "," else ",;\t| "
     separator = max(separators, key=lambda separator: _fit(text, separator))
-    shape = _shape(list(islice(numbered_rows(text, separator), _HEAD_ROWS)), separator, notes)
+    head = list(islice(numbered_rows(text, separator), _HEAD_ROWS))
+    if options.time_column is None and (top := time_row(head)):
+        return read_across(text, separator, top, options.decimal, notes)
+    shape = _shape(head, separator, notes)
     decimal = options.decimal or decimal_mark(cell for row in shape.sample for cell in row[:40])
     cells = read_body(text, shape, decimal, options, notes)
     unused = [p for p, name in enumerate(shape.names) if not name and cells[p].isna().all()]

@@ -4,25 +4,6 @@ import re
 import unicodedata
 from functools import lru_cache
 
-# In each list, an earlier spelling is preferred to a later one in the same file.
-_SPELLINGS = {
-    "open": "open pxopen openprice openprc opening eroffnung erster otwarcie ouverture apertura",
-    "high": "high pxhigh highprice hoch najwyzszy plushaut maximo massimo",
-    "low": "low pxlow lowprice tief najnizszy plusbas minimo",
-    "close": "close closelast closeprice closingprice closing pxlast last lastprice schlusskurs "
-    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento price prc",
-    "adjusted": "adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjprice",
-    "volume": "volume pxvolume vol stuecke stucke volumen wolumen tickvol",
-}
-FIELDS = {field: spellings.split() for field, spellings in _SPELLINGS.items()}
-_FIELD_OF = {spelling: field for field, spellings in FIELDS.items() for spelling in spellings}
-
-_DATES = "date datetime tradedate dates datum data fecha observationdate caldt dlycaldt yyyymmdd"
-_TIMES = "timestamp opentime time unix epoch ts timeperiod period yyyymm year quarter month day t"
-DATES, TIMES = _DATES.split(), f"{_DATES} {_TIMES}".split()
-TICKERS = ("permno", "ticker", "symbol", "tic")
-CODES = (*TICKERS, "id", "asset", "code", "permco", "gvkey", "cusip", "ncusip", "isin", "sedol")
-
 
 @lru_cache(maxsize=4096)
 def key(name: str) -> str:
@@ -33,6 +14,55 @@ def key(name: str) -> str:
     """
     bare = re.sub(r"^\d+[a-z]?\. |(?<=.)[(\[](?!adj|%).*[)\]]", "", name.strip().casefold())
     return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKD", bare))
+
+
+# In each list, an earlier spelling is preferred to a later one in the same file.
+_SPELLINGS = {
+    "open": "open pxopen openprice openprc opening eroffnung erster otwarcie ouverture apertura "
+    "dlyopen prcod 开盘 开盘价 開盤 開盤價 始値 시가 открытие",
+    "high": "high pxhigh highprice hoch najwyzszy plushaut maximo massimo "
+    "askhi dlyhigh prchd 最高 最高价 最高價 高値 고가 максимум",
+    "low": "low pxlow lowprice tief najnizszy plusbas minimo "
+    "bidlo dlylow prcld 最低 最低价 最低價 安値 저가 минимум",
+    "close": "close closelast closeprice closingprice closing pxlast last lastprice schlusskurs "
+    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento "
+    "收盘 收盘价 收盤 收盤價 終値 종가 закрытие price prc dlyprc mthprc prccd prccm",
+    "adjusted": "adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjprice "
+    "复权收盘价 調整後終値 수정종가",
+    "volume": "volume pxvolume vol stuecke stucke volumen wolumen tickvol "
+    "dlyvol mthvol cshtrd 成交量 出来高 거래량 объем",
+}
+FIELDS = {field: [*map(key, spellings.split())] for field, spellings in _SPELLINGS.items()}
+_FIELD_OF = {spelling: field for field, spellings in FIELDS.items() for spelling in spellings}
+
+QUOTES = ("prc", "dlyprc", "mthprc")
+"""Closes that are never adjusted, and that are negative where they are midpoints."""
+RETURNS = ("ret", "dlyret", "mthret", "totalreturn", "return", "returns", "retx")
+SPLIT_FACTORS = ("cfacpr", "dlycumfacpr", "ajexdi", "ajexm")
+
+_DATES = (
+    "date datetime tradedate dates datum data fecha observationdate caldt dlycaldt mthcaldt "
+    "datadate yyyymmdd 日期 交易日期 日付 날짜 일자 дата"
+)
+_TIMES = (
+    "timestamp opentime time unix epoch ts timeperiod period yyyymm year yr quarter month day t"
+)
+DATES = [*map(key, _DATES.split())]
+TIMES = [*DATES, *_TIMES.split()]
+TICKERS = ("permno", "ticker", "symbol", "tic")
+CODES: tuple[str, ...] = (
+    *TICKERS,
+    "id",
+    "asset",
+    "code",
+    "permco",
+    "gvkey",
+    "cusip",
+    "ncusip",
+    "isin",
+    "sedol",
+)
+CODES += ("uniqueid", "seriesid", "itemid", "storeid", "assetid", "securityid")
 
 
 def field_of(name: str) -> str | None:

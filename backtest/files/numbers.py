@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from backtest.data import name_some
 from backtest.files.cells import LONGEST_QUOTE, as_text, name_lines, refuse
 from backtest.notes import Note, Option, Words
 
@@ -16,7 +17,10 @@ _MISSING = re.compile(
     r"|#n/?a\b.*|#nv|#[a-z/0]+[!?]",
     re.IGNORECASE,
 )
-_SENTINELS = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -9999.99, -99999, -999999]
+_CODE = re.compile(r"\.?[A-Z]|\.[a-z]")
+_NINES = [float("9" * whole + "." + "9" * part) for whole in range(1, 8) for part in range(5)]
+# Fewer nines than these are too often real: a change of -9.9, a price of 99.9, a count of 999.
+_SENTINELS = [-n for n in _NINES if n > 9.9] + [n for n in _NINES if n > 99.9 and n != 999]
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009\uff0e\uff0c\uff0d", "--'   .,-")
 _CURRENCY = re.compile(
     r" *(?:[A-Z]{0,2}[$£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CAD|AUD|PLN|zł|kr\.?) *(?!(?<=\d.)\d)"
@@ -96,6 +100,13 @@ def _parse(
         values = np.array([number(text, mark) for text in texts], dtype=float)[codes]
         return pd.Series(values, cells.index, name=cells.name).mask(missing)
 
+    coded = np.array([bool(_CODE.fullmatch(text)) for text in texts])[codes] & ~missing
+    if 0 < 2 * coded.sum() <= len(coded):
+        letters, lines = name_some(cells[coded].unique()), name_lines(cells.index[coded])
+        notes.append(
+            Note("repaired", f"Took {letters} in {cells.name}, on {lines}, for a missing value.")
+        )
+        missing |= coded
     values = reading(decimal or ".")
     if (unread := values.isna() & ~missing).any():
         refuse(
@@ -147,14 +158,16 @@ def _remedy_for_text(text: str, decimal: str | None, is_ascii: bool) -> Words:
 
 def _without_sentinels(values: "pd.Series[float]", notes: list[Note]) -> "pd.Series[float]":
     """Take a run of nines for a missing value, unless real values come near it."""
-    if not (values.to_numpy() <= max(_SENTINELS)).any():
-        return values
     suspect = values.isin(_SENTINELS)
-    lowest = values[~suspect].min()
+    if not suspect.any():
+        return values
+    lowest, highest = values[~suspect].min(), values[~suspect].max()
     for sentinel in values[suspect].unique():
         found = values == sentinel
         what = f"{sentinel:g} in {values.name}, on {name_lines(values.index[found])}"
-        if lowest < (sentinel if found.sum() > 1 else sentinel / 2):
+        if sentinel > 0 and not (found.sum() > 1 and highest < sentinel / 2):
+            continue
+        if sentinel < 0 and lowest < sentinel / (1 if found.sum() > 1 and sentinel < -10 else 2):
             notes.append(
                 Note(
                     "assumed",

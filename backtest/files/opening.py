@@ -5,12 +5,14 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import chardet
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from backtest.data import name_some
 from backtest.errors import DataError, cause
@@ -18,6 +20,7 @@ from backtest.files.cells import RawTable, as_text
 from backtest.files.dtypes import TEXT
 from backtest.files.header import fields_and_ids
 from backtest.files.layout import find_table
+from backtest.files.numbers import decimal_mark
 from backtest.files.options import ReadOptions
 from backtest.notes import Note, Option, Words
 
@@ -27,7 +30,14 @@ _STREAMS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7z
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
 _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 # A table of digits has too few letters to tell one code page from another.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_NO_TABLES = {
+    "JSON": (rb'\s*(\{\s*"|\[\s*[\[{])', "Load it with pandas.read_json, and save it as CSV."),
+    "a web page or XML": (
+        rb"(?i)\s*<(!doctype|html|table|\?xml)",
+        "Download the data itself, or open it in a spreadsheet and save it as CSV.",
+    ),
+}
 
 
 def open_table(path: Path, options: ReadOptions, notes: list[Note]) -> RawTable:
@@ -39,7 +49,7 @@ def open_table(path: Path, options: ReadOptions, notes: list[Note]) -> RawTable:
         if content.startswith(_PARQUET):
             return _parquet(content)
         if content.startswith((_ZIP, _OLD_EXCEL)):
-            content = _sheet(content, options.sheet, notes)
+            content, options = _sheet(content, options, notes)
         else:
             content = _text(content, options.encoding, notes)
     except DataError:
@@ -56,6 +66,9 @@ def open_table(path: Path, options: ReadOptions, notes: list[Note]) -> RawTable:
         raise DataError(
             f"It is damaged or locked ({cause(error)}).", "Download or export it again."
         ) from error
+    for kind, (start, remedy) in _NO_TABLES.items():
+        if re.match(start, content):
+            raise DataError(f"It is {kind}, not a table.", remedy)
     return find_table(content, options, notes)
 
 
@@ -68,10 +81,11 @@ def _require_size(size: int) -> None:
 
 
 def _read(stream: Any) -> bytes:
+    content = io.BytesIO()
     with stream:
-        content: bytes = stream.read(MAX_BYTES + 1)
-    _require_size(len(content))
-    return content
+        while content.write(stream.read(2**20)):
+            _require_size(content.tell())
+    return content.getvalue()
 
 
 def _unpack(path: Path) -> bytes:
@@ -94,16 +108,23 @@ def _unpack(path: Path) -> bytes:
 
 def _text(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
     """The text, in UTF-8."""
-    match = from_bytes(content, cp_isolation=[encoding] if encoding else _ENCODINGS).best()
-    if match is None or "\0" in (text := str(match)):
-        raise DataError(
-            "It is not text in a known encoding, Parquet, Excel, or a gzip, bzip2, xz or zip "
-            "archive.",
-            Words(
-                "Save it as CSV in UTF-8, or give ", Option("encoding", ...), " to name its own."
-            ),
-        )
-    if not encoding and match.encoding == "cp1252":
+    name = (
+        encoding
+        or chardet.detect(
+            content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1, compat_names=False
+        )["encoding"]
+    )
+    unknown = DataError(
+        f"It is not text in {encoding or 'a known encoding'}, Parquet, Excel, or a gzip, bzip2, xz "
+        "or zip archive.",
+        Words("Save it as CSV in UTF-8, or give ", Option("encoding", ...), " to name its own."),
+    )
+    try:
+        if name is None or "\0" in (text := content.decode(name)):
+            raise unknown
+    except UnicodeError as error:
+        raise unknown from error
+    if not encoding and name == "cp1252":
         notes.append(
             Note(
                 "assumed",
@@ -115,11 +136,11 @@ def _text(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
     return text.lstrip("\ufeff").encode()
 
 
-def _sheet(content: bytes, name: str | None, notes: list[Note]) -> bytes:
+def _sheet(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[bytes, ReadOptions]:
     """One sheet of a workbook as CSV, a line for each row, so that one set of rules reads both."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    book, name = CalamineWorkbook.from_filelike(io.BytesIO(content)), options.sheet
     names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     if name is not None and name not in names:
         raise DataError(
@@ -139,11 +160,20 @@ def _sheet(content: bytes, name: str | None, notes: list[Note]) -> bytes:
                 " to read another.",
             )
         )
-    csv.writer(text := io.StringIO()).writerows(
-        [" ".join(as_text(cell).removesuffix(" 00:00:00").split()) for cell in row]
-        for row in sheet.to_python(skip_empty_area=False)
+    rows = sheet.to_python(skip_empty_area=False)
+    # Only cells of text have a decimal mark. True numbers are written to agree with them.
+    typed = (cell.strip() for row in rows for cell in row if isinstance(cell, str))
+    has_commas = (options.decimal or decimal_mark(dict.fromkeys(typed))) == ","
+    csv.writer(text := io.StringIO(), delimiter=";" if has_commas else ",").writerows(
+        [_written(cell, "," if has_commas else ".") for cell in row] for row in rows
     )
-    return text.getvalue().encode()
+    return text.getvalue().encode(), replace(options, decimal=",") if has_commas else options
+
+
+def _written(cell: object, decimal: str) -> str:
+    if isinstance(cell, float):
+        return as_text(cell).replace(".", decimal)
+    return " ".join(as_text(cell).removesuffix(" 00:00:00").split())
 
 
 def _parquet(content: bytes) -> RawTable:

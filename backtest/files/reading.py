@@ -27,6 +27,8 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
 
     Parameters
     ----------
+    path
+        A text file, plain or compressed, an Excel workbook or a Parquet file.
     date_format
         The spelling of the dates in strftime codes, as in "%d/%m/%Y".
     decimal
@@ -39,6 +41,23 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
         The sheet of a workbook. By default the longest.
     encoding
         The encoding of text that is neither Unicode nor Windows-1252.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each time, or for each time and id, with its numbers as floats.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "prices.csv")
+    ...     _ = path.write_text("Date;Open;Close\\n13.01.2021;1,5;2,5\\n14.01.2021;2,5;3,0")
+    ...     print(bt.read_frame(path).reset_index())
+            time  open  close
+    0 2021-01-13   1.5    2.5
+    1 2021-01-14   2.5    3.0
     """
     frame, notes = load_frame(path, ReadOptions(**options))
     _log(path, notes)
@@ -48,10 +67,32 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
 def read_series(
     path: str | Path, column: str | int | None = None, **options: Unpack[Keywords]
 ) -> "pd.Series[float]":
-    """Read one column without its missing values. The options are those of `read_frame`.
+    """Read one column of a file, without its missing values.
 
-    `column` is a name, in the file or in the frame, or a position in the file counted from 0.
-    By default it is `close`, or the only column of numbers.
+    Parameters
+    ----------
+    path
+        A file, as for `read_frame`.
+    column
+        A name, in the file or in the frame, or a position in the file counted from 0. By default
+        `close`, or the only column of numbers.
+    **options
+        The options of `read_frame`.
+
+    Returns
+    -------
+    pandas.Series
+        Floats, indexed by time, or by time and id.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "sales.csv")
+    ...     _ = path.write_text("year,shops,sales\\n2020,3,410\\n2021,4,520")
+    ...     print(bt.read_series(path, "sales").tolist())
+    [410.0, 520.0]
     """
     series, notes = load_series(path, column, ReadOptions(**options))
     _log(path, notes)

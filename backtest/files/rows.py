@@ -32,6 +32,8 @@ def id_column(raw: RawTable, positions: list[int], texts: list[int], times: pd.I
 def panel_index(raw: RawTable, position: int, times: pd.Index) -> pd.MultiIndex:
     ids = raw.column(position)
     refuse(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
+    if ids.dtype.kind == "f" and (ids % 1 == 0).all():
+        ids = ids.astype("int64")
     return pd.MultiIndex.from_arrays([times, for_user(ids)])
 
 
@@ -76,6 +78,14 @@ def arrange(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> pd.Data
     return frame.sort_index()
 
 
+def _is_clock_change(repeated: pd.Index, n_rows: int) -> bool:
+    """Whether the few times that repeat are all in the small hours of an autumn Sunday."""
+    if not isinstance(repeated, pd.DatetimeIndex) or 4 * len(repeated) > n_rows:
+        return False
+    is_autumn = repeated.month.isin([3, 4, 9, 10, 11])  # of either hemisphere
+    return bool((is_autumn & (repeated.day_of_week == 6) & repeated.hour.isin([1, 2, 3])).all())
+
+
 def _repeats(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> Flags:
     """Flag the rows that say again what an earlier one said. Any other repeat is an error."""
     repeated, codes = index.duplicated(), index.factorize()[0]
@@ -83,6 +93,12 @@ def _repeats(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> Flags:
     if conflict.any():
         row = int(np.argmax(conflict))
         first = values.index[int(np.argmax(codes == codes[row]))]
+        if _is_clock_change(times_of(index)[conflict], n_rows=len(index)):
+            raise DataError(
+                f"Lines {first} and {values.index[row]} both have the time "
+                f"{show_time(index[row])}, as when clocks go back from daylight saving time.",
+                "Export the times in UTC or with their offsets, or delete the repeated hour.",
+            )
         raise DataError(
             f"Lines {first} and {values.index[row]} are duplicates of the time "
             f"{show_time(index[row])} with different values.",

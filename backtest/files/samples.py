@@ -67,11 +67,26 @@ def load_sample(name: Literal["macro", "factors", "sp500", "nasdaq"]) -> pd.Data
 @overload
 def load_sample(name: str) -> "pd.Series[float] | pd.DataFrame": ...
 def load_sample(name: str) -> "pd.Series[float] | pd.DataFrame":
-    """Load a sample by name.
+    """Load one of the public data sets that come with statsmodels and arch.
 
-    "sunspots" and "nile" are yearly Series, and "wti" is the daily oil price on the days that
-    have one. "macro" holds US quarterly aggregates, "factors" the monthly Fama-French returns
-    as fractions, and "sp500" and "nasdaq" daily open, high, low, close and volume.
+    Parameters
+    ----------
+    name
+        "sunspots" and "nile" are yearly Series, and "wti" is the daily oil price on the days that
+        have one. "macro" holds US quarterly aggregates, "factors" Kenneth French's monthly returns
+        as fractions, and "sp500" and "nasdaq" daily open, high, low, close and volume.
+
+    Returns
+    -------
+    pandas.Series or pandas.DataFrame
+        A fresh copy, indexed by time. Nothing is downloaded.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> prices = bt.load_sample("sp500")
+    >>> len(prices), list(prices.columns)
+    (5031, ['open', 'high', 'low', 'close', 'volume'])
     """
     require_choice(SAMPLES, name=name)
     return SAMPLES[name](name)

@@ -14,6 +14,7 @@ from backtest.files.dtypes import for_user
 from backtest.files.names import CODES, key
 from backtest.files.numbers import is_missing, mostly_numbers, to_numbers
 from backtest.files.options import ReadOptions
+from backtest.files.quotes import with_adjusted_close
 from backtest.files.rows import arrange, id_column, panel_index
 from backtest.files.times import read_times, time_columns
 from backtest.notes import Note
@@ -43,6 +44,8 @@ class IndexedTable:
         if ids is not None:
             index = panel_index(raw, ids, index)
             rest = [position for position in rest if position != ids]
+        n_columns, raw = len(raw.names), with_adjusted_close(raw, rest, index, options, notes)
+        rest += range(n_columns, len(raw.names))
         groups: dict[str, list[int]] = {}
         for position in rest:
             groups.setdefault(raw.ids[position] if raw.ids else "", []).append(position)

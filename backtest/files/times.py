@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from backtest.data import name_some
 from backtest.errors import DataError
 from backtest.files.cells import RawTable, as_text, refuse
 from backtest.files.dates import CLOCK, is_date, parse_dates
 from backtest.files.dtypes import TEXT, finest, holds_text, to_times
 from backtest.files.names import CODES, DATES, TIMES, field_of, is_time_name, key
 from backtest.files.numbers import mostly_numbers
+from backtest.files.years import calendar_parts, decimal_years, joined_parts
 from backtest.notes import Note, Option, Words
 
 _PACKED = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -23,7 +25,6 @@ _EPOCHS: dict[Literal["s", "ms", "us", "ns"], float] = {
     "ns": 9e18,
 }
 _SERIAL_DAYS = (10_000, 80_000)
-_PARTS = {"year": "{}", "quarter": "Q{}", "month": "-{}", "day": "-{}", "hour": " {}:00"}
 
 
 def time_columns(raw: RawTable, chosen: int | None) -> list[int]:
@@ -32,15 +33,14 @@ def time_columns(raw: RawTable, chosen: int | None) -> list[int]:
     if main is None:
         return []
     named = {key(raw.names[position]): position for position in raw.positions}
-    if key(raw.names[main]) == "year":
-        finer = ["month", "day", "hour"] if "month" in named else ["quarter"]
-        return [main, *(named[part] for part in finer if part in named)]
+    if parts := calendar_parts(raw, main):
+        return list(parts.values())
     _refuse_side_by_side(raw, main)
     if any(":" in cell for cell in raw.sample(main)):
         return [main]
     for other in (named.get("time"), main + 1, main - 1):
         if other is not None and other != main and other in raw.cells:
-            packed = r"|\d{1,6}" if key(raw.names[other]) == "time" else ""
+            packed = r"|\d{1,9}" if key(raw.names[other]) == "time" else ""
             if _most(re.fullmatch(f"{CLOCK}.*{packed}", cell) for cell in raw.sample(other)):
                 return [main, other]
     return [main]
@@ -76,7 +76,7 @@ def _counts(raw: RawTable, position: int) -> bool:
     in_order = values.is_monotonic_increasing or values.is_monotonic_decreasing
     in_order &= values.nunique() > 1
     if (values % 1 != 0).any():
-        return bool(in_order and values.min() > 1e9)
+        return bool(in_order and (values.min() > 1e9 or decimal_years(values) is not None))
     is_stamp = _packed_format(values) not in (None, "%Y") or values.min() > 1e9
     return bool(in_order or (is_stamp and (position == 0 or not raw.names[position])))
 
@@ -127,19 +127,18 @@ def _texts(cells: pd.Series) -> "pd.Series[str]":
 def _joined(raw: RawTable, positions: list[int], notes: list[Note]) -> "pd.Series[str]":
     """Several columns as one text."""
     columns = [_texts(raw.column(position)).str.strip() for position in positions]
-    names = [key(raw.names[position]) for position in positions]
-    if names[0] == "year":
-        forms = [_PARTS[name].split("{}") for name in names]
-        parts = [
-            a + cells.str.lstrip("Qq") + b for (a, b), cells in zip(forms, columns, strict=True)
-        ]
-        return sum(parts[1:], parts[0]).rename("the time")
+    if parts := calendar_parts(raw, positions[0]):
+        if not any(raw.names):
+            taken = f"{name_some(positions)} as {name_some(list(parts))}"
+            notes.append(Note("assumed", f"There is no header; took columns {taken}."))
+        return joined_parts(dict(zip(parts, columns, strict=True))).rename("the time")
     dates, clocks = columns
-    if dates.str.fullmatch(r"\d{5}").all():
+    if dates.str.fullmatch(r"\d{5,6}").all():
         dates = _texts(pd.Series(_from_numbers(dates, notes), dates.index))
     if clocks.str.isdigit().all():
-        digits = clocks.str.zfill(6) if clocks.str.len().max() > 4 else clocks.str.zfill(4) + "00"
-        clocks = digits.str[:2] + ":" + digits.str[2:4] + ":" + digits.str[4:]
+        width = next(width for width in (4, 6, 9) if clocks.str.len().max() <= width or width == 9)
+        digits = clocks.str.zfill(width).str.ljust(9, "0")
+        clocks = digits.str.replace(r"(..)(..)(..)", r"\1:\2:\3.", n=1, regex=True)
     return (dates + " " + clocks).rename("the time")
 
 
@@ -171,6 +170,13 @@ def _from_numbers(cells: pd.Series, notes: list[Note]) -> pd.Index:
     if values.abs().max() > 1e8:
         return _from_epoch(cells, values, notes)
     is_dated = name in DATES or "date" in name
+    if (periods := decimal_years(values) if fractional.any() else None) is not None:
+        first = f"{as_text(cells.iloc[-1])} as {periods[-1]}"
+        notes.append(Note("assumed", f"Read {cells.name} as years and their parts: {first}."))
+        return periods
+    if is_dated and not fractional.any() and values.min() > 100 and values.max() > 100_000:
+        digits = _texts(values.astype("int64")).str.zfill(6 if values.max() < 1e6 else 8)
+        return parse_dates(digits, None, notes)
     if values.between(*_SERIAL_DAYS).all() and (is_dated or fractional.any()):
         notes.append(
             Note("assumed", f"Read {cells.name} as a spreadsheet's count of days since 1899-12-30.")

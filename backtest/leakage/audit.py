@@ -14,7 +14,7 @@ from backtest.leakage.captured import CapturedData
 from backtest.leakage.cuts import Cutter
 from backtest.leakage.findings import Audit, Finding
 from backtest.leakage.futures import STRONG, with_gaps
-from backtest.leakage.hints import all_hints
+from backtest.leakage.hints import all_hints, gap_starts
 from backtest.leakage.locating import MOST_TRACES, findings_of
 from backtest.leakage.search import Search
 from backtest.leakage.subject import Function, Subject, TimedOutput
@@ -145,10 +145,13 @@ def examine(
             None if output is None or search.suspects else Windowed.of(search.reference)
         )
         _look_everywhere(search, trace, number, since)
-        search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
         between = _between(search, since)
-        findings = findings_of(search) + between
         latent = () if between else _latent(search, since)
+        if latent and not search.moved():
+            _look_in_gaps(search, number, since)
+            latent = () if search.moved() else latent
+        search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
+        findings = findings_of(search) + between
         reasons = _unexplained(search) + _too_few(search, number, since)
         if not findings:
             reasons += captured.reasons(subject, trace, since)
@@ -172,7 +175,7 @@ def examine(
 
 def require_no_leak(result: Audit) -> None:
     if result.findings:
-        raise LeakageError(result.summary(), result.findings[0].remedy, result)
+        raise LeakageError(result.summary(), "Correct that, and run it again.", result)
 
 
 def require_cuts(cuts: Cuts, possible: int) -> int:
@@ -203,6 +206,14 @@ def _look_everywhere(search: Search, trace: Tracer, number: int, since: int) -> 
         search.decide()
     if not search.moved() and number > 1:
         search.provoke(since)
+
+
+def _look_in_gaps(search: Search, number: int, since: int) -> None:
+    """A fill that would leak in a gap gets further cuts, in the gaps that the data has."""
+    gaps = np.random.default_rng(search.seed).permutation(gap_starts(search.subject.data))
+    untried = [cut for cut in gaps.tolist() if since <= cut and cut not in search.cuts]
+    search.try_cuts(untried[: 2 * number])
+    search.decide()
 
 
 def cutter_for(search: Search, trace: Tracer | None = None) -> Cutter:

@@ -17,6 +17,7 @@ from backtest.tracing.tracer import Tracer
 
 _ROWS_PER_HINT = 24
 _LARGEST = 3
+_GAPS = 8.0
 _FEW_VALUES = 12
 _MOST_COLUMNS = 48
 _MOST_TRACED_CELLS = 3_000_000
@@ -31,7 +32,32 @@ def all_hints(
     hints = _in_table(output.frame, output.positions, 1.5, rng)
     for key, table in data.tables.items():
         hints += _in_table(table.values, data.positions[key], 1.0, rng)
+    if _is_large(data) and len(gaps := rng.permutation(gap_starts(data))[:_ROWS_PER_HINT]):
+        hints.append((_GAPS, np.sort(gaps)))
     return hints + list(_in_trace(trace, data, rng) if trace else ())
+
+
+def _is_large(data: Dataset) -> bool:
+    """Whether the hints of single columns may pass over the one series that has gaps."""
+    shapes = (
+        (table.values.index.nlevels, table.values.shape[1:]) for table in data.tables.values()
+    )
+    return any(levels > 1 or width > (_MOST_COLUMNS // 4,) for levels, width in shapes)
+
+
+def gap_starts(data: Dataset) -> Ints:
+    """The times at which some series stops, to go on later. A fill from later rows acts there."""
+    starts = [np.empty(0, int)]
+    for key, table in data.tables.items():
+        frame, positions = pd.DataFrame(table.values, copy=False), data.positions[key]
+        filled, ids = frame.notna().to_numpy(), table.axis.id_codes[0]
+        order = np.argsort(ids, kind="stable")
+        # Series that have every row share their gaps, which are then rows that are absent.
+        for rows in np.c_[filled[:, ~filled.all(axis=0)], np.ones(len(frame), bool)].T:
+            kept = order[rows[order]]
+            resumes = (np.diff(positions[kept]) > 1) & (np.diff(ids[kept]) == 0)
+            starts.append(positions[kept[:-1][resumes]] + 1)
+    return np.unique(np.concatenate(starts))
 
 
 def _in_table(

@@ -16,6 +16,7 @@ from backtest.data import (
     TimedTable,
     count,
     is_foreign,
+    name_some,
     place,
     times_of,
     to_pandas,
@@ -156,10 +157,17 @@ def function_name(fn: object) -> str:
 
 def failure(name: str, error: BaseException) -> FitError:
     """An error in the user's function, with the line of theirs that raised it."""
-    places = [
-        f" at {frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if not is_platform(frame.f_globals)
-    ]
-    problem = f"{name} failed{''.join(places[-1:])}: {cause(error)}."
-    return FitError(problem, "Correct the code, or the data that it was given.")
+    calls = list(traceback.walk_tb(error.__traceback__))
+    own = [(frame, line) for frame, line in calls if not is_platform(frame.f_globals)]
+    where = f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
+    remedy = "Correct the code, or the data that it was given."
+    asked = [frame.f_locals.get("self") for frame, _ in calls if is_platform(frame.f_globals)]
+    tables = [table for table in asked if isinstance(table, pd.DataFrame)]
+    if tables and isinstance(error, KeyError | AttributeError):
+        remedy = f"The table's columns are {name_some(tables[-1].columns, 12)}. {remedy}"
+        if "close" in tables[-1].columns:
+            remedy += (
+                " A file's prices are renamed as they are read, so write 'close' for 'Close' or "
+                "'Adj Close', and 'open', 'high', 'low' and 'volume' in lower case."
+            )
+    return FitError(f"{name} failed{where}: {cause(error)}.", remedy)

@@ -40,6 +40,8 @@ class Heatmap:
     caption: str = ""
     is_calendar: bool = False
     """Whether these are returns by year and month, which read from the top and in percent."""
+    is_regret: bool = False
+    """Whether these are distances from the best, which read from the top and start at zero."""
 
 
 @dataclass(frozen=True, eq=False)

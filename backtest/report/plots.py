@@ -49,19 +49,27 @@ def _styled() -> Iterator[None]:
         yield
 
 
+class _ShownOnce(Figure):
+    """A notebook shows a cell's value, and then every figure that is still open."""
+
+    def _repr_mimebundle_(self, **_: object) -> None:
+        from matplotlib import pyplot
+
+        if pyplot.get_backend().endswith("inline"):
+            pyplot.close(self)
+
+
 def as_figure(pictures: Sequence[Picture]) -> Figure:
     """All the pictures, one above the other."""
     from matplotlib import pyplot
 
+    heights = [_height(picture) + 0.3 for picture in pictures] or [_HEIGHT]
+    # The first figure starts the backend, whose settings the end of the style would undo.
+    figure = pyplot.figure(
+        figsize=(9, sum(heights)), layout="constrained", facecolor="white", FigureClass=_ShownOnce
+    )
     with _styled():
-        heights = [_height(picture) + 0.3 for picture in pictures] or [_HEIGHT]
-        figure, axes = pyplot.subplots(
-            len(heights),
-            figsize=(9, sum(heights)),
-            height_ratios=heights,
-            layout="constrained",
-            squeeze=False,
-        )
+        axes = figure.subplots(len(heights), height_ratios=heights, squeeze=False)
         for picture, ax in zip(pictures, axes[:, 0], strict=False):
             _draw(picture, ax, 9)
             ax.set_title(picture.title, loc="left", fontweight="bold", pad=22)
@@ -228,6 +236,9 @@ def _heatmap(heatmap: Heatmap, ax: Any, width: float) -> None:
     table = heatmap.values
     has_room = len(table) <= 10 and table.shape[1] <= 1.6 * width
     mesh = _cells(table.to_numpy(float), ax, 100, ".2f" * has_room, 9)
+    if heatmap.is_regret:
+        mesh.set(cmap="Reds", clim=(0, mesh.norm.vmax))
+        ax.invert_yaxis()
     ax.figure.colorbar(mesh, ax=ax).outline.set_visible(False)
     _label(ax.xaxis, table.columns, width, 0.5)
     _label(ax.yaxis, table.index, 20, 0.5)

@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from backtest.errors import DataError
-from backtest.notes import Note
+from backtest.notes import Note, printable
 from backtest.report.charts import Picture
 from backtest.report.parts import Headline, Report
+from backtest.report.saving import save
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_SAID = ("title", "text", "caption", "frame", "lines", "remarks", "traces", "values", "stretches")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +38,7 @@ class Result:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.headline().finding.removesuffix('.')}>"
+        return printable(f"<{type(self).__name__}: {self.headline().finding.removesuffix('.')}>")
 
     def summary(self) -> str:
         """The finding and its evidence, as plain text."""
@@ -51,17 +53,14 @@ class Result:
         return as_figure([part for part in self.report().evidence if isinstance(part, Picture)])
 
     def to_html(self, path: str | os.PathLike[str]) -> Path:
-        """Write the report as one self-contained file, and return its path."""
+        """Write the report as one self-contained file, and return its path.
+
+        An older file of that name is replaced only once the new one is whole.
+        """
         from backtest.report.html import as_html
 
         file, page = Path(path).expanduser(), as_html(self.report(), self.settings, page=True)
-        try:
-            file.write_text(page, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise DataError(
-                f"Cannot write {file}: {error.strerror}.",
-                "Choose a folder that exists and that you can write to.",
-            ) from error
+        save(file, page)
         return file
 
     def _repr_html_(self) -> str:
@@ -70,12 +69,28 @@ class Result:
         return as_html(self.report(), self.settings, page=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field, as values that strict JSON can hold. Tables become lists of rows."""
-        return _fields(self) | {name: jsonable(value) for name, value in self._derived().items()}
+        """All that the result holds and shows, as values that strict JSON can hold.
+
+        Tables become lists of rows, times ISO text, and NaN and the infinities None. Under
+        "report" are the headline, and the numbers behind each table and chart.
+        """
+        report = self.report()
+        shown = [_contents(part) for part in report.evidence]
+        return _held(self) | {"report": {"headline": jsonable(report.headline), "parts": shown}}
 
     def _derived(self) -> dict[str, Any]:
         """What it shows besides its fields, and works out only when asked."""
         return {}
+
+
+def _held(result: Result) -> dict[str, Any]:
+    return _fields(result) | {name: jsonable(value) for name, value in result._derived().items()}
+
+
+def _contents(part: object) -> dict[str, Any]:
+    """What a part of a report says, without how it is laid out."""
+    said = {name: jsonable(getattr(part, name)) for name in _SAID if hasattr(part, name)}
+    return {"kind": type(part).__name__.lower(), **said}
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -106,5 +121,5 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple | range):
         return [jsonable(item) for item in value]
     if dataclasses.is_dataclass(value) and not hasattr(value, "fit"):
-        return value.to_dict() if isinstance(value, Result) else _fields(value)
+        return _held(value) if isinstance(value, Result) else _fields(value)
     return value.isoformat() if hasattr(value, "isoformat") else str(value)

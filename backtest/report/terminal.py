@@ -1,7 +1,6 @@
 """Render a report as text. Users' words are wrapped in `Text`, so they are never markup."""
 
 import io
-import re
 import textwrap
 
 from rich import box
@@ -9,16 +8,16 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from backtest.notes import printable
 from backtest.report.charts import Picture
 from backtest.report.parts import Listing, Report, Section, Table
 
 _WIDEST = 200
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(words: str, style: str = "") -> Text:
     """Text that can neither style itself nor steer the terminal."""
-    return Text(_CONTROL.sub(" ", words), style=style)
+    return Text(printable(words.replace("\t", " ")), style=style)
 
 
 def draw(report: Report, console: Console) -> None:

@@ -78,6 +78,9 @@ class Selection(Result):
         """The chosen candidate's score. It is optimistic: evaluate a `Tuned` for an honest one."""
         return float(self._row(self.best)["loss"])
 
+    def _derived(self) -> dict[str, Any]:
+        return {"loss": self.loss}
+
     def forecast(
         self, steps: int, X: TableLike | None = None, quantiles: Iterable[float] | None = None
     ) -> pd.DataFrame:
@@ -156,10 +159,10 @@ class Selection(Result):
         grid = pd.DataFrame(losses, models.map(str), windows.map(str))
         label, window = map(str, self.best)  # type: ignore[call-overload]
         least = self._row(self._least)["loss"]
-        reading = "Trust a broad valley; a lone low cell is probably luck."
-        title = f"Out-of-sample {self.settings['loss']}, in percent from the best"
+        reading = "Trust a broad valley; a lone pale cell is probably luck."
+        title = f"Out-of-sample {self.settings['loss']}, in percent worse than the best"
         evidence: list[Part] = [
-            Heatmap(title, -100 * (grid - least).abs() / (abs(least) or 1), reading),
+            Heatmap(title, 100 * (grid - least).abs() / (abs(least) or 1), reading, is_regret=True),
             Table("Scores, by lookback", grid, marked=[(label, window)], caption=caption),
         ]
         return Report("Choice of model and lookback", self.headline(), evidence, self.notes)

@@ -1,12 +1,13 @@
 """The study's file: create it, check it, and change it in whole transactions."""
 
 import os
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 
@@ -69,10 +70,23 @@ def prepare(path: Path) -> None:
     return None
 
 
+def require_writable(path: Path) -> None:
+    """Try a change and take it back, since permissions alone do not tell."""
+    with _connected(path, write=True) as db:
+        db.execute(f"PRAGMA user_version = {_version(db)}")
+        db.execute("ROLLBACK")
+        db.execute("BEGIN")
+
+
+def address(path: PurePath) -> str:
+    """The path as a URI. SQLite takes a network share only as part of the path, not as a host."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
+
+
 @contextmanager
 def _connected(path: Path, write: bool) -> Iterator[sqlite3.Connection]:
     try:
-        uri = f"{path.as_uri()}?mode={'rwc' if write else 'rw'}"
+        uri = f"{address(path)}?mode={'rwc' if write else 'rw'}"
         with closing(sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)) as db:
             db.row_factory = sqlite3.Row
             db.execute("BEGIN IMMEDIATE" if write else "BEGIN")

@@ -18,7 +18,7 @@ from backtest.splits.spans import Size
 from backtest.study.markets import Market
 from backtest.study.overview import Overview
 from backtest.study.rows import insert, now
-from backtest.study.store import prepare, transaction
+from backtest.study.store import prepare, require_writable, transaction
 from backtest.study.trials import Entry, Run
 from backtest.study.vault import Vault
 
@@ -243,7 +243,9 @@ class Study:
             return data, None
         return data.head(vault.last_known(data)), vault.first_time
 
-    def require_outside_vault(self, data: Dataset) -> None:
+    def admit(self, data: Dataset) -> None:
+        """Refuse, before the work, a run that could not be recorded or that sees the vault."""
+        require_writable(self.path)
         if first_time := self.development(data)[1]:
             raise VaultError(
                 f"The data reaches into the study's vault, which starts at {first_time}.",
@@ -253,6 +255,7 @@ class Study:
 
     def rehearse(self, data: Dataset, *, again: bool, call: str | None = None) -> Dataset:
         """Check that the vault could be opened on this data, and return the rows before it."""
+        require_writable(self.path)
         vault = _openable(self._vault(), again, call)
         if (cut := vault.last_known(data)) == data.last:
             raise VaultError(

@@ -207,6 +207,11 @@ class EstimatorStrategy(Model):
 
     def __post_init__(self) -> None:
         require_choice(("predict", "predict_proba"), method=self.method)
+        if self.method == "predict_proba" and self.to_weights is np.sign:
+            raise SettingsError(
+                "The sign of a probability is always 1, so this strategy would always be long.",
+                "Give to_weights, as in to_weights=lambda p: 2 * p - 1.",
+            )
         if isinstance(self.estimator, type) or not hasattr(self.estimator, self.method):
             raise SettingsError(
                 f"EstimatorStrategy needs an estimator that has {self.method}.",

@@ -147,7 +147,7 @@ def validate(
     """
     dataset = Dataset.of(data, "The prices")
     if study is not None:
-        _require_study(study).require_outside_vault(dataset)
+        _require_study(study).admit(dataset)
     bars = Bars.of(dataset, Terms.of(terms | {"vouch": vouch}))
     cv = default_cv(bars) if cv is None else cv
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs)

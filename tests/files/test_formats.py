@@ -71,9 +71,11 @@ def test_another_code_page_is_read_when_named(save):
         (b"PK\x03\x04 cut short", "damaged"),
         (b"PAR1 cut short", "damaged"),
         (b"\xd0\xcf\x11\xe0 cut short", "damaged"),
-        (b"<html>Not found</html>", "begins '<html>"),
+        (b"<html>Not found</html>", "a web page"),
+        (b"Not found", "begins 'Not found"),
+        (b'{\n "bars": {"2021-01-13": 1.5}}', "It is JSON"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_is_no_table_exits_with_the_cause(run, save, content, message):
     status, out, err = run("order", save(content))

@@ -47,7 +47,7 @@ def test_a_flawed_row_is_refused_with_its_line(save, row, message, line):
         ('t,x\n1,"1,234"\n2,"2,345"', "line 2.*decimal=", {"decimal": "."}, (2, 2345)),
         ("t;x\n1;1,234\n2;2,345", "line 2.*decimal=", {"decimal": ","}, (2, 2.345)),
         ("t;x\n1;1.234\n2;2.345", "line 2.*decimal=", {"decimal": ","}, (2, 2345)),
-        ("t,x\n1,1\n2,2\n3,C", "line 4.*missing=", {"missing": ["C"]}, (2, 2)),
+        ("t,x\n1,1\n2,2\n3,NC", "line 4.*missing=", {"missing": ["NC"]}, (2, 2)),
         ("t,a,b\n1,2,3", r"column=.*a \(1\), b \(2\)", {"column": 2}, (1, 3)),
         ("t,k,close\n1,7,2\n1,8,3", "id_column=", {"id_column": "k"}, ((1, 8), 3)),
         ("n,time,close\n1,0.5,2\n2,0.7,3", "time_column=", {"time_column": 0}, (2, 3)),
@@ -81,7 +81,7 @@ def test_a_table_that_makes_no_sense_is_refused_with_the_cause(save, text, messa
 
 
 def test_a_flaw_in_one_column_does_not_block_another(save):
-    assert read_series(save("t,ret,close", "1,C,5", "2,0.2,6")).tolist() == [5, 6]
+    assert read_series(save("t,ret,close", "1,NC,5", "2,0.2,6")).tolist() == [5, 6]
 
 
 @pytest.mark.parametrize(

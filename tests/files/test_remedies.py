@@ -34,7 +34,7 @@ def lines(header, row):
         ),
         (lines("t;x", "{n};{n},234"), {"decimal": ","}, "--decimal ,"),
         (lines("t;x", "{n};{n},234"), {"decimal": "."}, "--decimal ."),
-        ([*lines("t,x", "{n},{n}.5"), "13,C"], {"missing": ["C"]}, "--missing C"),
+        ([*lines("t,x", "{n},{n}.5"), "13,NC"], {"missing": ["NC"]}, "--missing NC"),
         ([*lines("t,x", "{n},{n}.5"), "13,no bid"], {"missing": ["no bid"]}, "--missing 'no bid'"),
         ([*lines("t,x", "{n},{n}.5"), "13,-x-"], {"missing": ["-x-"]}, "--missing=-x-"),
     ],

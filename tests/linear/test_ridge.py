@@ -121,6 +121,16 @@ def test_what_the_kernel_does_not_model_goes_to_the_loop(model):
     assert penalty_of(model) is None
 
 
+def test_a_later_window_that_needs_the_loop_moves_no_earlier_bit(table):
+    y, X = table
+    wild = X.assign(a=X["a"].where(np.arange(len(X)) < 150, X["a"] * 1e7))
+    plain, moved = (
+        bt.evaluate(Ridge(), y, x, cv=bt.RollingOrigin(60), label_end=0, refit=7).predictions
+        for x in (X, wild)
+    )
+    assert plain["predicted"][:84].tolist() == moved["predicted"][:84].tolist()
+
+
 def test_gaps_and_single_precision_are_the_loop_s_business(table):
     (y, X), options = table, {"cv": bt.RollingOrigin(50, 50), "label_end": 0}
     fast, slow = (bt.evaluate(one, y, X.astype("float32"), **options) for one in both_ways(1, True))

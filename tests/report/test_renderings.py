@@ -60,7 +60,13 @@ def test_every_result_renders_every_way(kind, tmp_path):
     pyplot.close(figure)
 
     assert len(repr(result)) < 200
-    assert json.dumps(result.to_dict(), allow_nan=False)
+    stored = json.loads(json.dumps(result.to_dict(), allow_nan=False))["report"]
+    assert [part["title"] for part in stored["parts"]] == [
+        p.title for p in result.report().evidence
+    ]
+    for part, shown in zip(stored["parts"], result.report().evidence, strict=True):
+        assert len(part.get("frame", ())) == len(getattr(shown, "frame", ()))
+        assert len(part.get("traces", ())) == len(getattr(shown, "traces", ()))
     assert pickle.loads(pickle.dumps(result)).summary() == result.summary()
     assert not re.search(r"<script|https?:|<link|@import", page)
     assert page.index("<h1>") < page.index("<svg") < page.index("To reproduce this")

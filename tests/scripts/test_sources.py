@@ -9,6 +9,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import backtest as bt
 from backtest.leakage.futures import Future
 from backtest.scripts.watching.sources import Alteration, text_file
 from tests.generated import market
@@ -40,3 +41,16 @@ def test_only_the_measured_numbers_from_the_cut_on_change(cut, kind, dialect, en
     assert after[fixed].equals(before[fixed])
     assert (after.drop(columns=fixed) != before.drop(columns=fixed))[cut:].all(axis=None)
     assert ((after["high"] > after["close"]) & ~(after["ret"] <= -1)).all()
+
+
+def test_a_flag_that_tells_the_day_s_move_is_not_known_ahead(tmp_path):
+    table = bt.load_sample("sp500")[["close"]][:300]
+    table.assign(up=(table["close"].diff() > 0).astype(int)).to_csv(tmp_path / "flag.csv")
+    for lag, verdict in [(0, "leak"), (1, "no leak found")]:
+        (tmp_path / "rule.py").write_text(
+            "import pandas as pd\n"
+            "bars = pd.read_csv('flag.csv', index_col=0, parse_dates=True)\n"
+            f"profit = bars['up'].shift({lag}) * bars['close'].pct_change()\n"
+            "print('Sharpe', profit.mean() / profit.std())\n"
+        )
+        assert bt.audit_script(tmp_path / "rule.py").verdict == verdict

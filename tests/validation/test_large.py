@@ -43,6 +43,25 @@ def test_a_leak_in_a_large_universe_is_found(rule, is_panel):
         bt.validate(strategy, WIDE.stack() if is_panel else WIDE)
 
 
+@pytest.mark.parametrize("is_panel", [False, True])
+@pytest.mark.parametrize("others_have_gaps", [False, True])
+def test_a_fill_in_one_asset_s_few_gaps_is_found(is_panel, others_have_gaps):
+    closes = WIDE.copy()
+    closes.iloc[[700, 1234, 1600], 40] = np.nan
+    for asset in range(50, 160):  # late listings compete for the cuts
+        closes.iloc[: 9 * asset, asset] = np.nan
+        if others_have_gaps and asset < 80:
+            closes.iloc[20 * asset, asset] = np.nan
+
+    def strategy(data):
+        wide = data.unstack() if is_panel else data
+        weights = trend(wide).assign(s41=wide["s40"].bfill().diff() / 1e4)
+        return weights.stack() if is_panel else weights
+
+    with pytest.raises(bt.LeakageError):
+        bt.validate(strategy, closes.stack().dropna() if is_panel else closes)
+
+
 @pytest.mark.parametrize(
     ("rule", "most"), [(trend, 9), (lambda c: trend(c.expanding().mean()), 50)]
 )

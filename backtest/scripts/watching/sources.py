@@ -7,6 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,7 +28,7 @@ from backtest.files.times import read_times, time_columns
 from backtest.leakage.futures import Future, is_date_part, pushed_apart
 
 SourceT = TypeVar("SourceT", bound="DatedTable")
-_FEW_VALUES, _FEWEST_TIMES = 20, 8
+_FEW_VALUES, _FEWEST_TIMES, _MOST_COMPARED = 20, 8, 8
 _DIGITS = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?<=\d)|[-+]?[.,]\d+")
 
 
@@ -77,20 +78,51 @@ class DatedTable:
 
     @cached_property
     def measured(self) -> list[bool]:
+        """For each column, whether it is known only at its own time."""
+        return [*map(any, zip(self.varied, self.derived, strict=True))]
+
+    @cached_property
+    def varied(self) -> list[bool]:
         """For each column, whether it takes too many values to be a flag, a plan or an id."""
         per_time = np.unique(self.ticks, return_counts=True)[1]
         few = max(min(_FEW_VALUES, len(per_time) // 2), per_time.max() * 1.5)
         counts = self.numbers.nunique().tolist()
         return [n > few and not fixed for n, fixed in zip(counts, self.calendar, strict=True)]
 
+    @cached_property
+    def derived(self) -> list[bool]:
+        """For each flag, whether it only says which way another column moved in its own row."""
+        rows = self.numbers.iloc[np.argsort(self.ticks, kind="stable")]
+        values = rows.loc[:, self.varied].iloc[:, :_MOST_COMPARED]
+        pairs = combinations(range(values.shape[1]), 2)
+        moves = [
+            *values.diff().T.to_numpy(),
+            *(values.iloc[:, a] - values.iloc[:, b] for a, b in pairs),
+        ]
+
+        def follows(flag: "pd.Series[float]", move: Any) -> bool:
+            up, down = (flag[np.asarray(side)].dropna() for side in (move > 0, move < 0))
+            is_split = up.nunique() == down.nunique() == 1 and up.iloc[0] != down.iloc[0]
+            return is_split and min(len(up), len(down)) >= _FEW_VALUES
+
+        return [
+            not (varied or fixed) and any(follows(flag, move) for move in moves)
+            for (_, flag), varied, fixed in zip(
+                rows.items(), self.varied, self.calendar, strict=True
+            )
+        ]
+
     def altered(self, change: Alteration) -> dict[int, "pd.Series[float]"]:
         """The new values, by the place of their column and the position of their row."""
         moved = pushed_apart(self.numbers, change.future, change.seed, change.strength)
         changed = {}
         for at, (name, column) in enumerate(self.numbers.items()):
-            if self.measured[at] and name not in change.spared:
+            is_free = name not in change.spared
+            if self.varied[at] and is_free:
                 new = moved.iloc[:, at]
-            elif name in change.outcomes and column.nunique() > 1:
+            elif (
+                name in change.outcomes or (self.derived[at] and is_free)
+            ) and column.nunique() > 1:
                 kinds, step = np.unique(column.dropna()), 1 if change.future.kind == "up" else -1
                 new = column.map(dict(zip(kinds, np.roll(kinds, step), strict=True)))
             else:
