@@ -79,7 +79,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         discard(sys.stdout)
         say(f"error: The system refused ({cause(error)}). Check the disk's room and permissions.")
     except BaseException as error:  # left to Python, the status would be that of a leak
-        if isinstance(error, SystemExit) and not error.code:  # as after --help
+        is_unread = isinstance(error.__context__, BrokenPipeError)
+        if isinstance(error, SystemExit) and (is_unread or not error.code):  # as after --help
             return 0
         say(
             f"error: The command broke off ({cause(error)}). In Python, the call gives a traceback."

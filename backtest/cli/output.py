@@ -6,7 +6,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from cyclopts import App, Argument, Parameter
 from rich.console import Console
 
 from backtest.errors import DataError, LeakageError, SettingsError
-from backtest.notes import Note, Option, Words
+from backtest.notes import Note, Option, Words, printable
 from backtest.parallel import reporting
 
 if TYPE_CHECKING:
@@ -42,15 +42,15 @@ class _PipedConsole(Console):
 
 def discard(stream: TextIO) -> None:
     """Give up on a stream, or Python would try it again as it exits, and change the status."""
-    with suppress(OSError):
+    with suppress(OSError, AttributeError, ValueError):  # it may be closed already
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(message: str) -> None:
-    from backtest.report.terminal import plain
-
+    """It imports nothing, so that it still works when the memory has run out."""
     try:
-        _PipedConsole(stderr=True).print(plain(message), soft_wrap=True)
+        if sys.stderr:
+            print(printable(message), file=sys.stderr, flush=True)
     except OSError:
         discard(sys.stderr)
 
@@ -204,18 +204,15 @@ def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
 @contextmanager
 def results_only() -> Iterator[None]:
     """Send whatever the user's code prints to standard error: here, in C or in a worker."""
-    with ExitStack() as stack:
-        results: TextIO = sys.stdout
-        if sys.stdout is sys.__stdout__:  # workers inherit the descriptor, and not `sys.stdout`
-            results = stack.enter_context(
-                open(os.dup(1), "w", encoding=results.encoding, errors="backslashreplace")
-            )
-            stack.callback(os.dup2, stack.enter_context(open(os.dup(1), "wb")).fileno(), 1)
-            stack.callback(sys.stdout.flush)
-            os.dup2(2, 1)
-        _results.set(results)
-        with redirect_stdout(sys.stderr):
-            yield
+    if sys.stdout is None:
+        raise DataError("Standard output is closed.", "Send it to a file or a terminal.")
+    results: TextIO = sys.stdout
+    if results is sys.__stdout__:  # for good: workers and exit hooks write to the descriptor
+        results = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+        os.dup2(2, 1)
+    _results.set(results)
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def _words(date: str) -> str:
 @lru_cache(maxsize=4096)
 def is_date(cell: str) -> bool:
     """Whether a cell has the shape of a date. Plain numbers do not."""
-    if not 5 < len(cell) < 60:
+    if not 5 < len(cell) < 60 or '"' in cell:
         return False
     date, clock, _ = _split(cell)
     if _SHAPE.fullmatch(date) or (clock and len(date) == 8 and date.isdigit()):

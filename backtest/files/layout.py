@@ -53,8 +53,8 @@ def _fit(text: bytes, separator: str) -> tuple[int, bool]:
         return 0, False
     for row in filter(any, rows):
         values = [t for t in row[:40] if is_number(t) or is_date(t) or re.fullmatch(CLOCK, t)]
-        if separator == " " and 2 * len(values) < len(row[:40]) - 1:  # a sentence
-            values = []
+        if separator == " " and (2 * len(values) < len(row[:40]) - 1 or "\t" in row[0]):
+            values = []  # a sentence, or cells between tabs
         digits += sum(map(str.isdigit, "".join(values)))
         if values and agrees is None:
             agrees = previous in (None, len(row))

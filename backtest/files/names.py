@@ -37,7 +37,7 @@ _FIELD_OF = {spelling: field for field, spellings in FIELDS.items() for spelling
 
 QUOTES = ("prc", "dlyprc", "mthprc")
 """Closes that are never adjusted, and that are negative where they are midpoints."""
-RETURNS = ("ret", "dlyret", "mthret", "totalreturn", "return", "returns", "retx")
+RETURNS = ("ret", "dlyret", "mthret", "totalreturn", "return", "returns", "retx", "dlret")
 SPLIT_FACTORS = ("cfacpr", "dlycumfacpr", "ajexdi", "ajexm")
 
 _DATES = (
@@ -49,7 +49,7 @@ _TIMES = (
 )
 DATES = [*map(key, _DATES.split())]
 TIMES = [*DATES, *_TIMES.split()]
-TICKERS = ("permno", "ticker", "symbol", "tic")
+TICKERS = ("permno", "ticker", "symbol", "tic", "tscode", "股票代码", "证券代码", "代码")
 CODES: tuple[str, ...] = (
     *TICKERS,
     "id",
@@ -70,5 +70,12 @@ def field_of(name: str) -> str | None:
     return _FIELD_OF.get(key(name))
 
 
+def is_date_name(name: str) -> bool:
+    """Whether numbers under this name can only be days."""
+    return key(name) in DATES or bool(re.search("date|yymmdd", key(name)))
+
+
 def is_time_name(name: str) -> bool:
-    return key(name) in TIMES or bool(re.search(r"(^|[\W_])(date|timestamp)([\W_]|$)", name, re.I))
+    if key(name) in TIMES or key(name).endswith("yymmdd"):
+        return True
+    return bool(re.search(r"(^|[\W_])(date|timestamp)([\W_]|$)", name, re.I))

@@ -10,10 +10,20 @@ import pandas as pd
 
 from backtest.data import name_some
 from backtest.files.cells import LONGEST_QUOTE, as_text, name_lines, refuse
+from backtest.files.names import RETURNS, key
 from backtest.notes import Note, Option, Words
 
+WHICH_MARK = Words(
+    "Give ",
+    Option("decimal", "."),
+    " or ",
+    Option("decimal", ","),
+    " to say which is the decimal mark.",
+)
+# Statistical offices flag a value as provisional, estimated and so on, as in "1.5 p".
+_FLAG = "(?: (?!b[np])[bcdefnprsuz]{1,3})?"
 _MISSING = re.compile(
-    r"|\.+|-+|[\u2013\u2014:?]|n[./]?[ad]\.?|<na>|-?nan|null|none|nil|missing"
+    rf"|\.+|-+|\*+|:{_FLAG}|[\u2013\u2014?]|n[./]?[ad]\.?|<na>|-?nan|null|none|nil|missing"
     r"|#n/?a\b.*|#nv|#[a-z/0]+[!?]",
     re.IGNORECASE,
 )
@@ -21,6 +31,7 @@ _CODE = re.compile(r"\.?[A-Z]|\.[a-z]")
 _NINES = [float("9" * whole + "." + "9" * part) for whole in range(1, 8) for part in range(5)]
 # Fewer nines than these are too often real: a change of -9.9, a price of 99.9, a count of 999.
 _SENTINELS = [-n for n in _NINES if n > 9.9] + [n for n in _NINES if n > 99.9 and n != 999]
+_RETURN_CODES = [-44.0, -55.0, -66.0, -77.0, -88.0, -99.0]
 _LOOKALIKES = str.maketrans("\u2212\u2013\u2019\xa0\u202f\u2009\uff0e\uff0c\uff0d", "--'   .,-")
 _CURRENCY = re.compile(
     r" *(?:[A-Z]{0,2}[$£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CAD|AUD|PLN|zł|kr\.?) *(?!(?<=\d.)\d)"
@@ -32,7 +43,7 @@ _FORMS = {
         rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<mark>[{group}' ])(?:\d{{2,3}}(?P=mark))*\d{{3}})"
         rf"(?:[{point}](?P<part>\d+|(?<=\.)))?"
         rf"(?:[eE](?P<power>[-+]?\d{{1,3}}))? ?(?P<unit>[%kKMBT])?"
-        rf"(?(bracket)\)|(?(sign)|(?P<minus>-)?))"
+        rf"(?(bracket)\)|(?(sign)|(?P<minus>-)?)){_FLAG}"
     )
     for point, group in (".,", ",.")
 }
@@ -120,13 +131,7 @@ def _parse(
             cells,
             (values != reading(",")) & ~missing,
             "where the mark may set off either thousands or decimals.",
-            Words(
-                "Give ",
-                Option("decimal", "."),
-                " or ",
-                Option("decimal", ","),
-                " to say which is the decimal mark.",
-            ),
+            WHICH_MARK,
         )
     percent = np.array(["%" in text for text in texts])[codes] & ~missing
     if percent.any():
@@ -158,8 +163,11 @@ def _remedy_for_text(text: str, decimal: str | None, is_ascii: bool) -> Words:
 
 def _without_sentinels(values: "pd.Series[float]", notes: list[Note]) -> "pd.Series[float]":
     """Take a run of nines for a missing value, unless real values come near it."""
-    suspect = values.isin(_SENTINELS)
-    if not suspect.any():
+    least, most = values.min(), values.max()
+    possible = [nines for nines in _SENTINELS if least <= nines < 0 or nines == most]
+    if key(str(values.name)) in RETURNS and values[values < -1].isin(_RETURN_CODES).all():
+        possible += _RETURN_CODES
+    if not possible or not (suspect := values.isin(possible)).any():
         return values
     lowest, highest = values[~suspect].min(), values[~suspect].max()
     for sentinel in values[suspect].unique():

@@ -16,11 +16,11 @@ import pandas as pd
 
 from backtest.data import name_some
 from backtest.errors import DataError, cause
-from backtest.files.cells import RawTable, as_text
+from backtest.files.cells import RawTable, as_text, quote
 from backtest.files.dtypes import TEXT
 from backtest.files.header import fields_and_ids
 from backtest.files.layout import find_table
-from backtest.files.numbers import decimal_mark
+from backtest.files.numbers import WHICH_MARK, decimal_mark, is_number
 from backtest.files.options import ReadOptions
 from backtest.notes import Note, Option, Words
 
@@ -32,7 +32,7 @@ _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 # A table of digits has too few letters to tell one code page from another.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _NO_TABLES = {
-    "JSON": (rb'\s*(\{\s*"|\[\s*[\[{])', "Load it with pandas.read_json, and save it as CSV."),
+    "JSON": (rb'\s*(\{\s*"|\[\s*[\[{])', "Load it with json or pandas, and save the table as CSV."),
     "a web page or XML": (
         rb"(?i)\s*<(!doctype|html|table|\?xml)",
         "Download the data itself, or open it in a spreadsheet and save it as CSV.",
@@ -162,8 +162,14 @@ def _sheet(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[byt
         )
     rows = sheet.to_python(skip_empty_area=False)
     # Only cells of text have a decimal mark. True numbers are written to agree with them.
-    typed = (cell.strip() for row in rows for cell in row if isinstance(cell, str))
-    has_commas = (options.decimal or decimal_mark(dict.fromkeys(typed))) == ","
+    typed = dict.fromkeys(cell.strip() for row in rows for cell in row if isinstance(cell, str))
+    decimal = options.decimal or decimal_mark(typed)
+    if not decimal and (unclear := [cell for cell in typed if "," in cell and is_number(cell)]):
+        raise DataError(
+            f"The comma in the text {quote(unclear[0])} may set off either thousands or decimals.",
+            WHICH_MARK,
+        )
+    has_commas = decimal == ","
     csv.writer(text := io.StringIO(), delimiter=";" if has_commas else ",").writerows(
         [_written(cell, "," if has_commas else ".") for cell in row] for row in rows
     )

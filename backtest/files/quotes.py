@@ -83,15 +83,16 @@ def _compounded(
         (rows["given"], rows["given"] / 100), key=lambda given: (given - change).abs().median()
     )
     given = given.where(given >= -1)  # below that are codes for why there is none
-    misses = ((1 + given) / (1 + change) - 1).abs().dropna()
+    excess = ((1 + given) / (1 + change) - 1).dropna()
+    misses, rounding = excess.abs(), min(_AGREES, change.abs().median() / 20 + 1e-6)
     # Dividends part the two on many rows, so a quarter that agree is enough.
-    agrees = misses.quantile(0.25) < min(_AGREES, change.abs().median() / 20 + 1e-6)
+    agrees = misses.quantile(0.25) < rounding
     if not is_quote:
         if not (agrees and misses.max() > _SPLIT and (misses > _SPLIT).mean() < 0.1):
             return None
     elif misses.empty:
         return None
-    elif not misses.quantile(0.25) < 0.01:
+    elif misses.quantile(0.25) > 0.02 or (excess < -rounding).mean() > 0.2:  # dividends only add
         raise DataError(
             f"{returns.name} is not the return of {prices.name} from row to row, so it cannot "
             "adjust that price for splits.",

@@ -12,7 +12,7 @@ from backtest.errors import DataError
 from backtest.files.cells import RawTable, as_text, refuse
 from backtest.files.dates import CLOCK, is_date, parse_dates
 from backtest.files.dtypes import TEXT, finest, holds_text, to_times
-from backtest.files.names import CODES, DATES, TIMES, field_of, is_time_name, key
+from backtest.files.names import CODES, TIMES, field_of, is_date_name, is_time_name, key
 from backtest.files.numbers import mostly_numbers
 from backtest.files.years import calendar_parts, decimal_years, joined_parts
 from backtest.notes import Note, Option, Words
@@ -61,6 +61,8 @@ def _main_column(raw: RawTable) -> int | None:
         ranks = {name: rank for rank, name in enumerate(TIMES)}
         return min(dated or named, key=lambda p: ranks.get(key(raw.names[p]), len(ranks)))
     for position in positions[:-1]:
+        if calendar_parts(raw, position):
+            return position
         sample = raw.sample(position)
         if _most(re.search(r"\d", cell) for cell in sample):
             is_text = not mostly_numbers(sample)
@@ -128,9 +130,9 @@ def _joined(raw: RawTable, positions: list[int], notes: list[Note]) -> "pd.Serie
     """Several columns as one text."""
     columns = [_texts(raw.column(position)).str.strip() for position in positions]
     if parts := calendar_parts(raw, positions[0]):
-        if not any(raw.names):
+        if not any(map(str.isalpha, raw.names[positions[0]])):
             taken = f"{name_some(positions)} as {name_some(list(parts))}"
-            notes.append(Note("assumed", f"There is no header; took columns {taken}."))
+            notes.append(Note("assumed", f"Took the unnamed columns {taken}."))
         return joined_parts(dict(zip(parts, columns, strict=True))).rename("the time")
     dates, clocks = columns
     if dates.str.fullmatch(r"\d{5,6}").all():
@@ -169,7 +171,7 @@ def _from_numbers(cells: pd.Series, notes: list[Note]) -> pd.Index:
         return parse_dates(texts, form, notes)
     if values.abs().max() > 1e8:
         return _from_epoch(cells, values, notes)
-    is_dated = name in DATES or "date" in name
+    is_dated = is_date_name(name)
     if (periods := decimal_years(values) if fractional.any() else None) is not None:
         first = f"{as_text(cells.iloc[-1])} as {periods[-1]}"
         notes.append(Note("assumed", f"Read {cells.name} as years and their parts: {first}."))

@@ -22,7 +22,7 @@ _YEARS = (1600, 2200)
 
 def calendar_parts(raw: RawTable, year: int) -> dict[str, int]:
     """The position of the year and of each finer part; none, unless `year` holds years."""
-    if not any(raw.names):
+    if not any(map(str.isalpha, "".join(raw.names[year : year + 2]))):
         return _unnamed_parts(raw, year)
     if _PART_OF.get(key(raw.names[year])) != "year":
         return {}
@@ -62,14 +62,14 @@ def joined_parts(parts: dict[str, "pd.Series[str]"]) -> "pd.Series[str]":
 
 
 def decimal_years(values: "pd.Series[float]") -> pd.PeriodIndex | None:
-    """Months or quarters, if one way of writing them makes nearly every row follow the last.
+    """Months, quarters or years, if one way of writing them makes nearly every row follow the last.
 
     October 1988 may be 1988.10, 1988.75 or 1988.79, and its quarter 1988.4, 1988.75 or 1988.875.
     """
     if len(values) < 4 or not values.between(*_YEARS).all():
         return None
     years, rest = np.divmod(values.to_numpy(float), 1)
-    for frequency, n, scale in (("M", 12, 100), ("Q", 4, 10)):
+    for frequency, n, scale in (("M", 12, 100), ("Q", 4, 10), ("Y", 1, 1)):
         numbered, starts, middles = rest * scale - 1, rest * n, rest * n - 0.5
         for parts, slack in ((numbered, 1e-6), (starts, 0.1), (middles, 0.1)):
             whole = np.round(parts)

@@ -169,8 +169,8 @@ class EstimatorStrategy(Model):
         A function of the data that returns what is to be predicted, as for `make_table`.
     to_weights
         Turns a Series of predictions into weights. By default it takes their sign, so classes
-        of 0 and 1 mean flat and long. Probabilities are never negative, and need a rule of their
-        own, such as ``lambda p: 2 * p - 1``.
+        of 0 and 1 mean flat and long. Probabilities are never negative, and must have a rule of
+        their own, such as ``lambda p: 2 * p - 1``.
     method
         "predict", or "predict_proba" for the probabilities of the last class.
 

@@ -69,7 +69,7 @@ def test_a_console_of_ascii_gets_the_result(tmp_path):
 
 @pytest.mark.thorough
 def test_what_a_worker_prints_stays_out_of_the_json(prices):
-    Path("rule.py").write_text(RULE % "print('debug'); __import__('os').write(1, b'low')")
+    Path("rule.py").write_text(RULE % "print('debug'); __import__('atexit').register(print, 'bye')")
     done = command("validate", "rule.py", prices, "--no-study", "--jobs", "2", "--json")
     assert json.loads(done.stdout)["verdict"] == "fail"
 

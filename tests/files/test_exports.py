@@ -159,6 +159,27 @@ def test_a_close_beside_returns_that_show_no_split_is_left_alone(save, shift):
     assert read_series(save(table.to_csv().encode())).tolist() == LEVELS.tolist()
 
 
+def test_codes_among_returns_are_missing(save):
+    rows = (f"{day},{x}" for day, x in zip(DAYS, [-66, 0.01, -88, -0.5], strict=False))
+    assert read_series(save("date,RET", *rows)).tolist() == [0.01, -0.5]
+
+
+def test_flagged_values_between_tabs_are_read(save):
+    path = save("unit,geo\t2010 \t2011 \t2012 \t2013 ", "PC,AT\t0.5 \t: c\t2.5 e\t3.5 p")
+    assert read_series(path, "PC,AT").tolist() == [0.5, 2.5, 3.5]
+
+
+def test_unnamed_days_of_one_year_are_the_time(save):
+    path = save(*(f"2021  1 {day:2} -0.{day}" for day in range(4, 14)))
+    assert read_series(path).index[0] == pd.Timestamp("2021-01-04")
+
+
+def test_a_workbook_s_text_that_reads_both_ways_is_refused(tmp_path):
+    pd.DataFrame({"date": DAYS, "a": 1.5, "b": "1,234"}).to_excel(tmp_path / "book.xlsx")
+    with pytest.raises(DataError, match="either thousands or decimals"):
+        read_frame(tmp_path / "book.xlsx")
+
+
 def test_rows_of_codes_under_the_header_are_skipped(save):
     rows = [f"{day},50.1,19.5" for day in DAYS]
     frame = read_frame(save("sasdate,A,B", "factors,1,0", "Transform:,5,2", *rows))
@@ -170,6 +191,7 @@ def test_rows_of_codes_under_the_header_are_skipped(save):
     [
         ("<DATE>;<TIME>", ["221230;000000", "230103;000000", "230104;000000"], "2022-12-30"),
         ("date", ["991230", "991231", "000103"], "1999-12-30"),
+        ("<DTYYMMDD>", ["991230", "991231", "000103"], "1999-12-30"),
         ("date", ["30122022", "03012023"], "2022-12-30"),
         ("time", ["20150302 000002125", "20150302 000003500"], "2015-03-02 00:00:02.125"),
         ("time", ["2015-03-02 09:30:02:125", "2015-03-02 09:30:03:500"], "2015-03-02 09:30:02.125"),

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import backtest as bt
@@ -294,3 +294,8 @@ def test_spa_does_not_take_the_markets_drift_for_alpha():
     rising, grid = market(1500) * 1.003 ** np.arange(1500), {"seed": range(3)}
     assert bt.validate(mostly_long, rising, grid=grid).spa_pvalue > 0.2
     assert bt.validate(momentum, market(1500, trend=0.006), grid=GRID).spa_pvalue < 0.01
+
+
+def test_the_sign_of_a_probability_is_refused():
+    with pytest.raises(bt.SettingsError, match="always be long"):
+        bt.EstimatorStrategy(LogisticRegression(), np.sign, np.sign, method="predict_proba")

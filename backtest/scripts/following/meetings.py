@@ -93,7 +93,7 @@ def _in_a_product(op: str, a: Operand, b: Operand, in_loop: bool) -> Match | Non
         return None
     if not is_aligned and _size(outcome) == 1:
         return None
-    if returns and role_of(position) != Role.LEVEL:
+    if returns and (role_of(position) != Role.LEVEL or is_discrete(position.cells)):
         is_alike = role_of(position) == Role.CHANGE and _craft(position) - _craft(outcome) < 0.5
         if _size(outcome) > 8 and not _is_a_gain(outcome.cells):  # a spread or a range, as in costs
             return Match(position, outcome, "worth", Role.WORTH, "allowed")
