@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 DEFAULT_STUDY = ".backtest/study.db"
 StrategyFile = Annotated[
     str,
-    Parameter(name="FILE.py", help="A Python file that defines strategy and, if it likes, grid."),
+    Parameter(
+        name="FILE.py",
+        help="A Python file with a function named strategy, or FILE.py:NAME for another. It may "
+        "also set a grid, as in grid = {'days': [20, 60]}.",
+    ),
 ]
 StudyPath = Annotated[str, Parameter(help="The study's file.")]
 

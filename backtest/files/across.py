@@ -29,6 +29,8 @@ class TimeRow(NamedTuple):
     times: dict[int, str]
     """The time over each column of values, by position."""
     name: str
+    labels: list[int]
+    """The positions of the other columns, which describe the series."""
 
 
 def time_row(head: Sequence[NumberedRow]) -> TimeRow | None:
@@ -38,12 +40,15 @@ def time_row(head: Sequence[NumberedRow]) -> TimeRow | None:
         if not times:
             continue
         below = [other.row for other in head[at + 1 :] if _has_values(other.row, times)]
-        labels = [[cell(other, position) for other in below] for position in range(min(times))]
-        is_dated = any(2 * sum(map(is_date, column)) > len(column) for column in labels)
+        places = [position for position in range(filled_width(row)) if position not in times]
+        labels = [[cell(other, position) for other in below] for position in places]
+        is_dated = any(
+            2 * sum(map(is_date, column)) > len(column) for column in labels[: min(times) or 1]
+        )
         if below and not is_dated and any(map(_are_words, labels)):
-            if name == "step" and any(map(is_time_name, row[: min(times)])):
+            if name == "step" and any(is_time_name(row[position]) for position in places):
                 return None
-            return TimeRow(line, times, name)
+            return TimeRow(line, times, name, places)
     return None
 
 
@@ -65,7 +70,7 @@ def _times_in(row: Row) -> tuple[str, dict[int, str]]:
         "step": {p: str(n) for n, p in enumerate(numbered, 1)} if is_counted else {},
     }
     for name, times in kinds.items():
-        if len(times) >= _FEWEST_TIMES and len(cells) - min(times) <= 1.5 * len(times):
+        if len(times) >= _FEWEST_TIMES and len(cells) - min(times) <= 2 * len(times):
             return name, times
     return "", {}
 
@@ -91,7 +96,7 @@ def read_across(
         for numbered in numbered_rows(text, separator)
         if numbered.first > top.line and _has_values(numbered.row, top.times)
     ]
-    names = _series_names([row[: min(top.times)] for row in rows])
+    names = _series_names([[cell(row, position) for position in top.labels] for row in rows])
     cells = pd.DataFrame(
         [[time, *(cell(row, p) or None for row in rows)] for p, time in top.times.items()],
         pd.Index([position + 1 for position in top.times], name="column"),

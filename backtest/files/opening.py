@@ -120,7 +120,7 @@ def _text(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
         Words("Save it as CSV in UTF-8, or give ", Option("encoding", ...), " to name its own."),
     )
     try:
-        if name is None or "\0" in (text := content.decode(name)):
+        if "\0" in (text := content.decode(name or "utf-8")):
             raise unknown
     except UnicodeError as error:
         raise unknown from error

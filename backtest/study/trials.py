@@ -103,8 +103,9 @@ class Entry:
         if len(earlier):
             likest = int(earlier[:, 0].argmax())
             self._reason = (
-                f"This is {self._called}. It is most like run {likest + 1} (correlation "
-                f"{earlier[likest, 0]:.2f}), and the level for what is new in it is"
+                f"This is {self._called}. Each new idea is one more chance of a lucky pass, so it "
+                f"is tested more strictly. It is most like run {likest + 1} (correlation "
+                f"{earlier[likest, 0]:.2f}), and its level is"
             )
 
     def _correlation(self, row: sqlite3.Row) -> float:

@@ -73,7 +73,8 @@ def _takes_data(strategy: Any, name: str, params: dict[str, Any]) -> bool:
         raise SettingsError(
             f"{name} cannot be called with the data and the grid ({cause(problems[None,])}). It "
             f"takes {', '.join(signature.parameters)}.",
-            "Give each parameter values or a default.",
+            "Give each parameter a default, or values in a grid, as in grid = {'days': [20, 60]}. "
+            "For the command, that line goes in the strategy's file.",
         )
     if problems or isinstance(strategy, type):
         return () in problems and not isinstance(strategy, type)

@@ -10,8 +10,8 @@ ROOT = Path(__file__).parents[2]
 FAULTS = {
     "a splitter trains on one row too many": (
         "splits/forward.py",
-        "Windows(rows[0], rows[1])",
-        "Windows(rows[0], rows[1] + 1)",
+        "\n    return Plan(axis, Windows(rows[0], rows[1])",
+        "\n    return Plan(axis, Windows(rows[0], rows[1] + 1)",
         "splits",
     ),
     "a splitter ignores its gap": (

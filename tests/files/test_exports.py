@@ -35,6 +35,10 @@ def test_valid_utf_8_is_read_as_utf_8(tmp_path_factory, name):
     assert list(read_frame(path)) == [f"x{name}"]
 
 
+def test_an_escape_code_does_not_make_a_short_file_binary(save):
+    assert list(read_frame(save("date,\x1b[31mé\x1b[0m", "2021-01-13,1"))) == ["\x1b[31mé\x1b[0m"]
+
+
 def test_a_small_file_takes_little_memory(save):
     read_frame(path := save("date,x", "2021-01-13,1", "2021-01-14,2"))
     tracemalloc.start()
