@@ -157,7 +157,7 @@ def test_every_model_is_tried_at_every_window():
         alone = bt.select_lookback(model, y, lookbacks=[10, 30, "expanding"])
         assert both.table.loc[label].to_numpy().tolist() == alone.table.to_numpy().tolist()
     assert both.best == both.table["loss"].idxmin()
-    assert "percent from the best" in both._repr_html_()
+    assert "percent worse than the best" in both._repr_html_()
 
 
 def test_the_command_forecasts_with_dates(run):
