@@ -63,7 +63,8 @@ class Evaluation(Result):
     A low Kupiec (1995) p-value says that the hit rate is wrong. A low Christoffersen (1998) p-value
     says that the rate is wrong or that the hits come in runs. Forecasts that overlap are not
     separate evidence, so both tests use only the shortest horizon, and only an estimator's rows
-    that are `overlap` apart. They take the series of a panel to be independent.
+    that are `overlap` apart. They allow for a panel's series that move together, so they
+    need many test times, however many series there are.
 
     With ``method="predict_proba"``, the column predicted holds the probability of the second of two
     classes, or the likeliest class if there are more. An estimator's origin is always the time
@@ -129,7 +130,8 @@ class Evaluation(Result):
         series, hits = self._series_of(nearest), (nearest["actual"] < nearest[column]).to_numpy()
         spacing = 1 if self.forecasts else self.overlap  # an estimator's labels may overlap
         is_apart = nearest.groupby(series).cumcount().to_numpy() % spacing == 0
-        return int(is_apart.sum()), *coverage_pvalues(hits[is_apart], series[is_apart], level)
+        times = pd.factorize(nearest["time"])[0][is_apart]
+        return len(times), *coverage_pvalues(hits[is_apart], series[is_apart], times, level)
 
     def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
         """Compute one loss over all the predictions together, and not as a mean of fold means.

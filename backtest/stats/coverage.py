@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Ints
+from backtest.data import Flags, Floats, Ints
 from backtest.errors import SettingsError
 from backtest.notes import Option, Words
 
@@ -33,10 +33,11 @@ def quantile_columns(predictions: pd.DataFrame) -> dict[str, float]:
     return {name: float(name[1:]) for name in names}
 
 
-def coverage_pvalues(hits: Flags, series: Ints, level: float) -> tuple[float, float]:
+def coverage_pvalues(hits: Flags, series: Ints, times: Ints, level: float) -> tuple[float, float]:
     """For the null that hits come at this rate (Kupiec 1995), and also each by itself.
 
     The second is Christoffersen's (1998) conditional coverage. Each series' hits are in time order.
+    Where series share times, each ratio is divided by its design effect (Rao and Scott 1981).
     """
     from scipy.special import chdtrc, xlogy
 
@@ -51,4 +52,13 @@ def coverage_pvalues(hits: Flags, series: Ints, level: float) -> tuple[float, fl
     of_runs = 2 * (
         likelihood(pairs, free) - likelihood(pairs, pairs.sum(axis=0) / max(pairs.sum(), 1))
     )
+    centred = hits - hits.mean()
+    of_rate /= _design_effect(hits - level, times)
+    of_runs /= _design_effect((centred[:-1] * centred[1:])[follows], times[1:][follows])
     return float(chdtrc(1, max(of_rate, 0))), float(chdtrc(2, max(of_rate + of_runs, 0)))
+
+
+def _design_effect(terms: Floats, times: Ints) -> float:
+    """How many terms are worth one independent term, since those of one time move together."""
+    alone, together = (np.square(one).sum() for one in (terms, np.bincount(times, terms)))
+    return max(float(together / alone), 1.0) if alone else 1.0

@@ -103,8 +103,10 @@ def test_the_coverage_tests_equal_the_g_test():
     rate = stats.power_divergence(np.bincount(hits), [475, 25], **g)
     runs = stats.chi2_contingency(pd.crosstab(hits[:-1], hits[1:]), correction=False, **g)
     expected = rate.pvalue, stats.chi2.sf(rate.statistic + runs.statistic, 2)
-    assert coverage_pvalues(hits, np.zeros(500), 0.05) == pytest.approx(expected)
-    kupiec, christoffersen = coverage_pvalues(np.arange(500) < 25, np.zeros(500), 0.05)
+    assert coverage_pvalues(hits, np.zeros(500), np.arange(500), 0.05) == pytest.approx(expected)
+    kupiec, christoffersen = coverage_pvalues(
+        np.arange(500) < 25, np.zeros(500), np.arange(500), 0.05
+    )
     assert (kupiec, christoffersen) == pytest.approx((1, 0))
 
 
@@ -119,3 +121,15 @@ def test_quantiles_that_cannot_be_had_are_refused_or_counted(table):
     result = bt.evaluate(bt.Naive(), y, cv=bt.ExpandingWindow(1), quantiles=NINETY)
     assert result.predictions["q0.05"].isna().sum() == 2
     assert "2 predictions had fewer" in result.notes[-1]
+
+
+def test_series_that_move_together_are_not_counted_as_separate_evidence():
+    rng, (series, times) = np.random.default_rng(0), np.divmod(np.arange(30 * 300), 300)
+    rejected = []
+    for _ in range(200):
+        outcomes = 0.8 * rng.normal(size=300)[times] + 0.6 * rng.normal(size=len(times))
+        tests = [(outcomes < -1.2816, times), (outcomes < -1.2816, np.arange(len(times)))]
+        tests.append((outcomes < -0.9, times))
+        rejected.append([coverage_pvalues(hits, series, at, 0.1) for hits, at in tests])
+    right, as_independent, wrong = (np.array(rejected) < 0.05).mean(axis=0)
+    assert (right.max() < 0.1, as_independent.min() > 0.3, wrong.min() > 0.9) == (True, True, True)

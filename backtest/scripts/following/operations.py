@@ -48,13 +48,10 @@ EXTREMES = _names(
     "nanpercentile ptp"
 )
 """Statistics that depend on every row, though altering a few may not show it."""
-CHOICES = _names(
-    "min max idxmin idxmax argmin argmax nanargmin nanargmax argsort sorted sort_values "
-    "nlargest nsmallest"
-)
 POINTERS = _names("idxmin idxmax argmin argmax nanargmin nanargmax argsort")
 SORTINGS = _names("sorted sort_values argsort")
 RANKINGS = SORTINGS | _names("nlargest nsmallest")
+CHOICES = POINTERS | RANKINGS | _names("min max")
 TOTALS = _names("sum nansum prod nanprod last first mean")
 """Aggregated with these, by period or across assets, outcomes are still outcomes."""
 SMOOTHING = (
