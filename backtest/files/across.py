@@ -46,9 +46,11 @@ def time_row(head: Sequence[NumberedRow]) -> TimeRow | None:
             2 * sum(map(is_date, column)) > len(column) for column in labels[: min(times) or 1]
         )
         if below and not is_dated and any(map(_are_words, labels)):
-            if name == "step" and any(is_time_name(row[position]) for position in places):
-                return None
-            return TimeRow(line, times, name, places)
+            # Numbered columns beside a possible time are more likely features.
+            may_be_timed = any(is_time_name(row[position]) for position in places) or any(
+                is_number(column[0]) or is_date(column[0]) for column in labels
+            )
+            return None if name == "step" and may_be_timed else TimeRow(line, times, name, places)
     return None
 
 

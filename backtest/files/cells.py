@@ -27,6 +27,11 @@ class RawTable:
     def positions(self) -> list[int]:
         return [int(position) for position in self.cells.columns]
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether its rows were the file's columns, and so are numbered by column."""
+        return self.cells.index.name is not None
+
     def label(self, position: int) -> str:
         return self.names[position] or f"column {position}"
 

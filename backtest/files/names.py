@@ -41,7 +41,7 @@ RETURNS = ("ret", "dlyret", "mthret", "totalreturn", "return", "returns", "retx"
 SPLIT_FACTORS = ("cfacpr", "dlycumfacpr", "ajexdi", "ajexm")
 
 _DATES = (
-    "date datetime tradedate dates datum data fecha observationdate caldt dlycaldt mthcaldt "
+    "date datetime tradedate dates ds datum data fecha observationdate caldt dlycaldt mthcaldt "
     "datadate yyyymmdd 日期 交易日期 日付 날짜 일자 дата"
 )
 _TIMES = (

@@ -29,12 +29,17 @@ def id_column(raw: RawTable, positions: list[int], texts: list[int], times: pd.I
     return None
 
 
-def panel_index(raw: RawTable, position: int, times: pd.Index) -> pd.MultiIndex:
+def panel_index(raw: RawTable, position: int, times: pd.Index, notes: list[Note]) -> pd.MultiIndex:
     ids = raw.column(position)
     refuse(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
     if ids.dtype.kind == "f" and (ids % 1 == 0).all():
         ids = ids.astype("int64")
-    return pd.MultiIndex.from_arrays([times, for_user(ids)])
+    index = pd.MultiIndex.from_arrays([times, for_user(ids)])
+    names = index.levels[1]
+    if len(alike := names[names.astype(str).map(key).duplicated(keep=False)]):
+        text = f"Kept {name_some(alike)} apart, though some differ only in case or punctuation."
+        notes.append(Note("warning", text))
+    return index
 
 
 def arrange(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> pd.DataFrame:

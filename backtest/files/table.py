@@ -42,7 +42,7 @@ class IndexedTable:
         if ids is None and not raw.ids:
             ids = id_column(raw, rest, texts, index)
         if ids is not None:
-            index = panel_index(raw, ids, index)
+            index = panel_index(raw, ids, index, notes)
             rest = [position for position in rest if position != ids]
         n_columns, raw = len(raw.names), with_adjusted_close(raw, rest, index, options, notes)
         rest += range(n_columns, len(raw.names))

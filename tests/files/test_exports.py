@@ -223,3 +223,15 @@ def test_the_repeated_autumn_hour_is_named(save):
 def test_numbered_series_are_a_panel(save, name, options):
     path = save(f"{name},ds,y", *(f"{n},{day},{n}.5" for n in (1, 2) for day in DAYS))
     assert list(read_series(path, **options).index.unique("id").astype(str)) == ["1", "2"]
+
+
+def test_ids_that_may_be_one_mistyped_are_pointed_out(save, caplog):
+    read_frame(save("date,ticker,x", "2021-01-13,AB,1", "2021-01-13,CD,1", "2021-01-14,ab.,2"))
+    assert "Kept AB, ab. apart" in caplog.text
+
+
+def test_numbered_features_beside_a_counter_are_not_turned(save):
+    header = "stock,week," + ",".join(f"x{n}" for n in range(12))
+    assert (
+        read_frame(save(header, *(f"AB,{week}" + ",1.5" * 12 for week in range(9)))).shape[0] == 9
+    )

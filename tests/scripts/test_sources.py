@@ -54,3 +54,14 @@ def test_a_flag_that_tells_the_day_s_move_is_not_known_ahead(tmp_path):
             "print('Sharpe', profit.mean() / profit.std())\n"
         )
         assert bt.audit_script(tmp_path / "rule.py").verdict == verdict
+
+
+def test_a_script_on_a_table_with_its_times_across_the_top_is_not_cleared(tmp_path):
+    levels = bt.load_sample("nile").rename("flow").to_frame().T
+    levels.rename_axis("river").to_csv(tmp_path / "across.csv")
+    (tmp_path / "rule.py").write_text(
+        "import pandas as pd\n"
+        "flow = pd.read_csv('across.csv', index_col=0).T['flow']\n"
+        "print('mse', ((flow.rolling(3, center=True).mean() - flow) ** 2).mean())\n"
+    )
+    assert bt.audit_script(tmp_path / "rule.py").verdict == "inconclusive"

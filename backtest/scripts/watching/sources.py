@@ -206,7 +206,7 @@ def text_file(path: Path) -> TextFile | None:
         return None
     with suppress(DataError):
         raw = find_table(content.decode("utf-8-sig", "replace").encode(), ReadOptions(), [])
-        if at := time_columns(raw, None):
+        if not raw.is_turned and (at := time_columns(raw, None)):
             raw = replace(raw, cells=raw.cells.dropna(subset=at))
             places = [p for p in raw.positions if p not in at and mostly_numbers(raw.sample(p))]
             numbers = pd.DataFrame({p: _numbers(raw, p) for p in places}, range(len(raw.cells)))
