@@ -109,29 +109,29 @@ class Evaluation(Result):
         A hit is an outcome below the quantile. Forecasts that overlap are no separate evidence, so
         the tests take only those of the shortest horizon. A low p-value rejects the quantile.
         """
-        levels, rows = quantile_columns(self.predictions), self.predictions
-        rows = rows.dropna(subset=list(levels))
-        table = [
-            (
-                level,
-                len(rows),
-                (rows["actual"] < rows[name]).mean(),
-                *self._tests(rows, name, level),
-            )
-            for name, level in levels.items()
-            if len(rows)
-        ]
+        rows, table = self._with_quantiles(), []
+        if len(rows):
+            tested, series = self._apart(rows)
+            times = pd.factorize(tested["time"])[0]
+            for name, level in quantile_columns(rows).items():
+                hits, rate = tested["actual"] < tested[name], (rows["actual"] < rows[name]).mean()
+                pvalues = coverage_pvalues(hits.to_numpy(), series, times, level)
+                table.append((level, len(rows), rate, len(tested), *pvalues))
         names = ["quantile", "n", "hit_rate", "n_tested", "kupiec_pvalue", "christoffersen_pvalue"]
         return pd.DataFrame(table, columns=names).set_index("quantile")
 
-    def _tests(self, rows: pd.DataFrame, column: str, level: float) -> tuple[int, float, float]:
+    def _with_quantiles(self) -> pd.DataFrame:
+        names = list(quantile_columns(self.predictions))
+        return self.predictions.dropna(subset=names) if names else self.predictions[:0]
+
+    def _apart(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
+        """The rows that do not overlap, series by series; and the series of each."""
         nearest = rows[rows["horizon"] == rows["horizon"].min()]
         nearest = nearest.sort_values([key for key in ("id", "time") if key in rows], kind="stable")
-        series, hits = self._series_of(nearest), (nearest["actual"] < nearest[column]).to_numpy()
+        series = self._problem.panel.series_of(nearest)
         spacing = 1 if self.forecasts else self.overlap  # an estimator's labels may overlap
         is_apart = nearest.groupby(series).cumcount().to_numpy() % spacing == 0
-        times = pd.factorize(nearest["time"])[0][is_apart]
-        return len(times), *coverage_pvalues(hits[is_apart], series[is_apart], times, level)
+        return nearest[is_apart], series[is_apart]
 
     def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
         """Compute one loss over all the predictions together, and not as a mean of fold means.
@@ -217,14 +217,10 @@ class Evaluation(Result):
         rows = self.predictions[own.isin(theirs)].reset_index(drop=True)
         return replace(self, predictions=rows, _scales={})
 
-    def _series_of(self, rows: pd.DataFrame) -> Ints:
-        ids = self._problem.panel.ids
-        return np.zeros(len(rows), int) if ids is None else ids.get_indexer(pd.Index(rows["id"]))
-
     def _scale(self, loss: Loss) -> Floats:
         if (key := (loss.season, loss.power)) not in self._scales:
             rows = self.predictions
-            where = self._series_of(rows), rows["fold"].to_numpy()
+            where = self._problem.panel.series_of(rows), rows["fold"].to_numpy()
             self._scales[key] = scales(self._problem.panel, self._plan, *where, *key)
         return self._scales[key]
 
@@ -313,7 +309,7 @@ class Evaluation(Result):
         names += (
             ["mase"] if not self._classifies and (self._scale(LOSSES["mase"]) > 0).any() else []
         )
-        names += ["pinball"] if len(self.coverage) else []
+        names += ["pinball"] if len(self._with_quantiles()) else []
         return {name: self.score(name) for name in names}
 
     def _derived(self) -> dict[str, Any]:

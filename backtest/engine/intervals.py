@@ -54,7 +54,7 @@ def warm_up(
         window = axis.positions[[start.min(), last[first.fold == first.fold.min()].max()]] + [0, 1]
         _, bounds = _earlier(Windows(*window[:, None]), np.zeros(1, int), size, steps, refit)
         rows = axis.starts[bounds]
-        checked = checked._replace(plan=Plan(axis, Windows(*rows[:2]), Windows(*rows[2:])))
+        checked = checked._replace(plan=Plan.of(axis, rows))
         series, fold = np.divmod(np.arange(panel.n_series * rows.shape[1]), max(rows.shape[1], 1))
         folds = SeriesFolds.of(series, fold, panel.bounds(checked, series, fold))
     else:

@@ -275,8 +275,8 @@ def _fit_one(
 
 def _before(latest: Errors, record: Evaluation, problem: Problem) -> Errors:
     """The evaluation's errors from before those of each series in `latest`."""
-    rows, ids = record.predictions, problem.panel.ids
-    series = np.zeros(len(rows), int) if ids is None else ids.get_indexer(pd.Index(rows["id"]))
+    rows = record.predictions
+    series = problem.panel.series_of(rows)
     known_at, since = (
         problem.axis.times.get_indexer(pd.Index(rows["time"])),
         np.full(problem.panel.n_series, len(problem.axis)),

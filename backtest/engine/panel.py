@@ -110,6 +110,11 @@ class Panel:
     def id(self, series: int) -> Hashable:
         return None if self.ids is None else self.ids[series]
 
+    def series_of(self, predictions: pd.DataFrame) -> Ints:
+        if self.ids is None:
+            return np.zeros(len(predictions), int)
+        return self.ids.get_indexer(pd.Index(predictions["id"]))
+
     def items(self, series: int) -> slice:
         return slice(int(self.edges[series]), int(self.edges[series + 1]))
 

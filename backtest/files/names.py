@@ -50,19 +50,11 @@ _TIMES = (
 DATES = [*map(key, _DATES.split())]
 TIMES = [*DATES, *_TIMES.split()]
 TICKERS = ("permno", "ticker", "symbol", "tic", "tscode", "股票代码", "证券代码", "代码")
-CODES: tuple[str, ...] = (
-    *TICKERS,
-    "id",
-    "asset",
-    "code",
-    "permco",
-    "gvkey",
-    "cusip",
-    "ncusip",
-    "isin",
-    "sedol",
+_CODES = (
+    "id asset code permco gvkey cusip ncusip isin sedol uniqueid seriesid itemid storeid assetid "
+    "securityid"
 )
-CODES += ("uniqueid", "seriesid", "itemid", "storeid", "assetid", "securityid")
+CODES = (*TICKERS, *_CODES.split())
 
 
 def field_of(name: str) -> str | None:

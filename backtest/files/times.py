@@ -138,7 +138,8 @@ def _joined(raw: RawTable, positions: list[int], notes: list[Note]) -> "pd.Serie
     if dates.str.fullmatch(r"\d{5,6}").all():
         dates = _texts(pd.Series(_from_numbers(dates, notes), dates.index))
     if clocks.str.isdigit().all():
-        width = next(width for width in (4, 6, 9) if clocks.str.len().max() <= width or width == 9)
+        longest = clocks.str.len().max()
+        width = 4 if longest <= 4 else 6 if longest <= 6 else 9
         digits = clocks.str.zfill(width).str.ljust(9, "0")
         clocks = digits.str.replace(r"(..)(..)(..)", r"\1:\2:\3.", n=1, regex=True)
     return (dates + " " + clocks).rename("the time")
@@ -173,8 +174,8 @@ def _from_numbers(cells: pd.Series, notes: list[Note]) -> pd.Index:
         return _from_epoch(cells, values, notes)
     is_dated = is_date_name(name)
     if (periods := decimal_years(values) if fractional.any() else None) is not None:
-        first = f"{as_text(cells.iloc[-1])} as {periods[-1]}"
-        notes.append(Note("assumed", f"Read {cells.name} as years and their parts: {first}."))
+        last = f"{as_text(cells.iloc[-1])} as {periods[-1]}"
+        notes.append(Note("assumed", f"Read {cells.name} as years and their parts: {last}."))
         return periods
     if is_dated and not fractional.any() and values.min() > 100 and values.max() > 100_000:
         digits = _texts(values.astype("int64")).str.zfill(6 if values.max() < 1e6 else 8)

@@ -161,9 +161,9 @@ def failure(name: str, error: BaseException) -> FitError:
     own = [(frame, line) for frame, line in calls if not is_platform(frame.f_globals)]
     where = f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
     remedy = "Correct the code, or the data that it was given."
-    asked = [frame.f_locals.get("self") for frame, _ in calls if is_platform(frame.f_globals)]
-    tables = [table for table in asked if isinstance(table, pd.DataFrame)]
-    if tables and isinstance(error, KeyError | AttributeError):
+    asked = (frame.f_locals.get("self") for frame, _ in calls if is_platform(frame.f_globals))
+    is_lookup = isinstance(error, KeyError | AttributeError)
+    if is_lookup and (tables := [table for table in asked if isinstance(table, pd.DataFrame)]):
         remedy = f"The table's columns are {name_some(tables[-1].columns, 12)}. {remedy}"
         if "close" in tables[-1].columns:
             remedy += (

@@ -13,8 +13,15 @@ import pandas as pd
 from backtest.data import PANDAS, Floats, TableLike, Times, one_series
 from backtest.data.calendar import offset_of
 from backtest.errors import SettingsError
-from backtest.models.protocol import FirstWindow, Model, Regressors, fresh, history, model_name
-from backtest.notes import Option, Words
+from backtest.models.protocol import (
+    FirstWindow,
+    Model,
+    Regressors,
+    cannot_update,
+    fresh,
+    history,
+    model_name,
+)
 from backtest.stats.coverage import Quantiles
 
 
@@ -48,12 +55,6 @@ class Adapter(Model):
     def _start(self, X: TableLike | None) -> None:
         self.model_, self.regressors_ = fresh(self.model), Regressors.of(X)
 
-    def _cannot_update(self) -> SettingsError:
-        return SettingsError(
-            f"{self!r} cannot take new history under old parameters.",
-            Words("Use ", Option("refit", 1), "."),
-        )
-
     def _exog(self, X: TableLike | None, index: Times) -> pd.DataFrame | None:
         if not self.regressors_.names:
             return None
@@ -77,7 +78,7 @@ class StatsforecastModel(Adapter):
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         if not hasattr(self.model_, "forward"):
-            raise self._cannot_update()
+            raise cannot_update(repr(self))
         self._later = self._window(y, X)
         return self
 
@@ -193,7 +194,7 @@ class SkforecastModel(Adapter):
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         if "last_window_exog" in inspect.signature(self.model_.predict).parameters:
-            raise self._cannot_update()
+            raise cannot_update(repr(self))
         self._index = _regular(y, self.first_window_.period_of(y), as_periods=False)
         self._last_window = self._table(y)
         return self

@@ -26,6 +26,7 @@ from backtest.data import (
     to_pandas,
 )
 from backtest.errors import DataError, SettingsError
+from backtest.notes import Option, Words
 
 
 class Forecaster(Protocol):
@@ -180,6 +181,13 @@ def too_short(model: object, needs: str) -> TooShort:
     return TooShort(
         f"{model_name(model)} needs at least {needs}.",
         "Lengthen the training window, or use a smaller model.",
+    )
+
+
+def cannot_update(name: str, why: str = "") -> SettingsError:
+    return SettingsError(
+        f"{name} cannot take new history under old parameters{why}.",
+        Words("Use ", Option("refit", 1), "."),
     )
 
 

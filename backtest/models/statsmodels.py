@@ -7,8 +7,7 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import SettingsError
-from backtest.models.protocol import FirstWindow, Model, Regressors, fresh, history
-from backtest.notes import Option, Words
+from backtest.models.protocol import FirstWindow, Model, Regressors, cannot_update, fresh, history
 from backtest.stats.coverage import Quantiles
 
 
@@ -99,11 +98,8 @@ class Statsmodels(Model):
         )
         can_take = hasattr(self.results_, "apply") or hasattr(self.model, "smooth")
         if not can_take or start > len(self.seen_):
-            raise SettingsError(
-                f"{self.model.__name__} cannot take new history under old parameters"
-                f"{', where the windows leave rows out between them' if can_take else ''}.",
-                Words("Use ", Option("refit", 1), "."),
-            )
+            why = ", where the windows leave rows out between them" if can_take else ""
+            raise cannot_update(self.model.__name__, why)
         self.seen_ = np.vstack([self.seen_[: max(start, 0)], window[max(-start, 0) :]])
         if hasattr(self.results_, "apply"):
             self.results_ = self.results_.apply(self.seen_[:, 0], **self._exog(self.seen_[:, 1:]))

@@ -11,8 +11,7 @@ from backtest.data import PANDAS, Floats, TableLike
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.linear.gaps import continued
 from backtest.models.libraries import adapted
-from backtest.models.protocol import Model, fresh, history, is_forecaster, model_name
-from backtest.notes import Option, Words
+from backtest.models.protocol import Model, cannot_update, fresh, history, is_forecaster, model_name
 from backtest.stats.coverage import Quantiles
 
 
@@ -260,10 +259,7 @@ class Volatility(Model):
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         if not hasattr(self.model_, "update"):
-            raise SettingsError(
-                f"{model_name(self.variance)} cannot take new history under old parameters.",
-                Words("Use ", Option("refit", 1), "."),
-            )
+            raise cannot_update(model_name(self.variance))
         self.model_.update(*self._squares(y, X))
         return self
 

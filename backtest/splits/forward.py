@@ -9,7 +9,7 @@ from backtest.data import Ints, TimeAxis, Times, count, show_time
 from backtest.data.calendar import frequency_of
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Option, Words
-from backtest.splits.plan import Plan, Windows
+from backtest.splits.plan import Plan
 from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import Splitter
 
@@ -187,8 +187,7 @@ class LastFolds(Splitter):
                 f"{axis.label(-1)}), which leaves a fold of {self!r} nothing to train or test on.",
                 "Ask for fewer folds, change their size, or load more history.",
             )
-        rows = axis.starts[bounds]
-        return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))
+        return Plan.of(axis, axis.starts[bounds])
 
 
 def next_window(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> range:
@@ -266,5 +265,4 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
             f"in its training window of {size!r}.",
             Words("Lengthen ", Option(name), ", or give it as a count."),
         )
-    rows = axis.starts[bounds]
-    return Plan(axis, Windows(rows[0], rows[1]), Windows(rows[2], rows[3]))
+    return Plan.of(axis, axis.starts[bounds])

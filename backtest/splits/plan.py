@@ -100,6 +100,11 @@ class Plan:
         number = at if self.numbers is None else int(self.numbers[at])
         return Fold(number, self.train[at], self.test[at])
 
+    @classmethod
+    def of(cls, axis: TimeAxis, bounds: Ints) -> "Plan":
+        """From the rows at which the training windows start and stop, and then the test blocks."""
+        return cls(axis, Windows(bounds[0], bounds[1]), Windows(bounds[2], bounds[3]))
+
     def take(self, folds: Ints) -> "Plan":
         """Some of the folds, under their own numbers."""
         numbers = folds if self.numbers is None else self.numbers[folds]

@@ -12,6 +12,7 @@ import pandas as pd
 
 from backtest.data import Floats
 from backtest.notes import Note
+from backtest.portfolio.terms import RANGES
 from backtest.report.result import jsonable
 from backtest.study.clock import Ticks
 from backtest.study.levels import LEVEL, Charge, charge
@@ -166,10 +167,7 @@ class Entry:
         )
 
 
-_MAY_BE_TABLES = (
-    *("risk_free", "risk_free_rate", "universe"),
-    *("cost_bps", "borrow_fee", "delisting_return"),
-)
+_MAY_BE_TABLES = ("risk_free", "risk_free_rate", "universe", *RANGES)
 
 
 def _terms(run: Run) -> dict[str, float | str]:

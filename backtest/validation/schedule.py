@@ -55,8 +55,7 @@ class Schedule:
             plan = cv.plan(axis)
             bounds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
         bounds = np.column_stack([bounds, [window.start, window.stop, n, n]])
-        plan = Plan(axis, Windows(bounds[0], bounds[1]), Windows(bounds[2], bounds[3]))
-        return cls(data, bars, plan, place(bars.times, data.times))
+        return cls(data, bars, Plan.of(axis, bounds), place(bars.times, data.times))
 
     def splitter(self, cv: object) -> ExpandingWindow | RollingOrigin:
         """The splitter of these folds, as one that goes on as rows arrive."""

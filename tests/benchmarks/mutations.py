@@ -9,9 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 FAULTS = {
     "a splitter trains on one row too many": (
-        "splits/forward.py",
-        "\n    return Plan(axis, Windows(rows[0], rows[1])",
-        "\n    return Plan(axis, Windows(rows[0], rows[1] + 1)",
+        "splits/plan.py",
+        "Windows(bounds[0], bounds[1])",
+        "Windows(bounds[0], bounds[1] + 1)",
         "splits",
     ),
     "a splitter ignores its gap": (

@@ -66,7 +66,7 @@ class Arrivals:
                 inputs.made_up.add(action.place)
             if source in inputs.sources:
                 action.marks.add("source")
-            if call.may_be_skipped:
+            if call.may_be_skipped and action.place not in inputs.replies:
                 inputs.keep(action.place, result)
         elif is_read and not call.is_users and (is_tabular(result) or not self._has_fitted()):
             action.marks.add("unaltered")

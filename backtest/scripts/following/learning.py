@@ -1,6 +1,5 @@
 """Models: what a fit has seen, what a prediction reads, and the meetings that libraries hide."""
 
-import random
 from itertools import islice
 from typing import Any
 
@@ -31,6 +30,7 @@ from backtest.scripts.following.values import (
     is_tabular,
     layout_of,
 )
+from backtest.scripts.watching.inputs import Generators
 from backtest.tracing.ownership import package_of
 
 _MOST_FOLDS = 50
@@ -149,7 +149,7 @@ class Learner:
         from sklearn.model_selection import check_cv
 
         features, labels = tables
-        states = random.getstate(), np.random.get_state()  # noqa: NPY002
+        generators = Generators.now()
         splitter = check_cv(cv, labels.value, classifier=is_classifier(model.value))
         folds = splitter.split(features.value, labels.value, action.argument("groups"))
         fits, meetings = [], []
@@ -161,8 +161,7 @@ class Learner:
             fits.append(fit := self._model(edges + settings, (made_at,)))
             fit.marks |= {"folds"} if train.max() > test.min() else set()
             meetings.append(self._scored(Operand(model.value, fit), features, labels, test))
-        random.setstate(states[0])
-        np.random.set_state(states[1])  # noqa: NPY002
+        generators.restore()
         return fits, meetings
 
 

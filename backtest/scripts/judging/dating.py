@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, Ints, is_dated, times_of, wall_clock
-from backtest.scripts.following.graph import Craft, Edge, Node
-from backtest.scripts.judging.levels import NEVER, Grids, carried, row_edges
+from backtest.scripts.following.graph import Craft, Node
+from backtest.scripts.judging.levels import NEVER, Grids, carried, likely_edges, row_edges
 from backtest.scripts.judging.reach import Nodes
 from backtest.scripts.judging.scores import Sample
 from backtest.scripts.watching.sources import DatedTable
@@ -58,11 +58,7 @@ class Dates:
     @cached_property
     def latest(self) -> Grids:
         """The latest time that each cell seems to be made from."""
-
-        def edges(node: Node) -> Iterator[Edge]:
-            return (edge for edge in node.edges if edge.is_likely(self.nodes[edge.source]))
-
-        return carried(self.nodes, self._stamps, edges)
+        return carried(self.nodes, self._stamps, partial(likely_edges, self.nodes))
 
     def _stamps(self, node: Node) -> "Ints | int":
         """The times of the rows of a table that was just read, or that has been rearranged."""

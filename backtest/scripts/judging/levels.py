@@ -7,7 +7,7 @@ have moved, so levels are also carried along every edge that is sure.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -35,6 +35,10 @@ def carried(
         if finish:
             finish(node, grid)
     return grids
+
+
+def likely_edges(nodes: Mapping[int, Node], node: Node) -> list[Edge]:
+    return [edge for edge in node.edges if edge.is_likely(nodes[edge.source])]
 
 
 def row_edges(node: Node) -> list[Edge]:
@@ -116,9 +120,7 @@ class Levels:
         if not any("choice" in node.marks for node in self.nodes.values()):
             return {}
 
-        def edges(node: Node) -> Iterable[Edge]:
-            return (edge for edge in node.edges if edge.is_likely(self.nodes[edge.source]))
-
+        edges = partial(likely_edges, self.nodes)
         return carried(
             self.nodes, lambda n: self.sure[n.number] if "choice" in n.marks else NEVER, edges
         )

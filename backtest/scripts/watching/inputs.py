@@ -8,7 +8,7 @@ import urllib.request
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.response import addinfourl
 
 import numpy as np
@@ -16,6 +16,21 @@ import numpy as np
 from backtest.data import is_dated
 from backtest.scripts.watching.rewriting import Place
 from backtest.scripts.watching.sources import Alteration, DatedTable, Download, TextFile, text_file
+
+
+class Generators(NamedTuple):
+    """The states of the global random generators."""
+
+    python: Any
+    numpy: Any
+
+    @classmethod
+    def now(cls) -> "Generators":
+        return cls(random.getstate(), np.random.get_state())  # noqa: NPY002
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)  # noqa: NPY002
 
 
 @dataclass(eq=False)
@@ -59,14 +74,12 @@ class Inputs:
     def keep(self, place: Place, result: object) -> None:
         """A connection cannot be kept, and so is made again."""
         with suppress(Exception):  # whatever pickling raises
-            state = random.getstate(), np.random.get_state()  # noqa: NPY002
-            pickle.loads(kept := pickle.dumps((result, state)))
+            pickle.loads(kept := pickle.dumps((result, Generators.now())))
             self.replies[place] = kept
 
     def reply(self, place: Place) -> Any:
-        result, (python_state, numpy_state) = pickle.loads(self.replies[place])
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+        result, generators = pickle.loads(self.replies[place])
+        generators.restore()
         return result
 
     def listen(self) -> None:

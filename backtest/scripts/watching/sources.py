@@ -92,6 +92,9 @@ class DatedTable:
     @cached_property
     def derived(self) -> list[bool]:
         """For each flag, whether it only says which way another column moved in its own row."""
+        are_flags = [not any(kinds) for kinds in zip(self.varied, self.calendar, strict=True)]
+        if not any(are_flags):
+            return are_flags
         rows = self.numbers.iloc[np.argsort(self.ticks, kind="stable")]
         values = rows.loc[:, self.varied].iloc[:, :_MOST_COMPARED]
         pairs = combinations(range(values.shape[1]), 2)
@@ -106,10 +109,8 @@ class DatedTable:
             return is_split and min(len(up), len(down)) >= _FEW_VALUES
 
         return [
-            not (varied or fixed) and any(follows(flag, move) for move in moves)
-            for (_, flag), varied, fixed in zip(
-                rows.items(), self.varied, self.calendar, strict=True
-            )
+            is_flag and any(follows(column, move) for move in moves)
+            for (_, column), is_flag in zip(rows.items(), are_flags, strict=True)
         ]
 
     def altered(self, change: Alteration) -> dict[int, "pd.Series[float]"]:
