@@ -7,6 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from backtest.audit.functions.audit import audit
+    from backtest.audit.functions.findings import Audit, Finding
+    from backtest.audit.functions.release import as_known
+    from backtest.audit.functions.replay import point_in_time
+    from backtest.audit.functions.table import CheckedTable, make_table
+    from backtest.audit.result import Location
+    from backtest.audit.scripts.audit import audit_script
+    from backtest.audit.scripts.result import ScriptAudit
     from backtest.comparing import compare
     from backtest.data.columns import as_panel
     from backtest.engine.evaluate import evaluate
@@ -22,11 +30,6 @@ if TYPE_CHECKING:
     )
     from backtest.files.reading import read_frame, read_series
     from backtest.files.samples import load_sample
-    from backtest.leakage.audit import audit
-    from backtest.leakage.findings import Audit, Finding, Location
-    from backtest.leakage.release import as_known
-    from backtest.leakage.replay import point_in_time
-    from backtest.leakage.table import CheckedTable, make_table
     from backtest.models.ar import AR, AutoAR
     from backtest.models.baselines import Drift, Mean, Naive, SeasonalNaive
     from backtest.models.fitting import EarlyStopping
@@ -40,8 +43,6 @@ if TYPE_CHECKING:
     from backtest.portfolio.performance import Performance
     from backtest.portfolio.signals import Signals
     from backtest.portfolio.simulate import simulate
-    from backtest.scripts.audit import audit_script
-    from backtest.scripts.result import ScriptAudit
     from backtest.selection.bias_variance import BiasVariance, bias_variance
     from backtest.selection.compare import Comparison
     from backtest.selection.lookback import select_lookback
@@ -144,11 +145,12 @@ _MODULES = {
     "engine.evaluation": "Evaluation",
     "engine.folds": "Folds show_folds",
     "errors": "BacktestError DataError FitError LeakageError SettingsError VaultError",
-    "leakage.audit": "audit",
-    "leakage.findings": "Audit Finding Location",
-    "leakage.release": "as_known",
-    "leakage.replay": "point_in_time",
-    "leakage.table": "CheckedTable make_table",
+    "audit.functions.audit": "audit",
+    "audit.functions.findings": "Audit Finding",
+    "audit.result": "Location",
+    "audit.functions.release": "as_known",
+    "audit.functions.replay": "point_in_time",
+    "audit.functions.table": "CheckedTable make_table",
     "models.fitting": "EarlyStopping",
     "models.lagged": "Lagged",
     "models.statsmodels": "Statsmodels",
@@ -159,8 +161,8 @@ _MODULES = {
     "models.pipeline": "Detrend Difference ForecastPipeline Log",
     "models.protocol": "Forecaster",
     "notes": "Note",
-    "scripts.audit": "audit_script",
-    "scripts.result": "ScriptAudit",
+    "audit.scripts.audit": "audit_script",
+    "audit.scripts.result": "ScriptAudit",
     "selection.bias_variance": "BiasVariance bias_variance",
     "selection.compare": "Comparison",
     "comparing": "compare",
@@ -184,6 +186,11 @@ _MODULES = {
     "validation.result": "Validation",
 }
 _SUBMODULES = ("stats", "testing")
+
+# `audit` is both a function and a package. Python binds a package's name here when it first loads
+# it, and never again, so load it now and give the name back to the function.
+import_module("backtest.audit")
+del globals()["audit"]
 
 
 def __getattr__(name: str) -> Any:

@@ -14,8 +14,8 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 from backtest.errors import BacktestError, FitError, SettingsError, cause
+from backtest.introspection.ownership import owner_of
 from backtest.notes import Option, Words
-from backtest.tracing.ownership import owner_of
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

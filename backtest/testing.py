@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
+from backtest.audit.functions.audit import audit
+from backtest.audit.functions.subject import Function
 from backtest.data import DataLike
 from backtest.errors import SettingsError
-from backtest.leakage.audit import audit
-from backtest.leakage.subject import Function
 
 
 def assert_no_lookahead(
@@ -44,7 +44,7 @@ def assert_no_lookahead(
     __tracebackhide__ = True  # pytest then shows the caller's line
     result: Any
     if isinstance(fn, str | os.PathLike) and data is None:
-        from backtest.scripts.audit import audit_script
+        from backtest.audit.scripts.audit import audit_script
 
         result = audit_script(fn, **options)
     elif isinstance(fn, str | os.PathLike) or data is None:

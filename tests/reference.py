@@ -40,8 +40,12 @@ JOBS = {
         "Models": "models",
         "Statistics": "stats",
     },
-    "Audit a pipeline": {"Functions": "leakage", "Scripts": "scripts", "In tests": "testing"},
-    "Data": {"Load and restamp": "files data leakage.release"},
+    "Audit a pipeline": {
+        "Functions": "audit.functions audit.result",
+        "Scripts": "audit.scripts",
+        "In tests": "testing",
+    },
+    "Data": {"Load and restamp": "files data audit.functions.release"},
     "Errors": {"Errors and notes": "errors notes"},
 }
 # The library's own modules call these methods on each other. They are not meant for users.

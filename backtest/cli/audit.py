@@ -12,7 +12,7 @@ from backtest.errors import SettingsError
 from backtest.notes import Note
 
 if TYPE_CHECKING:
-    from backtest.leakage.audit import Cuts
+    from backtest.audit.functions.audit import Cuts
 
 _CUTS = "32"
 
@@ -73,7 +73,7 @@ def audit(
             "Give DATA too; or leave those out, to run the file as a script.",
         )
     else:
-        from backtest.scripts.audit import audit_script
+        from backtest.audit.scripts.audit import audit_script
 
         result, notes = audit_script(code, seed=seed, n_jobs=workers.jobs, **vars(running)), []
     output.show(result, notes)
@@ -83,8 +83,8 @@ def audit(
 def _of_functions(
     code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
 ) -> tuple[Any, list[Note]]:
-    from backtest.leakage.batch import audit_each
-    from backtest.scripts.watching.cells import cells_of, is_a_program
+    from backtest.audit.functions.batch import audit_each
+    from backtest.audit.scripts.watching.cells import cells_of, is_a_program
 
     as_a_script = "To audit the file as a script, name it alone, without DATA."
     if Path(code).is_dir() or Path(code).suffix.lower() == ".ipynb":

@@ -13,7 +13,7 @@ from backtest.errors import DataError, FitError, SettingsError, cause
 
 def load_code(target: str) -> tuple[dict[str, Any], str | None]:
     """Run FILE.py[:NAME] as a module. Return its names, and NAME if one was given."""
-    from backtest.leakage.subject import failure
+    from backtest.audit.functions.subject import failure
 
     match = re.fullmatch(r"(.+):([^\W\d]\w*)", target)
     path, name = (Path(match[1]), match[2]) if match else (Path(target), None)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.audit.tolerance import as_matrix, differences, scale_of
 from backtest.data import (
     Flags,
     Floats,
@@ -35,7 +36,6 @@ from backtest.models.fitting import fit_weighted
 from backtest.models.protocol import FoldContext, fresh, model_name
 from backtest.notes import Note
 from backtest.splits.plan import Fold
-from backtest.tracing.tolerance import as_matrix, differences, scale_of
 
 
 @dataclass(frozen=True, eq=False)

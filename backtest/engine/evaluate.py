@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.table import CheckedTable
 from backtest.data import Floats, TableLike, count, fingerprint
 from backtest.engine.evaluation import Evaluation
 from backtest.engine.planning import CheckedPlan
@@ -15,7 +16,6 @@ from backtest.engine.problem import Problem
 from backtest.engine.running import forecast
 from backtest.engine.steps import classifies
 from backtest.engine.tabular import estimate
-from backtest.leakage.table import CheckedTable
 from backtest.models.baselines import Naive
 from backtest.models.libraries import adapted
 from backtest.models.protocol import is_forecaster, model_name

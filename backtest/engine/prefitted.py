@@ -3,15 +3,15 @@
 import sys
 from typing import Any
 
+from backtest.audit.functions.captured import holds_dated_rows
 from backtest.errors import FitError, LeakageError, SettingsError, cause
-from backtest.leakage.captured import holds_dated_rows
+from backtest.introspection.fitted import can_be_fitted, learned_state
+from backtest.introspection.objects import reachable
 from backtest.models.protocol import fresh
 from backtest.notes import Note
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
 from backtest.splits.purged import Purged
 from backtest.splits.splitter import BoundSplitter
-from backtest.tracing.fitted import can_be_fitted, learned_state
-from backtest.tracing.objects import reachable
 
 
 def check_model(model: object) -> list[Note]:

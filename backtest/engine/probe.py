@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.comparison import Cut, Reference, changed_rows
+from backtest.audit.functions.search import Search
+from backtest.audit.functions.subject import Subject
+from backtest.audit.tolerance import as_matrix
 from backtest.data import Array, Dataset, Flags, Ints, TimedTable, any_in_row, show_time
 from backtest.engine.steps import steps_of
 from backtest.errors import BacktestError, LeakageError
-from backtest.leakage.comparison import Cut, Reference, changed_rows
-from backtest.leakage.search import Search
-from backtest.leakage.subject import Subject
 from backtest.splits.plan import Fold, Plan
-from backtest.tracing.tolerance import as_matrix
 
 _HISTORY_TIMES = 10_000
 _REPEATS, _RARE_CUTS = 8, 10

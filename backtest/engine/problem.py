@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.table import CheckedTable
 from backtest.data import (
     PANDAS,
     Floats,
@@ -30,7 +31,6 @@ from backtest.engine.planning import CheckedPlan, plan_folds
 from backtest.engine.steps import classifies
 from backtest.engine.weights import Weighting
 from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.leakage.table import CheckedTable
 from backtest.models.fitting import weight_keyword
 from backtest.models.libraries import adapted
 from backtest.models.protocol import is_forecaster, is_pooled, model_name

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from backtest.audit.functions.labels import uniqueness
 from backtest.data import Floats, Ints, Rows, TimedTable, finite_values, name_rows, one_series
 from backtest.errors import DataError
-from backtest.leakage.labels import uniqueness
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.table import CheckedTable
 from backtest.data import Ints, TableLike, TimeAxis, count
 from backtest.engine.problem import Problem
 from backtest.errors import DataError, SettingsError
-from backtest.leakage.table import CheckedTable
 from backtest.models.grids import expand
 from backtest.selection.select import Contender, Criterion, Selection, compete, usable
 from backtest.splits.forward import ExpandingWindow

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.table import CheckedTable
 from backtest.data import Floats, Ints, TableLike, count, show_time
 from backtest.engine.evaluate import run
 from backtest.engine.evaluation import Evaluation
@@ -16,7 +17,6 @@ from backtest.engine.linear import linear_predictions
 from backtest.engine.planning import CheckedPlan
 from backtest.engine.problem import Problem
 from backtest.errors import BacktestError, SettingsError, require_choice
-from backtest.leakage.table import CheckedTable
 from backtest.models.libraries import adapted
 from backtest.models.protocol import model_name
 from backtest.parallel import each

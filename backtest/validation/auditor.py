@@ -7,12 +7,12 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.audit import examine, require_no_leak
+from backtest.audit.functions.captured import CapturedData
+from backtest.audit.functions.findings import Audit
+from backtest.audit.functions.search import Search
+from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.data import Dataset, Frame, TimedTable, real_values
-from backtest.leakage.audit import examine, require_no_leak
-from backtest.leakage.captured import CapturedData
-from backtest.leakage.findings import Audit
-from backtest.leakage.search import Search
-from backtest.leakage.subject import Subject, TimedOutput
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.ledger import Instructions, instructions_of
 from backtest.portfolio.orders import weights_by_time

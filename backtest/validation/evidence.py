@@ -12,6 +12,7 @@ import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, TableLike, fingerprint
 from backtest.errors import DataError
+from backtest.introspection.identity import digest
 from backtest.notes import Note
 from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
@@ -31,7 +32,6 @@ from backtest.stats.sharpe import (
     sharpe_ratio,
 )
 from backtest.study.trials import Run, Trial
-from backtest.tracing.identity import digest
 from backtest.validation.grid import grid_table
 from backtest.validation.strategies import inner_choices
 from backtest.validation.walk_forward import WalkForward

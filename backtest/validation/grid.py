@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.audit.functions.subject import failure, function_name
 from backtest.errors import BacktestError, SettingsError, cause
-from backtest.leakage.subject import failure, function_name
 from backtest.models.grids import Grid, expand
 from backtest.models.protocol import model_name
 from backtest.validation.strategies import FittedStrategy, RuleStrategy, Strategy

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from backtest.audit.functions.findings import Audit
 from backtest.data import DataLike, count, show_time
-from backtest.leakage.findings import Audit
 from backtest.portfolio.performance import Performance
 from backtest.portfolio.tearsheet import overview, tear_sheet
 from backtest.report.charts import Chart, Picture, Trace

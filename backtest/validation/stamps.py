@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.comparison import Reference
+from backtest.audit.perturbations import STRONG, Perturbation, altered
 from backtest.data import Column, Dataset, Ints, Times, is_dated, place, show_time
 from backtest.data.columns import TARGET, as_times, holds_dates
 from backtest.errors import DataError
-from backtest.leakage.comparison import Reference
-from backtest.leakage.futures import STRONG, Future, altered
 from backtest.portfolio.assets import Assets
 from backtest.validation.periods import period_ends
 from backtest.validation.walk_forward import WalkForward
@@ -84,7 +84,7 @@ def _telling(closes: Ints, pending: Ints) -> list[int]:
     return list(dict.fromkeys([*fullest, *(int(part[0]) for part in parts)]))
 
 
-def _withheld(data: Dataset, release: Release, cut: int, future: Future) -> Dataset | None:
+def _withheld(data: Dataset, release: Release, cut: int, future: Perturbation) -> Dataset | None:
     """The data with other values in the rows that are not released by a cut."""
     table = data.tables[release.key]
     positions = release.positions[: table.axis.n_rows]

@@ -8,17 +8,17 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.subject import Function
 from backtest.data import Dataset, Times, place
 from backtest.engine.loop import Outcome, run_folds
 from backtest.engine.prefitted import check_model, unfitted_copy
 from backtest.errors import DataError, FitError
-from backtest.leakage.subject import Function
+from backtest.introspection.objects import reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
 from backtest.portfolio.orders import is_by_asset
 from backtest.selection.tuned import Tuned
 from backtest.splits.plan import Fold
-from backtest.tracing.objects import reachable
 from backtest.validation.optimizer import OptimizerStrategy
 from backtest.validation.predictive import ForecastStrategy
 from backtest.validation.schedule import Schedule

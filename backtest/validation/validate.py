@@ -8,6 +8,7 @@ import numpy as np
 
 from backtest.data import DataLike, Dataset, TableLike, count, name_some
 from backtest.errors import SettingsError, VaultError, require_count
+from backtest.introspection.identity import describe, digest, digest_of_code
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
 from backtest.notes import Note, Option
@@ -17,7 +18,6 @@ from backtest.portfolio.terms import RANGES, Terms
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
 from backtest.study.trials import Standing
-from backtest.tracing.identity import describe, digest, digest_of_code
 from backtest.validation.evidence import Evidence
 from backtest.validation.grid import candidates_of, strategy_name
 from backtest.validation.procedure import Procedure

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from backtest.audit.functions.findings import Audit
 from backtest.data import Floats, Ints
-from backtest.leakage.findings import Audit
 from backtest.notes import Note
 from backtest.parallel import each
 from backtest.portfolio.ledger import Instructions

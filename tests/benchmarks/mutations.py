@@ -78,13 +78,13 @@ FAULTS = {
         "data/dataset.py",
         'range(start, at.searchsorted(cut, side="right"))',
         'range(start, at.searchsorted(cut + 1, side="right"))',
-        "leakage",
+        "audit/functions",
     ),
     "a cut that fails counts as clean": (
-        "leakage/search.py",
+        "audit/functions/search.py",
         '(cut.outcome == "failed" and at >= first)',
         "False",
-        "leakage",
+        "audit/functions",
     ),
     "the probability of overfitting is inverted": (
         "stats/overfitting.py",
@@ -117,7 +117,7 @@ FAULTS = {
         "portfolio",
     ),
     "a window confirms any cut": (
-        "leakage/windows.py",
+        "audit/functions/windows.py",
         "self._agreed(other, cut, _COMPARED) >= _COMPARED",
         "True",
         "validation",

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 import backtest as bt
+from tests.audit.scripts.idioms import IDIOMS, write_scripts
 from tests.benchmarks.timing import best_times
-from tests.scripts.idioms import IDIOMS, write_scripts
 
 
 def main():

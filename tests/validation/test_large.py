@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import backtest as bt
-from backtest.leakage import windows
-from backtest.leakage.audit import examine
-from backtest.leakage.subject import Subject
-from tests.leakage.conftest import prices  # noqa: F401
-from tests.leakage.test_cases import named
+from backtest.audit.functions import windows
+from backtest.audit.functions.audit import examine
+from backtest.audit.functions.subject import Subject
+from tests.audit.functions.conftest import prices  # noqa: F401
+from tests.audit.functions.test_cases import named
 
 RETURNS = np.random.default_rng(0).normal(0, 0.01, (2000, 160))
 WIDE = pd.DataFrame(100 * np.cumprod(1 + RETURNS, axis=0), pd.bdate_range("2010", periods=2000))

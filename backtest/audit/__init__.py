@@ -1,0 +1,1 @@
+"""Does a computation read the future? The audits of functions and of scripts."""

@@ -1,0 +1,1 @@
+"""The audit of a function: compare what it gives with and without the later rows."""

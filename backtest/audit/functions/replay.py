@@ -1,0 +1,84 @@
+"""What a function would have given on each day."""
+
+from dataclasses import replace
+from functools import partial
+
+import pandas as pd
+
+from backtest.audit.functions.audit import require_cuts
+from backtest.audit.functions.subject import UNNAMED, Function, Subject, TimedOutput
+from backtest.data import DataLike, Frame, show_time
+from backtest.errors import BacktestError
+from backtest.parallel import each
+
+
+def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
+    """Call `fn` once for each time, on the rows known then, and keep what it gives for that time.
+
+    This shows what `fn` would really have given on each day. The result is free of look-ahead
+    whatever `fn` does with its argument.
+
+    Parameters
+    ----------
+    fn, data
+        The function and its data, as for `audit`.
+    n_jobs
+        How many processes share the calls.
+
+    Returns
+    -------
+    Series or DataFrame
+        A Series if `fn` returns one. It is missing on the first days if `fn` cannot run on so
+        few rows.
+
+    Raises
+    ------
+    FitError
+        If `fn` fails on the whole data, or on a day after one on which it ran.
+
+    Notes
+    -----
+    Data that `fn` reads from elsewhere, such as a global or a file, is not cut short. Data with
+    more than about 50,000 times is refused.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> import pandas as pd
+    >>> def centred(close):
+    ...     return close - close.mean()
+    >>> close = pd.Series([1.0, 3.0, 8.0])
+    >>> centred(close).tolist()
+    [-3.0, -1.0, 4.0]
+    >>> bt.point_in_time(centred, close).tolist()
+    [0.0, 1.0, 4.0]
+    """
+    subject = replace(Subject.of(fn, data), earlier=True)
+    last = require_cuts("all", subject.data.last)
+    full = subject.run(last)
+    days = each(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
+    frames: list[pd.DataFrame] = []
+    for cut, day in enumerate(days):
+        if isinstance(day, pd.DataFrame):
+            frames.append(day)
+        elif frames:
+            time = show_time(subject.data.times[cut])
+            raise day.within(f"On the data up to {time}:")
+    replayed = pd.concat(frames)
+    written = full.frame.index
+    if written.is_unique and replayed.index.is_unique and not replayed.index.equals(written):
+        replayed = replayed.reindex(written.union(replayed.index))
+    if not full.is_series:
+        return replayed
+    series = replayed.iloc[:, 0]
+    return series.rename(None) if series.name == UNNAMED else series
+
+
+def _newest_rows(subject: Subject, full: TimedOutput, cut: int) -> pd.DataFrame | BacktestError:
+    try:
+        output = subject.run(cut)
+    except BacktestError as error:
+        return error
+    rows: pd.DataFrame = output.frame[output.positions == cut].copy()
+    rows.index = rows.index.copy(deep=True)  # or each day would keep its whole index alive
+    return rows.set_axis(full.frame.columns, axis=1) if full.is_series else rows

@@ -1,0 +1,254 @@
+"""`make_table`: audited features, and labels whose reach was measured."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.audit.functions.audit import Cuts, examine, require_no_leak
+from backtest.audit.functions.captured import CapturedData
+from backtest.audit.functions.findings import Audit
+from backtest.audit.functions.labels import Labels, labels_of, uniqueness
+from backtest.audit.functions.subject import UNNAMED, Function, Subject
+from backtest.data import DataLike, Dataset, Flags, Ints, TimeAxis, count, name_some, times_of
+from backtest.errors import DataError, LeakageError, require_choice
+from backtest.notes import Note
+from backtest.report.charts import Chart, Trace
+from backtest.report.parts import Headline, Report, Table
+from backtest.report.result import Result
+from backtest.splits.purged import label_ends
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CheckedTable(Result):
+    """The result of `make_table`: features and labels that `evaluate` and `select` take as `y`.
+
+    They use its `label_end` to purge, which is to drop the training rows whose labels reach into
+    a test block.
+
+    Attributes
+    ----------
+    X
+        The features, as a DataFrame.
+    y
+        The labels, on the same rows.
+    label_end
+        How many times ahead the labels reach, or a Series of the time at which each is known.
+    dropped
+        How many rows were left out: as "warm_up", before all features have a value, and as
+        "unlabelled", because the label is missing or not known yet.
+    audit
+        The `Audit` of the features.
+    sample_weight
+        Each label's uniqueness if it was asked for, and otherwise None. A fold works it out anew
+        among its own labels.
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> table = bt.make_table(
+    ...     bt.load_sample("nile"),
+    ...     features=lambda flow: {"level": flow, "change": flow.diff()},
+    ...     label=lambda flow: flow.shift(-1),
+    ... )
+    >>> table
+    <CheckedTable: 98 rows of 2 features; the label reaches 1 row ahead>
+    >>> table.X.columns.tolist(), table.audit.verdict
+    (['level', 'change'], 'no leak found')
+    """
+
+    X: pd.DataFrame
+    y: "pd.Series[Any]"
+    label_end: "int | pd.Series[Any]"
+    dropped: dict[str, int]
+    audit: Audit
+    sample_weight: "pd.Series[float] | None" = None
+
+    def headline(self) -> Headline:
+        reach = "each label has its own end time"
+        if isinstance(self.label_end, int):
+            reach = f"the label reaches {count(self.label_end, 'row')} ahead"
+        found = "The audit is inconclusive" if self.audit.reasons else "No leak was found"
+        return Headline(
+            f"{count(len(self.X), 'row')} of {count(self.X.shape[1], 'feature')}; {reach}.",
+            f"{found} in the features.",
+        )
+
+    def report(self) -> Report:
+        rows = pd.DataFrame([{"kept": len(self.X), **self.dropped}])
+        values = (
+            self.y
+            if self.y.dtype.kind in "biuf"
+            else pd.Series(pd.factorize(self.y)[0], self.y.index)
+        )
+        label = Trace("label", values.astype(float).groupby(level=0).mean(), "context")
+        evidence: list[Table | Chart] = [Table("Rows", rows), Chart("The label", [label])]
+        return Report("Table", self.headline(), evidence, self.notes)
+
+
+def make_table(
+    data: DataLike,
+    *,
+    features: Function,
+    label: Function,
+    sample_weight: str | None = None,
+    cuts: Cuts = 32,
+    seed: int = 0,
+    n_jobs: int = 1,
+) -> CheckedTable:
+    """Audit `features(data)`, measure how far `label(data)` reaches, and line the two up.
+
+    Rows before all features have a value, and rows whose label is not known yet, are dropped and
+    counted.
+
+    Parameters
+    ----------
+    data
+        A table with times, a panel, or a dict of tables, as for `audit`.
+    features
+        A function of the data that returns the features. It must not read later rows.
+    label
+        A function of the data that returns what is to be predicted, which may read later rows.
+        A label whose reach varies, such as a triple barrier, returns its end times as well: a
+        pair of Series, or a frame of two columns.
+    sample_weight
+        "uniqueness" makes a fit give less weight to labels that overlap. By default all rows
+        weigh the same.
+    cuts, seed, n_jobs
+        As for `audit`. They serve both the features and the label.
+
+    Returns
+    -------
+    CheckedTable
+        With `X`, `y` and `label_end`. Pass it to `evaluate` or `select` in place of `y`.
+
+    Raises
+    ------
+    LeakageError
+        If a feature reads ahead, or the label reads past its ends or the whole sample.
+
+    Notes
+    -----
+    End times are checked at the cuts. Without them, up to several hundred more calls look for the
+    label that stays open longest, and that reach holds for all.
+
+    In a panel, each id has its own warm-up. Missing features after the warm-up stay in the table.
+    An inconclusive audit is no error, and the result's `notes` say so.
+
+    A label's uniqueness is the mean, over its span, of one over the number of labels that share
+    each time (López de Prado 2018).
+
+    Examples
+    --------
+    >>> import backtest as bt
+    >>> flow = bt.load_sample("nile")
+    >>> table = bt.make_table(flow, features=lambda x: x.diff(), label=lambda x: x.shift(-3))
+    >>> table.label_end, table.dropped
+    (3, {'warm_up': 1, 'unlabelled': 3})
+    """
+    if sample_weight is not None:
+        require_choice(["uniqueness"], sample_weight=sample_weight)
+    dataset = Dataset.of(data)
+    captured = CapturedData.of(label, dataset)
+    table = table_of(dataset, features, label, cuts, seed, n_jobs, bounded=True)
+    unchecked = [
+        Note("unchecked", f"Unchecked: the label reads {name}, which no cut can reach.")
+        for name in captured.names
+    ]
+    if sample_weight is not None:
+        axis = TimeAxis.of(table.y.index)
+        weights = uniqueness(axis.positions, label_ends(table.label_end, axis), axis.id_codes[0])
+        table = replace(table, sample_weight=pd.Series(weights, axis.index, name="uniqueness"))
+    return replace(table, notes=(*table.notes, *unchecked))
+
+
+def table_of(
+    data: Dataset,
+    features: Function,
+    label: Function,
+    cuts: Cuts,
+    seed: int,
+    n_jobs: int,
+    *,
+    bounded: bool,
+) -> CheckedTable:
+    """`bounded` refuses a label that reads all of the data, which within one fold does no harm."""
+    subject, labeller = Subject.of(features, data), Subject.of(label, data)
+    audit = examine(subject, cuts, seed, n_jobs)
+    require_no_leak(audit)
+    labels = labels_of(labeller, cuts, seed, n_jobs)
+    if labels.reach == math.inf and bounded:
+        raise _unbounded(examine(labeller, cuts, seed, n_jobs))
+    X = subject.run(data.last).until(data.last).frame
+    y, ends = _on_rows_of(X, labels, data.last + 1)
+    warm, labelled = _warmed_up(X), y.notna().to_numpy() & (ends <= data.last)
+    if not (kept := warm & labelled).any():
+        raise DataError(
+            f"No row has both its features and its label: of {len(X):,}, {warm.sum():,} are past "
+            f"the warm-up and {labelled.sum():,} have a label on the same index.",
+            "Shorten the windows, or load more history.",
+        )
+    X, y = X[kept], y[kept].infer_objects()
+    label_end: Any = labels.reach
+    if not (isinstance(label_end, int) and _on_the_calendar(X, data)):
+        label_end = pd.Series(data.times.take(ends[kept]), index=y.index)
+    notes = [
+        Note(
+            "method",
+            f"The features were audited ({audit.verdict}). As for the label, {labels.note}.",
+        ),
+        *(Note("unchecked", f"Unchecked: {reason}") for reason in audit.reasons),
+        *audit.caveats(),
+    ]
+    return CheckedTable(
+        X=X,
+        y=y.rename(None) if y.name == UNNAMED else y,
+        label_end=label_end,
+        dropped={"warm_up": int((~warm).sum()), "unlabelled": int((warm & ~labelled).sum())},
+        audit=audit,
+        notes=tuple(notes),
+        settings=audit.settings,
+    )
+
+
+def _unbounded(evidence: Audit) -> LeakageError:
+    places = [f" ({place})" for finding in evidence.findings for place in finding.locations]
+    return LeakageError(
+        f"The label reads the whole sample{''.join(places[:1])}, so no purge can separate it from "
+        f"a test block.",
+        "Compute it from a fixed stretch ahead, or return its end times too.",
+        audit=evidence,
+    )
+
+
+def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series[Any]", Ints]:
+    y = labels.y
+    if X.index.equals(y.index):
+        return y, labels.ends
+    if not (X.index.is_unique and y.index.is_unique):
+        raise DataError(
+            "The features and the label repeat times and have different rows.",
+            "Index both by (time, id).",
+        )
+    return y.reindex(X.index), np.r_[labels.ends, never][y.index.get_indexer(X.index)]
+
+
+def _warmed_up(X: pd.DataFrame) -> Flags:
+    """The rows from the first complete one on, within each id. Later gaps are the model's."""
+    if empty := X.columns[X.isna().all()].tolist():
+        raise DataError(f"The feature {name_some(empty)} has no values.", "Shorten its window.")
+    complete = X.notna().all(axis=1)
+    return np.asarray(
+        complete.groupby(level=1, observed=True).cummax()
+        if X.index.nlevels > 1
+        else complete.cummax()
+    )
+
+
+def _on_the_calendar(X: pd.DataFrame, data: Dataset) -> bool:
+    """Whether the rows' times are a run of the data's, so that a count means the same on both."""
+    times = times_of(X.index).unique()
+    first = data.times.get_indexer(times[:1])[0]
+    return bool(first >= 0 and data.times[first : first + len(times)].equals(times))

@@ -1,0 +1,284 @@
+"""`audit_script`: run a script or a notebook as it is, and find the leaks behind its scores."""
+
+import ast
+import logging
+import os
+import pickle
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from backtest.audit.scripts.experiment import MOST_RUNS, AuditOptions
+from backtest.audit.scripts.result import FolderAudit, ScriptAudit
+from backtest.audit.scripts.watching.cells import (
+    NAMED,
+    SUFFIXES,
+    CodeCell,
+    cells_of,
+    imported_by,
+    is_a_program,
+)
+from backtest.errors import BacktestError, DataError, FitError, SettingsError, require_count
+from backtest.notes import Note, Option, Words
+from backtest.parallel import advance, require_jobs
+
+MOST_FILES = 200
+_PATIENCE = 60
+_ENVIRONMENT = {
+    "MPLBACKEND": "Agg",
+    "PLOTLY_RENDERER": "json",
+    "PYTHONHASHSEED": "0",
+    "JOBLIB_MULTIPROCESSING": "0",  # rewritten functions could not run in its workers
+}
+
+
+def audit_script(
+    path: str | os.PathLike[str],
+    *,
+    timeout: float = 300,
+    seed: int = 0,
+    n_jobs: int = 1,
+    known_ahead: str | Collection[str] = (),
+    forecast: str | None = None,
+    outcome: str | None = None,
+    arguments: str = "",
+    exclude: str | Collection[str] = (),
+) -> ScriptAudit | FolderAudit:
+    """Find the leaks behind the scores that a script or a notebook shows, and name their lines.
+
+    A score is a figure that compares forecasts or positions with their outcomes, such as an error
+    or a Sharpe ratio. The script is run as it is, up to 30 times, with its dated data altered from
+    various times on. A forecast or a position must not move when only data from its outcome's time
+    on is altered. This is no sandbox: audit only code that you would run yourself.
+
+    Parameters
+    ----------
+    path
+        A Python file, a notebook, or a folder of them.
+    timeout
+        The most seconds that one run may take.
+    seed
+        Seeds the script's generators and the altered data.
+    n_jobs
+        Above 1, two runs go on at once.
+    known_ahead
+        The columns of the data that are planned in advance, such as a list price. Columns with
+        at most 20 different values, such as a promotion flag, count as that anyway, unless the
+        outcome comes from them.
+    forecast, outcome
+        Two expressions, such as "df['signal']", which are evaluated at the script's end and
+        judged as one more score. They are for a script whose scores cannot be followed.
+    arguments
+        The script's own arguments, as they would be typed after its name.
+    exclude
+        Patterns, such as "plots*.py", of the files in a folder that are not to be audited.
+
+    Returns
+    -------
+    ScriptAudit
+        With the `verdict`, the `findings` and the `scores`. For a folder, it is a result with the
+        worst verdict, the findings and scores of all the files, and a dict `audits` with each
+        file's `ScriptAudit` by its path within the folder.
+
+    Raises
+    ------
+    DataError
+        If the file is missing or is no Python, or the folder holds no script or over 200.
+
+    Notes
+    -----
+    These are no leaks: labels from later rows, ordered splits, descriptive statistics and plots,
+    unseeded models, and a training score beside a score on later rows. A trade may be filled at
+    the close that it was decided on. A column named `open` counts as known before the rest of its
+    bar. Plots and saved tables count as scores only where no score is printed.
+
+    The script is run in this way:
+
+    - Each run is a process of its own, with seeded generators, no windows and no prompts. It
+      starts in the script's folder; if a file is missing there, in yours.
+    - All writes to files go to a scratch folder, those to absolute paths too. Programs that the
+      script starts, and servers that it writes to, are real.
+    - A download or a query that returns a dated table happens once, and is replayed.
+    - A notebook's magics and shell lines are skipped, apart from `%time` and the like.
+    - In a folder, a file that only defines things, or that is imported and has no `__main__`
+      block, is audited where others use it. Names that start with a dot or an underscore are
+      passed over.
+
+    The verdict is "inconclusive" if the script fails, reads no dated table, or shows no score that
+    can be followed. So it is for data that is made up at the top level, scanned lazily, fetched
+    row by row or read in a worker; and for a model, a position or features that come ready-made
+    from a file. Scores inside a backtesting library, polars expressions or compiled code are not
+    found, so name the `forecast` and the `outcome`.
+
+    "No leak found" covers only the scores that it lists. The audit cannot see a leak that is
+    already in the data file, figures that were published after their stamp, or parameters that
+    were tuned earlier and typed in. It can miss a leak on a few rows inside a library, and
+    unpurged labels that look two rows ahead or are made with numpy slices. The best of two or
+    three models, shown beside the others, does not count as tuning. A label that the file already
+    holds is reported as "same-time features", so compute the label in the script.
+
+    Examples
+    --------
+    This script's position earns the return of the very bar that it was decided from.
+
+    >>> import backtest as bt
+    >>> import pathlib, tempfile
+    >>> code = '''import backtest as bt
+    ... returns = bt.load_sample("sp500")["close"].tail(250).pct_change()
+    ... profit = (returns > 0) * returns
+    ... print("Sharpe:", profit.mean() / profit.std() * 252**0.5)
+    ... '''
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     script = pathlib.Path(folder, "rule.py")
+    ...     _ = script.write_text(code)
+    ...     result = bt.audit_script(script)
+    >>> result.verdict, result.findings[0].kind, result.findings[0].locations[0].line
+    ('leak', 'same bar', 3)
+    """
+    require_count(0, seed=seed)
+    require_jobs(n_jobs)
+    if isinstance(timeout, bool) or not (isinstance(timeout, Real) and 0 < timeout < 1e6):
+        problem = Words(Option("timeout"), f" must be a number of seconds; got {timeout!r}.")
+        raise SettingsError(problem, Words("Give, for example, ", Option("timeout", 300), "."))
+    spared = (known_ahead,) if isinstance(known_ahead, str) else tuple(known_ahead)
+    named, workers = _named(forecast, outcome), 1 if n_jobs == 1 else 2
+    options = AuditOptions(timeout, seed, workers, spared, named, Path.cwd(), _split(arguments))
+    target = Path(os.path.abspath(Path(path).expanduser()))
+    if not target.is_dir():
+        if exclude:
+            raise SettingsError(Words(Option("exclude"), " is for a folder."), "Leave it out.")
+        if target.suffix.lower() not in SUFFIXES:
+            raise DataError(
+                f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
+            )
+        imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
+        return _audits([target], options)[0]
+    files, modules = _scripts_in(target, [exclude] if isinstance(exclude, str) else list(exclude))
+    names = [file.relative_to(target).as_posix() for file in files]
+    audits = dict(zip(names, _audits(files, options), strict=True))
+    verdicts = {audit.verdict for audit in audits.values()}
+    verdict: Any = next(v for v in ("leak", "inconclusive", "no leak found") if v in verdicts)
+    text = f"These were audited only where others use them: {', '.join(modules)}."
+    notes = [Note("method", text)] if modules else []
+    notes += [
+        Note(n.kind, f"{k}: ", n) for k, a in audits.items() for n in a.notes if n.kind != "method"
+    ]
+    settings = {"folder": str(path), "seed": seed}
+    return FolderAudit(verdict=verdict, audits=audits, notes=tuple(notes), settings=settings)
+
+
+def _split(arguments: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(arguments))
+    except (ValueError, AttributeError) as error:
+        problem = Words(Option("arguments"), f" cannot be split into words; got {arguments!r}.")
+        raise SettingsError(problem, "Give one text, and close its quotes.") from error
+
+
+def _named(forecast: str | None, outcome: str | None) -> CodeCell | None:
+    if forecast is None and outcome is None:
+        return None
+    try:
+        for text in (forecast, outcome):
+            ast.parse(text or "", mode="eval")
+    except (SyntaxError, TypeError) as error:
+        raise SettingsError(
+            Words(
+                Option("forecast"), " and ", Option("outcome"), " take a Python expression each."
+            ),
+            "Give both, such as predicted and y_test.",
+        ) from error
+    return CodeCell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
+
+
+def _scripts_in(folder: Path, exclude: list[str]) -> tuple[list[Path], list[str]]:
+    """The files to run, and the names of those that only serve others."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        is_environment = [name for name in folders if Path(parent, name, "pyvenv.cfg").exists()]
+        folders[:] = sorted(f for f in folders if f[0] not in "._" and f not in is_environment)
+        files += [
+            Path(parent, n)
+            for n in sorted(names)
+            if n.lower().endswith(SUFFIXES) and n[0] not in "._"
+            if not any(map(Path(parent, n).match, exclude))
+        ]
+        if len(files) > MOST_FILES:
+            raise DataError(
+                f"{folder} holds over {MOST_FILES} scripts.", "Name a smaller folder, or a file."
+            )
+    imported: set[str] = set()
+    for file in files:
+        with suppress(DataError):  # its own audit will say so
+            names = [part for name in imported_by(cells_of(file)) for part in name.split(".")]
+            imported |= set(names) - {file.stem}
+    scripts = [file for file in files if _is_to_be_run(file, imported)]
+    if not scripts:
+        raise DataError(f"{folder} holds no script or notebook.", "Name a folder that does.")
+    return scripts, [file.name for file in files if file not in scripts]
+
+
+def _is_to_be_run(file: Path, imported: set[str]) -> bool:
+    is_imported = file.suffix == ".py" and file.stem in imported
+    with suppress(DataError):
+        return is_a_program(cells_of(file), is_imported=is_imported)
+    return True
+
+
+def _audits(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
+    audits: list[ScriptAudit] = []
+    with _server() as (server, errors):
+        pickle.dump((paths, options), server.stdin)
+        server.stdin.flush()
+        while len(audits) < len(paths):
+            try:
+                news, *seconds = pickle.load(server.stdout)
+            except EOFError:
+                errors.seek(0)
+                last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+                problem = (
+                    f"The audit of {paths[len(audits)]} broke off ({last or 'it was killed'})."
+                )
+                raise FitError(problem, "If memory ran out, give the script less data.") from None
+            if isinstance(news, BacktestError):
+                raise news
+            if isinstance(news, ScriptAudit):
+                audits.append(news)
+            elif news == 1 and seconds[0] * MOST_RUNS / options.n_jobs > _PATIENCE:
+                minutes = seconds[0] * MOST_RUNS / options.n_jobs / 60
+                text = "One run of %s took %.0f s, so its audit may take up to %.0f min."
+                logging.getLogger("backtest").warning(
+                    text, paths[len(audits)].name, *seconds, minutes
+                )
+            done = len(audits) * MOST_RUNS + (news if isinstance(news, int) else 0)
+            advance("Running the script", done, len(paths) * MOST_RUNS)
+    return audits
+
+
+@contextmanager
+def _server() -> Iterator[tuple[Any, Any]]:
+    """A fresh interpreter, which leaves no trace of the script or its libraries in this one."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        search = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
+        home = str(Path(__file__).parents[2])
+        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": search + os.pathsep + home}
+        with (
+            Path(folder, "errors").open("w+b") as errors,
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "backtest.audit.scripts.server"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                env=environment | {"TMPDIR": folder},
+            ) as server,
+        ):
+            try:
+                yield server, errors
+            finally:
+                server.terminate()

@@ -1,0 +1,1 @@
+"""What code can reach, whose code it is, and whether it is fitted."""

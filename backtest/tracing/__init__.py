@@ -1,1 +1,0 @@
-"""What code can reach, whose code it is, and which of its lines made a value."""

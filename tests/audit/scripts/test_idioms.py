@@ -1,0 +1,25 @@
+"""Each leaky script is caught at its line, and its mended twin is cleared."""
+
+import pytest
+
+import backtest as bt
+from tests.audit.scripts.idioms import COMMON, LOOPS, TABLES, write_scripts
+
+_TABLES = list(TABLES.items())
+GROUPS = {"common": COMMON, "loops": LOOPS, "tables": dict(_TABLES[:9]), "more": dict(_TABLES[9:])}
+THOROUGH = [pytest.param(name, marks=pytest.mark.thorough) for name in list(GROUPS)[1:]]
+
+
+@pytest.mark.parametrize("group", ["common", *THOROUGH])
+def test_leaks_are_named_and_their_remedies_are_cleared(group, tmp_path):
+    write_scripts(tmp_path, GROUPS[group])
+    audits = bt.audit_script(tmp_path).audits
+    for name in GROUPS[group]:
+        leaky, clean = (audits[f"{form} {name}.py"] for form in ("leaky", "clean"))
+        assert clean.verdict == "no leak found", clean.summary()
+        assert leaky.verdict == "leak", leaky.summary()
+        finding = leaky.findings[0]
+        assert any(place.source.endswith("# LEAK") for place in finding.locations), name
+        assert finding.kind == name or group != "common"
+        assert len(finding.locations) <= 3
+        assert max(leaky.n_runs, clean.n_runs) <= 30
