@@ -16,6 +16,7 @@ from typing import Any
 
 from backtest.audit.scripts.experiment import MOST_RUNS, AuditOptions
 from backtest.audit.scripts.result import FolderAudit, ScriptAudit
+from backtest.audit.scripts.runner.protection import cache_folders
 from backtest.audit.scripts.watching.cells import (
     NAMED,
     SUFFIXES,
@@ -266,7 +267,7 @@ def _server() -> Iterator[tuple[Any, Any]]:
     """A fresh interpreter, which leaves no trace of the script or its libraries in this one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         search = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
-        home = str(Path(__file__).parents[2])
+        home = str(Path(__file__).parents[3])
         environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": search + os.pathsep + home}
         with (
             Path(folder, "errors").open("w+b") as errors,
@@ -275,7 +276,7 @@ def _server() -> Iterator[tuple[Any, Any]]:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=environment | {"TMPDIR": folder},
+                env=environment | cache_folders(Path(folder)),
             ) as server,
         ):
             try:

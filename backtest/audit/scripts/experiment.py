@@ -13,7 +13,7 @@ from backtest.audit.scripts.judging.levels import Levels, Observations
 from backtest.audit.scripts.judging.planning import first_cuts
 from backtest.audit.scripts.judging.rule import Judge
 from backtest.audit.scripts.judging.scores import Figure
-from backtest.audit.scripts.processes import run_each
+from backtest.audit.scripts.runner.processes import run_each
 from backtest.audit.scripts.running import Failure, Recording, Script, compare
 from backtest.audit.scripts.watching.cells import CodeCell
 from backtest.audit.scripts.watching.sources import Alteration

@@ -13,8 +13,8 @@ from backtest.audit.scripts.judging import blame
 from backtest.audit.scripts.judging.kinds import EXPLANATIONS
 from backtest.audit.scripts.judging.rule import Judge
 from backtest.audit.scripts.judging.scores import Figure, figures_of
-from backtest.audit.scripts.processes import preload, run_each
 from backtest.audit.scripts.result import Leak, Score, ScriptAudit
+from backtest.audit.scripts.runner.processes import preload, run_each
 from backtest.audit.scripts.running import Failure, Script, record
 from backtest.audit.scripts.unchecked import ways_in
 from backtest.audit.scripts.watching.cells import CodeCell, cells_of, imported_by

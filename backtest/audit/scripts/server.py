@@ -7,14 +7,18 @@ import os
 import pickle
 import signal
 import sys
+from pathlib import Path
 
-from backtest.audit.scripts.inquiry import inquire
-from backtest.audit.scripts.result import ScriptAudit
+from backtest.audit.scripts.runner.protection import refuse_writes_outside
 from backtest.errors import BacktestError, cause
 
 
 def serve() -> None:
-    paths, options = pickle.load(sys.stdin.buffer)
+    refuse_writes_outside(Path(os.environ["TMPDIR"]))
+    from backtest.audit.scripts.inquiry import inquire
+    from backtest.audit.scripts.result import ScriptAudit
+
+    paths, options = pickle.load(os.fdopen(0, "rb", closefd=False))
     news = os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a library may print as it loads
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the runs end too

@@ -32,7 +32,9 @@ class Arrivals:
     def opened(self, path: Path, writes: bool) -> None:
         if writes:
             self._written.setdefault(path, [])
-        elif path not in self._written and path.suffix != ".py":
+        elif (
+            path not in self._written and path.suffix != ".py" and "site-packages" not in path.parts
+        ):
             self._inputs.file(path)
 
     def notice(self, action: Operation, call: Effects, result: Any) -> None:

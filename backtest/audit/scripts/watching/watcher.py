@@ -1,8 +1,6 @@
 """The hooks that rewritten code calls. They find each operation's place, and change no value."""
 
 import operator
-import os
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,14 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from backtest.audit.scripts.runner.scratch import Scratch
 from backtest.audit.scripts.watching.inputs import Inputs
 from backtest.audit.scripts.watching.rewriting import Place, Site
-from backtest.audit.scripts.watching.scratch import Scratch
-
-_READERS = re.compile(r"read_|scan_|load|genfromtxt|fromfile|connect|.*(File|Store)$")
-_WRITERS = re.compile(
-    r"write_|sink_|save|dump|tofile|to_(parquet|hdf|feather|orc|netcdf)|.*Writer$"
-)
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +36,10 @@ class Watcher:
 
     def __init__(self, inputs: Inputs, folder: Path) -> None:
         self.sites: list[Site] = []
-        self.inputs, self.scratch = inputs, Scratch(folder, self.content, self.opened)
+        self.inputs, self.scratch = (
+            inputs,
+            Scratch(folder.parents[1], folder / "mirror", self.content, self.opened),
+        )
         self.user_modules = {"__main__"}
         self.steps: list[OpenOperation] = []
         self._passes: dict[int | None, int] = {}
@@ -99,10 +95,11 @@ class Watcher:
 
     def _for_callee(self, step: OpenOperation, value: Any) -> Any:
         site, at = step.site, len(step.values)
-        if isinstance(value, str | os.PathLike) and at == site.is_method:
-            writes = bool(_WRITERS.match(site.op))
-            if (writes or _READERS.match(site.op)) and not self.is_users(step.callee):
-                return self.scratch.for_library(value, writes)
+        owner = getattr(step.callee, "__self__", None)
+        module = getattr(step.callee, "__module__", None) or type(owner).__module__
+        is_library = module.partition(".")[0] not in sys.stdlib_module_names
+        if is_library and at >= site.is_method and not self.is_users(step.callee):
+            value = self.scratch.for_library(value)
         return list(value) if isinstance(value, Iterator) and site.keywords[at] == "cv" else value
 
     def callee(self, site: int, function: Any) -> Any:

@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -65,10 +66,17 @@ def _work(scratch: Path, run: Callable[[Path], object]) -> None:
     if hasattr(os, "setsid"):
         os.setsid()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_the_audit, args=(os.dup(0),), daemon=True).start()
     (scratch / "tmp").mkdir(parents=True)
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch / "tmp")
     (scratch / "result").write_bytes(pickle.dumps(run(scratch), pickle.HIGHEST_PROTOCOL))
     os._exit(0)  # without waiting for any thread that the script has left
+
+
+def _end_with_the_audit(lifeline: int) -> None:
+    """The audit's process holds the pipe open, and it closes however that process ends."""
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
 
 
 def _result(process: Any, scratch: Path) -> Any:
