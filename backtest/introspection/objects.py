@@ -5,7 +5,7 @@ import gc
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.util import resolve_name
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -55,12 +55,30 @@ class Reached(NamedTuple):
         return self._replace(name=name, value=value, word=word)
 
 
-def reachable(root: object, name: str = "", *, everything: bool = False) -> Iterator[Reached]:
+def reachable(
+    root: object,
+    name: str = "",
+    *,
+    everything: bool = False,
+    enters: Callable[[Reached], bool] | None = None,
+) -> Iterator[Reached]:
     """What `root` holds and names, through globals, closures, defaults, containers and objects.
 
     Of the user's own objects, only the parts that some code mentions; or `everything`.
+    Given `enters`, the walk looks only inside the values that it accepts.
     """
-    return _Walk(everything).starting_at(Reached(name, root, name))
+    return _Walk(everything, enters).starting_at(Reached(name, root, name))
+
+
+def module_of(kind: type) -> Globals:
+    """The namespace in which a class was written."""
+    module = sys.modules.get(kind.__module__)
+    names = vars(module) if module else {"__name__": kind.__module__}
+    if not is_platform(names):
+        return names
+    # A class that `exec` made claims to be the platform's, but its methods know better.
+    methods = (item for item in vars(kind).values() if isinstance(item, FunctionType))
+    return next((method.__globals__ for method in methods), names)
 
 
 def attributes_of(value: object) -> dict[str, Any]:
@@ -77,8 +95,8 @@ def attributes_of(value: object) -> dict[str, Any]:
 
 
 class _Walk:
-    def __init__(self, everything: bool) -> None:
-        self._everything = everything
+    def __init__(self, everything: bool, enters: Callable[[Reached], bool] | None) -> None:
+        self._everything, self._enters = everything, enters
         self._words = set(_CALLED_BY_LIBRARIES)
         self._passed: set[str] = set()
 
@@ -93,7 +111,7 @@ class _Walk:
             elif id(found.value) not in seen:
                 seen[id(found.value)] = found.value  # kept alive, or its id would be used again
                 yield found
-                gated = not self._everything or isinstance(found.value, ModuleType)
+                gated = not self._everything or isinstance(found.value, ModuleType | FunctionType)
                 for child in reversed(self._children(found)):
                     (waiting if child.word and (gated or child.depth) else queue).append(child)
             if not queue:
@@ -109,6 +127,8 @@ class _Walk:
 
     def _children(self, found: Reached) -> list[Reached]:
         name, value = found.name, found.value
+        if self._enters and not self._enters(found):
+            return []
         if isinstance(value, FunctionType | functools.partial):
             found = found._replace(through=found.through or name)
         if isinstance(value, FunctionType):
@@ -129,7 +149,7 @@ class _Walk:
         return self._attributes(found)
 
     def _named_by(self, function: FunctionType, found: Reached) -> list[Reached]:
-        """The variables from outside that a function reads, and its defaults."""
+        """The variables from outside that a function reads, its defaults and its attributes."""
         code, owner, children = function.__code__, self._owner(function.__globals__, found), []
         if owner != "platform":
             self._words |= mentions(code).words
@@ -139,6 +159,11 @@ class _Walk:
             parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
             children += [
                 found.part(p.name, p.default) for p in parameters if p.default is not p.empty
+            ]
+            children += [
+                found.part(f"{function.__name__}.{key}", item, key)
+                for key, item in vars(function).items()
+                if key[:2] != "__"
             ]
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name in mentions(code).variables and gc.get_referents(cell):  # or it is not set yet
@@ -171,7 +196,7 @@ class _Walk:
         stored = {} if value is kind else attributes_of(value)
         if isinstance(value, np.ufunc):  # one from frompyfunc shows its function to the collector
             return [found.part(name, f) for f in gc.get_referents(value) if inspect.isfunction(f)]
-        if package_of(kind.__module__) in _SEALED:
+        if package_of(kind.__module__) in _SEALED and is_platform(module_of(kind)):
             return [found.part(name, stored[key]) for key in _WRAPPED if key in stored]
         if hasattr(kind, "cache_info"):
             return [found.part(name, stored.get("__wrapped__")), *_cached_tables(found)]
@@ -179,20 +204,21 @@ class _Walk:
         if value is not kind:
             methods.pop("__init__", None)  # it has run, and what it kept is among the attributes
         by_name = bool(methods) or kind is SimpleNamespace
+        # A cached property's result hides the code that made it, and so what that code read.
+        hidden = [
+            (key, item)
+            for key, item in methods.items()
+            if key in stored and isinstance(item, functools.cached_property)
+        ]
         return [
             found.part(f"{name}.{key}", item, key if by_name and key[:2] != "__" else None)
-            for key, item in (methods | stored).items()
+            for key, item in [*(methods | stored).items(), *hidden]
         ]
 
     def _class_members(self, kind: type, found: Reached) -> dict[str, Any]:
         members: dict[str, Any] = {}
         for base in reversed(kind.__mro__):
-            module = sys.modules.get(base.__module__)
-            names = vars(module) if module else {"__name__": base.__module__}
-            functions = [item for item in vars(base).values() if isinstance(item, FunctionType)]
-            if is_platform(names):  # as a class that `exec` made claims to be
-                names = next((f.__globals__ for f in functions), names)
-            if self._owner(names, found) != "platform":
+            if self._owner(module_of(base), found) != "platform":
                 members |= {k: v for k, v in vars(base).items() if callable(v) or k[:2] != "__"}
         return members
 
