@@ -286,6 +286,8 @@ def _is_rescaled(a: Any, b: Any) -> bool:
     pairs = np.column_stack([a, b]).astype(float)[:: max(len(a) // _SAMPLE, 1)]
     pairs = pairs[np.isfinite(pairs).all(axis=1)]
     left, right = pairs[np.lexsort(pairs.T)].T
+    if not len(left):  # as for an asset that a filter has left without values
+        return False
     return bool((np.diff(left) >= 0).all() and left.std() * right.std() and (left != right).any())
 
 

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.subject import Subject, TimedOutput, numbered
-from backtest.audit.perturbations import Perturbation, altered, jittered
+from backtest.audit.perturbations import Perturbation, jittered
 from backtest.audit.tolerance import as_matrix, differences, scale_of
 from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Ints, any_in_row
 from backtest.errors import BacktestError
@@ -114,7 +115,7 @@ class Reference:
 
     def altered(self, at: tuple[int, Perturbation], seed: int, least_move: float = 0) -> Cut | None:
         """Run with another future after a cut, and compare. None if that can show nothing."""
-        data = altered(self.subject.data, *at, seed)
+        data = with_future(self.subject.data, *at, seed)
         return None if data is None else self.on(data, at, least_move)
 
     def on(self, data: Dataset, at: tuple[int, Perturbation], least_move: float = 0) -> Cut | None:
@@ -130,7 +131,7 @@ class Reference:
         scales = self._scale_by_name
         changes = {
             column: change
-            for column, change in self.changes(other, position, all_columns=True).items()
+            for column, change in self.changes(other, position, is_shorter=False).items()
             if change.size is None or not change.size < least_move * scales.get(column, 0)
         }
         return self._compared(other, position, future, changes)
@@ -149,18 +150,18 @@ class Reference:
         return Cut(position, "changed" if changes else "same", future, changes, latest)
 
     def changes(
-        self, other: TimedOutput, position: int, *, all_columns: bool = False
+        self, other: TimedOutput, position: int, *, is_shorter: bool = True
     ) -> dict[Hashable, Change]:
         """The columns in which `other` differs from this output, up to a cut.
 
-        A column that a shorter run does not have yet is no change. With `all_columns`, one that
-        either side lacks is a change, unless it is blank so far, as a later dummy is.
+        A column that one side lacks is a change, unless it is blank so far, as a later dummy is.
+        A run that `is_shorter` has no later rows to excuse a blank column of its own.
         """
         full, other = self.output.until(position), self._named(other).until(position)
         a, b, positions, own = _aligned(full, other)
         scales = self.scales
         if not a.columns.equals(b.columns):
-            columns = _columns_in_use(a, b) if all_columns else b.columns
+            columns = b.columns.append(_used_only_in(a, b)) if is_shorter else _columns_in_use(a, b)
             scales = np.r_[scales, 0.0][a.columns.get_indexer(columns)]
             a, b = a.reindex(columns=columns), b.reindex(columns=columns)
         found = {}
@@ -207,12 +208,16 @@ def _aligned(full: TimedOutput, other: TimedOutput) -> tuple[pd.DataFrame, pd.Da
 
 def _columns_in_use(a: pd.DataFrame, b: pd.DataFrame) -> "pd.Index[Any]":
     """The columns of both frames, and those of either that hold more than zeros and gaps."""
+    shared = a.columns[a.columns.isin(b.columns)]
+    return shared.append([_used_only_in(a, b), _used_only_in(b, a)])
 
-    def own(side: pd.DataFrame, other: pd.DataFrame) -> "pd.Index[Any]":
-        alone = side.loc[:, ~side.columns.isin(other.columns)].astype(object)
-        return alone.columns[(alone.notna() & (alone.where(alone.notna(), 0) != 0)).any()]
 
-    return a.columns[a.columns.isin(b.columns)].append([own(a, b), own(b, a)])
+def _used_only_in(side: pd.DataFrame, other: pd.DataFrame) -> "pd.Index[Any]":
+    alone = side.loc[:, ~side.columns.isin(other.columns)]
+    is_used = np.zeros(alone.shape[1], dtype=bool)
+    for places, matrix in _blocks(alone):
+        is_used[places] = (np.where(pd.isna(matrix), 0, matrix) != 0).any(axis=0)
+    return alone.columns[is_used]
 
 
 def _blocks(frame: pd.DataFrame, twin: pd.DataFrame | None = None) -> Iterator[tuple[Ints, Array]]:

@@ -9,9 +9,9 @@ import pandas as pd
 from backtest.audit.functions.blame import Blame, Place, TracedRun
 from backtest.audit.functions.comparison import Cut, changed_rows
 from backtest.audit.functions.findings import Finding
+from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.tracer import Tracer
-from backtest.audit.perturbations import altered
 from backtest.audit.result import Location
 
 MOST_TRACES = 8
@@ -55,7 +55,7 @@ def _places(search: Search, columns: set[Hashable]) -> dict[Hashable, list[Place
         shown = columns & cut.changes.keys()
         if not (shown and cut.future):
             break
-        data = altered(subject.data, cut.position, cut.future, search.seed) or subject.data
+        data = with_future(subject.data, cut.position, cut.future, search.seed) or subject.data
         other = TracedRun(Tracer(last + 1, _STEPS), data)
         replace(subject, data=data).attempt(last, other.trace)
         traced = [column for column in cut.changes if column in shown]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from backtest.audit.functions.comparison import Cut, Reference
+from backtest.audit.functions.futures import APART
 from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.windows import Windowed
 from backtest.audit.perturbations import ALL, STRONG, Perturbation
@@ -61,7 +62,7 @@ class Search:
                 questions = self._questions(cut, skip) - spoken_for
                 if questions and (cut.position, ALL[-1]) not in self.futures:
                     spoken_for |= questions
-                    for future in ALL:
+                    for future in (*ALL, *APART):
                         if self._questions(cut, skip):
                             self.try_futures([(cut.position, future)])
         self.try_futures((cut.position, f) for cut in self._undecided(skip) for f in STRONG)
@@ -74,8 +75,20 @@ class Search:
         for places in (positions[is_active], self.filled):
             if len(places := places[(places >= since) & (places < self.last)]):
                 cuts = places[[len(places) * tenths // 10 for tenths in (6, 7, 8)]].tolist()
-                return self.try_futures(zip(cuts, STRONG, strict=True), _CLEAR_MOVE)
-        return None
+                self.try_futures(zip(cuts, STRONG, strict=True), _CLEAR_MOVE)
+                if self._has_assets() and not self.moved():
+                    # Early, so that the later rows outweigh the earlier ones in an asset's mean.
+                    early = int(places[len(places) // 20])
+                    self.try_futures([(early, APART[0])], _CLEAR_MOVE)
+                return
+
+    def _has_assets(self) -> bool:
+        """Whether the output may be a choice among several series of the data."""
+        tables = self.subject.data.tables.values()
+        if any(table.axis.is_panel for table in tables):
+            return True
+        names = [name for table in tables for name in getattr(table.values, "columns", ())]
+        return len(names) > 1 and bool(set(names) & set(self.reference.output.frame.columns))
 
     @property
     def filled(self) -> Ints:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from backtest.audit.functions.comparison import Reference
+from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.subject import TimedOutput
-from backtest.audit.perturbations import Perturbation, altered
+from backtest.audit.perturbations import Perturbation
 from backtest.audit.tolerance import differences
 from backtest.data import Dataset, any_in_row
 
@@ -49,7 +50,7 @@ class Windowed:
         if cut < 2 * self.length:
             return False
         window = data.between(cut - self.length + 1, min(cut + _AHEAD * bool(future), data.last))
-        other = altered(window, cut, future, seed) if future else window
+        other = with_future(window, cut, future, seed) if future else window
         return other is not None and self._agreed(other, cut, _COMPARED) >= _COMPARED
 
     def _agreed(self, window: Dataset, cut: int, most: int) -> int:
