@@ -5,9 +5,10 @@ import functools
 from collections.abc import Iterator
 from itertools import pairwise
 from types import CodeType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 _LOGGING = ("append", "appendleft", "extend", "update", "clear")
+_FILLING = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -18,6 +19,16 @@ class Mentions(NamedTuple):
     """The attributes that it reads, the names that it imports, and its strings."""
     modules: frozenset[tuple[str, int]]
     """The modules that it imports as it runs, each with the number of its leading dots."""
+
+
+class Write(NamedTuple):
+    """A statement that stores something, such as ``memo["mean"] = ...``."""
+
+    kind: Literal["variable", "attribute", "item"]
+    holder: str
+    """The last name before the attribute or the key, here "memo". Empty if there is none."""
+    key: object
+    """The variable, the attribute or the key, here "mean". None if it is computed."""
 
 
 def instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -56,6 +67,45 @@ def mentions(code: CodeType) -> Mentions:
         modules |= inner.modules
     variables -= set(code.co_cellvars)
     return Mentions(frozenset(variables), frozenset(words), frozenset(modules))
+
+
+@functools.lru_cache(maxsize=4096)
+def writes(code: CodeType) -> frozenset[Write]:
+    """What the code may store, other than in its own local variables."""
+    steps, found = list(instructions(code)), set()
+    for at, step in enumerate(steps[1:-1], start=1):
+        previous, following = steps[at - 1], steps[at + 1]
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            found.add(Write("variable", "", step.argval))
+        elif step.opname == "STORE_ATTR":
+            found.add(Write("attribute", _name(previous), step.argval))
+        elif step.opname == "STORE_SUBSCR":
+            target = [_name(one) for one in steps[:at] if _start(one) == _start(step)]
+            holder = next(filter(None, reversed(target)), "")
+            found.add(Write("item", holder, _constant(previous)))
+        elif step.opname in _ATTRIBUTES and step.argval in _FILLING:
+            key = _constant(following) if step.argval == "setdefault" else None
+            found.add(Write("item", _name(previous), key))
+    if "setattr" in code.co_names:  # any of its strings may name the attribute
+        texts = [text for text in code.co_consts if isinstance(text, str)]
+        found |= {Write("attribute", "", text) for text in texts}
+    for part in code.co_consts:
+        if isinstance(part, CodeType):
+            found |= writes(part)
+    is_local = {Write("variable", "", name) for name in code.co_cellvars}
+    return frozenset(found - is_local)
+
+
+def _name(step: dis.Instruction) -> str:
+    """The variable or the attribute that a step loads, if it loads one."""
+    if not step.opname.startswith("LOAD_") or step.opname == "LOAD_CONST":
+        return ""
+    name = step.argval[-1] if isinstance(step.argval, tuple) else step.argval  # two at once
+    return name if isinstance(name, str) else ""
+
+
+def _constant(step: dis.Instruction) -> object:
+    return step.argval if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT") else None
 
 
 def assigned_attributes(code: CodeType) -> set[str]:

@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.captured import CapturedData
+from backtest.audit.functions.captured import CapturedData, tables_loaded, tables_met
 from backtest.audit.functions.cuts import Cutter
 from backtest.audit.functions.findings import Audit, Finding
 from backtest.audit.functions.hints import all_hints, gap_starts
 from backtest.audit.functions.locating import MOST_TRACES, findings_of
+from backtest.audit.functions.memory import Memory, early_cut
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Function, Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
@@ -26,7 +27,7 @@ from backtest.parallel import require_jobs
 
 MAX_CUTS = 50_000
 _SPARE_CUTS, _FEWEST_CUTS = 20, 8
-_GUIDING_STEPS = 3_000
+_GUIDING_STEPS, _WATCHED_STEPS = 3_000, 300
 
 Cuts = int | Literal["all"]
 
@@ -73,14 +74,19 @@ def audit(
     up, far down, flat or into another order, and some series lose their values or their rows.
     So an ordered 80/20 split, a month's last trading day and `dropna()` after a label are honest,
     since they depend only on the calendar or the data's length. Knowing when an asset will list
-    or leave is a leak. If no cut changes anything, three extreme futures are still tried.
+    or leave is a leak, and so is choosing assets by their whole history. If no cut changes
+    anything, three extreme futures are still tried, and a fourth that pushes assets apart.
+
+    If `fn` keeps something between calls, a few more calls are made without it. If that changes
+    the result, the audit is repeated with each call as a first call. What was taken away is put
+    back. So a cached mean is a leak, and a cache that is keyed by its input is not.
 
     Two thirds of the cuts go to special rows, such as the edges of gaps, rare values and the
     largest moves. The rest are spread evenly. Outputs are compared by these rules:
 
     - They are aligned by time, and rows stamped after the cut are ignored.
-    - A value against NaN or a missing row is a difference. So is a column that only the shorter
-      run has. A column that appears only with later rows is ignored, because dummies do that.
+    - A value against NaN or a missing row is a difference. So is a column that only one run
+      has, unless it comes with later rows and is zero or missing until then, as a dummy is.
     - A row stamped between two input times must not change when the later one is altered.
     - Floats may differ by a billionth of their column's typical size, and single precision by a
       hundred-thousandth. Everything else must be equal.
@@ -91,16 +97,16 @@ def audit(
     - A cut changes the past or fails, and `fn` also fails on the altered futures.
     - `fn` reads dated data from a global, a closure, a cache or a file, or uses a model that was
       fitted beforehand. Pass the data in, and fit inside `fn`. A bare list of dates is fine.
-    - `fn` reads an outside array with about one value a row, which correlates with the data's
-      moves.
+    - `fn` reads an outside array or list that moves with some series of the data, at any lead.
+    - `fn` has kept a number from other data, or one that the audit cannot take away.
 
     The line comes from tracing two runs back to the first statement whose past differs. Your code
     and the libraries that it calls are followed, but not pandas, numpy, scipy, scikit-learn and
     their like. The trace never decides the verdict.
 
-    The audit cannot see stamps that are earlier than the release, revised figures, survivorship,
-    or a number that was computed beforehand. A leak on a few ordinary rows can fall between the
-    cuts, unless ``cuts="all"``.
+    The audit cannot see stamps that are earlier than the release, revised figures, assets that
+    are missing from the data, or a number that was computed outside `fn`. A leak on a few ordinary
+    rows can fall between the cuts, unless ``cuts="all"``.
 
     Examples
     --------
@@ -131,20 +137,47 @@ def examine(
     Given the `output` on all the data, it is sparing: on large data, most cuts get a window.
     """
     data = subject.data
-    number = require_cuts(cuts, data.last)
+    require_cuts(cuts, data.last)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
     captured = captured or CapturedData.of(subject.fn, data)
     search, trace = Search(subject, seed, n_jobs, output), Tracer(data.last + 1, _GUIDING_STEPS)
+    midway = captured.state.now()
+    result, is_stable = _searched(search, trace, cuts, also, since, is_sparing=output is not None)
+    if is_stable and not result.findings:
+        memory = Memory.of(captured.code, captured.state, midway, search.reference)
+        tables, matters = _outside_tables(search, captured, memory, since)
+        reasons = captured.reasons([*tables, *tables_loaded(trace, data)])
+        if matters and not reasons:
+            result = _as_first_calls(result, search, memory, also, since)
+        elif matters:
+            reasons.append(_keeps(memory.names, "and its result depends on what was kept"))
+        if stuck := memory.stuck:
+            reasons.append(_keeps(stuck, "and the audit could not make it start afresh"))
+        result = _with_reasons(result, reasons)
+    return replace(result, notes=(*captured.notes(), *result.notes))
+
+
+def _searched(
+    search: Search,
+    trace: Tracer,
+    cuts: Cuts,
+    also: Sequence[int],
+    since: int,
+    *,
+    is_sparing: bool,
+) -> tuple[Audit, bool]:
+    """What the cuts and the altered futures show, and whether two runs agree at all."""
+    subject, data = search.subject, search.subject.data
+    number = require_cuts(cuts, data.last)
     findings: tuple[Finding, ...] = ()
     latent: tuple[Finding, ...] = ()
     if unstable := search.reference.changes(subject.run(data.last, trace), data.last):
         reasons = [_unstable(list(unstable))]
     else:
         search.try_cuts(also)
-        search.windowed = (
-            None if output is None or search.suspects else Windowed.of(search.reference)
-        )
+        if is_sparing and not search.suspects:
+            search.windowed = Windowed.of(search.reference)
         _look_everywhere(search, trace, number, since)
         between = _between(search, since)
         latent = () if between else _latent(search, since)
@@ -154,13 +187,11 @@ def examine(
         search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
         findings = findings_of(search) + between
         reasons = _unexplained(search) + _too_few(search, number, since)
-        if not findings:
-            reasons += captured.reasons(subject, trace, since)
 
     calendar = tuple(name for name in search.changed() if name not in search.moved())
     tried = sorted(search.cuts)
     outcomes = [search.cuts[at].outcome for at in tried]
-    return Audit(
+    result = Audit(
         function=subject.name,
         verdict=verdict_of(findings, reasons),
         findings=findings,
@@ -169,9 +200,66 @@ def examine(
         reasons=tuple(reasons),
         cuts=pd.DataFrame({"time": data.times.take(tried), "outcome": outcomes}),
         n_times=data.last + 1,
-        notes=(*captured.notes(), *_notes(search, calendar)),
-        settings={"cuts": cuts, "seed": seed, "data": data.fingerprint},
+        notes=tuple(_notes(search, calendar)),
+        settings={"cuts": cuts, "seed": search.seed, "data": data.fingerprint},
     )
+    return result, not unstable
+
+
+def _outside_tables(
+    search: Search, captured: CapturedData, memory: Memory, since: int
+) -> tuple[list[str], bool]:
+    """The tables that no cut can reach, and whether what the function keeps changes its result."""
+    subject, data = search.subject, search.subject.data
+    cut = early_cut(data, since)
+    trace = Tracer(cut + 1, _WATCHED_STEPS)
+    if not memory.names:
+        if tables := captured.held + captured.tables_now(data):
+            return tables, False
+        subject.attempt(cut, trace)
+        return tables_met(trace, data, cut, since), False
+    # A cache that is keyed by its input holds tables too, but a first call does not find them.
+    with memory.blank.in_place():
+        tables, short = captured.tables_kept(subject, cut, trace)
+    tables += tables_loaded(trace, data)
+    matters = memory.matters(search.reference, since, short)
+    if matters or short is None:
+        tables += captured.tables_kept(subject, cut).tables
+    return tables or tables_met(trace, data, cut, since), matters
+
+
+def _as_first_calls(
+    result: Audit, search: Search, memory: Memory, also: Sequence[int], since: int
+) -> Audit:
+    """Audit again, taking away before each call what the function has kept."""
+    subject, cuts = memory.first_calls(search.subject), result.settings["cuts"]
+    output = subject.attempt(search.last)
+    if output is None:
+        return _with_reasons(result, [_keeps(memory.names, "and it fails without that")])
+    again = Search(subject, search.seed, output=output)
+    trace = Tracer(search.last + 1, _GUIDING_STEPS)
+    first, _ = _searched(again, trace, cuts, also, since, is_sparing=False)
+    if first.findings and search.reference.changes(output, search.last):
+        # What it held came from other rows, which may or may not have been earlier ones.
+        why = "from other data than this, and computes it from later rows if it is missing"
+        return _with_reasons(result, [_keeps(memory.names, why)])
+    text = (
+        f"{subject.name} keeps {name_some(memory.names, 3)} between calls, so the audit took that "
+        f"away before each run, and put it back afterwards."
+    )
+    return replace(first, notes=(Note("method", text), *first.notes))
+
+
+def _keeps(names: list[str], why: str) -> str:
+    return (
+        f"It keeps {name_some(names, 3)} between calls, {why}. Compute it from the data in every "
+        f"call, and keep it in a local variable."
+    )
+
+
+def _with_reasons(result: Audit, more: list[str]) -> Audit:
+    reasons = (*result.reasons, *more)
+    return replace(result, reasons=reasons, verdict=verdict_of(result.findings, reasons))
 
 
 def require_no_leak(result: Audit) -> None:

@@ -5,25 +5,33 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from backtest.audit.functions.arrays import has_a_value_a_row, made_from
 from backtest.audit.functions.snapshots import tables
-from backtest.audit.functions.subject import Subject
+from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
 from backtest.audit.result import Location
 from backtest.data import PANDAS, Dataset, Ints, Times, is_dated, is_foreign, name_some, to_pandas
 from backtest.data.columns import holds_dates, is_date
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
-from backtest.introspection.objects import attributes_of, reachable
+from backtest.introspection.objects import Reached, attributes_of, reachable
+from backtest.introspection.state import State
 from backtest.notes import Note
 
-_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS, _LONGEST_LEAD = 30, 5000, 5, 7
-_WATCHED_STEPS = 300
+_CELLS_TO_SEARCH = 5
+"""How far into a record its date is looked for."""
+
+_Fitted = dict[str, tuple[object, dict[str, Any]]]
+
+
+class Kept(NamedTuple):
+    tables: list[str]
+    output: TimedOutput | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,46 +39,66 @@ class CapturedData:
     """What some code held before it first ran."""
 
     code: object
-    names: list[str]
-    """The values that hold data for the audited times."""
-    fitted: dict[str, tuple[object, dict[str, Any]]]
+    state: State
+    held: list[str]
+    """The values that the code reaches, and that hold data for the audited times."""
+    others: list[str]
+    """Such values elsewhere: in a fitted model, or in the data's entries that have no times."""
+    fitted: _Fitted
     """The models that had been fitted, each with the attributes that it had then."""
     unchecked: list[str]
 
     @classmethod
     def of(cls, code: object, data: Dataset) -> "CapturedData":
         uncut = {f"data[{key!r}]": entry for key, entry in data.undated.items()}
-        held = [(found.name, found.value) for found in (*reachable(code), *reachable(uncut))]
-        names = [name for name, value in held if _overlaps(value, data)]
-        fitted = {name: (v, attributes_of(v)) for name, v in held if learned_state(v)}
+        in_code, in_data = list(reachable(code)), list(reachable(uncut))
+        held, others = _overlapping(in_code, data), _overlapping(in_data, data)
         unchecked = [f"{name} has no times, and was passed whole" for name in uncut]
         unchecked += [
-            f"{name} has about one value a row, and was not cut"
-            for name, value in held
-            if _has_a_value_a_row(value, data) and name not in (*names, *uncut)
+            f"{found.name} has about one value a row, and was not cut"
+            for found in in_code + in_data
+            if has_a_value_a_row(found.value, data) and found.name not in (*held, *others, *uncut)
         ]
-        return cls(code, names, fitted, unchecked)
+        return cls(code, State.of(code), held, others, _fitted(in_code + in_data), unchecked)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_worker, (self.code, self.held, self.others, self.fitted, self.unchecked)
+
+    @property
+    def names(self) -> list[str]:
+        return self.held + self.others
 
     def including(self, model: object, data: Dataset, cut: int) -> "CapturedData":
         """With the tables in a model that cover times after the cut at which it was fitted."""
         later = [found.name for found in reachable(model) if _covers(found.value, data, cut)]
-        return replace(self, names=self.names + later)
+        return replace(self, others=self.others + later)
 
     def notes(self) -> list[Note]:
         stale = [f"{name} was fitted before the audit, beyond any cut" for name in self._stale()]
         return [Note("unchecked", f"Unchecked: {what}.") for what in (*stale, *self.unchecked)]
 
-    def reasons(self, subject: Subject, trace: Tracer, since: int) -> list[str]:
-        """Look again after the runs, which fill caches and refit models."""
-        data, reasons = subject.data, []
-        names = self.names + [f.name for f in reachable(self.code) if _overlaps(f.value, data)]
-        names += [
-            f"the table loaded at {Location.at(step.key[0], call.line)}"
-            for step in trace.steps
-            for call in step.calls
-            if call.loads and _overlaps(call.value, data)
-        ]
-        if names := list(dict.fromkeys(names)) or _met_beyond(subject, since):
+    def tables_now(self, data: Dataset) -> list[str]:
+        """What the code reaches now that holds data for the audited times."""
+        return _overlapping(list(reachable(self.code)), data)
+
+    def tables_kept(self, subject: Subject, cut: int, trace: Tracer | None = None) -> Kept:
+        """Run on the rows up to a cut, and name the tables that cannot have come from them.
+
+        Those were there before the run, or they hold later rows.
+        """
+        data = subject.data
+        before = {id(found.value): found.value for found in reachable(self.code)}
+        output = subject.attempt(cut, trace)
+        after = list(reachable(self.code))
+        names = _overlapping([found for found in after if id(found.value) in before], data)
+        new = [(found.name, found.value) for found in after if id(found.value) not in before]
+        names += [name for name, value in new if _reaches_past(value, data, cut)]
+        return Kept(names + made_from(new, data, after=cut), output)
+
+    def reasons(self, tables: Iterable[str]) -> list[str]:
+        """Why the code cannot be cleared, given the outside tables that its runs have shown."""
+        reasons = []
+        if names := list(dict.fromkeys([*tables, *self.others])):
             reasons.append(
                 f"It also reads {name_some(names, 3)}, with data for the same dates that no cut "
                 f"can reach. Pass it in, indexed by time, in a dict of tables."
@@ -91,17 +119,41 @@ class CapturedData:
         ]
 
 
-def _met_beyond(subject: Subject, since: int) -> list[str]:
-    """Given only early rows, does the function come by later ones, through a file or a query?"""
-    data = subject.data
-    cut = since + (data.last - since) // 3
-    subject.attempt(cut, trace := Tracer(cut + 1, _WATCHED_STEPS))
+def _in_worker(
+    code: object, held: list[str], others: list[str], fitted: _Fitted, unchecked: list[str]
+) -> CapturedData:
+    """A worker imports its own copy of the user's modules, which its earlier jobs may have used."""
+    fitted = fitted | _fitted(reachable(code))
+    return CapturedData(code, State.of(code), held, others, fitted, unchecked)
+
+
+def _fitted(reached: Iterable[Reached]) -> _Fitted:
+    models = (found for found in reached if learned_state(found.value))
+    return {found.name: (found.value, attributes_of(found.value)) for found in models}
+
+
+def tables_loaded(trace: Tracer, data: Dataset) -> list[str]:
+    """The tables for the audited times that a run read from a file."""
+    return [
+        f"the table loaded at {Location.at(step.key[0], call.line)}"
+        for step in trace.steps
+        for call in step.calls
+        if call.loads and _overlapping([Reached("table", call.value, "")], data)
+    ]
+
+
+def tables_met(trace: Tracer, data: Dataset, cut: int, since: int) -> list[str]:
+    """Given only early rows, did the function come by later ones, through a file or a query?"""
     for step in trace.steps:
         bound = [step.values.get(name) for name in step.statement.binds]
         for table in tables(dict(enumerate([*bound, *(call.value for call in step.calls)]))):
-            is_long = not since and _has_a_value_a_row(table, data) and _tracks(table, data)
-            if is_long or (is_dated(data.times) and _covers(table, data, cut)):
-                return [f"the table that it gets at {Location.at(*step.key[:2])}"]
+            name = f"the table that it gets at {Location.at(*step.key[:2])}"
+            if is_dated(data.times) and _covers(table, data, cut):
+                return [name]
+            is_long = not since and has_a_value_a_row(table, data)
+            # A table of the rows that it was given is as long as a panel has times, or longer.
+            if is_long and len(table) != data.n_rows(cut) and made_from([(name, table)], data, cut):
+                return [name]
     return []
 
 
@@ -121,53 +173,20 @@ def _covers(value: object, data: Dataset, cut: int) -> bool:
     return len(np.unique(at[(at > cut) & (at <= data.last)])) >= max((data.last - cut) // 2, 6)
 
 
-def _overlaps(value: object, data: Dataset) -> bool:
-    """Whether a value holds data for the audited times."""
+def _reaches_past(value: object, data: Dataset, cut: int) -> bool:
     at = _positions(value, data)
-    if is_dated(data.times) and ((at > 0) & (at <= data.last)).any():
-        return True
-    if not _has_a_value_a_row(value, data):
-        return False
-    return (isinstance(value, PANDAS) and not is_dated(data.times)) or _tracks(value, data)
+    return bool(((at > cut) & (at <= data.last)).any())
 
 
-def _has_a_value_a_row(value: Any, data: Dataset) -> bool:
-    """Whether these are numbers without dates, about as many as the data has rows."""
-    if is_foreign(value):
-        value = to_pandas(value)
-    if isinstance(value, np.ndarray):
-        undated = value.ndim > 0 and value.dtype.kind in "biuf"
-    elif isinstance(value, list | tuple):
-        undated = bool(value) and all(isinstance(item, Real) for item in value)
+def _overlapping(reached: list[Reached], data: Dataset) -> list[str]:
+    """The names of the values that hold data for the audited times."""
+    if is_dated(data.times):
+        indexed = [one.name for one in reached if _reaches_past(one.value, data, 0)]
     else:
-        undated = isinstance(value, PANDAS) and value.index.dtype.kind in "iu"
-    n_rows = data.main.axis.n_rows
-    return undated and max(0.9 * n_rows, _FEWEST_ROWS) <= len(value) <= 2 * n_rows
-
-
-def _tracks(value: Any, data: Dataset) -> bool:
-    """Whether undated numbers move with the data, as they would if they were made from it.
-
-    Random draws do not, and a rule built on them reads nothing.
-    """
-    own, table = _columns(value), _columns(data.main.values)
-    moves = table.diff().rank()
-    for series in (own.rank(), own.diff().rank()):
-        for lead in range(-2, _LONGEST_LEAD):
-            both = pd.concat([series, moves.shift(-lead)], axis=1).corr(min_periods=_FEWEST_ROWS)
-            across = both.to_numpy()[: own.shape[1], own.shape[1] :]
-            if (np.abs(across) > 5 / min(len(own), len(table)) ** 0.5).any():
-                return True
-    return False
-
-
-def _columns(table: Any) -> pd.DataFrame:
-    numbers = (
-        pd.DataFrame(to_pandas(table))
-        .select_dtypes(["number", "bool"])
-        .iloc[:_MOST_ROWS, :_MOST_COLUMNS]
-    )
-    return numbers.astype(float).reset_index(drop=True)
+        frames = (one for one in reached if isinstance(one.value, PANDAS))
+        indexed = [one.name for one in frames if has_a_value_a_row(one.value, data)]
+    bare = [(one.name, one.value) for one in reached if one.name not in indexed]
+    return indexed + made_from(bare, data)
 
 
 def _positions(value: object, data: Dataset) -> Ints:
@@ -199,7 +218,7 @@ def _as_frame(value: Any) -> pd.DataFrame | None:
 
 
 def _has_a_date(cells: Iterable[object]) -> bool:
-    return any(map(is_date, islice(cells, _MOST_COLUMNS)))
+    return any(map(is_date, islice(cells, _CELLS_TO_SEARCH)))
 
 
 def _dates_in(table: pd.DataFrame) -> list[Times]:

@@ -9,6 +9,7 @@ from backtest.audit.functions.audit import require_cuts
 from backtest.audit.functions.subject import UNNAMED, Function, Subject, TimedOutput
 from backtest.data import DataLike, Frame, show_time
 from backtest.errors import BacktestError
+from backtest.introspection.state import State
 from backtest.parallel import each
 
 
@@ -38,8 +39,8 @@ def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
 
     Notes
     -----
-    Data that `fn` reads from elsewhere, such as a global or a file, is not cut short. Data with
-    more than about 50,000 times is refused.
+    Data that `fn` reads from elsewhere, such as a global, a file or a cache that earlier calls
+    filled, is not cut short. Data with more than about 50,000 times is refused.
 
     Examples
     --------
@@ -55,7 +56,8 @@ def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
     """
     subject = replace(Subject.of(fn, data), earlier=True)
     last = require_cuts("all", subject.data.last)
-    full = subject.run(last)
+    with State.of(fn).in_place():  # or what it caches from all the rows would reach each day
+        full = subject.run(last)
     days = each(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
     frames: list[pd.DataFrame] = []
     for cut, day in enumerate(days):
