@@ -21,6 +21,7 @@ from backtest.data import (
     wall_clock,
 )
 from backtest.data.columns import holds_dates
+from backtest.files.names import field_of
 
 _MANY_VALUES = 20
 _DATE_PARTS = ("year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour")
@@ -210,27 +211,37 @@ class _LaterRows:
 
 
 def pushed_apart(
-    numbers: pd.DataFrame, future: Perturbation, seed: int, strength: float = 1.0
+    numbers: pd.DataFrame, ticks: Ints, future: Perturbation, seed: int, strength: float = 1.0
 ) -> pd.DataFrame:
     """Every row as it is in a future that is "up" or "down", for code that may drop odd rows.
 
     Signs, zeros and gaps stay, a high stays above its low, and returns stay above -1. Each cell
     also moves on its own, in opposite ways in the two futures, so that ratios and ranks change.
+    That move depends on the cell's value and on the tick of its time alone. So a datum is altered
+    in the same way wherever the cut is, and in whichever table it comes.
     """
-    sign, size = (1 if future.kind == "up" else -1), _out_of_range(numbers)
-    rng, moved = np.random.default_rng(seed), numbers.copy()
+    sign = 1 if future.kind == "up" else -1
+    size = _out_of_range(numbers)
+    moved = {}
     for at, (name, column) in enumerate(numbers.items()):
-        noise = rng.uniform(-1, 1, len(column))
-        if column.min() < 0:
+        noise = _noise(column, ticks, seed)
+        lowest = column.min()
+        if lowest < 0:
             shift = min(column.abs().max(), 8 * column.std())
-            shift = min(shift, (1 + column.min()) / 3) if column.min() > -1 else shift
-            moved.iloc[:, at] = column + strength * sign * shift * (0.5 + 1.5 * noise)
+            if lowest > -1:  # they may be returns
+                shift = min(shift, (1 + lowest) / 3)
+            moved[at] = column + strength * sign * shift * (0.5 + 1.5 * noise)
         else:
-            edge = {"high": 2, "low": -2}.get(str(name).lower(), 0)
-            moved.iloc[:, at] = column * np.exp(
-                strength * (sign * size + (sign * noise + edge) / 8)
-            )
-    return moved.mask(numbers == 0, 0.0)
+            edge = {"high": 2, "low": -2}.get(field_of(str(name)) or "", 0)
+            moved[at] = column * np.exp(strength * (sign * size + (sign * noise + edge) / 8))
+    return pd.DataFrame(moved).set_axis(numbers.columns, axis=1).mask(numbers == 0, 0.0)
+
+
+def _noise(column: Column, ticks: Ints, seed: int) -> Floats:
+    """Numbers that are spread evenly between -1 and 1."""
+    bits = column.to_numpy(float).view(np.uint64) + np.uint64(seed % 2**63)
+    hashes = pd.util.hash_array(pd.util.hash_array(bits) + ticks.astype(np.uint64))
+    return np.asarray(hashes / 2.0**63 - 1)
 
 
 def _out_of_range(table: pd.DataFrame) -> float:

@@ -20,10 +20,14 @@ _CUTS = "32"
 @Parameter(name="*", group="Without DATA")
 @dataclass(frozen=True, kw_only=True)
 class Running:
-    timeout: float = 300
+    budget: float = 300
+    """The most seconds that the audit of one script may take."""
+    timeout: float | None = None
     """The most seconds that one run of the script may take."""
     known_ahead: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
     """A column of the data that is planned in advance. May be repeated."""
+    known_later: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
+    """A column of the data that holds a later outcome, such as a label. May be repeated."""
     forecast: str | None = None
     """An expression for the forecasts, if the script's scores cannot be followed."""
     outcome: str | None = None
@@ -84,7 +88,7 @@ def _of_functions(
     code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
 ) -> tuple[Any, list[Note]]:
     from backtest.audit.functions.batch import audit_each
-    from backtest.audit.scripts.watching.cells import cells_of, is_a_program
+    from backtest.audit.scripts.runner.cells import cells_of, is_a_program
 
     as_a_script = "To audit the file as a script, name it alone, without DATA."
     if Path(code).is_dir() or Path(code).suffix.lower() == ".ipynb":

@@ -1,23 +1,20 @@
 """`audit_script`: run a script or a notebook as it is, and find the leaks behind its scores."""
 
 import ast
-import logging
 import os
-import pickle
 import shlex
-import subprocess
-import sys
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
-from backtest.audit.scripts.experiment import MOST_RUNS, AuditOptions
+from backtest.audit.result import worst_verdict
+from backtest.audit.scripts.experiment import MOST_CUTS
+from backtest.audit.scripts.inquiry import AuditOptions, audit_files
 from backtest.audit.scripts.result import FolderAudit, ScriptAudit
-from backtest.audit.scripts.runner.protection import cache_folders
-from backtest.audit.scripts.watching.cells import (
+from backtest.audit.scripts.runner.cells import (
     NAMED,
     SUFFIXES,
     CodeCell,
@@ -25,27 +22,26 @@ from backtest.audit.scripts.watching.cells import (
     imported_by,
     is_a_program,
 )
-from backtest.errors import BacktestError, DataError, FitError, SettingsError, require_count
+from backtest.audit.scripts.server import news_of
+from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Note, Option, Words
 from backtest.parallel import advance, require_jobs
 
 MOST_FILES = 200
-_PATIENCE = 60
-_ENVIRONMENT = {
-    "MPLBACKEND": "Agg",
-    "PLOTLY_RENDERER": "json",
-    "PYTHONHASHSEED": "0",
-    "JOBLIB_MULTIPROCESSING": "0",  # rewritten functions could not run in its workers
-}
+# Two for each cut, the first, a repeat of it, and two with all of the data altered.
+_MOST_RUNS = 2 * MOST_CUTS + 4
+_MOST_SECONDS = 1e6
 
 
 def audit_script(
     path: str | os.PathLike[str],
     *,
-    timeout: float = 300,
+    budget: float = 300,
+    timeout: float | None = None,
     seed: int = 0,
     n_jobs: int = 1,
     known_ahead: str | Collection[str] = (),
+    known_later: str | Collection[str] = (),
     forecast: str | None = None,
     outcome: str | None = None,
     arguments: str = "",
@@ -144,12 +140,25 @@ def audit_script(
     """
     require_count(0, seed=seed)
     require_jobs(n_jobs)
-    if isinstance(timeout, bool) or not (isinstance(timeout, Real) and 0 < timeout < 1e6):
-        problem = Words(Option("timeout"), f" must be a number of seconds; got {timeout!r}.")
-        raise SettingsError(problem, Words("Give, for example, ", Option("timeout", 300), "."))
-    spared = (known_ahead,) if isinstance(known_ahead, str) else tuple(known_ahead)
-    named, workers = _named(forecast, outcome), 1 if n_jobs == 1 else 2
-    options = AuditOptions(timeout, seed, workers, spared, named, Path.cwd(), _split(arguments))
+    _require_seconds("budget", budget)
+    if timeout is not None:
+        _require_seconds("timeout", timeout)
+        if timeout > budget:  # which would otherwise mean nothing
+            budget = timeout * _MOST_RUNS
+    options = AuditOptions(
+        budget=budget,
+        timeout=timeout or budget,
+        seed=seed,
+        n_jobs=1 if n_jobs == 1 else 2,
+        known_ahead=_names(known_ahead),
+        known_later=_names(known_later),
+        named=_named(forecast, outcome),
+        working_folder=Path.cwd(),
+        arguments=_split(arguments),
+    )
+    if both := set(options.known_ahead) & set(options.known_later):
+        problem = Words(Option("known_ahead"), " and ", Option("known_later"), " both name ")
+        raise SettingsError(Words(problem, f"{min(both)!r}."), "Keep it in one of them.")
     target = Path(os.path.abspath(Path(path).expanduser()))
     if not target.is_dir():
         if exclude:
@@ -160,11 +169,10 @@ def audit_script(
             )
         imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
         return _audits([target], options)[0]
-    files, modules = _scripts_in(target, [exclude] if isinstance(exclude, str) else list(exclude))
+    files, modules = _scripts_in(target, _names(exclude))
     names = [file.relative_to(target).as_posix() for file in files]
     audits = dict(zip(names, _audits(files, options), strict=True))
-    verdicts = {audit.verdict for audit in audits.values()}
-    verdict: Any = next(v for v in ("leak", "inconclusive", "no leak found") if v in verdicts)
+    verdict = worst_verdict(audit.verdict for audit in audits.values())
     text = f"These were audited only where others use them: {', '.join(modules)}."
     notes = [Note("method", text)] if modules else []
     notes += [
@@ -172,6 +180,17 @@ def audit_script(
     ]
     settings = {"folder": str(path), "seed": seed}
     return FolderAudit(verdict=verdict, audits=audits, notes=tuple(notes), settings=settings)
+
+
+def _require_seconds(name: str, seconds: object) -> None:
+    is_a_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
+    if not (is_a_number and 0 < seconds < _MOST_SECONDS):  # type: ignore[operator]
+        problem = Words(Option(name), f" must be a number of seconds; got {seconds!r}.")
+        raise SettingsError(problem, Words("Give, for example, ", Option(name, 300), "."))
+
+
+def _names(given: str | Collection[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
 
 def _split(arguments: str) -> tuple[str, ...]:
@@ -198,7 +217,7 @@ def _named(forecast: str | None, outcome: str | None) -> CodeCell | None:
     return CodeCell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
 
 
-def _scripts_in(folder: Path, exclude: list[str]) -> tuple[list[Path], list[str]]:
+def _scripts_in(folder: Path, exclude: Collection[str]) -> tuple[list[Path], list[str]]:
     """The files to run, and the names of those that only serve others."""
     files = []
     for parent, folders, names in os.walk(folder):
@@ -234,52 +253,11 @@ def _is_to_be_run(file: Path, imported: set[str]) -> bool:
 
 def _audits(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
     audits: list[ScriptAudit] = []
-    with _server() as (server, errors):
-        pickle.dump((paths, options), server.stdin)
-        server.stdin.flush()
-        while len(audits) < len(paths):
-            try:
-                news, *seconds = pickle.load(server.stdout)
-            except EOFError:
-                errors.seek(0)
-                last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-                problem = (
-                    f"The audit of {paths[len(audits)]} broke off ({last or 'it was killed'})."
-                )
-                raise FitError(problem, "If memory ran out, give the script less data.") from None
-            if isinstance(news, BacktestError):
-                raise news
-            if isinstance(news, ScriptAudit):
-                audits.append(news)
-            elif news == 1 and seconds[0] * MOST_RUNS / options.n_jobs > _PATIENCE:
-                minutes = seconds[0] * MOST_RUNS / options.n_jobs / 60
-                text = "One run of %s took %.0f s, so its audit may take up to %.0f min."
-                logging.getLogger("backtest").warning(
-                    text, paths[len(audits)].name, *seconds, minutes
-                )
-            done = len(audits) * MOST_RUNS + (news if isinstance(news, int) else 0)
-            advance("Running the script", done, len(paths) * MOST_RUNS)
+    for news in news_of(partial(audit_files, paths, options, time.time())):
+        runs_done = 0
+        if isinstance(news, ScriptAudit):
+            audits.append(news)
+        else:
+            runs_done = min(news, _MOST_RUNS)
+        advance("Running the script", len(audits) * _MOST_RUNS + runs_done, len(paths) * _MOST_RUNS)
     return audits
-
-
-@contextmanager
-def _server() -> Iterator[tuple[Any, Any]]:
-    """A fresh interpreter, which leaves no trace of the script or its libraries in this one."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        search = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
-        home = str(Path(__file__).parents[3])
-        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": search + os.pathsep + home}
-        with (
-            Path(folder, "errors").open("w+b") as errors,
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "backtest.audit.scripts.server"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                env=environment | cache_folders(Path(folder)),
-            ) as server,
-        ):
-            try:
-                yield server, errors
-            finally:
-                server.terminate()

@@ -2,123 +2,140 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
-from backtest.audit.perturbations import Perturbation
-from backtest.audit.scripts.following.comparer import Changes
-from backtest.audit.scripts.judging.dating import Dates
-from backtest.audit.scripts.judging.levels import Levels, Observations
-from backtest.audit.scripts.judging.planning import first_cuts
-from backtest.audit.scripts.judging.rule import Judge
-from backtest.audit.scripts.judging.scores import Figure
-from backtest.audit.scripts.runner.processes import run_each
-from backtest.audit.scripts.running import Failure, Recording, Script, compare
-from backtest.audit.scripts.watching.cells import CodeCell
-from backtest.audit.scripts.watching.sources import Alteration
-from backtest.data import name_some
-from backtest.errors import SettingsError
-from backtest.notes import Option, Words
+from backtest.audit.scripts.comparer import Observation, Watchlist
+from backtest.audit.scripts.cuts import cuts_for
+from backtest.audit.scripts.lineage.graph import Observed, Target
+from backtest.audit.scripts.lineage.recording import Recording
+from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.runner.processes import Pool
+from backtest.audit.scripts.runner.run import Failure, Script
+from backtest.audit.scripts.runner.timing import Alteration, Cut, Direction
+from backtest.audit.scripts.runs import compare
+from backtest.audit.scripts.values import NEVER
 
-MOST_RUNS = 30
-_FOR_TIES, _MOST_FAILURES = 4, 4
-"""How many runs are kept for dating a tie, and how many may fail."""
-_GENTLE = 0.02
+# How far the data is moved. If a script fails on such data, or drops its rows, the next is tried.
+_STRENGTHS = (1.0, 0.02, 0.0002)
+_BOTH_WAYS: tuple[Direction, ...] = ("up", "down")
+_EVERYTHING = Cut(NEVER // 4)
+# After this many cuts, more of them seldom show more.
+MOST_CUTS = 16
 
 
-@dataclass(frozen=True)
-class AuditOptions:
-    timeout: float
-    seed: int
-    n_jobs: int
-    known_ahead: tuple[str, ...]
-    named: CodeCell | None
-    working_folder: Path
-    arguments: tuple[str, ...] = ()
-
-
-Progress = Callable[[int, float], None]
-"""Hears how many runs are done, and how many seconds they have taken."""
-
-
+@dataclass(eq=False)
 class Experiment:
-    def __init__(
-        self,
-        script: Script,
-        options: AuditOptions,
-        recording: Recording,
-        figures: list[Figure],
-        progress: Progress,
-    ) -> None:
-        self.options, self.recording, self.figures = options, recording, figures
-        self._script, self._progress, self._began = script, progress, time.monotonic()
-        samples = [sample for figure in figures for sample in figure.samples]
-        self.dates = Dates(recording.nodes, recording.inputs.sources, samples)
-        self.seen, self.n_runs = Observations(), 1
-        self.failures: list[Failure] = []
-        self._outcomes, self._strength = self.dates.outcome_columns(), 1.0
-        columns = [name for source in self.dates.sources for name in source.numbers.columns]
-        if unknown := [name for name in options.known_ahead if name not in columns]:
-            raise SettingsError(
-                Words(Option("known_ahead"), f" names {name_some(unknown)}, which the data lacks."),
-                f"Choose among: {name_some(list(dict.fromkeys(columns)), 12)}.",
-            )
+    script: Script
+    recording: Recording
+    watchlist: Watchlist
+    judge: Judge
+    pool: Pool
+    progress: Callable[[int], None]
+    """Hears how many runs are done."""
+    n_runs: int = 1
+    failures: list[Failure] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+    is_out_of_time: bool = False
+    _strength: float = _STRENGTHS[0]
+    _seconds_per_batch: float = 0.0
 
-    def spared(self) -> list[str]:
-        """The columns that no cut alters, apart from those of the calendar."""
-        names = list(self.options.known_ahead)
-        for source in self.dates.sources:
-            kinds = zip(source.numbers.columns, source.measured, source.calendar, strict=True)
-            names += [name for name, *known in kinds if not (any(known) or name in self._outcomes)]
-        return list(dict.fromkeys(names))
+    def run(self) -> None:
+        """Until every score is judged, the cuts are used up, or the time is."""
+        for self._strength in _STRENGTHS:
+            self.judge.start_again()
+            self.failures.clear()
+            if self._try_cuts() or self.is_out_of_time:
+                break
+        if any(map(self.judge.violations, self.judge.all_samples)) and not self._is_confirmed:
+            self._confirm()
 
-    def judge(self) -> Judge | None:
-        """None, if the script got through no cut."""
-        [again] = self._run([None])
-        if isinstance(again, Failure):
-            self.failures.append(again)
-            return None
-        self.seen.unsteady = again.moved
-        for cut in first_cuts(self.dates):
-            self._cut(cut, MOST_RUNS - _FOR_TIES)
-        if not self.seen.cuts:
-            return None
-        judge = Judge(self.figures, Levels(self.recording.nodes, self.seen))
-        ties = [cut + 1 for check in judge.checks.values() for cut in check.possible_ties()[:2]]
-        wanted = [cut for cut in dict.fromkeys(ties) if cut not in self.seen.cuts]
-        for cut in wanted:
-            self._cut(cut, MOST_RUNS)
-        return Judge(self.figures, Levels(self.recording.nodes, self.seen)) if wanted else judge
+    _is_confirmed = False
 
-    def _cut(self, cut: int, most_runs: int) -> None:
-        """If the script fails on such a future, or drops its rows, go on with gentler ones."""
-        if self.n_runs + 2 > most_runs or len(self.failures) >= _MOST_FAILURES:
-            return
-        since, seed = int(self.dates.ticks[cut]), self.options.seed
-        how = seed, self._strength, self.options.known_ahead, self._outcomes
-        results = self._run(
-            [Alteration(since, Perturbation(kind), *how) for kind in ("up", "down")]
+    def _try_cuts(self) -> bool:
+        """False if the script cannot take data that is altered this much."""
+        judge = self.judge
+        for cut in cuts_for(judge):
+            runs = self._run([(cut, way) for way in _BOTH_WAYS])
+            if self.is_out_of_time and not runs:
+                return True
+            is_last_resort = self._strength == _STRENGTHS[-1]
+            if not is_last_resort and not judge.runs and not self._are_usable(runs):
+                return False
+            if runs:
+                judge.runs[cut] = runs
+            if len(judge.runs) == 1 and not judge.references and self._needs_references():
+                for way, run in self._run([(_EVERYTHING, way) for way in _BOTH_WAYS]).items():
+                    judge.add_reference(way, run)
+            if len(judge.runs) >= MOST_CUTS or self.is_out_of_time or len(self.failures) > MOST_CUTS // 2:
+                break
+            if self._has_found_a_leak():
+                break
+        return True
+
+    def _are_usable(self, runs: dict[Direction, Observation]) -> bool:
+        if len(runs) < len(_BOTH_WAYS):
+            return False
+        fits = {fit for sample in self.judge.all_samples for fit in self.judge.samples.facts(sample).fits}
+        inputs = {one for fit in fits for one in fit.inputs}
+        for run in runs.values():
+            if not run.is_complete or run.resized_inputs & inputs:
+                return False
+            for pair in (sample.pair for sample in self.judge.all_samples if len(sample.parts) == 1):
+                if isinstance(pair.outcome, Observed) and pair.shape[0] > 1:
+                    lost = run.lost.get(pair.outcome.probe.number)
+                    if pair.outcome.probe.number in run.unseen or (lost is not None and lost.mean() > 0.9):
+                        if pair.target is Target.OUTCOME or len(self.judge.all_samples) == 1:
+                            return False
+        return True
+
+    def _needs_references(self) -> bool:
+        """They date the outcomes that the lineage cannot, and tell where a return begins."""
+        return any(
+            sample.pair.target is not Target.PRICE and not self.judge.violations(sample)
+            for sample in self.judge.all_samples
         )
-        changes = [one for one in results if isinstance(one, Changes)]
-        if self._strength > _GENTLE and (len(changes) < 2 or any(map(self._loses_rows, changes))):
-            self._strength = _GENTLE
-            self._cut(cut, most_runs)
-        elif len(changes) < 2:
-            self.failures += [one for one in results if isinstance(one, Failure)]
-        else:
-            for one in changes:
-                self.seen.add(cut, one)
 
-    def _loses_rows(self, changes: Changes) -> bool:
-        tables = (sample for sample in self.dates.samples if len(sample.cells) == 1)
-        lost = (changes.lost.get(sample.meeting.outcome.source) for sample in tables)
-        return any(flags is not None and flags.mean() > 0.9 for flags in lost)
+    def _has_found_a_leak(self) -> bool:
+        """Once a score is spoiled, each of the others gets one cut and no more."""
+        judge = self.judge
+        judged = [one for by_sample in judge.judgements().values() for one in by_sample.items()]
+        leaks = [sample for sample, judgement in judged if judgement == "leak"]
+        is_drawn = {sample for score in judge.scores if score.shown.how == "drawn" for sample in score.samples}
+        is_printed = {sample for score in judge.scores if score.shown.how != "drawn" for sample in score.samples}
+        may_end_well = all(s in is_drawn - is_printed and judge.samples.facts(s).fits for s in leaks)
+        if not leaks or may_end_well or any(judgement == "unchecked" for _, judgement in judged):
+            return False
+        self._confirm()
+        return any(map(judge.violations, leaks)) or not judge.unsteady
 
-    def _run(self, changes: list[Alteration | None]) -> list[Changes | Failure]:
-        runs, found = [partial(compare, self._script, self.recording, one) for one in changes], []
-        for result in run_each(runs, self.options.timeout, self.options.n_jobs):
-            found.append(result)
+    def _confirm(self) -> None:
+        """What moved must stand still when nothing is altered."""
+        if not self._is_confirmed and any(map(self.judge.violations, self.judge.all_samples)):
+            self._is_confirmed = True
+            for run in self._run([(None, "up")], is_essential=True).values():
+                self.judge.add_repeat(run)
+
+    def _run(
+        self, wanted: list[tuple[Cut | None, Direction]], *, is_essential: bool = False
+    ) -> dict[Direction, Observation]:
+        # Time is kept back for the run that confirms a leak.
+        needed = 0 if is_essential else 1.5 * self._seconds_per_batch
+        if self.pool.seconds_left <= needed:
+            self.is_out_of_time = True
+            return {}
+        began = time.monotonic()
+        changes = [cut and Alteration(cut, way, self._strength, self.script.seed) for cut, way in wanted]
+        jobs = [partial(compare, self.script, self.recording, self.watchlist, one) for one in changes]
+        runs = {}
+        for (_, way), outcome in zip(wanted, self.pool.run(jobs), strict=True):
             self.n_runs += 1
-            self._progress(self.n_runs, time.monotonic() - self._began)
-        return found
+            self.progress(self.n_runs)
+            self.refused += outcome.refused
+            if outcome.failure:
+                self.failures.append(outcome.failure)
+                self.is_out_of_time |= outcome.failure.kind == "time"
+            if outcome.result is not None:
+                runs[way] = outcome.result
+        self._seconds_per_batch = time.monotonic() - began
+        return runs

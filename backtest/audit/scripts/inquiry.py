@@ -1,190 +1,192 @@
-"""The audit of one script: run it as it is, run it with other futures, and judge its scores."""
+"""The audit of one script: record it, find its scores, decide on each, and blame a line."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from backtest.audit.result import Location, short_path
-from backtest.audit.scripts.experiment import AuditOptions, Experiment, Progress
-from backtest.audit.scripts.judging import blame
-from backtest.audit.scripts.judging.kinds import EXPLANATIONS
-from backtest.audit.scripts.judging.rule import Judge
-from backtest.audit.scripts.judging.scores import Figure, figures_of
-from backtest.audit.scripts.result import Leak, Score, ScriptAudit
-from backtest.audit.scripts.runner.processes import preload, run_each
-from backtest.audit.scripts.running import Failure, Script, record
-from backtest.audit.scripts.unchecked import ways_in
-from backtest.audit.scripts.watching.cells import CodeCell, cells_of, imported_by
-from backtest.data import name_some, show_time
-from backtest.errors import DataError
-from backtest.notes import Note, Option, Words
+from backtest.audit.result import short_path
+from backtest.audit.scripts.account import NAME_THEM, Account, reasons_from, told
+from backtest.audit.scripts.experiment import Experiment
+from backtest.audit.scripts.result import ScriptAudit
+from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.runner.cells import CodeCell, cells_of, imported_by
+from backtest.audit.scripts.runner.processes import Pool, preload
+from backtest.audit.scripts.runner.run import Failure, Outcome, Script
+from backtest.audit.scripts.runs import FirstRun, record, run_plainly
+from backtest.audit.scripts.samples import Samples
+from backtest.audit.scripts.unchecked import not_followed
+from backtest.data import name_some
+from backtest.errors import BacktestError, DataError, SettingsError, cause
+from backtest.notes import Option, Words
 
-_MOST_FINDINGS = 5
-_NAME_THEM = Words(
-    "Name the forecast and its outcome, as top-level expressions, with ",
-    Option("forecast"),
-    " and ",
-    Option("outcome"),
-    ".",
-)
+# The runs get this share of the budget. The rest is for starting, judging and blaming.
+_SHARE_FOR_RUNS = 0.92
+# A network's training gets at most this share, since the first run has more to do than that.
+_SHARE_FOR_TRAINING = 0.3
+# A script in a project's subfolder is often written to run from the project's root.
+_MOST_FOLDERS_UP = 3
 
 
-def inquire(path: Path, options: AuditOptions, progress: Progress) -> ScriptAudit:
-    name = short_path(str(path))
-    cells: list[CodeCell] = []
-    settings = {"script": name, "seed": options.seed, "known_ahead": list(options.known_ahead)}
-
-    def inconclusive(reason: str) -> ScriptAudit:
-        facts: dict[str, Any] = {"settings": settings, "_cells": tuple(cells)}
-        return ScriptAudit(script=name, verdict="inconclusive", reasons=(reason,), **facts)
-
-    try:
-        preload(imported_by(cells := cells_of(path)), path.parent)
-    except DataError as error:
-        return inconclusive(error.message)
-    for folder in dict.fromkeys([path.parent, options.working_folder]):
-        script = Script(path, folder, options.seed, options.arguments, options.named)
-        began = time.monotonic()
-        [recording] = run_each([partial(record, script)], options.timeout, 1)
-        if not (isinstance(recording, Failure) and recording.kind == "file"):
-            break
-    if isinstance(recording, Failure):
-        return inconclusive(_told(recording, options))
-    if not recording.inputs.sources:
-        return inconclusive(
-            "No table with dates and numbers was seen to come in, so there is no future to alter. "
-            "Have the script's main process read a CSV file with a column of dates, or get such a "
-            "DataFrame from one call, as read_parquet and read_sql give."
-        )
-    if not (figures := figures_of(recording.shown, recording.nodes, recording.repeats)):
-        problem = "It shows no score in which a forecast or a position meets its outcome. "
-        return inconclusive(Words(problem, _NAME_THEM))
-    preload(recording.modules, path.parent)
-    progress(1, time.monotonic() - began)
-    experiment = Experiment(script, options, recording, figures, progress)
-    return replace(_Account(experiment, experiment.judge()).result(name), settings=settings)
+@dataclass(frozen=True)
+class AuditOptions:
+    budget: float
+    timeout: float
+    seed: int
+    n_jobs: int
+    known_ahead: tuple[str, ...]
+    known_later: tuple[str, ...]
+    named: CodeCell | None
+    working_folder: Path
+    arguments: tuple[str, ...]
 
 
-def _told(failure: Failure, options: AuditOptions) -> Words:
-    place = f" at {failure.location}" if failure.location else ""
-    if failure.kind == "time":
-        problem = f"A run took over {options.timeout:g} seconds. Give it less data, or raise "
-        return Words(problem, Option("timeout"), ".")
-    if failure.kind == "exit":
-        problem = f"It stops{place} ({failure.cause}). If it needs arguments, give them with "
-        return Words(problem, Option("arguments"), ".")
-    if failure.kind == "names":
-        return Words(f"The forecast or the outcome cannot be found ({failure.cause}). ", _NAME_THEM)
-    return Words(
-        {
-            "prompt": f"It waits for an answer{place}. Write the answer into the script.",
-            "size": "It computes more values than the audit can keep. Give it less data.",
-            "crash": f"Its process ended with {failure.cause}. Make it run with less memory.",
-        }.get(failure.kind, f"It fails{place} ({failure.cause}). Make it run to its end first.")
-    )
+def audit_files(
+    paths: list[Path],
+    options: AuditOptions,
+    started: float,
+    folder: Path,
+    is_protected: bool,
+    tell: Callable[[object], None],
+) -> None:
+    """Tell each file's `ScriptAudit`, and before it how many of its runs are done.
+
+    `started` is when the audit began, in seconds since the epoch.
+    """
+    for path in paths:
+        seconds = _SHARE_FOR_RUNS * options.budget - (time.time() - started)
+        pool = Pool(folder, is_protected, time.monotonic() + seconds, options.timeout, options.n_jobs)
+        inquiry = Inquiry(path, options, pool, tell)
+        try:
+            tell(inquiry.result())
+        except (BacktestError, BrokenPipeError):
+            raise
+        except Exception as error:  # which is no fault of the script, and stops no other
+            if __import__("os").environ.get("BT_DEBUG"):
+                __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a"))
+            tell(inquiry.inconclusive(f"The audit itself failed on it ({cause(error)})."))
+        started = time.time()
 
 
-@dataclass(frozen=True, eq=False)
-class _Account:
-    """Tells what the runs showed."""
+class Inquiry:
+    def __init__(
+        self, path: Path, options: AuditOptions, pool: Pool, progress: Callable[[int], None]
+    ) -> None:
+        self._path = path
+        self._options = options
+        self._pool = pool
+        self._progress = progress
+        self._cells: list[CodeCell] = []
+        self._n_runs = 0
 
-    experiment: Experiment
-    judge: Judge | None
+    def inconclusive(self, *reasons: str) -> ScriptAudit:
+        name = short_path(str(self._path))
+        result = ScriptAudit(script=name, verdict="inconclusive", reasons=reasons)
+        return self._with_settings(replace(result, n_runs=self._n_runs, _cells=tuple(self._cells)))
 
-    def result(self, name: str) -> ScriptAudit:
-        experiment, judge = self.experiment, self.judge
-        scores = {
-            figure: Score(
-                self.experiment.recording.location(figure.shown.site),
-                figure.value,
-                judge.of_figure(figure) if judge else "unchecked",
-            )
-            for figure in experiment.figures
+    def _with_settings(self, result: ScriptAudit) -> ScriptAudit:
+        options = self._options
+        settings = {
+            "script": result.script,
+            "seed": options.seed,
+            "budget": options.budget,
+            "known_ahead": list(options.known_ahead),
+            "known_later": list(options.known_later),
         }
-        leaks = self._leaks(judge, scores) if judge else []
-        ways = tuple(ways_in(experiment.recording, experiment.dates, judge))
-        reasons = (*self._reasons(list(scores.values())), *ways)
-        for figure, score in scores.items() if ways else ():
-            if score.judgement == "clean":
-                scores[figure] = replace(score, judgement="unchecked")
-        cells = dict.fromkeys(site.cell for site in experiment.recording.sites)
-        return ScriptAudit(
-            script=name,
-            verdict="leak" if leaks else "inconclusive" if reasons else "no leak found",
-            findings=tuple(leaks[:_MOST_FINDINGS]),
-            scores=tuple(scores.values()),
-            reasons=reasons,
-            n_runs=experiment.n_runs,
-            notes=tuple(self._notes()),
-            _cells=tuple(cell for cell in cells if cell != experiment.options.named),
-        )
+        return replace(result, settings=settings)
 
-    def _leaks(self, judge: Judge, scores: dict[Figure, Score]) -> list[Leak]:
-        """One for each line to change, however many scores it spoils."""
-        leaks: dict[Location, Leak] = {}
-        for figure in self.experiment.figures:
-            spoiled = [s for s in judge.samples_of(figure) if judge.of_sample(figure, s) == "leak"]
-            checks = [check for check in map(judge.check, spoiled) if check.breaks_the_rule]
-            causes = [cause for check in checks[-3:][::-1] for cause in blame.causes(check)]
-            if spoiled and figure.best_of:
-                causes.append(blame.tuning(figure.best_of, self.experiment.recording.nodes))
-            if spoiled and not causes:
-                causes.append(blame.Cause("later rows", [spoiled[0].node.site]))
-            for cause in causes:
-                leak = self._leak(cause)
-                leak = leaks.get(leak.locations[0], leak)
-                spoils = tuple(dict.fromkeys([*leak.scores, scores[figure]]))
-                leaks[leak.locations[0]] = replace(leak, scores=spoils)
-        return list(leaks.values())
-
-    def _leak(self, cause: blame.Cause) -> Leak:
-        found = dict.fromkeys(map(self.experiment.recording.location, cause.sites))
-        places = tuple(sorted(found, key=lambda place: not place.line))[:3]
-        explanation, remedy = EXPLANATIONS[cause.kind]
-        if cause.cut is None:
-            evidence = "No later rows are scored with the winner."
-        else:
-            evidence = (
-                f"When the data is altered from {show_time(self.experiment.dates.time(cause.cut))} "
-                f"on, forecasts or positions that were due before then move, or their inputs do."
+    def result(self) -> ScriptAudit:
+        try:
+            self._cells = cells_of(self._path)
+            preload(imported_by(self._cells), self._path.parent)
+        except DataError as error:
+            return self.inconclusive(error.message)
+        script, outcome = self._first_run()
+        doubts = list(reasons_from(outcome))
+        if outcome.changed:
+            return self.inconclusive(*doubts)
+        if outcome.failure or outcome.result is None:
+            assert outcome.failure
+            if outcome.refused:
+                return self.inconclusive(*doubts)
+            return self.inconclusive(self._whose_fault(script, outcome.failure), *doubts)
+        recording, scores, watchlist, modules = outcome.result
+        doubts += not_followed(recording)
+        if not recording.inputs.sources:
+            reason = (
+                "No table of numbers was seen to come in, so there is no future to alter. Have the "
+                "script read a CSV file, or get a DataFrame from one call, as read_sql gives."
             )
-        if cause.column is not None:
-            evidence += f" It comes through the column {cause.column!r}."
-        return Leak(
-            kind=cause.kind,
-            explanation=explanation,
-            remedy=(cause.kind == "later rows" and places[0].remedy) or remedy,
-            locations=places,
-            evidence=evidence,
-            scores=(),
-        )
+            return self.inconclusive(reason, *doubts)
+        self._require_known_columns(outcome.result)
+        if watchlist is None:
+            problem = "The audit found no score, forecast or position among what it shows. "
+            return self.inconclusive(*doubts, Words(problem, NAME_THEM))
+        preload(modules, self._path.parent)
+        judge = Judge(Samples(recording), scores)
+        experiment = Experiment(script, recording, watchlist, judge, self._pool, self._progress)
+        experiment.n_runs = self._n_runs
+        experiment.run()
+        account = Account(experiment, self._options.budget, self._options.timeout)
+        return self._with_settings(account.result(short_path(str(self._path)), doubts))
 
-    def _reasons(self, scores: list[Score]) -> Iterator[str]:
-        unchecked = dict.fromkeys(str(s.location) for s in scores if s.judgement == "unchecked")
-        if self.experiment.failures and (unchecked or len(self.experiment.failures) > 2):
-            yield Words(
-                "With other data, the script does not finish. ",
-                _told(self.experiment.failures[0], self.experiment.options),
-            )
-        elif unchecked and self.experiment.seen.unsteady:
-            yield "It gives other numbers each time that it runs. Seed its models."
-        elif unchecked or not any(s.judgement in ("clean", "leak") for s in scores):
-            places = name_some(list(unchecked) or [scores[0].location], 3)
-            problem = "the audit could not tell whether each forecast comes before its outcome. "
-            yield Words(f"For the score at {places}, ", problem, _NAME_THEM)
-        for site, cause in list(self.experiment.recording.lapses.items())[:1]:
-            place = self.experiment.recording.location(site)
-            yield f"The value at {place} could not be followed ({cause}). Write it another way."
+    def _first_run(self) -> tuple[Script, Outcome[FirstRun]]:
+        """In the script's folder; or, if a file is missing there, in one that has it."""
+        options = self._options
+        facts = options.seed, options.arguments, options.known_ahead, options.known_later
+        tried: list[tuple[Script, Outcome[FirstRun]]] = []
+        for folder in self._folders(tried):
+            script = Script(self._path, folder, *facts, options.named)
+            job = partial(record, script, _SHARE_FOR_TRAINING * options.budget)
+            [outcome] = self._pool.run([job])
+            self._n_runs += 1
+            self._progress(self._n_runs)
+            tried.append((script, outcome))
+            if outcome.changed or not outcome.failure or outcome.failure.kind != "file":
+                return script, outcome
+        return max(tried, key=lambda one: _how_far(one[1].failure))
 
-    def _notes(self) -> Iterator[Note]:
-        names = name_some([Path(source.name).name for source in self.experiment.dates.sources])
-        yield Note("method", f"Altered {names}. Each row was taken to be known at its own date.")
-        if spared := self.experiment.spared():
-            text = "These columns were taken as known in advance, and left as they are: "
-            yield Note("assumed", text, name_some(spared, 8), ".")
-        if self.experiment.recording.inputs.is_made_up:
-            text = "The table that the script makes up was taken as its raw data. How that is "
-            yield Note("unchecked", text, "made went unchecked.")
+    def _folders(self, tried: list[tuple[Script, Outcome[FirstRun]]]) -> Iterator[Path]:
+        own = self._path.parent
+        yield own
+        failure = tried[0][1].failure
+        missing = failure.missing if failure else None
+        others = [self._options.working_folder, *own.parents[:_MOST_FOLDERS_UP]]
+        for folder in dict.fromkeys(others):
+            is_promising = (folder / missing).exists() if missing else folder == others[0]
+            if folder != own and is_promising:
+                yield folder
+
+    def _whose_fault(self, script: Script, failure: Failure) -> str:
+        """Run a script that fails under the audit without it, and say which of the two is wrong."""
+        options = self._options
+        if failure.kind in ("error", "crash", "file"):
+            [plain] = self._pool.run([partial(run_plainly, script)])
+            self._n_runs += 1
+            place = f" at {failure.location}" if failure.location else ""
+            if plain.failure is None:
+                return (
+                    f"It runs by itself, but not while the audit watches it: it fails{place} "
+                    f"({failure.cause}). That is the audit's fault. Another way of writing that "
+                    f"line may avoid it."
+                )
+            if plain.failure.kind == "time":
+                return f"It fails{place} ({failure.cause}), and no time was left to try it unwatched."
+            failure = plain.failure
+        return told(failure, options.budget, options.timeout)
+
+    def _require_known_columns(self, first_run: FirstRun) -> None:
+        sources = first_run.recording.inputs.sources
+        columns = list(dict.fromkeys(name for one in sources for name in one.numbers.columns))
+        for option in ("known_ahead", "known_later"):
+            if unknown := [name for name in getattr(self._options, option) if name not in columns]:
+                raise SettingsError(
+                    Words(Option(option), f" names {name_some(unknown)}, which the data lacks."),
+                    f"Choose among: {name_some(columns, 12)}.",
+                )
+
+
+def _how_far(failure: Failure | None) -> tuple[int, int]:
+    place = failure.location if failure else None
+    return (place.cell or 0, place.line) if place else (0, 0)

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 import pandas as pd
 
 from backtest.audit.result import AuditVerdict, Location, short_path, source_listing
-from backtest.audit.scripts.judging.kinds import LeakKind
-from backtest.audit.scripts.judging.rule import Judgement
-from backtest.audit.scripts.watching.cells import CodeCell
+from backtest.audit.scripts.kinds import Judgement, LeakKind
+from backtest.audit.scripts.runner.cells import CodeCell
 from backtest.data import count, name_some
 from backtest.report.parts import Headline, Listing, Part, Report, Section, Table
 from backtest.report.result import Result
@@ -49,7 +48,9 @@ class Leak:
     def listing(self, *, explains: bool) -> Listing:
         first, *others = self.locations
         spoiled = dict.fromkeys(score.location.beside(first.file) for score in self.scores)
-        said = [self.explanation * explains, self.evidence, self.remedy]
+        said = [self.evidence, self.remedy]
+        if explains:
+            said.insert(0, self.explanation)
         said.append(f"It spoils what is shown at {'; '.join(list(spoiled)[:3])}.")
         said += [f"See also {at.beside(first.file)}: {at.source}" for at in others]
         return first.listing(f"{first}: {self.kind}", said)
@@ -74,6 +75,9 @@ class ScriptAudit(Result):
         or a curve; and a `judgement`: "clean", "leak", "in sample" or "unchecked".
     reasons
         What kept the audit from concluding, and how to go on.
+    known_ahead
+        The columns that forecasts read and that were taken as known in advance: those that you
+        named, and flags or categories such as a promotion.
     n_runs
         How many times the script was run.
 
@@ -119,6 +123,7 @@ class ScriptAudit(Result):
     findings: tuple[Leak, ...] = ()
     scores: tuple[Score, ...] = ()
     reasons: tuple[str, ...] = ()
+    known_ahead: tuple[str, ...] = ()
     n_runs: int = 1
     _cells: tuple[CodeCell, ...] = field(default=(), repr=False)
 
@@ -134,6 +139,9 @@ class ScriptAudit(Result):
             f"No leak found in {self.script}.",
             f"In {count(self.n_runs, 'run')}, the forecasts or positions behind "
             f"{count(clean, 'score')} did not move with the data from their outcomes' time on.",
+            f"That takes {name_some(self.known_ahead, 8)} to be known in advance."
+            if self.known_ahead
+            else "",
         )
 
     def report(self) -> Report:

@@ -1,58 +1,92 @@
-"""What may have reached a forecast by a way that no cut can alter."""
+"""What may have reached a score by a way that no cut can alter, or that nobody watched."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
-from backtest.audit.scripts.following import operations as ops
-from backtest.audit.scripts.following.graph import Role, ancestry
-from backtest.audit.scripts.judging.dating import Dates
-from backtest.audit.scripts.judging.levels import NEVER
-from backtest.audit.scripts.judging.rule import Judge
-from backtest.audit.scripts.running import Recording
+from backtest.audit.scripts.lineage.graph import Observed, Target, ancestry
+from backtest.audit.scripts.lineage.recording import Recording
+from backtest.audit.scripts.operations import Kind, kind_of
+from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.runner.timing import Known
 
-_FEATURES = ops.WINDOWS | ops.CHANGES | ops.FITS | {"shift", "mean", "transform"}
+_FEATURES = (Kind.WINDOW, Kind.CHANGE, Kind.FIT, Kind.AVERAGE, Kind.STATISTIC)
 
 
-def ways_in(recording: Recording, dates: Dates, judge: Judge | None) -> Iterator[str]:
-    yield from _unaltered(recording, dates)
+def ways_in(recording: Recording, judge: Judge) -> Iterator[str]:
+    """A reason for each, with its remedy."""
+    yield from _unaltered(recording, judge)
+    yield from _ready_made(recording, judge)
     yield from _cached(recording)
-    for sample, check in judge.checks.items() if judge else ():
-        position = dates.nodes[sample.meeting.forecast.source]
-        is_read = position.traits.role.max() == Role.LEVEL or position.traits.craft.max() == 0
-        has_moved = (sample.forecasts(check.levels.likely) > NEVER).any()
-        is_of_data = position.traits.role.max() > Role.CONSTANT
-        if sample.meeting.kind == "profit" and is_read and is_of_data and not has_moved:
+
+
+def not_followed(recording: Recording) -> Iterator[str]:
+    for site in recording.unwatched[:1]:
+        yield (
+            f"Code at {recording.location(site)} runs in another thread or process, where the audit "
+            f"cannot watch it. Call it directly, or through concurrent.futures."
+        )
+    for site, cause in list(recording.lapses.items())[:1]:
+        yield (
+            f"The audit could not follow the value at {recording.location(site)} ({cause}). That "
+            f"is its own fault, and another way of writing the line may avoid it."
+        )
+
+
+def _unaltered(recording: Recording, judge: Judge) -> Iterator[str]:
+    timings = recording.inputs.timings
+    sizes = [len(judge.samples.ticks), *(len(source.ticks) for source in timings)]
+    forecasts = (number for sample in judge.all_samples for number in sample.forecast_nodes)
+    said = set()
+    for node in ancestry(forecasts, recording.nodes).values():
+        if node.site in said:
+            continue
+        place = recording.location(node.site)
+        if node.is_loaded:
+            said.add(node.site)
             yield (
-                f"The position at {recording.location(sample.node.site)} comes ready-made from the "
-                f"data, and may know anything. Compute it in the script."
+                f"The model that is loaded at {place} may have been fitted on the scored rows. "
+                f"Fit it in the script."
+            )
+        elif node.source and node.source[0] not in timings:
+            is_made_up = node.source[0] in recording.inputs.made_up
+            if not is_made_up and any(size / 2 < node.rows <= size for size in sizes):
+                said.add(node.site)
+                yield (
+                    f"The table that is read at {place}, {Path(node.source[0].name).name}, has no "
+                    f"dates, and so could not be altered. Give it a column of dates."
+                )
+
+
+def _ready_made(recording: Recording, judge: Judge) -> Iterator[str]:
+    """A position that is nothing but a flag in the data."""
+    timings = recording.inputs.timings
+    for sample in judge.all_samples:
+        pair = sample.pair
+        if pair.target is Target.OUTCOME or not isinstance(pair.forecast, Observed):
+            continue
+        nodes = [recording.nodes[number] for number in pair.forecast.nodes]
+        columns = [recording.nodes[root].source for node in nodes for root in node.roots]
+        known = [timings[table].known[at] for table, at in filter(None, columns) if table in timings]
+        if Known.AS_A_FLAG in known and Known.AT_THE_CLOSE not in known:
+            yield (
+                f"The position at {recording.location(pair.site)} comes ready-made from the data, "
+                f"and may know anything. Compute it in the script."
             )
             return
 
 
-def _unaltered(recording: Recording, dates: Dates) -> Iterator[str]:
-    sizes = [len(dates.ticks), *(len(source.ticks) for source in dates.sources)]
-    forecasts = (edge.source for sample in dates.samples for edge in sample.forecast_edges)
-    for node in ancestry(forecasts, dates.nodes).values():
-        if "unaltered" in node.marks and not node.is_numeric:
-            yield (
-                f"The model that is loaded at {recording.location(node.site)} may have been fitted "
-                f"on the scored rows. Fit it in the script."
-            )
-        elif "unaltered" in node.marks and any(n / 2 < node.shape[0] <= n for n in sizes):
-            yield (
-                f"The table that is read at {recording.location(node.site)} has no dates, and so "
-                f"could not be altered. Give it a column of dates."
-            )
-
-
 def _cached(recording: Recording) -> Iterator[str]:
     """Features that were read from a cache, so that the code that makes them did not run."""
-    ran = {recording.sites[at].op for at in recording.ran}
-    skipped = {at: site for at, site in enumerate(recording.sites) if at not in recording.ran}
-    for at, writer in skipped.items() if ran & ops.LOOKING_FOR_FILES else ():
-        beside = (site for site in skipped.values() if site.guards == writer.guards)
-        if writer.op in ops.CACHING and writer.guards and any(s.op in _FEATURES for s in beside):
+    kinds = [kind_of(site.name, "") if site.is_call else None for site in recording.sites]
+    if not any(kinds[at] is Kind.EXISTS for at in recording.ran):
+        return
+    skipped = [at for at in range(len(kinds)) if kinds[at] and at not in recording.ran]
+    for writer in (at for at in skipped if kinds[at] is Kind.SAVE):
+        guards = recording.sites[writer].guards
+        beside = (at for at in skipped if recording.sites[at].guards == guards)
+        if guards and any(kinds[at] in _FEATURES for at in beside):
             yield (
-                f"The code that makes the file at {recording.location(at)} did not run, since the "
-                f"file is there. Move that file away for the audit."
+                f"The code that makes the file at {recording.location(writer)} did not run, since "
+                f"the file is there. Move that file away for the audit."
             )
             return

@@ -245,9 +245,9 @@ class Scratch:
     def _for_opening(self, real: Path, mode: str | int) -> Path:
         writes = bool(mode & _WRITING if isinstance(mode, int) else set(mode) & set("wax+"))
         is_installed = str(real).startswith(self._installed)
-        self._opened(real, writes)
-        if is_installed and not writes and self._content(real) is None:
+        if is_installed and not writes:
             return self._for_looking(real)
+        self._opened(real, writes)
         return self._for_changing(real)
 
     def _scandir(self, path: Any = ".") -> Any:

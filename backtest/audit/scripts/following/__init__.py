@@ -1,1 +1,0 @@
-"""Record which cells of the data each of a script's values was made from."""

@@ -1,0 +1,47 @@
+"""All that the first run leaves behind."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from backtest.audit.result import Location
+from backtest.audit.scripts.lineage.graph import Choice, Fit, Node, Pair, Prediction, Shown
+from backtest.audit.scripts.runner.inputs import Inputs
+from backtest.audit.scripts.runner.rewriting import Place, Site
+from backtest.audit.scripts.runner.watcher import Loop
+
+
+@dataclass(eq=False)
+class Recording:
+    sites: list[Site]
+    nodes: dict[int, Node] = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=Inputs)
+    shown: list[Shown] = field(default_factory=list)
+    scored: list[Shown] = field(default_factory=list)
+    """The result of each firm pair, whether or not it was seen to be shown."""
+    choices: list[Choice] = field(default_factory=list)
+    fits: list[Fit] = field(default_factory=list)
+    predictions: list[Prediction] = field(default_factory=list)
+    loops: dict[Place, Loop] = field(default_factory=dict)
+    """Those that branch on the data."""
+    decisions: dict[Place, dict[int, list[int]]] = field(default_factory=dict)
+    """For each of those, and each pass: the nodes of its tests."""
+    guarded: dict[tuple[Place, int], list[Pair]] = field(default_factory=dict)
+    """For a pass of a loop: the returns and the opens that it used under a condition."""
+    orders: dict[Place, dict[int, int]] = field(default_factory=dict)
+    selections: list[tuple[int, tuple[Hashable, ...]]] = field(default_factory=list)
+    """The sites at which some columns were taken from a table, and their labels."""
+    training_sites: set[int] = field(default_factory=set)
+    """Those of the losses that a network learns from."""
+    replies: dict[Place, bytes] = field(default_factory=dict)
+    """The results of slow cross-validations."""
+    saturated: set[int] = field(default_factory=set)
+    """The sites that ran too often for all of it to be recorded."""
+    shortened: list[int] = field(default_factory=list)
+    """The sites of the fits that were stopped early, to stay within the budget."""
+    lapses: dict[int, str] = field(default_factory=dict)
+    """The sites whose results could not be followed, and why."""
+    unwatched: list[int] = field(default_factory=list)
+    ran: set[int] = field(default_factory=set)
+
+    def location(self, site: int) -> Location:
+        return self.sites[site].location

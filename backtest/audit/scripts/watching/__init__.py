@@ -1,1 +1,0 @@
-"""Run the user's code unchanged in effect, with hooks, in a scratch copy of its files."""
