@@ -50,6 +50,8 @@ def told(failure: Failure, budget: float, timeout: float) -> Words:
             return Words(f"The forecast or the outcome cannot be found ({failure.cause}). ", NAME_THEM)
         case "prompt":
             return Words(f"It waits for an answer{place}. Write the answer into the script.")
+        case "audit":
+            return Words(f"The audit itself failed on it ({failure.cause}).")
         case "crash":
             return Words(f"Its process ended with {failure.cause}. Make it run with less memory.")
     return Words(f"It fails{place} ({failure.cause}), also unwatched. Make it run to its end first.")

@@ -20,7 +20,7 @@ from backtest.audit.scripts.lineage.graph import (
     ancestry,
 )
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
-from backtest.audit.scripts.operations import Kind
+from backtest.audit.scripts.operations import Kind, kind_of
 from backtest.audit.scripts.rule import Violation
 from backtest.audit.scripts.runner.rewriting import Site
 from backtest.audit.scripts.runner.timing import Cut
@@ -53,6 +53,7 @@ def of_tuning(choice: Choice, score: ReportedScore, sites: list[Site]) -> Cause:
     places = [choice.site]
     for pair in filter(None, [choice.search, score.samples[0].pair]):
         nearby = [site for site in (*pair.callers, pair.site) if sites[site].cell == sites[choice.site].cell]
+        nearby += [site for site in choice.scored_at if pair is choice.search]
         places += sorted(nearby or [pair.site], key=lambda at: abs(sites[at].line - sites[choice.site].line))[:1]
     return Cause("tuning", places + assignments(sites, places[-1]))
 
@@ -93,6 +94,14 @@ class Blame:
             yield backward
             return
         origins = self._origins()
+        fits = self._samples.facts(self._sample).fits
+        if fits and self._run.has_moved(fits):
+            of_model = self._of_model(fits[-1], self._pair.site, [one.number for one in self._features()])
+            if of_model.kind == "shuffled split":
+                yield of_model
+                others = [one for one in origins if not one.fits and one.number not in self._behind_the_outcome]
+                yield from map(self._of_origin, others[:2])
+                return
         yield from (self._of_origin(origin) for origin in origins[:3])
         if self._pair.folds and (self._violation.by_fit_alone or not origins and self._is_early):
             site = self._pair.site
@@ -300,6 +309,7 @@ class Blame:
     def _splitters(self, site: int) -> list[int]:
         """Rows that are picked by a loop's variables come from the splitter that it runs over."""
         loops = [at for at in assignments(self._sites, site) if self._sites[at].name == "for"]
+        loops = [at for at in loops if any(kind_of(one.name, "sklearn") is Kind.SPLIT for one in self._sites if (one.cell, one.line) == (self._sites[at].cell, self._sites[at].line))]
         return [found for loop in loops[:1] for found in (*assignments(self._sites, loop)[:1], loop)]
 
     def _copied_from(self, node: Node) -> list[int]:

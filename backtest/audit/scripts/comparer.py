@@ -155,8 +155,9 @@ class Comparer(Watcher):
             for position in path:
                 value = parts_of(value)[position]
             if isinstance(probe.value, Cells):
+                cells = labels_as_cells(value) if probe.holds_names else cells_from(value)
                 with np.errstate(all="ignore"):
-                    ours, lost = _on_the_rows_of(probe, cells_from(value) or labels_as_cells(value))
+                    ours, lost = _on_the_rows_of(probe, cells)
             else:
                 ours, lost = number_of(value), None
         except Exception:  # this run has a value of another kind there

@@ -19,6 +19,7 @@ Runs = Mapping[Direction, Observation]
 
 # If this share of the earlier forecasts moves, the cause is a fit or a statistic, and no shift.
 _FAR_REACHING = 0.2
+_MOST_BEGUN = 0.6
 # A later sample may begin this share of its rows before an earlier one ends, as in a panel's day.
 _SHARED_EDGE = 0.02
 
@@ -73,7 +74,10 @@ def apply_rule(cells: Grid, moment: int, *, may_tie: bool) -> Reading:
         return Reading(early, nothing, int(is_before.sum()), leads, is_dated=True)
     times_agree = not (is_after & is_earlier).any()
     is_first = is_after & is_dated & (moments == moment) & times_agree & is_before.any()
-    is_first |= is_after & straddles
+    is_begun = is_after & straddles
+    # If most later outcomes depend on earlier data, that is a hedge ratio or a scale, and no start.
+    if not is_before.any() or is_begun.sum() <= _MOST_BEGUN * is_after.sum():
+        is_first |= is_begun
     has_dates = bool(is_first.any())
     if not has_dates and not (is_dated & is_after).any():
         is_first = _first_in_order(is_after, is_before)

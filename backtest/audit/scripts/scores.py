@@ -141,7 +141,7 @@ class Finder:
         seen = set()
         while waiting:
             node = self._nodes[waiting.pop()]
-            if node.number in seen or not node.role.is_score:
+            if node.number in seen or not node.is_score:
                 continue
             seen.add(node.number)
             if node.rows or node.value is not None or node.pair:
@@ -196,7 +196,7 @@ class Finder:
                 earlier = reach.pairs.get(node.pair, scored)
                 reach.pairs[node.pair] = _union(earlier, scored)
             for parent, its_rows in self._parents(node, rows):
-                if not parent.role.is_score and not parent.rows:
+                if not parent.is_score and not parent.rows:
                     for read in (read for read in parent.reads if read.loop):
                         if self._nodes[read.column].role <= Role.CHANGE:
                             laps = reach.reads.setdefault(read.loop, {})  # type: ignore[arg-type]
@@ -247,7 +247,7 @@ class Finder:
 def _leads_on(node: Node, parent: Node) -> bool:
     """Whether a parent is a part of the same score, and not of the forecast that is scored."""
     if node.pair is None:
-        return parent.role.is_score or parent.pending is not None or parent.is_picked
+        return parent.is_score or parent.pending is not None or parent.is_picked
     is_compounded = parent.value is not None or parent.number in node.pair.outcome.nodes
     is_handed_over = isinstance(node.pair.forecast, Orders)
     return parent.role is Role.GAIN and (is_compounded or is_handed_over)

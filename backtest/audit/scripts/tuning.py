@@ -9,13 +9,14 @@ from collections.abc import Hashable
 import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Choice, Node, Observed, Pair
-from backtest.audit.scripts.lineage.models import MANY_RIVALS
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.scores import Finder, ReportedScore, Sample
 from backtest.audit.scripts.values import NEVER, Cells
 from backtest.data import Ints
 
+MANY_RIVALS = 4
+"""The best of fewer candidates than this is a comparison, and no search."""
 # This many of a choice's scores are enough to tell whether they are rivals.
 _RIVALS_LOOKED_AT = 12
 # A later score may share a few rows with the search, as an indicator's warm-up does.
@@ -56,6 +57,7 @@ def _rivals(choice: Choice, recording: Recording, finder: Finder, samples: Sampl
         outcomes[_fingerprint(last, samples)] += _width(last.pair) if is_a_table_of_results else 1
     if max(outcomes.values(), default=0) < MANY_RIVALS:
         return []
+    choice.scored_at = [candidates[0].site]
     return finder.samples_behind(candidates)
 
 

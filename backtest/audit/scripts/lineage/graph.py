@@ -51,6 +51,7 @@ class Probe:
     value: Cells | float
     columns: Sequence[int] | None = None
     """Which of the table's columns it holds, if not all."""
+    holds_names: bool = False
     is_outcome: bool = False
     """Whether other runs report their values, and not only which moved."""
 
@@ -99,6 +100,8 @@ class Node:
     """A pair that it will score once its sign is dropped, or its cells are added up."""
     selector: "Observed | None" = None
     """The list of assets by which it was picked."""
+    may_score: bool = False
+    """Whether it comes from a pair that may be mere description. Its role is then as without it."""
     is_copy: bool = False
     """Whether its cells are those of its first parent."""
     is_pure: bool = False
@@ -110,6 +113,10 @@ class Node:
     """Whether it is a model that came ready-fitted from a file."""
     is_clipped: bool = False
     """Whether it is the gains or the losses among some changes, as in an RSI."""
+
+    @property
+    def is_score(self) -> bool:
+        return self.role.is_score or self.may_score
 
     @property
     def cells(self) -> Cells | None:
@@ -267,6 +274,8 @@ class Choice:
     scores: list[int] = field(default_factory=list)
     picks_one: bool = True
     """False for a sort, or for a maximum that tells nothing of whose it is."""
+    scored_at: list[int] = field(default_factory=list)
+    """The site at which a candidate's score is summed up."""
     search: Pair | None = None
     """For a library's own search, the pair that it scored its candidates on."""
 

@@ -35,8 +35,6 @@ from backtest.audit.scripts.operations import (
 from backtest.audit.scripts.runner.inputs import keeping_generators
 from backtest.audit.scripts.values import Cells, digest_of, row_hashes
 
-MANY_RIVALS = 4
-"""The best of fewer candidates than this is a comparison, and no search."""
 # Once the fits at one site have taken this long, later runs load their results.
 _SLOW_SECONDS = 1.0
 _MOST_SAVED_BYTES = 500_000_000
@@ -123,7 +121,7 @@ class Models:
     def _note_search(self, action: Operation, fit: Fit, search: Any, tables: list[Operand]) -> None:
         pair = self._folded(action, search.estimator, tables, search.cv)
         if pair:
-            pair.is_best_of_many = len(search.cv_results_["params"]) >= MANY_RIVALS
+            pair.is_best_of_many = len(search.cv_results_["params"]) > 1
             self._searches[fit] = pair
             if pair.is_best_of_many:
                 self._recording.choices.append(Choice(pair.site, pair.order, search=pair))

@@ -81,7 +81,7 @@ class Numbers:
         registry = self._registry
         parents = list(dict.fromkeys(action.nodes))
         where = action.where.part(RESULT)
-        if action.kind is Kind.EXTREME and parents and parents[0].role.is_score:
+        if action.kind is Kind.EXTREME and parents and parents[0].is_score:
             if best := self.read(where, number, None, (), lambda: parents):
                 return best
         node = computed(registry, action, where, parents, (), None)
@@ -96,6 +96,12 @@ class Numbers:
         node.reads = self._fresh(parents)
         if node.role is Role.CHANGE and all(parent.role is Role.LEVEL for parent in parents):
             node.role = self._of_two_prices(action, parents)
+        if node.role is Role.LEVEL and action.kind in (Kind.SUM, Kind.DIFFERENCE) and node.reads:
+            is_carried = [not one.is_literal and not self._fresh(one.nodes) for one in action.operands]
+            if any(is_carried) and action.conditions:  # cash, from which a price is paid
+                node.role = Role.GAIN
+            elif any(is_carried) and len(parents) > 1:  # a running average
+                node.role = Role.SIGNAL
         if action.conditions and action.kind in _SPENDING:
             self.note_use(action, parents)
             is_added = action.kind is Kind.SUM and not any(o.is_literal for o in action.operands)
@@ -106,7 +112,7 @@ class Numbers:
     def _fresh(self, parents: Iterable[Node]) -> tuple[Read, ...]:
         """The reads behind some numbers that were made in the passes now under way."""
         now = {loop.place: len(loop.branches) - 1 for loop in self._loops}
-        reads = (read for parent in parents if not parent.role.is_score for read in parent.reads)
+        reads = (read for parent in parents if not parent.is_score for read in parent.reads)
         fresh = (read for read in reads if read.loop is None or now.get(read.loop) == read.lap)
         return tuple(dict.fromkeys(fresh))[:_MOST_READS]
 
@@ -120,6 +126,8 @@ class Numbers:
         span = abs(reads[0].row - reads[1].row)
         if not span and reads[0].lap == reads[1].lap and not any(map(self._is_an_open, prices)):
             return Role.LEVEL
+        if span > 1 and reads[0].lap != reads[1].lap:
+            return Role.GAIN
         spans = self._spans[action.where.place[0], self._loops[0].place]
         if len(spans) < _STEADY_SPANS or spans[0] != span:
             spans.append(span)

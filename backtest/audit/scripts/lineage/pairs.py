@@ -75,8 +75,10 @@ def _in_a_metric(action: Operation, numeric: list[Operand]) -> Match | None:
         return None
     if action.kind is Kind.METRIC or forecast.role is Role.PREDICTION > outcome.role:
         return Match(forecast, outcome, Target.OUTCOME)
+    if _is_pure(forecast) and not _is_pure(outcome):
+        outcome, forecast = forecast, outcome
     is_a_signal = Role.CLASS <= forecast.role <= Role.SIGNAL or not _is_pure(forecast)
-    if is_a_signal and outcome.role is Role.CHANGE and not forecast.role.is_score:
+    if is_a_signal and outcome.role <= Role.CHANGE and not forecast.role.is_score:
         return Match(forecast, outcome, Target.OUTCOME, Evidence.LOOSE)
     return None
 
@@ -129,7 +131,7 @@ def _in_a_simulation(action: Operation, numeric: list[Operand]) -> Match | None:
 
 def _in_a_product(action: Operation, a: Operand, b: Operand, registry: Registry) -> Match | None:
     is_a_regression = any(node.is_coefficient for node in action.nodes)
-    if is_a_regression or Role.ERROR in (a.role, b.role) or (a.nodes and a.nodes == b.nodes):
+    if is_a_regression or (a.nodes and a.nodes == b.nodes):
         return None
     if a.is_literal or b.is_literal:
         return None
@@ -139,7 +141,7 @@ def _in_a_product(action: Operation, a: Operand, b: Operand, registry: Registry)
         position = b if outcome is a else a
         return _earning(action, position, outcome, registry)
     prices = [one for one in (a, b) if one.role is Role.LEVEL and not _is_discrete(one)]
-    if len(prices) != 1:
+    if len(prices) != 1 or Role.ERROR in (a.role, b.role):
         return None
     shares = b if prices[0] is a else a
     if shares.number is not None:
@@ -302,7 +304,9 @@ def _is_stepwise(operand: Operand) -> bool:
 def _is_a_return(operand: Operand) -> bool:
     if _is_discrete(operand):
         return False
-    if operand.role is Role.GAIN:  # what a strategy earned can be scaled or timed in its turn
+    # What a strategy earned can be scaled or timed in its turn, and so can a hedged return.
+    is_hedged = operand.role is Role.PREDICTION and all(node.pending for node in operand.nodes)
+    if operand.role is Role.GAIN or is_hedged:
         return _is_a_series(operand) and _persistence(operand) < _HELD
     return operand.role is Role.CHANGE
 
@@ -412,4 +416,6 @@ def names_of(key: Operand, registry: Registry) -> Observed | None:
     if names is None or key.where is None or not all(isinstance(one, str) for one in key.value):
         return None
     numbers = tuple(node.number for node in key.nodes)
-    return Observed(registry.probe(key.where, names), numbers, how="whole")
+    probe = registry.probe(key.where, names)
+    probe.holds_names = True
+    return Observed(probe, numbers, how="whole")

@@ -113,7 +113,7 @@ class Recorder(Watcher):
                 yield
         except Exception as error:
             if __import__("os").environ.get("BT_DEBUG"):
-                __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a"))
+                __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a", 1))
             self.recording.lapses.setdefault(site, cause(error))
 
     # Operands
@@ -239,6 +239,8 @@ class Recorder(Watcher):
         if not self.is_watching:
             return value
         given, *names = self.sites[site].variables
+        if len(names) > 1 and isinstance(value, np.ndarray | pd.Series) and value.ndim == 1:
+            value = self._unpacked(site, value)
         node = self._just_seen(value, given)
         is_simple = isinstance(value, str) or number_of(value) is not None
         if node is None and is_simple:
@@ -255,6 +257,17 @@ class Recorder(Watcher):
             else:
                 self._variables.pop(name, None)
         return value
+
+    def _unpacked(self, site: int, column: Any) -> tuple[Any, ...]:
+        """As in ``slope, offset = np.polyfit(...)``, whose numbers are made only as it is unpacked."""
+        items = tuple(column)
+        where = Where((site, 0, 0), (), ())
+        with self._carefully(site):
+            columns = self._registry.operand(column, where).nodes
+            for at, item in enumerate(items):
+                if (number := number_of(item)) is not None:
+                    self._item(where, item, number, None, at, columns)
+        return items
 
     def _has_room(self, key: Hashable) -> bool:
         self._work[key] += _WORK_PER_NUMBER
@@ -287,7 +300,7 @@ class Recorder(Watcher):
             yield item
 
     def _item(
-        self, where: Where, item: Any, number: float, at: int, lap: int, columns: list[Node]
+        self, where: Where, item: Any, number: float, at: int | None, lap: int, columns: list[Node]
     ) -> Node | None:
         known = self._registry.number_node(item)
         if (known and not known.is_copy) or not self._has_room((where.place[0], where.callers)):
@@ -436,7 +449,7 @@ class Recorder(Watcher):
         if is_an_item and (known := self._registry.number_node(result)):
             return [known]
         node = self._numbers.follow(action, number)
-        if node and not same:
+        if node and not same and action.kind is not Kind.EXTREME:  # which is one of the data's own
             self._registry.remember_number(result, node)
         return [node] if node else []
 
@@ -613,14 +626,14 @@ class Recorder(Watcher):
         where = Where(step.place, (RESULT,), self._notes(step).callers)
         known = None if is_text else registry.number_node(result)
         is_a_table = isinstance(container, np.ndarray | pd.Series | pd.DataFrame | list)
-        if known and not (is_a_table and known.is_copy):
+        if known and not (is_a_table and known.role <= Role.CHANGE and known.is_copy):
             return [known]
         label, guesses = label_and_rows(container, key)
         is_a_row = isinstance(key, str) and (isinstance(container, pd.Series | dict) or hasattr(container, "_fields"))
 
         def columns() -> Iterator[Node]:
-            if is_a_row and label in registry.latest_by_label and self.loops or is_a_row and self.under_way and label in registry.latest_by_label:
-                yield registry.latest_by_label[label]
+            if is_a_row and (self.loops or self.under_way):
+                yield from registry.named(label)
             if is_a_table and not is_text:
                 table = self._operand(step, 0)
                 labelled = zip(table.nodes, table.labels, strict=False)
@@ -689,7 +702,7 @@ class Recorder(Watcher):
             column = cells_from(table[label])
             assert column
             cells = column._replace(labels=(label,))
-            old = None if is_whole_column else self._registry.latest_by_label.get(label)
+            old = None if is_whole_column else next(iter(self._registry.named(label)), None)
             if old and old.rows == len(table):
                 action.operands.append(pairs.operand_of(old))
         else:
@@ -736,7 +749,7 @@ class Recorder(Watcher):
         inner = registry.nodes[self._notes(step).n_nodes :]
         parents = action.nodes + self._arrivals.read_files(action.where)
         node = registry.add(action.where, action.kind, Role.GAIN, parents or registry.roots[-1:])
-        if not any(parent.role.is_score for parent in parents) or step.place in self.orders:
+        if not any(parent.is_score for parent in parents) or step.place in self.orders:
             sample = {one.site: one.number for one in inner}  # the last from each site
             orders = Orders(step.place, (*map(_number, parents), *sample.values()))
             bars = Stamps(np.empty(0, dtype=np.int64), tuple(map(_number, parents)))
@@ -754,7 +767,7 @@ class Recorder(Watcher):
         site = action.where.place[0]
         if not action.role_is_score or action.via is Kind.WINDOW:
             return
-        scores = [node.number for node in action.nodes if node.role.is_score]
+        scores = [node.number for node in action.nodes if node.is_score]
         are_single = all(operand.number is not None for operand in action.operands)
         is_a_test = action.kind is Kind.COMPARISON and not any(o.is_literal for o in action.operands)
         order = len(self._registry.nodes)

@@ -34,6 +34,7 @@ _MOST_ARRAY_COLUMNS = 32
 _SPOT_CHECKS = 24
 # How far back a column of unknown origin is looked for.
 _RECENT_COLUMNS = 300
+_MOST_NAMESAKES = 24
 _MOST_ITEMS = 2000
 _DEEPEST = 3
 # Data with more than this share below zero holds changes, and no levels.
@@ -112,7 +113,7 @@ class Registry:
         self._writes: dict[Hashable, tuple[Any, set[int], set[int]]] = {}
         self._recent: deque[Node] = deque(maxlen=_RECENT_COLUMNS)
         self._sorted: dict[int, tuple[Array, Array]] = {}
-        self.latest_by_label: dict[Hashable, Node] = {}
+        self._namesakes: dict[Hashable, dict[Node, None]] = {}
 
     # Making nodes
 
@@ -160,6 +161,7 @@ class Registry:
         node = self.add(where, kind, parent.role, [parent], keys)
         node.is_copy = True
         node.is_pure = parent.is_pure
+        node.may_score = parent.may_score
         node.is_picked = parent.is_picked
         node.is_clipped = parent.is_clipped
         node.is_coefficient = parent.is_coefficient
@@ -189,7 +191,15 @@ class Registry:
 
     def name(self, node: Node, label: Hashable, signature: int) -> None:
         self._by_label[label, signature] = node
-        self.latest_by_label[label] = node
+        namesakes = self._namesakes.setdefault(label, {})
+        namesakes.pop(node, None)
+        namesakes[node] = None
+        if len(namesakes) > _MOST_NAMESAKES:
+            del namesakes[next(iter(namesakes))]
+
+    def named(self, label: Hashable) -> list[Node]:
+        """The columns that were lately seen under a label, latest first."""
+        return list(reversed(self._namesakes.get(label, {})))
 
     def forget_content(self, cells: Cells) -> None:
         """The same data, fetched again, is a source of its own."""
@@ -278,6 +288,8 @@ class Registry:
             if node is None and (node := self.adopt(value, label, cells.values[:, at], where)):
                 new[at] = node
             if node:
+                if label is not None and at not in new:
+                    self.name(node, label, signature)
                 found.nodes.append(node)
                 found.positions.append(at)
                 found.labels.append(label)
@@ -299,12 +311,14 @@ class Registry:
         is_picked = 2 * sum(parent.is_picked for parent in parents) > len(parents)
         if not is_picked and not is_discrete(values):
             original = self.original(values, self.known_columns())
-            if original and (not parents or original.role == role):
+            is_scored = any(parent.may_score for parent in parents)
+            if original and (not parents or (original.role, original.may_score) == (role, is_scored)):
                 return self.add_copy(where, Kind.PLAIN, original)
         if not parents and not guards:
             return None
         node = self.add(where, Kind.APPEND, role, parents, self._at(guards))
         node.items = items
+        node.may_score = any(parent.may_score for parent in parents)
         node.is_picked = is_picked
         node.is_pure = not guards and all(parent.is_pure for parent in parents)
         node.pending = next((parent.pending for parent in parents if parent.pending), None)

@@ -23,6 +23,7 @@ _ROW_BY_ROW = {
     *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
     *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.APPEND),
 }
+_ASKING = (Kind.COMPARISON, Kind.EQUALITY, Kind.PREDICT, Kind.TRANSFORM, Kind.COEFFICIENTS)
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +53,7 @@ class Operation:
 
     @property
     def role_is_score(self) -> bool:
-        return any(node.role.is_score for node in self.nodes)
+        return any(node.is_score for node in self.nodes)
 
     @property
     def via(self) -> Kind | None:
@@ -77,6 +78,8 @@ def describe(node: Node, action: Operation, parents: list[Node], values: Floats 
     node.is_pure &= len(peers) in (0, len(parents))
     node.is_picked = any(parent.is_picked for parent in inputs) and node.role <= Role.CHANGE
     node.is_clipped = all(parent.is_clipped for parent in inputs) and node.role.is_score
+    becomes_a_signal = action.kind in _ASKING or action.via is Kind.WINDOW
+    node.may_score = any(parent.may_score for parent in inputs) and not becomes_a_signal
     node.is_coefficient = action.kind is Kind.COEFFICIENTS
     node.selector = next((parent.selector for parent in inputs if parent.selector), None)
     if node.is_picked and node.role is Role.CHANGE:  # from a trade's entry to its exit
@@ -97,6 +100,8 @@ def _role(action: Operation, inputs: list[Node], values: Floats | None) -> Role:
         if is_an_indicator:
             return Role.SIGNAL
         return role if is_a_longer_return else max(role, Role.SIGNAL)
+    if kind is Kind.CHANGE and role is Role.PREDICTION and inputs[0].pending:
+        return Role.CHANGE  # of a spread, which is a regression's residual
     if role >= Role.PREDICTION:
         return role
     if kind in (Kind.COMPARISON, Kind.EQUALITY):

@@ -87,8 +87,13 @@ def _new_column(
     if may_copy and (inner or not has_tables or len(values) < len(parents)):
         if node := registry.adopt(value, label, values, where):
             return node
+        is_of_words = isinstance(value, pd.DataFrame) and value.dtypes.iloc[at].kind not in "biuf"
+        if not has_tables and cells.values.shape[1] > 1 and not is_of_words and action.keeps_meaning:
+            return None  # a column of settings, in a table of results
     if inner and (returned := _returned(inner, label)):
         node = registry.add(where, action.kind, returned[-1].role, returned, parents)
+        node.is_pure = returned[-1].is_pure
+        node.may_score = returned[-1].may_score
         if action.via is Kind.WINDOW:
             node.role = max(node.role, Role.SIGNAL)
         return node
@@ -175,22 +180,30 @@ def mark_as_scoring(node: Node, pair: Pair, *, is_pending: bool) -> None:
     if is_pending:
         node.pending = pair
     else:
-        node.pending = None
+        _count_as_score(node, pair)
+
+
+def _count_as_score(node: Node, pair: Pair) -> None:
+    node.pending = None
+    if pair.evidence is Evidence.FIRM:
         node.role = Role.ERROR if pair.target is Target.OUTCOME else Role.GAIN
+    else:
+        node.may_score = True
 
 
 def _settle(registry: Registry, action: Operation, node: Node, parents: list[Node]) -> None:
     """Make a score of a value that completes one: a squared residual, or a sum of picked returns."""
-    targets = {parent.pending.target for parent in parents if parent.pending}
+    pending = [parent.pending for parent in parents if parent.pending]
+    residuals = [pair for pair in pending if pair.target is Target.OUTCOME]
     is_squared = action.kind in (Kind.PRODUCT, Kind.DOT) and len(parents) == 1
     is_squared &= sum(bool(operand.nodes) for operand in action.operands) == 2
     adds_up = action.kind in _ADDING_UP and action.via is not Kind.WINDOW
     returns = [parent for parent in parents if parent.role is Role.CHANGE]
-    if Target.OUTCOME in targets and (action.kind is Kind.MAGNITUDE or is_squared):
-        node.role = Role.ERROR
-        node.pending = None
-    elif adds_up and any(one.pending and one.pending.target is not Target.OUTCOME for one in returns):
-        node.role = Role.GAIN
+    selections = [one.pending for one in returns if one.pending and one.pending not in residuals]
+    if residuals and (action.kind is Kind.MAGNITUDE or is_squared):
+        _count_as_score(node, residuals[0])
+    elif adds_up and selections:
+        _count_as_score(node, selections[0])
     elif pair := _unlisted_pair(registry, action, parents, returns if adds_up else []):
         mark_as_scoring(node, pair, is_pending=False)
 

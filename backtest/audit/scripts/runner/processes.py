@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from narwhals.dependencies import is_into_dataframe
 
 from backtest.audit.scripts.runner.run import Failure, Outcome
+from backtest.errors import cause
 from backtest.introspection.ownership import owner_of
 
 ResultT = TypeVar("ResultT")
@@ -107,7 +108,12 @@ def _work(job: Job[Any], workplace: Workplace) -> None:
     temporary = workplace.folder / "tmp"
     temporary.mkdir(parents=True)
     tempfile.tempdir = os.environ["TMPDIR"] = str(temporary)
-    workplace.finish(job(workplace))
+    try:
+        workplace.finish(job(workplace))
+    except Exception as error:  # the script's own errors are part of its outcome
+        if __import__("os").environ.get("BT_DEBUG"):
+            __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a", 1))
+        workplace.finish(Outcome(None, Failure("audit", cause(error))))
 
 
 def _end_with_the_audit(lifelines: list[int]) -> None:

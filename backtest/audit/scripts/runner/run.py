@@ -27,7 +27,7 @@ from backtest.audit.scripts.runner.watcher import Watcher
 from backtest.errors import cause
 
 ResultT = TypeVar("ResultT")
-FailureKind = Literal["error", "file", "prompt", "exit", "names", "time", "crash"]
+FailureKind = Literal["error", "file", "prompt", "exit", "names", "time", "crash", "audit"]
 _FAILURES: dict[type, FailureKind] = {
     FileNotFoundError: "file",
     EOFError: "prompt",
