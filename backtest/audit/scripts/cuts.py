@@ -30,7 +30,7 @@ def cuts_for(judge: Judge) -> Iterator[Cut]:
 
 def _candidates(judge: Judge) -> Iterator[Cut]:
     samples = judge.samples
-    dated = [sample for sample in judge.all_samples if len(samples.span(sample)) > 1]
+    dated = [sample for sample in judge.all_samples if len(samples.span(sample))]
     dated.sort(key=lambda one: (one.pair.evidence, samples.span(one)[-1], len(samples.span(one))))
     dated.reverse()
 
@@ -71,7 +71,9 @@ def _candidates(judge: Judge) -> Iterator[Cut]:
 def _at(samples: Samples, sample: Sample, moments: Ints, share: float) -> Cut:
     """The cut at the first moment that the forecast for one of these outcomes may not know."""
     at = int(share * len(moments))
-    moment = int(moments[max(at, 1) if moments is samples.span(sample) else at])
+    if moments is samples.span(sample) and len(moments) > 1:
+        at = max(at, 1)  # so that some outcome lies before the cut
+    moment = int(moments[at])
     if sample.pair.target is not Target.PRICE:
         return Cut.at(moment)
     if moment % 2:  # an open

@@ -34,6 +34,8 @@ class Grid(NamedTuple):
     """When the outcome is known, or `NEVER` if the lineage does not tell."""
     responds: Flags
     """Whether the outcome moves when all of the data is altered."""
+    repeats: Flags
+    """Whether it is the outcome of the row above again, as after a forward fill."""
     straddles: Flags
     """Whether the outcome begins before the cut, and the forecast is due by its beginning."""
 
@@ -58,7 +60,7 @@ class Reading(NamedTuple):
 
 def apply_rule(cells: Grid, moment: int, *, may_tie: bool) -> Reading:
     """`may_tie` lets a forecast know its outcome's own moment, as a trade knows its price."""
-    forecast_moved, outcome_moved, is_valid, moments, responds, straddles = cells
+    forecast_moved, outcome_moved, is_valid, moments, responds, repeats, straddles = cells
     is_dated = is_valid & (moments > NEVER)
     is_earlier = is_dated & (moments < moment)
     is_rescaled = is_earlier.sum() > 1 and outcome_moved[is_earlier].mean() > 0.5
@@ -73,7 +75,9 @@ def apply_rule(cells: Grid, moment: int, *, may_tie: bool) -> Reading:
         leads = bool(is_before.any() or (is_after & ~forecast_moved).any())
         return Reading(early, nothing, int(is_before.sum()), leads, is_dated=True)
     times_agree = not (is_after & is_earlier).any()
-    is_first = is_after & is_dated & (moments == moment) & times_agree & is_before.any()
+    is_first = is_after & is_dated & (moments == moment) & ~repeats & times_agree
+    # One row of overlap with the training rows is let pass, as where a split falls inside a day.
+    is_first &= is_before.any() or not forecast_moved[is_valid].all() or is_valid.sum() == 1
     is_begun = is_after & straddles
     # If most later outcomes depend on earlier data, that is a hedge ratio or a scale, and no start.
     if not is_before.any() or is_begun.sum() <= _MOST_BEGUN * is_after.sum():
@@ -171,12 +175,16 @@ class Judge:
                 straddles |= begun & (moves[way].by_fit_alone if target is Target.OUTCOME else _is_fresh(values))
         if not facts.is_discrete:
             responds = (responds | (not self.references)) & _is_rare(values)
+        moments = samples.laid_out(parts, samples.moments)
+        repeats = np.zeros_like(is_valid)
+        repeats[1:] = (values[1:] == values[:-1]) & (moments[1:] == moments[:-1])
         cells = Grid(
             np.any([move.forecast for move in moves.values()], axis=0),
             np.any([move.outcome for move in moves.values()], axis=0),
             is_valid,
-            samples.laid_out(parts, samples.moments),
+            moments,
             responds,
+            repeats,
             straddles,
         )
         reading = apply_rule(cells, cut.moment, may_tie=target is Target.PRICE)

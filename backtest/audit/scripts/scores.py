@@ -85,7 +85,8 @@ def find_scores(recording: Recording) -> list[ReportedScore]:
     finder = Finder(recording)
     public = [shown for shown in recording.shown if shown.how != "saved"]
     scores = finder.scores(public)
-    for fallback in ([one for one in recording.shown if one.how == "saved"], recording.scored):
+    saved = [shown for shown in recording.shown if shown.how == "saved"]
+    for fallback in (saved, recording.scored):
         if not any(_is_firm(score) for score in scores):
             scores += [score for score in finder.scores(fallback) if _is_firm(score)]
     # A library may print its own results, so its run is a score wherever they go.
@@ -304,7 +305,9 @@ def _group_of(pair: Pair) -> Hashable:
     is_a_row = isinstance(pair.outcome, Observed) and pair.shape[1] == 1 and pair.shape[0] < 1000
     loops = [loop for loop in pair.within if len(loop.branches) > SHORTEST_SERIES]
     is_small = pair.shape[0] < SHORTEST_SERIES or (is_a_row and bool(loops))
-    if not is_small or not isinstance(pair.forecast, Observed):
+    if not is_small or isinstance(pair.forecast, Orders):
         return pair
+    if isinstance(pair.forecast, Branches):
+        return pair.site, pair.callers
     loop = (loops[-1:] or pair.within[:1] or [None])[0]
     return pair.site, pair.callers, loop, pair.target, pair.forecast.needs_to_run

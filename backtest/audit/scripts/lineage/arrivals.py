@@ -51,13 +51,16 @@ class Arrivals:
         given the cells, as a constructor is, and did not fetch them.
         """
         self.read_files(where)
+        if is_built and cells.index is None and cells.labels is None:
+            return []  # a bare array, which has no dates
         columns = [cells.values[:, at] for at in tracked_columns(cells)]
         telling = [values for values in columns if not is_discrete(values)] or columns
         from_files = [root for path in opened for root in self._roots.get(path, ())]
         was_written = any(path in self._written for path in opened)
         if from_files or is_built or was_written:
-            known = from_files or list(self._registry.known_columns())
-            n_known = sum(self._registry.original(values, known) is not None for values in telling)
+            registry = self._registry
+            originals = (registry.original(one, from_files or registry.holders(one)) for one in telling)
+            n_known = sum(original is not None for original in originals)
             if was_written or 2 * n_known >= len(telling):
                 return from_files
         source = returned_table(str(opened[0]) if opened else name, value)

@@ -11,7 +11,7 @@ from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Operand, Registry
 from backtest.audit.scripts.lineage.roles import Operation
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.values import ticks_from
+from backtest.audit.scripts.values import is_discrete, ticks_from
 from backtest.data import Array, Ints, is_dated
 
 # A chart with more lines than this is drawn in a loop, one marker at a time.
@@ -52,7 +52,8 @@ class Charts:
         for forecast in lines:
             if forecast.node.role is not Role.PREDICTION or forecast.node.pending:
                 continue
-            overlaps = [(line, _shared(forecast, line)) for line in data]
+            alike = [one for one in data if is_discrete(forecast.node.values) or not is_discrete(one.node.values)]
+            overlaps = [(line, _shared(forecast, line)) for line in alike]
             overlaps = [one for one in overlaps if len(one[1][0]) >= _FEWEST_POINTS]
             if overlaps:
                 outcome, rows = min(overlaps, key=lambda one: _distance(forecast, *one))

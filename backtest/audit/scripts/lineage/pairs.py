@@ -27,6 +27,8 @@ from backtest.data import Floats, Ints, Times
 _HELD = 0.5
 # A position in shares stays exactly as it is on at least this share of the bars.
 _STEPWISE = 0.5
+# A fixed factor this near to one gives a price with its slippage, or a stop, and is no holding.
+_LARGEST_MARKUP = 0.5
 # A mask that keeps more of the rows than this drops bad data, and picks no trades.
 _KEPT_BY_A_CLEAN_UP = 0.9
 
@@ -145,7 +147,8 @@ def _in_a_product(action: Operation, a: Operand, b: Operand, registry: Registry)
         return None
     shares = b if prices[0] is a else a
     if shares.number is not None:
-        is_held = action.is_repeated and (shares.nodes or action.conditions)
+        is_a_markup = not shares.nodes and 0 < abs(shares.number - 1) < _LARGEST_MARKUP
+        is_held = action.is_repeated and (shares.nodes or action.conditions) and not is_a_markup
     else:
         is_a_cross_section = action.is_repeated and not _is_a_series(shares)
         is_held = shares.nodes and (is_a_cross_section or _is_stepwise(shares))

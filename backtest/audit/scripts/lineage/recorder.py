@@ -388,7 +388,9 @@ class Recorder(Watcher):
         self._find_pair(step, action, result)
         self._note_choice(action)
         nodes = self._result(step, action, result, action.where.part(RESULT))
-        if action.pair and action.pair.evidence is Evidence.FIRM and not action.is_pending:
+        pair = action.pair
+        is_a_holding = pair and pair.target is Target.PRICE and action.kind is not Kind.SIMULATION
+        if pair and pair.evidence is Evidence.FIRM and not (action.is_pending or is_a_holding):
             how: Display = "named" if action.kind is Kind.NAMED else "saved"
             if action.kind is Kind.NAMED:
                 node = computed(self._registry, action, action.where, action.nodes, (), None)

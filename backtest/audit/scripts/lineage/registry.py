@@ -32,8 +32,11 @@ from backtest.data import Array, Floats
 _MOST_ARRAY_COLUMNS = 32
 # How many of a column's cells are looked up, to tell whether it is a copy of another.
 _SPOT_CHECKS = 24
-# How far back a column of unknown origin is looked for.
-_RECENT_COLUMNS = 300
+# A column of unknown origin is looked up in a hash table of values, with this many bits. Once that
+# is full, it is still found among the latest columns.
+_INDEX_BITS = 23
+_RECENT_COLUMNS = 8
+_MOST_SORTED_COLUMNS = 1000
 _MOST_NAMESAKES = 24
 _MOST_ITEMS = 2000
 _DEEPEST = 3
@@ -111,6 +114,7 @@ class Registry:
         self._by_identity: dict[int, tuple[Callable[[], Any], Operand]] = {}
         self._numbers: dict[int, tuple[Any, Node]] = {}
         self._writes: dict[Hashable, tuple[Any, set[int], set[int]]] = {}
+        self._holders = np.zeros(2**_INDEX_BITS, dtype=np.int32)
         self._recent: deque[Node] = deque(maxlen=_RECENT_COLUMNS)
         self._sorted: dict[int, tuple[Array, Array]] = {}
         self._namesakes: dict[Hashable, dict[Node, None]] = {}
@@ -154,6 +158,7 @@ class Registry:
             root.column = at
             root.is_pure = True
             roots.append(root)
+            self._index(root)
         self.roots += roots
         return roots
 
@@ -188,6 +193,8 @@ class Registry:
             if np.nanmin(node.values) != np.nanmax(node.values) or len(node.values) == 1:
                 self._by_signature.setdefault(signature, node)
                 self._recent.append(node)
+                if not node.is_copy or node.kind is Kind.LOAD:
+                    self._index(node)
 
     def name(self, node: Node, label: Hashable, signature: int) -> None:
         self._by_label[label, signature] = node
@@ -309,8 +316,8 @@ class Registry:
         parents = self._at(found)
         role = _usual_role(parents) if parents else Role.CLASS
         is_picked = 2 * sum(parent.is_picked for parent in parents) > len(parents)
-        if not is_picked and not is_discrete(values):
-            original = self.original(values, self.known_columns())
+        if not is_picked and _is_telling(values):
+            original = self.original(values, self.holders(values))
             is_scored = any(parent.may_score for parent in parents)
             if original and (not parents or (original.role, original.may_score) == (role, is_scored)):
                 return self.add_copy(where, Kind.PLAIN, original)
@@ -341,11 +348,17 @@ class Registry:
     def _at(self, numbers: Iterable[int]) -> list[Node]:
         return [self.nodes[number] for number in sorted(numbers)]
 
-    def known_columns(self) -> Iterator[Node]:
-        """Oldest first, since a copy of a copy says less than its original."""
-        yield from (node for node in self._recent if node.kind is Kind.LOAD)
-        yield from (node for node in self._recent if node.kind is not Kind.LOAD)
-        yield from self.roots
+    def holders(self, values: Floats) -> list[Node]:
+        """The columns that may hold these values. Oldest first, since a copy says less."""
+        numbers = np.unique(self._holders[_slots(_spot_checks(values))])
+        return [*(self.nodes[number - 1] for number in numbers[numbers > 0]), *self._recent]
+
+    def _index(self, column: Node) -> None:
+        """A value belongs to the first column that had it, or to the table that it was read into."""
+        slots = _slots(column.values[np.isfinite(column.values)])
+        if column.kind is not Kind.LOAD:
+            slots = slots[self._holders[slots] == 0]
+        self._holders[slots] = column.number + 1
 
     def original(self, values: Floats, candidates: Iterable[Node]) -> Node | None:
         """The first of the columns that holds these values."""
@@ -376,9 +389,8 @@ class Registry:
         if column.number not in self._sorted:
             single = in_single_precision(column.values)
             rows = np.argsort(single, kind="stable")[: np.count_nonzero(~np.isnan(single))]
-            if len(self._sorted) > 4 * _RECENT_COLUMNS:
-                with suppress(StopIteration):
-                    del self._sorted[next(iter(self._sorted))]
+            if len(self._sorted) > _MOST_SORTED_COLUMNS:
+                del self._sorted[next(iter(self._sorted))]
             self._sorted[column.number] = single[rows], rows
         return self._sorted[column.number]
 
@@ -389,6 +401,18 @@ def _spot_checks(values: Floats) -> Floats:
     telling = finite[finite != 0]
     chosen = telling if len(telling) else finite
     return chosen[:: len(chosen) // _SPOT_CHECKS + 1]
+
+
+def _is_telling(values: Floats) -> bool:
+    """Whether finding these values in a column could be more than chance."""
+    checks = np.unique(_spot_checks(values))
+    n_needed = _SPOT_CHECKS // 4 if (np.round(checks, 1) == checks).all() else 1
+    return len(checks) >= n_needed and (len(values) < _SPOT_CHECKS or not is_discrete(values))
+
+
+def _slots(values: Floats) -> Array:
+    bits = in_single_precision(values).view(np.uint32)
+    return np.asarray((bits * np.uint32(0x9E3779B1)) >> np.uint32(32 - _INDEX_BITS))
 
 
 def _usual_role(nodes: list[Node]) -> Role:

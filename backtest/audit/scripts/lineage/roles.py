@@ -23,7 +23,10 @@ _ROW_BY_ROW = {
     *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
     *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.APPEND),
 }
-_ASKING = (Kind.COMPARISON, Kind.EQUALITY, Kind.PREDICT, Kind.TRANSFORM, Kind.COEFFICIENTS)
+_ASKING = {
+    *(Kind.COMPARISON, Kind.EQUALITY, Kind.WHERE, Kind.CHANGE),
+    *(Kind.PREDICT, Kind.TRANSFORM, Kind.COEFFICIENTS),
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +73,8 @@ def describe(node: Node, action: Operation, parents: list[Node], values: Floats 
     rows = 0 if values is None else len(values)
     # One number, or a model, leaves a column much what it was.
     peers = [parent for parent in parents if 2 * parent.rows >= rows > 1]
+    if action.kind is Kind.PLAIN:  # it may be joining pieces end to end
+        peers = [parent for parent in parents if parent.rows > 1 and rows > 1]
     inputs = peers or parents
     node.role = _role(action, inputs, values)
     is_local = action.kind in _ROW_BY_ROW and action.via is not Kind.WINDOW
@@ -80,6 +85,10 @@ def describe(node: Node, action: Operation, parents: list[Node], values: Floats 
     node.is_clipped = all(parent.is_clipped for parent in inputs) and node.role.is_score
     becomes_a_signal = action.kind in _ASKING or action.via is Kind.WINDOW
     node.may_score = any(parent.may_score for parent in inputs) and not becomes_a_signal
+    if node.role is Role.ERROR and action.kind is Kind.COMPARISON and rows:
+        # The share of small errors is a score, but a large residual may be a signal to trade.
+        node.role = Role.SIGNAL
+        node.may_score = True
     node.is_coefficient = action.kind is Kind.COEFFICIENTS
     node.selector = next((parent.selector for parent in inputs if parent.selector), None)
     if node.is_picked and node.role is Role.CHANGE:  # from a trade's entry to its exit

@@ -73,7 +73,7 @@ def _new_column(
     label = cells.labels[at] if cells.labels else None
     parents, keys = _parents(action, cells, at)
     if action.kind in _PREDICTING:
-        namesakes = [node for node in registry.known_columns() if _is_carried(node, label)]
+        namesakes = registry.named(label)
         namesakes = [node for node in namesakes if node.role < Role.PREDICTION]
         if isinstance(value, pd.DataFrame) and (copied := registry.original(values, namesakes)):
             return registry.add_copy(where, Kind.PLAIN, copied)
@@ -83,7 +83,8 @@ def _new_column(
         node = registry.add_copy(where, action.kind, copied, keys)
         node.reads = copied.reads
         return node
-    has_tables = any(parent.rows for parent in parents)
+    has_tables = any(parent.rows for parent in parents) and not isinstance(value, list)
+    may_copy |= isinstance(value, list) and not action.pair
     if may_copy and (inner or not has_tables or len(values) < len(parents)):
         if node := registry.adopt(value, label, values, where):
             return node

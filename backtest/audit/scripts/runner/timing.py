@@ -24,6 +24,10 @@ _FEW_VALUES = 20
 _NEARLY_ALWAYS = 0.98
 # A category has no order. One that rises this steadily with a measurement is itself a quantity.
 _QUANTITY_CORRELATION = 0.5
+# No honest column correlates this much with the coming changes of another.
+_FORETOLD = 0.5
+# That can be told only from data that is this many horizons long.
+_FEWEST_HORIZONS = 50
 # The horizons that labels are commonly made for, in rows.
 _HORIZONS = (*range(1, 11), 12, 14, 15, 20, 21, 22, 24, 28, 30, 60, 63)
 # The comparisons of columns look at no more than this, so that they cost nothing on a large file.
@@ -261,11 +265,21 @@ class Timing:
         for horizon in reversed(_HORIZONS):
             later = base.shift(-horizon)
             change = later - base
-            matches = _alike(table.diff(), later.diff()) & may_lead
+            matches = (_correlations(table.diff(), later.diff()) > _NEARLY_ALWAYS) & may_lead
+            matches |= (_correlations(table, later > 0) > _NEARLY_ALWAYS) & may_lead
             for move in (change, change / base, np.sign(change), change > 0):
-                matches |= _alike(table, move)
-            matches |= _alike(table, later > 0) & may_lead
+                matches |= _correlations(table, move) > _NEARLY_ALWAYS
             leads |= {labels[row]: horizon for row in np.flatnonzero(matches.any(axis=1))}
+        # A file of features may lack the price. Its label still foretells how the features move.
+        base = base.drop(columns=[at for at in bases if at in self.outcomes])
+        if base.empty:
+            return leads
+        horizons = [horizon for horizon in _HORIZONS if horizon * _FEWEST_HORIZONS <= len(base)] or [1]
+        ahead = np.array([_correlations(table, base.shift(-h) - base).max(axis=1) for h in horizons])
+        behind = np.array([_correlations(table, base.diff(h)).max(axis=1) for h in horizons])
+        for row in np.flatnonzero(is_outcome):
+            if ahead[:, row].max() > max(_FORETOLD, 2 * behind[:, row].max()):
+                leads.setdefault(labels[row], horizons[ahead[:, row].argmax()])
         return leads
 
 
@@ -295,12 +309,12 @@ def _is_split_by(classes: "pd.Series[float]", measure: "pd.Series[float]") -> bo
     return bool(switches - (len(counts) - 1) <= 2 * (1 - _NEARLY_ALWAYS) * outside_the_largest)
 
 
-def _alike(ours: pd.DataFrame, theirs: pd.DataFrame) -> "np.ndarray[tuple[int, int], np.dtype]":
-    """For each pair of columns, whether they are the same but for units and rounding."""
+def _correlations(ours: pd.DataFrame, theirs: pd.DataFrame) -> Floats:
+    """For each pair of columns, without its sign. Near 1, they differ only in units and rounding."""
 
     def standardised(table: pd.DataFrame) -> Floats:
         values = pd.DataFrame(table).astype(float).replace([np.inf, -np.inf], np.nan)
         centred = np.nan_to_num((values - values.mean()).to_numpy())
         return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300))
 
-    return np.abs(standardised(ours).T @ standardised(theirs)) > _NEARLY_ALWAYS
+    return np.abs(standardised(ours).T @ standardised(theirs))
