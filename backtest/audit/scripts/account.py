@@ -135,10 +135,14 @@ class Account:
                 if sample not in blamed:
                     blamed[sample] = self._causes(sample)
                 causes += blamed[sample]
-            if spoiled and score.tuned_by:
-                tuning = of_tuning(score.tuned_by, score, self.experiment.recording.sites)
-                # A winner that changes with the data moves every forecast, and no line shows why.
-                causes = [*(cause for cause in causes if cause.is_traced), tuning]
+            recording = self.experiment.recording
+            # A winner that changes with the data moves every forecast, and no line shows why.
+            is_untraced = bool(causes) and not any(cause.is_traced for cause in causes)
+            earlier = [one for one in recording.searches if one.order < score.shown.order]
+            search = score.tuned_by or (earlier[-1] if earlier and is_untraced else None)
+            if spoiled and search:
+                causes = [cause for cause in causes if cause.is_traced]
+                causes.append(of_tuning(search, score, recording.sites))
             for cause in causes:
                 leak = self._leak(cause)
                 leak = leaks.get(leak.locations[0], leak)
@@ -246,7 +250,7 @@ class Account:
         if experiment.is_out_of_time:
             yield Note("unchecked", f"The budget of {self.budget:g} seconds ran out after {cuts}, so a leak on a few rows may be missed. To try more, raise ", Option("budget"), ".")
         if recording.shortened:
-            place = recording.location(recording.shortened[0])
+            place = recording.location(min(recording.shortened))
             yield Note("method", f"The training at {place} was cut short to fit the budget, so the scores' values are not those of a full run.")
         if any(source in recording.inputs.made_up for source in sources):
             text = "The table that the script makes up was taken as its raw data. How that is "

@@ -110,7 +110,7 @@ class Blame:
         elif not origins and self._pair.fits and self._run.has_moved(self._pair.fits):
             yield self._of_model(self._pair.fits[-1], self._pair.site, self._pair.forecast.nodes)
         elif not origins:
-            yield self._of_timing()
+            yield self._of_weights() or self._of_timing()
         elif self._pair.target is Target.RETURN and self._reads_its_own_row(origins):
             yield Cause("same bar", [self._pair.site])
 
@@ -240,6 +240,20 @@ class Blame:
         is_pooled = origin.kind in (*_POOLING, Kind.FORMULA, Kind.PLAIN) and not origin.is_copy
         kind = "whole sample" if is_everywhere and is_pooled else "later rows"
         return Cause(kind, [*sites, *self._users_of(origin)])
+
+    def _of_weights(self) -> Cause | None:
+        """Weights that hold for all the rows, and were fitted on them."""
+        forecast = self._pair.forecast
+        is_one_for_all = isinstance(forecast, Observed) and len(self._sample.parts) == 1
+        is_one_for_all = is_one_for_all and (forecast.how in ("turned", "whole") or not self._violation.reading.n_before)  # type: ignore[union-attr]
+        if not is_one_for_all or not forecast.nodes:
+            return None
+        statistic = self._statistic_behind(self._nodes[forecast.nodes[0]])
+        if statistic is None:
+            return None
+        fitters = [node.site for node in self._trail.values() if node.kind is Kind.FORMULA and node.number > statistic.number]
+        outermost = [site for at in fitters[-1:] for site in (*[n for n in self._trail.values() if n.site == at][0].callers[:1], at)]
+        return Cause("whole sample", [statistic.site, *outermost, self._pair.site])
 
     def _statistic_behind(self, node: Node) -> Node | None:
         """The operation that took a number, a short table or a model from many rows."""

@@ -37,6 +37,7 @@ class Kind(Enum):
     RANKING = auto()
     # Moving cells about
     SUBSCRIPT = auto()
+    STORE = auto()
     INDEXER = auto()
     ITERATOR = auto()
     APPEND = auto()
@@ -119,6 +120,7 @@ _TABLE = (
     _Row(Kind.RANKING, "sorted sort sort_values argsort nlargest nsmallest"),
     _Row(Kind.SUBSCRIPT, "getitem getattr"),
     _Row(Kind.SUBSCRIPT, "get", "builtins pandas"),
+    _Row(Kind.STORE, "setitem"),
     _Row(Kind.INDEXER, "loc iloc at iat"),
     _Row(Kind.ITERATOR, "zip enumerate iterrows itertuples items reversed iter next"),
     _Row(Kind.APPEND, "append appendleft extend insert setattr", "builtins collections"),
@@ -232,6 +234,15 @@ def keeps_meaning(module: str) -> bool:
 def points_to_the_best(name: str) -> bool:
     """Whether an extreme says whose it is, and not only how large."""
     return name.startswith(("idx", "arg", "nanarg"))
+
+
+def is_a_reader(module: str) -> bool:
+    """Whether a function of pandas or polars is told where the data is, and not given it."""
+    return module.startswith(("pandas.io", "polars.io"))
+
+
+def is_logical(name: str) -> bool:
+    return name in ("and", "or")
 
 
 def is_a_power(name: str) -> bool:

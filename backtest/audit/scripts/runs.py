@@ -35,8 +35,8 @@ def run_plainly(script: Script, workplace: Workplace) -> Outcome[None]:
 
 
 def record(script: Script, training_seconds: float, workplace: Workplace) -> Outcome[FirstRun]:
-    recorder = Recorder(workplace.audit_folder, workplace.folder, training_seconds)
-    recorder.is_protected = workplace.is_protected
+    folders = workplace.audit_folder, workplace.folder
+    recorder = Recorder(*folders, training_seconds, workplace.is_protected)
     loaded = set(sys.modules)
 
     def first_run() -> FirstRun:
@@ -90,7 +90,7 @@ def _set_timings(script: Script, recording: Recording, scores: list[ReportedScor
         columns = {at for table, at in filter(None, roots) if table is source}
         timing = Timing(source, script.known_ahead, script.known_later, columns)
         recording.inputs.timings[source] = timing
-        _ = timing.known  # worked out once, for all the later runs
+        _ = timing.known, timing.leads  # worked out once, for all the later runs
 
 
 def _pruned(recording: Recording, scores: list[ReportedScore]) -> Watchlist:

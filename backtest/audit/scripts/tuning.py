@@ -42,6 +42,7 @@ def mark_tuned_scores(recording: Recording, scores: list[ReportedScore], samples
 def _rivals(choice: Choice, recording: Recording, finder: Finder, samples: Samples) -> list[Sample]:
     """The samples of all the candidates, if many of them were scored on the same outcomes."""
     if choice.search:
+        recording.searches.append(choice)
         return [Sample([(choice.search, None)])]
     candidates = _candidates([recording.nodes[number] for number in choice.scores], recording)
     outcomes: Counter[Hashable] = Counter()
@@ -55,10 +56,12 @@ def _rivals(choice: Choice, recording: Recording, finder: Finder, samples: Sampl
         last = max(its_samples, key=lambda sample: sample.parts[-1][0].order)
         is_a_table_of_results = 0 < candidate.rows <= _width(last.pair)
         outcomes[_fingerprint(last, samples)] += _width(last.pair) if is_a_table_of_results else 1
-    if max(outcomes.values(), default=0) < MANY_RIVALS:
+    n_rivals = max(outcomes.values(), default=0)
+    if n_rivals < 2:
         return []
     choice.scored_at = [candidates[0].site]
-    return finder.samples_behind(candidates)
+    recording.searches.append(choice)
+    return finder.samples_behind(candidates) if n_rivals >= MANY_RIVALS else []
 
 
 def _candidates(scores: list[Node], recording: Recording) -> list[Node]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
@@ -119,6 +119,10 @@ class Node:
         return self.role.is_score or self.may_score
 
     @property
+    def is_a_model(self) -> bool:
+        return bool(self.fits) and not self.rows and self.value is None
+
+    @property
     def cells(self) -> Cells | None:
         value = self.probe.value if self.probe else None
         return value if isinstance(value, Cells) else None
@@ -157,10 +161,8 @@ class Input(NamedTuple):
 class Fit:
     place: Place
     inputs: tuple[Input, ...]
-    features: tuple[int, ...]
-    """The columns that it was fitted on, apart from the labels."""
     columns: tuple[int, ...]
-    """With the labels."""
+    """What it was fitted on."""
     check: "Pair | None" = None
     """Its features against its labels."""
     saved: bytes | None = None
@@ -291,6 +293,10 @@ class Shown(NamedTuple):
     nodes: tuple[int, ...]
     how: Display
     order: int
+
+
+def numbers_of(nodes: Iterable[Node]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(node.number for node in nodes))
 
 
 def ancestry(

@@ -1,8 +1,8 @@
 """Follow fits, predictions, and the scores that models and cross-validations give of themselves."""
 
+import sys
 import time
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -21,6 +21,7 @@ from backtest.audit.scripts.lineage.graph import (
     Prediction,
     Role,
     Target,
+    numbers_of,
 )
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
@@ -34,6 +35,7 @@ from backtest.audit.scripts.operations import (
 )
 from backtest.audit.scripts.runner.inputs import keeping_generators
 from backtest.audit.scripts.values import Cells, digest_of, row_hashes
+from backtest.introspection.ownership import package_of
 
 # Once the fits at one site have taken this long, later runs load their results.
 _SLOW_SECONDS = 1.0
@@ -46,25 +48,28 @@ class Models:
         self._registry = registry
         self._recording = recording
         self._seconds_left = training_seconds
-        self._seconds: Counter[int] = Counter()
+        self._seconds: dict[int, float] = defaultdict(float)
         self._saved_bytes = 0
         self._searches: dict[Fit, Pair] = {}
         self.latest: Node | None = None
 
-    def within_budget(self, site: int, fit: Callable[..., Any]) -> Callable[..., Any]:
-        """Keras' `fit`, which now stops when it has had its share of the audit's time."""
-        import keras
+    def within_budget(self, site: int, fit: Any) -> Any:
+        """A network's `fit`, which now stops when it has had its share of the audit's time."""
+        model = getattr(fit, "__self__", None)
+        if not hasattr(type(model), "train_on_batch"):
+            return fit
+        callbacks = sys.modules[package_of(fit.__module__)].callbacks
 
         def timed_fit(*args: Any, **keywords: Any) -> Any:
             began = time.monotonic()
-            allowed = self._seconds_left / 2
+            allowed = self._seconds_left / 2  # which leaves some for each later network
 
-            def stop_if_late(*_: object) -> None:
-                if time.monotonic() - began > allowed and not fit.__self__.stop_training:  # type: ignore[attr-defined]
-                    fit.__self__.stop_training = True  # type: ignore[attr-defined]
-                    self._recording.shortened.append(site)
+            def stop_if_late(*_: object, **__: object) -> None:
+                if time.monotonic() - began > allowed:
+                    model.stop_training = True  # type: ignore[union-attr]
+                    self._recording.shortened.add(site)
 
-            timer = keras.callbacks.LambdaCallback(on_train_batch_end=stop_if_late)
+            timer = callbacks.LambdaCallback(on_train_batch_end=stop_if_late)
             keywords["callbacks"] = [*(keywords.get("callbacks") or ()), timer]
             try:
                 return fit(*args, **keywords)
@@ -73,42 +78,31 @@ class Models:
 
         return timed_fit
 
-    def fitted(self, action: Operation, result: Any, seconds: float) -> Node | None:
+    def fitted(self, action: Operation, result: Any, seconds: float) -> Node:
         """The node of a model that has just been fitted."""
         receiver = action.operands[0].value
         model = receiver if hasattr(receiver, "fit") else result
-        has_own_data = any(operand.cells for operand in action.operands)
-        operands = action.operands
-        if has_own_data and action.name != "partial_fit" and not operands[0].cells:
-            operands = [one for one in operands if not any(node.fits for node in one.nodes)]
-        watched = [one for one in operands if one.keyword in VALIDATION_KEYWORDS]
-        learned = [one for one in operands if one not in watched]
-        keywords = {one.keyword: one.value for one in action.operands if one.keyword}
-        if not stops_early(model, keywords):
-            watched = []
-        parents = [node for operand in learned for node in operand.nodes]
+        learned, watched = _learned_and_watched(action, model)
+        columns = [node for operand in learned for node in operand.nodes]
         keys = [node for operand in watched for node in operand.nodes]
-        is_a_transformer = hasattr(model, "transform") and not hasattr(model, "predict")
-        role = Role.SIGNAL if is_a_transformer else Role.PREDICTION
-        node = self._registry.add(action.where, Kind.FIT, role, parents, keys)
-        if is_a_transformer:
-            return node
-        inputs = [*inputs_of(learned), *(one._replace(is_validation=True) for one in inputs_of(watched))]
+        if hasattr(model, "transform") and not hasattr(model, "predict"):
+            return self._registry.add(action.where, Kind.FIT, Role.SIGNAL, columns, keys)
+        inputs = inputs_of(learned)
+        inputs += [one._replace(is_validation=True) for one in inputs_of(watched)]
+        fit = Fit(action.where.place, tuple(inputs), numbers_of(columns))
         tables = [operand for operand in learned if operand.cells]
-        features = tables[0].nodes if len(tables) > 1 else []
-        numbers = (tuple(one.number for one in some) for some in (features, parents))
-        fit = Fit(action.where.place, tuple(inputs), *numbers)
         if len(tables) > 1:
             fit.check = self._by_rows(action, *tables[:2])
-            if hasattr(model, "cv_results_") and fit.check:
+            if hasattr(model, "cv_results_"):
                 self._note_search(action, fit, model, tables)
-        self._seconds[fit.place[0]] += seconds  # type: ignore[assignment]
-        if self._seconds[fit.place[0]] > _SLOW_SECONDS and can_skip_fit(model):
-            fit.saved = self._saved((receiver if model is receiver else None, result))
+        site = fit.place[0]
+        self._seconds[site] += seconds
+        if self._seconds[site] > _SLOW_SECONDS and can_skip_fit(model):
+            fit.saved = self._saved((model if model is receiver else None, result))
         self._recording.fits.append(fit)
-        node.fits = (fit,)
-        self.latest = node
-        return node
+        self.latest = self._registry.add(action.where, Kind.FIT, Role.PREDICTION, columns, keys)
+        self.latest.fits = (fit,)
+        return self.latest
 
     def _saved(self, value: object) -> bytes | None:
         if self._saved_bytes < _MOST_SAVED_BYTES:
@@ -200,6 +194,18 @@ class Models:
             prediction.row_hashes = row_hashes(features.cells.values)
             prediction.reads_every_feature = reads_every_feature(action.operands[0].value)
         self._recording.predictions.append(prediction)
+
+
+def _learned_and_watched(action: Operation, model: Any) -> tuple[list[Operand], list[Operand]]:
+    """The operands that a fit learns from, and those by which it decides when to stop."""
+    operands = action.operands
+    starts_anew = any(operand.cells for operand in operands) and action.name != "partial_fit"
+    if starts_anew:
+        operands = [one for one in operands if not any(node.is_a_model for node in one.nodes)]
+    watched = [one for one in operands if one.keyword in VALIDATION_KEYWORDS]
+    learned = [one for one in operands if one not in watched]
+    keywords = {one.keyword: one.value for one in operands if one.keyword}
+    return learned, watched if stops_early(model, keywords) else []
 
 
 def inputs_of(operands: list[Operand]) -> list[Input]:

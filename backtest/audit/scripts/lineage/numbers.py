@@ -4,9 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from backtest.audit.scripts.lineage import pairs
 from backtest.audit.scripts.lineage.graph import (
     RESULT,
@@ -53,7 +50,7 @@ class Numbers:
         The column is nearly always the one that this site read last, so `columns` is seldom asked.
         `guesses` are the rows that it is likely to be in.
         """
-        laps = [len(loop.branches) - 1 for loop in self._loops[-1:]]
+        laps = [loop.lap for loop in self._loops[-1:]]
         last_read = self._columns[where.place[0], self._loops[0].place] if self._loops else {}
 
         def candidates() -> Iterable[Node]:
@@ -72,7 +69,7 @@ class Numbers:
         node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)
         node.value = number
         loop = self._loops[-1] if self._loops else None
-        lap = len(loop.branches) - 1 if loop else 0
+        lap = loop.lap if loop else 0
         node.reads = (Read(column.number, row, where.place[0], loop and loop.place, lap),)
         return node
 
@@ -111,7 +108,7 @@ class Numbers:
 
     def _fresh(self, parents: Iterable[Node]) -> tuple[Read, ...]:
         """The reads behind some numbers that were made in the passes now under way."""
-        now = {loop.place: len(loop.branches) - 1 for loop in self._loops}
+        now = {loop.place: loop.lap for loop in self._loops}
         reads = (read for parent in parents if not parent.is_score for read in parent.reads)
         fresh = (read for read in reads if read.loop is None or now.get(read.loop) == read.lap)
         return tuple(dict.fromkeys(fresh))[:_MOST_READS]
@@ -180,15 +177,3 @@ class Numbers:
             self._registry.remember_number(stored.value, gain)
             return [gain]
         return stored.nodes
-
-
-def label_and_rows(container: Any, key: Any) -> tuple[Hashable, list[Any]]:
-    """What a subscript says of the column that it reads, and of the row."""
-    parts = key if isinstance(key, tuple) else (key,)
-    rows = [part for part in parts[:1] if isinstance(part, int | np.integer)]
-    names = [part for part in parts if isinstance(part, str)]
-    if names:
-        return names[-1], rows
-    if isinstance(container, pd.Series) and isinstance(container.name, str | tuple):
-        return container.name, rows
-    return (parts[1] if parts[1:] and isinstance(parts[1], int) else None), rows

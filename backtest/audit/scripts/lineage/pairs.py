@@ -100,7 +100,8 @@ def in_one_table(table: Operand) -> Match | None:
     outcomes = [one for one in columns if Role.LEVEL <= one.role <= Role.CLASS]
     if not forecasts or not outcomes:
         return None
-    outcome = min(outcomes, key=lambda one: distance(_values(one), _values(columns[forecasts[0]])))
+    predicted = _values(columns[forecasts[0]])
+    outcome = min(outcomes, key=lambda one: distance(_values(one), predicted))
     return Match(column_of(table, *forecasts), outcome, Target.OUTCOME)
 
 
@@ -114,7 +115,7 @@ def column_of(table: Operand, *which: int) -> Operand:
 
 
 def distance(first: Floats, second: Floats) -> float:
-    gaps = np.abs(first[:, 0] - second[:, 0])
+    gaps = np.abs(first - second)
     gaps = gaps[np.isfinite(gaps)]
     return float(np.mean(gaps)) if len(gaps) else np.inf
 
@@ -227,8 +228,7 @@ def by_mask(mask: Operand, column: Operand, registry: Registry) -> Match | None:
         return None
     if not _is_a_mask(mask) or _is_discrete(column):
         return None
-    sources = (registry.nodes[root].source for node in mask.nodes for root in node.roots)
-    is_by_name = all(at in source.words for source, at in filter(None, sources))
+    is_by_name = all(map(registry.is_of_words, mask.nodes))
     is_a_clean_up = _values(mask).mean() > _KEPT_BY_A_CLEAN_UP
     if is_by_name or is_a_clean_up or _is_sign_of(mask.nodes, column.nodes, registry):
         return None

@@ -19,6 +19,8 @@ class Recording:
     scored: list[Shown] = field(default_factory=list)
     """The result of each firm pair, whether or not it was seen to be shown."""
     choices: list[Choice] = field(default_factory=list)
+    searches: list[Choice] = field(default_factory=list)
+    """The choices that were among rivals, however few."""
     fits: list[Fit] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
     loops: dict[Place, Loop] = field(default_factory=dict)
@@ -36,7 +38,7 @@ class Recording:
     """The results of slow cross-validations."""
     saturated: set[int] = field(default_factory=set)
     """The sites that ran too often for all of it to be recorded."""
-    shortened: list[int] = field(default_factory=list)
+    shortened: set[int] = field(default_factory=set)
     """The sites of the fits that were stopped early, to stay within the budget."""
     lapses: dict[int, str] = field(default_factory=dict)
     """The sites whose results could not be followed, and why."""

@@ -6,8 +6,7 @@ follow them through attributes, containers, files or a library's insides.
 
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, ItemsView, Sequence, ValuesView
-from contextlib import suppress
+from collections.abc import Callable, Hashable, ItemsView, Iterable, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Any, NamedTuple
@@ -214,11 +213,9 @@ class Registry:
             self._by_signature.pop(signature, None)
             self._by_label.pop((cells.labels[at] if cells.labels else None, signature), None)
 
-    def earlier(self, table: Any) -> Operand | None:
-        """The columns that a table was last seen to have, before it was changed in place."""
-        nodes = self._last_columns.get(id(table), [])
-        nodes = [node for node in nodes if node.rows == len(table)]
-        return Operand(None, nodes, labels=[node.label for node in nodes]) if nodes else None
+    def last_columns_of(self, table: Any) -> list[Node]:
+        """Those that a table was last given, before it was changed in place."""
+        return self._last_columns.get(id(table), [])
 
     def remember_number(self, value: Any, node: Node) -> None:
         """Flags and small whole numbers are shared by all, and so say nothing of their origin."""
@@ -347,6 +344,11 @@ class Registry:
 
     def _at(self, numbers: Iterable[int]) -> list[Node]:
         return [self.nodes[number] for number in sorted(numbers)]
+
+    def is_of_words(self, node: Node) -> bool:
+        """Whether it comes from nothing but names, such as tickers."""
+        columns = filter(None, (self.nodes[root].source for root in node.roots))
+        return all(at in source.words for source, at in columns)
 
     def holders(self, values: Floats) -> list[Node]:
         """The columns that may hold these values. Oldest first, since a copy says less."""

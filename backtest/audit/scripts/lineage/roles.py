@@ -55,10 +55,6 @@ class Operation:
         return [node for operand in self.operands for node in operand.nodes]
 
     @property
-    def role_is_score(self) -> bool:
-        return any(node.is_score for node in self.nodes)
-
-    @property
     def via(self) -> Kind | None:
         return self.operands[0].via if self.operands else None
 

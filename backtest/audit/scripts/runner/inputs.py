@@ -55,6 +55,8 @@ class Inputs:
     replies: dict[Place, bytes] = field(default_factory=dict)
     """The results of the calls that are not made again."""
     pages: dict[tuple[str, Any], tuple[bytes, Any, str, int]] = field(default_factory=dict)
+    opened: list[tuple[Path, bool]] = field(default_factory=list)
+    """Each path that Python opened, and whether for writing."""
     requests: int = 0
     """How often the run has gone to the network."""
 

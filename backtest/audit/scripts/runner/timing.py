@@ -13,7 +13,7 @@ import pandas as pd
 from backtest.audit.perturbations import Perturbation, pushed_apart
 from backtest.audit.scripts.runner.sources import NewValues, Source
 from backtest.audit.scripts.values import NEVER
-from backtest.data import Floats, Ints, wall_clock
+from backtest.data import Array, Flags, Floats, Ints, wall_clock
 from backtest.files.names import field_of
 
 Direction = Literal["up", "down"]
@@ -256,31 +256,60 @@ class Timing:
         bases = sorted(self._varied, key=lambda at: not field_of(names[at]))[:_MOST_COLUMNS]
         if not labels or not bases:
             return leads
-        table, base = self._sample[labels], self._sample[bases]
+        table = self._sample[labels].to_numpy()
+        base = self._sample[bases].to_numpy()
         # A column may equal a later one because that one is a lag. Only an outcome, or a copy of
         # a later price, is taken to be the one that is out of its time.
         is_outcome = np.array([at in self.outcomes for at in labels])
         is_price = np.array([bool(field_of(names[at])) for at in bases])
         may_lead = is_outcome[:, None] | is_price[None, :]
-        for horizon in reversed(_HORIZONS):
-            later = base.shift(-horizon)
-            change = later - base
-            matches = (_correlations(table.diff(), later.diff()) > _NEARLY_ALWAYS) & may_lead
-            matches |= (_correlations(table, later > 0) > _NEARLY_ALWAYS) & may_lead
-            for move in (change, change / base, np.sign(change), change > 0):
-                matches |= _correlations(table, move) > _NEARLY_ALWAYS
-            leads |= {labels[row]: horizon for row in np.flatnonzero(matches.any(axis=1))}
-        # A file of features may lack the price. Its label still foretells how the features move.
-        base = base.drop(columns=[at for at in bases if at in self.outcomes])
-        if base.empty:
-            return leads
-        horizons = [horizon for horizon in _HORIZONS if horizon * _FEWEST_HORIZONS <= len(base)] or [1]
-        ahead = np.array([_correlations(table, base.shift(-h) - base).max(axis=1) for h in horizons])
-        behind = np.array([_correlations(table, base.diff(h)).max(axis=1) for h in horizons])
-        for row in np.flatnonzero(is_outcome):
-            if ahead[:, row].max() > max(_FORETOLD, 2 * behind[:, row].max()):
-                leads.setdefault(labels[row], horizons[ahead[:, row].argmax()])
+        is_a_feature = np.array([at not in self.outcomes for at in bases])
+        with np.errstate(all="ignore"):
+            horizons = _copied_from_later(table, base, may_lead)
+            foretold = _foretold(table, base[:, is_a_feature]) * is_outcome
+        for label, horizon in zip(labels, np.where(horizons, horizons, foretold), strict=True):
+            if horizon:
+                leads[label] = int(horizon)
         return leads
+
+
+def _copied_from_later(table: Floats, base: Floats, may_lead: Flags) -> Ints:
+    """For each column, the nearest horizon at which it is a later value or move of a base; or 0."""
+    found = np.zeros(table.shape[1], dtype=int)
+    levels = _standardised(table)
+    steps = _standardised(table - _shifted(table, 1))
+    for horizon in reversed(_HORIZONS):
+        later = _shifted(base, -horizon)
+        change = later - base
+        matches = _correlations(steps, later - _shifted(later, 1)) > _NEARLY_ALWAYS
+        matches |= _correlations(levels, later > 0) > _NEARLY_ALWAYS
+        matches &= may_lead
+        for move in (change, change / base, np.sign(change), change > 0):
+            matches |= _correlations(levels, move) > _NEARLY_ALWAYS
+        found[matches.any(axis=1)] = horizon
+    return found
+
+
+def _foretold(labels: Floats, features: Floats) -> Ints:
+    """A file may lack the price behind its label. The label still tells how the features will move."""
+    horizons = np.array([one for one in _HORIZONS if one == 1 or one * _FEWEST_HORIZONS <= len(labels)])
+    levels = _standardised(labels)
+
+    def strongest(rows: int) -> Floats:
+        moves = features - _shifted(features, rows)
+        return np.asarray(_correlations(levels, moves).max(axis=1, initial=0))
+
+    ahead = np.array([strongest(-horizon) for horizon in horizons])
+    behind = np.array([strongest(horizon) for horizon in horizons])
+    is_foretold = ahead.max(axis=0) > np.maximum(_FORETOLD, 2 * behind.max(axis=0))
+    return np.where(is_foretold, horizons[ahead.argmax(axis=0)], 0)
+
+
+def _shifted(values: Floats, rows: int) -> Floats:
+    """As pandas' `shift`."""
+    shifted = np.roll(values, rows, axis=0)
+    shifted[slice(rows) if rows > 0 else slice(rows, None)] = np.nan
+    return shifted
 
 
 def _counts(values: Floats, order: Ints) -> bool:
@@ -309,12 +338,14 @@ def _is_split_by(classes: "pd.Series[float]", measure: "pd.Series[float]") -> bo
     return bool(switches - (len(counts) - 1) <= 2 * (1 - _NEARLY_ALWAYS) * outside_the_largest)
 
 
-def _correlations(ours: pd.DataFrame, theirs: pd.DataFrame) -> Floats:
+def _correlations(standardised: Floats, others: Array) -> Floats:
     """For each pair of columns, without its sign. Near 1, they differ only in units and rounding."""
+    return np.abs(standardised.T @ _standardised(others))
 
-    def standardised(table: pd.DataFrame) -> Floats:
-        values = pd.DataFrame(table).astype(float).replace([np.inf, -np.inf], np.nan)
-        centred = np.nan_to_num((values - values.mean()).to_numpy())
-        return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300))
 
-    return np.abs(standardised(ours).T @ standardised(theirs))
+def _standardised(values: Array) -> Floats:
+    """Columns with a mean of 0 and a length of 1, in which a gap counts as the mean."""
+    is_known = np.isfinite(values)
+    known = np.where(is_known, values, 0.0)
+    centred = (known - known.sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)) * is_known
+    return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=0), np.finfo(float).tiny))

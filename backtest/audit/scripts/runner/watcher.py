@@ -53,6 +53,11 @@ class Loop:
     branches: list[int] = field(default_factory=list)
     """For each pass, a hash of the ways that its branches went."""
 
+    @property
+    def lap(self) -> int:
+        """The number of the pass that is under way."""
+        return len(self.branches) - 1
+
 
 class Watcher:
     """Subclasses record a run, or compare it with the recorded one."""
@@ -61,8 +66,6 @@ class Watcher:
 
     def __init__(self, audit_folder: Path, run_folder: Path) -> None:
         self.scratch = Scratch(audit_folder, run_folder / "mirror", self.content, self.opened)
-        self.is_protected = True
-        """Whether the system refuses writes outside the scratch folder."""
         self.sites: list[Site] = []
         self.wanted_sites: set[int] | None = None
         """The sites that need hooks; None for all."""
@@ -78,7 +81,8 @@ class Watcher:
         self.counts: dict[int, tuple[int, int]] = {}
         self._passes: dict[int | None, int] = {}
         self._libraries: set[str] = set()
-        self._thread: int | None = threading.get_ident()
+        self.thread: int | None = threading.get_ident()
+        """The one that is watched."""
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.stop)
 
@@ -118,19 +122,19 @@ class Watcher:
 
     @property
     def is_watching(self) -> bool:
-        return threading.get_ident() == self._thread
+        return threading.get_ident() == self.thread
 
     def stop(self) -> None:
-        self._thread = None
+        self.thread = None
 
     @contextmanager
     def looking_away(self) -> Iterator[None]:
         """For the audit's own calls of the user's code, which other runs will not make."""
-        thread, self._thread = self._thread, None
+        thread, self.thread = self.thread, None
         try:
             yield
         finally:
-            self._thread = thread
+            self.thread = thread
 
     def place(self, site: int, frame: FrameType) -> Place:
         """Counts start anew in each pass and call, so that a branch not taken upsets few."""
@@ -162,7 +166,7 @@ class Watcher:
 
     def begin(self, site: int) -> Execution | None:
         if not self.is_watching:
-            if self._thread is not None:
+            if self.thread is not None:
                 self.unwatched[site] = None
             return None
         frame = sys._getframe(1)
@@ -206,7 +210,7 @@ class Watcher:
     def arg(self, site: int, value: Any) -> Any:
         step = self._under_way_at(site)
         if step is None:
-            is_in_a_thread = self._thread is not None and not self.is_watching
+            is_in_a_thread = self.thread is not None and not self.is_watching
             return self.scratch.for_library(value) if is_in_a_thread else value
         if step.callee is not None and step.kind is not None:
             if isinstance(value, str | Path):
