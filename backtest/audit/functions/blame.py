@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from backtest.audit.blame import first_tainted
 from backtest.audit.functions.snapshots import Path, parts
 from backtest.audit.functions.tracer import RESULT, Step, Tracer
 from backtest.audit.tolerance import as_matrix, differences, scale_of
@@ -84,15 +85,12 @@ class Blame:
                 sources[node] = self._sources(node, aside)
                 next_step.update(dict.fromkeys(sources[node], node))
                 queue += sources[node]
-        explained: set[Node] = set()  # those that are tainted, or pass a taint on
-        origins = []
-        for node in sorted(sources, key=lambda node: _finished(node[0])):
-            inherited = any(source in explained for source in sources[node])
-            own = node[1] is not None or bool(self._tainted_calls(node[0]))
-            if inherited or own:
-                explained.add(node)
-            if own and not inherited:
-                origins.append(node)
+        in_order = sorted(sources, key=lambda node: _finished(node[0]))
+
+        def is_tainted(node: Node) -> bool:
+            return node[1] is not None or bool(self._tainted_calls(node[0]))
+
+        origins = first_tainted(in_order, sources.__getitem__, is_tainted)
         return origins, next_step
 
     def _sources(self, node: Node, aside: set[Hashable]) -> list[Node]:

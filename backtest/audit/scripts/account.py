@@ -8,10 +8,13 @@ from typing import Any
 import pandas as pd
 
 from backtest.audit.result import Location, verdict_of
-from backtest.audit.scripts.blame import Blame, Cause, of_tuning
+from backtest.audit.scripts.blame.causes import causes_of, of_tuning
+from backtest.audit.scripts.blame.lines import Cause
+from backtest.audit.scripts.blame.trail import Trail
 from backtest.audit.scripts.experiment import Experiment
 from backtest.audit.scripts.kinds import EXPLANATIONS, Judgement
 from backtest.audit.scripts.result import Leak, Score, ScriptAudit
+from backtest.audit.scripts.rule import Judged
 from backtest.audit.scripts.runner.run import Failure, Outcome
 from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.scores import ReportedScore, Sample
@@ -122,33 +125,34 @@ class Account:
         roots = {root for number in forecasts for root in nodes[number].roots}
         return {str(nodes[root].label) for root in roots if root in nodes}
 
-    def _leaks(
-        self, judged: dict[ReportedScore, dict[Sample, Judgement]], scores: dict[ReportedScore, Score]
-    ) -> list[Leak]:
-        """One for each line to change, however many scores it spoils."""
-        leaks: dict[Location, Leak] = {}
+    def _leaks(self, judged: Judged, scores: dict[ReportedScore, Score]) -> list[Leak]:
+        """One for each line to change, however many scores it spoils. The surest come first."""
         blamed: dict[Sample, list[Cause]] = {}
-        for score in sorted(judged, key=lambda score: score.shown.how == "drawn"):
-            spoiled = [sample for sample, judgement in judged[score].items() if judgement == "leak"]
-            causes = []
+        found = []
+        for score, by_sample in judged.items():
+            spoiled = [sample for sample, judgement in by_sample.items() if judgement == "leak"]
             for sample in spoiled[:_SAMPLES_BLAMED]:
                 if sample not in blamed:
                     blamed[sample] = self._causes(sample)
-                causes += blamed[sample]
-            recording = self.experiment.recording
-            # A winner that changes with the data moves every forecast, and no line shows why.
-            is_untraced = bool(causes) and not any(cause.is_traced for cause in causes)
-            earlier = [one for one in recording.searches if one.order < score.shown.order]
-            search = score.tuned_by or (earlier[-1] if earlier and is_untraced else None)
-            if spoiled and search:
-                causes = [cause for cause in causes if cause.is_traced]
-                causes.append(of_tuning(search, score, recording.sites))
-            for cause in causes:
-                leak = self._leak(cause)
-                leak = leaks.get(leak.locations[0], leak)
-                spoils = tuple(dict.fromkeys([*leak.scores, scores[score]]))
-                leaks[leak.locations[0]] = replace(leak, scores=spoils)
+            causes = [cause for sample in spoiled[:_SAMPLES_BLAMED] for cause in blamed[sample]]
+            if spoiled:
+                found += [(score, cause) for cause in self._with_tuning(score, causes)]
+        found.sort(key=lambda one: (not one[1].is_traced, one[0].shown.how == "drawn"))
+        leaks: dict[Location, Leak] = {}
+        for score, cause in found:
+            leak = self._leak(cause)
+            leak = leaks.get(leak.locations[0], leak)
+            spoils = tuple(dict.fromkeys([*leak.scores, scores[score]]))
+            leaks[leak.locations[0]] = replace(leak, scores=spoils)
         return list(leaks.values())
+
+    def _with_tuning(self, score: ReportedScore, causes: list[Cause]) -> list[Cause]:
+        """A winner that changes with the data moves every forecast, and no line shows why."""
+        recording = self.experiment.recording
+        traced = [cause for cause in causes if cause.is_traced]
+        earlier = [search for search in recording.searches if search.order < score.shown.order]
+        search = score.tuned_by or (earlier[-1] if earlier and not traced else None)
+        return [*traced, of_tuning(search, score, recording.sites)] if search else causes
 
     def _causes(self, sample: Sample) -> list[Cause]:
         judge = self.experiment.judge
@@ -157,7 +161,7 @@ class Account:
             return []
         # The later the cut, the less has moved for honest reasons.
         latest = max(violations, key=lambda one: (one.reading.early.any(), one.cut.moment))
-        return Blame(judge.samples, self.experiment.watchlist, sample, latest).causes()
+        return causes_of(Trail(judge.samples, self.experiment.watchlist, sample, latest))
 
     def _leak(self, cause: Cause) -> Leak:
         found = dict.fromkeys(map(self.experiment.recording.location, cause.sites))
@@ -188,7 +192,7 @@ class Account:
             return show_time(pd.Timestamp(cut.tick, unit="us"))
         return f"row {cut.tick}"
 
-    def _reasons(self, judged: dict[ReportedScore, dict[Sample, Judgement]]) -> Iterator[str]:
+    def _reasons(self, judged: Judged) -> Iterator[str]:
         experiment = self.experiment
         judge = experiment.judge
         unchecked = {

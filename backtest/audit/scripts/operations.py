@@ -76,6 +76,14 @@ class Kind(Enum):
     NAMED = auto()
 
 
+ROW_BY_ROW = {
+    *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
+    *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.STORE),
+    Kind.APPEND,
+}
+"""Each row of their results comes from one or two rows of their operands."""
+
+
 class _Row(NamedTuple):
     kind: Kind
     names: str

@@ -15,6 +15,7 @@ from backtest.audit.scripts.scores import ReportedScore, Sample
 from backtest.audit.scripts.values import NEVER
 from backtest.data import Flags, Floats, Ints
 
+Judged = dict[ReportedScore, dict[Sample, Judgement]]
 Runs = Mapping[Direction, Observation]
 
 # If this share of the earlier forecasts moves, the cause is a fit or a statistic, and no shift.
@@ -220,10 +221,10 @@ class Judge:
         kin = [one for one in self.all_samples if one.pair.site == sample.pair.site]
         return any(reading.leads for one in [sample, *kin] for reading in self.readings(one))
 
-    def judgements(self) -> dict[ReportedScore, dict[Sample, Judgement]]:
+    def judgements(self) -> Judged:
         """For each score that is a claim, and not mere description."""
         strongest = max(sample.pair.evidence for sample in self.all_samples)
-        found: dict[ReportedScore, dict[Sample, Judgement]] = {}
+        found: Judged = {}
         for score in self.scores:
             for sample in score.samples:
                 if judgement := self._judgement(score, sample, strongest):

@@ -99,7 +99,7 @@ class Samples:
         """The moments of its outcomes, in order, as far as they are known."""
         moments = self.laid_out(sample.parts, self.moments)
         if (moments == NEVER).all():
-            moments = self.laid_out(sample.parts, self._forecast_moments)
+            moments = self.laid_out(sample.parts, self.forecast_moments)
         return np.unique(moments[moments > NEVER])
 
     def training_span(self, sample: Sample) -> Ints:
@@ -148,7 +148,7 @@ class Samples:
             return np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
         return self._of_side(outcome)
 
-    def _forecast_moments(self, pair: Pair) -> Ints:
+    def forecast_moments(self, pair: Pair) -> Ints:
         is_aligned = isinstance(pair.forecast, Observed) and pair.forecast.how in ("aligned", "by row")
         moments = self._of_side(pair.forecast) if is_aligned else np.full((1, 1), NEVER)  # type: ignore[arg-type]
         return moments.max(axis=1, keepdims=True)

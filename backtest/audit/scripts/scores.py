@@ -27,7 +27,7 @@ from backtest.audit.scripts.lineage.graph import (
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.lineage.rows import source_rows
-from backtest.audit.scripts.operations import Kind
+from backtest.audit.scripts.operations import ROW_BY_ROW, Kind
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.data import Flags
 
@@ -268,15 +268,9 @@ def _rows_in(parent: Node, node: Node, rows: "Flags | None") -> "Flags | None":
         return None
     there = there if rows is None else there[rows]
     flags[there[there >= 0]] = True
-    if not node.is_copy and node.kind not in _WITHIN_THE_ROW:  # it may read all earlier rows
+    if not node.is_copy and node.kind not in (*ROW_BY_ROW, Kind.TOTAL):  # it may read all earlier rows
         flags = np.maximum.accumulate(flags[::-1])[::-1]
     return None if flags.all() else flags
-
-
-_WITHIN_THE_ROW = {
-    *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
-    *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.TOTAL),
-}
 
 
 def _rows_of_pair(node: Node, rows: "Flags | None") -> "Flags | None":

@@ -123,6 +123,11 @@ class Node:
         return bool(self.fits) and not self.rows and self.value is None
 
     @property
+    def is_a_cell(self) -> bool:
+        """Whether it is a number that was read from a column."""
+        return self.is_copy and bool(self.reads) and not self.rows
+
+    @property
     def cells(self) -> Cells | None:
         value = self.probe.value if self.probe else None
         return value if isinstance(value, Cells) else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Node, Pair, Role
 from backtest.audit.scripts.lineage.registry import Operand, Where
-from backtest.audit.scripts.operations import Kind, is_a_power
+from backtest.audit.scripts.operations import ROW_BY_ROW, Kind, is_a_power
 from backtest.audit.scripts.runner.watcher import Loop
 from backtest.audit.scripts.values import is_discrete, persistence
 from backtest.data import Floats
@@ -19,10 +19,6 @@ SHORTEST_SERIES = 20
 # A return that is net of costs, or scaled by risk, still correlates this much with the plain one.
 _STILL_A_RETURN = 0.7
 
-_ROW_BY_ROW = {
-    *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
-    *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.APPEND),
-}
 _ASKING = {
     *(Kind.COMPARISON, Kind.EQUALITY, Kind.WHERE, Kind.CHANGE),
     *(Kind.PREDICT, Kind.TRANSFORM, Kind.COEFFICIENTS),
@@ -73,7 +69,7 @@ def describe(node: Node, action: Operation, parents: list[Node], values: Floats 
         peers = [parent for parent in parents if parent.rows > 1 and rows > 1]
     inputs = peers or parents
     node.role = _role(action, inputs, values)
-    is_local = action.kind in _ROW_BY_ROW and action.via is not Kind.WINDOW
+    is_local = action.kind in ROW_BY_ROW and action.via is not Kind.WINDOW
     is_a_longer_return = action.kind in (Kind.TOTAL, Kind.AVERAGE) and node.role is Role.CHANGE
     node.is_pure = (is_local or is_a_longer_return) and all(parent.is_pure for parent in parents)
     node.is_pure &= len(peers) in (0, len(parents))

@@ -16,7 +16,7 @@ from backtest.data import Floats
 # Only these can hand cells on as they are. A rolling maximum holds prices too, but is no copy.
 _MAY_COPY = {
     *(Kind.PLAIN, Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW, Kind.APPEND),
-    *(Kind.FORMULA, Kind.AVERAGE, Kind.LOAD, Kind.ITERATOR),
+    *(Kind.FORMULA, Kind.AVERAGE, Kind.LOAD, Kind.ITERATOR, Kind.STORE),
 }
 _PREDICTING = (Kind.PREDICT, Kind.ROLLING_FORECAST)
 _ADDING_UP = (Kind.TOTAL, Kind.AVERAGE, Kind.RUNNING)
@@ -107,7 +107,7 @@ def _copied_from(
     """Any two signals hold the same few values, so for those the operation must say it too."""
     if len(values) > 1 and is_discrete(values):
         only_moves_cells = action.kind in (Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW)
-        if not (only_moves_cells or (action.kind is Kind.PLAIN and len(parents) == 1)):
+        if not (only_moves_cells or (action.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1)):
             return None
         if len(values) >= pairs.SHORTEST_SERIES:
             parents = [one for one in parents if one.rows and is_discrete(one.values)]

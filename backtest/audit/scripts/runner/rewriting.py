@@ -57,6 +57,13 @@ class Site(NamedTuple):
     guards: tuple[int, ...] = ()
     """The sites of the conditions under which it runs."""
 
+    last_line: int = 0
+
+    @property
+    def assigns(self) -> bool:
+        """Whether its variables after the first are those that it assigns."""
+        return self.name in ("bind", "for") and not self.is_call and not self.is_attribute
+
     @property
     def location(self) -> Location:
         return self.cell.location(self.line)
@@ -90,6 +97,7 @@ class Rewriter(ast.NodeTransformer):
         facts["variables"] = tuple(map(_variable, operands))
         facts["literals"] = tuple(isinstance(operand, ast.Constant) for operand in operands)
         line = facts.pop("line", node.lineno)
+        facts["last_line"] = node.end_lineno or line
         site = Site(self._cell, line, name, loop=self._loop, guards=self._guards, **facts)
         self._sites.append(site)
         return len(self._sites) - 1
