@@ -253,6 +253,8 @@ class Account:
                 yield Note("assumed", f"The column {name!r} was taken to be known {count(lead, 'row')} after its own.")
         if experiment.is_out_of_time:
             yield Note("unchecked", f"The budget of {self.budget:g} seconds ran out after {cuts}, so a leak on a few rows may be missed. To try more, raise ", Option("budget"), ".")
+        if recording.saturated & {sample.pair.site for sample in experiment.judge.all_samples}:
+            yield Note("unchecked", "A loop ran too often to be recorded whole. Its first passes were checked, and the rest run the same code.")
         if recording.shortened:
             place = recording.location(min(recording.shortened))
             yield Note("method", f"The training at {place} was cut short to fit the budget, so the scores' values are not those of a full run.")

@@ -23,8 +23,6 @@ from backtest.notes import Option, Words
 
 # The runs get this share of the budget. The rest is for starting, judging and blaming.
 _SHARE_FOR_RUNS = 0.92
-# A network's training gets at most this share, since the first run has more to do than that.
-_SHARE_FOR_TRAINING = 0.3
 # A script in a project's subfolder is often written to run from the project's root.
 _MOST_FOLDERS_UP = 3
 
@@ -138,7 +136,7 @@ class Inquiry:
         tried: list[tuple[Script, Outcome[FirstRun]]] = []
         for folder in self._folders(tried):
             script = Script(self._path, folder, *facts, options.named)
-            job = partial(record, script, _SHARE_FOR_TRAINING * options.budget)
+            job = partial(record, script, options.budget)
             [outcome] = self._pool.run([job])
             self._n_runs += 1
             self._progress(self._n_runs)

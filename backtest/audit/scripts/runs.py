@@ -34,9 +34,9 @@ def run_plainly(script: Script, workplace: Workplace) -> Outcome[None]:
     return Run(script, watcher, is_rewritten=False).outcome(lambda: None)
 
 
-def record(script: Script, training_seconds: float, workplace: Workplace) -> Outcome[FirstRun]:
+def record(script: Script, budget: float, workplace: Workplace) -> Outcome[FirstRun]:
     folders = workplace.audit_folder, workplace.folder
-    recorder = Recorder(*folders, training_seconds, workplace.is_protected)
+    recorder = Recorder(*folders, budget, workplace.is_protected)
     loaded = set(sys.modules)
 
     def first_run() -> FirstRun:

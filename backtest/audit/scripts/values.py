@@ -51,10 +51,11 @@ class Cells(NamedTuple):
         return self._replace(values=self.values[:, columns], labels=labels)
 
     def stamps(self) -> Ints | None:
-        """The date that each row carries."""
+        """The date that each row carries. A row without one counts as the latest."""
         for dates in (self.index, self.dates):
             if dates is not None and is_dated(times_of(dates)):
-                return ticks_from(times_of(dates))
+                ticks = ticks_from(times_of(dates))
+                return np.where(ticks == NEVER, ticks.max(initial=NEVER), ticks)
         return None
 
 

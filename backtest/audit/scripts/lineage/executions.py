@@ -10,7 +10,7 @@ from typing import Any
 from backtest.audit.scripts.lineage.graph import Node, Slot
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
 from backtest.audit.scripts.lineage.roles import Operation
-from backtest.audit.scripts.operations import keeps_meaning
+from backtest.audit.scripts.operations import Kind, keeps_meaning
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.watcher import Execution, Watcher
 from backtest.audit.scripts.values import number_of
@@ -20,6 +20,8 @@ from backtest.audit.scripts.values import number_of
 _WORK_PER_SITE = 5_000_000
 _WORK_PER_NUMBER = 250
 _WORK_PER_TABLE = 1000
+# Where the record matters less, or time is short, a site gets this many times less.
+_BRIEFLY = 25
 # However large its tables, a site is recorded this often, which is enough to tell a search.
 _FEWEST_EXECUTIONS = 16
 
@@ -51,6 +53,7 @@ class Executions:
         self.variables: dict[str | None, tuple[Any, Node]] = {}
         self.tests: dict[int, list[Node]] = {}
         """For each branch or loop, what it last tested or ran over, if that came from the data."""
+        self.is_in_a_hurry = False
         self._work: Counter[Hashable] = Counter()
         self._counts: Counter[Hashable] = Counter()
 
@@ -58,13 +61,21 @@ class Executions:
         if step.notes is None:
             callers = self.callers(step)
             key = step.place[0], callers
-            is_saturated = self._work[key] > _WORK_PER_SITE
+            is_saturated = self._work[key] > self._most_work()
             is_saturated &= self._counts[key] >= _FEWEST_EXECUTIONS
             counts = self._registry.cells_seen, len(self._inputs.opened), self._inputs.requests
             step.notes = Notes(callers, is_saturated, *counts)
             self.start_clock(step.notes)
         notes: Notes = step.notes
         return notes
+
+    def _most_work(self) -> int:
+        is_brief = self.is_in_a_hurry or self.is_in_a_library_run()
+        return _WORK_PER_SITE // _BRIEFLY if is_brief else _WORK_PER_SITE
+
+    def is_in_a_library_run(self) -> bool:
+        """There the orders are what is judged, and the record serves only to blame."""
+        return any(step.kind is Kind.ENGINE for step in self._watcher.under_way)
 
     def start_clock(self, notes: Notes) -> None:
         notes.n_nodes = len(self._registry.nodes)
@@ -90,7 +101,7 @@ class Executions:
     def has_room(self, key: Hashable) -> bool:
         """Whether one more number may be recorded at a site that is no operation."""
         self._work[key] += _WORK_PER_NUMBER
-        return self._work[key] <= _WORK_PER_SITE
+        return self._work[key] <= self._most_work()
 
     def just_seen(self, value: Any, variable: str | None) -> Node | None:
         for candidate in (self.last, self.variables.get(variable) if variable else None):

@@ -1,5 +1,6 @@
 """The watcher of the first run. It hands each operation to the part that can follow it."""
 
+import time
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,10 @@ from backtest.audit.scripts.values import number_of
 from backtest.errors import cause
 
 ValueT = TypeVar("ValueT")
+# These shares of the budget may go into the recorder's own work, and into training networks.
+# After that, loops are recorded more briefly and training is cut short.
+_SHARE_FOR_RECORDING = 0.08
+_SHARE_FOR_TRAINING = 0.3
 _IGNORED = {None, Kind.STRUCTURE, Kind.INDEXER, Kind.EXISTS, Kind.EXECUTOR, Kind.ORDER}
 # These change no table, so their operands are looked at only if they turn out to be needed.
 _LAZY = {*_IGNORED, Kind.SUBSCRIPT, Kind.STORE, Kind.APPEND, Kind.LABELS}
@@ -32,19 +37,20 @@ _NEVER_SKIPPED = {Kind.FIT, Kind.PREDICT, Kind.PRINT, Kind.APPEND, Kind.ENGINE}
 
 
 class Recorder(Watcher):
-    """`training_seconds` is how long the script's networks may train, in all."""
+    """`budget` is the seconds that the whole audit may take."""
 
     def __init__(
-        self, audit_folder: Path, run_folder: Path, training_seconds: float, is_protected: bool
+        self, audit_folder: Path, run_folder: Path, budget: float, is_protected: bool
     ) -> None:
         super().__init__(audit_folder, run_folder)
         self._is_protected = is_protected
+        self._seconds_left = _SHARE_FOR_RECORDING * budget
         self.recording = recording = Recording(self.sites, orders=self.orders)
         self.inputs = recording.inputs
         self._registry = registry = Registry()
         self._executions = executions = Executions(self, registry, self.inputs)
         numbers = Numbers(registry, recording, self.loops)
-        self._models = Models(registry, recording, training_seconds)
+        self._models = Models(registry, recording, _SHARE_FOR_TRAINING * budget)
         self._control = Control(registry, recording, executions, numbers, self.loops)
         self._results = Results(registry, recording, executions, numbers, self._models)
         self._subscripts = Subscripts(self, registry, executions, numbers, self._results)
@@ -62,6 +68,7 @@ class Recorder(Watcher):
     def _carefully(self, site: int, work: Callable[..., ValueT], *args: Any) -> ValueT | None:
         """A value that the audit cannot follow must not stop the script, nor pass unnoticed."""
         thread, self.thread = self.thread, None  # any of the user's code that this runs is ours
+        began = time.monotonic()
         try:
             with np.errstate(all="ignore"):
                 return work(*args)
@@ -72,6 +79,8 @@ class Recorder(Watcher):
             return None
         finally:
             self.thread = thread
+            self._seconds_left -= time.monotonic() - began
+            self._executions.is_in_a_hurry = self._seconds_left < 0
 
     def opened(self, path: Path, writes: bool) -> None:
         self.inputs.opened.append((path, writes))
@@ -100,7 +109,10 @@ class Recorder(Watcher):
             self._executions.start_clock(step.notes)
 
     def _is_skipped(self, step: Execution) -> bool:
-        return self._executions.notes(step).is_saturated and step.kind not in _NEVER_SKIPPED
+        executions = self._executions
+        if not executions.notes(step).is_saturated:
+            return False
+        return step.kind not in _NEVER_SKIPPED or executions.is_in_a_library_run()
 
     def branched(self, site: int, value: Any) -> None:
         self._control.branch(site, value)
