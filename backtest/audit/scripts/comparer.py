@@ -14,17 +14,16 @@ import pandas as pd
 from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Prediction, Probe
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import parts_of
-from backtest.audit.scripts.runner.inputs import keeping_generators
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.timing import Alteration
 from backtest.audit.scripts.runner.watcher import Execution, Loop, Watcher
+from backtest.audit.scripts.stand_ins import loading, nudged
 from backtest.audit.scripts.values import (
     Cells,
     cells_from,
     digest_of,
     is_discrete,
     labels_as_cells,
-    number_of,
     row_hashes,
 )
 from backtest.audit.tolerance import RELATIVE, differences, scale_of
@@ -55,6 +54,9 @@ class Observation:
 
     def has_moved(self, fits: Iterable[Fit]) -> bool:
         return any(one in self.moved_inputs for fit in fits for one in fit.inputs)
+
+    def has_resized(self, fits: Iterable[Fit]) -> bool:
+        return any(one in self.resized_inputs for fit in fits for one in fit.inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +91,17 @@ class Comparer(Watcher):
         self._seen = Observation(unseen={probe.number for probe in watchlist.probes})
         self._probes: dict[tuple[Place, int], list[Probe]] = defaultdict(list)
         for probe in watchlist.probes:
-            self._probes[probe.place, max(probe.slot[0], RESULT) if probe.slot else RESULT].append(probe)
+            # An operand is compared as it is given, and anything else when the operation ends.
+            is_an_operand = bool(probe.slot) and probe.slot[0] >= 0
+            self._probes[probe.place, probe.slot[0] if is_an_operand else RESULT].append(probe)
         self._fit_inputs = {one[:2]: one for fit in recording.fits for one in fit.inputs}
-        self._fits = {fit.place: fit for fit in recording.fits if fit.saved}
+        self._saved_fits = {fit.place: fit.saved for fit in recording.fits if fit.saved}
         self._predictions = {one.probe.place: one for one in recording.predictions}
-        places = [*(probe.place for probe in watchlist.probes), *self._predictions, *self.inputs.tables]
+        places = [
+            *(probe.place for probe in watchlist.probes),
+            *self._predictions,
+            *self.inputs.tables,
+        ]
         self.wanted_sites = {place[0] for place in places}
 
     def observation(self) -> Observation:
@@ -126,8 +134,8 @@ class Comparer(Watcher):
             return lambda *_, **__: self.inputs.reply(place)
         if place in self._recording.replies:
             return lambda *_, **__: pickle.loads(self._recording.replies[place])
-        if fit := self._fits.get(place):
-            return _loading(fit, function)
+        if place in self._saved_fits:
+            return loading(self._saved_fits[place], function)
         return function
 
     def finished(self, step: Execution, result: Any) -> Any:
@@ -144,37 +152,36 @@ class Comparer(Watcher):
                 self._compare(probe, step.values[probe.slot[1]], ())
             else:
                 self._compare(probe, result, probe.slot[1:])
-        if place == self._watchlist.last and self._seen.unseen.isdisjoint(self._watchlist.essential):
+        if place == self._watchlist.last and self._seen.unseen.isdisjoint(
+            self._watchlist.essential
+        ):
             self._finish()
         return result
 
     def _compare(self, probe: Probe, value: Any, path: tuple[int, ...]) -> None:
-        seen = self._seen
-        seen.unseen.discard(probe.number)
+        self._seen.unseen.discard(probe.number)
         try:
             for position in path:
                 value = parts_of(value)[position]
             if isinstance(probe.value, Cells):
-                cells = labels_as_cells(value) if probe.holds_names else cells_from(value)
-                with np.errstate(all="ignore"):
-                    ours, lost = _on_the_rows_of(probe, cells)
-            else:
-                ours, lost = number_of(value), None
+                self._compare_cells(probe, probe.value, value)
+            elif _differ(float(value), probe.value):
+                self._seen.moved[probe.number] = _YES
         except Exception:  # this run has a value of another kind there
-            ours = None
-        if ours is None:
-            seen.lost[probe.number] = _YES
-        elif isinstance(probe.value, Cells) and isinstance(ours, np.ndarray) and lost is not None:
-            first = probe.value.values
-            is_same = ours.tobytes() == first.tobytes()
-            if not is_same and (moved := differences(first, ours, scale_of(first)) & ~lost).any():
+            self._seen.lost[probe.number] = _YES
+
+    def _compare_cells(self, probe: Probe, first: Cells, value: Any) -> None:
+        seen = self._seen
+        cells = labels_as_cells(value) if probe.holds_names else cells_from(value)
+        ours, lost = _on_the_rows_of(probe, cells)
+        if ours.tobytes() != first.values.tobytes():
+            moved = differences(first.values, ours, scale_of(first.values)) & ~lost
+            if moved.any():
                 seen.moved[probe.number] = moved
-            if lost.any():
-                seen.lost[probe.number] = lost
-            if probe.is_outcome:
-                seen.outcomes[probe.number] = ours
-        elif _differ(float(ours), probe.value):  # type: ignore[arg-type]
-            seen.moved[probe.number] = _YES
+        if lost.any():
+            seen.lost[probe.number] = lost
+        if probe.is_outcome:
+            seen.outcomes[probe.number] = ours
 
     def _made_sensitive(self, prediction: Prediction, step: Execution, result: Any) -> Any:
         """Move each prediction whose inputs moved, where the model itself would not show it.
@@ -182,81 +189,35 @@ class Comparer(Watcher):
         A classifier may give the same class whatever it is told, and a model that was loaded
         knows nothing of the altered rows that it would have been fitted on.
         """
-        first = prediction.probe.value
+        probe = prediction.probe
+        first = probe.value
         assert isinstance(first, Cells)
-        rows = np.zeros(len(first.values), dtype=bool)
-        if prediction.slot is not None and (features := cells_from(step.values[prediction.slot])):
-            changed = row_hashes(features.values) != prediction.row_hashes
-            changed = changed if len(changed) == len(rows) else np.full(len(rows), changed.any())
-            self._seen.moved_features[prediction.probe.number] = changed
-            rows |= changed & prediction.reads_every_feature
-        is_loaded = any(fit.saved for fit in prediction.fits)
+        rows = self._moved_features(prediction, step, len(first.values))
+        rows = rows & prediction.reads_every_feature
         is_classed = is_discrete(first.values) or np.asarray(result).dtype.kind in "biuOU"
         is_classed &= not isinstance(result, pd.DataFrame)
         if self._seen.has_moved(prediction.fits):
-            rows[:] = True
+            is_loaded = any(fit.saved for fit in prediction.fits)
+            rows[:] = is_loaded or is_classed
         elif not is_classed:
             return result
-        if not (is_loaded or is_classed) or not rows.any() or not self._change:
+        if not rows.any() or probe.slot != (RESULT,) or not self._change:
             return result
+        ours, _ = _on_the_rows_of(probe, cells_from(result))
+        rows &= ~differences(first.values, ours, scale_of(ours)).any(axis=1)
         classes = getattr(step.values[0], "classes_", None)
-        return _nudged(result, prediction.probe, rows, self._change.direction == "up", classes)
+        is_up = self._change.direction == "up"
+        return nudged(result, rows, first.labels, is_up=is_up, classes=classes)
 
-
-def _loading(fit: Fit, function: Any) -> Any:
-    """A stand-in for a slow fit, which gives the model what it learned in the first run."""
-
-    def load(*args: Any, **keywords: Any) -> Any:
-        assert fit.saved
-        try:
-            with keeping_generators():
-                model, result = pickle.loads(fit.saved)
-        except Exception:  # it cannot be loaded after all
-            return function(*args, **keywords)
-        if model is None:
-            return result
-        receiver = function.__self__
-        vars(receiver).update(vars(model))
-        return receiver if result is model else result
-
-    return load
-
-
-def _nudged(result: Any, probe: Probe, rows: Flags, is_up: bool, classes: Any) -> Any:
-    """The predictions, with other values in those of the rows that are as in the first run."""
-    assert isinstance(probe.value, Cells)
-    cells = cells_from(result)
-    if cells is None or probe.slot != (RESULT,):
-        return result
-    ours, _ = _on_the_rows_of(probe, cells)
-    rows = rows & ~differences(probe.value.values, ours, scale_of(ours)).any(axis=1)
-    if isinstance(result, pd.DataFrame):
-        result = result.copy()
-        for label in probe.value.labels or ():
-            if result[label].dtype.kind == "f":
-                result[label] = result[label].mask(rows, _others(result[label].to_numpy(), is_up, None))
-        return result
-    array = np.array(result)
-    others = _others(array, is_up, classes)
-    flat = array.reshape(len(rows), -1)
-    flat[rows] = others.reshape(flat.shape)[rows]
-    return pd.Series(array, result.index, name=result.name) if isinstance(result, pd.Series) else array
-
-
-def _others(predictions: Any, is_up: bool, classes: Any) -> Any:
-    """Other predictions of the same sort: another class, other odds, or another level."""
-    step = 1 if is_up else -1
-    if classes is not None and predictions.ndim == 1 and np.isin(predictions, classes).all():
-        order = np.sort(classes)
-        return order[(order.searchsorted(predictions) + step) % len(order)]
-    if predictions.dtype.kind != "f":
-        order = np.unique(predictions)
-        return order[(order.searchsorted(predictions) + step) % len(order)]
-    if predictions.ndim == 2 and predictions.shape[1] > 1 and np.allclose(predictions.sum(axis=1), 1):
-        return np.roll(predictions, step, axis=1)
-    if predictions.min() >= 0 and predictions.max() <= 1:  # towards an end, and past one half
-        return (predictions + 3 * is_up) / 4
-    return predictions + step * (2 * np.nanstd(predictions) + np.abs(predictions).mean() / 10)
+    def _moved_features(self, prediction: Prediction, step: Execution, n_rows: int) -> Flags:
+        features = None if prediction.slot is None else cells_from(step.values[prediction.slot])
+        if features is None:
+            return np.zeros(n_rows, dtype=bool)
+        moved: Flags = row_hashes(features.values) != prediction.row_hashes
+        if len(moved) != n_rows:  # one row of features, for several steps ahead
+            moved = np.full(n_rows, moved.any())
+        self._seen.moved_features[prediction.probe.number] = moved
+        return moved
 
 
 def _differ(ours: float, first: float) -> bool:
@@ -288,10 +249,11 @@ def _on_the_rows_of(probe: Probe, cells: Cells | None) -> tuple[Floats, Flags]:
 def _columns(probe: Probe, first: Cells, cells: Cells) -> Ints:
     """Where this run has each of the probe's columns, or -1."""
     width = cells.values.shape[1]
-    if first.labels and cells.labels and cells.index is not None and (width > 1 or probe.columns):
-        if first.labels != cells.labels and len(set(cells.labels)) == width:
-            places = {label: at for at, label in enumerate(cells.labels)}
-            return np.array([places.get(label, -1) for label in first.labels])
+    is_a_frame = cells.index is not None and (width > 1 or bool(probe.columns))
+    is_relabelled = bool(first.labels) and first.labels != cells.labels
+    places = {label: at for at, label in enumerate(cells.labels or ())}
+    if is_a_frame and is_relabelled and len(places) == width:
+        return np.array([places.get(label, -1) for label in first.labels or ()])
     columns = np.arange(first.values.shape[1]) if probe.columns is None else np.array(probe.columns)
     return np.where(columns < width, columns, -1)
 

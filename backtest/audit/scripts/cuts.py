@@ -5,81 +5,94 @@ from collections.abc import Iterator
 import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Branches, Observed, Target
-from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.readings import Readings
 from backtest.audit.scripts.runner.timing import Cut, Known
 from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.scores import Sample
 from backtest.audit.scripts.values import NEVER
-from backtest.data import Ints
+from backtest.data import Flags, Ints
 
+# Each of these is a share of the way through some times.
+# The first cut is late, so that most scored rows lie before it and can show a far-reaching leak.
+_FIRST_CUT = 0.7
+_EARLY_AND_LATE = (0.15, 0.95)
 # Where the cuts fall if the scored rows cannot be dated. Test rows are usually the last.
-_SHARES_OF_THE_DATA = (0.97, 0.88, 0.75, 0.5, 0.2)
-_SHARES_OF_THE_CHANGES = (0.5, 0.8, 0.25, 0.65, 0.35)
+_THROUGH_THE_DATA = (0.97, 0.88, 0.75, 0.5, 0.2)
+_THROUGH_THE_CHANGES = (0.5, 0.8, 0.25, 0.65, 0.35)
 # A position that changes on more of its bars than this is caught at any cut.
 _SELDOM = 0.25
-# How many different lines of pairs get cuts of their own, at each step.
-_MOST_SAMPLES = 4
+# How many different sites of pairs get cuts of their own, at each step.
+_MOST_SITES = 4
+_LAST_ROWS = 3
 
 
-def cuts_for(judge: Judge) -> Iterator[Cut]:
+def cuts_for(readings: Readings) -> Iterator[Cut]:
     """Each is chosen when it is asked for, so it knows what the earlier ones showed."""
-    for cut in _candidates(judge):
-        if cut not in judge.runs:
-            yield cut
+    return (cut for cut in _candidates(readings) if cut not in readings.runs)
 
 
-def _candidates(judge: Judge) -> Iterator[Cut]:
-    samples = judge.samples
-    dated = [sample for sample in judge.all_samples if len(samples.span(sample))]
-    dated.sort(key=lambda one: (one.pair.evidence, samples.span(one)[-1], len(samples.span(one))))
-    dated.reverse()
+def _candidates(readings: Readings) -> Iterator[Cut]:
+    samples = readings.samples
 
-    def open_questions() -> list[Sample]:
-        """One sample from each line that no cut has found a leak in."""
-        unbroken = (sample for sample in dated if not judge.violations(sample))
-        return list({one.pair.site: one for one in reversed(list(unbroken))}.values())[::-1][:_MOST_SAMPLES]
-
-    for sample in dated[:1]:
-        yield _at(samples, sample, samples.span(sample), 0.7)
-    for sample in dated:
-        if not judge.violations(sample) and not judge.is_cleared(sample):
-            yield _at(samples, sample, samples.span(sample), 0.6)
-    for share in _SHARES_OF_THE_DATA:
-        undecided = [one for one in judge.all_samples if one not in dated and not judge.violations(one)]
-        if not dated or not all(map(judge.is_cleared, undecided)):
-            yield Cut(int(samples.ticks[int(share * len(samples.ticks))]))
-    for sample in open_questions():
-        yield from _before_the_end_of_training(samples, sample)
-    for share in _SHARES_OF_THE_CHANGES:
-        for sample in open_questions():
-            changes = _changes(samples, sample)
-            if len(changes) and not judge.violations(sample):
-                yield _at(samples, sample, changes, share)
-    for sample in open_questions()[:1]:
+    def importance(sample: Sample) -> tuple[int, int, int]:
         span = samples.span(sample)
-        yield from (_at(samples, sample, span, share) for share in (0.15, 0.95))
-        yield from _after_a_gap(samples, span)
+        return sample.pair.evidence, span[-1], len(span)
+
+    def is_unread(sample: Sample) -> bool:
+        return not readings.violations(sample) and not readings.is_cleared(sample)
+
+    def unbroken() -> list[Sample]:
+        """One sample from each site at which no cut has found a leak."""
+        by_site: dict[int, Sample] = {}
+        for sample in dated:
+            if not readings.violations(sample):
+                by_site.setdefault(sample.pair.site, sample)
+        return list(by_site.values())[:_MOST_SITES]
+
+    dated = [sample for sample in readings.all_samples if len(samples.span(sample))]
+    undated = [sample for sample in readings.all_samples if sample not in dated]
+    dated.sort(key=importance, reverse=True)
+
+    # One cut for each sample, unless another's has served it.
+    for sample in filter(is_unread, dated):
+        yield _within(samples, sample, _FIRST_CUT)
+    for share in _THROUGH_THE_DATA:
+        if not dated or any(map(is_unread, undated)):
+            yield Cut(int(samples.ticks[int(share * len(samples.ticks))]))
+    # A chart of a model may begin among its training rows, and end past them.
+    for sample in [one for one in dated if readings.violations(one) and samples.facts(one).fits][
+        :1
+    ]:
+        yield _at(samples, sample, samples.span(sample)[-_LAST_ROWS:][0])
+    # Then the places where a leak on a few rows would show.
+    for sample in unbroken():
+        yield from _before_the_end_of_training(samples, sample)
+    for share in _THROUGH_THE_CHANGES:
+        for sample in unbroken():
+            if len(changes := _changes(samples, sample)):
+                yield _at(samples, sample, changes[int(share * len(changes))])
+    for sample in unbroken()[:1]:
         yield from _with_early_news(samples, sample)
-    for sample in dated:  # a chart may begin among the training rows, and end past them
-        if judge.violations(sample) and samples.facts(sample).fits:
-            span = samples.span(sample)
-            if max(cut.moment for cut in judge.runs if cut.moment <= span[-1]) < span[-3:][0]:
-                yield _at(samples, sample, span[-3:], 0)
-                break
+        yield from _after_a_gap(samples, samples.span(sample))
+        yield from (_within(samples, sample, share) for share in _EARLY_AND_LATE)
 
 
-def _at(samples: Samples, sample: Sample, moments: Ints, share: float) -> Cut:
-    """The cut at the first moment that the forecast for one of these outcomes may not know."""
-    at = int(share * len(moments))
-    if moments is samples.span(sample) and len(moments) > 1:
-        at = max(at, 1)  # so that some outcome lies before the cut
-    moment = int(moments[at])
+def _within(samples: Samples, sample: Sample, share: float) -> Cut:
+    """Never at the first of several outcomes, so that some lie before the cut."""
+    span = samples.span(sample)
+    at = max(int(share * len(span)), min(1, len(span) - 1))
+    return _at(samples, sample, span[at])
+
+
+def _at(samples: Samples, sample: Sample, moment: int) -> Cut:
+    """The cut at the first moment that the forecast for an outcome may not know."""
+    cut = Cut.at(moment)
     if sample.pair.target is not Target.PRICE:
-        return Cut.at(moment)
-    if moment % 2:  # an open
-        return Cut.at(moment + 1)
-    later = samples.ticks[samples.ticks > moment // 2]
-    return Cut(int(later[0]), includes_open=True) if len(later) else Cut.at(moment)
+        return cut
+    if cut.includes_open:
+        return cut._replace(includes_open=False)
+    later = samples.ticks[samples.ticks > cut.tick]
+    return Cut(int(later[0]), includes_open=True) if len(later) else cut
 
 
 def _before_the_end_of_training(samples: Samples, sample: Sample) -> Iterator[Cut]:
@@ -92,9 +105,9 @@ def _before_the_end_of_training(samples: Samples, sample: Sample) -> Iterator[Cu
     features = prediction.features if prediction else sample.pair.forecast.nodes
     nodes = samples.recording.nodes
     columns = [samples.clock.of_column(number) for number in features if nodes[number].rows]
-    if len(trained) > 1 and columns and len({len(column) for column in columns}) == 1:
-        known = np.max(columns, axis=0)
-        if (known[known > NEVER] < trained[-2]).any():
+    if len(trained) > 1 and len({len(column) for column in columns}) == 1:
+        origins = np.max(columns, axis=0)
+        if (origins[origins > NEVER] < trained[-2]).any():
             yield Cut.at(trained[-2])
 
 
@@ -103,44 +116,43 @@ def _changes(samples: Samples, sample: Sample) -> Ints:
     moments = samples.laid_out(sample.parts, samples.moments)
     values = np.nan_to_num(samples.laid_out(sample.parts, samples.forecast_values))
     forecast = sample.pair.forecast
-    span = samples.span(sample)
-    if isinstance(forecast, Branches):  # the passes that go a rare way
+    bars = samples.ticks.searchsorted((moments + 1) // 2)
+    is_change: Flags
+    if isinstance(forecast, Branches):  # the passes that go a rare way, or all if trades are rare
         _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
         is_change = counts[inverse].reshape(values.shape) <= max(_SELDOM * len(values), 1)
-        is_change |= len(span) < _SELDOM * np.ptp(samples.ticks.searchsorted(span // 2))
+        is_change |= len(values) < _SELDOM * np.ptp(bars)
     elif isinstance(forecast, Observed) and forecast.needs_to_run:  # the first of each stretch
-        bars = samples.ticks.searchsorted((moments + 1) // 2)
         is_change = np.diff(bars, axis=0, prepend=-2) > 1
     else:
         is_change = np.diff(values, axis=0, prepend=values[:1]) != 0
-        if is_change.any(axis=1).mean() > _SELDOM and (values != 0).mean() > _SELDOM:
-            return moments[:0, 0]
-        is_entry = is_change & (values != 0)
-        is_change = is_entry if (values != 0).mean() < _SELDOM else is_change
-    return np.unique(moments[is_change & (moments > span[0])])
+        is_held = values != 0
+        if is_held.mean() < _SELDOM:
+            is_change &= is_held
+        elif is_change.any(axis=1).mean() > _SELDOM:
+            is_change[:] = False
+    return np.unique(moments[is_change & (moments > samples.span(sample)[0])])
 
 
 def _after_a_gap(samples: Samples, span: Ints) -> Iterator[Cut]:
-    """A gap that is filled from later rows shows at the first value after it, or the next."""
-    for source in list(samples.recording.inputs.timings)[:_MOST_SAMPLES]:
+    """A gap that is filled from later rows shows at the first value after it."""
+    for source in list(samples.recording.inputs.timings)[:_MOST_SITES]:
         order = np.argsort(source.ticks, kind="stable")
-        is_missing = source.numbers.isna().to_numpy()[order]
-        has_begun = np.maximum.accumulate(~is_missing, axis=0)
-        ends = source.ticks[order][1:][(is_missing[:-1] & has_begun[:-1] & ~is_missing[1:]).any(axis=1)]
+        is_known = source.numbers.notna().to_numpy()[order]
+        is_in_a_gap = np.maximum.accumulate(is_known, axis=0) & ~is_known
+        ends = source.ticks[order][1:][(is_in_a_gap[:-1] & is_known[1:]).any(axis=1)]
         ends = ends[(2 * ends > span[0]) & (2 * ends <= span[-1])]
         if len(ends):
-            yield Cut(int(ends[len(ends) * 3 // 4]))
+            yield Cut(int(ends[int(_FIRST_CUT * len(ends))]))
 
 
 def _with_early_news(samples: Samples, sample: Sample) -> Iterator[Cut]:
     """Opens and flags are known a little before their bar's close, but not long before."""
-    recording = samples.recording
-    roots = {root for number in set(sample.forecast_nodes) for root in recording.nodes[number].roots}
-    columns = (recording.nodes[root].source for root in roots)
-    timings = recording.inputs.timings
-    known = {timings[source].known[at] for source, at in filter(None, columns) if source in timings}
+    known = samples.recording.when_known(sample.forecast_nodes)
     changes = _changes(samples, sample)
-    cut = _at(samples, sample, changes if len(changes) else samples.span(sample), 0.45)
+    cut = _within(samples, sample, 0.5)
+    if len(changes):
+        cut = _at(samples, sample, changes[len(changes) // 3])
     if Known.AT_THE_OPEN in known and sample.pair.target is Target.RETURN:
         yield cut._replace(includes_open=True)
     if Known.AS_A_FLAG in known:

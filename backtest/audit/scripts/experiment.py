@@ -1,141 +1,158 @@
 """Run a script again and again, with its data altered from one cut after another."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from backtest.audit.scripts.comparer import Observation, Watchlist
 from backtest.audit.scripts.cuts import cuts_for
+from backtest.audit.scripts.judgements import Judge
 from backtest.audit.scripts.lineage.graph import Observed, Target
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.readings import Readings, Runs
 from backtest.audit.scripts.runner.processes import Pool
 from backtest.audit.scripts.runner.run import Failure, Script
-from backtest.audit.scripts.runner.timing import Alteration, Cut, Direction
+from backtest.audit.scripts.runner.timing import EVERYTHING, Alteration, Cut, Direction
 from backtest.audit.scripts.runs import compare
-from backtest.audit.scripts.values import NEVER
+from backtest.audit.scripts.samples import Samples
+from backtest.audit.scripts.scores import ReportedScore, Sample
 
+MOST_CUTS = 16
+"""After this many, more cuts seldom show more."""
+_MOST_FAILURES = 8
 # How far the data is moved. If a script fails on such data, or drops its rows, the next is tried.
 _STRENGTHS = (1.0, 0.02, 0.0002)
 _BOTH_WAYS: tuple[Direction, ...] = ("up", "down")
-_EVERYTHING = Cut(NEVER // 4)
-# After this many cuts, more of them seldom show more.
-MOST_CUTS = 16
+# A cut is begun only if there is time for its two runs, and for one more to confirm a leak.
+_TIME_TO_SPARE = 1.5
+# With more of its outcomes lost than this, a run says nothing of a sample.
+_MOST_LOST = 0.9
 
 
-@dataclass(eq=False)
 class Experiment:
-    script: Script
-    recording: Recording
-    watchlist: Watchlist
-    judge: Judge
-    pool: Pool
-    progress: Callable[[int], None]
-    """Hears how many runs are done."""
-    n_runs: int = 1
-    failures: list[Failure] = field(default_factory=list)
-    refused: list[str] = field(default_factory=list)
-    is_out_of_time: bool = False
-    _strength: float = _STRENGTHS[0]
-    _seconds_per_batch: float = 0.0
+    """`count_run` hears of each run that is done."""
+
+    def __init__(
+        self,
+        script: Script,
+        recording: Recording,
+        scores: list[ReportedScore],
+        watchlist: Watchlist,
+        pool: Pool,
+        count_run: Callable[[], None],
+    ) -> None:
+        self.script = script
+        self.recording = recording
+        self.watchlist = watchlist
+        self.pool = pool
+        self._scores = scores
+        self._count_run = count_run
+        samples = list(dict.fromkeys(sample for score in scores for sample in score.samples))
+        self.readings = Readings(Samples(recording), samples)
+        self.judge = Judge(self.readings, scores)
+        self.failures: list[Failure] = []
+        self.refused: list[str] = []
+        self.is_out_of_time = False
+        self._strength = _STRENGTHS[0]
+        self._seconds_per_cut = 0.0
+        self._is_repeated = False
 
     def run(self) -> None:
         """Until every score is judged, the cuts are used up, or the time is."""
-        for self._strength in _STRENGTHS:
-            self.judge.start_again()
+        for strength in _STRENGTHS:
+            self._strength = strength
+            self.readings.start_again()
             self.failures.clear()
             if self._try_cuts() or self.is_out_of_time:
                 break
-        if any(map(self.judge.violations, self.judge.all_samples)) and not self._is_confirmed:
-            self._confirm()
-
-    _is_confirmed = False
+        self._confirm()
 
     def _try_cuts(self) -> bool:
         """False if the script cannot take data that is altered this much."""
-        judge = self.judge
-        for cut in cuts_for(judge):
-            runs = self._run([(cut, way) for way in _BOTH_WAYS])
-            if self.is_out_of_time and not runs:
-                return True
-            is_last_resort = self._strength == _STRENGTHS[-1]
-            if not is_last_resort and not judge.runs and not self._are_usable(runs):
+        readings = self.readings
+        for cut in cuts_for(readings):
+            runs = self._run_at(cut)
+            is_the_first = not readings.runs
+            can_be_gentler = self._strength != _STRENGTHS[-1] and not self.is_out_of_time
+            if is_the_first and can_be_gentler and not self._are_usable(runs):
                 return False
             if runs:
-                judge.runs[cut] = runs
-            if len(judge.runs) == 1 and not judge.references and self._needs_references():
-                for way, run in self._run([(_EVERYTHING, way) for way in _BOTH_WAYS]).items():
-                    judge.add_reference(way, run)
-            if len(judge.runs) >= MOST_CUTS or self.is_out_of_time or len(self.failures) > MOST_CUTS // 2:
-                break
-            if self._has_found_a_leak():
+                readings.runs[cut] = runs
+            if is_the_first and runs and self._needs_references():
+                readings.add_references(self._run_at(EVERYTHING))
+            is_used_up = len(readings.runs) >= MOST_CUTS or len(self.failures) > _MOST_FAILURES
+            if is_used_up or self.is_out_of_time or self._has_found_a_leak():
                 break
         return True
 
-    def _are_usable(self, runs: dict[Direction, Observation]) -> bool:
-        if len(runs) < len(_BOTH_WAYS):
+    def _are_usable(self, runs: Runs) -> bool:
+        if len(runs) < len(_BOTH_WAYS) or not all(run.is_complete for run in runs.values()):
             return False
-        fits = {fit for sample in self.judge.all_samples for fit in self.judge.samples.facts(sample).fits}
-        inputs = {one for fit in fits for one in fit.inputs}
-        for run in runs.values():
-            if not run.is_complete or run.resized_inputs & inputs:
-                return False
-            for pair in (sample.pair for sample in self.judge.all_samples if len(sample.parts) == 1):
-                if isinstance(pair.outcome, Observed) and pair.shape[0] > 1:
-                    lost = run.lost.get(pair.outcome.probe.number)
-                    if pair.outcome.probe.number in run.unseen or (lost is not None and lost.mean() > 0.9):
-                        if pair.target is Target.OUTCOME or len(self.judge.all_samples) == 1:
-                            return False
-        return True
+        samples = self.readings.all_samples
+        return not any(self._is_upset(sample, run) for sample in samples for run in runs.values())
+
+    def _is_upset(self, sample: Sample, run: Observation) -> bool:
+        """Whether the script kept other rows in this run, so that a sample cannot be compared."""
+        if run.has_resized(self.readings.samples.facts(sample).fits):
+            return True
+        pair = sample.pair
+        is_one_table = len(sample.parts) == 1 and pair.shape[0] > 1
+        # A list of trades is another list on other data, and an account beside it can be judged.
+        is_needed = pair.target is Target.OUTCOME or len(self.readings.all_samples) == 1
+        if not (is_one_table and is_needed and isinstance(pair.outcome, Observed)):
+            return False
+        probe = pair.outcome.probe.number
+        return probe in run.unseen or (probe in run.lost and run.lost[probe].mean() > _MOST_LOST)
 
     def _needs_references(self) -> bool:
         """They date the outcomes that the lineage cannot, and tell where a return begins."""
-        return any(
-            sample.pair.target is not Target.PRICE and not self.judge.violations(sample)
-            for sample in self.judge.all_samples
+        readings = self.readings
+        open_samples = (
+            sample for sample in readings.all_samples if not readings.violations(sample)
         )
+        return any(sample.pair.target is not Target.PRICE for sample in open_samples)
 
     def _has_found_a_leak(self) -> bool:
         """Once a score is spoiled, each of the others gets one cut and no more."""
-        judge = self.judge
-        judged = [one for by_sample in judge.judgements().values() for one in by_sample.items()]
-        leaks = [sample for sample, judgement in judged if judgement == "leak"]
-        is_drawn = {sample for score in judge.scores if score.shown.how == "drawn" for sample in score.samples}
-        is_printed = {sample for score in judge.scores if score.shown.how != "drawn" for sample in score.samples}
-        may_end_well = all(s in is_drawn - is_printed and judge.samples.facts(s).fits for s in leaks)
-        if not leaks or may_end_well or any(judgement == "unchecked" for _, judgement in judged):
+        spoiled = []
+        for score, by_sample in self.judge.judgements().items():
+            if "unchecked" in by_sample.values():
+                return False
+            spoiled += [(score, one) for one, judged in by_sample.items() if judged == "leak"]
+        # A chart of a model may begin among its training rows and end past them. A later cut tells.
+        facts = self.readings.samples.facts
+        if all(score.shown.how == "drawn" and facts(sample).fits for score, sample in spoiled):
             return False
         self._confirm()
-        return any(map(judge.violations, leaks)) or not judge.unsteady
+        return any(sample not in self.readings.unsteady for _, sample in spoiled)
 
     def _confirm(self) -> None:
         """What moved must stand still when nothing is altered."""
-        if not self._is_confirmed and any(map(self.judge.violations, self.judge.all_samples)):
-            self._is_confirmed = True
-            for run in self._run([(None, "up")], is_essential=True).values():
-                self.judge.add_repeat(run)
+        readings = self.readings
+        if self._is_repeated or not any(map(readings.violations, readings.all_samples)):
+            return
+        self._is_repeated = True
+        for run in filter(None, self._run([None])):
+            readings.add_repeat(run)
 
-    def _run(
-        self, wanted: list[tuple[Cut | None, Direction]], *, is_essential: bool = False
-    ) -> dict[Direction, Observation]:
-        # Time is kept back for the run that confirms a leak.
-        needed = 0 if is_essential else 1.5 * self._seconds_per_batch
-        if self.pool.seconds_left <= needed:
+    def _run_at(self, cut: Cut) -> Runs:
+        if self.pool.seconds_left <= _TIME_TO_SPARE * self._seconds_per_cut:
             self.is_out_of_time = True
             return {}
         began = time.monotonic()
-        changes = [cut and Alteration(cut, way, self._strength, self.script.seed) for cut, way in wanted]
-        jobs = [partial(compare, self.script, self.recording, self.watchlist, one) for one in changes]
-        runs = {}
-        for (_, way), outcome in zip(wanted, self.pool.run(jobs), strict=True):
-            self.n_runs += 1
-            self.progress(self.n_runs)
+        changes = [Alteration(cut, way, self._strength, self.script.seed) for way in _BOTH_WAYS]
+        runs = self._run(changes)
+        self._seconds_per_cut = time.monotonic() - began
+        return {way: run for way, run in zip(_BOTH_WAYS, runs, strict=True) if run}
+
+    def _run(self, changes: Sequence[Alteration | None]) -> list[Observation | None]:
+        facts = self.script, self.recording, self.watchlist
+        runs = []
+        for outcome in self.pool.run([partial(compare, *facts, change) for change in changes]):
+            self._count_run()
             self.refused += outcome.refused
             if outcome.failure:
                 self.failures.append(outcome.failure)
                 self.is_out_of_time |= outcome.failure.kind == "time"
-            if outcome.result is not None:
-                runs[way] = outcome.result
-        self._seconds_per_batch = time.monotonic() - began
+            runs.append(outcome.result)
         return runs

@@ -1,21 +1,20 @@
 """The audit of one script: record it, find its scores, decide on each, and blame a line."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from backtest.audit.result import short_path
-from backtest.audit.scripts.account import NAME_THEM, Account, reasons_from, told
+from backtest.audit.scripts import reasons
+from backtest.audit.scripts.account import Account
 from backtest.audit.scripts.experiment import Experiment
 from backtest.audit.scripts.result import ScriptAudit
-from backtest.audit.scripts.rule import Judge
 from backtest.audit.scripts.runner.cells import CodeCell, cells_of, imported_by
 from backtest.audit.scripts.runner.processes import Pool, preload
 from backtest.audit.scripts.runner.run import Failure, Outcome, Script
 from backtest.audit.scripts.runs import FirstRun, record, run_plainly
-from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.unchecked import not_followed
 from backtest.data import name_some
 from backtest.errors import BacktestError, DataError, SettingsError, cause
@@ -54,7 +53,9 @@ def audit_files(
     """
     for path in paths:
         seconds = _SHARE_FOR_RUNS * options.budget - (time.time() - started)
-        pool = Pool(folder, is_protected, time.monotonic() + seconds, options.timeout, options.n_jobs)
+        pool = Pool(
+            folder, is_protected, time.monotonic() + seconds, options.timeout, options.n_jobs
+        )
         inquiry = Inquiry(path, options, pool, tell)
         try:
             tell(inquiry.result())
@@ -72,27 +73,31 @@ class Inquiry:
         self, path: Path, options: AuditOptions, pool: Pool, progress: Callable[[int], None]
     ) -> None:
         self._path = path
+        self._name = short_path(str(path))
         self._options = options
         self._pool = pool
         self._progress = progress
         self._cells: list[CodeCell] = []
         self._n_runs = 0
 
-    def inconclusive(self, *reasons: str) -> ScriptAudit:
-        name = short_path(str(self._path))
-        result = ScriptAudit(script=name, verdict="inconclusive", reasons=reasons)
-        return self._with_settings(replace(result, n_runs=self._n_runs, _cells=tuple(self._cells)))
+    def _count_run(self) -> None:
+        self._n_runs += 1
+        self._progress(self._n_runs)
+
+    def inconclusive(self, *doubts: str) -> ScriptAudit:
+        result = ScriptAudit(script=self._name, verdict="inconclusive", reasons=doubts)
+        return self._with_settings(replace(result, _cells=tuple(self._cells)))
 
     def _with_settings(self, result: ScriptAudit) -> ScriptAudit:
         options = self._options
         settings = {
-            "script": result.script,
+            "script": self._name,
             "seed": options.seed,
             "budget": options.budget,
             "known_ahead": list(options.known_ahead),
             "known_later": list(options.known_later),
         }
-        return replace(result, settings=settings)
+        return replace(result, settings=settings, n_runs=self._n_runs)
 
     def result(self) -> ScriptAudit:
         try:
@@ -101,14 +106,12 @@ class Inquiry:
         except DataError as error:
             return self.inconclusive(error.message)
         script, outcome = self._first_run()
-        doubts = list(reasons_from(outcome))
-        if outcome.changed:
+        doubts = list(reasons.of_side_effects(outcome))
+        if outcome.changed or (outcome.failure and outcome.refused):
             return self.inconclusive(*doubts)
-        if outcome.failure or outcome.result is None:
-            assert outcome.failure
-            if outcome.refused:
-                return self.inconclusive(*doubts)
-            return self.inconclusive(self._whose_fault(script, outcome.failure), *doubts)
+        if outcome.failure:
+            return self.inconclusive(*doubts, self._whose_fault(script, outcome.failure))
+        assert outcome.result
         recording, scores, watchlist, modules = outcome.result
         doubts += not_followed(recording)
         if not recording.inputs.sources:
@@ -116,63 +119,56 @@ class Inquiry:
                 "No table of numbers was seen to come in, so there is no future to alter. Have the "
                 "script read a CSV file, or get a DataFrame from one call, as read_sql gives."
             )
-            return self.inconclusive(reason, *doubts)
+            return self.inconclusive(*doubts, reason)
         self._require_known_columns(outcome.result)
         if watchlist is None:
             problem = "The audit found no score, forecast or position among what it shows. "
-            return self.inconclusive(*doubts, Words(problem, NAME_THEM))
+            return self.inconclusive(*doubts, Words(problem, reasons.NAME_THEM))
         preload(modules, self._path.parent)
-        judge = Judge(Samples(recording), scores)
-        experiment = Experiment(script, recording, watchlist, judge, self._pool, self._progress)
-        experiment.n_runs = self._n_runs
+        experiment = Experiment(script, recording, scores, watchlist, self._pool, self._count_run)
         experiment.run()
-        account = Account(experiment, self._options.budget, self._options.timeout)
-        return self._with_settings(account.result(short_path(str(self._path)), doubts))
+        account = Account(experiment, self._options.budget)
+        return self._with_settings(account.result(self._name, doubts))
 
     def _first_run(self) -> tuple[Script, Outcome[FirstRun]]:
         """In the script's folder; or, if a file is missing there, in one that has it."""
+        tried = [self._record_in(self._path.parent)]
+        for folder in self._other_folders(tried[0][1]):
+            tried.append(self._record_in(folder))
+            if not _lacks_a_file(tried[-1][1]):
+                return tried[-1]
+        return max(tried, key=lambda attempt: _how_far(attempt[1].failure))
+
+    def _record_in(self, folder: Path) -> tuple[Script, Outcome[FirstRun]]:
         options = self._options
         facts = options.seed, options.arguments, options.known_ahead, options.known_later
-        tried: list[tuple[Script, Outcome[FirstRun]]] = []
-        for folder in self._folders(tried):
-            script = Script(self._path, folder, *facts, options.named)
-            job = partial(record, script, options.budget)
-            [outcome] = self._pool.run([job])
-            self._n_runs += 1
-            self._progress(self._n_runs)
-            tried.append((script, outcome))
-            if outcome.changed or not outcome.failure or outcome.failure.kind != "file":
-                return script, outcome
-        return max(tried, key=lambda one: _how_far(one[1].failure))
+        script = Script(self._path, folder, *facts, options.named)
+        [outcome] = self._pool.run([partial(record, script, options.budget)])
+        self._count_run()
+        return script, outcome
 
-    def _folders(self, tried: list[tuple[Script, Outcome[FirstRun]]]) -> Iterator[Path]:
+    def _other_folders(self, outcome: Outcome[FirstRun]) -> list[Path]:
+        if not outcome.failure or not _lacks_a_file(outcome):
+            return []
         own = self._path.parent
-        yield own
-        failure = tried[0][1].failure
-        missing = failure.missing if failure else None
-        others = [self._options.working_folder, *own.parents[:_MOST_FOLDERS_UP]]
-        for folder in dict.fromkeys(others):
-            is_promising = (folder / missing).exists() if missing else folder == others[0]
-            if folder != own and is_promising:
-                yield folder
+        folders = [self._options.working_folder, *own.parents[:_MOST_FOLDERS_UP]]
+        if missing := outcome.failure.missing:
+            folders = [folder for folder in folders if (folder / missing).exists()]
+        return [folder for folder in dict.fromkeys(folders) if folder != own]
 
     def _whose_fault(self, script: Script, failure: Failure) -> str:
         """Run a script that fails under the audit without it, and say which of the two is wrong."""
-        options = self._options
         if failure.kind in ("error", "crash", "file"):
             [plain] = self._pool.run([partial(run_plainly, script)])
-            self._n_runs += 1
-            place = f" at {failure.location}" if failure.location else ""
+            self._count_run()
             if plain.failure is None:
+                return reasons.of_watching(failure)
+            if plain.failure.kind == "time" or plain.refused:
                 return (
-                    f"It runs by itself, but not while the audit watches it: it fails{place} "
-                    f"({failure.cause}). That is the audit's fault. Another way of writing that "
-                    f"line may avoid it."
+                    f"It fails{failure.place} ({failure.cause}), and could not be tried unwatched."
                 )
-            if plain.failure.kind == "time":
-                return f"It fails{place} ({failure.cause}), and no time was left to try it unwatched."
             failure = plain.failure
-        return told(failure, options.budget, options.timeout)
+        return reasons.of_failure(failure, self._options.budget, self._options.timeout)
 
     def _require_known_columns(self, first_run: FirstRun) -> None:
         sources = first_run.recording.inputs.sources
@@ -183,6 +179,10 @@ class Inquiry:
                     Words(Option(option), f" names {name_some(unknown)}, which the data lacks."),
                     f"Choose among: {name_some(columns, 12)}.",
                 )
+
+
+def _lacks_a_file(outcome: Outcome[FirstRun]) -> bool:
+    return not outcome.changed and outcome.failure is not None and outcome.failure.kind == "file"
 
 
 def _how_far(failure: Failure | None) -> tuple[int, int]:

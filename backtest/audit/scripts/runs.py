@@ -107,17 +107,27 @@ def _pruned(recording: Recording, scores: list[ReportedScore]) -> Watchlist:
                     side.probe.is_outcome |= side is pair.outcome
                 elif isinstance(side, Reads):
                     columns = (recording.nodes[read.column] for row in side.rows for read in row)
-                    essential |= {one.probe.number: one.probe for one in columns if one.probe and not one.source}
+                    essential |= {
+                        one.probe.number: one.probe
+                        for one in columns
+                        if one.probe and not one.source
+                    }
 
     def inputs(node: Node) -> list[int]:
         return [*node.parents, *node.keys, *(read.column for read in node.reads)]
 
     recording.nodes = ancestry(starts, recording.nodes, inputs)
-    kept = {node.probe.number: node.probe for node in recording.nodes.values() if node.probe and not node.source}
+    kept = {
+        node.probe.number: node.probe
+        for node in recording.nodes.values()
+        if node.probe and not node.source
+    }
     fits = {fit for node in recording.nodes.values() for fit in node.fits}
     recording.fits = [fit for fit in recording.fits if fit in fits or fit.saved]
     recording.predictions = [one for one in recording.predictions if one.probe.number in kept]
-    recording.shown = recording.scored = recording.choices = []
+    recording.shown = []
+    recording.scored = []
+    recording.choices = []
     recording.guarded = {}
     probes = dict(essential)
     per_site: Counter[int] = Counter()

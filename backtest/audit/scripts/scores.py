@@ -231,7 +231,9 @@ class Finder:
         return found[-_MOST_FROM_ONE_LINE:]
 
     def _dated(self, node: Node, shown: Shown) -> list[Sample]:
-        is_a_line = shown.how == "drawn" and node.role >= Role.CLASS and node.rows >= SHORTEST_SERIES
+        is_a_line = (
+            shown.how == "drawn" and node.role >= Role.CLASS and node.rows >= SHORTEST_SERIES
+        )
         is_a_prediction = node.role is Role.PREDICTION and node.rows > 1
         stamps = node.cells.stamps() if node.cells else None
         if not (is_a_line or is_a_prediction) or stamps is None or not node.probe:
@@ -268,7 +270,10 @@ def _rows_in(parent: Node, node: Node, rows: "Flags | None") -> "Flags | None":
         return None
     there = there if rows is None else there[rows]
     flags[there[there >= 0]] = True
-    if not node.is_copy and node.kind not in (*ROW_BY_ROW, Kind.TOTAL):  # it may read all earlier rows
+    if not node.is_copy and node.kind not in (
+        *ROW_BY_ROW,
+        Kind.TOTAL,
+    ):  # it may read all earlier rows
         flags = np.maximum.accumulate(flags[::-1])[::-1]
     return None if flags.all() else flags
 
@@ -303,5 +308,5 @@ def _group_of(pair: Pair) -> Hashable:
         return pair
     if isinstance(pair.forecast, Branches):
         return pair.site, pair.callers
-    loop = (loops[-1:] or pair.within[:1] or [None])[0]
+    loop = tuple(loops[-1:] or pair.within[:1])
     return pair.site, pair.callers, loop, pair.target, pair.forecast.needs_to_run

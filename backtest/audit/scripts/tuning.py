@@ -30,7 +30,9 @@ def mark_tuned_scores(recording: Recording, scores: list[ReportedScore], samples
         if best:
             score.tuned_by = Choice(best.site, best.order, search=best)
     for choice in recording.choices:
-        later = [score for score in scores if score.shown.order > choice.order and not score.tuned_by]
+        later = [
+            score for score in scores if score.shown.order > choice.order and not score.tuned_by
+        ]
         rivals = _rivals(choice, recording, finder, samples) if later else []
         if not rivals:
             continue
@@ -114,7 +116,9 @@ def _reporting_the_winner(
     all_keys = _keys(rivals)
     sites = {sample.pair.site for sample in rivals}
     roots = samples.outcome_roots(rivals[0])
-    searched = np.unique(np.concatenate([samples.span(sample) for sample in rivals[:_RIVALS_LOOKED_AT]]))
+    searched = np.unique(
+        np.concatenate([samples.span(sample) for sample in rivals[:_RIVALS_LOOKED_AT]])
+    )
     # What one line shows counts together, since a loop may print every candidate in turn.
     by_line: dict[Hashable, set[Hashable]] = {}
     for score in scores:
@@ -125,7 +129,9 @@ def _reporting_the_winner(
         shown = by_line[score.shown.place[0], score.shown.callers]
         own = [sample for sample in score.samples if _keys([sample]) & all_keys]
         others = [sample for sample in score.samples if sample not in own]
-        is_one_of_a_table = len(all_keys) == 1 and score.value is not None and not rivals[0].pair.folds
+        is_one_of_a_table = (
+            len(all_keys) == 1 and score.value is not None and not rivals[0].pair.folds
+        )
         picks_from_them = bool(own) and (2 * len(shown) <= len(all_keys) or is_one_of_a_table)
         reruns = [
             sample
@@ -148,4 +154,6 @@ def _overlaps(scored: Ints, searched: Ints) -> bool:
     covered = (searched >= scored[0]) & (searched <= scored[-1])
     if len(searched) > len(scored) and len(scored) > 100:  # shuffled rows interleave with others
         inside &= np.isin(scored, searched) | (np.isin(scored, searched).mean() > _OVERLAP / 5)
-    return bool(inside.mean() > _OVERLAP or (covered.mean() > _OVERLAP and inside.mean() > _OVERLAP / 5))
+    return bool(
+        inside.mean() > _OVERLAP or (covered.mean() > _OVERLAP and inside.mean() > _OVERLAP / 5)
+    )

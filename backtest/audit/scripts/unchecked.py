@@ -6,24 +6,24 @@ from pathlib import Path
 from backtest.audit.scripts.lineage.graph import Observed, Target, ancestry
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.operations import Kind, kind_of
-from backtest.audit.scripts.rule import Judge
+from backtest.audit.scripts.readings import Readings
 from backtest.audit.scripts.runner.timing import Known
 
 _FEATURES = (Kind.WINDOW, Kind.CHANGE, Kind.FIT, Kind.AVERAGE, Kind.STATISTIC)
 
 
-def ways_in(recording: Recording, judge: Judge) -> Iterator[str]:
+def ways_in(recording: Recording, readings: Readings) -> Iterator[str]:
     """A reason for each, with its remedy."""
-    yield from _unaltered(recording, judge)
-    yield from _ready_made(recording, judge)
+    yield from _unaltered(recording, readings)
+    yield from _ready_made(recording, readings)
     yield from _cached(recording)
 
 
 def not_followed(recording: Recording) -> Iterator[str]:
     for site in recording.unwatched[:1]:
         yield (
-            f"Code at {recording.location(site)} runs in another thread or process, where the audit "
-            f"cannot watch it. Call it directly, or through concurrent.futures."
+            f"Code at {recording.location(site)} runs in another thread or process, where the "
+            f"audit cannot watch it. Call it directly, or through concurrent.futures."
         )
     for site, cause in list(recording.lapses.items())[:1]:
         yield (
@@ -32,10 +32,10 @@ def not_followed(recording: Recording) -> Iterator[str]:
         )
 
 
-def _unaltered(recording: Recording, judge: Judge) -> Iterator[str]:
+def _unaltered(recording: Recording, readings: Readings) -> Iterator[str]:
     timings = recording.inputs.timings
-    sizes = [len(judge.samples.ticks), *(len(source.ticks) for source in timings)]
-    forecasts = (number for sample in judge.all_samples for number in sample.forecast_nodes)
+    sizes = [len(readings.samples.ticks), *(len(source.ticks) for source in timings)]
+    forecasts = (number for sample in readings.all_samples for number in sample.forecast_nodes)
     said = set()
     for node in ancestry(forecasts, recording.nodes).values():
         if node.site in said:
@@ -57,16 +57,13 @@ def _unaltered(recording: Recording, judge: Judge) -> Iterator[str]:
                 )
 
 
-def _ready_made(recording: Recording, judge: Judge) -> Iterator[str]:
+def _ready_made(recording: Recording, readings: Readings) -> Iterator[str]:
     """A position that is nothing but a flag in the data."""
-    timings = recording.inputs.timings
-    for sample in judge.all_samples:
+    for sample in readings.all_samples:
         pair = sample.pair
         if pair.target is Target.OUTCOME or not isinstance(pair.forecast, Observed):
             continue
-        nodes = [recording.nodes[number] for number in pair.forecast.nodes]
-        columns = [recording.nodes[root].source for node in nodes for root in node.roots]
-        known = [timings[table].known[at] for table, at in filter(None, columns) if table in timings]
+        known = recording.when_known(pair.forecast.nodes)
         if Known.AS_A_FLAG in known and Known.AT_THE_CLOSE not in known:
             yield (
                 f"The position at {recording.location(pair.site)} comes ready-made from the data, "

@@ -3,7 +3,8 @@
 import zlib
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,8 @@ _MOST_WORDS = 50
 _SAMPLE = 400
 
 
-class Cells(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Cells:
     """A table's numbers. Words are numbers that tell them apart, and dates are NaN."""
 
     values: Floats
@@ -48,7 +50,7 @@ class Cells(NamedTuple):
         if len(columns) == self.values.shape[1]:
             return self
         labels = self.labels and tuple(self.labels[at] for at in columns)
-        return self._replace(values=self.values[:, columns], labels=labels)
+        return replace(self, values=self.values[:, columns], labels=labels)
 
     def stamps(self) -> Ints | None:
         """The date that each row carries. A row without one counts as the latest."""
@@ -99,7 +101,7 @@ def cells_from(value: Any) -> Cells | None:
         return _of_array(value.toarray())
     if is_foreign(value) and not is_lazy(value):
         cells = cells_from(to_pandas(value))
-        return cells and cells._replace(index=None)
+        return cells and replace(cells, index=None)
     return _of_array(value.numpy()) if hasattr(kind, "numpy") else None
 
 
@@ -131,7 +133,7 @@ def _of_frame(frame: pd.DataFrame) -> Cells:
 
 def _of_array(array: Array) -> Cells | None:
     if array.dtype.names:
-        return _of_frame(pd.DataFrame(array))._replace(index=None)
+        return replace(_of_frame(pd.DataFrame(array)), index=None)
     if not array.ndim or not array.size:
         return None
     # One row of features is recognised as a column would be.

@@ -22,6 +22,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 """
+READ = 'import numpy as np, pandas as pd\ndf = pd.read_csv("bars.csv")\n'
+HONEST = "print((np.sign(df.close.diff()).shift() * df.close.pct_change()).sum())\n"
+LEAKY = HONEST.replace(".shift()", "")
 BARS = """\
 df = pd.read_csv("bars.csv", index_col="date", parse_dates=True)
 ret = df.close.pct_change()

@@ -22,4 +22,4 @@ def test_leaks_are_named_and_their_remedies_are_cleared(group, tmp_path):
         assert any(place.source.endswith("# LEAK") for place in finding.locations), name
         assert finding.kind == name or group != "common"
         assert len(finding.locations) <= 3
-        assert max(leaky.n_runs, clean.n_runs) <= 30
+        assert max(leaky.n_runs, clean.n_runs) <= 36

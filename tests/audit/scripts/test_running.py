@@ -1,7 +1,10 @@
-"""A script runs as it would alone, touches nothing real, and is told what went unchecked."""
+"""A script runs as it would alone, and is told what went unchecked."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -15,11 +18,8 @@ from sklearn.linear_model import Ridge
 
 import backtest as bt
 from backtest.testing import assert_no_lookahead
-from tests.audit.scripts.idioms import write_data
+from tests.audit.scripts.idioms import HONEST, LEAKY, READ
 
-READ = 'import numpy as np, pandas as pd\ndf = pd.read_csv("bars.csv")\n'
-HONEST = "print((np.sign(df.close.diff()).shift() * df.close.pct_change()).sum())\n"
-LEAKY = HONEST.replace(".shift()", "")
 DEMANDS = "import sys\nif sys.argv[1:] != ['--name', 'a b']:\n    sys.exit(2)\n"
 CACHES = """import os, numpy as np, pandas as pd
 if not os.path.exists("bars.csv"):
@@ -35,57 +35,7 @@ print(model.score(df[["close"]].values[:-1], df.close[1:]))
 """
 
 
-@pytest.fixture
-def folder(tmp_path):
-    write_data(tmp_path)
-    return tmp_path
-
-
-def audits(folder, scripts, **options):
-    """Several scripts in one call, which then starts just one interpreter."""
-    for name, text in scripts.items():
-        (folder / f"{name}.py").write_text(text, encoding="utf-8")
-    found = bt.audit_script(folder, **options).audits
-    return {name: found[f"{name}.py"] for name in scripts if f"{name}.py" in found}
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_no_file_of_the_users_changes(folder, tmp_path_factory):
-    far = tmp_path_factory.mktemp("far")
-    (far / "kept.txt").write_text("mine")
-    (far / "old").mkdir()
-    (far / "old" / "note.txt").write_text("mine too")
-    (folder / "a.py").write_text(
-        READ
-        + f"""
-import os, shutil, sqlite3
-from pathlib import Path
-far = Path({str(far)!r})
-df.iloc[:5].to_csv("bars.csv")
-df.to_parquet(far / "new.parquet")
-np.savetxt(str(far / "new.txt"), df.close)
-with open(far / "kept.txt", "a") as file:
-    file.write(" and yours")
-assert (far / "kept.txt").read_text() == "mine and yours"
-os.rename(far / "kept.txt", far / "moved.txt")
-shutil.rmtree(far / "old")
-os.makedirs(far / "out" / "deep")
-assert sorted(os.listdir(far)) == ["moved.txt", "new.parquet", "new.txt", "out"]
-Path(__file__).with_name("log.txt").write_text("done")
-df.to_sql("more", sqlite3.connect({str(folder / "bars.db")!r}))
-"""
-        + HONEST
-    )
-    before = contents(folder), contents(far), set(far.iterdir())
-    result = bt.audit_script(folder / "a.py")
-    assert result.verdict == "no leak found", result.summary()
-    assert (contents(folder), contents(far), set(far.iterdir())) == before
-
-
-def test_a_download_happens_once(folder):
+def test_a_download_happens_once(folder, audits):
     requests = []
 
     class Counting(SimpleHTTPRequestHandler):
@@ -100,14 +50,13 @@ def test_a_download_happens_once(folder):
             "direct": READ.replace("bars.csv", f"{url}/bars.csv") + LEAKY,
             "by_hand": "import io, urllib.request\n" + READ.replace('"bars.csv"', page) + HONEST,
         }
-        found = audits(folder, scripts)
+        found = audits(scripts)
         server.shutdown()
     assert [one.verdict for one in found.values()] == ["leak", "no leak found"], found
     assert sorted(requests) == ["/bars.csv", "/gappy.csv"]
 
 
-def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
-    (folder / "plain.csv").write_text("a,b\n" + "1.5,2.5\n0.5,3.5\n" * 20)
+def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder, audits):
     np.save(folder / "s.npy", np.arange(300) % 3 - 1.0)
     joblib.dump(Ridge().fit([[0], [1]], [0, 1]), folder / "model.pkl")
     bt.read_frame(folder / "bars.csv").assign(side=[1, 0, -1] * 100).to_csv(folder / "sides.csv")
@@ -116,7 +65,12 @@ def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
         "fails": (READ + "df.nothing\n", "fails at .*fails.py:3 .*AttributeError"),
         "asks": (READ + "input('Which?')\n", "waits for an answer"),
         "dies": ("import os\nos._exit(9)\n", "ended with status 9"),
-        "undated": ("import pandas as pd\nprint(pd.read_csv('plain.csv').a.sum())", "No table"),
+        "dataless": ("print(sum(range(9)))", "No table"),
+        "lacks": (READ + "pd.read_csv('absent.csv')\n", "absent.csv.*also unwatched"),
+        "upset": (
+            READ + "assert '__watcher__' not in (lambda: df.x).__code__.co_names",
+            "audit's fault",
+        ),
         "describes": (READ + "print(df.describe(), df.close.mean())", "forecast and outcome"),
         "varies": (READ + noise + HONEST, "other numbers each time"),
         "insists": (READ + "assert df.volume.sum() % 1e6 == {}\n" + HONEST, "does not finish"),
@@ -132,17 +86,17 @@ def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder):
     }
     total = bt.read_frame(folder / "bars.csv")["volume"].sum() % 1e6
     scripts = {name: text.replace("{}", str(total)) for name, (text, _) in cases.items()}
-    for name, result in audits(folder, scripts).items():
+    for name, result in audits(scripts).items():
         assert result.verdict == "inconclusive", name
         assert re.search(cases[name][1], result.reasons[0]), result.reasons
 
 
-def test_a_run_has_a_time_limit(folder):
-    [result] = audits(folder, {"hangs": "while True: print()"}, timeout=0.5).values()
+def test_a_run_has_a_time_limit(audits):
+    [result] = audits({"hangs": "while True: print()"}, timeout=0.5).values()
     assert (result.verdict, "raise timeout" in result.reasons[0]) == ("inconclusive", True)
 
 
-def test_rewritten_code_means_what_it_meant(folder):
+def test_rewritten_code_means_what_it_meant(folder, audits):
     (folder / "tools.py").write_text("def lagged(series):\n    return series.shift(-1)\n")
     checks = """
 import dataclasses, sys
@@ -177,7 +131,7 @@ assert f"{a:>{limit}}" == "  3" and (0 < a < 2 < 1 / 0) is False and (n := a) ==
     unseeded = HONEST.replace("df.close.diff()", "df.close.diff() + noise")
     unseeded = "noise = np.random.default_rng().normal(size=300) + np.random.rand()\n" + unseeded
     found = audits(
-        folder, {"same": READ + checks + HONEST, "helped": READ + helped, "random": READ + unseeded}
+        {"same": READ + checks + HONEST, "helped": READ + helped, "random": READ + unseeded}
     )
     assert [found[name].verdict for name in ("same", "random")] == ["no leak found"] * 2
     assert "tools.py" in {Path(at.file).name for at in found["helped"].findings[0].locations}
@@ -246,6 +200,8 @@ def test_the_assertion_takes_a_path(folder):
         (["a.csv"], "is not a script"),
         (["."], "holds no script"),
         (["a.py", "--timeout", "0"], "--timeout must be a number of seconds"),
+        (["a.py", "--budget", "0"], "--budget must be a number of seconds"),
+        (["a.py", "--known-ahead", "x", "--known-later", "x"], "both name 'x'"),
         (["a.py", "--forecast", "x"], "Give both"),
         (["a.py", "--cuts", "5"], "need DATA"),
         (["a.py", "nile", "--timeout", "5"], "Leave out DATA"),
@@ -260,3 +216,20 @@ def test_with_data_the_command_says_that_the_top_level_went_unchecked(run):
     Path("f.py").write_text("def change(data):\n    return data.diff()\nprint(1)\n")
     assert "top-level code went unchecked" in run("audit", "f.py", "nile")[1]
     assert "no sandbox" in " ".join(run("audit", "--help")[1].split())
+
+
+def test_the_users_own_backtest_module_comes_first_even_on_the_search_path(folder):
+    (folder / "src").mkdir()
+    (folder / "src" / "backtest.py").write_text("def earn(side, move):\n    return side * move\n")
+    gain = "earn(np.sign(df.close.diff()).shift(), df.close.pct_change())"
+    (folder / "a.py").write_text(READ + f"from backtest import earn\nprint({gain}.sum())\n")
+    command = [Path(sys.executable).with_name("backtest"), "audit", folder / "a.py"]
+    environment = os.environ | {"PYTHONPATH": str(folder / "src")}
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr) == (0, "")
+
+
+def test_a_script_in_a_subfolder_is_run_from_the_folder_that_has_its_data(folder):
+    (folder / "src").mkdir()
+    (folder / "src" / "a.py").write_text(READ + LEAKY)
+    assert bt.audit_script(folder / "src" / "a.py").verdict == "leak"

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import backtest as bt
-from backtest.audit.perturbations import Perturbation
-from backtest.audit.scripts.watching.sources import Alteration, text_file
+from backtest.audit.scripts.runner.sources import text_file
+from backtest.audit.scripts.runner.timing import Alteration, Cut, Timing
 from tests.generated import market
 
 CLOSE = market(60).round(2).rename_axis("date")
@@ -33,9 +33,8 @@ def test_only_the_measured_numbers_from_the_cut_on_change(cut, kind, dialect, en
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "bars.csv")).write_bytes(content)
         source = text_file(path)
-        altered = source.content(
-            path, Alteration(np.sort(source.ticks)[cut], Perturbation(kind), 0)
-        )
+        change = Alteration(Cut(np.sort(source.ticks)[cut]), kind, strength=1, seed=0)
+        altered = source.content(path, Timing(source).altered(change))
     old, new = (text.splitlines(keepends=True)[1:][::order] for text in (content, altered))
     assert new[:cut] == old[:cut]
     before, after = (pd.read_csv(io.BytesIO(text), **marks)[::order] for text in (content, altered))

@@ -10,7 +10,7 @@ from backtest.audit.scripts.comparer import Watchlist
 from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, numbers_of
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.rule import Violation
+from backtest.audit.scripts.readings import Violation
 from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.scores import Sample
 from backtest.audit.scripts.values import is_discrete

@@ -91,11 +91,13 @@ def _is_mixed(trail: Trail, node: Node) -> bool:
     steps = np.diff(rows[rows >= 0])
     if node.kind is Kind.SPLIT:
         return bool((steps != 1).any())
-    if node.kind is Kind.SUBSCRIPT and not node.keys:
-        if (steps > 1).mean() > _SKIPPING_SHARE or _splitter(trail, node.site):
-            return True
+    is_by_position = node.kind is Kind.SUBSCRIPT and not node.keys
+    if is_by_position and ((steps > 1).mean() > _SKIPPING_SHARE or _splitter(trail, node.site)):
+        return True
     is_reversed = (steps < 0).all()
-    return (steps < 0).mean() > _BACKWARD_SHARE and node.kind is not Kind.RANKING and not is_reversed
+    return (
+        (steps < 0).mean() > _BACKWARD_SHARE and node.kind is not Kind.RANKING and not is_reversed
+    )
 
 
 def _splitter(trail: Trail, site: int) -> list[int]:

@@ -197,7 +197,7 @@ class Observed(NamedTuple):
     rows: Ints | None = None
     columns: Ints | None = None
     how: Literal["aligned", "turned", "by row", "whole"] = "aligned"
-    """A list of weights is turned to lie along the columns. A row, or a whole, may count as a cell."""
+    """Weights are turned to lie along the columns. A row, or the whole, may count as one cell."""
     needs_to_run: bool = False
     """Whether it has moved if the operation did not run, as under a condition."""
 

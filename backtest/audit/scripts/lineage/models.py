@@ -17,6 +17,7 @@ from backtest.audit.scripts.lineage.graph import (
     Fit,
     Input,
     Node,
+    Observed,
     Pair,
     Prediction,
     Role,
@@ -131,7 +132,7 @@ class Models:
         """The pair inside ``model.score(X, y)``."""
         tables = [operand for operand in action.operands if operand.cells]
         pair = self._by_rows(action, *tables[:2]) if len(tables) > 1 else None
-        if pair and isinstance(pair.forecast, pairs.Observed):
+        if pair and isinstance(pair.forecast, Observed):
             model = action.operands[0]
             pair.fits = tuple(fit for node in model.nodes for fit in node.fits)
             nodes = (*pair.forecast.nodes, *(node.number for node in model.nodes))

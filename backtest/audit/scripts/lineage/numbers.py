@@ -70,7 +70,7 @@ class Numbers:
         node.value = number
         loop = self._loops[-1] if self._loops else None
         lap = loop.lap if loop else 0
-        node.reads = (Read(column.number, row, where.place[0], loop and loop.place, lap),)
+        node.reads = (Read(column.number, row, where.place[0], loop.place if loop else None, lap),)
         return node
 
     def follow(self, action: Operation, number: float) -> Node | None:
@@ -78,9 +78,9 @@ class Numbers:
         registry = self._registry
         parents = list(dict.fromkeys(action.nodes))
         where = action.where.part(RESULT)
-        if action.kind is Kind.EXTREME and parents and parents[0].is_score:
-            if best := self.read(where, number, None, (), lambda: parents):
-                return best
+        is_the_best_score = action.kind is Kind.EXTREME and parents and parents[0].is_score
+        if is_the_best_score and (best := self.read(where, number, None, (), lambda: parents)):
+            return best
         node = computed(registry, action, where, parents, (), None)
         if node is None:
             return None
@@ -94,7 +94,9 @@ class Numbers:
         if node.role is Role.CHANGE and all(parent.role is Role.LEVEL for parent in parents):
             node.role = self._of_two_prices(action, parents)
         if node.role is Role.LEVEL and action.kind in (Kind.SUM, Kind.DIFFERENCE) and node.reads:
-            is_carried = [not one.is_literal and not self._fresh(one.nodes) for one in action.operands]
+            is_carried = [
+                not one.is_literal and not self._fresh(one.nodes) for one in action.operands
+            ]
             if any(is_carried) and action.conditions:  # cash, from which a price is paid
                 node.role = Role.GAIN
             elif any(is_carried) and len(parents) > 1:  # a running average

@@ -31,6 +31,7 @@ _STEPWISE = 0.5
 _LARGEST_MARKUP = 0.5
 # A mask that keeps more of the rows than this drops bad data, and picks no trades.
 _KEPT_BY_A_CLEAN_UP = 0.9
+_ONE_CELL = Cells(np.zeros((1, 1)))
 
 
 class Match(NamedTuple):
@@ -176,7 +177,9 @@ def _earning(
         is_held = _persistence(position) > _HELD and not _persistence(returns) > _HELD
         if position.number is not None:
             return None
-        return Match(position, returns, Target.RETURN, Evidence.LIKELY if is_held else Evidence.LOOSE)
+        return Match(
+            position, returns, Target.RETURN, Evidence.LIKELY if is_held else Evidence.LOOSE
+        )
     is_clipped = _is_sign_of(position.nodes, returns.nodes, registry)
     return Match(position, returns, Target.RETURN, is_clipped=is_clipped)
 
@@ -363,37 +366,37 @@ def observed(operand: Operand, registry: Registry) -> Observed:
 def _lined_up(
     forecast: Observed, outcome: Observed, found: Match, action: Operation
 ) -> tuple[Observed, Observed, tuple[int, int]] | None:
-    ours = found.forecast.cells or Cells(np.zeros((1, 1)))
-    theirs = found.outcome.cells or Cells(np.zeros((1, 1)))
+    """The two sides on one grid, as pandas aligns them or numpy broadcasts them; and its shape."""
+    ours = found.forecast.cells or _ONE_CELL
+    theirs = found.outcome.cells or _ONE_CELL
+    our_rows, our_columns = ours.values.shape
     n_rows, n_columns = theirs.values.shape
-    is_a_vector = ours.values.shape[1] == 1 and not _shares_rows(ours, theirs)
-    if is_a_vector and n_columns > 1 and len(ours.values) > 1:
-        # Weights for the assets, which hold for all the rows.
-        assets = _twins(ours.index, pd.Index(theirs.labels or ()))
-        if assets is None and len(ours.values) != n_columns:
-            return None
-        forecast = forecast._replace(how="turned", rows=assets and assets[0])
-        outcome = outcome._replace(columns=assets and assets[1])
-        return forecast, outcome, (n_rows, len(assets[0]) if assets else n_columns)
-    is_positional = action.kind is Kind.METRIC and len(ours.values) == n_rows
-    if not is_positional and (rows := _twins(ours.index, theirs.index)):
+    is_a_vector = our_columns == 1 < our_rows and not _shares_rows(ours, theirs)
+    if is_a_vector and n_columns > 1:  # weights for the assets, which hold for all the rows
+        forecast = forecast._replace(how="turned")
+        if assets := _twins(ours.index, pd.Index(theirs.labels or ())):
+            shape = n_rows, len(assets[0])
+            return forecast._replace(rows=assets[0]), outcome._replace(columns=assets[1]), shape
+        return (forecast, outcome, (n_rows, n_columns)) if our_rows == n_columns else None
+
+    ignores_labels = action.kind is Kind.METRIC and our_rows == n_rows
+    if not ignores_labels and (rows := _twins(ours.index, theirs.index)):
         forecast = forecast._replace(rows=rows[0])
         outcome = outcome._replace(rows=rows[1])
         n_rows = len(rows[0])
-    elif len(ours.values) not in (1, n_rows):
-        forecast = forecast._replace(how="whole")
+    elif our_rows not in (1, n_rows):
         if n_rows > 1 and action.kind is not Kind.DOT:
             return None
-    width = ours.values.shape[1]
-    if width > 1 and n_columns > 1 and ours.labels and theirs.labels:
-        if columns := _twins(pd.Index(ours.labels), pd.Index(theirs.labels)):
-            forecast = forecast._replace(columns=columns[0])
-            outcome = outcome._replace(columns=columns[1])
-            width = n_columns = len(columns[0])
-    if 1 not in (width, n_columns) and width != n_columns:
+        forecast = forecast._replace(how="whole")
+
+    if min(our_columns, n_columns) == 1:
+        return forecast, outcome, (n_rows, max(our_columns, n_columns))
+    if columns := _twins(pd.Index(ours.labels or ()), pd.Index(theirs.labels or ())):
+        shape = n_rows, len(columns[0])
+        return forecast._replace(columns=columns[0]), outcome._replace(columns=columns[1]), shape
+    if our_columns != n_columns:  # the first outcome stands for all
         outcome = outcome._replace(columns=np.zeros(1, dtype=int))
-        n_columns = 1
-    return forecast, outcome, (n_rows, max(width, n_columns))
+    return forecast, outcome, (n_rows, our_columns)
 
 
 def _shares_rows(ours: Cells, theirs: Cells) -> bool:

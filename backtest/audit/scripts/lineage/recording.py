@@ -1,12 +1,13 @@
 """All that the first run leaves behind."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from backtest.audit.result import Location
 from backtest.audit.scripts.lineage.graph import Choice, Fit, Node, Pair, Prediction, Shown
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.rewriting import Place, Site
+from backtest.audit.scripts.runner.timing import Known
 from backtest.audit.scripts.runner.watcher import Loop
 
 
@@ -44,6 +45,13 @@ class Recording:
     """The sites whose results could not be followed, and why."""
     unwatched: list[int] = field(default_factory=list)
     ran: set[int] = field(default_factory=set)
+
+    def when_known(self, numbers: Iterable[int]) -> set[Known]:
+        """For the columns of the data that some values come from."""
+        roots = {root for number in set(numbers) for root in self.nodes[number].roots}
+        columns = filter(None, (self.nodes[root].source for root in roots if root in self.nodes))
+        timings = self.inputs.timings
+        return {timings[source].known[at] for source, at in columns if source in timings}
 
     def location(self, site: int) -> Location:
         return self.sites[site].location

@@ -175,7 +175,9 @@ class Registry:
 
     # Remembering values
 
-    def remember_columns(self, value: Any, cells: Cells, where: Where, new: dict[int, Node]) -> None:
+    def remember_columns(
+        self, value: Any, cells: Cells, where: Where, new: dict[int, Node]
+    ) -> None:
         """Give the new nodes of a table their cells, and know them from now on."""
         if not new:
             return
@@ -316,7 +318,9 @@ class Registry:
         if not is_picked and _is_telling(values):
             original = self.original(values, self.holders(values))
             is_scored = any(parent.may_score for parent in parents)
-            if original and (not parents or (original.role, original.may_score) == (role, is_scored)):
+            if original and (
+                not parents or (original.role, original.may_score) == (role, is_scored)
+            ):
                 return self.add_copy(where, Kind.PLAIN, original)
         if not parents and not guards:
             return None
@@ -335,7 +339,7 @@ class Registry:
             needed = 1
         elif any(value in self._by_value for value in _spot_checks(values).tolist()):
             known = [self._by_value.get(value) for value in values.tolist()]
-            needed = np.count_nonzero(np.nan_to_num(values) % 1) // 2 + 1
+            needed = int(np.count_nonzero(np.nan_to_num(values) % 1)) // 2 + 1
         else:
             return []
         if sum(node is not None for node in known) < needed:
@@ -356,7 +360,7 @@ class Registry:
         return [*(self.nodes[number - 1] for number in numbers[numbers > 0]), *self._recent]
 
     def _index(self, column: Node) -> None:
-        """A value belongs to the first column that had it, or to the table that it was read into."""
+        """A value belongs to the first column that had it, or to the table it was read into."""
         slots = _slots(column.values[np.isfinite(column.values)])
         if column.kind is not Kind.LOAD:
             slots = slots[self._holders[slots] == 0]
@@ -375,7 +379,7 @@ class Registry:
         return None
 
     def row_of(self, column: Node, value: float, guesses: Iterable[Any] = ()) -> int | None:
-        """Where a column holds a value. Of several rows, the last: that never accuses wrongly."""
+        """Where a column holds a value. Of several rows the last, which accuses nobody."""
         values = column.values
         for guess in guesses:
             if isinstance(guess, int | np.integer) and -len(values) <= guess < len(values):
@@ -384,8 +388,8 @@ class Registry:
                     return int(guess) % len(values)
         ordered, rows = self._in_order(column)
         single = np.float32(value) if abs(value) < 1e38 else np.float32(np.nan)
-        at = int(ordered.searchsorted(single, side="right")) - 1
-        return int(rows[at]) if at >= 0 and ordered[at] == single else None
+        last = int(ordered.searchsorted(single, side="right")) - 1
+        return int(rows[last]) if last >= 0 and ordered[last] == single else None
 
     def _in_order(self, column: Node) -> tuple[Array, Array]:
         if column.number not in self._sorted:

@@ -234,7 +234,7 @@ class Results:
         if action.kind is Kind.OPTIMISE and node.pair:
             node.pair.is_best_of_many = True
             self._recording.choices.append(Choice(node.site, node.number, search=node.pair))
-        engine = action.operands[0].value if action.operands else None
+        engine: Any = action.operands[0].value if action.operands else None
         holders = [result, *parts_of(result)[:_MOST_PARTS]]
         if hasattr(engine, "broker"):  # which keeps the account
             holders += [engine, engine.broker]

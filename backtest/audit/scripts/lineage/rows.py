@@ -60,7 +60,11 @@ def _agree(ours: Array, theirs: Array, rows: Ints) -> bool:
     there = theirs[rows[is_known]]
     is_same = there == ours[is_known]
     is_filled = np.isnan(there) & (ours[is_known] == 0)
-    return bool(is_known.any() and (is_same | is_filled).all() and 2 * is_known.sum() > (~np.isnan(ours)).sum())
+    return bool(
+        is_known.any()
+        and (is_same | is_filled).all()
+        and 2 * is_known.sum() > (~np.isnan(ours)).sum()
+    )
 
 
 def _by_offset(ours: Array, theirs: Array) -> Ints | None:
@@ -74,7 +78,12 @@ def _by_offset(ours: Array, theirs: Array) -> Ints | None:
     for step in range(1, len(ours[head])):  # in a column of signals, few offsets survive this
         there = theirs[np.minimum(offsets + anchor + step, len(theirs) - 1)]
         is_outside = offsets + anchor + step >= len(theirs)
-        offsets = offsets[(there == ours[anchor + step]) | is_outside | np.isnan(ours[anchor + step]) | np.isnan(there)]
+        offsets = offsets[
+            (there == ours[anchor + step])
+            | is_outside
+            | np.isnan(ours[anchor + step])
+            | np.isnan(there)
+        ]
     for offset in offsets[::-1][:_MOST_OFFSETS_TRIED]:
         rows = np.arange(len(ours)) + offset
         if _agree(ours, theirs, rows):

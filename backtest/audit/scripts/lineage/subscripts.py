@@ -229,7 +229,7 @@ def _column_or_all(table: Any, label: Hashable) -> Cells | None:
     if isinstance(table, pd.DataFrame) and label is not None and label in table.columns:
         column = table[label]
         if isinstance(column, pd.Series) and (cells := cells_from(column)):
-            return cells._replace(labels=(label,))
+            return replace(cells, labels=(label,))
     return cells_from(table)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from backtest.audit.scripts.lineage import pairs
 from backtest.audit.scripts.lineage.graph import Evidence, Node, Pair, Reads, Role, Stamps, Target
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where, tracked_columns
-from backtest.audit.scripts.lineage.roles import Operation, describe
+from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES, Operation, describe
 from backtest.audit.scripts.operations import Kind, is_a_power
 from backtest.audit.scripts.values import Cells, is_discrete, signatures
 from backtest.data import Floats
@@ -80,16 +80,21 @@ def _new_column(
         return computed(registry, action, where, action.nodes, [], values)
     may_copy = action.kind in _MAY_COPY and action.via is not Kind.WINDOW and not action.pair
     if may_copy and (copied := _copied_from(registry, action, values, parents)):
-        node = registry.add_copy(where, action.kind, copied, keys)
-        node.reads = copied.reads
-        return node
+        copy = registry.add_copy(where, action.kind, copied, keys)
+        copy.reads = copied.reads
+        return copy
     has_tables = any(parent.rows for parent in parents) and not isinstance(value, list)
     may_copy |= isinstance(value, list) and not action.pair
     if may_copy and (inner or not has_tables or len(values) < len(parents)):
         if node := registry.adopt(value, label, values, where):
             return node
         is_of_words = isinstance(value, pd.DataFrame) and value.dtypes.iloc[at].kind not in "biuf"
-        if not has_tables and cells.values.shape[1] > 1 and not is_of_words and action.keeps_meaning:
+        if (
+            not has_tables
+            and cells.values.shape[1] > 1
+            and not is_of_words
+            and action.keeps_meaning
+        ):
             return None  # a column of settings, in a table of results
     if inner and (returned := _returned(inner, label)):
         node = registry.add(where, action.kind, returned[-1].role, returned, parents)
@@ -107,9 +112,11 @@ def _copied_from(
     """Any two signals hold the same few values, so for those the operation must say it too."""
     if len(values) > 1 and is_discrete(values):
         only_moves_cells = action.kind in (Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW)
-        if not (only_moves_cells or (action.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1)):
+        if not (
+            only_moves_cells or (action.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1)
+        ):
             return None
-        if len(values) >= pairs.SHORTEST_SERIES:
+        if len(values) >= SHORTEST_SERIES:
             parents = [one for one in parents if one.rows and is_discrete(one.values)]
     return registry.original(values, parents[:_MOST_CANDIDATES])
 
@@ -193,7 +200,7 @@ def _count_as_score(node: Node, pair: Pair) -> None:
 
 
 def _settle(registry: Registry, action: Operation, node: Node, parents: list[Node]) -> None:
-    """Make a score of a value that completes one: a squared residual, or a sum of picked returns."""
+    """Make a score of what completes one: a squared residual, or a sum of picked returns."""
     pending = [parent.pending for parent in parents if parent.pending]
     residuals = [pair for pair in pending if pair.target is Target.OUTCOME]
     is_squared = action.kind in (Kind.PRODUCT, Kind.DOT) and len(parents) == 1

@@ -3,6 +3,7 @@
 import ast
 import re
 import tokenize
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,16 +71,17 @@ def _notebook_tree(text: str) -> ast.Module:
     """IPython turns magics and shell lines into calls on `get_ipython()`."""
     from IPython.core.inputtransformer2 import TransformerManager
 
-    transform = TransformerManager().transform_cell
+    transform: Callable[[str], str] = TransformerManager().transform_cell
     try:
         tree = ast.parse(transform(text))
     except SyntaxError:
         tree = ast.parse(transform(_BARE_MAGIC.sub("%", text)))
     if text.strip() in ("ls", "pwd"):  # which parse, but as names
         tree.body.clear()
-    tree = _WrapperMagics().visit(tree)
+    _WrapperMagics().visit(tree)
     dropped_lines = text[: len(text) - len(text.lstrip())].count("\n")
-    return ast.increment_lineno(tree, dropped_lines)
+    ast.increment_lineno(tree, dropped_lines)
+    return tree
 
 
 class _WrapperMagics(ast.NodeTransformer):

@@ -28,7 +28,7 @@ class UserModules:
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        builtins.__import__ = self._import_users_first  # type: ignore[assignment]
+        builtins.__import__ = self._import_users_first
 
     def withdraw(self) -> None:
         """The audit's results are pickled by the names of its own modules."""

@@ -67,8 +67,14 @@ class Pool:
         for first in range(0, len(jobs), self.n_jobs):
             batch = jobs[first : first + self.n_jobs]
             with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as folder:
-                places = [Workplace(self.folder, Path(folder, str(at)), self.is_protected) for at in range(len(batch))]
-                processes = [context.Process(target=_work, args=job) for job in zip(batch, places, strict=True)]
+                places = [
+                    Workplace(self.folder, Path(folder, str(at)), self.is_protected)
+                    for at in range(len(batch))
+                ]
+                processes = [
+                    context.Process(target=_work, args=job)
+                    for job in zip(batch, places, strict=True)
+                ]
                 deadline = min(time.monotonic() + self.timeout, self.deadline)
                 try:
                     for process in processes:
@@ -90,7 +96,11 @@ def preload(modules: Iterable[str], folder: Path) -> None:
             continue
         with suppress(Exception, SystemExit):  # the run will meet it again, and report it
             spec = importlib.util.find_spec(package)
-            if spec and spec.origin and owner_of({"__name__": package, "__file__": spec.origin}) != "user":
+            if (
+                spec
+                and spec.origin
+                and owner_of({"__name__": package, "__file__": spec.origin}) != "user"
+            ):
                 importlib.import_module(name)
     is_into_dataframe(None)  # which looks for plugins once, and which scikit-learn calls
     if "matplotlib" in sys.modules:

@@ -54,6 +54,10 @@ class Failure(NamedTuple):
     missing: str | None = None
     """The file that was not found."""
 
+    @property
+    def place(self) -> str:
+        return f" at {self.location}" if self.location else ""
+
 
 class Outcome(NamedTuple, Generic[ResultT]):
     result: ResultT | None
@@ -122,11 +126,18 @@ class Run:
             if isinstance(error, SystemExit) and not error.code:
                 return None
             self._watcher.note_refusal(error)
-            frames = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-            places = [self._cells[name].location(line) for name, line in frames if name in self._cells]
+            frames = [
+                (frame.f_code.co_filename, line)
+                for frame, line in traceback.walk_tb(error.__traceback__)
+            ]
+            places = [
+                self._cells[name].location(line) for name, line in frames if name in self._cells
+            ]
             kind = _FAILURES.get(type(error), "error")
             missing = getattr(error, "filename", None) if kind == "file" else None
-            return Failure(kind, cause(error), places[-1] if places else None, missing and str(missing))
+            return Failure(
+                kind, cause(error), places[-1] if places else None, missing and str(missing)
+            )
         return None
 
     def _run_cells(self, cells: list[CodeCell], namespace: dict[str, Any]) -> None:

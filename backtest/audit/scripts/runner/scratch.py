@@ -80,19 +80,19 @@ class Scratch:
         os.chdir(self.mirror(folder))
         builtins.open = io.open = self._redirected(io.open, self._for_opening)
         sqlite3.connect = sqlite3.dbapi2.connect = self._connecting(sqlite3.connect)
-        changing = ("chmod", "chown", "utime", "truncate", "chdir", "mkdir")
-        redirects: dict[str, Callable[..., Any]] = {
-            "open": self._for_opening,
-            **dict.fromkeys(("stat", "lstat", "access"), self._for_looking),
-            **dict.fromkeys(changing, self._for_changing),
-            **dict.fromkeys(("remove", "unlink", "rmdir"), self._for_removing),
-        }
+        redirects: dict[str, Callable[..., Any]] = {"open": self._for_opening}
+        for name in ("stat", "lstat", "access"):
+            redirects[name] = self._for_looking
+        for name in ("chmod", "chown", "utime", "truncate", "chdir", "mkdir"):
+            redirects[name] = self._for_changing
+        for name in ("remove", "unlink", "rmdir"):
+            redirects[name] = self._for_removing
         for name in redirects.keys() & vars(os).keys():
             setattr(os, name, self._redirected(getattr(os, name), redirects[name]))
         for name in ("rename", "replace", "link", "symlink"):
             setattr(os, name, self._moving(getattr(os, name), name in ("rename", "replace")))
         self._scan = os.scandir
-        os.scandir = self._scandir  # type: ignore[assignment]
+        os.scandir = self._scandir
         os.listdir = self._listdir  # type: ignore[assignment]
         sys.addaudithook(self._on_event)
 

@@ -130,7 +130,7 @@ class ReturnedTable(Source):
         if isinstance(original, np.ndarray):
             return frame.to_numpy().reshape(original.shape)
         if isinstance(original, pd.Series):
-            return frame.iloc[:, 0].rename(original.name)
+            return pd.Series(frame.iloc[:, 0].array, original.index, name=original.name)
         if isinstance(original, pd.DataFrame):
             return frame
         native = nw.from_native(original, eager_only=True)

@@ -67,6 +67,10 @@ class Cut(NamedTuple):
         return cls((int(moment) + 1) // 2, includes_open=bool(moment % 2))
 
 
+EVERYTHING = Cut(NEVER // 4)
+NOTHING = Cut(-(NEVER // 4))
+
+
 class Alteration(NamedTuple):
     cut: Cut
     direction: Direction
@@ -291,8 +295,10 @@ def _copied_from_later(table: Floats, base: Floats, may_lead: Flags) -> Ints:
 
 
 def _foretold(labels: Floats, features: Floats) -> Ints:
-    """A file may lack the price behind its label. The label still tells how the features will move."""
-    horizons = np.array([one for one in _HORIZONS if one == 1 or one * _FEWEST_HORIZONS <= len(labels)])
+    """A file may lack the price behind its label, which still tells how the features will move."""
+    horizons = np.array(
+        [one for one in _HORIZONS if one == 1 or one * _FEWEST_HORIZONS <= len(labels)]
+    )
     levels = _standardised(labels)
 
     def strongest(rows: int) -> Floats:
@@ -339,7 +345,7 @@ def _is_split_by(classes: "pd.Series[float]", measure: "pd.Series[float]") -> bo
 
 
 def _correlations(standardised: Floats, others: Array) -> Floats:
-    """For each pair of columns, without its sign. Near 1, they differ only in units and rounding."""
+    """For each pair of columns, without its sign. Near 1, only units or rounding differ."""
     return np.abs(standardised.T @ _standardised(others))
 
 

@@ -73,7 +73,7 @@ class Watcher:
         self.under_way: list[Execution] = []
         self.loops: list[Loop] = []
         self.orders: dict[Place, dict[int, int]] = {}
-        """For each run of a backtesting library, a hash of the orders that were given on each bar."""
+        """For each run of a backtesting library, a hash of the orders on each bar."""
         self.unwatched: dict[int, None] = {}
         """The sites that ran in another thread or process, or started one."""
         self.refused: list[str] = []
