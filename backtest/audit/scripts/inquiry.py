@@ -132,27 +132,39 @@ class Inquiry:
 
     def _first_run(self) -> tuple[Script, Outcome[FirstRun]]:
         """In the script's folder; or, if a file is missing there, in one that has it."""
-        tried = [self._record_in(self._path.parent)]
-        for folder in self._other_folders(tried[0][1]):
-            tried.append(self._record_in(folder))
-            if not _lacks_a_file(tried[-1][1]):
-                return tried[-1]
-        return max(tried, key=lambda attempt: _how_far(attempt[1].failure))
-
-    def _record_in(self, folder: Path) -> tuple[Script, Outcome[FirstRun]]:
         options = self._options
         facts = options.seed, options.arguments, options.known_ahead, options.known_later
-        script = Script(self._path, folder, *facts, options.named)
-        [outcome] = self._pool.run([partial(record, script, options.budget)])
+        script = Script(self._path, self._path.parent, *facts, options.named)
+        tried = {script: self._record(script)}
+        for folder in self._other_folders(tried[script]):
+            script = script._replace(folder=folder)
+            tried[script] = self._record(script)
+            if not _lacks_a_file(tried[script]):
+                break
+        else:
+            script = max(tried, key=lambda attempt: _how_far(tried[attempt]))
+        first_run = tried[script].result
+        if (
+            first_run
+            and first_run.recording.inputs.has_draws
+            and not first_run.recording.inputs.sources
+        ):
+            script = script._replace(draws_its_data=True)
+            return script, self._record(script)
+        return script, tried[script]
+
+    def _record(self, script: Script) -> Outcome[FirstRun]:
+        [outcome] = self._pool.run([partial(record, script, self._options.budget)])
         self._count_run()
-        return script, outcome
+        return outcome
 
     def _other_folders(self, outcome: Outcome[FirstRun]) -> list[Path]:
-        if not outcome.failure or not _lacks_a_file(outcome):
+        if not _lacks_a_file(outcome):
             return []
         own = self._path.parent
-        folders = [self._options.working_folder, *own.parents[:_MOST_FOLDERS_UP]]
-        if missing := outcome.failure.missing:
+        folders = [self._options.working_folder]
+        if missing := _missing_file(outcome, own):
+            folders += own.parents[:_MOST_FOLDERS_UP]
             folders = [folder for folder in folders if (folder / missing).exists()]
         return [folder for folder in dict.fromkeys(folders) if folder != own]
 
@@ -182,9 +194,22 @@ class Inquiry:
 
 
 def _lacks_a_file(outcome: Outcome[FirstRun]) -> bool:
-    return not outcome.changed and outcome.failure is not None and outcome.failure.kind == "file"
+    """Whether it may: a script can catch the error, and then stop or make up its data."""
+    if outcome.changed or outcome.result is None:
+        kind = outcome.failure.kind if outcome.failure else None
+        return not outcome.changed and kind in ("file", "error", "exit")
+    inputs = outcome.result.recording.inputs
+    return all(source in inputs.made_up for source in inputs.sources)
 
 
-def _how_far(failure: Failure | None) -> tuple[int, int]:
-    place = failure.location if failure else None
-    return (place.cell or 0, place.line) if place else (0, 0)
+def _missing_file(outcome: Outcome[FirstRun], folder: Path) -> str | None:
+    if outcome.result is None:
+        return outcome.failure.missing if outcome.failure else None
+    read = (path for path, writes in outcome.result.recording.inputs.opened if not writes)
+    missing = (path for path in read if path.is_relative_to(folder) and not path.exists())
+    return next((str(path.relative_to(folder)) for path in missing), None)
+
+
+def _how_far(outcome: Outcome[FirstRun]) -> tuple[bool, int, int]:
+    place = outcome.failure.location if outcome.failure else None
+    return (False, place.cell or 0, place.line) if place else (not outcome.failure, 0, 0)

@@ -249,6 +249,10 @@ def is_a_reader(module: str) -> bool:
     return module.startswith(("pandas.io", "polars.io"))
 
 
+def is_a_random_draw(module: str) -> bool:
+    return module.startswith("numpy.random")
+
+
 def is_logical(name: str) -> bool:
     return name in ("and", "or")
 

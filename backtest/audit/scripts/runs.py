@@ -50,6 +50,7 @@ def record(script: Script, budget: float, workplace: Workplace) -> Outcome[First
         mark_tuned_scores(recording, scores, Samples(recording))
         return FirstRun(recording, scores, _pruned(recording, scores), modules)
 
+    recorder.inputs.counts_draws = script.draws_its_data
     recorder.inputs.listen()
     return Run(script, recorder).outcome(first_run)
 

@@ -60,11 +60,11 @@ def test_outcomes_that_a_scaler_moved_are_placed_by_their_times():
 
 
 def test_a_forecast_may_not_know_the_inside_of_its_outcome():
-    assert read("....xx", has_begun="...xx.") == ([], [4], False)
+    assert read("....xx", has_begun="....x.") == ([], [4], False)
 
 
 def test_outcomes_that_all_depend_on_a_hedge_ratio_have_not_begun():
-    assert read("....xx", has_begun="...xxx") == ([], [], True)
+    assert read("....xx", has_begun="....x.") == ([], [], True)
 
 
 def test_an_outcome_that_is_filled_forward_is_due_only_once():

@@ -16,6 +16,7 @@ from backtest.audit.scripts.lineage.graph import (
     Target,
     numbers_of,
 )
+from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.lineage.rows import same_rows
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind
 from backtest.audit.scripts.runner.rewriting import Site
@@ -126,16 +127,28 @@ def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int
 def _of_weights(trail: Trail) -> Cause | None:
     """Weights that hold for all the rows, and that were fitted on them."""
     forecast = trail.pair.forecast
-    if not isinstance(forecast, Observed) or not forecast.nodes or len(trail.sample.parts) > 1:
+    if not isinstance(forecast, Observed):
         return None
-    if forecast.how == "aligned" and trail.violation.reading.n_before:
+    outcomes = [trail.nodes[number] for number in trail.pair.outcome.nodes]
+    is_of_means = any(
+        node.kind in (Kind.AVERAGE, Kind.TOTAL)
+        and node.rows < trail.nodes[node.parents[0]].rows / SHORTEST_SERIES
+        for node in outcomes
+    )
+    if forecast.how == "aligned" and not is_of_means:
         return None
-    statistic = trail.statistic_behind(trail.nodes[forecast.nodes[0]])
+    weights = (trail.nodes[number] for number in trail.sample.forecast_nodes[::-1][:_MOST_ORIGINS])
+    statistic = next(filter(None, map(trail.statistic_behind, weights)), None)
+    scored_at = [*trail.pair.callers[:1], trail.pair.site]
     if statistic is None:
-        return None
+        return (
+            Cause("whole sample", [*scored_at, *assignments(trail.sites, scored_at[0])])
+            if is_of_means
+            else None
+        )
     fitters = [node for node in trail.steps if node.kind is Kind.FORMULA]
     fitted_at = [site for node in fitters[-1:] for site in (*node.callers[:1], node.site)]
-    return Cause("whole sample", [statistic.site, *fitted_at, trail.pair.site])
+    return Cause("whole sample", [statistic.site, *fitted_at[:1], *scored_at])
 
 
 def _of_timing(trail: Trail) -> Cause:

@@ -1,6 +1,6 @@
 """Blame for features that are known only when the outcome is."""
 
-from backtest.audit.scripts.blame.lines import Cause, assignments
+from backtest.audit.scripts.blame.lines import Cause, assignments, history, on_its_line
 from backtest.audit.scripts.blame.trail import Trail
 from backtest.audit.scripts.lineage.graph import Node, Observed, Role
 from backtest.audit.scripts.operations import Kind
@@ -32,7 +32,7 @@ def of_same_time(trail: Trail) -> Cause | None:
     if not features:
         return None
     makers = [_maker(trail, feature) for feature in features]
-    made_at = [node.site for node in makers if node.kind is not Kind.LOAD]
+    made_at = [node.site for node in makers if node.kind is not Kind.LOAD and not node.is_copy]
     steps = [
         node
         for node in trail.behind_the_outcome.values()
@@ -43,7 +43,7 @@ def of_same_time(trail: Trail) -> Cause | None:
         sites = [steps[-1].site, *_selection(trail)[:1], *made_at[:1], *steps[-1].callers[-1:]]
         return Cause("known label", sites, column=column)
     label_at = [node.site for node in reversed(steps)]
-    label_at += assignments(trail.sites, trail.pair.site)[-1:]
+    label_at += [trail.pair.site]
     sites = [*made_at[:1], *_selection(trail), *made_at[1:2], *label_at]
     return Cause("same-time features", sites, column=column)
 
@@ -77,14 +77,28 @@ def _maker(trail: Trail, node: Node) -> Node:
 
 def _selection(trail: Trail) -> list[int]:
     """The line that lists the features, and the one that picks them from the table."""
+    sites = trail.sites
     names = tuple(_name_of(trail, node) for node in features_of(trail))
     selections = [
-        (labels != names, site)
+        (len(labels), site)
         for site, labels in trail.samples.recording.selections
         if set(labels) >= set(names) and len(labels) <= len(names) + _OTHER_COLUMNS
     ]
     if not names or not selections:
-        return []
+        return _where_they_part(trail)
     site = min(selections, key=lambda selection: selection[0])[1]
-    keys = [name for name in trail.sites[site].variables[1:] if name]
-    return [*(assignments(trail.sites, site, keys)[:1] if keys else ()), site]
+    beside = (sites[at] for at in on_its_line(sites, site) if not sites[at].assigns)
+    keys = {name for one in beside for name in one.variables} - {sites[site].variables[0], None}
+    return [*(assignments(sites, site, keys)[:1] if keys else ()), site]
+
+
+def _where_they_part(trail: Trail) -> list[int]:
+    """The first line in the features' history that is not in the labels' too."""
+    fits = trail.samples.facts(trail.sample).fits
+    if not fits:
+        return []
+    site = fits[-1].place[0]
+    call = trail.sites[site]
+    names = call.variables[call.is_method :][:2]
+    features, *labels = [history(trail.sites, site, name) for name in names] or [[]]
+    return [at for at in features if not any(at in others for others in labels)][-1:]

@@ -40,6 +40,23 @@ def assignments(sites: list[Site], site: int, names: Collection[str | None] = ()
     return found
 
 
+def history(sites: list[Site], site: int, name: str | None) -> list[int]:
+    """The sites that made a variable, and the table that it came from, and so on back."""
+    found = []
+    while name and (assigned := assignments(sites, site, [name])):
+        site = assigned[0]
+        found.append(site)
+        # What the line's first operation starts from, as `table` in `table[columns].values`.
+        operations = (sites[at] for at in on_its_line(sites, site) if at > site)
+        names = [one for operation in operations for one in operation.variables if one]
+        names = [one for one in names if assignments(sites, site, [one])]
+        targets = sites[site].variables[1:]
+        # In `X_train, X_test, y_train, y_test = split(X, y)`, each half has its own operand.
+        is_a_split = len(targets) == 4 and len(names) > 1
+        name = names[targets.index(name) // 2 if is_a_split else 0] if names else None
+    return found
+
+
 def passed_as(sites: list[Site], site: int, keywords: Collection[str]) -> list[int]:
     """The sites that made the variables which a call is given under some keywords."""
     call = sites[site]

@@ -12,12 +12,15 @@ from backtest.audit.scripts.lineage.numbers import Numbers
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where, tracked_columns
 from backtest.audit.scripts.lineage.roles import Operation
 from backtest.audit.scripts.lineage.tables import follow_table
-from backtest.audit.scripts.operations import Kind, is_a_reader
+from backtest.audit.scripts.operations import Kind, is_a_random_draw, is_a_reader
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.sources import Source, returned_table, text_file
 from backtest.audit.scripts.runner.watcher import Execution
 from backtest.audit.scripts.values import Cells, cells_from, is_discrete, number_of
 from backtest.introspection.fitted import learned_state
+
+# Fewer random numbers than this are weights or settings, and no series.
+_FEWEST_DRAWS = 50
 
 
 class Arrivals:
@@ -108,6 +111,14 @@ class Arrivals:
         # A constructor or an operator was given its cells. Anything else may have fetched them.
         is_built = action.keeps_meaning and not paths and not is_a_reader(step.module)
         is_built &= not step.site.is_attribute and step.site.name != "import"
+        if is_a_random_draw(step.module) and cells.values.shape[0] >= _FEWEST_DRAWS:
+            inputs.has_draws = True
+            source = returned_table(f"{step.site.name}() at line {step.site.line}", table)
+            if not (source and inputs.counts_draws and table.dtype.kind == "f"):
+                return []
+            inputs.made_up.append(source)
+            inputs.tables[step.place] = source
+            return self._registry.add_source(source, action.where.part(RESULT))
         if is_built and cells.index is None and cells.labels is None:
             return []  # a bare array, which has no dates
         if any(path in self._written for path in paths):

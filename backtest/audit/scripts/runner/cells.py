@@ -3,7 +3,6 @@
 import ast
 import re
 import tokenize
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +70,8 @@ def _notebook_tree(text: str) -> ast.Module:
     """IPython turns magics and shell lines into calls on `get_ipython()`."""
     from IPython.core.inputtransformer2 import TransformerManager
 
-    transform: Callable[[str], str] = TransformerManager().transform_cell
+    transform = TransformerManager().transform_cell
+    tree: ast.Module
     try:
         tree = ast.parse(transform(text))
     except SyntaxError:

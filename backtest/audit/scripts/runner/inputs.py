@@ -46,10 +46,13 @@ def keeping_generators() -> Iterator[None]:
 
 @dataclass(eq=False)
 class Inputs:
+    counts_draws: bool = False
+    """Whether arrays of random numbers count as data."""
     files: dict[Path, TextFile] = field(default_factory=dict)
     tables: dict[Place, ReturnedTable] = field(default_factory=dict)
     made_up: list[Source] = field(default_factory=list)
     """The tables that the script itself made. They count only if nothing else does."""
+    has_draws: bool = False
     timings: dict[Source, Timing] = field(default_factory=dict)
     """For the sources that are to be altered."""
     replies: dict[Place, bytes] = field(default_factory=dict)

@@ -45,6 +45,8 @@ class Script(NamedTuple):
     known_later: tuple[str, ...] = ()
     named: CodeCell | None = None
     """A last cell, which names a forecast and its outcome."""
+    draws_its_data: bool = False
+    """Whether its arrays of random numbers are to count as its data."""
 
 
 class Failure(NamedTuple):
