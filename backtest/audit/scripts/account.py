@@ -113,7 +113,7 @@ class Account:
         places = tuple(sorted(found, key=lambda place: not place.line))[:_MOST_LOCATIONS]
         explanation, remedy = EXPLANATIONS[cause.kind]
         if cause.cut is None:
-            evidence = "No later rows are scored with the winner."
+            evidence = "The winner is scored on the rows on which it beat the other candidates."
         else:
             evidence = (
                 f"When the data is altered from {self._time(cause.cut)} on, forecasts or positions "

@@ -23,14 +23,16 @@ class Judge:
         self._samples = readings.samples
         self._scores = scores
         self._strongest = max(sample.pair.evidence for sample in readings.all_samples)
+        # Once the user has named the forecast, what merely may be a score is none.
+        is_named = any(score.shown.how == "named" for score in scores)
+        self._weakest = self._strongest if is_named else min(self._strongest, Evidence.LIKELY)
 
     def judgements(self) -> Judged:
         """For each score that may be a claim, and is not mere description."""
         found: Judged = {}
         for score in self._scores:
             for sample in score.samples:
-                is_loose = sample.pair.evidence is Evidence.LOOSE
-                if not is_loose or self._strongest is Evidence.LOOSE:
+                if sample.pair.evidence >= self._weakest:
                     found.setdefault(score, {})[sample] = self._judgement(score, sample)
         return found
 

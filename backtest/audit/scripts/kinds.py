@@ -24,7 +24,7 @@ LeakKind = Literal[
 _IF_PLANNED = Words(
     " If a column is planned in advance, name it with ",
     Option("known_ahead"),
-    ". If it holds a later outcome, name it with ",
+    ". If it holds a later outcome, keep it out of the features and name it with ",
     Option("known_later"),
     ".",
 )

@@ -10,6 +10,7 @@ from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.samples import Samples, in_grid
 from backtest.audit.scripts.scores import Part, Sample
+from backtest.audit.scripts.values import Cells
 from backtest.audit.tolerance import differences, scale_of
 from backtest.data import Flags
 
@@ -42,17 +43,34 @@ def movement_of(
     own = samples.laid_out(parts, lambda pair: forecasts[pair].moved)
     inherited = samples.laid_out(parts, lambda pair: _inherited(pair, run))
     by_fit_alone = inherited & ~own
-    facts = samples.facts(sample)
-    if facts.prediction and len(parts) == 1 and run.has_moved(facts.fits):
-        features = run.moved_features.get(facts.prediction.probe.number)
-        if features is not None and len(features) == sample.pair.shape[0]:
-            by_fit_alone = own & ~samples.laid_out(parts, lambda _: features[:, None])
+    if (is_still := _with_still_features(samples, sample, parts, run, cut)) is not None:
+        by_fit_alone = own & is_still
     return Movement(
         own | inherited,
         by_fit_alone,
         samples.laid_out(parts, lambda pair: outcomes[pair].moved),
         samples.laid_out(parts, lambda pair: forecasts[pair].is_lost | outcomes[pair].is_lost),
     )
+
+
+def _with_still_features(
+    samples: Samples, sample: Sample, parts: list[Part], run: Observation, cut: Cut
+) -> "Flags | None":
+    """The forecasts of a model that moved, for which its features did not. None if unknown."""
+    facts = samples.facts(sample)
+    forecast = sample.pair.forecast
+    if not facts.prediction or len(parts) > 1 or not run.has_moved(facts.fits):
+        return None
+    features = run.moved_features.get(facts.prediction.probe.number)
+    if features is not None and len(features) == sample.pair.shape[0]:
+        return ~samples.laid_out(parts, lambda _: features[:, None])
+    # The forecasts of many models may be put together. Then their dates tell.
+    if not isinstance(forecast, Observed) or not isinstance(forecast.probe.value, Cells):
+        return None
+    stamps = forecast.probe.value.stamps()
+    if stamps is None:
+        return None
+    return samples.laid_out(parts, lambda _: in_grid(stamps[:, None] < cut.tick, forecast))
 
 
 def has_begun(run: Observation, reference: Observation, pair: Pair) -> Flags:

@@ -149,6 +149,7 @@ _TABLE = (
     _Row(Kind.CROSS_VALIDATION, "cross_val_score cross_validate cross_val_predict", "sklearn"),
     _Row(Kind.ROLLING_FORECAST, "cross_validation historical_forecasts backtesting_forecaster"),
     _Row(Kind.METRIC, "performance_metrics", "prophet"),
+    _Row(Kind.METRIC, "dist", "math"),
     _Row(
         Kind.METRIC,
         "",

@@ -34,6 +34,11 @@ def of_failure(failure: Failure, budget: float, timeout: float) -> Words:
             return Words(problem, Option("arguments"), ".")
         case "names":
             return Words(f"The forecast or the outcome cannot be found ({cause}). ", NAME_THEM)
+        case "program":
+            return Words(
+                f"The program that it starts{place} fails ({cause}). Under the audit, no program "
+                f"can write to your files. Run that step beforehand, or give it a relative path."
+            )
         case "prompt":
             return Words(f"It waits for an answer{place}. Write the answer into the script.")
         case "audit":

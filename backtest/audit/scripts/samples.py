@@ -128,7 +128,11 @@ class Samples:
         if isinstance(outcome, Stamps):
             return 2 * outcome.ticks[:, None]
         if isinstance(outcome, Reads):
-            return np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
+            moments = np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
+            if isinstance(pair.forecast, Branches):
+                # A pass may go on to its close. A trade at its open is a pair of its own.
+                return np.where(moments > NEVER, moments + moments % 2, moments)
+            return moments
         return self._of_side(outcome)
 
     def forecast_moments(self, pair: Pair) -> Ints:

@@ -129,9 +129,8 @@ def _reporting_the_winner(
         shown = by_line[score.shown.place[0], score.shown.callers]
         own = [sample for sample in score.samples if _keys([sample]) & all_keys]
         others = [sample for sample in score.samples if sample not in own]
-        is_one_of_a_table = (
-            len(all_keys) == 1 and score.value is not None and not rivals[0].pair.folds
-        )
+        is_the_winner = score.value is not None or choice.picks_one
+        is_one_of_a_table = len(all_keys) == 1 and is_the_winner and not rivals[0].pair.folds
         picks_from_them = bool(own) and (2 * len(shown) <= len(all_keys) or is_one_of_a_table)
         reruns = [
             sample

@@ -23,7 +23,8 @@ def not_followed(recording: Recording) -> Iterator[str]:
     for site in recording.unwatched[:1]:
         yield (
             f"Code at {recording.location(site)} runs in another thread or process, where the "
-            f"audit cannot watch it. Call it directly, or through concurrent.futures."
+            f"audit cannot watch it. Call it directly or through concurrent.futures, or leave it "
+            f"out if no score depends on it."
         )
     for site, cause in list(recording.lapses.items())[:1]:
         yield (

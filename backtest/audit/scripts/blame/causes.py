@@ -13,6 +13,7 @@ from backtest.audit.scripts.lineage.graph import (
     Fit,
     Node,
     Observed,
+    Role,
     Target,
     numbers_of,
 )
@@ -107,11 +108,22 @@ def _of_origin(trail: Trail, origin: Node) -> Cause:
         return Cause(kind, [*sites, *assignments(trail.sites, statistic.site)])
     if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
         return features.of_target_in_features(trail, origin)
+    if picked_at := _where_columns_are_picked(trail, origin):
+        return Cause("whole sample", [*picked_at, origin.site])
     moved = trail.moved(origin)
     reaches_the_start = moved is not None and moved[: len(moved) // 4].mean() > 0.5
     kind = "whole sample" if reaches_the_start and not origin.is_copy else "later rows"
     users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
-    return Cause(kind, [*trail.with_caller(origin), *users])
+    made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
+    return Cause(kind, [*trail.with_caller(origin), *made_at, *users])
+
+
+def _where_columns_are_picked(trail: Trail, origin: Node) -> list[int]:
+    """The line that ranks the assets by their data, if its names are what a value's line uses."""
+    sites = trail.sites
+    above = {at for site in assignments(sites, origin.site) for at in on_its_line(sites, site)}
+    names = (node for node in trail.nodes.values() if node.kind is Kind.LABELS)
+    return [node.site for node in names if node.site in above and node.role >= Role.CLASS][:1]
 
 
 def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int, ...]) -> Cause:
@@ -156,11 +168,7 @@ def _of_timing(trail: Trail) -> Cause:
     pair = trail.pair
     read_at = _reads_in_loops(trail)
     made_at = [node.site for node in reversed(trail.steps) if node.kind is not Kind.LOAD]
-    statistics = [
-        node.site
-        for node in trail.steps
-        if node.value is not None and node.probe and trail.sites[node.site].loop is None
-    ]
+    statistics = [node.site for node in trail.steps if _is_of_the_whole_sample(trail, node)]
     if trail.is_early and statistics:
         return Cause("whole sample", [statistics[0], *read_at])
     is_a_position = isinstance(pair.forecast, Observed)
@@ -177,16 +185,31 @@ def _of_timing(trail: Trail) -> Cause:
     return Cause("same bar", [pair.site, *read_at[:1], *others])
 
 
+def _is_of_the_whole_sample(trail: Trail, node: Node) -> bool:
+    """Whether it pools many rows once, into figures that have no dates of their own."""
+    is_dated = node.cells is not None and node.rows and node.cells.stamps() is not None
+    is_once = trail.sites[node.site].loop is None
+    return bool(node.probe) and is_once and not is_dated and trail.pools(node)
+
+
 def _reads_in_loops(trail: Trail) -> list[int]:
     """The sites at which loops read cells that moved, furthest ahead first; then their slices."""
-    cells = (node for node in trail.steps if node.is_a_cell)
+    cells = (node for node in trail.steps if node.is_a_cell and node.kind is Kind.SUBSCRIPT)
     leads = {node.site: node.reads[0].row - node.reads[0].lap for node in cells}
     slices = [
         node.site
         for node in trail.steps
         if node.is_copy and node.rows and trail.sites[node.site].loop is not None
     ]
-    return sorted(leads, key=lambda site: -leads[site]) + slices[-1:]
+    found = sorted(leads, key=lambda site: -leads[site])
+    if not found:  # a library hands out the bars, and the audit cannot tell their rows
+        reads = (node for node in reversed(trail.steps) if node.kind is Kind.SUBSCRIPT)
+        return slices[-1:] + [node.site for node in reads if node.value is not None]
+    # A cell may be read from a row that was picked above, as in `bar = table.iloc[i]`.
+    read = trail.sites[found[0]]
+    rows = assignments(trail.sites, found[0], read.variables[:1]) if any(read.variables) else []
+    picked_at = [site for site in rows if trail.sites[site].loop == read.loop]
+    return [*picked_at, *found, *slices[-1:]]
 
 
 def _reads_its_own_bar(trail: Trail, origins: list[Node]) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from backtest.audit.blame import first_tainted
 from backtest.audit.scripts.comparer import Watchlist
 from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, numbers_of
+from backtest.audit.scripts.lineage.pairs import is_a_series, operand_of
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.readings import Violation
@@ -153,16 +154,18 @@ class Trail:
     def statistic_behind(self, node: Node) -> Node | None:
         """The operation that took a number, a short table or a scaler from many rows."""
 
-        def pools(one: Node) -> bool:
-            is_smaller = any(parent.rows > 2 * one.rows for parent in self.inputs(one))
-            return is_smaller and not (one.is_copy and one.rows)
-
         def inputs(one: Node) -> tuple[int, ...]:
-            return () if pools(one) else numbers_of(self.inputs(one))
+            return () if self.pools(one) else numbers_of(self.inputs(one))
 
-        found = [one for one in ancestry([node.number], self.nodes, inputs).values() if pools(one)]
+        found = list(filter(self.pools, ancestry([node.number], self.nodes, inputs).values()))
         fitted = [one for one in found if one.kind is Kind.FIT]
         return next(iter(fitted or found), None)
+
+    def pools(self, node: Node) -> bool:
+        """Whether it is computed from many more rows of a series than it has."""
+        longer = (one for one in self.inputs(node) if one.cells and one.rows > 2 * node.rows)
+        is_computed = not (node.is_copy and node.rows)
+        return is_computed and any(is_a_series(operand_of(one)) for one in longer)
 
     def with_caller(self, node: Node) -> list[int]:
         """A value's site, and that of the call which it was made in."""

@@ -86,6 +86,14 @@ def _in_a_metric(action: Operation, numeric: list[Operand]) -> Match | None:
     return None
 
 
+def is_like_a_metric(action: Operation) -> bool:
+    """Whether it is given a prediction and as many rows of the data, and no other table."""
+    tables = sorted((one for one in action.operands if one.rows > 1), key=lambda one: one.role)
+    if len(tables) != 2 or tables[0].rows != tables[1].rows:
+        return False
+    return Role.LEVEL <= tables[0].role <= Role.SIGNAL and tables[1].role is Role.PREDICTION
+
+
 def _distance_from_the_data(operand: Operand) -> int:
     if operand.role in (Role.CONSTANT, Role.PREDICTION):
         return Role.ERROR + operand.role
@@ -152,7 +160,7 @@ def _in_a_product(action: Operation, a: Operand, b: Operand, registry: Registry)
         is_a_markup = not shares.nodes and 0 < abs(shares.number - 1) < _LARGEST_MARKUP
         is_held = action.is_repeated and (shares.nodes or action.conditions) and not is_a_markup
     else:
-        is_a_cross_section = action.is_repeated and not _is_a_series(shares)
+        is_a_cross_section = action.is_repeated and not is_a_series(shares)
         is_held = shares.nodes and (is_a_cross_section or _is_stepwise(shares))
     is_aligned = (shares.number is None) == (prices[0].number is None)
     return Match(shares, prices[0], Target.PRICE) if is_held and is_aligned else None
@@ -185,13 +193,25 @@ def _earning(
 
 
 def _in_a_difference(action: Operation, a: Operand, b: Operand) -> Match | None:
+    """None also if it goes on from a score that is as sure, as a relative error does."""
+    found = _as_residual(action, a, b)
+    if found is None or any(node.is_coefficient for node in action.nodes):
+        return None
+    residuals = [node.pending for node in action.nodes if node.pending]
+    if found.evidence is Evidence.FIRM:
+        return None if any(pair.evidence is Evidence.FIRM for pair in residuals) else found
+    return None if residuals or any(node.is_score for node in action.nodes) else found
+
+
+def _as_residual(action: Operation, a: Operand, b: Operand) -> Match | None:
     outcome, forecast = sorted((a, b), key=lambda one: (one.role, not _is_pure(one)))
     if not Role.LEVEL <= outcome.role <= Role.SIGNAL or forecast.role is Role.ERROR:
         return None
-    if any(node.pending or node.is_coefficient for node in action.nodes):  # as in a relative error
-        return None
     is_predicted = forecast.role is Role.PREDICTION
     if (a.number is None) != (b.number is None) and not (is_predicted and outcome.rows > 1):
+        return None
+    is_a_statistic = outcome.number is not None and not any(node.reads for node in outcome.nodes)
+    if is_a_statistic and not is_predicted:  # as a mean is, over a standard deviation
         return None
     if action.kind is Kind.EQUALITY:
         if is_predicted:
@@ -291,7 +311,7 @@ def _is_a_mask(operand: Operand) -> bool:
     return operand.rows > 1 and bool(np.isin(_values(operand), (0, 1)).all())
 
 
-def _is_a_series(operand: Operand) -> bool:
+def is_a_series(operand: Operand) -> bool:
     """And no cross-section, whose rows are assets."""
     index = operand.cells.index if operand.cells else None
     is_named = index is not None and index.inferred_type == "string"
@@ -299,7 +319,7 @@ def _is_a_series(operand: Operand) -> bool:
 
 
 def _persistence(operand: Operand) -> float:
-    return persistence(_values(operand)) if _is_a_series(operand) else 0.0
+    return persistence(_values(operand)) if is_a_series(operand) else 0.0
 
 
 def _is_stepwise(operand: Operand) -> bool:
@@ -313,7 +333,7 @@ def _is_a_return(operand: Operand) -> bool:
     # What a strategy earned can be scaled or timed in its turn, and so can a hedged return.
     is_hedged = operand.role is Role.PREDICTION and all(node.pending for node in operand.nodes)
     if operand.role is Role.GAIN or is_hedged:
-        return _is_a_series(operand) and _persistence(operand) < _HELD
+        return is_a_series(operand) and _persistence(operand) < _HELD
     return operand.role is Role.CHANGE
 
 

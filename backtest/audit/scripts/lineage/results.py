@@ -62,7 +62,9 @@ class Results:
             return self.arrivals.take_in(step, action, result)
         is_from_a_model = any(node.is_a_model for node in action.nodes)
         is_unlisted = action.kind in (Kind.FORMULA, Kind.SUBSCRIPT, Kind.PLAIN)
-        if is_from_a_model and is_unlisted and cells_from(result):
+        if is_unlisted and pairs.is_like_a_metric(action) and _is_one_number(result):
+            action.kind = Kind.METRIC
+        elif is_from_a_model and is_unlisted and cells_from(result):
             action.kind = Kind.PREDICT
         elif action.kind is Kind.COEFFICIENTS and step.site.is_attribute and not is_from_a_model:
             action.kind = Kind.SUBSCRIPT
@@ -243,6 +245,11 @@ class Results:
                 registry.remember_object(holder, Operand(None, [node]))
         self._recording.scored.append(self.shown(step, [node], "saved"))
         return [node]
+
+
+def _is_one_number(value: object) -> bool:
+    """A tensor of no dimensions is one too."""
+    return number_of(value) is not None or getattr(value, "shape", None) == ()
 
 
 def _is_a_score_in_itself(action: Operation) -> bool:

@@ -13,6 +13,7 @@ import warnings
 import webbrowser
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import CalledProcessError
 from types import CodeType, ModuleType
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
@@ -27,11 +28,14 @@ from backtest.audit.scripts.runner.watcher import Watcher
 from backtest.errors import cause
 
 ResultT = TypeVar("ResultT")
-FailureKind = Literal["error", "file", "prompt", "exit", "names", "time", "crash", "audit"]
+FailureKind = Literal[
+    "error", "file", "prompt", "exit", "program", "names", "time", "crash", "audit"
+]
 _FAILURES: dict[type, FailureKind] = {
     FileNotFoundError: "file",
     EOFError: "prompt",
     SystemExit: "exit",
+    CalledProcessError: "program",
 }
 
 

@@ -137,8 +137,18 @@ class Timing:
             is_open = when is Known.AT_THE_OPEN
             if when is Known.AT_THE_CLOSE or (is_open and change.cut.includes_open):
                 is_later |= self.due(at) == change.cut.tick
-            new[at] = values[is_later].dropna()
+            new[at] = self._around_the_open(at, values, change.cut)[is_later].dropna()
         return new
+
+    def _around_the_open(self, at: int, values: "pd.Series[float]", cut: Cut) -> "pd.Series[float]":
+        """The bar at the cut keeps its open, so its low stays below that and its high above."""
+        field = field_of(self._names[at])
+        opens = [other for other, when in enumerate(self.known) if when is Known.AT_THE_OPEN]
+        if field not in ("high", "low") or len(opens) != 1 or cut.includes_open:
+            return values
+        kept = self.source.numbers.iloc[:, opens[0]]
+        is_past_the_open = values > kept if field == "low" else values < kept
+        return values.mask(is_past_the_open & (self.source.ticks == cut.tick), kept)
 
     def _when_known(self, at: int) -> Known:
         name = self._names[at]
@@ -274,6 +284,11 @@ class Timing:
         for label, horizon in zip(labels, np.where(horizons, horizons, foretold), strict=True):
             if horizon:
                 leads[label] = int(horizon)
+        # A label that is a column's sign, or its class, is known when that column is.
+        for label in [at for at in leads if at not in self._varied]:
+            for at in (at for at in bases if at not in leads and not field_of(names[at])):
+                if _is_split_by(self._sample[label], self._sample[at]):
+                    leads[at] = leads[label]
         return leads
 
 
