@@ -62,8 +62,6 @@ def audit_files(
         except (BacktestError, BrokenPipeError):
             raise
         except Exception as error:  # which is no fault of the script, and stops no other
-            if __import__("os").environ.get("BT_DEBUG"):
-                __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a", 1))
             tell(inquiry.inconclusive(f"The audit itself failed on it ({cause(error)})."))
         started = time.time()
 

@@ -136,6 +136,7 @@ _TABLE = (
     _Row(Kind.SPLIT, "split", "sklearn"),
     _Row(Kind.PLAIN, "add_constant to_categorical", "statsmodels keras"),
     _Row(Kind.FORMULA, "eval apply combine pipe apply_along_axis reduce", "pandas numpy functools"),
+    _Row(Kind.FORMULA, "map starmap", "builtins itertools"),
     _Row(Kind.FIT, "fit partial_fit fit_predict fit_transform fit_resample auto_arima"),
     _Row(Kind.FIT, "train", "xgboost lightgbm catboost"),
     _Row(Kind.TRANSFORM, "transform inverse_transform", "sklearn"),

@@ -149,6 +149,32 @@ for bar in df.itertuples():
         account.trade(0, bar.open)
 print(account.cash + account.shares * df.close.iloc[-1])
 """,
+    "a stop on the day of the entry": BARS
+    + """\
+df["usual"] = df.close.rolling(8).mean()
+cash, shares, stop = 1e4, 0, None
+for i in range(9, len(df)):
+    bar = df.iloc[i]
+    last = df.iloc[i«¦ - 1»]
+    if not shares and last.close > last.usual:
+        shares, stop = 10, bar.open * 0.99
+        cash -= shares * bar.open
+    if shares and bar.low <= stop:
+        cash += shares * min(stop, bar.open)
+        shares = 0
+print(cash + shares * df.close.iloc[-1])
+""",
+    "forecasts that are joined": TABLE
+    + """\
+table = table.assign(later=df.close.shift(-10) / df.close - 1).dropna()
+forecasts = []
+for start in range(150, len(table), 40):
+    train = table.iloc[: start«¦ - 10»]
+    test = table.iloc[start : start + 40]
+    model = Ridge().fit(train[["day", "week"]], train.later)
+    forecasts.append(pd.Series(model.predict(test[["day", "week"]]), test.index))
+print(((pd.concat(forecasts) - table.later).dropna() ** 2).mean())
+""",
     "cell by cell": BARS
     + """\
 df["position"] = 0
@@ -219,6 +245,19 @@ print(pd.Series({"mean": pnl.mean(), "deviation": pnl.std()}))
 monthly = px.resample("ME").last().pct_change()
 held = (monthly.rank(axis=1) > 3)«¦.shift(fill_value=False)»
 print(monthly.where(held).mean(axis=1).mean())
+""",
+    "top less bottom": PANEL
+    + """\
+long["change"] = long.groupby("id").close.pct_change()
+place = long.groupby("date").change.rank()«¦.groupby(long.id).shift()»
+top, bottom = (long[side].groupby("date").change.mean() for side in (place > 3, place < 3))
+print((top - bottom).mean() / (top - bottom).std())
+""",
+    "a metric that is not listed": TABLE
+    + """\
+from scipy.spatial.distance import cityblock
+model = Ridge().fit(X[:«-1¦n»], y[:«-1¦n»])
+print(cityblock(model.predict(X[n:]), y[n:]))
 """,
     "a mean by id": PANEL
     + """\

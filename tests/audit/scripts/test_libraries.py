@@ -27,6 +27,8 @@ from backtesting.test import GOOG
 bars = GOOG[:150].copy()
 bars["Usual"] = bars.Close«¦.expanding()».mean()
 class Rule(Strategy):
+    def init(self):
+        pass
     def next(self):
         if self.data.Close[-1] < self.data.Usual[-1] and not self.position:
             self.buy()

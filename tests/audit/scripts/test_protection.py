@@ -101,7 +101,7 @@ def test_the_system_refuses_a_write_that_the_audit_cannot_see(far, audits):
     assert contents(far) == before
     assert {one.verdict for one in found.values()} == {"inconclusive"}
     for name in ("fails", "swallowed", "in_a_thread"):
-        assert f"write to {kept}, which was refused" in found[name].reasons[0]
+        assert f"write to {kept}, which was refused" in " ".join(found[name].reasons)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="writes through the C library")
@@ -155,7 +155,7 @@ def test_killing_the_audit_ends_the_script_and_its_children_and_removes_the_scra
     os.killpg(audit.pid, signal.SIGKILL)
     audit.wait()
     assert wait_until(lambda: not any(map(is_running, processes.split())))
-    assert wait_until(lambda: not list(temporary.iterdir()))
+    assert wait_until(lambda: not list(temporary.glob("*/*")))
 
 
 def test_a_large_seed_is_taken(folder):

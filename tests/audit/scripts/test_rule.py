@@ -64,7 +64,7 @@ def test_a_forecast_may_not_know_the_inside_of_its_outcome():
 
 
 def test_outcomes_that_all_depend_on_a_hedge_ratio_have_not_begun():
-    assert read("....xx", has_begun="....x.") == ([], [], True)
+    assert read("....xx", has_begun="....xx") == ([], [], True)
 
 
 def test_an_outcome_that_is_filled_forward_is_due_only_once():

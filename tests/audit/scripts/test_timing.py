@@ -48,6 +48,23 @@ def test_a_panels_ids_stay_and_its_counts_do_not():
         assert timing.known == [Known.ALWAYS, Known.AT_THE_CLOSE, Known.AT_THE_CLOSE]
 
 
+def test_the_column_whose_sign_is_a_later_label_is_known_no_sooner():
+    ahead = CHANGE.shift(-1)
+    beside = pd.DataFrame({"change": CHANGE, "up": (ahead > 0).astype(int)}).iloc[:-1]
+    assert timing_of(ahead**3, "up", beside).leads == {1: 1, 2: 1}
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_the_bar_at_the_cut_stays_around_its_open(direction):
+    opens = CLOSE.shift().bfill()
+    bars = pd.DataFrame({"open": opens, "high": opens * 1.01, "low": opens * 0.99, "close": opens})
+    timing = timing_of(CHANGE, beside=bars)
+    new = timing.altered(Alteration(Cut(timing.source.ticks[200]), direction, 1.0, 0))
+    high, low = new[1].iloc[0], new[2].iloc[0]
+    assert low <= opens.iloc[200] <= high
+    assert (high, low) != tuple(bars.iloc[200, 1:3])
+
+
 @pytest.mark.parametrize(
     ("column", "lead"),
     [

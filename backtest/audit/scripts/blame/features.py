@@ -88,7 +88,9 @@ def _selection(trail: Trail) -> list[int]:
         return _where_they_part(trail)
     site = min(selections, key=lambda selection: selection[0])[1]
     beside = (sites[at] for at in on_its_line(sites, site) if not sites[at].assigns)
-    keys = {name for one in beside for name in one.variables} - {sites[site].variables[0], None}
+    keys = set(sites[site].variables[1:]) - {None}
+    if not keys:  # they may be inside an expression
+        keys = {name for one in beside for name in one.variables} - {sites[site].variables[0], None}
     return [*(assignments(sites, site, keys)[:1] if keys else ()), site]
 
 

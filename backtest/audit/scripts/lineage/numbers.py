@@ -138,6 +138,11 @@ class Numbers:
         sources = [self._registry.nodes[root] for root in node.roots]
         return bool(sources) and all(field_of(str(root.label)) == "open" for root in sources)
 
+    def _is_a_stop(self, price: Node, condition: Node) -> bool:
+        """Whether a trade is made at a level that it waited for, and so later than at the open."""
+        tests = [condition, *map(self._registry.nodes.__getitem__, condition.parents)]
+        return not price.is_copy and any(price.number in test.parents for test in tests)
+
     def is_earned(self, action: Operation, used: Sequence[Node]) -> bool:
         """Whether a return is taken under a condition that is not merely about that return."""
         own = {read[:2] for node in used if node.role is Role.CHANGE for read in node.reads}
@@ -153,6 +158,8 @@ class Numbers:
             if node.role is Role.CHANGE and self.is_earned(action, [node]):
                 target = Target.RETURN
             elif node.role is Role.LEVEL and self._is_an_open(node):
+                if self._is_a_stop(node, action.conditions[-1]):
+                    continue
                 target = Target.PRICE
             else:
                 continue

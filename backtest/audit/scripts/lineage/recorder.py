@@ -73,8 +73,6 @@ class Recorder(Watcher):
             with np.errstate(all="ignore"):
                 return work(*args)
         except Exception as error:
-            if __import__("os").environ.get("BT_DEBUG"):
-                __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a", 1))
             self.recording.lapses.setdefault(site, cause(error))
             return None
         finally:

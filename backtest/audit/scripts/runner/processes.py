@@ -121,8 +121,6 @@ def _work(job: Job[Any], workplace: Workplace) -> None:
     try:
         workplace.finish(job(workplace))
     except Exception as error:  # the script's own errors are part of its outcome
-        if __import__("os").environ.get("BT_DEBUG"):
-            __import__("traceback").print_exc(file=open("/dev/shm/bt_debug.log", "a", 1))
         workplace.finish(Outcome(None, Failure("audit", cause(error))))
 
 

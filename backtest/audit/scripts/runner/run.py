@@ -168,7 +168,7 @@ class Run:
         return code
 
     def _skip(self) -> None:
-        for frame, line in traceback.walk_stack(None):
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
             if cell := self._cells.get(frame.f_code.co_filename):
                 self._skipped.append(cell.location(line))
                 return
