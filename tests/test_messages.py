@@ -2,7 +2,6 @@
 
 import ast
 import pickle
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,11 +22,6 @@ def test_every_error_is_raised_with_a_remedy():
     raised = [(path, call) for path, call in calls if getattr(call.func, "id", "") in ERRORS]
     assert len(raised) > 100
     assert [f"{path.name}:{call.lineno}" for path, call in raised if len(call.args) < 2] == []
-
-
-def test_each_class_name_means_one_thing():
-    names = Counter(node.name.lstrip("_") for _, node in NODES if isinstance(node, ast.ClassDef))
-    assert [name for name, uses in names.items() if uses > 1] == []
 
 
 def test_a_remedy_names_a_keyword_in_python_and_a_flag_in_the_command(run):

@@ -48,7 +48,7 @@ _COMMANDS = {
     "lookback": "Choose the length of the training window.",
     "folds": "Draw where the folds fall.",
     "audit": "Run a script, a notebook or a function, and name the line that looks ahead.\n\n"
-    "Without DATA, FILE is run as it is, up to 30 times, on altered copies of its data. What it "
+    "Without DATA, FILE is run as it is, many times, on altered copies of its data. What it "
     "writes goes to a scratch folder, but this is no sandbox: audit only code that you trust. "
     "The options under Data, and --scheduler, are for use with DATA. "
     "The status is 1 for a leak, and 3 if the audit is inconclusive.",

@@ -122,6 +122,36 @@ FAULTS = {
         "True",
         "validation",
     ),
+    "a forecast may move with its outcome": (
+        "audit/scripts/rule.py",
+        "return bool(self.early.any() or self.tied.any())",
+        "return bool(self.early.any())",
+        "audit/scripts",
+    ),
+    "a cut spares its own bar": (
+        "audit/scripts/runner/timing.py",
+        "is_later |= self.due(at) == change.cut.tick",
+        "pass",
+        "audit/scripts",
+    ),
+    "a squared residual is no score": (
+        "audit/scripts/lineage/tables.py",
+        "if residuals and (action.kind is Kind.MAGNITUDE or is_squared):",
+        "if False:",
+        "audit/scripts",
+    ),
+    "blame names the last value that looks ahead": (
+        "audit/scripts/blame/trail.py",
+        "first_tainted(steps, self.inputs, self._looks_ahead)",
+        "steps[-1:]",
+        "audit/scripts",
+    ),
+    "a thread passes unwatched": (
+        "audit/scripts/unchecked.py",
+        "recording.unwatched[:1]",
+        "()",
+        "audit/scripts",
+    ),
 }
 
 

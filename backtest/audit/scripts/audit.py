@@ -50,24 +50,29 @@ def audit_script(
     """Find the leaks behind the scores that a script or a notebook shows, and name their lines.
 
     A score is a figure that compares forecasts or positions with their outcomes, such as an error
-    or a Sharpe ratio. The script is run as it is, up to 30 times, with its dated data altered from
-    various times on. A forecast or a position must not move when only data from its outcome's time
-    on is altered. This is no sandbox: audit only code that you would run yourself.
+    or a Sharpe ratio. The script is run as it is, many times, with its data altered from various
+    times on. A forecast or a position must not move when only data from its outcome's time on is
+    altered. This is no sandbox: audit only code that you would run yourself.
 
     Parameters
     ----------
     path
         A Python file, a notebook, or a folder of them.
+    budget
+        The most seconds that the audit of one file may take. The likeliest places are tried
+        first, and a note says if the time ran out.
     timeout
-        The most seconds that one run may take.
+        The most seconds that one run may take. If it is above the budget, the budget is as many
+        seconds as all of the runs could take.
     seed
         Seeds the script's generators and the altered data.
     n_jobs
         Above 1, two runs go on at once.
     known_ahead
-        The columns of the data that are planned in advance, such as a list price. Columns with
-        at most 20 different values, such as a promotion flag, count as that anyway, unless the
-        outcome comes from them.
+        The columns of the data that are planned in advance, such as a list price. A flag or a
+        category, such as a promotion, counts as known in advance anyway, but for its own row only.
+    known_later
+        The columns of the data that hold a later outcome, such as tomorrow's direction.
     forecast, outcome
         Two expressions, such as "df['signal']", which are evaluated at the script's end and
         judged as one more score. They are for a script whose scores cannot be followed.
@@ -93,32 +98,30 @@ def audit_script(
     These are no leaks: labels from later rows, ordered splits, descriptive statistics and plots,
     unseeded models, and a training score beside a score on later rows. A trade may be filled at
     the close that it was decided on. A column named `open` counts as known before the rest of its
-    bar. Plots and saved tables count as scores only where no score is printed.
+    bar, and rows without dates as running oldest first.
 
     The script is run in this way:
 
     - Each run is a process of its own, with seeded generators, no windows and no prompts. It
-      starts in the script's folder; if a file is missing there, in yours.
-    - All writes to files go to a scratch folder, those to absolute paths too. Programs that the
-      script starts, and servers that it writes to, are real.
-    - A download or a query that returns a dated table happens once, and is replayed.
-    - A notebook's magics and shell lines are skipped, apart from `%time` and the like.
+      starts in the script's folder; if a file is missing there, in one that has it.
+    - Writes to files go to a scratch folder. On Linux with Landlock, the system refuses any that
+      do not. Elsewhere, a write to a path that only a library knows can reach a real file. Servers
+      that the script writes to are real on every system.
+    - A download or a query that returns a table happens once, and is replayed.
+    - A notebook's shell lines are never run.
     - In a folder, a file that only defines things, or that is imported and has no `__main__`
       block, is audited where others use it. Names that start with a dot or an underscore are
       passed over.
 
-    The verdict is "inconclusive" if the script fails, reads no dated table, or shows no score that
-    can be followed. So it is for data that is made up at the top level, scanned lazily, fetched
-    row by row or read in a worker; and for a model, a position or features that come ready-made
-    from a file. Scores inside a backtesting library, polars expressions or compiled code are not
-    found, so name the `forecast` and the `outcome`.
+    The verdict is "inconclusive" if the script fails, shows no score that can be found, or has
+    code that was skipped or ran unwatched. So it is if a model, a position or features come
+    ready-made from a file. For scores inside polars expressions or compiled code, name the
+    `forecast` and the `outcome`.
 
     "No leak found" covers only the scores that it lists. The audit cannot see a leak that is
     already in the data file, figures that were published after their stamp, or parameters that
-    were tuned earlier and typed in. It can miss a leak on a few rows inside a library, and
-    unpurged labels that look two rows ahead or are made with numpy slices. The best of two or
-    three models, shown beside the others, does not count as tuning. A label that the file already
-    holds is reported as "same-time features", so compute the label in the script.
+    were tuned earlier and typed in. It can miss a leak on a few rows. The best of two or three
+    models, shown beside the others, does not count as tuning.
 
     Examples
     --------

@@ -21,6 +21,10 @@ MANY_RIVALS = 4
 _RIVALS_LOOKED_AT = 12
 # A later score may share a few rows with the search, as an indicator's warm-up does.
 _OVERLAP = 0.5
+# Searched rows that make up less of a score than this hardly lift it.
+_SLIGHT_OVERLAP = 0.1
+# Fewer scored rows than this may be trades, whose times differ from one candidate to the next.
+_MANY_ROWS = 100
 
 
 def mark_tuned_scores(recording: Recording, scores: list[ReportedScore], samples: Samples) -> None:
@@ -146,13 +150,15 @@ def _reporting_the_winner(
 
 
 def _overlaps(scored: Ints, searched: Ints) -> bool:
+    """Whether a score's rows are mostly those of the search, or take in most of those."""
     scored = scored[scored > NEVER]
     if not len(scored) or not len(searched):
         return False
-    inside = (scored >= searched[0]) & (scored <= searched[-1])
-    covered = (searched >= scored[0]) & (searched <= scored[-1])
-    if len(searched) > len(scored) and len(scored) > 100:  # shuffled rows interleave with others
-        inside &= np.isin(scored, searched) | (np.isin(scored, searched).mean() > _OVERLAP / 5)
-    return bool(
-        inside.mean() > _OVERLAP or (covered.mean() > _OVERLAP and inside.mean() > _OVERLAP / 5)
-    )
+    is_inside = (scored >= searched[0]) & (scored <= searched[-1])
+    is_covered = (searched >= scored[0]) & (searched <= scored[-1])
+    is_shared = np.isin(scored, searched)
+    # Shuffled test rows lie between the searched ones, and are none of them.
+    if len(searched) > len(scored) > _MANY_ROWS and is_shared.mean() <= _SLIGHT_OVERLAP:
+        is_inside &= is_shared
+    takes_them_in = is_covered.mean() > _OVERLAP and is_inside.mean() > _SLIGHT_OVERLAP
+    return bool(is_inside.mean() > _OVERLAP or takes_them_in)
