@@ -35,7 +35,7 @@ def mark_tuned_scores(recording: Recording, scores: list[ReportedScore], samples
             score.tuned_by = Choice(best.site, best.order, search=best)
     for choice in recording.choices:
         later = [
-            score for score in scores if score.shown.order > choice.order and not score.tuned_by
+            score for score in scores if score.shown.order >= choice.order and not score.tuned_by
         ]
         rivals = _rivals(choice, recording, finder, samples) if later else []
         if not rivals:

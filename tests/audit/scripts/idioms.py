@@ -175,6 +175,15 @@ for start in range(150, len(table), 40):
     forecasts.append(pd.Series(model.predict(test[["day", "week"]]), test.index))
 print(((pd.concat(forecasts) - table.later).dropna() ** 2).mean())
 """,
+    "a sorted list of results": BARS
+    + """\
+def error(window, rows):
+    return mean_absolute_error(ret[rows], ret.rolling(window).mean().shift()[rows])
+results = [(window, error(window, slice(50, «None¦200»))) for window in range(2, 12)]
+results.sort(key=lambda result: result[1])
+best, lowest = results[0]
+print(«lowest¦error(best, slice(200, None))»)
+""",
     "cell by cell": BARS
     + """\
 df["position"] = 0

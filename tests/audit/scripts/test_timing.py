@@ -54,6 +54,12 @@ def test_the_column_whose_sign_is_a_later_label_is_known_no_sooner():
     assert timing_of(ahead**3, "up", beside).leads == {1: 1, 2: 1}
 
 
+@pytest.mark.parametrize(("lag", "leads"), [(0, {0: 1, 2: 1}), (1, {0: 1})])
+def test_a_moving_average_that_takes_in_the_outcome_is_known_no_sooner(lag, leads):
+    beside = pd.DataFrame({"sales": CLOSE, "before": CLOSE.shift()})
+    assert timing_of(CLOSE.rolling(7).mean().shift(lag), "sales", beside).leads == leads
+
+
 @pytest.mark.parametrize("direction", ["up", "down"])
 def test_the_bar_at_the_cut_stays_around_its_open(direction):
     opens = CLOSE.shift().bfill()

@@ -284,12 +284,23 @@ class Timing:
         for label, horizon in zip(labels, np.where(horizons, horizons, foretold), strict=True):
             if horizon:
                 leads[label] = int(horizon)
-        # A label that is a column's sign, or its class, is known when that column is.
-        for label in [at for at in leads if at not in self._varied]:
+        # A column that gives such an outcome away is known no sooner.
+        for label in [at for at in leads if at in self.outcomes]:
             for at in (at for at in bases if at not in leads and not field_of(names[at])):
-                if _is_split_by(self._sample[label], self._sample[at]):
+                if self._gives_away(self._sample[at], label):
                     leads[at] = leads[label]
         return leads
+
+    def _gives_away(self, column: "pd.Series[float]", label: int) -> bool:
+        """Whether a label is a column's class, or the newest term of its moving sum."""
+        outcomes = self._sample[label]
+        if label not in self._varied:
+            return _is_split_by(outcomes, column)
+        steps = _standardised(column.diff().to_frame().to_numpy())
+        changes = np.column_stack([outcomes.diff(rows) for rows in _HORIZONS])
+        now = _correlations(steps, changes).max()
+        # A sum that ends a row sooner is honest, and on smooth data nearly as close.
+        return bool(now > max(_NEARLY_ALWAYS, _correlations(steps, _shifted(changes, 1)).max()))
 
 
 def _copied_from_later(table: Floats, base: Floats, may_lead: Flags) -> Ints:
