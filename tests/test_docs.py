@@ -22,7 +22,13 @@ def check(expected, printed):
     assert doctest.OutputChecker().check_output(expected, printed, flags), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def case(page):
+    """The worked examples take the longest."""
+    marks = [pytest.mark.thorough] if page.parent.name == "examples" else []
+    return pytest.param(page, id=page.stem, marks=marks)
+
+
+@pytest.mark.parametrize("page", list(map(case, PAGES)))
 def test_a_page_runs_as_written(page, run, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "96")
     shutil.copytree(ROOT / "strategies_examples", "strategies_examples")

@@ -53,6 +53,7 @@ def failure(n_jobs):
     return str(raised.value)
 
 
+@pytest.mark.thorough
 def test_cores_give_the_serial_results_and_errors():
     assert everything(2) == everything(1)
     assert failure(2) == failure(1)
@@ -87,6 +88,7 @@ def cluster():
         yield started
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
@@ -120,6 +122,7 @@ def test_a_cluster_gives_the_serial_results_even_if_a_worker_is_lost(cluster, ru
     assert json.loads(remote[1]) == json.loads(run(*command)[1])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_workers_end_with_the_command(tmp_path, is_killed):
     (tmp_path / "slow.py").write_text(

@@ -41,7 +41,9 @@ def is_platform(module: Globals) -> bool:
     """
     file = module.get("__file__")
     if isinstance(file, str):
-        return _is_platform_file(file)
+        # The demo's examples lie in our folder, and are loaded as a user's files are.
+        is_loaded_apart = package_of(module.get("__name__", __name__)) != package_of(__name__)
+        return _is_platform_file(file) and not (is_loaded_apart and _is_ours(file))
     if getattr(module.get("__spec__"), "origin", None) in _INSIDE_PYTHON:
         return True
     if "__builtins__" in module:  # source that was run without a file, as in a notebook
@@ -64,11 +66,15 @@ def owner_of(module: Globals, passed: Collection[str] = ()) -> Owner:
 def _is_platform_file(file: str) -> bool:
     if file in _INSIDE_PYTHON:
         return True
-    path = Path(file).resolve()
-    if path.is_relative_to(_OUR_FOLDER) or _is_in_standard_library(path):
+    if _is_ours(file) or _is_in_standard_library(Path(file).resolve()):
         return True
     # As it was imported, since some installers link each file to a store of their own.
     return any(map(_is_package_of_stack, [Path(file), *Path(file).parents]))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_ours(file: str) -> bool:
+    return Path(file).resolve().is_relative_to(_OUR_FOLDER)
 
 
 def _is_in_standard_library(path: Path) -> bool:

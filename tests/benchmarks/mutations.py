@@ -136,7 +136,7 @@ FAULTS = {
     ),
     "a squared residual is no score": (
         "audit/scripts/lineage/tables.py",
-        "if residuals and (action.kind is Kind.MAGNITUDE or is_squared):",
+        "if residuals and (drops_the_sign or is_squared):",
         "if False:",
         "audit/scripts",
     ),
@@ -166,7 +166,7 @@ def is_caught(file, old, new, tests):
         source = path.read_text()
         assert source.count(old) == 1, f"{file} has changed; plant this fault anew"
         path.write_text(source.replace(old, new))
-        command = [sys.executable, "-m", "pytest", "-x", "-n0", f"tests/{tests}"]
+        command = [sys.executable, "-m", "pytest", "-x", "-n0", "-m", "", f"tests/{tests}"]
         return subprocess.run(command, cwd=folder, capture_output=True).returncode == 1
 
 

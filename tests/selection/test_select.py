@@ -49,6 +49,7 @@ def test_the_published_polynomial_example(published):
     assert "allow_future=True" in result.summary()
 
 
+@pytest.mark.thorough
 def test_the_published_u_curve(published):
     """Its draws come from one stream: 600 for each of six degrees, and then 200 for the curve."""
     case, stream = published["u_curve"], random.Random(29)

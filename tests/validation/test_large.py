@@ -33,6 +33,7 @@ def only_in_a_boom(closes):
     return trend(closes) * (1 - (closes.shift(-1) > 2 * closes))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_panel", [False, True])
 @pytest.mark.parametrize("rule", [in_one_asset, on_a_few_days, only_in_a_boom])
 def test_a_leak_in_a_large_universe_is_found(rule, is_panel):

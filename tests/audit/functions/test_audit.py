@@ -58,6 +58,7 @@ def test_causal_operations_never_alarm(first, second, index, seed):
     assert bt.audit(composed(first + second), data, seed=seed).verdict != "leak"
 
 
+@pytest.mark.thorough
 @settings(max_examples=25)
 @given(chains, st.sampled_from(LEAKY), chains, seeds)
 def test_a_leak_that_a_tenth_of_the_cuts_show_is_found(before, leak, after, seed):

@@ -63,6 +63,7 @@ def test_each_column_gets_its_own_line(prices):
     }
 
 
+@pytest.mark.thorough
 def test_the_leaks_in_a_published_library_are_found_inside_it(prices):
     result = bt.audit(lambda df: ta.add_all_ta_features(df, *df.columns), prices.iloc[:150])
     assert {finding.column for finding in result.findings} == {

@@ -112,6 +112,7 @@ def test_a_flag_is_known_at_its_own_row_and_a_count_is_not(folder, audits):
     assert "takes promotion to be known in advance" in found["promotion"].summary()
 
 
+@pytest.mark.thorough
 def test_an_audit_ends_within_its_budget_and_says_what_it_covered(folder):
     (folder / "slow.py").write_text(READ + "import time\ntime.sleep(1)\n" + HONEST)
     result = bt.audit_script(folder / "slow.py", budget=9)

@@ -7,10 +7,10 @@ from tests.audit.scripts.idioms import COMMON, LOOPS, TABLES, write_scripts
 
 _TABLES = list(TABLES.items())
 GROUPS = {"common": COMMON, "loops": LOOPS, "tables": dict(_TABLES[:9]), "more": dict(_TABLES[9:])}
-THOROUGH = [pytest.param(name, marks=pytest.mark.thorough) for name in list(GROUPS)[1:]]
 
 
-@pytest.mark.parametrize("group", ["common", *THOROUGH])
+@pytest.mark.thorough
+@pytest.mark.parametrize("group", GROUPS)
 def test_leaks_are_named_and_their_remedies_are_cleared(group, tmp_path):
     write_scripts(tmp_path, GROUPS[group])
     audits = bt.audit_script(tmp_path).audits

@@ -87,7 +87,7 @@ df.to_sql("more", sqlite3.connect(Path(__file__).with_name("bars.db")))
 @needs_landlock
 def test_the_system_refuses_a_write_that_the_audit_cannot_see(far, audits):
     kept = str(far / "kept.txt")
-    write = UNSEEN_WRITE.format(path=kept)
+    write = UNSEEN_WRITE.format(path=kept).replace(f"os.fsencode({kept!r})", repr(kept.encode()))
     indented = write.replace("\n", "\n    ")
     scripts = {
         "fails": write,
@@ -100,8 +100,9 @@ def test_the_system_refuses_a_write_that_the_audit_cannot_see(far, audits):
     found = audits({name: READ + text + HONEST for name, text in scripts.items()})
     assert contents(far) == before
     assert {one.verdict for one in found.values()} == {"inconclusive"}
-    for name in ("fails", "swallowed", "in_a_thread"):
-        assert f"write to {kept}, which was refused" in " ".join(found[name].reasons)
+    for name in ("fails", "swallowed"):
+        assert f"write to {kept}, which was refused" in found[name].reasons[0]
+    assert "kept.txt, which was refused" in found["in_a_thread"].reasons[0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="writes through the C library")

@@ -56,6 +56,7 @@ def test_a_download_happens_once(folder, audits):
     assert sorted(requests) == ["/bars.csv", "/gappy.csv"]
 
 
+@pytest.mark.thorough
 def test_what_cannot_be_checked_is_inconclusive_and_says_how_to_go_on(folder, audits):
     np.save(folder / "s.npy", np.arange(300) % 3 - 1.0)
     joblib.dump(Ridge().fit([[0], [1]], [0, 1]), folder / "model.pkl")

@@ -86,7 +86,9 @@ def _selection(trail: Trail) -> list[int]:
     ]
     if not names or not selections:
         return _where_they_part(trail)
-    site = min(selections, key=lambda selection: selection[0])[1]
+    # The same columns may be picked for another purpose too.
+    made_at = {at for site in _histories(trail)[0] for at in on_its_line(sites, site)}
+    _, site = min(selections, key=lambda one: (one[0], one[1] not in made_at))
     beside = (sites[at] for at in on_its_line(sites, site) if not sites[at].assigns)
     keys = set(sites[site].variables[1:]) - {None}
     if not keys:  # they may be inside an expression
@@ -96,11 +98,16 @@ def _selection(trail: Trail) -> list[int]:
 
 def _where_they_part(trail: Trail) -> list[int]:
     """The first line in the features' history that is not in the labels' too."""
+    features, *labels = _histories(trail)
+    return [at for at in features if not any(at in others for others in labels)][-1:]
+
+
+def _histories(trail: Trail) -> list[list[int]]:
+    """The sites that made the features of the latest fit, and those that made its labels."""
     fits = trail.samples.facts(trail.sample).fits
     if not fits:
-        return []
+        return [[]]
     site = fits[-1].place[0]
     call = trail.sites[site]
     names = call.variables[call.is_method :][:2]
-    features, *labels = [history(trail.sites, site, name) for name in names] or [[]]
-    return [at for at in features if not any(at in others for others in labels)][-1:]
+    return [history(trail.sites, site, name) for name in names] or [[]]

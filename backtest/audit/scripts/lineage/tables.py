@@ -208,7 +208,10 @@ def _settle(registry: Registry, action: Operation, node: Node, parents: list[Nod
     adds_up = action.kind in _ADDING_UP and action.via is not Kind.WINDOW
     returns = [parent for parent in parents if parent.role is Role.CHANGE]
     selections = [one.pending for one in returns if one.pending and one.pending not in residuals]
-    if residuals and (action.kind is Kind.MAGNITUDE or is_squared):
+    # As an exponent, a position compounds a return.
+    is_an_exponent = is_a_power(action.name) and action.operands[-1].rows > 1
+    drops_the_sign = action.kind is Kind.MAGNITUDE and not is_an_exponent
+    if residuals and (drops_the_sign or is_squared):
         _count_as_score(node, residuals[0])
     elif adds_up and selections:
         _count_as_score(node, selections[0])
