@@ -25,6 +25,7 @@ def read(forecasts, outcomes="...xxx", *, moments=range(6), may_tie=False, **oth
     )
     reading = apply_rule(grid, CUT, may_tie=may_tie)
     early, tied = (np.flatnonzero(cells).tolist() for cells in (reading.early, reading.tied))
+    assert reading.breaks_the_rule == bool(early or tied)
     return early, tied, reading.leads
 
 
