@@ -34,7 +34,7 @@ def marked_lines(row, root):
 def audited(row, root):
     script = root / row["path"]
     packages = [str(root / folder) for folder in row["pythonpath"].split(";") if folder]
-    search = [*sys.path, str(HERE / "stand_in"), *packages]
+    search = [sys.path[0], str(HERE / "stand_in"), *packages, *sys.path[1:]]
     folder = root / row["folder"] if row["folder"] else script.parent
     with chdir(folder), patch.object(sys, "path", search):
         return bt.audit_script(script)
