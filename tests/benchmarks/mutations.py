@@ -130,7 +130,7 @@ FAULTS = {
     ),
     "a cut spares its own bar": (
         "audit/scripts/runner/timing.py",
-        "is_later |= self.due(at) == change.cut.tick",
+        "is_later |= due == change.cut.tick",
         "pass",
         "audit/scripts",
     ),

@@ -50,7 +50,7 @@ def _candidates(readings: Readings) -> Iterator[Cut]:
         return list(by_site.values())[:_MOST_SITES]
 
     dated = [sample for sample in readings.all_samples if len(samples.span(sample))]
-    undated = [sample for sample in readings.all_samples if sample not in dated]
+    undated = [sample for sample in readings.all_samples if not len(samples.span(sample))]
     dated.sort(key=importance, reverse=True)
 
     # One cut for each sample, unless another's has served it.

@@ -41,7 +41,8 @@ def record(script: Script, budget: float, workplace: Workplace) -> Outcome[First
 
     def first_run() -> FirstRun:
         recording = recorder.complete()
-        modules = [name for name in sys.modules if name not in loaded | recorder.user_modules]
+        known = loaded | recorder.user_modules
+        modules = [name for name in sys.modules if name not in known]
         scores = find_scores(recording) if recording.inputs.sources else []
         _set_timings(script, recording, scores)
         if not scores:

@@ -133,10 +133,11 @@ class Timing:
                 values = moved.iloc[:, self._varied.index(at)]
                 if (column.dropna() % 1 == 0).all():
                     values = _whole(values, column)
-            is_later = self.due(at) > change.cut.tick
+            due = self.due(at)
+            is_later = due > change.cut.tick
             is_open = when is Known.AT_THE_OPEN
             if when is Known.AT_THE_CLOSE or (is_open and change.cut.includes_open):
-                is_later |= self.due(at) == change.cut.tick
+                is_later |= due == change.cut.tick
             new[at] = self._around_the_open(at, values, change.cut)[is_later].dropna()
         return new
 
