@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Prediction, Probe
+from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Node, Prediction, Probe
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import parts_of
 from backtest.audit.scripts.runner.rewriting import Place
@@ -43,6 +43,8 @@ class Observation:
     """The probes whose operations did not run."""
     outcomes: dict[int, Floats] = field(default_factory=dict)
     """The values of the outcomes, on the first run's rows."""
+    dropped: dict[int, Flags] = field(default_factory=dict)
+    """The outcomes of the assets that this run does not hold at all."""
     moved_inputs: set[Input] = field(default_factory=set)
     resized_inputs: set[Input] = field(default_factory=set)
     moved_features: dict[int, Flags] = field(default_factory=dict)
@@ -54,6 +56,9 @@ class Observation:
 
     def has_moved(self, fits: Iterable[Fit]) -> bool:
         return any(one in self.moved_inputs for fit in fits for one in fit.inputs)
+
+    def moved_among(self, nodes: Iterable[Node]) -> list[Node]:
+        return [node for node in nodes if node.probe and node.probe.number in self.moved]
 
     def has_resized(self, fits: Iterable[Fit]) -> bool:
         return any(one in self.resized_inputs for fit in fits for one in fit.inputs)
@@ -182,6 +187,8 @@ class Comparer(Watcher):
             seen.lost[probe.number] = lost
         if probe.is_outcome:
             seen.outcomes[probe.number] = ours
+            if cells and (dropped := _dropped_assets(first, cells)).any():
+                seen.dropped[probe.number] = np.broadcast_to(dropped, ours.shape)
 
     def _made_sensitive(self, prediction: Prediction, step: Execution, result: Any) -> Any:
         """Move each prediction whose inputs moved, where the model itself would not show it.
@@ -224,6 +231,14 @@ def _differ(ours: float, first: float) -> bool:
     if ours == first or (ours != ours and first != first):
         return False
     return not abs(ours - first) <= RELATIVE * min(abs(ours), abs(first))
+
+
+def _dropped_assets(first: Cells, cells: Cells) -> Flags:
+    """For each of the first run's columns, whether it has a name that this run's table lacks."""
+    names = set(cells.labels or ())
+    if not all(isinstance(name, str) for name in names) or not names:
+        return ~_YES
+    return np.array([[label not in names for label in first.labels or ()]], dtype=bool)
 
 
 def _on_the_rows_of(probe: Probe, cells: Cells | None) -> tuple[Floats, Flags]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from backtest.audit.scripts.lineage.graph import Branches, Observed, Target
+from backtest.audit.scripts.lineage.graph import Branches, Observed, Target, ancestry
 from backtest.audit.scripts.readings import Readings
 from backtest.audit.scripts.runner.timing import Cut, Known
 from backtest.audit.scripts.samples import Samples
@@ -67,6 +67,7 @@ def _candidates(readings: Readings) -> Iterator[Cut]:
     # Then the places where a leak on a few rows would show.
     for sample in unbroken():
         yield from _before_the_end_of_training(samples, sample)
+        yield from _at_an_anchor(samples, sample)
     for share in _THROUGH_THE_CHANGES:
         for sample in unbroken():
             if len(changes := _changes(samples, sample)):
@@ -109,6 +110,17 @@ def _before_the_end_of_training(samples: Samples, sample: Sample) -> Iterator[Cu
         origins = np.max(columns, axis=0)
         if (origins[origins > NEVER] < trained[-2]).any():
             yield Cut.at(trained[-2])
+
+
+def _at_an_anchor(samples: Samples, sample: Sample) -> Iterator[Cut]:
+    """Forecasts of changes are added to a last value, which may be one of the scored rows."""
+    recording = samples.recording
+    first = samples.span(sample)[0]
+    for node in ancestry(sample.forecast_nodes, recording.nodes).values():
+        is_read_once = node.is_a_cell and recording.sites[node.site].loop is None
+        if is_read_once and samples.facts(sample).fits and samples.clock.of_number(node) == first:
+            yield Cut.at(first)
+            return
 
 
 def _changes(samples: Samples, sample: Sample) -> Ints:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.audit.scripts.comparer import Observation
-from backtest.audit.scripts.lineage.graph import Branches, Observed, Orders, Pair, Read, Reads
+from backtest.audit.scripts.lineage.graph import Branches, Observed, Orders, Pair, Read, Reads, Target
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.samples import Samples, in_grid
 from backtest.audit.scripts.scores import Part, Sample
-from backtest.audit.scripts.values import Cells
+from backtest.audit.scripts.values import NEVER, Cells
 from backtest.audit.tolerance import differences, scale_of
 from backtest.data import Flags
 
@@ -34,12 +34,21 @@ class _Side(NamedTuple):
     is_lost: Flags = _NONE
     """The cells that could not be compared, or that are not scored."""
 
+    def with_known(self, cells: Flags, moved: Flags) -> "_Side":
+        return _Side(np.where(cells, moved, self.moved), self.is_lost & ~cells)
+
 
 def movement_of(
     samples: Samples, sample: Sample, parts: list[Part], run: Observation, cut: Cut
 ) -> Movement:
     forecasts = {pair: _forecast(samples, pair, run) for pair, _ in parts}
     outcomes = {pair: _outcome(samples, pair, run, cut) for pair, _ in parts}
+    for pair, _ in parts:
+        # To hold other assets is to take other positions, whatever their weights.
+        if (dropped := dropped_assets(samples, pair, run)).any():
+            is_later = samples.moments(pair) >= cut.moment
+            forecasts[pair] = forecasts[pair].with_known(dropped, _ALL)
+            outcomes[pair] = outcomes[pair].with_known(dropped, is_later)
     own = samples.laid_out(parts, lambda pair: forecasts[pair].moved)
     inherited = samples.laid_out(parts, lambda pair: _inherited(pair, run))
     by_fit_alone = inherited & ~own
@@ -51,6 +60,17 @@ def movement_of(
         samples.laid_out(parts, lambda pair: outcomes[pair].moved),
         samples.laid_out(parts, lambda pair: forecasts[pair].is_lost | outcomes[pair].is_lost),
     )
+
+
+def dropped_assets(samples: Samples, pair: Pair, run: Observation) -> Flags:
+    """The dated returns or prices of the assets that a run does not hold."""
+    outcome = pair.outcome
+    if pair.target is Target.OUTCOME or not isinstance(outcome, Observed):
+        return _NONE
+    dropped = run.dropped.get(outcome.probe.number)
+    if dropped is None:
+        return _NONE
+    return np.asarray(in_grid(dropped, outcome) & (samples.moments(pair) > NEVER))
 
 
 def _with_still_features(
@@ -115,7 +135,9 @@ def _branches(samples: Samples, forecast: Branches, run: Observation) -> _Side:
 
 
 def _inherited(pair: Pair, run: Observation) -> Flags:
-    """Inside a model's own score or a cross-validation, what moves with the training rows."""
+    """What moves with a screen, or with the training rows of a model that scores itself."""
+    if run.moved_among(pair.screens):
+        return _ALL
     if not pair.folds:
         return _ALL if run.has_moved(pair.fits) else _NONE
     rows = np.zeros(pair.shape[0], dtype=bool)

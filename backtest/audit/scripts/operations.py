@@ -298,6 +298,11 @@ def is_a_network(callee: Any) -> bool:
     )
 
 
+def runs_a_grid(engine: Any) -> bool:
+    """Whether backtrader was given a grid of settings, so that one run holds many strategies."""
+    return bool(getattr(engine, "_dooptimize", False))
+
+
 def can_skip_fit(model: Any) -> bool:
     """arch's models hold all of the data, and are told in `fit` which part to learn from."""
     return not type(model).__module__.startswith("arch.")

@@ -136,6 +136,8 @@ class Readings:
 
         repeats = np.zeros_like(is_valid)
         repeats[1:] = (values[1:] == values[:-1]) & (moments[1:] == moments[:-1])
+        first_fit = facts.fits[:1]
+        first_fit_moved = any(run.has_moved(first_fit) for run in runs.values())
         return Grid(
             forecast_moved=np.any([move.forecast for move in moves.values()], axis=0),
             outcome_moved=np.any([move.outcome for move in moves.values()], axis=0),
@@ -144,6 +146,7 @@ class Readings:
             responds=responds,
             repeats=repeats,
             has_begun=is_begun,
+            may_share_a_row=first_fit_moved or not first_fit,
         )
 
 

@@ -27,6 +27,8 @@ class Grid(NamedTuple):
     """Whether it is the outcome of the row above again, as after a forward fill."""
     has_begun: Flags
     """Whether the outcome begins before the cut, and the forecast is due by its beginning."""
+    may_share_a_row: bool = True
+    """Whether the first scored row may also be the last that was learned from."""
 
 
 class Reading(NamedTuple):
@@ -79,7 +81,8 @@ def _at_the_cut(grid: Grid, moment: int, is_before: Flags, is_after: Flags) -> F
     times_are_wrong = (is_after & (grid.moments > NEVER) & (grid.moments < moment)).any()
     # One row of overlap with the training rows is let pass, as where a split falls inside a day.
     is_the_first_row = not is_before.any() and grid.is_valid.sum() > 1
-    if times_are_wrong or (is_the_first_row and grid.forecast_moved[grid.is_valid].all()):
+    is_shared = grid.may_share_a_row and grid.forecast_moved[grid.is_valid].all()
+    if times_are_wrong or (is_the_first_row and is_shared):
         is_on[:] = False
     is_inside = is_after & grid.has_begun
     if is_before.any() and is_inside.sum() > _MOST_BEGUN * is_after.sum():

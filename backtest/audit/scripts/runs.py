@@ -14,6 +14,7 @@ from backtest.audit.scripts.runner.timing import Alteration, Timing
 from backtest.audit.scripts.runner.watcher import Watcher
 from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.scores import ReportedScore, Sample, find_scores
+from backtest.audit.scripts.screens import screens_of
 from backtest.audit.scripts.tuning import mark_tuned_scores
 
 # For blame, this many of a site's values are compared. The rest are taken to be like them.
@@ -103,6 +104,9 @@ def _pruned(recording: Recording, scores: list[ReportedScore]) -> Watchlist:
     for sample in samples:
         starts.update(sample.forecast_nodes, sample.outcome_nodes)
         for pair, _ in sample.parts:
+            pair.screens = screens_of(pair, recording)
+            starts.update(pair.conditions if pair.screens else ())
+            essential |= {node.probe.number: node.probe for node in pair.screens if node.probe}
             for side in (pair.forecast, pair.outcome):
                 if isinstance(side, Observed):
                     essential[side.probe.number] = side.probe

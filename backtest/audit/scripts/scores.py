@@ -180,6 +180,7 @@ class Finder:
             forecast = Branches(place, passes, tests)
             pair = Pair(place[0], (), order, forecast, outcome, (len(passes), 1), Target.PRICE)
             pair.callers = self._nodes[order].callers if decisions else ()
+            pair.conditions = self._recording.loop_conditions.get(place, ())
             self._accounts[key] = pair
         return self._accounts[key]
 

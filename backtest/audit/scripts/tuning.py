@@ -58,6 +58,9 @@ def _rivals(choice: Choice, recording: Recording, finder: Finder, samples: Sampl
         its_pairs = _keys(its_samples)
         if not its_pairs or its_pairs & taken:
             continue
+        if grids := [sample for sample in its_samples if sample.pair.is_of_a_grid]:
+            recording.searches.append(choice)
+            return grids
         taken |= its_pairs
         last = max(its_samples, key=lambda sample: sample.parts[-1][0].order)
         is_a_table_of_results = 0 < candidate.rows <= _width(last.pair)
@@ -135,6 +138,7 @@ def _reporting_the_winner(
         others = [sample for sample in score.samples if sample not in own]
         is_the_winner = score.value is not None or choice.picks_one
         is_one_of_a_table = len(all_keys) == 1 and is_the_winner and not rivals[0].pair.folds
+        is_one_of_a_table |= rivals[0].pair.is_of_a_grid
         picks_from_them = bool(own) and (2 * len(shown) <= len(all_keys) or is_one_of_a_table)
         reruns = [
             sample

@@ -118,7 +118,7 @@ def labels_as_cells(value: Any) -> Cells | None:
 
 
 def _of_frame(frame: pd.DataFrame) -> Cells:
-    labels = tuple(frame.columns)
+    labels = tuple(map(_short_label, frame.columns))
     dtypes = frame.dtypes.tolist()
     if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
         return Cells(frame.to_numpy(float, copy=True), frame.index, labels)
@@ -129,6 +129,12 @@ def _of_frame(frame: pd.DataFrame) -> Cells:
         if dates is None and column.dtype.kind == "M":
             dates = pd.Index(column)
     return Cells(values, frame.index, labels, dates)
+
+
+def _short_label(label: Hashable) -> Hashable:
+    """pandas pads a plain name that is set beside columns of several levels, as yfinance's are."""
+    is_padded = isinstance(label, tuple) and all(part == "" for part in label[1:])
+    return label[0] if is_padded and label else label  # type: ignore[index]
 
 
 def _of_array(array: Array) -> Cells | None:

@@ -59,6 +59,11 @@ def _causes(trail: Trail) -> Iterator[Cause]:
         return
     pair = trail.pair
     origins = trail.origins(trail.steps)[:_MOST_ORIGINS]
+    if screens := trail.run.moved_among(pair.screens):
+        tested_at = [trail.nodes[number].site for number in reversed(pair.conditions)]
+        yield Cause("whole sample", [*trail.with_caller(screens[0]), *tested_at])
+        yield from (_of_origin(trail, origin) for origin in origins)
+        return
     fits = trail.samples.facts(trail.sample).fits
     fit = fits[-1] if trail.run.has_moved(fits) else None
     given = numbers_of(features.features_of(trail))
@@ -94,6 +99,9 @@ def _of_row_order(trail: Trail) -> Cause | None:
 
 def _of_origin(trail: Trail, origin: Node) -> Cause:
     """For a value that looks ahead."""
+    if origin.kind is Kind.LABELS:
+        ranked_at = [node.site for node in reversed(trail.behind(origin.parents))]
+        return Cause("whole sample", [origin.site, *ranked_at])
     pooled = [one for one in trail.inputs(origin) if same_rows(origin, one) is None]
     fits = [fit for one in (origin, *pooled) for fit in one.fits]
     if trail.run.has_moved(fits):
@@ -108,22 +116,12 @@ def _of_origin(trail: Trail, origin: Node) -> Cause:
         return Cause(kind, [*sites, *assignments(trail.sites, statistic.site)])
     if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
         return features.of_target_in_features(trail, origin)
-    if picked_at := _where_columns_are_picked(trail, origin):
-        return Cause("whole sample", [*picked_at, origin.site])
     moved = trail.moved(origin)
     reaches_the_start = moved is not None and moved[: len(moved) // 4].mean() > 0.5
     kind = "whole sample" if reaches_the_start and not origin.is_copy else "later rows"
     users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
     made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
     return Cause(kind, [*trail.with_caller(origin), *made_at, *users])
-
-
-def _where_columns_are_picked(trail: Trail, origin: Node) -> list[int]:
-    """The line that ranks the assets by their data, if its names are what a value's line uses."""
-    sites = trail.sites
-    above = {at for site in assignments(sites, origin.site) for at in on_its_line(sites, site)}
-    names = (node for node in trail.nodes.values() if node.kind is Kind.LABELS)
-    return [node.site for node in names if node.site in above and node.role >= Role.CLASS][:1]
 
 
 def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int, ...]) -> Cause:

@@ -10,6 +10,7 @@ from backtest.audit.scripts.comparer import Watchlist
 from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, numbers_of
 from backtest.audit.scripts.lineage.pairs import is_a_series, operand_of
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
+from backtest.audit.scripts.movement import dropped_assets
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.readings import Violation
 from backtest.audit.scripts.samples import Samples
@@ -50,10 +51,9 @@ class Trail:
             return self.samples.clock.of_column(node.number) >= self.violation.cut.moment
         if node.probe is None or node.probe.number not in self._compared:
             return None
-        moved = self.run.moved.get(node.probe.number)
-        if moved is None:
-            return np.zeros(max(node.rows, 1), dtype=bool)
-        return moved[:, node.column if moved.shape[1] > 1 else 0]
+        if _cells_of(node, self.run.lost.get(node.probe.number)).all():
+            return None
+        return _cells_of(node, self.run.moved.get(node.probe.number))
 
     def inputs(self, node: Node) -> list[Node]:
         """Those of its parents and keys that moved, or may have."""
@@ -88,7 +88,9 @@ class Trail:
             for lap in pair.forecast.laps
         ]
         if not passes:
-            return self.behind(self.sample.forecast_nodes)
+            holds_other_assets = dropped_assets(self.samples, self.pair, self.run).any()
+            assets = self.sample.outcome_nodes if holds_other_assets else []
+            return self.behind([*self.sample.forecast_nodes, *assets])
         rows = np.flatnonzero(self.violation.reading.early[:, 0])[:_PASSES_FOLLOWED]
         tests = (decisions.get(passes[row][0], {}).get(passes[row][1], ()) for row in rows)
         return self.behind(number for numbers in tests for number in numbers)
@@ -107,6 +109,9 @@ class Trail:
 
     def _looks_ahead(self, node: Node) -> bool:
         """Whether a column moved in rows before any in which its inputs did."""
+        if node.kind is Kind.LABELS:  # assets that are picked once, by data from after the cut
+            is_once = self.sites[node.site].loop is None
+            return self.is_early and is_once and bool(self.inputs(node))
         moved = self.moved(node)
         if not node.rows or moved is None or not moved.any():
             return False
@@ -141,7 +146,9 @@ class Trail:
         """For a column whose rows are none of its inputs', as after a resampling or a forecast."""
         inputs = self.inputs(node)
         if node.role is Role.PREDICTION and any(one.fits for one in inputs):
-            return True
+            # If all of its features moved too, it is a forecast from after the cut.
+            features = self.run.moved_features.get(node.probe.number) if node.probe else None
+            return features is None or not features.all()
         return self._is_before_its_stamp(node) and not any(map(self._is_before_its_stamp, inputs))
 
     def _is_before_its_stamp(self, node: Node) -> bool:
@@ -170,3 +177,10 @@ class Trail:
     def with_caller(self, node: Node) -> list[int]:
         """A value's site, and that of the call which it was made in."""
         return [node.site, *node.callers[-1:]]
+
+
+def _cells_of(node: Node, flags: Flags | None) -> Flags:
+    """A node's own column among the flags of its probe."""
+    if flags is None:
+        return np.zeros(max(node.rows, 1), dtype=bool)
+    return flags[:, node.column if flags.shape[1] > 1 else 0]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtest.audit.scripts.lineage import pairs
 from backtest.audit.scripts.lineage.executions import Executions
-from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown
+from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, numbers_of
 from backtest.audit.scripts.lineage.numbers import Numbers
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
@@ -45,6 +45,7 @@ class Control:
         executions.tests[site] = [node] if node else []
         if node is None:
             return
+        self._recording.ways.setdefault(node.site, set()).add(bool(value))
         if self._loops:
             loop = self._loops[-1]
             self._recording.loops[loop.place] = loop
@@ -97,6 +98,8 @@ class Control:
         """What a loop is about to run over."""
         site = place[0]
         where = Where(place, (), self._executions.callers())
+        if conditions := self._executions.conditions(site):
+            self._recording.loop_conditions[place] = numbers_of(conditions)
         source = Operand(iterable, where=where)
         if self._executions.has_room((site, where.callers)):
             source = self._registry.operand(iterable, where)

@@ -265,11 +265,17 @@ class Pair:
     target: Target
     evidence: Evidence = Evidence.FIRM
     callers: tuple[int, ...] = ()
+    conditions: tuple[int, ...] = ()
+    """The tests on the data under which it was made."""
+    screens: Sequence[Node] = ()
+    """The statistics that those tests ask about, if they pick what is traded."""
     fits: tuple[Fit, ...] = ()
     """Where a model scores itself, the forecast stands for its features, and these are the rest."""
     folds: Sequence[tuple[Ints, Ints]] = ()
     """For a cross-validation: the training and test rows of each fold."""
     is_best_of_many: bool = False
+    is_of_a_grid: bool = False
+    """Whether it stands for many candidates, of which the script may go on to pick one."""
 
 
 @dataclass(eq=False)

@@ -6,7 +6,6 @@ from typing import Any
 
 from backtest.audit.scripts.lineage import pairs
 from backtest.audit.scripts.lineage.graph import (
-    RESULT,
     Node,
     Observed,
     Read,
@@ -73,11 +72,10 @@ class Numbers:
         node.reads = (Read(column.number, row, where.place[0], loop.place if loop else None, lap),)
         return node
 
-    def follow(self, action: Operation, number: float) -> Node | None:
+    def follow(self, action: Operation, number: float, where: Where) -> Node | None:
         """A node for a number that an operation computed."""
         registry = self._registry
         parents = list(dict.fromkeys(action.nodes))
-        where = action.where.part(RESULT)
         is_the_best_score = action.kind is Kind.EXTREME and parents and parents[0].is_score
         if is_the_best_score and (best := self.read(where, number, None, (), lambda: parents)):
             return best
@@ -125,11 +123,11 @@ class Numbers:
         span = abs(reads[0].row - reads[1].row)
         if not span and reads[0].lap == reads[1].lap and not any(map(self._is_an_open, prices)):
             return Role.LEVEL
-        if span > 1 and reads[0].lap != reads[1].lap:
-            return Role.GAIN
         spans = self._spans[action.where.place[0], self._loops[0].place]
         if len(spans) < _STEADY_SPANS or spans[0] != span:
             spans.append(span)
+        if span > 1 and reads[0].lap != reads[1].lap:
+            return Role.GAIN
         is_steady = min(spans[-_STEADY_SPANS - 1 :]) == max(spans[-_STEADY_SPANS - 1 :]) == spans[0]
         is_proved = len(spans) >= _STEADY_SPANS or not action.conditions
         return Role.CHANGE if is_steady and is_proved else Role.GAIN

@@ -16,6 +16,7 @@ from backtest.audit.scripts.lineage.graph import (
     Stamps,
     Target,
     ancestry,
+    numbers_of,
 )
 from backtest.audit.scripts.lineage.registry import Operand, Registry
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES, Operation
@@ -368,6 +369,7 @@ def new_pair(action: Operation, registry: Registry, *facts: object) -> Pair:
     place = action.where.place
     pair = Pair(place[0], action.within, len(registry.nodes), *facts)  # type: ignore[arg-type]
     pair.callers = action.where.callers
+    pair.conditions = numbers_of(action.conditions)
     return pair
 
 

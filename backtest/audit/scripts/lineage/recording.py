@@ -28,6 +28,10 @@ class Recording:
     """Those that branch on the data."""
     decisions: dict[Place, dict[int, list[int]]] = field(default_factory=dict)
     """For each of those, and each pass: the nodes of its tests."""
+    ways: dict[int, set[bool]] = field(default_factory=dict)
+    """For the site of each test on the data, how it has come out."""
+    loop_conditions: dict[Place, tuple[int, ...]] = field(default_factory=dict)
+    """The tests on the data under which a loop began."""
     guarded: dict[tuple[Place, int], list[Pair]] = field(default_factory=dict)
     """For a pass of a loop: the returns and the opens that it used under a condition."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)

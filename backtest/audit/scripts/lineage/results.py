@@ -30,7 +30,7 @@ from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where, parts_of
 from backtest.audit.scripts.lineage.roles import Operation
 from backtest.audit.scripts.lineage.tables import computed, follow_table
-from backtest.audit.scripts.operations import Kind, is_logical, points_to_the_best
+from backtest.audit.scripts.operations import Kind, is_logical, points_to_the_best, runs_a_grid
 from backtest.audit.scripts.runner.watcher import Execution
 from backtest.audit.scripts.values import Cells, cells_from, number_of
 
@@ -122,7 +122,7 @@ class Results:
 
     def _result(self, step: Execution, action: Operation, result: Any, where: Where) -> list[Node]:
         if (number := number_of(result)) is not None:
-            return self._number(action, result, number)
+            return self._number(action, result, number, where)
         if action.kind is not Kind.SIMULATION and (cells := cells_from(result)) is not None:
             return self._table(step, action, result, cells, where)
         if result is None:
@@ -157,7 +157,7 @@ class Results:
             self._recording.selections.append((where.place[0], cells.labels))
         return nodes
 
-    def _number(self, action: Operation, result: Any, number: float) -> list[Node]:
+    def _number(self, action: Operation, result: Any, number: float, where: Where) -> list[Node]:
         same = [operand for operand in action.operands if operand.value is result]
         if same and not is_logical(action.name) and not action.pair:  # as from max(a, b)
             return same[0].nodes
@@ -165,7 +165,7 @@ class Results:
         is_of_scores = any(node.is_score for node in action.nodes)
         if is_an_item and is_of_scores and (known := self._registry.number_node(result)):
             return [known]
-        node = self._numbers.follow(action, number)
+        node = self._numbers.follow(action, number, where)
         if node is None:
             return []
         if not same and not is_an_item:  # those are numbers of the data's own, and stay so
@@ -238,6 +238,9 @@ class Results:
             self._recording.choices.append(Choice(node.site, node.number, search=node.pair))
         engine: Any = action.operands[0].value if action.operands else None
         holders = [result, *parts_of(result)[:_MOST_PARTS]]
+        if runs_a_grid(engine) and node.pair:
+            node.pair.is_of_a_grid = True
+            holders += [strategy for strategies in result for strategy in parts_of(strategies)]
         if hasattr(engine, "broker"):  # which keeps the account
             holders += [engine, engine.broker]
         for holder in holders:

@@ -139,8 +139,16 @@ class Clock:
                 theirs = np.where(rows >= 0, self._moments[parent.number][rows], NEVER)
                 moments = np.maximum(moments, theirs)
         assert node.cells
-        stamps = None if is_placed or node.is_copy else node.cells.stamps()
-        return moments if stamps is None else 2 * stamps
+        stamps = node.cells.stamps()
+        if stamps is None:
+            return moments
+        if not (is_placed or node.is_copy):
+            return 2 * stamps
+        # A value that recurs cannot be placed. If all the others are at their own dates, so is it.
+        is_dated = moments > NEVER
+        if node.is_copy and is_dated.any() and (moments == 2 * stamps)[is_dated].all():
+            return np.where(np.isnan(node.values), NEVER, 2 * stamps)
+        return moments
 
     def of_number(self, node: Node) -> int:
         if node.reads or node.rows:

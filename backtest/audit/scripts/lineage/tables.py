@@ -39,11 +39,17 @@ def follow_table(
     columns = tracked_columns(cells) if columns is None else columns
     found = []
     new: dict[int, Node] = {}
+    picks_by_name = _picks_by_name(action)
+    is_of_picked_assets = any(node.selector for node in action.nodes)
     for at, signature in zip(columns, signatures(cells.values[:, columns]), strict=True):
         label = cells.labels[at] if cells.labels else None
         known = registry.column_node(value, label, signature)
+        if known and _has_another_source(known, label, action):
+            known = None
         is_its_own = action.pair or (action.kind in _PREDICTING and not _is_carried(known, label))
-        if known and not is_its_own:
+        # The same numbers say more if a signal has picked their asset.
+        says_more = picks_by_name or (is_of_picked_assets and not (known and known.selector))
+        if known and not (is_its_own or says_more):
             found.append(known)
             if label is not None:
                 registry.name(known, label, signature)
@@ -53,6 +59,26 @@ def follow_table(
     registry.remember_columns(value, cells, where, new)
     registry.cells_seen += cells.values.size
     return found
+
+
+def _has_another_source(known: Node, label: Hashable, action: Operation) -> bool:
+    """Two files may hold the same column, and the operands tell which of them this one is from."""
+    namesakes = [
+        node
+        for operand in action.operands
+        if label is not None and label in operand.labels
+        for node, name in zip(operand.nodes, operand.labels, strict=False)
+        if name == label
+    ]
+    return bool(namesakes) and all(known.roots.isdisjoint(node.roots) for node in namesakes)
+
+
+def _picks_by_name(action: Operation) -> bool:
+    """Whether it takes the columns that a signal has named. They then depend on that signal."""
+    if action.kind is not Kind.SUBSCRIPT:
+        return False
+    keys = [node for operand in action.operands[1:] for node in operand.nodes]
+    return any(not key.rows and key.value is None for key in keys)
 
 
 def _is_carried(column: Node | None, label: Hashable) -> bool:
