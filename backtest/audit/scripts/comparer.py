@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Node, Prediction, Probe
+from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Prediction, Probe
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import parts_of
 from backtest.audit.scripts.runner.rewriting import Place
@@ -56,9 +56,6 @@ class Observation:
 
     def has_moved(self, fits: Iterable[Fit]) -> bool:
         return any(one in self.moved_inputs for fit in fits for one in fit.inputs)
-
-    def moved_among(self, nodes: Iterable[Node]) -> list[Node]:
-        return [node for node in nodes if node.probe and node.probe.number in self.moved]
 
     def has_resized(self, fits: Iterable[Fit]) -> bool:
         return any(one in self.resized_inputs for fit in fits for one in fit.inputs)

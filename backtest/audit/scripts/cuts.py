@@ -68,6 +68,7 @@ def _candidates(readings: Readings) -> Iterator[Cut]:
     for sample in unbroken():
         yield from _before_the_end_of_training(samples, sample)
         yield from _at_an_anchor(samples, sample)
+        yield from _after_a_filled_warm_up(samples, sample)
     for share in _THROUGH_THE_CHANGES:
         for sample in unbroken():
             if len(changes := _changes(samples, sample)):
@@ -121,6 +122,21 @@ def _at_an_anchor(samples: Samples, sample: Sample) -> Iterator[Cut]:
         if is_read_once and samples.facts(sample).fits and samples.clock.of_number(node) == first:
             yield Cut.at(first)
             return
+
+
+def _after_a_filled_warm_up(samples: Samples, sample: Sample) -> Iterator[Cut]:
+    """A backward fill gives an indicator's first value to the rows before it."""
+    nodes = samples.recording.nodes
+    for node in ancestry(sample.forecast_nodes, nodes).values():
+        parent = nodes[node.parents[0]] if node.parents else None
+        if parent is None or not node.rows or parent.rows != node.rows:
+            continue
+        first = int(np.isnan(parent.values).argmin())
+        if first and node.values[0] == parent.values[first] != 0:
+            moment = samples.clock.of_column(parent.number)[first]
+            if moment > samples.span(sample)[0]:
+                yield Cut.at(moment)
+                return
 
 
 def _changes(samples: Samples, sample: Sample) -> Ints:

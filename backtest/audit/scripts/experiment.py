@@ -74,7 +74,7 @@ class Experiment:
             runs = self._run_at(cut)
             is_the_first = not readings.runs
             can_be_gentler = self._strength != _STRENGTHS[-1] and not self.is_out_of_time
-            if is_the_first and can_be_gentler and not self._are_usable(runs):
+            if is_the_first and can_be_gentler and not self._are_usable(runs, cut):
                 return False
             if runs:
                 readings.runs[cut] = runs
@@ -85,11 +85,14 @@ class Experiment:
                 break
         return True
 
-    def _are_usable(self, runs: Runs) -> bool:
+    def _are_usable(self, runs: Runs, cut: Cut) -> bool:
+        samples = self.readings.all_samples
+        in_each_run = [(sample, run) for sample in samples for run in runs.values()]
+        if any(self.readings.is_screened_otherwise(*one, cut) for one in in_each_run):
+            return True  # which explains whatever else went wrong
         if len(runs) < len(_BOTH_WAYS) or not all(run.is_complete for run in runs.values()):
             return False
-        samples = self.readings.all_samples
-        return not any(self._is_upset(sample, run) for sample in samples for run in runs.values())
+        return not any(self._is_upset(sample, run) for sample, run in in_each_run)
 
     def _is_upset(self, sample: Sample, run: Observation) -> bool:
         """Whether the script kept other rows in this run, so that a sample cannot be compared."""

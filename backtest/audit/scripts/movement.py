@@ -5,12 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.audit.scripts.comparer import Observation
-from backtest.audit.scripts.lineage.graph import Branches, Observed, Orders, Pair, Read, Reads, Target
+from backtest.audit.scripts.lineage.graph import (
+    Branches,
+    Node,
+    Observed,
+    Orders,
+    Pair,
+    Read,
+    Reads,
+    Target,
+)
+from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.samples import Samples, in_grid
 from backtest.audit.scripts.scores import Part, Sample
-from backtest.audit.scripts.values import NEVER, Cells
+from backtest.audit.scripts.values import NEVER, Cells, is_discrete
 from backtest.audit.tolerance import differences, scale_of
 from backtest.data import Flags
 
@@ -45,10 +55,10 @@ def movement_of(
     outcomes = {pair: _outcome(samples, pair, run, cut) for pair, _ in parts}
     for pair, _ in parts:
         # To hold other assets is to take other positions, whatever their weights.
-        if (dropped := dropped_assets(samples, pair, run)).any():
+        if (cells := reselected(samples, pair, run, cut)).any():
             is_later = samples.moments(pair) >= cut.moment
-            forecasts[pair] = forecasts[pair].with_known(dropped, _ALL)
-            outcomes[pair] = outcomes[pair].with_known(dropped, is_later)
+            forecasts[pair] = forecasts[pair].with_known(cells, _ALL)
+            outcomes[pair] = outcomes[pair].with_known(cells, is_later)
     own = samples.laid_out(parts, lambda pair: forecasts[pair].moved)
     inherited = samples.laid_out(parts, lambda pair: _inherited(pair, run))
     by_fit_alone = inherited & ~own
@@ -62,15 +72,29 @@ def movement_of(
     )
 
 
-def dropped_assets(samples: Samples, pair: Pair, run: Observation) -> Flags:
-    """The dated returns or prices of the assets that a run does not hold."""
+def reselected(samples: Samples, pair: Pair, run: Observation, cut: Cut) -> Flags:
+    """The dated cells whose assets a run does not hold, or whose screen has moved in it."""
     outcome = pair.outcome
-    if pair.target is Target.OUTCOME or not isinstance(outcome, Observed):
-        return _NONE
-    dropped = run.dropped.get(outcome.probe.number)
-    if dropped is None:
-        return _NONE
-    return np.asarray(in_grid(dropped, outcome) & (samples.moments(pair) > NEVER))
+    cells = _NONE
+    if moved_screens(samples, pair, run, cut):
+        cells = _ALL
+    elif pair.target is not Target.OUTCOME and isinstance(outcome, Observed):
+        cells = in_grid(run.dropped.get(outcome.probe.number, _NONE), outcome)
+    return np.asarray(cells & (samples.moments(pair) > NEVER)) if cells.any() else _NONE
+
+
+def moved_screens(samples: Samples, pair: Pair, run: Observation, cut: Cut) -> list[Node]:
+    """A mask is free to move from the cut on, so only its earlier rows count."""
+    found = []
+    for node in pair.screens:
+        assert node.probe
+        moved = run.moved.get(node.probe.number, _NONE)
+        if node.rows >= SHORTEST_SERIES and is_discrete(node.values):
+            moments = samples.clock.of_column(node.number)[:, None]
+            moved = moved & (moments > NEVER) & (moments < cut.moment)
+        if moved.any():
+            found.append(node)
+    return found
 
 
 def _with_still_features(
@@ -135,9 +159,7 @@ def _branches(samples: Samples, forecast: Branches, run: Observation) -> _Side:
 
 
 def _inherited(pair: Pair, run: Observation) -> Flags:
-    """What moves with a screen, or with the training rows of a model that scores itself."""
-    if run.moved_among(pair.screens):
-        return _ALL
+    """Inside a model's own score or a cross-validation, what moves with the training rows."""
     if not pair.folds:
         return _ALL if run.has_moved(pair.fits) else _NONE
     rows = np.zeros(pair.shape[0], dtype=bool)

@@ -132,7 +132,7 @@ _TABLE = (
     _Row(Kind.INDEXER, "loc iloc at iat"),
     _Row(Kind.ITERATOR, "zip enumerate iterrows itertuples items reversed iter next"),
     _Row(Kind.APPEND, "append appendleft extend insert setattr", "builtins collections"),
-    _Row(Kind.SPLIT, "train_test_split sample permutation shuffle"),
+    _Row(Kind.SPLIT, "train_test_split random_split sample permutation shuffle"),
     _Row(Kind.SPLIT, "split", "sklearn"),
     _Row(Kind.PLAIN, "add_constant to_categorical", "statsmodels keras"),
     _Row(Kind.FORMULA, "eval apply combine pipe apply_along_axis reduce", "pandas numpy functools"),

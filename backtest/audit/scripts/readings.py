@@ -9,7 +9,7 @@ import numpy as np
 
 from backtest.audit.scripts.comparer import Observation
 from backtest.audit.scripts.lineage.graph import Target
-from backtest.audit.scripts.movement import Movement, has_begun, movement_of
+from backtest.audit.scripts.movement import Movement, has_begun, moved_screens, movement_of
 from backtest.audit.scripts.rule import Grid, Reading, apply_rule
 from backtest.audit.scripts.runner.timing import EVERYTHING, NOTHING, Cut, Direction
 from backtest.audit.scripts.samples import Samples
@@ -82,8 +82,20 @@ class Readings:
         """Whether its forecasts, or others from the same site, were seen to come first."""
         if sample in self.unsteady:
             return False
+        span = self.samples.span(sample)
+        is_at_the_end = len(span) > 0 and span[0] >= 2 * self.samples.ticks[-1]
+        if is_at_the_end and sample.pair.target is Target.PRICE:
+            return True  # a holding that is valued at the last close has no future to see
         kin = (other for other in self.all_samples if other.pair.site == sample.pair.site)
         return any(reading.leads for one in (sample, *kin) for reading in self.of(one).values())
+
+    def is_screened_otherwise(self, sample: Sample, run: Observation, cut: Cut) -> bool:
+        return bool(moved_screens(self.samples, sample.pair, run, cut))
+
+    def is_split_elsewhere(self, sample: Sample, run: Observation, cut: Cut) -> bool:
+        """Whether the script dropped other rows after the cut, and so fitted on more or fewer."""
+        has_resized = run.has_resized(self.samples.facts(sample).fits)
+        return has_resized and not self.is_screened_otherwise(sample, run, cut)
 
     def _at(self, sample: Sample, cut: Cut) -> tuple[Reading, Violation | None]:
         if (sample, cut) not in self._read:
@@ -96,7 +108,7 @@ class Readings:
         moves = {
             way: movement_of(self.samples, sample, parts, run, cut) for way, run in runs.items()
         }
-        grid = self._grid(sample, parts, runs, moves)
+        grid = self._grid(sample, parts, cut, moves)
         reading = apply_rule(grid, cut.moment, may_tie=sample.pair.target is Target.PRICE)
         if not reading.breaks_the_rule:
             return reading, None
@@ -106,17 +118,18 @@ class Readings:
         return reading, Violation(cut, reading, runs[way], by_fit_alone)
 
     def _grid(
-        self, sample: Sample, parts: list[Part], runs: Runs, moves: dict[Direction, Movement]
+        self, sample: Sample, parts: list[Part], cut: Cut, moves: dict[Direction, Movement]
     ) -> Grid:
         """A cell has moved if it did in either direction."""
         samples = self.samples
+        runs = self.runs[cut]
         facts = samples.facts(sample)
         values = samples.laid_out(parts, samples.outcome_values)
         moments = samples.laid_out(parts, samples.moments)
         is_lost = np.any([move.is_lost for move in moves.values()], axis=0)
         is_valid = np.isfinite(values) & ~is_lost
-        if any(run.has_resized(facts.fits) for run in runs.values()):
-            is_valid[:] = False  # the script dropped other rows, and so split the rest elsewhere
+        if any(self.is_split_elsewhere(sample, run, cut) for run in runs.values()):
+            is_valid[:] = False
 
         responds = np.zeros_like(is_valid)
         is_begun = np.zeros_like(is_valid)

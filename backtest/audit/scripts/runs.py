@@ -105,6 +105,7 @@ def _pruned(recording: Recording, scores: list[ReportedScore]) -> Watchlist:
         starts.update(sample.forecast_nodes, sample.outcome_nodes)
         for pair, _ in sample.parts:
             pair.screens = screens_of(pair, recording)
+            starts.update(node.number for node in pair.screens)
             starts.update(pair.conditions if pair.screens else ())
             essential |= {node.probe.number: node.probe for node in pair.screens if node.probe}
             for side in (pair.forecast, pair.outcome):

@@ -111,7 +111,9 @@ def behind_indexer(value: Any) -> Any:
 
 
 def labels_as_cells(value: Any) -> Cells | None:
-    """A list of names, as a column."""
+    """A name or a list of names, as a column."""
+    if isinstance(value, str):
+        value = [value]
     if not isinstance(value, list | tuple | set | pd.Index | np.ndarray):
         return None
     return Cells(np.array(sorted(code_of(str(name)) for name in value)).reshape(-1, 1))

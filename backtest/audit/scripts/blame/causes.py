@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from backtest.audit.scripts.blame import features, training
+from backtest.audit.scripts.blame import features, selection, training
 from backtest.audit.scripts.blame.lines import Cause, assignments, on_its_line, passed_as
 from backtest.audit.scripts.blame.trail import Trail
 from backtest.audit.scripts.kinds import LeakKind
@@ -13,7 +13,6 @@ from backtest.audit.scripts.lineage.graph import (
     Fit,
     Node,
     Observed,
-    Role,
     Target,
     numbers_of,
 )
@@ -59,10 +58,8 @@ def _causes(trail: Trail) -> Iterator[Cause]:
         return
     pair = trail.pair
     origins = trail.origins(trail.steps)[:_MOST_ORIGINS]
-    if screens := trail.run.moved_among(pair.screens):
-        tested_at = [trail.nodes[number].site for number in reversed(pair.conditions)]
-        yield Cause("whole sample", [*trail.with_caller(screens[0]), *tested_at])
-        yield from (_of_origin(trail, origin) for origin in origins)
+    if trail.is_reselected:
+        yield selection.of_screening(trail)
         return
     fits = trail.samples.facts(trail.sample).fits
     fit = fits[-1] if trail.run.has_moved(fits) else None
@@ -99,29 +96,32 @@ def _of_row_order(trail: Trail) -> Cause | None:
 
 def _of_origin(trail: Trail, origin: Node) -> Cause:
     """For a value that looks ahead."""
-    if origin.kind is Kind.LABELS:
-        ranked_at = [node.site for node in reversed(trail.behind(origin.parents))]
-        return Cause("whole sample", [origin.site, *ranked_at])
     pooled = [one for one in trail.inputs(origin) if same_rows(origin, one) is None]
     fits = [fit for one in (origin, *pooled) for fit in one.fits]
     if trail.run.has_moved(fits):
         return _of_model(trail, fits[-1], origin.site, origin.parents)
     if origin.kind is Kind.PREDICT and not pooled:
-        return _of_model(trail, None, origin.site, origin.parents)
+        # A fit that is known and stood still is not the cause. Another model has won, then.
+        return _of_model(trail, None, origin.site, origin.parents)._replace(is_traced=not fits)
     if statistic := next(filter(None, map(trail.statistic_behind, pooled)), None):
         kind: LeakKind = "scaler" if statistic.kind is Kind.FIT else "whole sample"
         if statistic.is_score:
             kind = "tuning"
         sites = [*trail.with_caller(statistic), origin.site]
         return Cause(kind, [*sites, *assignments(trail.sites, statistic.site)])
-    if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
-        return features.of_target_in_features(trail, origin)
     moved = trail.moved(origin)
     reaches_the_start = moved is not None and moved[: len(moved) // 4].mean() > 0.5
-    kind = "whole sample" if reaches_the_start and not origin.is_copy else "later rows"
+    if reaches_the_start and not origin.is_copy:
+        # Arithmetic reads no later rows, so it was given another asset or another number.
+        is_local = origin.kind in ROW_BY_ROW
+        picked_at = selection.where_picked(trail.sites, origin.site) if is_local else []
+        sites = [*picked_at, *trail.with_caller(origin), *assignments(trail.sites, origin.site)]
+        return Cause("whole sample", sites)
+    if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
+        return features.of_target_in_features(trail, origin)
     users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
     made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
-    return Cause(kind, [*trail.with_caller(origin), *made_at, *users])
+    return Cause("later rows", [*trail.with_caller(origin), *made_at, *users])
 
 
 def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int, ...]) -> Cause:

@@ -10,7 +10,7 @@ from backtest.audit.scripts.comparer import Watchlist
 from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, numbers_of
 from backtest.audit.scripts.lineage.pairs import is_a_series, operand_of
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
-from backtest.audit.scripts.movement import dropped_assets
+from backtest.audit.scripts.movement import reselected
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.readings import Violation
 from backtest.audit.scripts.samples import Samples
@@ -44,6 +44,11 @@ class Trail:
     def is_early(self) -> bool:
         """Whether forecasts moved before their outcomes' time, and not only with it."""
         return bool(self.violation.reading.early.any())
+
+    @property
+    def is_reselected(self) -> bool:
+        """Whether other assets or rows were scored, or might have been."""
+        return bool(reselected(self.samples, self.pair, self.run, self.violation.cut).any())
 
     def moved(self, node: Node) -> Flags | None:
         """Its rows that moved; None if it was not compared."""
@@ -88,9 +93,7 @@ class Trail:
             for lap in pair.forecast.laps
         ]
         if not passes:
-            holds_other_assets = dropped_assets(self.samples, self.pair, self.run).any()
-            assets = self.sample.outcome_nodes if holds_other_assets else []
-            return self.behind([*self.sample.forecast_nodes, *assets])
+            return self.behind(self.sample.forecast_nodes)
         rows = np.flatnonzero(self.violation.reading.early[:, 0])[:_PASSES_FOLLOWED]
         tests = (decisions.get(passes[row][0], {}).get(passes[row][1], ()) for row in rows)
         return self.behind(number for numbers in tests for number in numbers)
@@ -109,9 +112,6 @@ class Trail:
 
     def _looks_ahead(self, node: Node) -> bool:
         """Whether a column moved in rows before any in which its inputs did."""
-        if node.kind is Kind.LABELS:  # assets that are picked once, by data from after the cut
-            is_once = self.sites[node.site].loop is None
-            return self.is_early and is_once and bool(self.inputs(node))
         moved = self.moved(node)
         if not node.rows or moved is None or not moved.any():
             return False

@@ -26,6 +26,8 @@ def of_shuffling(trail: Trail, fit: Fit | None, features: Iterable[int]) -> Caus
         return None
     keys = [trail.nodes[key].site for key in split.keys]
     sites = [split.site, *_splitter(trail, split.site), *keys]
+    if split.kind not in (Kind.SPLIT, Kind.SUBSCRIPT):  # it was shuffled inside some object
+        sites = [*_latest_split(trail, split.site), *sites]
     return Cause("shuffled split", [*sites, *assignments(trail.sites, split.site)])
 
 
@@ -98,6 +100,12 @@ def _is_mixed(trail: Trail, node: Node) -> bool:
     return (
         (steps < 0).mean() > _BACKWARD_SHARE and node.kind is not Kind.RANKING and not is_reversed
     )
+
+
+def _latest_split(trail: Trail, site: int) -> list[int]:
+    calls = (at for at in range(site) if trail.sites[at].is_call)
+    ran = (at for at in calls if at in trail.samples.recording.ran)
+    return [at for at in ran if kind_of(trail.sites[at].name, "") is Kind.SPLIT][-1:]
 
 
 def _splitter(trail: Trail, site: int) -> list[int]:

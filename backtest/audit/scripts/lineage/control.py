@@ -8,14 +8,14 @@ import pandas as pd
 
 from backtest.audit.scripts.lineage import pairs
 from backtest.audit.scripts.lineage.executions import Executions
-from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, numbers_of
+from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, ancestry, numbers_of
 from backtest.audit.scripts.lineage.numbers import Numbers
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.watcher import Loop
-from backtest.audit.scripts.values import number_of
+from backtest.audit.scripts.values import cells_from, is_discrete, number_of
 
 # A value that is set under many conditions is put down to the innermost few.
 INNERMOST_CONDITIONS = 2
@@ -115,8 +115,12 @@ class Control:
         variables = self._executions.variables
         names = self._recording.sites[source.where.place[0]].variables[1:]
         columns = [node for node in source.nodes if node.rows]
+        classes = self._classes_inside(source)
+        n_rows_before = 0
         for lap, item in enumerate(iterable):
             self._executions.last = None
+            if classes:
+                n_rows_before += self._batch(source.where, item, classes, n_rows_before)
             parts = _flattened(item) if len(names) > 1 else [item]
             for at, (name, part) in enumerate(zip(names, parts, strict=False)):
                 variables.pop(name, None)
@@ -126,6 +130,32 @@ class Control:
                 if node := self._item(source.where, part, at, lap, columns):
                     variables[name] = part, node
             yield item
+
+    def _classes_inside(self, loader: Operand) -> list[Node]:
+        """The columns of class labels that were handed to an object, such as a DataLoader."""
+        objects = [node.number for node in loader.nodes if not node.rows]
+        given = ancestry(objects, self._registry.nodes, lambda n: () if n.rows else n.parents)
+        return [node for node in given.values() if node.rows and is_discrete(node.values)]
+
+    def _batch(self, where: Where, item: Any, classes: list[Node], offset: int) -> int:
+        """Know a batch of labels by its place, since any two hold the same few values.
+
+        Returns its number of rows.
+        """
+        tensor = item
+        while isinstance(tensor, tuple | list) and tensor:
+            tensor = tensor[-1]
+        cells = cells_from(tensor)
+        if cells is None:
+            return 0
+        n_rows = len(cells.values)
+        for column in classes:
+            if np.array_equal(column.values[offset : offset + n_rows], cells.values.ravel()):
+                node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)
+                node.offset = offset
+                self._registry.remember_columns(tensor, cells, where, {0: node})
+                break
+        return n_rows
 
     def _item(
         self, where: Where, item: Any, position: int | None, row: int, columns: list[Node]

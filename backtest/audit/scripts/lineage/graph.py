@@ -82,6 +82,10 @@ class Node:
     probe: Probe | None = None
     column: int = 0
     """Which of the probe's columns it is."""
+    signature: int | None = None
+    """For a column: the hash of its cells."""
+    offset: int | None = None
+    """For a batch: the row of its parent at which it begins."""
     value: float | None = None
     """For a single number."""
     source: tuple[Source, int] | None = None
@@ -268,7 +272,7 @@ class Pair:
     conditions: tuple[int, ...] = ()
     """The tests on the data under which it was made."""
     screens: Sequence[Node] = ()
-    """The statistics that those tests ask about, if they pick what is traded."""
+    """The values that decide whether it is made, or on which assets and rows."""
     fits: tuple[Fit, ...] = ()
     """Where a model scores itself, the forecast stands for its features, and these are the rest."""
     folds: Sequence[tuple[Ints, Ints]] = ()

@@ -160,11 +160,20 @@ def _in_a_product(action: Operation, a: Operand, b: Operand, registry: Registry)
     if shares.number is not None:
         is_a_markup = not shares.nodes and 0 < abs(shares.number - 1) < _LARGEST_MARKUP
         is_held = action.is_repeated and (shares.nodes or action.conditions) and not is_a_markup
+    elif _weighs_the_columns(shares, prices[0]):
+        return Match(shares, prices[0], Target.PRICE, Evidence.LIKELY)
     else:
         is_a_cross_section = action.is_repeated and not is_a_series(shares)
         is_held = shares.nodes and (is_a_cross_section or _is_stepwise(shares))
     is_aligned = (shares.number is None) == (prices[0].number is None)
     return Match(shares, prices[0], Target.PRICE) if is_held and is_aligned else None
+
+
+def _weighs_the_columns(weights: Operand, prices: Operand) -> bool:
+    """Whether a signal gives one number for each asset, which is then bought and held."""
+    n_assets = _values(prices).shape[1]
+    is_one_each = _values(weights).shape == (n_assets, 1) and n_assets > 1
+    return is_one_each and weights.role >= Role.CLASS and is_a_series(prices)
 
 
 def _earning(

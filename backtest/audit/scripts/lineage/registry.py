@@ -188,6 +188,7 @@ class Registry:
         for at, (node, signature) in enumerate(pairs):
             node.probe = probe
             node.column = at
+            node.signature = signature
             self._by_table[id(value), signature] = node
             if node.label is not None:
                 self.name(node, node.label, signature)
@@ -248,10 +249,14 @@ class Registry:
             return known[1]
         return self._by_value.get(float(value))
 
-    def column_node(self, table: Any, label: Hashable, signature: int) -> Node | None:
+    def column_node(
+        self, table: Any, label: Hashable, signature: int, given: Node | None = None
+    ) -> Node | None:
+        """`given` is an operand with these cells. A gain that is always long has a return's too."""
         return (
             self._by_table.get((id(table), signature))
             or self._by_label.get((label, signature))
+            or given
             or self._by_signature.get(signature)
         )
 

@@ -58,6 +58,8 @@ class Results:
         self._contests: dict[Hashable, Choice] = {}
 
     def follow(self, step: Execution, action: Operation, result: Any) -> list[Node]:
+        if action.kind is Kind.FORMULA and not action.keeps_meaning:
+            self._add_objective(step, action)
         if not action.nodes and action.kind is not Kind.PREDICT:
             return self.arrivals.take_in(step, action, result)
         is_from_a_model = any(node.is_a_model for node in action.nodes)
@@ -78,6 +80,17 @@ class Results:
         if _is_a_score_in_itself(action):
             self._recording.scored.append(self.shown(step, nodes, "saved"))
         return nodes
+
+    def _add_objective(self, step: Execution, action: Operation) -> None:
+        """An optimiser's answer comes from what the user's function returned to it."""
+        made = [node for node in self._executions.inner_nodes(step) if node.value is not None]
+        returned = [node for node in made if node.site == made[-1].site]
+        if len(returned) < 2:
+            return
+        action.operands.append(Operand(None, returned[-1:], labels=[None]))
+        if returned[-1].is_score:
+            choice = Choice(step.place[0], len(self._registry.nodes), list(numbers_of(returned)))
+            self._recording.choices.append(choice)
 
     def shown(self, step: Execution, nodes: list[Node], how: Display) -> Shown:
         callers = self._executions.notes(step).callers
@@ -185,7 +198,9 @@ class Results:
         else:
             node.fits = tuple(dict.fromkeys(fit for one in action.nodes for fit in one.fits))
             node.inputs = tuple(inputs_of(action.operands))
-        self._registry.remember_object(result, Operand(None, [node]))
+        # An asset's name is one object wherever it is used, so only its variable can be followed.
+        if node.is_score or not isinstance(result, str):
+            self._registry.remember_object(result, Operand(None, [node]))
         return [node]
 
     def _changed_in_place(self, action: Operation) -> None:

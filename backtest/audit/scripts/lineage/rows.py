@@ -43,6 +43,8 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
     """For each row, the parent's row that its value comes from. A shift makes that another."""
     if not node.is_copy or not parent.rows:
         return same_rows(node, parent)
+    if node.offset is not None:
+        return node.offset + np.arange(node.rows)
     ours = in_single_precision(node.values)
     theirs = in_single_precision(parent.values)
     rows = same_rows(node, parent)

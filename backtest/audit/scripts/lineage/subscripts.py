@@ -79,7 +79,8 @@ class Subscripts:
             return is_a_librarys and is_a_holder and isinstance(result, pd.DataFrame)
         if isinstance(container, pd.DataFrame):
             is_a_column = isinstance(result, pd.Series) and isinstance(key, str)
-            return not (is_a_column and step.values[0] is container)
+            is_picked = 1 in self._executions.notes(step).operands
+            return is_picked or not (is_a_column and step.values[0] is container)
         if isinstance(container, dict | list | tuple):
             return isinstance(key, slice)
         return hasattr(container, "__len__")

@@ -39,11 +39,12 @@ def follow_table(
     columns = tracked_columns(cells) if columns is None else columns
     found = []
     new: dict[int, Node] = {}
+    given = {node.signature: node for node in action.nodes}
     picks_by_name = _picks_by_name(action)
     is_of_picked_assets = any(node.selector for node in action.nodes)
     for at, signature in zip(columns, signatures(cells.values[:, columns]), strict=True):
         label = cells.labels[at] if cells.labels else None
-        known = registry.column_node(value, label, signature)
+        known = registry.column_node(value, label, signature, given.get(signature))
         if known and _has_another_source(known, label, action):
             known = None
         is_its_own = action.pair or (action.kind in _PREDICTING and not _is_carried(known, label))
@@ -287,7 +288,7 @@ def select_by(registry: Registry, action: Operation, key: Operand, results: list
     for at, part in enumerate(parts):
         assert key.where
         where = key.where.part(at) if isinstance(key.value, tuple) else key.where
-        picker = registry.operand(part, where)
+        picker = registry.operand(part, where) if isinstance(key.value, tuple) else key
         if picker.role < Role.CLASS:
             continue
         if names := pairs.names_of(picker, registry):
