@@ -58,7 +58,8 @@ class Results:
         self._contests: dict[Hashable, Choice] = {}
 
     def follow(self, step: Execution, action: Operation, result: Any) -> list[Node]:
-        if action.kind is Kind.FORMULA and not action.keeps_meaning:
+        # What gives back a list of all the results, as a pool of workers does, has picked none.
+        if action.kind is Kind.FORMULA and not (action.keeps_meaning or isinstance(result, list)):
             self._add_objective(step, action)
         if not action.nodes and action.kind is not Kind.PREDICT:
             return self.arrivals.take_in(step, action, result)
