@@ -111,17 +111,17 @@ def _of_origin(trail: Trail, origin: Node) -> Cause:
         return Cause(kind, [*sites, *assignments(trail.sites, statistic.site)])
     moved = trail.moved(origin)
     reaches_the_start = moved is not None and moved[: len(moved) // 4].mean() > 0.5
+    users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
+    made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
+    sites = [*trail.with_caller(origin), *made_at, *users]
     if reaches_the_start and not origin.is_copy:
         # Arithmetic reads no later rows, so it was given another asset or another number.
         is_local = origin.kind in ROW_BY_ROW
         picked_at = selection.where_picked(trail.sites, origin.site) if is_local else []
-        sites = [*picked_at, *trail.with_caller(origin), *assignments(trail.sites, origin.site)]
-        return Cause("whole sample", sites)
+        return Cause("whole sample", [*picked_at, *sites])
     if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
         return features.of_target_in_features(trail, origin)
-    users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
-    made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
-    return Cause("later rows", [*trail.with_caller(origin), *made_at, *users])
+    return Cause("later rows", sites)
 
 
 def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int, ...]) -> Cause:

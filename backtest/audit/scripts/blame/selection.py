@@ -39,7 +39,8 @@ def where_picked(sites: list[Site], scored_at: int) -> list[int]:
         tests = [guard for guard in sites[site].guards if sites[guard].name == "if"]
         if tests and sites[site].assigns and sites[site].loop is not None:
             return [tests[-1], *assignments(sites, tests[-1])[:1]]
-        if any(kind_of(sites[at].name, "") in _PICKING for at in on_its_line(sites, site)):
+        names = [sites[at].name for at in on_its_line(sites, site)]
+        if "if" in names or any(kind_of(name, "") in _PICKING for name in names):
             return [site, *earlier[:1]]
         waiting += earlier
     return []
