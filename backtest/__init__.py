@@ -17,9 +17,6 @@ if TYPE_CHECKING:
     from backtest.audit.scripts.result import ScriptAudit
     from backtest.comparing import compare
     from backtest.data.columns import as_panel
-    from backtest.engine.evaluate import evaluate
-    from backtest.engine.evaluation import Evaluation
-    from backtest.engine.folds import Folds, show_folds
     from backtest.errors import (
         BacktestError,
         DataError,
@@ -28,6 +25,9 @@ if TYPE_CHECKING:
         SettingsError,
         VaultError,
     )
+    from backtest.evaluation.evaluate import evaluate
+    from backtest.evaluation.folds import Folds, show_folds
+    from backtest.evaluation.result import Evaluation
     from backtest.files.reading import read_frame, read_series
     from backtest.files.samples import load_sample
     from backtest.models.ar import AR, AutoAR
@@ -141,9 +141,9 @@ _MODULES = {
     "data.columns": "as_panel",
     "files.reading": "read_frame read_series",
     "files.samples": "load_sample",
-    "engine.evaluate": "evaluate",
-    "engine.evaluation": "Evaluation",
-    "engine.folds": "Folds show_folds",
+    "evaluation.evaluate": "evaluate",
+    "evaluation.result": "Evaluation",
+    "evaluation.folds": "Folds show_folds",
     "errors": "BacktestError DataError FitError LeakageError SettingsError VaultError",
     "audit.functions.audit": "audit",
     "audit.functions.findings": "Audit Finding",

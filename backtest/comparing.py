@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from backtest.engine.evaluation import Evaluation
 from backtest.errors import SettingsError
+from backtest.evaluation.result import Evaluation
 from backtest.portfolio.performance import Performance
 from backtest.selection.compare import Comparison, compare_models
 from backtest.stats.losses import LossLike
@@ -36,7 +36,8 @@ def compare(
         "log_loss", or "accuracy" if some have no probabilities.
     baseline
         The name of the model that skill is measured against. By default forecasters are measured
-        against `Naive`, and estimators against the training window's mean or class shares.
+        against `Naive`, and estimators against the training mean or class shares, in the folds of
+        the model that trained on most rows.
     lags
         The number of lags of a Bartlett variance in the Diebold-Mariano test. R's ``dm.test`` uses
         the horizon less one. By default the test uses the cosine variance of Lazarus and others
@@ -54,14 +55,15 @@ def compare(
     Raises
     ------
     DataError
-        If the models were scored on different times, origins or targets, or share fewer than 5 test
+        If the models were scored on different targets, or share fewer than 5 test
         times; or if the strategies share fewer than 20 bars, or have bars of different lengths.
 
     Notes
     -----
-    If forecasters ran on the same folds of a panel and some left out a series, all are scored on
-    the predictions that they share. A loss function on which perfect predictions score highest,
-    such as `r2_score`, is taken to be better when higher.
+    Models are scored on the predictions that they all have, by time, origin and series, and
+    "pinball" on the quantiles that they all have. Where their histories give "mase" or "rmsse"
+    different scales, all get the largest. A loss function on which perfect predictions score
+    highest, such as `r2_score`, is taken to be better when higher.
 
     Examples
     --------

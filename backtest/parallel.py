@@ -22,6 +22,7 @@ Value = TypeVar("Value")
 Listener = Callable[[str, int, int], None]
 
 _CHUNKS_PER_WORKER = 8
+_FEW_ITEMS = 3
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _in_worker: ContextVar[bool] = ContextVar("in_worker", default=False)
 _unpacked: dict[str, Any] = {}
@@ -49,6 +50,11 @@ def require_jobs(n_jobs: int) -> None:
             Words(Option("n_jobs"), f" must be a number of workers; got {n_jobs!r}."),
             Words("Give ", Option("n_jobs", -1), " for one on each core."),
         )
+
+
+def jobs_for(n_items: int, n_jobs: int) -> int:
+    """A few items are done one by one, which leaves the workers to the work inside each."""
+    return n_jobs if n_items > _FEW_ITEMS else 1
 
 
 def each(

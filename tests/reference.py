@@ -35,7 +35,7 @@ JOBS = {
     },
     "Choose a lookback or a model": {
         "Choose": "selection comparing",
-        "Evaluate": "engine",
+        "Evaluate": "evaluation",
         "Splitters": "splits",
         "Models": "models",
         "Statistics": "stats",
@@ -57,8 +57,8 @@ INTERNAL = {
     "Signals": "settings",
     "Validation": "listed_doubts",
     "Study": "development record_opening recording rehearse admit",
-    "Evaluation": "counts losses_by_time on_points_of overlap_of scored_rows usual_losses",
-    "*": "bounds forecast_windows headline plan report training_values",
+    "Evaluation": "counts on_points_of overlap_of scored_rows usual_losses",
+    "*": "bounds forecast_windows headline plan report training_regressors training_values",
 }
 _RECORDS = ("Doubt", "Finding", "Location", "Smoother")
 _LISTS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises")

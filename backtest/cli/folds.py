@@ -19,7 +19,7 @@ def folds(
     label_end
         How far ahead a row's label reaches; training rows that reach too far are purged.
     """
-    from backtest.engine.folds import show_folds
+    from backtest.evaluation.folds import show_folds
 
     table, notes = source.load(data)
     times = distinct_times(table)

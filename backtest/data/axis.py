@@ -118,7 +118,8 @@ class TimeAxis:
         skips = np.flatnonzero(np.diff(self.periods[rows.start : rows.stop]) > 1)
         if self.frequency is None or not len(skips):
             return None
-        return show_time(self.frequency.following(self.at(rows.start + skips[:1]), 1)[0])
+        missing = self.periods[rows.start + skips[:1]] + 1
+        return show_time(self.frequency.stamps(self.times, missing)[0])
 
     def at(self, rows: Ints) -> Times:
         """The times of these rows."""

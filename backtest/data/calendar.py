@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from backtest.data.stamps import after_closures, in_months, in_weeks, on_days, week_of
 from backtest.data.times import is_dated, ticks_of, wall_clock
 from backtest.data.types import Array, Ints, Times
 from backtest.data.words import show_time
@@ -15,6 +16,7 @@ from backtest.errors import DataError
 Tick = Literal["count", "yyyymm", "us", "D", "W", "M"]
 
 _YEAR, _DAY = 365.25, 86_400_000_000
+_TIMES_LOOKED_AT = 1000
 _NEAR = 0.05
 """How close the observed number of bars a year must be to a usual one, to be taken for it."""
 _CYCLES: dict[Tick, tuple[int, ...]] = {"us": (_DAY, 7 * _DAY), "D": (7,), "M": (12,)}
@@ -32,33 +34,33 @@ class Frequency:
         ticks = _ticks(times, self.tick)
         return np.asarray((ticks - ticks[0]) // self.step)
 
-    def following(self, time: Times, n: int) -> Times:
-        """The stamps of the `n` periods that follow the one time in `time`."""
-        if self.tick == "count":
-            return time.repeat(n) + self.step * np.arange(1, n + 1)
-        if self.tick == "yyyymm":
-            years, months = np.divmod(_ticks(time, "yyyymm") + self.step * np.arange(1, n + 1), 12)
-            numbers: Ints = 100 * years + months + 1
-            return pd.Index(numbers)
-        start = (time.to_timestamp() if isinstance(time, pd.PeriodIndex) else time)[0]
-        offset = {
-            "us": pd.offsets.Micro(self.step),
-            "D": pd.DateOffset(days=self.step),
-            "W": pd.DateOffset(weeks=self.step),
-            "M": pd.offsets.MonthEnd(self.step)
-            if start.is_month_end
-            else pd.DateOffset(months=self.step),
-        }[self.tick]
-        stamps = pd.date_range(start, periods=n + 1, freq=offset)[1:]
-        return stamps.to_period(time.freqstr) if isinstance(time, pd.PeriodIndex) else stamps
+    def stamps(self, times: Times, periods: Ints) -> Times:
+        """Those of some periods, counted from the first of these times, and spelled as they are."""
+        ticks = _ticks(times[:1], self.tick) + self.step * periods
+        match self.tick:
+            case "count":
+                return times[:1].repeat(len(periods)) + self.step * periods
+            case "yyyymm":
+                years, months = np.divmod(ticks, 12)
+                numbers: Ints = 100 * years + months + 1
+                return pd.Index(numbers, name=times.name)
+            case "M":
+                return in_months(times, ticks.astype("M8[M]"))
+            case "W":
+                return in_weeks(times, ticks)
+            case "D":
+                return on_days(times, ticks.astype("M8[D]"))
+        if isinstance(times, pd.PeriodIndex):
+            return pd.DatetimeIndex(ticks.astype("M8[us]")).to_period(times.freqstr)
+        first = pd.DatetimeIndex(times[:1])
+        moments = first.repeat(len(periods)) + (self.step * periods).astype("m8[us]")
+        return moments.as_unit(first.unit)
 
     def completed(self, times: Times) -> Times:
         """The times, with a stamp for every missing period."""
-        steps = np.diff(self.periods(times))
-        missing = [
-            self.following(times[at : at + 1], steps[at] - 1) for at in np.flatnonzero(steps > 1)
-        ]
-        return times.append(missing).sort_values().rename(times.name)
+        periods = self.periods(times)
+        missing = np.setdiff1d(np.arange(periods[-1]), periods, assume_unique=True)
+        return times.append(self.stamps(times, missing)).sort_values().rename(times.name)
 
 
 def frequency_of(times: Times) -> Frequency | None:
@@ -87,19 +89,28 @@ def offset_of(times: pd.DatetimeIndex) -> pd.offsets.BaseOffset | None:
 
 
 def following_times(times: Times, frequency: Frequency | None, n: int) -> Times:
-    """The `n` stamps after the last. An exchange's days go on as weekdays, holidays and all."""
-    if isinstance(times, pd.DatetimeIndex) and len(times) > 2:
-        recent = times[-400:]
-        by_weekday = recent.is_normalized and recent.day_of_week.max() < 5 and frequency is None
-        by_weekday &= np.median(np.diff(_ticks(recent, "D"))) == 1
-        if offset := offset_of(recent) or ("B" if by_weekday else None):
-            return pd.date_range(times[-1], periods=n + 1, freq=offset, unit=times.unit)[1:]
-    if isinstance(times, pd.DatetimeIndex) and frequency is None:
+    """The `n` stamps after the last, by the rule in `stamps.py`."""
+    if frequency is not None:
+        [_, last] = frequency.periods(times.take([0, -1]))
+        return frequency.stamps(times, last + np.arange(1, n + 1))
+    if (days := _as_yyyymmdd(times)) is not None:
+        coming = pd.DatetimeIndex(following_times(days, frequency_of(days), n))
+        return pd.Index(coming.strftime("%Y%m%d").astype(np.int64), name=times.name)
+    if not is_dated(times) or (len(times) < 3 and isinstance(times, pd.PeriodIndex)):
+        return Frequency("count", 1).stamps(times[-1:], np.arange(1, n + 1))
+    if (stamps := after_closures(times, n)) is None:
         raise DataError(
             f"The times keep to no calendar, so those after {show_time(times[-1])} are unknown.",
             "Pass X with the coming times as its index; it needs no columns.",
         )
-    return (frequency or Frequency("count", 1)).following(times[-1:], n)
+    return stamps
+
+
+def _as_yyyymmdd(times: Times) -> pd.DatetimeIndex | None:
+    if is_dated(times) or not 10_000_000 <= times[0] <= times[-1] < 30_000_000:
+        return None
+    days = pd.DatetimeIndex(pd.to_datetime(times.astype(str), format="%Y%m%d", errors="coerce"))
+    return None if days.hasnans else days
 
 
 def _possible_ticks(times: Times) -> tuple[Tick, ...]:
@@ -109,8 +120,12 @@ def _possible_ticks(times: Times) -> tuple[Tick, ...]:
         return ("yyyymm",) if are_months.all() else ("count",)
     if isinstance(times, pd.PeriodIndex) and (times[0].end_time - times[0].start_time).days > 1:
         return ("count",)
-    days = pd.DatetimeIndex(wall_clock(times[:1000])).day
-    return ("M", "us", "D", "W") if days.max() - days.min() < 7 else ("us", "D", "W")
+    wall = pd.DatetimeIndex(wall_clock(times[:_TIMES_LOOKED_AT]))
+    # Days are counted on the wall clock, on which one may have 23 hours, or no midnight.
+    clocks = wall - wall.normalize()
+    is_daily = 2 * clocks.value_counts().max() > len(clocks) and not wall.normalize().has_duplicates
+    ticks: tuple[Tick, ...] = ("D", "W") if is_daily else ("us", "D", "W")
+    return ("M", *ticks) if wall.day.max() - wall.day.min() < 7 else ticks
 
 
 def _ticks(times: Times, tick: Tick) -> Ints:
@@ -121,8 +136,9 @@ def _ticks(times: Times, tick: Tick) -> Ints:
         return np.asarray(12 * years + months - 1)
     if tick == "us" and isinstance(times, pd.DatetimeIndex):
         return ticks_of(times.as_unit("us"))
-    ticks = wall_clock(times).astype(f"M8[{'D' if tick == 'W' else tick}]").astype(np.int64)
-    return (ticks + 3) // 7 if tick == "W" else ticks  # 1970 began on a Thursday
+    if tick == "W":
+        return week_of(wall_clock(times))
+    return np.asarray(wall_clock(times).astype(f"M8[{tick}]").astype(np.int64))
 
 
 def _is_full_enough(times: Times, tick: Tick, steps: Ints) -> bool:

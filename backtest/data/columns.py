@@ -1,16 +1,16 @@
 """Times and ids that stand in columns, as in a polars frame or a long table."""
 
 import datetime
-import re
 import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from backtest.data.axis import TimeAxis, has_repeats
+from backtest.data.dates import is_date, parse_dates
+from backtest.data.dtypes import TEXT
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.times import is_dated
 from backtest.data.types import Column, Flags, Ints, TableLike, Times
@@ -19,8 +19,6 @@ from backtest.errors import DataError, SettingsError
 
 TIME, ID, TARGET = "ds", "unique_id", "y"
 """The names that forecasting libraries give to the columns of a long table."""
-
-_SPELLED_DATE = re.compile(r"\d{4}([-/])\d\d?(\1\d\d?\b|$|(?=\1\d\dT))|\d\d?([-/.])\d\d?\3\d{4}\b")
 
 
 def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
@@ -100,14 +98,14 @@ def holds_dates(values: "Column | Times") -> bool:
     """Whether these are datetimes, periods, dates, or text that spells dates."""
     if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
         return True
-    return values.dtype.kind not in "biufc" and any(
-        map(is_date, pd.Index(values.array[:100]).dropna()[:1])
-    )
+    if values.dtype.kind in "biufc":
+        return False
+    return any(map(is_a_time, pd.Index(values.array[:100]).dropna()[:1]))
 
 
-def is_date(cell: object) -> bool:
+def is_a_time(cell: object) -> bool:
     if isinstance(cell, str):
-        return bool(_SPELLED_DATE.match(cell))
+        return is_date(cell.strip())
     return isinstance(cell, datetime.date | pd.Period | np.datetime64)
 
 
@@ -134,27 +132,36 @@ def as_times(column: Column, name: str) -> Times:
     times = pd.Index(column)
     if is_dated(times) or times.dtype.kind in "iu":
         return times
-    first = next(iter(times.dropna()), None)
-    forms: set[str | None] = {None} if isinstance(first, datetime.date) else {"ISO8601"}
-    with warnings.catch_warnings(action="ignore"):  # of the order of day and month
-        if isinstance(first, str) and not first[:4].isdigit():
-            forms = {guess_datetime_format(first, dayfirst=day) for day in (False, True)} - {None}
-        readings = [found for form in forms if (found := _read(times, form)) is not None]
-    if not readings or not readings[0].equals(readings[-1]):
+    codes, distinct = pd.factorize(times)
+    first = next(iter(distinct), None)
+    read: Times
+    try:
+        if first is None or isinstance(first, datetime.date):
+            read = pd.Index(pd.to_datetime(distinct.astype(object)))
+        else:
+            read = parse_dates(pd.Series(distinct.astype(str), dtype=TEXT), None, [])
+        if not is_dated(read):  # pandas 2 leaves times with several offsets as objects
+            raise TypeError("They have several offsets.")
+    except (TypeError, ValueError) as error:
         raise DataError(
             f"{name} has a column {column.name!r}, with values such as {first!r}, that cannot be "
             f"read as times in just one way.",
             "Convert it, as with pd.to_datetime(column, format=...), and utc=True for offsets.",
-        )
-    return readings[0]
+        ) from error
+    return pd.Index(read.array.take(codes, allow_fill=True), name=times.name)
 
 
-def _read(times: Times, form: str | None) -> "Times | None":
+def rough_times(values: "Column | Times") -> Times:
+    """For checks that only look for dates, and must go on where `as_times` refuses.
+
+    Text with several readings then gets pandas' first choice, and text with none NaT.
+    """
     try:
-        read = pd.to_datetime(times.astype(object), format=form)
-    except (TypeError, ValueError):
-        return None
-    return read if is_dated(read) else None
+        return as_times(pd.Series(values), "The table")
+    except DataError:
+        with warnings.catch_warnings(action="ignore"):  # of the order of day and month
+            read = pd.to_datetime(pd.Index(values), format="mixed", errors="coerce", utc=True)
+        return pd.DatetimeIndex(read)
 
 
 def panel_order(index: Times) -> Ints:

@@ -96,6 +96,16 @@ class TimedTable:
             native = values if isinstance(native, PANDAS) else native[:, columns]
         return TimedTable(values, self.axis, native)
 
+    def like(self, frame: pd.DataFrame) -> Any:
+        """Other rows of these columns, in the kind of object that was passed in."""
+        if isinstance(self.native, PANDAS):
+            return frame
+        if not is_foreign(self.native):
+            return frame.to_numpy()
+        own = nw.from_native(self.native, eager_only=True)
+        columns = {str(name): column.to_numpy() for name, column in frame.items()}
+        return nw.from_dict(columns, backend=own.implementation).to_native()
+
     def beside(self, table: object, name: str) -> "TimedTable":
         """The X beside this y, or the y beside this X. Without times of its own, it gets these."""
         native = _accepted(table, name)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from backtest.data import count
+from backtest.data.dates import is_date
+from backtest.data.dtypes import TEXT
 from backtest.errors import DataError
 from backtest.files.body import NumberedRow, numbered_rows
 from backtest.files.cells import RawTable
-from backtest.files.dates import is_date
-from backtest.files.dtypes import TEXT
 from backtest.files.header import Row, cell, filled_width
 from backtest.files.names import is_time_name
 from backtest.files.numbers import decimal_mark, is_missing, is_number

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from backtest.data import count
+from backtest.data.cells import name_lines, quote
+from backtest.data.dates import ISO
+from backtest.data.dtypes import TEXT
 from backtest.errors import DataError
-from backtest.files.cells import name_lines, quote
-from backtest.files.dates import ISO
-from backtest.files.dtypes import TEXT
 from backtest.files.header import Anchor, Row, cell, filled_width
 from backtest.files.names import CODES, key
 from backtest.files.numbers import is_number

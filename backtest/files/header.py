@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, permutations, takewhile
 from typing import TypeAlias
 
-from backtest.files.dates import is_date
+from backtest.data.dates import is_date
 from backtest.files.names import field_of, is_time_name
 from backtest.files.numbers import is_missing, is_number
 

@@ -7,13 +7,14 @@ from statistics import mode
 
 import pandas as pd
 
+from backtest.data.cells import name_lines, quote
+from backtest.data.dates import CLOCK, is_date
+from backtest.data.dtypes import holds_text
 from backtest.errors import DataError
 from backtest.files import header
 from backtest.files.across import read_across, time_row
 from backtest.files.body import NumberedRow, Shape, numbered_rows, read_body
-from backtest.files.cells import RawTable, name_lines, quote
-from backtest.files.dates import CLOCK, is_date
-from backtest.files.dtypes import holds_text
+from backtest.files.cells import RawTable
 from backtest.files.header import Anchor, Row, filled_width
 from backtest.files.numbers import decimal_mark, is_number
 from backtest.files.options import ReadOptions

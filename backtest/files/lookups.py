@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from backtest.data.dates import is_date
+from backtest.data.dtypes import for_user
 from backtest.files.cells import RawTable
-from backtest.files.dates import is_date
-from backtest.files.dtypes import for_user
 from backtest.files.names import CODES, is_time_name, key
 from backtest.files.numbers import mostly_numbers, to_numbers
 from backtest.files.options import ReadOptions

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import name_some
-from backtest.files.cells import LONGEST_QUOTE, as_text, name_lines, refuse
+from backtest.data.cells import LONGEST_QUOTE, as_text, name_lines, refuse
 from backtest.files.names import RETURNS, key
 from backtest.notes import Note, Option, Words
 

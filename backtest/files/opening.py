@@ -15,9 +15,10 @@ import chardet
 import pandas as pd
 
 from backtest.data import name_some
+from backtest.data.cells import as_text, quote
+from backtest.data.dtypes import TEXT
 from backtest.errors import DataError, cause
-from backtest.files.cells import RawTable, as_text, quote
-from backtest.files.dtypes import TEXT
+from backtest.files.cells import RawTable
 from backtest.files.header import fields_and_ids
 from backtest.files.layout import find_table
 from backtest.files.numbers import WHICH_MARK, decimal_mark, is_number

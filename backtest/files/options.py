@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from backtest.data.dates import DATE_FORMAT_ADVICE
 from backtest.errors import SettingsError, require_choice
 from backtest.notes import Option, Words
-
-DATE_FORMAT_ADVICE = Words("Use strftime codes, as in ", Option("date_format", "%d/%m/%Y"), ".")
 
 
 class Keywords(TypedDict, total=False):

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, count, name_some, show_time, times_of
+from backtest.data.cells import name_lines, refuse
+from backtest.data.dtypes import for_user
 from backtest.errors import DataError
-from backtest.files.cells import RawTable, name_lines, refuse
-from backtest.files.dtypes import for_user
+from backtest.files.cells import RawTable
 from backtest.files.names import CODES, TICKERS, key
 from backtest.notes import Note, Option, Words
 

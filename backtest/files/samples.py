@@ -7,8 +7,8 @@ from typing import Literal, overload
 
 import pandas as pd
 
+from backtest.data.dtypes import finest
 from backtest.errors import require_choice
-from backtest.files.dtypes import finest
 
 
 def _read(package: str, folder: str, name: str) -> pd.DataFrame:

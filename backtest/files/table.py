@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import count, name_some
+from backtest.data.cells import as_text
+from backtest.data.dtypes import for_user
 from backtest.errors import DataError
-from backtest.files.cells import RawTable, as_text
+from backtest.files.cells import RawTable
 from backtest.files.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
-from backtest.files.dtypes import for_user
 from backtest.files.names import CODES, key
 from backtest.files.numbers import is_missing, mostly_numbers, to_numbers
 from backtest.files.options import ReadOptions

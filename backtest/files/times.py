@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import name_some
+from backtest.data.cells import as_text, refuse
+from backtest.data.dates import CLOCK, is_date, parse_dates
+from backtest.data.dtypes import TEXT, finest, holds_text, to_times
 from backtest.errors import DataError
-from backtest.files.cells import RawTable, as_text, refuse
-from backtest.files.dates import CLOCK, is_date, parse_dates
-from backtest.files.dtypes import TEXT, finest, holds_text, to_times
+from backtest.files.cells import RawTable
 from backtest.files.names import CODES, TIMES, field_of, is_date_name, is_time_name, key
 from backtest.files.numbers import mostly_numbers
 from backtest.files.years import calendar_parts, decimal_years, joined_parts

@@ -25,8 +25,11 @@ def latest_values(y: Floats, n: int, predict: Callable[[Floats], float]) -> Floa
     return tail[len(tail) - n :]
 
 
-def continued(y: Floats, coefficients: Floats, steps: int) -> Floats:
-    """The next values under an intercept and the weights of lags 1, 2, and so on."""
+def continued(y: Floats, coefficients: Floats, steps: int, effects: Floats | None = None) -> Floats:
+    """The next values under an intercept and the weights of lags 1, 2, and so on.
+
+    `effects` holds what other regressors add at each step.
+    """
     order = len(coefficients) - 1
 
     def predict(lags: Floats) -> float:
@@ -35,4 +38,6 @@ def continued(y: Floats, coefficients: Floats, steps: int) -> Floats:
     path = np.r_[latest_values(y, order, predict), np.empty(steps)]
     for step in range(steps):
         path[order + step] = predict(path[step : order + step])
+        if effects is not None:
+            path[order + step] += effects[step]
     return np.asarray(path[order:])

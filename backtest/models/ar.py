@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from backtest.data import Floats, TableLike, count
-from backtest.errors import SettingsError, require_choice, require_count
+from backtest.data import Floats, TableLike, count, require_finite
+from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.linear.gaps import complete_rows, continued, latest_values
 from backtest.linear.kernel import Request, forecast_orders
 from backtest.linear.qr import factor
 from backtest.models.batched import Batch
-from backtest.models.protocol import Model, history, too_short
+from backtest.models.protocol import Model, Regressors, history, too_short
 from backtest.notes import Note, Option, Words
 from backtest.stats.criteria import CRITERIA, information_criteria
 
@@ -40,12 +41,44 @@ def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
     return {**information_criteria(rss, n, np.arange(max_order + 1) + 2), "train_mse": rss / n}
 
 
+def _regressors(columns: Regressors, X: TableLike | None, n_rows: int) -> Floats | None:
+    """The values of the columns that are known ahead; None if there are none."""
+    values = columns.values(X, n_rows)
+    if values is not None:
+        require_finite(values, pd.DataFrame(columns.table(X)).index, "X")
+    return values
+
+
+def _regression(y: Floats, X: Floats, order: int, first_target: int) -> tuple[Floats, float]:
+    """The intercept, and the weights of the lags and of X; and the sum of squared errors."""
+    rows = np.arange(first_target, len(y))
+    design = np.column_stack([y[rows[:, None] - np.arange(1, order + 1)], X[rows]])
+    # On standardised columns, the units of one cannot make least squares drop another. One that
+    # never changes in the window gets no weight.
+    means = design.mean(axis=0)
+    scales = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), np.inf)
+    target = y[rows] - y[rows].mean()
+    standardised = (design - means) / scales
+    solution = np.linalg.lstsq(standardised, target, rcond=None)[0]
+    squared_errors = np.square(target - standardised @ solution).sum()
+    weights = solution / scales
+    return np.r_[y[rows].mean() - means @ weights, weights], float(squared_errors)
+
+
+def _criteria_with_regressors(y: Floats, X: Floats, max_order: int) -> dict[str, Floats]:
+    orders = np.arange(max_order + 1)
+    n = len(y) - max_order
+    rss = [_regression(y, X, order, max_order)[1] for order in orders.tolist()]
+    return information_criteria(np.maximum(rss, n * rounding_floor(y)), n, orders + 2 + X.shape[1])
+
+
 @dataclass
 class AR(Model):
     """An autoregression: forecast each value from the `order` values before it.
 
     It has an intercept and is fitted by least squares. To forecast several steps, it feeds each
-    forecast back as a lag. It does not use X.
+    forecast back as a lag. It also regresses on the columns of X that are known ahead, each at the
+    time that is being forecast.
 
     Parameters
     ----------
@@ -59,14 +92,16 @@ class AR(Model):
     ----------
     coef_
         The intercept, followed by the weights of lag 1, lag 2 and so on.
+    feature_coef_
+        The weight of each of those columns of X.
     lags_
         The last `order` values that it saw, newest first.
 
     Notes
     -----
-    A training window needs at least ``hold_back + order + 2`` rows. If a period is missing from the
-    data, the rows whose lags reach it are left out of the fit, and a lag that a forecast lacks is
-    itself forecast.
+    A training window needs at least ``hold_back + order + 2`` rows, and one more for each column of
+    X. If a period is missing from the data, the rows whose lags reach it are left out of the fit,
+    and a lag that a forecast lacks is itself forecast. With X, no period may be missing.
 
     Examples
     --------
@@ -110,8 +145,24 @@ class AR(Model):
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = self.training_values(y)
-        self.coef_ = factor(values, self.order, self.first_target).coefficients(self.order)
+        self.regressors_ = Regressors.of(X)
+        known = self.training_regressors(self.regressors_, values, X)
+        if known is None:
+            coef = factor(values, self.order, self.first_target).coefficients(self.order)
+        else:
+            coef, _ = _regression(values, known, self.order, self.first_target)
+        self.coef_ = coef[: self.order + 1]
+        self.feature_coef_ = coef[self.order + 1 :]
         return self.update(values)
+
+    def training_regressors(
+        self, columns: Regressors, y: Floats, X: TableLike | None
+    ) -> Floats | None:
+        if columns.names and np.isnan(y).any():
+            raise DataError(f"With X, {self!r} cannot bridge a missing value of y.", "Fill it.")
+        if len(y) < (needed := self.min_rows + len(columns.names)):
+            raise too_short(self, f"{count(needed, 'row')} with these features, and has {len(y):,}")
+        return _regressors(columns, X, len(y))
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = history(y, self.order, self)
@@ -120,7 +171,9 @@ class AR(Model):
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        return continued(self.lags_[::-1], self.coef_, steps)
+        known = _regressors(self.regressors_, X, steps)
+        effects = None if known is None else known @ self.feature_coef_
+        return continued(self.lags_[::-1], self.coef_, steps, effects)
 
     def forecast_windows(self, y: Floats, request: Request, orders: Sequence[int] = ()) -> Batch:
         """With `orders`, a row for each of them, fitted on the same rows as this one."""
@@ -155,7 +208,7 @@ class AutoAR(Model):
     """An autoregression that chooses its own order each time it is fitted.
 
     It scores the orders from 0 to `max_order` on the same rows, and then fits the best one on the
-    whole training window. It does not use X.
+    whole training window. Each order regresses on the columns of X that are known ahead.
 
     Parameters
     ----------
@@ -195,9 +248,15 @@ class AutoAR(Model):
         require_choice(CRITERIA, criterion=self.criterion)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = AR(self.max_order).training_values(history(y, AR(self.max_order).min_rows, self))
-        self.order_ = int(score_orders(values, self.max_order)[self.criterion].argmin())
-        self.model_ = AR(self.order_).fit(values)
+        largest = AR(self.max_order)
+        values = largest.training_values(history(y, largest.min_rows, self))
+        known = largest.training_regressors(Regressors.of(X), values, X)
+        if known is None:
+            scores = score_orders(values, self.max_order)
+        else:
+            scores = _criteria_with_regressors(values, known, self.max_order)
+        self.order_ = int(scores[self.criterion].argmin())
+        self.model_ = AR(self.order_).fit(values, X)
         self.choice_ = {"choice": self.order_}
         return self
 
@@ -206,4 +265,4 @@ class AutoAR(Model):
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        return self.model_.forecast(steps)
+        return self.model_.forecast(steps, X)

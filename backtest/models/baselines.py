@@ -13,8 +13,14 @@ from backtest.models.batched import Batch
 from backtest.models.protocol import Model, history, too_short
 
 
+class Baseline(Model):
+    is_baseline = True
+    uses_features = False
+    bridges_gaps = True
+
+
 @dataclass
-class Naive(Model):
+class Naive(Baseline):
     """Forecast every step as the last value seen.
 
     Attributes
@@ -30,8 +36,6 @@ class Naive(Model):
     [4.0, 4.0]
     """
 
-    bridges_gaps = True
-
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         self.last_ = history(y, 1, self)[-1]
         return self
@@ -46,7 +50,7 @@ class Naive(Model):
 
 
 @dataclass
-class SeasonalNaive(Model):
+class SeasonalNaive(Baseline):
     """Forecast each step as the value one season earlier.
 
     Parameters
@@ -72,7 +76,6 @@ class SeasonalNaive(Model):
     """
 
     period: int
-    bridges_gaps = True
 
     def __post_init__(self) -> None:
         require_count(1, period=self.period)
@@ -100,7 +103,7 @@ class SeasonalNaive(Model):
 
 
 @dataclass
-class Drift(Model):
+class Drift(Baseline):
     """Continue the straight line through the first and last values of the training window.
 
     Attributes
@@ -117,8 +120,6 @@ class Drift(Model):
     >>> model.slope_, model.forecast(2).tolist()
     (1.5, [5.5, 7.0])
     """
-
-    bridges_gaps = True
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = history(y, 2, self)
@@ -140,7 +141,7 @@ class Drift(Model):
 
 
 @dataclass
-class Mean(Model):
+class Mean(Baseline):
     """Forecast every step as the mean of the training window.
 
     Attributes
@@ -155,8 +156,6 @@ class Mean(Model):
     >>> model.forecast(2).tolist()
     [3.0, 3.0]
     """
-
-    bridges_gaps = True
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = history(y, 1, self)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import PANDAS, Floats, TableLike, TimeAxis, private_copy
-from backtest.errors import SettingsError, require_count
+from backtest.errors import DataError, SettingsError, require_count
 from backtest.models.protocol import Model, current_fold, fresh, model_name, too_short
 
 
@@ -63,7 +63,8 @@ class EarlyStopping(Model):
     Notes
     -----
     Inside `evaluate`, training rows whose labels reach into the held-back rows are dropped too. The
-    model is not fitted again on the whole window after it has stopped.
+    model is not fitted again on the whole window after it has stopped. Sample weights count in the
+    score on the held-back rows as they do in the fit.
 
     Examples
     --------
@@ -111,21 +112,50 @@ class EarlyStopping(Model):
         train = np.flatnonzero((axis.positions < first) & (ends <= first))
         if not len(train):
             raise too_short(self, "one row before those that it holds back")
-        X_val, y_val = (private_copy(t, np.flatnonzero(axis.positions >= first)) for t in (X, y))
+        held_back = np.flatnonzero(axis.positions >= first)
+        weights = None if sample_weight is None else np.asarray(sample_weight)
         self.model_ = fresh(self.estimator)
-        options: dict[str, Any] = {"X_val": X_val, "y_val": y_val}
         if "X_val" in self._keywords:
             self.model_.set_params(early_stopping=True, n_iter_no_change=self.rounds)
         else:
             self.model_.set_params(early_stopping_rounds=self.rounds)
-            options = {"eval_set": [(X_val, y_val)]}
-            if "eval_X" in self._keywords:
-                options = {"eval_X": X_val, "eval_y": y_val}
-            options |= {"verbose": False} if "verbose" in self._keywords else {}
-        if sample_weight is not None:
-            options["sample_weight"] = np.asarray(sample_weight)[train]
+        options = self._watching(
+            private_copy(X, held_back),
+            private_copy(y, held_back),
+            None if weights is None else weights[held_back],
+        )
+        if weights is not None:
+            options["sample_weight"] = weights[train]
+        if "verbose" in self._keywords:
+            options["verbose"] = False
         self.model_.fit(private_copy(X, train), private_copy(y, train), **options)
         return self
+
+    def _watching(self, X: TableLike, y: TableLike, weights: Floats | None) -> dict[str, Any]:
+        """The keywords by which the model's `fit` takes the held-back rows and their weights."""
+        keywords = self._keywords
+        if weights is not None and not weights.any():
+            raise DataError(
+                "The rows that EarlyStopping holds back all weigh nothing.",
+                "Hold back more, or give some of the latest rows a weight.",
+            )
+        if "X_val" in keywords:  # scikit-learn
+            return {"X_val": X, "y_val": y, "sample_weight_val": weights}
+        rows = {"eval_X": X, "eval_y": y} if "eval_X" in keywords else {"eval_set": [(X, y)]}
+        if weights is None:
+            return rows
+        for keyword in ("eval_sample_weight", "sample_weight_eval_set"):  # LightGBM and XGBoost
+            if keyword in keywords:
+                return {**rows, keyword: [weights]}
+        if "cat_features" in keywords:  # CatBoost, whose own kind of table holds the weights
+            from catboost import Pool
+
+            categories = self.estimator.get_params().get("cat_features")
+            return {"eval_set": Pool(X, y, cat_features=categories, weight=weights)}
+        raise SettingsError(
+            f"{model_name(self.estimator)} takes no weights for the rows that it stops by.",
+            "Leave the weights out.",
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in ("predict", "predict_proba") and hasattr(self.estimator, name):

@@ -3,6 +3,7 @@
 None of these packages is imported here. A model is known by the package of one of its classes.
 """
 
+import copy
 import inspect
 from dataclasses import dataclass
 from typing import Any, Self
@@ -64,6 +65,14 @@ class Adapter(Model):
 
 
 class StatsforecastModel(Adapter):
+    @property
+    def uses_features(self) -> bool:
+        """By statsforecast's own flag, which two of its models lack although they use X."""
+        from statsforecast.models import AutoMFLES
+
+        model = getattr(self.model, "trend_forecaster", self.model)  # MSTL passes X on to it
+        return isinstance(model, AutoMFLES) or bool(getattr(model, "uses_exog", True))
+
     def __sklearn_clone__(self) -> Self:
         """statsforecast has no unfitted copy, and its own runs may leave a fit in the model."""
         model = fresh(self.model)
@@ -132,11 +141,17 @@ class PmdarimaModel(Adapter):
 
 
 class SktimeModel(Adapter):
+    @property
+    def uses_features(self) -> bool:
+        return bool(self.model.get_tag("capability:exogenous", True, raise_error=False))
+
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         self._start(X)
         self.first_window_ = FirstWindow.of(y)
         self._index = _regular(y, self.first_window_.period, as_periods=True)
-        self._windows, self._steps = [self._window(y, X)], 0
+        self._windows = [self._window(y, X)]
+        self._steps = 0
+        self._twin: Any = None
         if not self.model_.get_tag("requires-fh-in-fit"):
             self.model_.fit(*self._windows[0])
         return self
@@ -144,14 +159,33 @@ class SktimeModel(Adapter):
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         start = self.first_window_.period_of(y) - self.first_window_.period
         self._index = _continued(self._windows[0][0].index[:1], start, np.shape(y)[0])
-        self._windows.append(self._window(y, X))
-        if self.model_.is_fitted:
-            self.model_.update(*self._windows[-1], update_params=False)
+        series, exog = self._window(y, X)
+        self._windows.append((series, exog))
+        if not self.model_.is_fitted:
+            return self
+        if len(self._windows) == 2:  # the first update since the fit
+            other_rows = series + (series.abs().max() or 1.0)
+            self._twin = copy.deepcopy(self.model_).update(other_rows, exog, update_params=False)
+        self.model_.update(series, exog, update_params=False)
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         ahead = self._ahead(steps, X)
+        if self._twin is not None:
+            self._require_response(self.model_, self._twin, ahead)
+            self._twin = None
         return np.ravel(self.model_.predict(**ahead))[:steps]
+
+    def _require_response(self, model: Any, twin: Any, ahead: dict[str, Any]) -> None:
+        """Many of sktime's models take an update, and go on forecasting from their last fit.
+
+        The twin was updated with other rows, so it must forecast otherwise. So must each member
+        of an ensemble.
+        """
+        if np.array_equal(model.predict(**ahead), twin.predict(**ahead)):
+            raise cannot_update(repr(self), ": its forecasts ignore the new rows")
+        for ours, theirs in zip(_members(model), _members(twin), strict=True):
+            self._require_response(ours, theirs, ahead)
 
     def forecast_quantiles(
         self, steps: int, quantiles: Quantiles, X: TableLike | None = None
@@ -231,6 +265,14 @@ class SkforecastModel(Adapter):
     def _ahead(self, steps: int, X: TableLike | None) -> dict[str, Any]:
         exog = self._exog(X, _continued(self._index[-1:], 1, steps))
         return {"steps": steps, "last_window": self._last_window, "exog": exog}
+
+
+def _members(ensemble: Any) -> list[Any]:
+    """The fitted forecasters of an ensemble of sktime's, which may come with their names."""
+    members = getattr(ensemble, "forecasters_", None)
+    if not isinstance(members, list):
+        return []
+    return [member[1] if isinstance(member, tuple) else member for member in members]
 
 
 def _regular(y: TableLike, first_period: int, *, as_periods: bool) -> Times:

@@ -9,9 +9,20 @@ import pandas as pd
 
 from backtest.data import PANDAS, Floats, TableLike, name_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
+from backtest.models.fitting import weight_keyword
 from backtest.models.libraries import adapted
-from backtest.models.protocol import FirstWindow, Model, fresh, history, is_forecaster, is_pooled
+from backtest.models.protocol import (
+    FirstWindow,
+    Model,
+    fresh,
+    history,
+    is_baseline,
+    is_forecaster,
+    is_pooled,
+    uses_features,
+)
 from backtest.notes import Option, Words
+from backtest.stats.coverage import Quantiles
 
 
 class TargetStep(Model):
@@ -19,6 +30,9 @@ class TargetStep(Model):
 
     `start` is the period at which the column starts in the whole series.
     """
+
+    keeps_quantiles = True
+    """Whether each value is taken back by itself, by a function that rises."""
 
     def fit(self, column: Floats, start: int = 0) -> Self:
         return self
@@ -80,6 +94,7 @@ class Difference(TargetStep):
     """
 
     lag: int = 1
+    keeps_quantiles = False
 
     def __post_init__(self) -> None:
         require_count(1, lag=self.lag)
@@ -166,6 +181,9 @@ class ForecastPipeline(Model):
     With `refit` above 1 in `evaluate`, the steps keep their parameters between fits, as the
     forecaster does. A training window with a missing period is refused.
 
+    If the steps are all `Log` or `Detrend`, the forecaster's own quantiles are taken back through
+    them. Otherwise the quantiles come from the pipeline's earlier errors.
+
     Examples
     --------
     >>> import backtest as bt
@@ -197,10 +215,26 @@ class ForecastPipeline(Model):
                     "Use an instance that has fit, transform and inverse_transform.",
                 )
 
-    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+    @property
+    def uses_features(self) -> bool:
+        return uses_features(self.forecaster)
+
+    @property
+    def is_baseline(self) -> bool:
+        return is_baseline(self.forecaster)
+
+    def fit(
+        self, y: TableLike, X: TableLike | None = None, sample_weight: TableLike | None = None
+    ) -> Self:
         self.first_window_ = FirstWindow.of(y)
-        self.steps_, self.forecaster_ = fresh(list(self.steps)), fresh(self.forecaster)
-        self.forecaster_.fit(*self._transformed(y, X, fit=True))
+        self.steps_ = fresh(list(self.steps))
+        self.forecaster_ = fresh(self.forecaster)
+        tables = self._transformed(y, X, fit=True)
+        weights = {}
+        if sample_weight is not None:  # a step may drop the first rows
+            n_rows = len(np.asarray(tables[0]))
+            weights[weight_keyword(self.forecaster)] = np.asarray(sample_weight)[-n_rows:]
+        self.forecaster_.fit(*tables, **weights)
         self.choice_ = getattr(self.forecaster_, "choice_", None)
         return self
 
@@ -216,7 +250,23 @@ class ForecastPipeline(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         known = () if X is None else (X,)
-        column = _column(self.forecaster_.forecast(steps, *known))
+        return self._taken_back(self.forecaster_.forecast(steps, *known))
+
+    def forecast_quantiles(
+        self, steps: int, quantiles: Quantiles, X: TableLike | None = None
+    ) -> Floats | None:
+        """The forecaster's own, if it has any and the steps keep them."""
+        are_kept = all(getattr(step, "keeps_quantiles", False) for step in self.steps_)
+        if not are_kept or not hasattr(self.forecaster_, "forecast_quantiles"):
+            return None
+        known = () if X is None else (X,)
+        own = self.forecaster_.forecast_quantiles(steps, quantiles, *known)
+        if own is None:
+            return None
+        return np.column_stack([self._taken_back(level) for level in np.asarray(own).T])
+
+    def _taken_back(self, forecasts: TableLike) -> Floats:
+        column = _column(forecasts)
         for step in reversed(self.steps_):
             column = _column(step.inverse_transform(column))
         return column.ravel()

@@ -48,6 +48,8 @@ class Forecaster(Protocol):
       model's earlier errors.
     - ``bridges_gaps = True``, to get NaN in the place of a missing period. Without it, a training
       window that lacks a period is refused.
+    - ``uses_features = False``, to say that it ignores X, so that `known_ahead` is refused and not
+      swallowed.
     - ``pooled = True``, to be fitted once on all the series of a panel. Then y is a frame with one
       column for each series, and the forecast must be too.
 
@@ -151,6 +153,15 @@ def is_pooled(model: object) -> bool:
 
 def bridges_gaps(model: object) -> bool:
     return bool(getattr(model, "bridges_gaps", False))
+
+
+def uses_features(model: object) -> bool:
+    return bool(getattr(model, "uses_features", True))
+
+
+def is_baseline(model: object) -> bool:
+    """Whether it is there to be beaten, and so may ignore the features that its rivals get."""
+    return bool(getattr(model, "is_baseline", False))
 
 
 def model_name(model: object) -> str:

@@ -11,7 +11,15 @@ from backtest.data import PANDAS, Floats, TableLike
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.linear.gaps import continued
 from backtest.models.libraries import adapted
-from backtest.models.protocol import Model, cannot_update, fresh, history, is_forecaster, model_name
+from backtest.models.protocol import (
+    Model,
+    cannot_update,
+    fresh,
+    history,
+    is_forecaster,
+    model_name,
+    uses_features,
+)
 from backtest.stats.coverage import Quantiles
 
 
@@ -51,6 +59,7 @@ class EWMA(Model):
     """
 
     decay: float = 0.94
+    uses_features = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.decay, float) and 0 < self.decay < 1):
@@ -103,6 +112,7 @@ class HAR(Model):
     """
 
     windows: Sequence[int] = (1, 5, 22)
+    uses_features = False
 
     def __post_init__(self) -> None:
         for window in list(np.ravel(self.windows)) or [self.windows]:
@@ -172,6 +182,7 @@ class GARCH(Model):
 
     p: int = 1
     q: int = 1
+    uses_features = False
 
     def __post_init__(self) -> None:
         require_count(1, p=self.p)
@@ -247,6 +258,10 @@ class Volatility(Model):
                 f"Student's t has a variance only if dof is above 2; got {self.dof!r}.",
                 "Give one such as 5.",
             )
+
+    @property
+    def uses_features(self) -> bool:
+        return uses_features(self.variance)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         if len(values := history(y, 1, self)) > 30 and values.min() > 0:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, finite_values
-from backtest.engine.evaluate import evaluate
 from backtest.errors import DataError, FitError, SettingsError, cause, require_count
+from backtest.evaluation.evaluate import evaluate
 from backtest.parallel import each
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, count, name_some
-from backtest.engine.evaluate import naive_baseline
-from backtest.engine.evaluation import Evaluation
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
+from backtest.evaluation.evaluate import naive_baseline
+from backtest.evaluation.result import Evaluation
 from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import Scores, on_shared_points
+from backtest.selection.rules import Scores, comparable_rows, on_shared_points
 from backtest.stats.comparison import (
     allowing_for_hindsight,
     confidence_set,
@@ -137,10 +137,13 @@ def compare_models(
             "series that share a time, like steps from one origin, are not separate evidence."
         )
         notes.append(Note("warning", text))
-    simplest = max(runs, key=lambda run: (run.forecasts, "log_loss" in run.usual_losses()))
     try:
-        rival = naive_baseline(simplest) if baseline is None else runs[names.index(baseline)]
-        skill, against = _skill(scores, rival, scorer), rival.model
+        if baseline is None:
+            rival = naive_baseline(max(runs, key=_claim_to_the_baseline))
+        else:
+            rival = runs[names.index(baseline)]
+        rows, *_ = comparable_rows([rival, *runs], scorer)
+        skill, against = _skill(scores, rows, scorer), rival.model
     except BacktestError as error:
         skill, against = np.nan, "the baseline"
         text = f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
@@ -162,6 +165,14 @@ def compare_models(
             "data": runs[0].settings["data"],
         },
     )
+
+
+def _claim_to_the_baseline(run: Evaluation) -> tuple[Any, ...]:
+    """The baseline takes the folds of the run that saw most, whatever the order of the runs."""
+    n_trained = run.folds["n_train"].to_numpy()[run.predictions["fold"]]
+    has_probabilities = "log_loss" in run.usual_losses()
+    freshness = -run.settings["refit"]
+    return run.forecasts, has_probabilities, n_trained.sum(), freshness, n_trained.tobytes()
 
 
 def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int) -> dict[str, Any]:
@@ -186,9 +197,8 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int)
     }
 
 
-def _skill(scores: Any, baseline: Evaluation, loss: Loss) -> Any:
-    """How much of the way from the baseline to a perfect model each score has come."""
-    rows = baseline.scored_rows(loss)
+def _skill(scores: Any, rows: pd.DataFrame, loss: Loss) -> Any:
+    """How much of the way from the baseline's `rows` to a perfect model each score has come."""
     start, perfect = loss.score(rows), loss.score(perfected(rows))
     if start == perfect:
         raise DataError("The baseline is already perfect.", "Name another.")

@@ -9,10 +9,11 @@ import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
 from backtest.data import Ints, TableLike, TimeAxis, count
-from backtest.engine.problem import Problem
 from backtest.errors import DataError, SettingsError
+from backtest.evaluation.evaluate import plan_for
+from backtest.evaluation.tasks import task_type
 from backtest.models.grids import expand
-from backtest.selection.select import Contender, Criterion, Selection, compete, usable
+from backtest.selection.select import Criterion, Selection, compete, usable, with_final_fit
 from backtest.splits.forward import ExpandingWindow
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.spans import Length, Marks, Size
@@ -63,11 +64,6 @@ def select_lookback(
         Its `best` is the chosen lookback, or a pair of a label and a lookback if there are several
         models. Its `model` is fitted on the latest window of that length.
 
-    Notes
-    -----
-    "mase" and "rmsse" take their scale from all the earlier rows, so that every lookback has the
-    same scale.
-
     Examples
     --------
     >>> import backtest as bt
@@ -76,8 +72,10 @@ def select_lookback(
     >>> chosen.best, chosen.table["loss"].round(1).to_dict()
     (10, {5: 146.8, 10: 131.6, 40: 151.0, 'expanding': 169.3})
     """
-    problem, criterion = Problem.of(y, X, **options), Criterion.of(loss, season, rule)
-    models = usable(model if (is_several := isinstance(model, Mapping)) else {None: model}, problem)
+    criterion = Criterion.of(loss, season, rule)
+    is_several = isinstance(model, Mapping)
+    models = usable(model if is_several else {None: model})
+    problem = criterion.problem(models.values(), y, X, **options)
     axis = problem.axis
     windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
     reaches = [_first_window(window, axis) for window in windows]
@@ -93,21 +91,21 @@ def select_lookback(
         )
     cv = ExpandingWindow(max(finite), test_size, step, gap)
     shared = cv.plan(axis)
-    plans = [problem.plan(_Trailing(window, shared), models.values()) for window in windows]
-    plans = [plan._replace(scales_on_all_history=True) for plan in plans]
-    starts = [int(_starts(window, axis, np.array([axis.n_rows]))[0]) for window in windows]
-    contenders = [
-        Contender((label, window) if is_several else window, one, plan, start)
+    plans = [plan_for(models.values(), problem, _Trailing(window, shared)) for window in windows]
+    tasks = {
+        (label, window) if is_several else window: task_type(one)(one, problem, plan)
         for label, one in models.items()
-        for window, plan, start in zip(windows, plans, starts, strict=True)
-    ]
+        for window, plan in zip(windows, plans, strict=True)
+    }
     labels = pd.Index(windows, name="lookback", tupleize_cols=False)
     if is_several:
-        pairs = [(label, window) for label in models for window in windows]
-        labels = pd.MultiIndex.from_tuples(pairs, names=["model", "lookback"])
+        labels = pd.MultiIndex.from_tuples(
+            list(tasks),
+            names=["model", "lookback"],
+        )
     longest_first = np.argsort(np.negative(reaches), kind="stable")
     simplest_first = (len(windows) * np.arange(len(models))[:, None] + longest_first).ravel()
-    return compete(contenders, labels, problem, repr(cv), criterion, simplest_first)
+    return with_final_fit(compete(tasks, repr(cv), criterion, labels, simplest_first))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,6 +114,10 @@ class _Trailing(Splitter):
 
     lookback: Size
     shared: Plan
+
+    @property
+    def train_size(self) -> Size | None:
+        return None if self.lookback == EXPANDING else self.lookback
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None

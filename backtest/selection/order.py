@@ -15,11 +15,11 @@ from backtest.data import (
     one_series,
     require_variation,
 )
-from backtest.engine.forecasting import by_period, gap_notes
-from backtest.engine.loop import in_fold
-from backtest.engine.planning import plan_folds
-from backtest.engine.problem import target_and_features
 from backtest.errors import DataError, FitError
+from backtest.evaluation.loop import in_fold
+from backtest.evaluation.panel import by_period, gap_notes
+from backtest.evaluation.plan import plan_folds
+from backtest.evaluation.problem import target_and_features
 from backtest.linear.kernel import Request
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
@@ -194,7 +194,8 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
 
-    plan, _, notes, *_ = plan_folds(cv, axis, y, unbroken=True)
+    checked = plan_folds(cv, axis, y, unbroken=True)
+    plan = checked.plan
     rows, _ = plan.test.flatten()
     if len(rows) * (max_order + 1) > _MAX_FORECASTS:
         raise DataError(
@@ -226,7 +227,7 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
         best=best,
         folds=plan.table(),
         _errors=pd.DataFrame(errors.T, index=axis.at(rows), columns=orders, copy=False),
-        notes=(*notes, *gap_notes(axis, "y"), *more),
+        notes=(*checked.notes, *gap_notes(axis, "y"), *more),
         settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(y)},
     )
 

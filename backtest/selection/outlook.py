@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from backtest.data import Column, count, show_time
-from backtest.engine.evaluation import fan
+from backtest.evaluation.result import fan
 from backtest.report.charts import Chart, Trace
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result

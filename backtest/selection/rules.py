@@ -8,14 +8,17 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, Ints, count, show_time
-from backtest.engine.evaluation import Evaluation
-from backtest.errors import DataError
+from backtest.errors import DataError, SettingsError
+from backtest.evaluation.result import Evaluation, points_of
 from backtest.notes import Note
 from backtest.report.charts import Chart, Trace
+from backtest.stats.coverage import quantile_columns
 from backtest.stats.losses import Loss, oriented
 from backtest.stats.serial import hac_lags, standard_error
 
 RULES = ("min", "one_se", "paired_se")
+# A standard error squares the losses, and a float ends at 1e308.
+_LARGEST_LOSS = 1e140
 
 
 class Scores(NamedTuple):
@@ -30,12 +33,17 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, evaluations: Sequence[Evaluation], loss: Loss) -> "Scores":
-        tables = [one.scored_rows(loss) for one in evaluations]
+        tables = comparable_rows(evaluations, loss)
         loss = oriented(loss, tables)
-        pooled = np.array([loss.score(rows) for rows in tables])
-        terms = pd.concat(
-            [one.losses_by_time(loss) for one in evaluations], axis=1, sort=True
-        ).dropna()
+        with np.errstate(over="ignore", invalid="ignore"):  # which is refused below
+            pooled = np.array([loss.score(rows) for rows in tables])
+            terms = pd.concat([loss.by_time(rows) for rows in tables], axis=1, sort=True).dropna()
+        if not np.abs(pooled).max() < _LARGEST_LOSS:
+            raise DataError(
+                f"The {loss.name} reaches {np.abs(pooled).max():.3g}, which is too large to "
+                f"compute with.",
+                "Divide y by a constant, or leave out a model whose forecasts explode.",
+            )
         overlap = max(one.overlap_of(terms.iloc[:, 0]) for one in evaluations)
         errors = np.array([loss_error(column, overlap) for column in terms.to_numpy().T])
         if loss.root:
@@ -59,59 +67,88 @@ class Scores(NamedTuple):
         return [Note("assumed", text)] if is_turned else []
 
 
+def comparable_rows(evaluations: Sequence[Evaluation], loss: Loss) -> list[pd.DataFrame]:
+    """The rows of evaluations on the same points, such that equal forecasts get equal losses.
+
+    They have one scale, and only the quantiles that all of them have.
+    """
+    tables = [one.scored_rows(loss) for one in evaluations]
+    if all("scale" in rows for rows in tables):
+        scale = np.fmax.reduce([rows["scale"].to_numpy() for rows in tables])
+        tables = [rows.assign(scale=scale) for rows in tables]
+    return _with_shared_quantiles(tables) if loss.of_quantiles else tables
+
+
+def _with_shared_quantiles(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    names = [list(quantile_columns(rows)) for rows in tables]
+    shared = [name for name in names[0] if all(name in others for others in names)]
+    if all(names) and not shared:
+        raise SettingsError(
+            "The models have no quantile in common.", "Evaluate them with the same quantiles."
+        )
+    is_lacking = np.any([rows[shared].isna().any(axis=1) for rows in tables], axis=0)
+    kept = []
+    for rows, own in zip(tables, names, strict=True):
+        quantiles = {name: rows[name].mask(is_lacking) for name in shared}
+        kept.append(rows.drop(columns=own).assign(**quantiles))
+    return kept
+
+
 def on_shared_points(named: Mapping[Any, Evaluation]) -> tuple[list[Evaluation], list[Note]]:
-    """The evaluations on the same rows and origins. A series that one left out, all leave out."""
-    first_name, runs = next(iter(named)), list(named.values())
-    sizes = [len(one.predictions) for one in runs]
-    is_panel = all(one.forecasts and "id" in one.predictions for one in runs)
-    if (
-        is_panel
-        and len({one.folds["test_end"].iloc[-1] for one in runs})
-        == len({len(one.folds) for one in runs})
-        == 1
-    ):
-        common = reduce(Evaluation.on_points_of, runs)
-        runs = [one.on_points_of(common) for one in runs] if len(common.predictions) else runs
-    for name, one in zip(named, runs, strict=True):
-        _require_same_points(first_name, runs[0], name, one)
-    text = (
-        f"All were scored on the {count(len(runs[0].predictions), 'prediction')} that they share, "
-        f"of up to {max(sizes):,}."
-    )
-    return runs, [Note("method", text)] if len(runs[0].predictions) < max(sizes) else []
+    """The evaluations on the times, origins and series that all of them have, in one order."""
+    (first_name, first), *others = named.items()
+    differing = [(name, one) for name, one in others if not _have_the_same_rows(first, one)]
+    if not differing:
+        return list(named.values()), []
+    for name, one in differing:
+        _require_same_origins(first_name, first, name, one)
+    common = reduce(Evaluation.on_points_of, named.values())
+    runs = [one.on_points_of(common) for one in named.values()]
+    for (name, one), shared in zip(named.items(), runs, strict=True):
+        if not len(common.predictions) or not _have_the_same_rows(runs[0], shared):
+            rivals = (name, one) if one is not first else differing[0]
+            raise _different_points(first_name, first, *rivals)
+    n_shared = len(common.predictions)
+    most = max(len(one.predictions) for one in named.values())
+    shared_ones = count(n_shared, "prediction")
+    text = f"All were scored on the {shared_ones} that they share, of up to {most:,}."
+    return runs, [Note("method", text)] if n_shared < most else []
 
 
-def _require_same_points(
+def _have_the_same_rows(first: Evaluation, second: Evaluation) -> bool:
+    keys = ["time", "id", "origin", "actual"]
+    ours = first.predictions.filter(keys)
+    theirs = second.predictions.filter(keys)
+    if ours.equals(theirs):
+        return True
+    # The same values may be held in other types.
+    return ours.shape == theirs.shape and bool((ours.to_numpy() == theirs.to_numpy()).all())
+
+
+def _require_same_origins(
     name: object, run: Evaluation, other_name: object, other: Evaluation
 ) -> None:
-    keys = [key for key in ("time", "id", "origin") if key in run.predictions]
-    ours, theirs = (one.predictions.filter([*keys, "actual"]) for one in (run, other))
-    if ours.equals(theirs):
-        return
-    ours, theirs = (
-        rows.sort_values(list(rows.columns[:-1]), kind="stable") for rows in (ours, theirs)
-    )
-    is_same = (
-        ours.to_numpy() == theirs.to_numpy() if ours.shape == theirs.shape else np.zeros(1, bool)
-    )
-    if is_same.all():
-        return
-    if (
-        run.forecasts != other.forecasts
-        and max(one.predictions["horizon"].max() for one in (run, other)) > 1
-    ):
+    if points_of(run.predictions).names != points_of(other.predictions).names:
+        raise _different_points(name, run, other_name, other)
+    longest = max(one.predictions["horizon"].max() for one in (run, other))
+    if run.forecasts != other.forecasts and longest > 1:
         raise DataError(
             f"{name} and {other_name} predict from different origins. An estimator sees each row's "
             f"own features, so its horizon is always 1, and the forecaster's is longer.",
             "Wrap the estimator in Lagged, or use test blocks of one row with no gap.",
         )
-    spans = [
-        f"{len(rows):,} from {' to '.join(map(show_time, rows['time'].iloc[[0, -1]]))}"
-        for rows in (ours, theirs)
-    ]
-    raise DataError(
+
+
+def _different_points(
+    name: object, run: Evaluation, other_name: object, other: Evaluation
+) -> DataError:
+    def span(one: Evaluation) -> str:
+        times = one.predictions["time"]
+        return f"{len(times):,} from {show_time(times.min())} to {show_time(times.max())}"
+
+    return DataError(
         f"{name} and {other_name} were scored on different test points, origins or targets: "
-        f"{spans[0]} against {spans[1]}.",
+        f"{span(run)} against {span(other)}.",
         "Evaluate both on the same y, with the same folds.",
     )
 

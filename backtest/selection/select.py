@@ -1,7 +1,7 @@
 """Choose among models by their out-of-sample loss on the same folds."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,23 +9,26 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
-from backtest.data import Floats, Ints, TableLike, count, show_time
-from backtest.engine.evaluate import run
-from backtest.engine.evaluation import Evaluation
-from backtest.engine.latest import Latest
-from backtest.engine.linear import linear_predictions
-from backtest.engine.planning import CheckedPlan
-from backtest.engine.problem import Problem
+from backtest.data import Ints, TableLike, count, show_time
 from backtest.errors import BacktestError, SettingsError, require_choice
+from backtest.evaluation.evaluate import plan_for, require_usable, run
+from backtest.evaluation.final import FinalFold
+from backtest.evaluation.plan import CheckedPlan
+from backtest.evaluation.problem import Problem
+from backtest.evaluation.result import Evaluation
+from backtest.evaluation.tasks import task_type
+from backtest.evaluation.tasks.base import Record, Task
+from backtest.evaluation.tasks.estimator import with_shared_sums
 from backtest.models.libraries import adapted
 from backtest.models.protocol import model_name
-from backtest.parallel import each
+from backtest.parallel import each, jobs_for
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import RULES, Scores, loss_curve, on_shared_points
 from backtest.stats.coverage import levels_of
 from backtest.stats.losses import Loss, LossLike, loss_to_rank_by
+from backtest.stats.needs import Needs
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,8 +46,9 @@ class Selection(Result):
         The chosen candidate's loss. It is optimistic, because the candidate was chosen for it.
         Evaluate a `Tuned` model for an honest figure.
     model
-        The chosen candidate, fitted again on all the data; or, from `select_lookback`, on the
-        latest window. Where each of many series has its own fit, it is a dict by id.
+        The chosen candidate, fitted again on the latest rows: all of them, or with a rolling
+        window as many as in its folds. Where each of many series has its own fit, it is a dict by
+        id.
     evaluations
         Each candidate's `Evaluation` by label, ready for `compare`.
 
@@ -63,10 +67,14 @@ class Selection(Result):
 
     table: pd.DataFrame
     best: Hashable
-    model: Any
     _evaluations: Mapping[Hashable, Evaluation]
     _least: Hashable
-    _latest: Latest
+    _final: FinalFold
+
+    @property
+    def model(self) -> Any:
+        """The chosen candidate, fitted on the latest rows."""
+        return self._final.models
 
     @property
     def evaluations(self) -> Mapping[Hashable, Evaluation]:
@@ -79,7 +87,7 @@ class Selection(Result):
         return float(self._row(self.best)["loss"])
 
     def _derived(self) -> dict[str, Any]:
-        return {"loss": self.loss}
+        return {"loss": self.loss, "model": self.model}
 
     def forecast(
         self, steps: int, X: TableLike | None = None, quantiles: Iterable[float] | None = None
@@ -104,12 +112,17 @@ class Selection(Result):
 
         Notes
         -----
-        Each series goes on from its own last row; with a pooled model, from the panel's. Trading
-        days are continued as weekdays, unless X gives the times. A warning names any series that is
+        The forecast is one more fold: it is what `evaluate` would predict from the last time, with
+        the same window and quantiles. If the folds had shorter horizons than `steps`, quantiles
+        that come from errors need them to be run again, which takes about as long as before.
+
+        Each series goes on from its own last row; with a pooled model, from the panel's. The times
+        keep to the data's calendar, such as month ends, or the weekdays and hours on which it has
+        rows. Holidays are not known, unless X gives the times. A warning names any series that is
         too short to forecast.
         """
-        levels = self._latest.problem.quantiles if quantiles is None else levels_of(quantiles)
-        return self._latest.forecast(steps, X, levels, self._evaluations[self.best])
+        own = self._final.record.task.problem.quantiles
+        return self._final.forecast(steps, X, own if quantiles is None else levels_of(quantiles))
 
     def headline(self) -> Headline:
         loss, row, chosen = (
@@ -198,12 +211,13 @@ def select(
         difference, and is the better guard against luck. "one_se" is the classic rule, which uses
         the best one's own, much larger, standard error and so tends to choose too simple a model.
     **options
-        Further keywords of `evaluate`, such as `label_end`, `quantiles` and `n_jobs`.
+        Further keywords of `evaluate`, such as `label_end`, `quantiles` and `n_jobs`. By default
+        `method` is "predict_proba" if the loss scores probabilities and the candidates have them.
 
     Returns
     -------
     Selection
-        Every candidate's score, the chosen label, and that model fitted again on all the data.
+        Every candidate's score, the chosen label, and that model fitted again on the latest rows.
 
     Notes
     -----
@@ -214,8 +228,8 @@ def select(
     on which perfect predictions score highest, such as `r2_score`, is maximised. Standard errors
     are those of Newey and West (1987), on one mean loss for each time.
 
-    The final fit uses all the data even if `cv` is a rolling window. `select_lookback` keeps the
-    window's length.
+    If `cv` is a rolling window, the final fit has a window of that length, since that is the model
+    which was scored.
 
     Examples
     --------
@@ -226,7 +240,11 @@ def select(
     >>> chosen.best, chosen.table["loss"].round().tolist()
     ('order=9', [570.0, 297.0, 242.0, 255.0])
     """
-    return select_on(candidates, Problem.of(y, X, **options), cv, Criterion.of(loss, season, rule))
+    criterion = Criterion.of(loss, season, rule)
+    models = usable(candidates)
+    problem = criterion.problem(models.values(), y, X, **options)
+    tasks = tasks_on(models, problem, plan_for(models.values(), problem, cv))
+    return with_final_fit(compete(tasks, model_name(cv), criterion))
 
 
 class Criterion(NamedTuple):
@@ -238,86 +256,83 @@ class Criterion(NamedTuple):
         require_choice(RULES, rule=rule)
         return cls(loss_to_rank_by(loss, season), rule)
 
-
-class Contender(NamedTuple):
-    label: Hashable
-    model: Any
-    checked: CheckedPlan
-    first_row: int = 0
-    """Where its training window starts, if it wins and is fitted on the latest data."""
-    batch: Floats | None = None
-
-
-def select_on(
-    candidates: Mapping[Any, Any], problem: Problem, cv: Any, criterion: Criterion
-) -> Selection:
-    models = usable(candidates, problem)
-    plan = problem.plan(cv, models.values())
-    contenders = [Contender(label, model, plan) for label, model in models.items()]
-    labels = pd.Index(list(models), name="label", tupleize_cols=False)
-    return compete(contenders, labels, problem, model_name(cv), criterion, np.arange(len(models)))
+    def problem(
+        self, models: Collection[Any], y: Any, X: Any, method: str | None = None, **options: Any
+    ) -> Problem:
+        """One that all the models can take. Classifiers give what the loss wants, unless told."""
+        problem = Problem.of(y, X, method=method or "predict", **options)
+        if method is None and all(hasattr(model, "predict_proba") for model in models):
+            classes = pd.Index(np.ravel(problem.y.values)).dropna().unique().sort_values()
+            if self.loss.needs(classes) >= Needs.PREFERS_PROBABILITIES:
+                problem = problem.with_settings(method="predict_proba")
+        require_usable(models, problem)
+        return problem
 
 
-def usable(candidates: Mapping[Any, Any], problem: Problem | None = None) -> dict[Any, Any]:
-    """The candidates as models that the engine can run, on a problem if one is given."""
+def usable(candidates: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The candidates, with other libraries' models in their adapters."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(
             "candidates must be a dict of one or more models by label.",
             "List them simplest first, as in {'ar1': AR(1), 'ar2': AR(2)}.",
         )
-    models = {label: adapted(model) for label, model in candidates.items()}
-    for model in models.values() if problem else ():
-        problem.require_usable(model)  # type: ignore[union-attr]
-    return models
+    return {label: adapted(model) for label, model in candidates.items()}
+
+
+def tasks_on(
+    models: Mapping[Any, Any], problem: Problem, checked: CheckedPlan
+) -> dict[Hashable, Task]:
+    return {label: task_type(model)(model, problem, checked) for label, model in models.items()}
 
 
 def compete(
-    contenders: Sequence[Contender],
-    labels: pd.Index,
-    problem: Problem,
+    tasks: Mapping[Hashable, Task],
     cv: str,
     criterion: Criterion,
-    simplest_first: Ints,
+    labels: "pd.Index[Any] | None" = None,
+    simplest_first: Ints | None = None,
 ) -> Selection:
-    jobs = problem.n_jobs if len(contenders) > 3 else 1  # with few candidates, their folds spread
-    batched = _with_batches(contenders, problem)
-    made = each(partial(_evaluate, problem, cv), batched, "candidates", jobs)
-    names = [contender.label for contender in contenders]
-    evaluations, notes = on_shared_points(dict(zip(names, made, strict=True)))
+    """By default the tasks are simplest first, and their keys label the table."""
+    names = list(tasks)
+    if labels is None:
+        labels = pd.Index(names, name="label", tupleize_cols=False)
+    if simplest_first is None:
+        simplest_first = np.arange(len(names))
+    batched = with_shared_sums(list(tasks.values()))
+    n_jobs = jobs_for(len(names), batched[0].problem.n_jobs)
+    whole = each(
+        partial(_evaluate, cv), list(zip(names, batched, strict=True)), "candidates", n_jobs
+    )
+    evaluations, notes = on_shared_points(dict(zip(names, whole, strict=True)))
+
     scores = Scores.of(evaluations, criterion.loss)
-    least, best = (scores.choose(rule, simplest_first) for rule in ("min", criterion.rule))
-    winner = contenders[best]
-    latest = Latest.of(winner.model, problem, winner.checked, winner.first_row)
-    notes += [*scores.notes(), *(note for one in evaluations for note in one.notes), *latest.notes]
-    settings = {"loss": scores.loss.name, "rule": criterion.rule}
+    least = scores.choose("min", simplest_first)
+    best = scores.choose(criterion.rule, simplest_first)
+    notes += scores.notes()
+    notes += [note for one in evaluations for note in one.notes]
+    settings = {**evaluations[best].settings, "loss": scores.loss.name, "rule": criterion.rule}
+    if scores.loss.power:
+        settings["season"] = scores.loss.season
     return Selection(
         table=pd.DataFrame({"loss": scores.pooled, "se": scores.errors}, index=labels),
-        best=winner.label,
-        model=latest.models,
+        best=names[best],
         _evaluations=dict(zip(names, evaluations, strict=True)),
         _least=names[least],
-        _latest=latest,
+        _final=FinalFold(Record(tasks[names[best]], whole[best]._made)),
         notes=tuple(dict.fromkeys(notes)),
-        settings={**evaluations[best].settings, **settings}
-        | ({"season": scores.loss.season} if scores.loss.power else {}),
+        settings=settings,
     )
 
 
-def _with_batches(contenders: Sequence[Contender], problem: Problem) -> list[Contender]:
-    """The linear models that share their folds share the kernel's sums too."""
-    batched, groups = list(contenders), dict[int, list[int]]()
-    for at, contender in enumerate(contenders):
-        groups.setdefault(id(contender.checked), []).append(at)
-    for places in groups.values():
-        models, checked = [contenders[at].model for at in places], contenders[places[0]].checked
-        for at, batch in zip(places, linear_predictions(problem, models, checked), strict=True):
-            batched[at] = contenders[at]._replace(batch=batch)
-    return batched
+def with_final_fit(selection: Selection) -> Selection:
+    """Fit the winner now, while the caller's data is as it was, and tell of any failure."""
+    return replace(selection, notes=(*selection.notes, *selection._final.notes))
 
 
-def _evaluate(problem: Problem, cv: str, contender: Contender) -> Evaluation:
+def _evaluate(cv: str, candidate: tuple[Hashable, Task]) -> Evaluation:
+    label, task = candidate
     try:
-        return run(contender.model, problem, contender.checked, cv, contender.batch)
+        return run(task, cv)
     except BacktestError as error:
-        error.within(f"Candidate {contender.label}:")
+        error.within(f"Candidate {label}:")
         raise

@@ -8,18 +8,32 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import PANDAS, name_some
-from backtest.data.columns import TARGET
-from backtest.engine.problem import Problem
+from backtest.data.columns import key_columns
 from backtest.errors import SettingsError
-from backtest.models.fitting import tags_of
-from backtest.models.protocol import Model, bridges_gaps, current_fold, is_forecaster, is_pooled
-from backtest.selection.select import Criterion, select_on, usable
+from backtest.evaluation.evaluate import plan_for
+from backtest.evaluation.plan import Lookback
+from backtest.evaluation.problem import column_names_in
+from backtest.evaluation.tasks import task_type
+from backtest.models.fitting import tags_of, weight_keyword
+from backtest.models.protocol import (
+    FoldContext,
+    Model,
+    bridges_gaps,
+    current_fold,
+    fresh,
+    is_baseline,
+    is_forecaster,
+    is_pooled,
+    model_name,
+    uses_features,
+    within,
+)
+from backtest.selection.select import Criterion, Selection, compete, tasks_on, usable
 from backtest.splits.purged import LabelEnd
 from backtest.splits.splitter import require_splitter
 from backtest.stats.losses import LossLike
 
 _DELEGATED = ("forecast", "forecast_quantiles", "update", "predict", "predict_proba")
-_OF_CHANCES = ("log_loss", "roc_auc")
 
 
 @dataclass(eq=False, repr=False)
@@ -46,7 +60,7 @@ class Tuned(Model):
         As in `evaluate`, for the inner folds. These are not inherited.
     method
         "predict" or "predict_proba", for scoring the candidates. By default it is "predict_proba"
-        if the loss is "log_loss" or "roc_auc", and otherwise "predict".
+        if the loss scores probabilities, as "log_loss" and scikit-learn's `log_loss` do.
 
     Attributes
     ----------
@@ -90,7 +104,7 @@ class Tuned(Model):
             raise SettingsError(
                 "Tuned splits anew in every fold.", "Pass a splitter, not its folds."
             )
-        if len({(is_forecaster(one), is_pooled(one)) for one in self.candidates.values()}) > 1:
+        if len(set(map(task_type, self.candidates.values()))) > 1:
             raise SettingsError(
                 "The candidates must be all forecasters or all estimators; and all or none pooled.",
                 "Wrap each regressor in Lagged. To choose whether to pool, use select.",
@@ -102,6 +116,14 @@ class Tuned(Model):
     @property
     def bridges_gaps(self) -> bool:
         return all(map(bridges_gaps, self.candidates.values()))
+
+    @property
+    def uses_features(self) -> bool:
+        return any(map(uses_features, self.candidates.values()))
+
+    @property
+    def is_baseline(self) -> bool:
+        return all(map(is_baseline, self.candidates.values()))
 
     @property
     def pooled(self) -> bool:
@@ -118,51 +140,86 @@ class Tuned(Model):
         sample_weight: Any = None,
     ) -> Self:
         """Takes (y, X) if the candidates are forecasters, and (X, y) if they are estimators."""
-        outer, ahead = current_fold(), self.known_ahead if is_forecaster(self) else ()
-        by_place = (first, second) if is_forecaster(self) else (second, first)
-        y, X = (
-            named if given is None else given for given, named in zip(by_place, (y, X), strict=True)
-        )
+        forecasts = is_forecaster(self)
+        y_by_place, X_by_place = (first, second) if forecasts else (second, first)
+        y = y if y_by_place is None else y_by_place
+        X = X if X_by_place is None else X_by_place
+        fold = current_fold()
+        if forecasts:
+            fold = self._with_own_columns(fold)
+
+        self.selection_ = self._select(y, X, sample_weight, fold)
+        self.best_ = self.selection_.best
+        inner_loss = f"inner_{self.selection_.settings['loss']}"
+        self.choice_ = {"choice": self.best_, inner_loss: self.selection_.loss}
+
+        if forecasts and fold.future is None:  # outside a fold, y may be a long table or a panel
+            self.model_ = self.selection_.model
+            return self
+        # The winner is fitted just as it would be in this fold without the wrapper.
+        self.model_ = fresh(self.candidates[self.best_])
+        tables = [X, y]
+        if forecasts:
+            tables = [y] if X is None else [y, X]
+        weights = {} if sample_weight is None else {weight_keyword(self.model_): sample_weight}
+        with within(fold):
+            self.model_.fit(*tables, **weights)
+        return self
+
+    def _with_own_columns(self, fold: FoldContext) -> FoldContext:
+        own = column_names_in(self.known_ahead)
+        if not own:
+            return fold
+        outer = own if fold.known_ahead is None else fold.known_ahead
+        if unknown := [name for name in own if name not in outer]:
+            raise SettingsError(
+                f"Tuned takes {name_some(unknown)} as known ahead, and the run around it does not.",
+                "Name the columns in the known_ahead of that run, from which Tuned inherits them.",
+            )
+        return fold._replace(known_ahead=own)
+
+    def _select(self, y: Any, X: Any, weights: Any, fold: FoldContext) -> Selection:
+        known_ahead = self.known_ahead
         if is_forecaster(self):
-            ahead = ahead or outer.known_ahead or ()
-            y, X, sample_weight = self._without_gaps(y, X, sample_weight)
-        problem = Problem.of(
+            known_ahead = fold.known_ahead or ()
+            y, X, weights = self._without_gaps(y, X, weights)
+        criterion = Criterion.of(self.loss, self.season, self.rule)
+        models = list(self.candidates.values())
+        problem = criterion.problem(
+            models,
             y,
             X,
+            self.method,
             label_end=self.label_end,
-            known_ahead=ahead,
+            known_ahead=known_ahead,
             refit=self.refit,
-            method=self.method or ("predict_proba" if self.loss in _OF_CHANCES else "predict"),
-            allow_future=self.allow_future or outer.allow_future,
+            allow_future=self.allow_future or fold.allow_future,
             n_jobs=self.n_jobs,
-            sample_weight=sample_weight,
+            sample_weight=weights,
         )
-        if outer.label_ends and not self.pooled:
-            problem = replace(problem, least_ends=outer.label_ends(problem.axis))
-        self.selection_ = select_on(
-            self.candidates, problem, self.cv, Criterion.of(self.loss, self.season, self.rule)
-        )
-        self.best_, self.model_ = self.selection_.best, self.selection_.model
-        inner = {f"inner_{self.selection_.settings['loss']}": self.selection_.loss}
-        self.choice_ = {"choice": self.best_, **inner}
-        return self
+        if fold.label_ends and not self.pooled:
+            problem = replace(problem, least_ends=fold.label_ends(problem.axis))
+        # Whatever the inner windows were, the winner gets all the rows that it was given.
+        checked = plan_for(models, problem, self.cv)._replace(lookback=Lookback())
+        return compete(tasks_on(self.candidates, problem, checked), model_name(self.cv), criterion)
 
     def _without_gaps(self, y: Any, X: Any, weights: Any) -> tuple[Any, Any, Any]:
         """Each candidate gets the gaps again, from the dates."""
-        if self.pooled and isinstance(y, pd.DataFrame) and y.index.nlevels == 1 and TARGET not in y:
-            weights = (
-                None
-                if weights is None
-                else np.broadcast_to(np.reshape(weights, (len(y), -1)), y.shape).ravel()
-            )
+        if self.pooled and isinstance(y, pd.DataFrame) and _is_wide(y):
+            if weights is not None:
+                weights = np.broadcast_to(np.reshape(weights, (len(y), -1)), y.shape).ravel()
             y = y.stack(future_stack=True)
             if isinstance(X, PANDAS):
                 X = X.reindex(y.index) if X.index.nlevels > 1 else X.reindex(y.index, level=0)
-        if not (self.bridges_gaps or self.pooled) or not isinstance(y, pd.Series) or not y.hasnans:
+        may_have_gaps = self.bridges_gaps or self.pooled
+        if not (may_have_gaps and isinstance(y, pd.Series) and y.hasnans):
             return y, X, weights
         is_known = y.notna().to_numpy()
-        X = X[is_known] if X is not None and len(X) == len(y) else X
-        return y[is_known], X, None if weights is None else np.asarray(weights)[is_known]
+        if X is not None and len(X) == len(y):
+            X = X[is_known]
+        if weights is not None:
+            weights = np.asarray(weights)[is_known]
+        return y[is_known], X, weights
 
     def __getattr__(self, name: str) -> Any:
         """Offer just the methods that all the candidates have."""
@@ -172,3 +229,7 @@ class Tuned(Model):
 
     def __sklearn_tags__(self) -> Any:
         return tags_of(next(iter(self.candidates.values())))
+
+
+def _is_wide(y: pd.DataFrame) -> bool:
+    return y.index.nlevels == 1 and not key_columns(y, "y")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Ints, TimeAxis, Times, count, show_time
-from backtest.data.calendar import frequency_of
+from backtest.data.calendar import following_times, frequency_of
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Option, Words
 from backtest.splits.plan import Plan
@@ -169,7 +169,7 @@ class LastFolds(Splitter):
         # Spans go back from the next stamp, so that three months hold three monthly rows.
         end = Marks(times, np.array([len(times)]))
         if (frequency := frequency_of(times)) and isinstance(times, pd.DatetimeIndex):
-            end = replace(end, times=times.append(frequency.following(times[-1:], 1)))
+            end = replace(end, times=times.append(following_times(times, frequency, 1)))
         stop = end.plus(step, np.arange(1 - self.n_folds, 1))
         start = stop.plus(test, -1)
         bounds = np.array([0 * start.positions(), *[start.positions()] * 2, stop.positions()])

@@ -11,7 +11,7 @@ from backtest.data.times import is_zoned, same_index
 from backtest.errors import DataError
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.spans import Length, Marks, Size
-from backtest.splits.splitter import Splitter, plan_of, require_splitter
+from backtest.splits.splitter import BoundSplitter, Splitter, plan_of, require_splitter
 
 LabelEnd: TypeAlias = "Size | pd.Series[Any]"
 
@@ -67,6 +67,13 @@ class Purged(Splitter):
     ) -> Plan:
         plan = plan_of(self.cv, axis, X, y, groups)
         return purge(plan, label_ends(self.label_end, axis), self.embargo)
+
+
+def unwrapped(cv: Any) -> Any:
+    """The splitter that lays the folds out, inside any purging or binding."""
+    while isinstance(cv, Purged | BoundSplitter):
+        cv = cv.cv
+    return cv
 
 
 def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:

@@ -24,8 +24,14 @@ from backtest.errors import (
 )
 from backtest.notes import Option, Words
 from backtest.stats.coverage import quantile_columns
+from backtest.stats.needs import Needs, needs_of
+from backtest.stats.serial import mean_by
 
 LossLike: TypeAlias = str | Callable[[Any, Any], Any]
+CHANCE_OF_CLASS = "chance_of_class_"
+"""Begins the names of the columns that a function gets as its matrix of probabilities."""
+# The jackknife calls a loss once for each block, so there are no more than this.
+_MOST_BLOCKS = 200
 
 
 class Undefined(DataError):
@@ -42,9 +48,44 @@ class Loss:
     whole: Callable[[pd.DataFrame], float] | None = None
     """The score, where a row's term depends on the other rows."""
     power: int = 0
-    """If not 0, it needs a `scale`: the training window's mean change over a season, so raised."""
+    """If not 0, it needs a `scale`: the history's mean change over a season, so raised."""
     season: int = 1
-    is_built_in: bool = True
+    function: Callable[[Any, Any], Any] | None = None
+    """The user's own, if it is not built in."""
+    of_probabilities: bool = False
+    """For a built-in loss, whether it scores a classifier's probabilities and not its classes."""
+    of_quantiles: bool = False
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.function is None
+
+    def needs(self, classes: "pd.Index[Any]") -> "Needs":
+        """What a classifier with these classes should give it."""
+        if self.function is not None:
+            return needs_of(self.function, classes)
+        return Needs.PREFERS_PROBABILITIES if self.of_probabilities else Needs.EITHER
+
+    def by_time(self, rows: pd.DataFrame) -> "pd.Series[float]":
+        """One mean loss for each time, as rows that share a time are not separate evidence.
+
+        If the loss gives only a total, the jackknife supplies a value for each block of times.
+        Where the total is a mean, that is the block's mean.
+        """
+        codes, times = pd.factorize(rows["time"], sort=True)
+        terms = self.terms(rows)
+        if terms.ndim:
+            is_defined = ~np.isnan(terms)
+            codes = codes[is_defined]
+            has_terms = np.bincount(codes, minlength=len(times)) > 0
+            return pd.Series(mean_by(terms[is_defined], codes), index=times[has_terms])
+        n_blocks = min(len(times), _MOST_BLOCKS)
+        if n_blocks == 1:
+            return pd.Series([float(terms)], index=times)
+        blocks = np.arange(len(times)) * n_blocks // len(times)
+        without = np.array([self.score(rows[blocks[codes] != block]) for block in range(n_blocks)])
+        shares = n_blocks * terms - (n_blocks - 1) * without
+        return pd.Series(shares, index=times[np.searchsorted(blocks, np.arange(n_blocks))])
 
     def score(self, rows: pd.DataFrame) -> float:
         if self.whole:
@@ -126,13 +167,13 @@ def _weighted(rows: pd.DataFrame) -> Floats:
 
 
 def _scale(rows: pd.DataFrame) -> Floats:
-    """Hyndman and Koehler (2006), from each fold's own training window."""
+    """Hyndman and Koehler (2006), from the history up to each fold."""
     scale = rows["scale"].to_numpy(float)
     if not (scale > 0).any():
         raise Undefined(
-            "MASE and RMSSE divide by the training window's mean change, and there is none at "
+            "MASE and RMSSE divide by the history's mean change, and there is none at "
             f"{name_rows(pd.Index(rows['time']), ~(scale > 0))}.",
-            "Lengthen the window, or use 'mae'.",
+            "Start the folds later, or use 'mae'.",
         )
     return np.where(scale > 0, scale, np.nan)
 
@@ -215,6 +256,8 @@ def perfected(rows: pd.DataFrame) -> pd.DataFrame:
         ["predicted", *quantile_columns(rows)], rows.get("actual_code", rows["actual"])
     )
     perfect = rows.assign(**known)
+    for code, name in enumerate(rows.filter(like=CHANCE_OF_CLASS)):
+        perfect[name] = (rows["actual_code"] == code).astype(float)
     return perfect.assign(chance_of_actual=1.0, is_hit=True) if "is_hit" in rows else perfect
 
 
@@ -257,10 +300,16 @@ LOSSES = {
         Loss("mase", _scaled, power=1),
         Loss("rmsse", _root_scaled, whole=lambda rows: float(_roots(rows)[1].mean()), power=2),
         Loss("qlike", _qlike),
-        Loss("pinball", _pinball),
+        Loss("pinball", _pinball, of_quantiles=True),
         Loss("accuracy", _hits, higher_is_better=True),
-        Loss("log_loss", _log_loss),
-        Loss("roc_auc", _placements, False, True, lambda rows: float(_placements(rows).mean())),
+        Loss("log_loss", _log_loss, of_probabilities=True),
+        Loss(
+            "roc_auc",
+            _placements,
+            higher_is_better=True,
+            whole=lambda rows: float(_placements(rows).mean()),
+            of_probabilities=True,
+        ),
         Loss("rank_correlation", _rank_products, higher_is_better=True, whole=_spearman),
     ]
 }
@@ -306,7 +355,9 @@ def _wrapped(loss: Callable[[Any, Any], Any]) -> Loss:
     name = getattr(loss, "__name__", "loss").replace("<lambda>", "loss")
 
     def call(rows: pd.DataFrame) -> Floats:
-        actual, predicted = (rows[side].to_numpy(copy=True) for side in ("actual", "predicted"))
+        actual = rows["actual"].to_numpy(copy=True)
+        chances = rows.filter(like=CHANCE_OF_CLASS)
+        predicted = (chances if chances.shape[1] else rows["predicted"]).to_numpy(copy=True)
         try:
             values = np.asarray(loss(actual, predicted), dtype=float)
         except Exception as error:
@@ -322,4 +373,4 @@ def _wrapped(loss: Callable[[Any, Any], Any]) -> Loss:
             )
         return values
 
-    return Loss(name, call, whole=lambda rows: float(call(rows).mean()), is_built_in=False)
+    return Loss(name, call, whole=lambda rows: float(call(rows).mean()), function=loss)

@@ -11,8 +11,8 @@ import pandas as pd
 from backtest.audit.functions.subject import Function, Subject
 from backtest.audit.functions.table import table_of
 from backtest.data import Column, DataLike, Dataset, Floats, Frame, private_copy
-from backtest.engine.forecasting import require_finite_predictions
 from backtest.errors import DataError, SettingsError, require_choice
+from backtest.evaluation.predictions import require_finite_predictions
 from backtest.models.libraries import adapted
 from backtest.models.protocol import (
     FoldContext,

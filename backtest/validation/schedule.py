@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from backtest.data import Dataset, Ints, TimeAxis, place
-from backtest.engine.planning import plan_folds
 from backtest.errors import DataError, SettingsError
+from backtest.evaluation.plan import plan_folds
 from backtest.portfolio.bars import Bars
 from backtest.splits.forward import ExpandingWindow, RollingOrigin, next_window
 from backtest.splits.plan import Plan, Windows

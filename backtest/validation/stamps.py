@@ -14,8 +14,7 @@ import pandas as pd
 from backtest.audit.functions.comparison import Reference
 from backtest.audit.perturbations import STRONG, Perturbation, altered
 from backtest.data import Column, Dataset, Ints, Times, is_dated, place, show_time
-from backtest.data.columns import TARGET, as_times, holds_dates
-from backtest.errors import DataError
+from backtest.data.columns import TARGET, holds_dates, rough_times
 from backtest.portfolio.assets import Assets
 from backtest.validation.periods import period_ends
 from backtest.validation.walk_forward import WalkForward
@@ -131,13 +130,10 @@ def _later_dates(frame: pd.DataFrame) -> Iterator[tuple[Hashable, Column]]:
 
 def _placed(dates: Column, times: Times) -> Ints:
     """The first cut at or after each date. A missing or unreadable date delays nothing."""
-    positions, known = np.zeros(len(dates), dtype=int), dates.notna().to_numpy()
-    try:
-        read = as_times(dates[known], "The table")
-    except DataError:  # text with several readings, of which pandas takes its own first choice
-        read = pd.Index(pd.to_datetime(dates[known], format="mixed", errors="coerce", utc=True))
-        known[known], read = read.notna(), read.dropna()
-    positions[known] = place(read, times)
+    read = rough_times(dates)
+    is_known = np.asarray(read.notna())
+    positions = np.zeros(len(dates), dtype=int)
+    positions[is_known] = place(read[is_known], times)
     return positions
 
 

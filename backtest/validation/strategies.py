@@ -10,9 +10,9 @@ import pandas as pd
 
 from backtest.audit.functions.subject import Function
 from backtest.data import Dataset, Times, place
-from backtest.engine.loop import Outcome, run_folds
-from backtest.engine.prefitted import check_model, unfitted_copy
 from backtest.errors import DataError, FitError
+from backtest.evaluation.guard import check_model, unfitted_copy
+from backtest.evaluation.loop import FoldLoop, Outcome
 from backtest.introspection.objects import reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
@@ -111,13 +111,13 @@ class FittedStrategy:
         return rules + fitted, notes + more
 
     def _fitted(self, schedule: Schedule, name: str, n_jobs: int) -> tuple[list[Rule], list[Note]]:
-        outcomes, notes = run_folds(_Fitting(self.model, name, schedule), schedule.plan, 1, n_jobs)
+        outcomes, notes = FoldLoop(_Fitting(self.model, name, schedule), schedule.plan).run(n_jobs)
         return [outcome.values for outcome in outcomes], notes
 
 
 @dataclass(frozen=True, eq=False)
 class _Fitting:
-    """A fitted strategy as a task of the fold loop. What it gives for a fold is a rule."""
+    """A fitted strategy in the fold loop. What it gives for a fold is a rule."""
 
     model: Any
     name: str

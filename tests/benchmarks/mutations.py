@@ -1,5 +1,6 @@
 """Plant one fault at a time in a copy of the package, and check that the tests notice."""
 
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -20,11 +21,11 @@ FAULTS = {
         "test_start",
         "splits",
     ),
-    "the engine skips the purge": (
-        "engine/planning.py",
-        "if ends is not None or (notes",
-        "if False and (notes",
-        "engine",
+    "the plan skips the purge": (
+        "evaluation/plan.py",
+        "return purge(plan, ends, embargo)",
+        "return plan",
+        "evaluation",
     ),
     "the purge keeps one row too many": (
         "splits/purged.py",
@@ -33,16 +34,16 @@ FAULTS = {
         "splits",
     ),
     "the loop reuses one model": (
-        "engine/loop.py",
-        "model = fresh(task.model)\n                        task.fit",
-        "model = task.model\n                        task.fit",
-        "engine",
+        "evaluation/loop.py",
+        "model = fresh(runner.model)",
+        "model = runner.model",
+        "evaluation",
     ),
     "a fold's rows are a view of the whole table": (
         "data/copies.py",
         'values[run].copy(order="F")',
         "values[run]",
-        "engine",
+        "evaluation",
     ),
     "the kernel centres on the global mean": (
         "linear/gram.py",
@@ -52,7 +53,7 @@ FAULTS = {
     ),
     "inner folds are not purged": (
         "selection/tuned.py",
-        "outer.label_ends(problem.axis)",
+        "fold.label_ends(problem.axis)",
         "problem.axis.positions",
         "selection",
     ),
@@ -105,10 +106,10 @@ FAULTS = {
         "validation",
     ),
     "a quantile sees the next error": (
-        "engine/running.py",
-        "errors.horizon[wanted], origins,",
-        "errors.horizon[wanted], origins + 1,",
-        "engine",
+        "evaluation/tasks/series.py",
+        "horizons, self.panel.positions(origins))",
+        "horizons, self.panel.positions(origins) + 1)",
+        "evaluation",
     ),
     "a trade pays the next close's cost": (
         "portfolio/rates.py",
@@ -153,6 +154,69 @@ FAULTS = {
         "audit/scripts",
     ),
 }
+# One for each law. Only that law's own file may catch it.
+FAULTS |= {
+    "quantiles come from errors that are not known yet": (
+        "evaluation/tasks/series.py",
+        "_replace(position=self.panel.positions(items))",
+        "_replace(position=self.panel.positions(items) - 1)",
+        "laws/test_no_future.py",
+    ),
+    "Tuned fits its winner on an inner window": (
+        "selection/tuned.py",
+        "._replace(lookback=Lookback())",
+        "",
+        "laws/test_wrappers.py",
+    ),
+    "the forecast is fitted on all history": (
+        "evaluation/plan.py",
+        "if self.size is None:",
+        "if True:",
+        "laws/test_one_more_fold.py",
+    ),
+    "a scaled loss depends on the window": (
+        "evaluation/result.py",
+        "self._plan.plan.train.stop[folds])",
+        "self._plan.plan.train.sizes[folds])",
+        "laws/test_equal_scores.py",
+    ),
+    "a model may ignore what is known ahead": (
+        "evaluation/evaluate.py",
+        "        if unable:",
+        "        if False:",
+        "laws/test_arguments.py",
+    ),
+    "every month ends on its last day": (
+        "data/stamps.py",
+        "rule = max(rules, key=lambda rule: int((rule(own_months) == days).sum()))",
+        "rule = rules[0]",
+        "laws/test_spelling_of_time.py",
+    ),
+    "a quantile is rounded to cents": (
+        "evaluation/tasks/base.py",
+        "made.values[rows] + spread",
+        "made.values[rows] + spread.round(2)",
+        "laws/test_units_and_names.py",
+    ),
+    "an adapter forgets the new rows": (
+        "models/libraries.py",
+        "self._later = self._window(y, X)",
+        "pass",
+        "laws/test_adapters.py",
+    ),
+    "a batch drifts from its fit's last row": (
+        "models/baselines.py",
+        "origins = request.seen[windows] - 1",
+        "origins = request.stop[windows] - 1",
+        "laws/test_fast_paths.py",
+    ),
+    "a copy of the target must have its sign": (
+        "evaluation/guard.py",
+        "is_a_line = (x_squares > 0) &",
+        "is_a_line = (products > 0) &",
+        "laws/test_respelled_leaks.py",
+    ),
+}
 
 
 def is_caught(file, old, new, tests):
@@ -171,12 +235,15 @@ def is_caught(file, old, new, tests):
 
 
 def main():
-    for tests in {fault[-1] for fault in FAULTS.values()}:  # or every fault would seem caught
+    """The adapters' libraries need pandas 2, and without them their tests are skipped."""
+    has_adapters = importlib.util.find_spec("statsforecast") is not None
+    faults = {name: f for name, f in FAULTS.items() if has_adapters or "adapters" not in f[-1]}
+    for tests in {fault[-1] for fault in faults.values()}:  # or every fault would seem caught
         assert not is_caught("errors.py", "class FitError", "class FitError", tests), tests
     missed = 0
-    for name, fault in FAULTS.items():
+    for name, fault in faults.items():
         caught = is_caught(*fault)
         missed += not caught
         print(f"{name}: {'caught' if caught else 'MISSED'}", flush=True)
     if missed:
-        sys.exit(f"The tests missed {missed} of {len(FAULTS)} faults.")
+        sys.exit(f"The tests missed {missed} of {len(faults)} faults.")

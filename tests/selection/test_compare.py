@@ -72,19 +72,20 @@ def test_estimators_are_measured_against_their_training_mean_or_shares(table):
     assert bt.compare(runs).best == 1
 
 
-@pytest.mark.parametrize(
-    ("y", "cv"),
-    [
-        (noise(80), bt.ExpandingWindow(51)),
-        (noise(80, 1), CV),
-        (noise(80), bt.ExpandingWindow(50, 5)),
-    ],
-)
-def test_different_test_points_are_refused(y, cv):
+def test_runs_on_other_data_are_refused():
+    runs = {seed: bt.evaluate(bt.Mean(), noise(80, seed), cv=CV) for seed in (0, 1)}
     with pytest.raises(bt.DataError, match="different test points"):
-        bt.compare(
-            {"a": bt.evaluate(bt.Mean(), noise(80), cv=CV), "b": bt.evaluate(bt.Mean(), y, cv=cv)}
-        )
+        bt.compare(runs)
+
+
+def test_runs_are_compared_on_the_points_that_they_share():
+    y = noise(80)
+    early = bt.evaluate(bt.Mean(), y, cv=bt.ExpandingWindow(50))
+    late = bt.evaluate(bt.Naive(), y, cv=bt.ExpandingWindow(60))
+    alike = bt.evaluate(bt.Mean(), y, cv=bt.ExpandingWindow(60))
+    found = bt.compare({"mean": early, "naive": late})
+    pd.testing.assert_frame_equal(found.table, bt.compare({"mean": alike, "naive": late}).table)
+    assert any("20 " in note for note in found.notes)
 
 
 def test_a_loss_that_gives_one_number_gets_the_same_errors(table):

@@ -1,6 +1,5 @@
 """Data that a function gets by other ways than its argument, where no cut can follow."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,7 @@ from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
 from backtest.audit.result import Location
 from backtest.data import PANDAS, Dataset, Ints, Times, is_dated, is_foreign, name_some, to_pandas
-from backtest.data.columns import holds_dates, is_date
+from backtest.data.columns import holds_dates, is_a_time, rough_times
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
 from backtest.introspection.objects import Reached, attributes_of, reachable
@@ -218,17 +217,13 @@ def _as_frame(value: Any) -> pd.DataFrame | None:
 
 
 def _has_a_date(cells: Iterable[object]) -> bool:
-    return any(map(is_date, islice(cells, _CELLS_TO_SEARCH)))
+    return any(map(is_a_time, islice(cells, _CELLS_TO_SEARCH)))
 
 
 def _dates_in(table: pd.DataFrame) -> list[Times]:
     levels = [table.index.get_level_values(at) for at in range(table.index.nlevels)]
     worded = [pd.Index(column) for _, column in table.select_dtypes(exclude="number").items()]
-    with warnings.catch_warnings(action="ignore"):  # of the spelling, where roughly is enough
-        return [
-            stamps if is_dated(stamps) else pd.to_datetime(stamps, errors="coerce", utc=True)
-            for stamps in filter(holds_dates, [*levels, *worded])
-        ]
+    return [rough_times(stamps) for stamps in filter(holds_dates, [*levels, *worded])]
 
 
 def _is_calendar(table: pd.DataFrame, n_times: int) -> bool:

@@ -1,1 +1,0 @@
-"""The one fold loop, its guard and its result."""

@@ -1,0 +1,71 @@
+"""The forecast, which is one more fold: a fit on the latest window, and the steps after it."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import TableLike, count
+from backtest.errors import require_count
+from backtest.evaluation.predictions import Predictions
+from backtest.evaluation.tasks.base import Record, Task
+from backtest.notes import Note
+from backtest.stats.coverage import Quantiles
+
+
+@dataclass(frozen=True, eq=False)
+class FinalFold:
+    record: Record
+    """The folds before it."""
+
+    @cached_property
+    def _task(self) -> Task:
+        return self.record.task.one_more_fold(self.record.made)
+
+    @cached_property
+    def _fits(self) -> Predictions:
+        return self._task.run()
+
+    @property
+    def models(self) -> Any:
+        """The fitted model; or, where each of many series has its own, a dict by id."""
+        entries = sorted(self._fits.models)
+        models = [self._fits.models[entry] for entry in entries]
+        ids = self._task.ids_of(np.array(entries))
+        is_one_for_all = not self._task.fits_each_series and not self._fits.replaced
+        return models[0] if ids is None or is_one_for_all else dict(zip(ids, models, strict=True))
+
+    @property
+    def notes(self) -> list[Note]:
+        failures = self._fits.failures | self._fits.replaced
+        if not failures:
+            return []
+        text = (
+            f"On the latest data, {count(len(failures), 'fit')} failed, and "
+            f"{len(self._fits.failures):,} of those have no model in their place. For one: "
+        )
+        return [Note("warning", text, failures[min(failures)].problem)]
+
+    def forecast(self, steps: int, X: TableLike | None, quantiles: Quantiles) -> pd.DataFrame:
+        require_count(1, steps=steps)
+        fits = self._fits
+        fitted = {
+            int(fits.folds.series[entry]): model
+            for entry, model in fits.models.items()
+            if entry not in fits.replaced
+        }
+        problem = self._task.problem.with_settings(quantiles=quantiles)
+        task = replace(self._task, problem=problem, fitted=fitted).ahead(steps, X)
+        # The models are fitted already, and sending them to workers would take longer.
+        made = replace(task, problem=problem.with_settings(n_jobs=1)).run()
+        added = task.add_quantiles(made, self.record)
+        if added is not None and (n_lacking := int(np.isnan(added[:, 0]).sum())):
+            warnings.warn(
+                f"{count(n_lacking, 'forecast')} had too few earlier errors at that horizon, and "
+                f"so no quantiles. Load more history, or forecast fewer steps.",
+                stacklevel=3,
+            )
+        return task.forecast_table(made)

@@ -1,0 +1,237 @@
+"""The guard: the checks that keep the future from a model, in the order in which they run.
+
+1. No fold trains on a row at or after its first test time (`require_forward`). With
+   `allow_future` it may, but never on a test row itself (`admit_future`).
+2. A fit serves later folds only if they walk forward (`require_reusable`).
+3. A fresh copy of the model has learned nothing (`check_model`).
+4. No feature that the model sees at a test row is the target (`require_no_copy_of_target`).
+5. No step of an estimator reads later test rows while it predicts. That takes an experiment on
+   the fitted model, which is in `probe.py`.
+
+Two things need no check, because there is no other way. `plan.py` drops the training rows whose
+labels reach into the test block, and a model gets its rows only as `data.private_copy` cuts them.
+"""
+
+import sys
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.audit.functions.captured import holds_dated_rows
+from backtest.data import Flags, Floats, Ints, TimedTable, count, is_sparse, ticks_of
+from backtest.errors import FitError, LeakageError, SettingsError, cause
+from backtest.evaluation.loop import fitted_in
+from backtest.introspection.fitted import can_be_fitted, learned_state
+from backtest.introspection.objects import reachable
+from backtest.models.protocol import fresh
+from backtest.notes import Note
+from backtest.splits.forward import ExpandingWindow, RollingOrigin
+from backtest.splits.plan import Plan
+from backtest.splits.purged import unwrapped
+
+# A copy of the target shares this much of its variance. Only rounding is left over.
+_COPY_R_SQUARED = 1 - 1e-8
+# With fewer rows than this, two columns can lie on a line by chance.
+_FEWEST_ROWS = 4
+
+
+# 1. The folds
+
+
+def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> None:
+    """`may_be_two_sided` says whether `allow_future` would be a remedy."""
+    if not plan.trains_on_future.any():
+        return
+    fold = plan[int(plan.trains_on_future.argmax())]
+    positions = plan.axis.positions
+    n_late = int((positions[fold.train] >= positions[fold.test[0]]).sum())
+    remedy = (
+        "Use ExpandingWindow or RollingOrigin, which keep each time on one side and train only on "
+        "the past."
+    )
+    if may_be_two_sided:
+        remedy += " To score an estimator with hindsight on purpose, pass allow_future=True."
+    raise LeakageError(
+        f"The splitter {type(splitter).__name__} leaks in {fold.describe(plan.axis)}: "
+        f"{count(n_late, 'training row')} at or after the first test time.",
+        remedy,
+    )
+
+
+def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[Note]:
+    two_sided = np.flatnonzero(plan.trains_on_future).tolist()
+    if not two_sided:
+        return []
+    if not may_be_two_sided:
+        raise SettingsError(
+            f"A forecaster continues its training window, and {type(splitter).__name__} trains on "
+            "rows after the test block.",
+            "Use ExpandingWindow, or an estimator on a table of lags.",
+        )
+    for at in two_sided:
+        if np.isin(plan.test.array(at), plan.train.array(at), kind="table").any():
+            raise LeakageError(
+                f"The splitter {type(splitter).__name__} leaks in {plan[at].describe(plan.axis)}: "
+                "it trains on test rows, which allow_future does not admit.",
+                "Keep them apart.",
+            )
+    text = (
+        f"allow_future=True: {len(two_sided):,} of {count(len(plan), 'fold')} trained on later "
+        f"rows than they tested, so this is not what a forecast at the time would have scored."
+    )
+    return [Note("warning", text)]
+
+
+# 2. A fit that is used again
+
+
+def require_reusable(plan: Plan, refit: int) -> None:
+    """A model may serve later folds only if what was safe for its own fold is safe for them."""
+    if refit == 1:
+        return
+    source = fitted_in(len(plan), refit)
+    goes_back = plan.test.start < plan.test.start[source]
+    is_unsafe = goes_back | plan.trains_on_future[source]
+    if is_unsafe.any():
+        fold = int(is_unsafe.argmax())
+        raise LeakageError(
+            f"With refit={refit}, the model of fold {source[fold]} would serve "
+            f"{plan[fold].describe(plan.axis)}, and these folds do not walk forward in time.",
+            "Use refit=1.",
+        )
+
+
+# 3. The model
+
+
+def check_model(model: object) -> list[Note]:
+    """Refuse a model whose fresh copy has learned something. Return notes on the rest."""
+    notes = []
+    for found in reachable(unfitted_copy(model), type(model).__name__, everything=True):
+        name = f"{found.name} in {found.through}" if found.through else found.name
+        step = f"{name} ({type(found.value).__name__})"
+        if learned := learned_state(found.value):
+            raise LeakageError(
+                f"The step {step} would enter fold 0 already fitted: {', '.join(learned[:3])} "
+                f"survived cloning, and may come from the test rows.",
+                "Pass the step itself, unfitted, so that each fold fits its own.",
+            )
+        if holds_dated_rows(found.value):
+            text = f"Unchecked: {name} holds dated rows of its own, which no fold can cut."
+            notes.append(Note("unchecked", text))
+        if _searches_without_time(found.value):
+            text = (
+                f"The inner search of {step} ignores time. It cannot reach the test rows, so the "
+                f"score is honest, but it may choose poorly."
+            )
+            notes.append(Note("warning", text))
+    return notes
+
+
+def unfitted_copy(model: object) -> Any:
+    if isinstance(model, type):
+        raise SettingsError(
+            f"{model.__name__} is a class.", f"Pass a model, not its class: {model.__name__}(...)."
+        )
+    try:
+        return fresh(model)
+    except Exception as error:
+        raise FitError(
+            f"Each fold needs a fresh copy of {type(model).__name__}, and copying it failed: "
+            f"{cause(error)}.",
+            "Keep only settings in __init__, and open resources in fit.",
+        ) from error
+
+
+def _searches_without_time(step: Any) -> bool:
+    if not (can_be_fitted(step) and hasattr(step, "cv")):
+        return False
+    cv = unwrapped(step.cv)
+    time_series_split = getattr(sys.modules.get("sklearn.model_selection"), "TimeSeriesSplit", ())
+    walks_forward = isinstance(cv, (ExpandingWindow, RollingOrigin, time_series_split))
+    return not walks_forward and cv != "prefit"
+
+
+# 4. The features
+
+
+def require_no_copy_of_target(copies: Iterable[Hashable], name: str, plan: Plan) -> None:
+    """`copies` holds those of `copies_of_target` that the model would see at a test row."""
+    features = list(copies)
+    if features:
+        raise LeakageError(
+            f"{name} leaks from {plan[0].describe(plan.axis)} on: its feature {features[0]!r} is "
+            f"the target itself, up to scale and shift.",
+            "Drop the column, or lag it.",
+        )
+
+
+def copies_of_target(y: TimedTable, X: TimedTable) -> list[Hashable]:
+    """The features that are a line in the target. In a panel, each series may have its own line."""
+    features = numeric_columns(X)
+    columns = features.to_numpy(float, na_value=np.nan).T
+    groupings = [np.zeros(y.axis.n_rows, dtype=int)]
+    if y.axis.index.nlevels > 1:
+        groupings.append(y.axis.id_codes[0])
+    is_copy = np.zeros(len(columns), dtype=bool)
+    for _, series in pd.DataFrame(y.values).items():
+        target = _as_numbers(series)
+        for groups in groupings:
+            found = _are_lines(columns, target, groups)
+            if found.any() and not _is_foreseeable(target, y, groups):
+                is_copy |= found
+    return list(features.columns[is_copy])
+
+
+def numeric_columns(X: TimedTable) -> pd.DataFrame:
+    """With each column of categories as its codes."""
+    table = pd.DataFrame(X.values)
+    if is_sparse(X.native):
+        return table.iloc[:, :0]
+    categories = table.select_dtypes("category")
+    if categories.shape[1]:
+        codes = {name: column.cat.codes for name, column in categories.items()}
+        table = pd.DataFrame(dict(table.items()) | codes)
+    return table.infer_objects().select_dtypes(["number", "bool"], exclude=["timedelta", "complex"])
+
+
+def _as_numbers(target: "pd.Series[Any]") -> Floats:
+    if target.dtype.kind in "biuf":
+        return target.to_numpy(float, na_value=np.nan)
+    return pd.factorize(target)[0].astype(float)
+
+
+def _is_foreseeable(target: Floats, y: TimedTable, groups: Ints) -> bool:
+    """Where time or its own last value already gives the target, so does an honest feature."""
+    axis = y.axis
+    ticks = ticks_of(axis.times)[axis.positions]
+    last_value = pd.Series(target).groupby(groups).shift().to_numpy()
+    clocks = [axis.positions, np.arange(axis.n_rows), ticks - ticks[0], last_value]
+    return bool(_are_lines(np.array(clocks, dtype=float), target, groups).any())
+
+
+def _are_lines(features: Floats, target: Floats, groups: Ints) -> Flags:
+    return np.array([_is_a_line(feature, target, groups) for feature in features], dtype=bool)
+
+
+def _is_a_line(feature: Floats, target: Floats, groups: Ints) -> bool:
+    """Whether a feature is a line in the target, within every group in which the target varies."""
+    has_target = np.isfinite(target)
+    is_known = np.isfinite(feature) & has_target
+    if is_known.sum() < max(_FEWEST_ROWS, has_target.sum() // 2):
+        return False
+    groups = groups[is_known]
+    sizes = np.bincount(groups)
+
+    def centred(values: Floats) -> Floats:
+        means = np.bincount(groups, values) / np.maximum(sizes, 1)
+        return np.asarray(values - means[groups])
+
+    x = centred(feature[is_known])
+    y = centred(target[is_known])
+    x_squares, y_squares, products = (np.bincount(groups, one) for one in (x * x, y * y, x * y))
+    is_telling = (sizes >= _FEWEST_ROWS) & (y_squares > 0)
+    is_a_line = (x_squares > 0) & (products**2 >= _COPY_R_SQUARED * x_squares * y_squares)
+    return bool(is_telling.any() and is_a_line[is_telling].all())

@@ -1,0 +1,106 @@
+"""Quantiles for a model that has none of its own, from its earlier errors."""
+
+import math
+from bisect import bisect_left, insort
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from backtest.data import Flags, Floats, Ints
+from backtest.stats.coverage import Quantiles
+
+FEWEST_ERRORS = 2
+"""With fewer, there is no spread to measure."""
+# Older errors are forgotten, so that a long run follows the present and its time stays linear.
+_MOST_ERRORS = 2000
+
+
+class Keys(NamedTuple):
+    """For each forecast or error, what decides which errors are evidence for which forecasts."""
+
+    series: Ints
+    horizon: Ints
+    position: Ints
+    """For an error, the first position at which it is known. For a forecast, its origin."""
+
+    def take(self, rows: Ints | Flags) -> "Keys":
+        return Keys._make(key[rows] for key in self)
+
+    def joined(self, other: "Keys") -> "Keys":
+        return Keys._make(map(np.concatenate, zip(self, other, strict=True)))
+
+
+class Errors(NamedTuple):
+    """Actual less predicted; NaN where there was no prediction."""
+
+    keys: Keys
+    values: Floats
+
+    def joined(self, other: "Errors") -> "Errors":
+        return Errors(self.keys.joined(other.keys), np.r_[self.values, other.values])
+
+
+def error_quantiles(errors: Errors, forecasts: Keys, quantiles: Quantiles) -> Floats:
+    """For each forecast, the quantiles of its series' and horizon's errors, as then known."""
+    is_made = np.isfinite(errors.values)
+    values = errors.values[is_made].tolist()
+    keys = errors.keys.take(is_made).joined(forecasts)
+    # The sort is stable, so an error comes before a forecast from the time at which it is known.
+    order = np.lexsort([keys.position, keys.horizon, keys.series])
+    changes = (np.diff(keys.series[order]) != 0) | (np.diff(keys.horizon[order]) != 0)
+    found = np.full((len(forecasts.series), len(quantiles)), np.nan)
+    for at, starts_a_record in zip(order.tolist(), np.r_[True, changes], strict=True):
+        if starts_a_record:
+            record = _ErrorRecord(int(keys.horizon[at]))
+        if at < len(values):
+            record.add(values[at])
+        elif len(record.ranked) >= FEWEST_ERRORS:
+            found[at - len(values)] = sorted(map(record.quantile, quantiles))
+    return found
+
+
+class _ErrorRecord:
+    """The latest errors of one series at one horizon."""
+
+    def __init__(self, horizon: int) -> None:
+        self.ranked: list[float] = []
+        self._horizon = horizon
+        self._arrived: list[float] = []
+        self._squares = 0.0
+        self._products = 0.0
+
+    def add(self, error: float) -> None:
+        self._squares += error * error
+        if self._arrived:
+            self._products += error * self._arrived[-1]
+        self._arrived.append(error)
+        insort(self.ranked, error)
+        if len(self.ranked) > _MOST_ERRORS:
+            oldest = self._arrived[-_MOST_ERRORS - 1]
+            del self.ranked[bisect_left(self.ranked, oldest)]
+
+    def quantile(self, level: float) -> float:
+        """A next error falls below the one of rank q (n + 1) with chance q, if all are independent.
+
+        Errors that overlap and move together count as fewer, which moves the rank outwards. Past
+        the ranks, Student's t takes over.
+        """
+        ranked = self.ranked
+        n = len(ranked)
+        n_effective = max(n / self._errors_per_independent_one(), FEWEST_ERRORS)
+        share = (level * (n_effective + 1) - 1) / (n_effective - 1)
+        rank, part = divmod(share * (n - 1), 1)
+        if 0 <= rank < n - 1:
+            below = ranked[int(rank)]
+            return below + part * (ranked[int(rank) + 1] - below)
+        root_mean_square = math.hypot(*ranked) / n**0.5
+        beyond = float(root_mean_square * stdtrit(n_effective, level))
+        return min(beyond, ranked[0]) if rank < 0 else max(beyond, ranked[-1])
+
+    def _errors_per_independent_one(self) -> float:
+        """As for the squares of an AR(1), and at most what the overlap of horizons explains."""
+        r_squared = (self._products / self._squares) ** 2 if self._squares else 0.0
+        by_correlation = (1 + r_squared) / max(1 - r_squared, 1e-9)
+        by_overlap = (self._horizon + 1) / 2
+        return max(min(by_correlation, by_overlap), 1)

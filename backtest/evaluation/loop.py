@@ -1,0 +1,149 @@
+"""The fold loop. Every model that this library scores, bar the batched ones, goes through it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from backtest.data import Flags, Floats, Ints, count
+from backtest.errors import BacktestError, FitError, LeakageError, SettingsError, cause
+from backtest.models.protocol import FoldContext, fresh, within
+from backtest.notes import Note
+from backtest.parallel import each
+from backtest.splits.plan import Fold, Plan
+
+# The folds go to workers, and to the progress bar, in about this many chunks.
+_CHUNKS = 48
+_MOST_WARNINGS = 3
+
+
+class Restart(FitError):
+    """A runner has learned something that calls for running all its folds again."""
+
+
+_NEVER_EXCUSED = (LeakageError, SettingsError, Restart)
+
+
+class Outcome(NamedTuple):
+    values: Any
+    """What the model gave for the fold's test rows."""
+    notes: tuple[Note, ...] = ()
+    quantiles: Floats | None = None
+    """Those of the model's own."""
+    choice: Mapping[str, Any] | None = None
+    """What the model chose while it fitted, if it chooses."""
+    failure: BacktestError | None = None
+    """In place of values, for a fold that was allowed to fail."""
+    model: Any = None
+    """In place of values, for a fold that was only fitted."""
+
+
+class FoldRunner(Protocol):
+    """What it means to fit and to predict in one fold, for one kind of model."""
+
+    @property
+    def model(self) -> Any: ...
+
+    @property
+    def name(self) -> str: ...
+
+    def context(self, fold: Fold) -> FoldContext: ...
+
+    def fit(self, model: Any, fold: Fold) -> None: ...
+
+    def update(self, model: Any, fold: Fold) -> None: ...
+
+    def predict(self, model: Any, fold: Fold) -> Outcome: ...
+
+
+def fitted_in(n_folds: int, refit: int, firsts: Ints | int = 0) -> Ints:
+    """For each fold, the fold whose fit serves it.
+
+    Where the folds of several series follow one another, `firsts` has each one's first.
+    """
+    folds = np.arange(n_folds)
+    return np.asarray(folds - (folds - firsts) % refit)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldLoop:
+    """Fit a fresh model every `refit` folds, and predict each fold."""
+
+    runner: FoldRunner
+    plan: Plan
+    refit: int = 1
+    may_fail: Flags | None = None
+    """These folds give their error as their outcome, unless it is a leak or a bad setting."""
+    only_fits: bool = False
+    """Whether to keep each fitted model, and predict nothing."""
+    fitted: Any = None
+    """The model that an earlier run kept, for a plan of that one fold."""
+
+    def run(self, n_jobs: int = 1) -> tuple[list[Outcome], list[Note]]:
+        n_folds = len(self.plan)
+        size = self.refit * -(-n_folds // (self.refit * _CHUNKS))  # so that each begins with a fit
+        chunks = [range(at, min(at + size, n_folds)) for at in range(0, n_folds, size)]
+        outcomes: list[Outcome] = []
+        warned: Counter[str] = Counter()
+        for done, messages in each(self._run_chunk, chunks, "folds", n_jobs):
+            outcomes += done
+            warned.update(messages)
+        notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
+        for message, times in warned.most_common(_MOST_WARNINGS):
+            text = f"{self.runner.name} warned {count(times, 'time')}: {message}."
+            notes.append(Note("warning", text))
+        return outcomes, notes
+
+    def _run_chunk(self, chunk: range) -> tuple[list[Outcome], list[str]]:
+        runner = self.runner
+        outcomes: list[Outcome] = []
+        sources = fitted_in(len(chunk), self.refit).tolist()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for place, at in enumerate(chunk):
+                fold = self.plan[at]
+                try:
+                    with within(runner.context(fold)):
+                        if self.fitted is not None:
+                            model = self.fitted
+                        elif sources[place] == place or outcomes[-1].failure:
+                            model = fresh(runner.model)
+                            runner.fit(model, fold)
+                        else:
+                            runner.update(model, fold)
+                        outcomes.append(self._outcome(model, fold))
+                except (Exception, SystemExit) as error:
+                    outcomes.append(self._excused(error, at))
+        return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
+
+    def _outcome(self, model: Any, fold: Fold) -> Outcome:
+        if self.only_fits:
+            return Outcome(None, model=model)
+        outcome = self.runner.predict(model, fold)
+        return outcome._replace(choice=getattr(model, "choice_", None))
+
+    def _excused(self, error: BaseException, at: int) -> Outcome:
+        """The failure as an outcome, if this fold may fail."""
+        original = error.__cause__ if isinstance(error, BacktestError) else error
+        failure = in_fold(error, self.runner.name, self.plan[at], self.plan)
+        may_fail = self.may_fail is not None and self.may_fail[at]
+        if not may_fail or isinstance(failure, _NEVER_EXCUSED):
+            raise failure from original
+        return Outcome(None, failure=failure)
+
+
+def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> BacktestError:
+    """The error again, saying which model and which fold."""
+    where = f"in {fold.describe(plan.axis)}"
+    if not len(fold.test):
+        where = f"on the latest data, {where}"
+    if isinstance(error, BacktestError):
+        verb = "leaks" if isinstance(error, LeakageError) else "failed"
+        return error.within(f"{name} {verb} {where}.")
+    return FitError(
+        f"{name} failed {where}: {cause(error)}.",
+        "Fit the model on those rows by hand to see why, and correct it or the data.",
+    )

@@ -1,0 +1,277 @@
+"""The target as one series after another, and each series' share of the folds."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import (
+    Flags,
+    Floats,
+    Ints,
+    TimeAxis,
+    TimedTable,
+    Times,
+    count,
+    name_some,
+    real_values,
+    require_finite,
+)
+from backtest.errors import DataError
+from backtest.evaluation.plan import CheckedPlan, require_few_predictions
+from backtest.notes import Note
+from backtest.splits.forward import LastFolds
+from backtest.splits.plan import Plan, Windows
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesFolds:
+    """One *entry* for each series and fold, series by series. Windows count a panel's items.
+
+    An estimator is fitted on all series together. It has the one series 0, and counts rows.
+    """
+
+    series: Ints
+    fold: Ints
+    train: Windows
+    test: Windows
+
+    @classmethod
+    def of(cls, series: Ints, fold: Ints, bounds: Ints) -> "SeriesFolds":
+        """Those that have rows to train and to test on."""
+        kept = (bounds[1] > bounds[0]) & (bounds[3] > bounds[2])
+        return cls(series[kept], fold[kept], Windows(*bounds[:2, kept]), Windows(*bounds[2:, kept]))
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    @property
+    def bounds(self) -> Ints:
+        return np.array([self.train.start, self.train.stop, self.test.start, self.test.stop])
+
+    def take(self, entries: Ints | Flags) -> "SeriesFolds":
+        train = Windows(self.train.start[entries], self.train.stop[entries])
+        test = Windows(self.test.start[entries], self.test.stop[entries])
+        return SeriesFolds(self.series[entries], self.fold[entries], train, test)
+
+    def joined(self, other: "SeriesFolds") -> "SeriesFolds":
+        bounds = np.hstack([self.bounds, other.bounds])
+        series = np.r_[self.series, other.series]
+        fold = np.r_[self.fold, other.fold]
+        return SeriesFolds(series, fold, Windows(*bounds[:2]), Windows(*bounds[2:]))
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """An *item* is one value of one series. Items run series by series, each in time order."""
+
+    y: TimedTable
+    ids: "pd.Index[Any] | None"
+    """None for a series that was given alone."""
+    edges: Ints
+    """The first item of each series, and then the number of items."""
+    rows: Ints
+    """Each item's row in the table."""
+    values: Floats
+
+    @classmethod
+    def of(cls, y: TimedTable) -> "Panel":
+        table = y.values
+        axis = y.axis
+        if isinstance(table, pd.DataFrame):
+            return cls._of_columns(y, table)
+        values = real_values(table, "y")
+        if not axis.is_panel:
+            return cls(y, None, np.array([0, len(values)]), np.arange(len(values)), values)
+        codes, ids = axis.id_codes
+        rows = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
+        return cls(y, ids, np.r_[0, np.bincount(codes).cumsum()], rows, values[rows])
+
+    @classmethod
+    def _of_columns(cls, y: TimedTable, table: pd.DataFrame) -> "Panel":
+        """A series lasts from its column's first value to its last."""
+        if y.axis.is_panel or table.columns.has_duplicates or not table.shape[1]:
+            raise DataError(
+                f"A wide y needs one row per time and one name per column, and this one has the "
+                f"columns {name_some(table.columns)}.",
+                "Give each series its own column. Of a panel, pass just the column to forecast.",
+            )
+        values = real_values(table, "y").T
+        is_known = ~np.isnan(values)
+        starts = is_known.argmax(axis=1)
+        stops = np.where(is_known.any(axis=1), len(table) - is_known[:, ::-1].argmax(axis=1), 0)
+        rows, series = Windows(starts, stops).flatten()
+        return cls(
+            y, table.columns, np.r_[0, (stops - starts).cumsum()], rows, values[series, rows]
+        )
+
+    @property
+    def n_series(self) -> int:
+        return len(self.edges) - 1
+
+    @cached_property
+    def series(self) -> Ints:
+        return np.arange(self.n_series).repeat(np.diff(self.edges))
+
+    @cached_property
+    def periods(self) -> Ints:
+        """Each item's period, from its series' first. With no calendar, rows are counted."""
+        axis = self.y.axis
+        periods = np.arange(len(self.rows)) if axis.frequency is None else axis.periods[self.rows]
+        firsts = periods.take(self.edges[:-1], mode="clip")
+        return np.asarray(periods - firsts.repeat(np.diff(self.edges)))
+
+    @property
+    def have_gaps(self) -> Flags:
+        """The series that lack a period between their first value and their last."""
+        sizes = np.diff(self.edges)
+        return np.asarray((self.periods[self.edges[1:] - 1] >= sizes) & (sizes > 0))
+
+    def name(self, series: int) -> str:
+        return "y" if self.ids is None else f"The series {self.ids[series]}"
+
+    def id(self, series: int) -> Hashable:
+        return None if self.ids is None else self.ids[series]
+
+    def series_of(self, predictions: pd.DataFrame) -> Ints:
+        if self.ids is None:
+            return np.zeros(len(predictions), int)
+        return self.ids.get_indexer(pd.Index(predictions["id"]))
+
+    def items(self, series: int) -> slice:
+        return slice(int(self.edges[series]), int(self.edges[series + 1]))
+
+    def times(self, items: Ints | slice) -> Times:
+        return self.y.axis.at(self.rows[items])
+
+    def positions(self, items: Ints) -> Ints:
+        return self.y.axis.positions[self.rows[items]]
+
+    def require_forecastable(self) -> None:
+        if self.y.axis.is_panel and self.y.axis.index.nlevels == 1:
+            raise DataError(
+                "y repeats some times, so a forecaster cannot tell which rows form a series.",
+                "Index it by (time, id), as as_panel does, or keep one row per time.",
+            )
+        if not (is_finite := np.isfinite(self.values)).all():
+            series = int(self.series[is_finite.argmin()])
+            items = self.items(series)
+            require_finite(self.values[items], self.times(items), self.name(series))
+
+    def one(self, series: int) -> TimedTable:
+        """One series alone, on the panel's calendar."""
+        if self.ids is None:
+            return self.y
+        table = self.y.values
+        rows = self.rows[self.items(series)]
+        own = table.iloc[rows, series] if isinstance(table, pd.DataFrame) else table.iloc[rows]
+        own = own.set_axis(self.y.axis.at(rows))
+        return TimedTable(own, replace(TimeAxis.unchecked(own.index), panel=self.y.axis), own)
+
+    def located(self, series: Ints, rows: Ints) -> Ints:
+        """For each series and row of the table, its first item from that row on."""
+        return np.asarray(self._keys.searchsorted(series * (self.y.axis.n_rows + 1) + rows))
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return self.series * (self.y.axis.n_rows + 1) + self.rows
+
+    def bounds(self, checked: CheckedPlan, series: Ints, fold: Ints) -> Ints:
+        """The items at which these series' training windows and test blocks start and stop."""
+        if checked.per_series is not None:
+            return np.asarray(checked.per_series[:, series, fold])
+        plan = checked.plan
+        edges = plan.train.start, plan.train.stop, plan.test.start, plan.test.stop
+        return np.array([self.located(series, rows[fold]) for rows in edges])
+
+    def shares_of(self, checked: CheckedPlan) -> SeriesFolds:
+        """Each series' share of each fold, where it has one."""
+        n_folds = len(checked.plan)
+        series = np.arange(self.n_series).repeat(n_folds)
+        fold = np.tile(np.arange(n_folds), self.n_series)
+        return SeriesFolds.of(series, fold, self.bounds(checked, series, fold))
+
+    def folds(self, checked: CheckedPlan) -> SeriesFolds:
+        """The shares, if there are some and not too many."""
+        plan = checked.plan
+        if checked.per_series is None:  # counted first, since the shares would fill the memory
+            before = np.r_[0, np.bincount(self.rows, minlength=plan.axis.n_rows).cumsum()]
+            require_few_predictions(int((before[plan.test.stop] - before[plan.test.start]).sum()))
+        folds = self.shares_of(checked)
+        require_few_predictions(int(folds.test.sizes.sum()))
+        if not len(folds):
+            raise DataError(
+                "No series has rows both to train and to test on in any fold.",
+                "Use folds that fall within the series' lives, such as LastFolds.",
+            )
+        return folds
+
+    def from_own_ends(self, cv: LastFolds) -> Ints:
+        """`bounds` for every series and fold, where each counts back from its own last row."""
+        bounds = np.zeros((4, self.n_series, cv.n_folds), dtype=int)
+        by_times: dict[bytes, Ints] = {}
+        for series in np.flatnonzero(np.diff(self.edges)).tolist():
+            items = self.items(series)
+            key = self.y.axis.positions[self.rows[items]].tobytes()
+            if key not in by_times:
+                by_times[key] = cv.bounds(self.times(items))
+            bounds[:, series] = by_times[key] + items.start
+        return bounds
+
+    @property
+    def mostly_ends_early(self) -> bool:
+        lasts = self.rows[self.edges[1:][np.diff(self.edges) > 0] - 1]
+        return bool(np.mean(self.y.axis.positions[lasts] < len(self.y.axis) - 1) > 0.5)
+
+    def share(
+        self, series: int, folds: SeriesFolds, checked: CheckedPlan, axis: TimeAxis
+    ) -> CheckedPlan:
+        """Some folds of one series, as a plan on its own rows."""
+        items = self.items(series)
+        bounds = folds.bounds - items.start
+        plan = Plan(axis, Windows(*bounds[:2]), Windows(*bounds[2:]), folds.fold)
+        ends = checked.ends
+        if ends is not None and self.ids is not None:
+            rows = self.rows[items]
+            ends = np.searchsorted(self.y.axis.positions[rows], ends[rows])
+        return checked._replace(plan=plan, ends=ends, per_series=None)
+
+    def mean_changes(self, series: Ints, stops: Ints, season: int, power: int) -> Floats:
+        """What MASE and RMSSE divide by: how much each series changed, up to some item.
+
+        It is the mean of the absolute changes over a season, so raised; NaN where there is none.
+        """
+        keys = self.series * (int(self.periods.max()) + season + 1) + self.periods
+        earlier = np.arange(len(keys)) - season
+        if self.have_gaps.any():
+            earlier = keys.searchsorted(keys - season)
+        is_known = keys.take(earlier, mode="clip") == keys - season
+        changes = np.abs(self.values - self.values.take(earlier, mode="clip")) ** power
+        # Summed within each series, so that a large one does not round a small one away.
+        totals = pd.Series(changes * is_known).groupby(self.series).cumsum().to_numpy()
+        n_known = np.r_[0, is_known.cumsum()]
+        counts = n_known[stops] - n_known[self.edges[series]]
+        return np.asarray(totals[stops - 1] / np.where(counts > 0, counts, np.nan))
+
+
+def by_period(values: Floats, axis: TimeAxis) -> Floats:
+    """One series' values, with NaN in the place of each missing period."""
+    if not axis.has_gaps:
+        return values
+    spread = np.full(axis.periods[-1] + 1, np.nan)
+    spread[axis.periods] = values
+    return spread
+
+
+def gap_notes(axis: TimeAxis, name: str) -> list[Note]:
+    if not axis.has_gaps:
+        return []
+    missing = count(int(axis.periods[-1] + 1 - len(axis)), "period")
+    text = (
+        f"{name} lacks {missing}, first {axis.first_gap(range(axis.n_rows))}. Each keeps its "
+        f"place, so lags, seasons and horizons count periods and not rows."
+    )
+    return [Note("assumed", text)]

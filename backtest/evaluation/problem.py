@@ -1,0 +1,238 @@
+"""What is to be predicted, checked once, however many models are then run on it."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from backtest.audit.functions.labels import uniqueness
+from backtest.audit.functions.table import CheckedTable
+from backtest.data import (
+    PANDAS,
+    Floats,
+    Ints,
+    Rows,
+    TableLike,
+    TimeAxis,
+    TimedTable,
+    fingerprint,
+    finite_values,
+    is_foreign,
+    is_sparse,
+    name_rows,
+    one_series,
+    to_pandas,
+)
+from backtest.data.columns import TARGET, TIME
+from backtest.data.table import has_times
+from backtest.errors import DataError, SettingsError, require_choice, require_count
+from backtest.evaluation import guard
+from backtest.evaluation.panel import Panel
+from backtest.models.libraries import adapted
+from backtest.notes import Note
+from backtest.parallel import require_jobs
+from backtest.splits.purged import LabelEnd, label_ends
+from backtest.stats.coverage import Quantiles, levels_of
+
+
+@dataclass(frozen=True, eq=False)
+class Weighting:
+    """The sample weights of the training windows."""
+
+    values: Floats | None
+    """One for each row. None for each label's uniqueness, which later labels must not affect."""
+    spans: Ints | None = None
+    """For that: each row's position, its label's end, and its series."""
+
+    def of(self, rows: Rows) -> Floats:
+        at = np.asarray(rows)
+        if self.spans is None:
+            return np.asarray(self.values, dtype=float).take(at)
+        return uniqueness(*self.spans[:, at])
+
+    def take(self, rows: Ints) -> "Weighting":
+        return replace(self, values=self.of(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The data and the keywords of `evaluate`."""
+
+    y: TimedTable
+    X: TimedTable | None
+    fingerprint: str
+    label_end: "LabelEnd | None"
+    known_ahead: tuple[Hashable, ...]
+    refit: int
+    method: str
+    allow_future: bool
+    n_jobs: int
+    quantiles: Quantiles = ()
+    weighting: Weighting | None = None
+    fallback: Any = None
+    audited: tuple[Note, ...] = ()
+    """The notes of `make_table`, if the data came from there."""
+    least_ends: Ints | None = None
+    """Positions before which the labels are not known, whatever `label_end` says."""
+
+    @classmethod
+    def of(
+        cls,
+        y: TableLike | CheckedTable,
+        X: TableLike | None = None,
+        *,
+        label_end: "LabelEnd | None" = None,
+        known_ahead: Iterable[Hashable] = (),
+        refit: int = 1,
+        method: str = "predict",
+        allow_future: bool = False,
+        n_jobs: int = 1,
+        quantiles: Iterable[float] | None = None,
+        sample_weight: TableLike | None = None,
+        fallback: Any = None,
+        **unknown: object,
+    ) -> "Problem":
+        if unknown:
+            raise SettingsError(
+                f"There is no keyword {next(iter(unknown))!r}.",
+                "help(evaluate) lists those there are.",
+            )
+        require_count(1, refit=refit)
+        require_choice(("predict", "predict_proba"), method=method)
+        require_jobs(n_jobs)
+        if not isinstance(allow_future, bool | np.bool_):
+            raise SettingsError(
+                f"allow_future must be True or False; got {allow_future!r}.", "Pass one of those."
+            )
+        if not isinstance(y, CheckedTable):
+            target, features = target_and_features(y, X)
+        elif X is None:
+            target, features = target_and_features(y.y, y.X)
+        else:
+            raise SettingsError("A table from make_table holds its own features.", "Drop X.")
+        problem = cls(
+            y=target,
+            X=features,
+            fingerprint=_fingerprint(target, features),
+            label_end=label_end,
+            known_ahead=column_names_in(known_ahead),
+            refit=refit,
+            method=method,
+            allow_future=allow_future,
+            n_jobs=n_jobs,
+            quantiles=levels_of(quantiles),
+            weighting=None if sample_weight is None else _weighting(sample_weight, y, target),
+            fallback=None if fallback is None else adapted(fallback),
+        )
+        return problem._with_facts_of(y) if isinstance(y, CheckedTable) else problem
+
+    def _with_facts_of(self, table: CheckedTable) -> "Problem":
+        """`make_table` has measured when the labels end, and may weigh them."""
+        ends = label_ends(table.label_end, self.axis)
+        problem = replace(self, audited=table.notes, least_ends=ends)
+        if table.sample_weight is None:
+            return problem
+        if self.weighting:
+            raise SettingsError("The table has sample weights already.", "Give just one set.")
+        spans = np.array([self.axis.positions, ends, self.axis.id_codes[0]])
+        return replace(problem, weighting=Weighting(None, spans))
+
+    @property
+    def axis(self) -> TimeAxis:
+        return self.y.axis
+
+    @cached_property
+    def panel(self) -> Panel:
+        return Panel.of(self.y)
+
+    @cached_property
+    def copies_of_target(self) -> list[Hashable]:
+        """Among the features that are known ahead; or, if none is named so, among all."""
+        if self.X is None:
+            return []
+        seen = self.X.select(self.known_ahead) if self.known_ahead else self.X
+        return guard.copies_of_target(self.y, seen)
+
+    def with_settings(self, **settings: Any) -> "Problem":
+        """The same target, whose panel need not be made again."""
+        other = replace(self, **settings)
+        if "panel" in vars(self):
+            vars(other)["panel"] = self.panel
+        return other
+
+
+def column_names_in(names: Iterable[Hashable] | Hashable) -> tuple[Hashable, ...]:
+    """One name may be given without a list."""
+    if names is None:
+        return ()
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return (names,)
+    return tuple(names)
+
+
+def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | None]:
+    """Put y and X on one time axis. In a long table, the columns beside `y` are the features."""
+    features: TimedTable | None = None
+    if X is None:
+        target = TimedTable.of(y, "y")
+    elif _claim_to_lead(X, "X") > _claim_to_lead(y, "y"):
+        features = TimedTable.of(X, "X")
+        target = features.beside(y, "y")
+    else:
+        target = TimedTable.of(y, "y")
+        features = target.beside(X, "X")
+
+    values = target.values
+    if isinstance(values, pd.DataFrame):
+        is_long = values.index.nlevels > 1 or TIME in target.keys
+        if is_long and TARGET in values.columns:
+            others = [name for name in values.columns if name != TARGET]
+            if others and features is None:
+                features = target.select(others)
+            values = values[TARGET]
+        elif values.shape[1] == 1:
+            values = values.iloc[:, 0]
+    is_array = isinstance(target.source, np.ndarray) and not (features and features.keys)
+    values = values.copy()  # results score it later, when the caller's may have changed
+    target = TimedTable(values, target.axis, values.to_numpy() if is_array else values)
+    return target, features and _as_matrix(features)
+
+
+def _claim_to_lead(table: object, name: str) -> int:
+    """Dates or ids count for most, and then an index of integers."""
+    if not (isinstance(table, PANDAS) or is_foreign(table)):
+        return 0
+    return 2 if has_times(to_pandas(table), name) else int(isinstance(table, PANDAS))
+
+
+def _as_matrix(X: TimedTable) -> TimedTable:
+    """A table of features and nothing else, even if it came as one column."""
+    if isinstance(X.values, pd.DataFrame):
+        return X.select(list(X.values.columns)) if X.keys else X
+    frame = X.values.to_frame()
+    native = X.native[:, None] if isinstance(X.native, np.ndarray) else X.native.to_frame()
+    return TimedTable(frame, X.axis, frame if isinstance(native, PANDAS) else native)
+
+
+def _fingerprint(target: TimedTable, features: TimedTable | None) -> str:
+    if features is None:
+        return fingerprint(target.values, None)
+    stored = features.native if is_sparse(features.native) else features.values
+    return fingerprint(target.values, stored)
+
+
+def _weighting(weights: TableLike, y: object, target: TimedTable) -> Weighting:
+    passed = target if isinstance(y, CheckedTable) else TimedTable.of(y, "y")
+    # Weights without times follow the rows of y as it was passed in.
+    partner = passed if passed.keys else target
+    table = partner.beside(weights, "sample_weight")
+    values = finite_values(one_series(table.values, "sample_weight"), "sample_weight")
+    if (values < 0).any():
+        raise DataError(
+            f"sample_weight is negative at {name_rows(partner.axis.index, values < 0)}.",
+            "Give weights of zero or more.",
+        )
+    return Weighting(values.copy())

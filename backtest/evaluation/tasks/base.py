@@ -1,0 +1,216 @@
+"""What all tasks do alike: call on the fallback, excuse short series, and add quantiles."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Flags, Floats, Ints, TableLike
+from backtest.evaluation.intervals import Errors, Keys, error_quantiles
+from backtest.evaluation.loop import FoldLoop, FoldRunner, Outcome
+from backtest.evaluation.panel import SeriesFolds
+from backtest.evaluation.plan import CheckedPlan
+from backtest.evaluation.predictions import Predictions
+from backtest.evaluation.problem import Problem
+from backtest.models.protocol import TooShort, model_name
+from backtest.notes import Note
+from backtest.splits.plan import Plan
+
+
+class Record(NamedTuple):
+    """A task that has been run, whose errors are evidence for later forecasts."""
+
+    task: "Task"
+    made: Predictions
+
+
+@dataclass(frozen=True, eq=False)
+class Task(ABC):
+    """One model on some folds of a problem.
+
+    A rehearsal, the fallback's share and the forecast past the data are all the same task on
+    other folds, and so take the same path.
+    """
+
+    model: Any
+    problem: Problem
+    checked: CheckedPlan
+    given_folds: SeriesFolds | None = None
+    """By default the task has all the folds of the plan."""
+    only_fits: bool = False
+    """Whether to keep the fitted models, and predict nothing."""
+    fitted: Mapping[int, Any] = field(default_factory=dict)
+    """By series, the models that are fitted already."""
+
+    forecasts: ClassVar[bool]
+    """Whether the model continues its training window, which must then be unbroken."""
+    fits_each_series: ClassVar[bool] = False
+
+    # What each kind of task says for itself
+
+    @classmethod
+    @abstractmethod
+    def require_usable(cls, model: Any, problem: Problem) -> None:
+        """Refuse a model that cannot take the problem's settings."""
+
+    @classmethod
+    @abstractmethod
+    def fallback_type(cls) -> "type[Task]": ...
+
+    @abstractmethod
+    def check_data(self) -> list[Note]:
+        """Refuse data that the model cannot take, or that leaks. Return what is assumed of it."""
+
+    @abstractmethod
+    def all_folds(self) -> SeriesFolds: ...
+
+    @abstractmethod
+    def predict(self, may_fail: Flags) -> Predictions:
+        """All at once if the model can, and else in the loop. Only some folds may fail."""
+
+    @abstractmethod
+    def table(self, made: Predictions) -> pd.DataFrame:
+        """As `Evaluation.predictions`."""
+
+    @abstractmethod
+    def stand_in(self, entries: Ints) -> "Task":
+        """The fallback, on some of the folds."""
+
+    @abstractmethod
+    def keys(self, made: Predictions) -> Keys:
+        """For each prediction, which errors are evidence for its quantiles."""
+
+    @abstractmethod
+    def errors(self, made: Predictions) -> Errors: ...
+
+    @abstractmethod
+    def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
+        """Those of forecasts inside some first training windows, so that these have quantiles."""
+
+    @abstractmethod
+    def one_more_fold(self, record: Predictions) -> Self:
+        """The task of fitting on the latest rows. `record` is what this one made."""
+
+    @abstractmethod
+    def ahead(self, steps: int, X: TableLike | None) -> Self:
+        """From `one_more_fold`, the task of predicting what comes after the data."""
+
+    @abstractmethod
+    def forecast_table(self, made: Predictions) -> pd.DataFrame:
+        """As `Selection.forecast` gives it."""
+
+    def lengthened(self, n_steps: int) -> Self:
+        """The same origins, each with every horizon up to this one."""
+        return self
+
+    def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
+        """Quantiles, kept within what their series can reach."""
+        return quantiles
+
+    @property
+    def are_young(self) -> Flags:
+        """The folds of series that started late, and so may be too short for the model."""
+        return np.zeros(len(self.folds), dtype=bool)
+
+    def ids_of(self, entries: Ints) -> "pd.Index[Any] | None":
+        """None unless each entry belongs to one of many series."""
+        return None
+
+    def remarks(self, made: Predictions) -> list[Note]:
+        return made.notes
+
+    @property
+    def classes(self) -> "pd.Index[Any] | None":
+        """Those whose probabilities are predicted."""
+        return None
+
+    @property
+    def classifies(self) -> bool:
+        return False
+
+    # The one path
+
+    @cached_property
+    def name(self) -> str:
+        return model_name(self.model)
+
+    @cached_property
+    def folds(self) -> SeriesFolds:
+        return self.all_folds() if self.given_folds is None else self.given_folds
+
+    def run(self) -> Predictions:
+        """Predict every fold, but for those of series that are still too short."""
+        made = self.attempt(self.are_young)
+        self._require_excused(made)
+        return made
+
+    def attempt(self, may_fail: Flags) -> Predictions:
+        """With the fallback wherever the model fails."""
+        if self.problem.fallback is None:
+            return self.predict(may_fail)
+        made = self.predict(np.ones_like(may_fail))
+        if made.failures:
+            failed = np.array(sorted(made.failures))
+            made.fill_from(self.stand_in(failed).predict(may_fail[failed]), failed)
+        return made
+
+    def _require_excused(self, made: Predictions) -> None:
+        """A series sits a fold out if the model calls it too short, or never coped with as few."""
+        if not made.failures:
+            return
+        sizes = self.folds.train.sizes
+        is_shortest = self.are_young & (sizes < sizes[made.is_made].min(initial=sizes.max()))
+        for entry, error in sorted(made.failures.items()):
+            is_short = isinstance(error, TooShort) or is_shortest[entry]
+            if not (is_short and made.is_made.any()):
+                raise error
+
+    def add_quantiles(self, made: Predictions, record: Record) -> Floats | None:
+        """Give quantiles to the predictions that have none of the model's own, and return those.
+
+        They come from the errors in `record`, and from a rehearsal before its first fold.
+        """
+        rows = made.rows_of(made.is_made)
+        if not self.problem.quantiles or not np.isnan(made.quantiles[rows]).any():
+            return None
+        rows = rows[np.isnan(made.quantiles[rows, 0])]
+        keys = self.keys(made).take(rows)
+        earlier = replace(record.task, problem=self.problem)
+        errors = earlier.errors(record.made)
+        if not np.isin(keys.horizon, errors.keys.horizon).all():
+            earlier = earlier.lengthened(int(keys.horizon.max()))
+            record = Record(earlier, earlier.attempt(np.ones(len(earlier.folds), dtype=bool)))
+            errors = earlier.errors(record.made)
+
+        entries = made.entries[rows]
+        first = _first_folds(record.made, made, wanted=made.folds.series[entries])
+        rehearsed = earlier.rehearsed_errors(first, int(errors.keys.horizon.max()))
+        spread = error_quantiles(rehearsed.joined(errors), keys, self.problem.quantiles)
+        quantiles = self.bounded(made.values[rows] + spread, entries)
+        made.quantiles[rows] = quantiles
+        return quantiles
+
+    # For the kinds of task to call
+
+    def loop(
+        self, runner: FoldRunner, plan: Plan, may_fail: Flags, series: int = 0
+    ) -> tuple[list[Outcome], list[Note]]:
+        fitted = self.fitted.get(series)
+        loop = FoldLoop(runner, plan, self.problem.refit, may_fail, self.only_fits, fitted)
+        return loop.run(self.problem.n_jobs)
+
+    @property
+    def problem_of_the_fallback(self) -> Problem:
+        """The fallback is fitted for each fold that needs it, and need not take weights."""
+        return self.problem.with_settings(refit=1, weighting=None, fallback=None)
+
+
+def _first_folds(earlier: Predictions, later: Predictions, wanted: Ints) -> SeriesFolds:
+    """For each wanted series, the first fold in which it was predicted."""
+    folds = earlier.folds.take(earlier.is_made).joined(later.folds.take(later.is_made))
+    series, firsts = np.unique(folds.series, return_index=True)
+    return folds.take(firsts[np.isin(series, wanted)])

@@ -1,0 +1,339 @@
+"""A forecaster that is fitted on each series by itself."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import (
+    Column,
+    Flags,
+    Floats,
+    Ints,
+    TimedTable,
+    Times,
+    count,
+    one_series,
+    private_copy,
+)
+from backtest.errors import DataError, FitError
+from backtest.evaluation.loop import Outcome, fitted_in
+from backtest.evaluation.panel import Panel, SeriesFolds, by_period
+from backtest.evaluation.plan import CheckedPlan
+from backtest.evaluation.predictions import Predictions, require_finite_predictions
+from backtest.evaluation.problem import Weighting
+from backtest.evaluation.tasks.future import Future, Steps
+from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
+from backtest.linear.kernel import Request
+from backtest.models.batched import batched_path
+from backtest.models.protocol import FoldContext, bridges_gaps
+from backtest.notes import Note
+from backtest.parallel import each, jobs_for
+from backtest.splits.plan import Fold, Windows
+from backtest.stats.coverage import Quantiles
+
+# The kernel gets about this many values at once, which bounds its memory.
+_BLOCK_SIZE = 2_000_000
+# In a block, at least this many places lie between two series.
+_MARGIN = 64
+
+
+@dataclass(frozen=True, eq=False)
+class ForecasterTask(SeriesTask):
+    fits_each_series: ClassVar[bool] = True
+
+    @classmethod
+    def fallback_type(cls) -> "type[ForecasterTask]":
+        return ForecasterTask
+
+    def predict(self, may_fail: Flags) -> Predictions:
+        folds = self.folds
+        made = self.blank_predictions()
+        self._predict_in_batches(made)
+        is_due = ~made.is_made
+        if self.problem.refit > 1:  # the folds of a series then depend on one another
+            is_due = np.isin(folds.series, folds.series[is_due])
+        due = np.flatnonzero(is_due)
+        if not len(due):
+            return made
+        by_series = np.split(due, np.flatnonzero(np.diff(folds.series[due])) + 1)
+        work = partial(self._loop_over_series, may_fail)
+        if len(by_series) == 1:  # so that the progress shown is that of its folds
+            runs = [work(due)]
+        else:
+            runs = each(work, by_series, "series", jobs_for(len(by_series), self.problem.n_jobs))
+        for entries, (outcomes, notes) in zip(by_series, runs, strict=True):
+            made.put_outcomes(entries, outcomes)
+            made.notes += notes
+        return made
+
+    def _loop_over_series(self, may_fail: Flags, entries: Ints) -> tuple[list[Outcome], list[Note]]:
+        panel = self.panel
+        folds = self.folds.take(entries)
+        series = int(folds.series[0])
+        y = panel.one(series)
+        X = self.X
+        name = self.name
+        weighting = self.problem.weighting
+        if panel.ids is not None:
+            rows = panel.rows[panel.items(series)]
+            X = X and X.take(rows).on(y.axis)
+            name = f"{name} on {panel.id(series)}"
+            weighting = weighting and weighting.take(rows)
+        steps = None
+        if self.future:
+            steps = self.future.of_series(series, panel.id(series))
+            steps = steps._replace(lag=int(self._lags[entries[0]]))
+        checked = panel.share(series, folds, self.checked, y.axis)
+        quantiles = self.problem.quantiles
+        runner = SeriesRunner(
+            self.model, name, y, X, self.known_ahead, checked, quantiles, weighting, steps
+        )
+        return self.loop(runner, checked.plan, may_fail[entries], series)
+
+    @cached_property
+    def _lags(self) -> Ints:
+        assert self.future
+        return self.lags(self.future)
+
+    def _predict_in_batches(self, made: Predictions) -> None:
+        """All folds of all series at once, if the model has a way to."""
+        forecast_windows = batched_path(self.model)
+        is_past_the_data = self.only_fits or self.future
+        if not forecast_windows or is_past_the_data or self.problem.weighting or self.known_ahead:
+            return
+        folds = self.folds
+        sources = fitted_in(len(folds), self.problem.refit, folds.series.searchsorted(folds.series))
+        for entries, y, place_of in _blocks(self.panel, folds):
+            own = folds.take(entries)
+            bounds = []
+            for windows in (folds.train.take(sources[entries]), own.train, own.test):
+                bounds += [place_of(windows.start), place_of(windows.stop - 1) + 1]
+            request = Request(*bounds)
+            batch = forecast_windows(y, request)
+            if batch is None:
+                continue
+            values = batch.values
+            if len(values) > own.test.sizes.sum():  # it forecasts the missing periods too
+                values = values[~np.isnan(y[request.targets()[1]])]
+            made.put_batch(entries, values)
+            made.notes += batch.notes
+
+    def stand_in(self, entries: Ints) -> "ForecasterTask":
+        return stand_in_for(self, entries)
+
+    def rehearsal(self, first: SeriesFolds, n_rows: int, n_steps: int) -> Self:
+        floors = self.panel.edges[first.series]
+        windows, bounds = rehearsal_bounds(first.train, floors, n_rows, n_steps, self.problem.refit)
+        folds = SeriesFolds.of(first.series[windows], first.fold[windows], bounds)
+        return replace(self, given_folds=folds)
+
+    def lengthened(self, n_steps: int) -> Self:
+        folds = self.folds
+        series_ends = self.panel.edges[folds.series + 1]
+        test = Windows(folds.train.stop, np.minimum(folds.train.stop + n_steps, series_ends))
+        return replace(self, given_folds=replace(folds, test=test))
+
+    def one_more_fold(self, record: Predictions) -> Self:
+        """Each series has a window that ends at its own last row."""
+        panel = self.panel
+        axis = self.problem.axis
+        lookback = self.checked.lookback
+        series = np.flatnonzero(np.diff(panel.edges))
+        stops = panel.edges[series + 1]
+        if self.checked.per_series is None or lookback.size is None:
+            first_rows = axis.starts[lookback.starts(axis, panel.positions(stops - 1) + 1)]
+            starts = panel.located(series, first_rows)
+        else:  # as in its folds, each series counts its own times
+            axes = (panel.one(one).axis for one in series.tolist())
+            offsets = [lookback.starts(own, np.array([len(own)]))[0] for own in axes]
+            starts = panel.edges[series] + offsets
+        numbers = np.full(len(series), len(self.checked.plan))
+        folds = SeriesFolds(series, numbers, Windows(starts, stops), Windows(stops, stops))
+        return replace(self, given_folds=folds, only_fits=True)
+
+    def origins(self) -> Ints:
+        return self.panel.rows.take(self.panel.edges[1:] - 1, mode="clip")
+
+    def coming_times(self, future: Future, entries: Ints) -> list[Times]:
+        series = self.folds.series[entries].tolist()
+        return [future.of_series(one, self.panel.id(one)).times for one in series]
+
+
+def stand_in_for(task: SeriesTask, entries: Ints) -> ForecasterTask:
+    return ForecasterTask(
+        task.problem.fallback,
+        task.problem_of_the_fallback,
+        task.checked,
+        task.folds.take(entries),
+        only_fits=task.only_fits,
+        future=task.future,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesRunner:
+    """A forecaster gets its training rows, and later rows only of the columns known ahead."""
+
+    model: Any
+    name: str
+    y: TimedTable
+    X: TimedTable | None
+    known_ahead: tuple[Hashable, ...]
+    checked: CheckedPlan
+    quantiles: Quantiles
+    weighting: Weighting | None
+    steps: Steps | None
+    """What to forecast, for the fold that has no test rows."""
+
+    def context(self, fold: Fold) -> FoldContext:
+        context = self.checked.context(fold.train, self.known_ahead)
+        if (steps := self.steps) and not steps.lag:
+            return context._replace(future=lambda n_steps: steps.times[:n_steps])
+        return context._replace(future=partial(self.y.axis.after, fold.train[-1]))
+
+    def fit(self, model: Any, fold: Fold) -> None:
+        if self.weighting is None:
+            model.fit(*self._history(fold))
+        else:
+            model.fit(*self._history(fold), sample_weight=self._weights(self.weighting, fold))
+
+    def update(self, model: Any, fold: Fold) -> None:
+        model.update(*self._history(fold))
+
+    def predict(self, model: Any, fold: Fold) -> Outcome:
+        horizons, ahead = self._past_the_data(self.steps) if self.steps else self._test_block(fold)
+        n_steps = int(horizons[-1])
+        forecasts = _forecasts(model, n_steps, ahead)[horizons - 1]
+        require_finite_predictions(forecasts)
+        quantiles = _own_quantiles(model, n_steps, ahead, self.quantiles)
+        return Outcome(forecasts, quantiles=None if quantiles is None else quantiles[horizons - 1])
+
+    def _test_block(self, fold: Fold) -> tuple[Ints, list[object]]:
+        """The horizons of the test rows, and the X for `forecast` if there is one."""
+        origin = fold.train[-1]
+        last = fold.test[-1]
+        periods = self.y.axis.periods
+        horizons = periods[fold.test[0] : last + 1] - periods[origin]
+        if self._known_columns is None:
+            return horizons, []
+        self._require_no_gap(range(origin, last + 1))
+        return horizons, [self._known_columns.as_passed(range(origin + 1, last + 1))]
+
+    def _past_the_data(self, steps: Steps) -> tuple[Ints, list[object]]:
+        horizons = steps.lag + np.arange(1, len(steps.times) + 1)
+        if self._known_columns is None:
+            return horizons, []
+        return horizons, [self._known_columns.like(pd.DataFrame(steps.X).copy())]
+
+    def _history(self, fold: Fold) -> list[object]:
+        """The arguments of `fit`."""
+        all_periods = self.y.axis.periods
+        rows = range(fold.train[0], fold.train[-1] + 1)
+        periods = range(all_periods[rows[0]], all_periods[rows[-1]] + 1)
+        if len(periods) == len(rows):
+            y = self.y.as_passed(rows)
+        else:
+            if self.known_ahead or not bridges_gaps(self.model):
+                self._require_no_gap(rows)
+            y = private_copy(self._with_gaps, periods)
+        return [y] if self.X is None else [y, self.X.as_passed(rows)]
+
+    def _weights(self, weighting: Weighting, fold: Fold) -> Floats:
+        """One for each period, and zero for a missing one."""
+        rows = np.asarray(fold.train)
+        periods = self.y.axis.periods[rows] - self.y.axis.periods[rows[0]]
+        weights = np.zeros(periods[-1] + 1)
+        weights[periods] = weighting.of(rows)
+        return weights
+
+    def _require_no_gap(self, rows: range) -> None:
+        if missing := self.y.axis.first_gap(rows):
+            unable = "the columns known ahead have" if self.known_ahead else "the data has"
+            raise DataError(
+                f"It cannot bridge a missing period, and {unable} no row for {missing}.",
+                "Add a row for that period, filled from the past. If the rows follow one another "
+                "whatever their dates, replace the dates with 0, 1, 2 and so on.",
+            )
+
+    @cached_property
+    def _with_gaps(self) -> Column:
+        """The series on all of its periods, with NaN for those that are missing."""
+        values = by_period(self.y.values.to_numpy(float), self.y.axis)
+        return pd.Series(values, self.y.axis.calendar, name=one_series(self.y.values).name)
+
+    @cached_property
+    def _known_columns(self) -> TimedTable | None:
+        return self.X.select(self.known_ahead) if self.X and self.known_ahead else None
+
+
+def _forecasts(model: Any, n_steps: int, ahead: list[object]) -> Floats:
+    forecasts = np.array(model.forecast(n_steps, *ahead), dtype=float).ravel()
+    if len(forecasts) != n_steps:
+        raise FitError(
+            f"forecast({n_steps}) must give one value a step, not {len(forecasts)}.",
+            "Return as many values as there are steps.",
+        )
+    return forecasts
+
+
+def _own_quantiles(
+    model: Any, n_steps: int, ahead: list[object], levels: Quantiles
+) -> Floats | None:
+    if not levels or not hasattr(model, "forecast_quantiles"):
+        return None
+    given = model.forecast_quantiles(n_steps, levels, *ahead)
+    if given is None:
+        return None
+    if np.shape(given) != (n_steps, len(levels)):
+        raise FitError(
+            f"forecast_quantiles gave the shape {np.shape(given)} for {count(n_steps, 'step')} and "
+            f"{count(len(levels), 'quantile')}.",
+            "Return one row for each step, and one column for each quantile.",
+        )
+    quantiles = np.sort(np.asarray(given, dtype=float), axis=1)
+    require_finite_predictions(quantiles)
+    return quantiles
+
+
+class _Block(NamedTuple):
+    """Some series end to end, by period, as the kernel takes them."""
+
+    entries: Ints
+    y: Floats
+    place_of: Callable[[Ints], Ints]
+    """From a panel's items to their places in `y`."""
+
+
+def _blocks(panel: Panel, folds: SeriesFolds) -> Iterator[_Block]:
+    """Each series starts at a multiple of a power of two, after copies of its first value.
+
+    So the kernel's sums are those of the series alone, whatever the other series hold.
+    """
+    stride = 1 << int(panel.periods.max() + _MARGIN).bit_length()
+    lead = stride if panel.n_series > 1 else 0
+    n_series = max(_BLOCK_SIZE // stride, 1)
+    for first in range(0, panel.n_series, n_series):
+        last = min(first + n_series, panel.n_series)
+        entries = np.arange(*folds.series.searchsorted([first, last]))
+        if not len(entries):
+            continue
+        items = slice(panel.edges[first], panel.edges[last])
+        values = panel.values[items]
+        places = lead + (panel.series[items] - first) * stride + panel.periods[items]
+        first_items = np.flatnonzero(panel.periods[items] == 0)
+        starts = places[first_items]
+        stops = places[np.r_[first_items[1:], len(places)] - 1] + 1
+        y = values[first_items].repeat(np.diff(np.r_[0, stops]))
+        has_gaps = (stops - starts).sum() > len(places)
+        if has_gaps:
+            y[Windows(starts, stops).flatten()[0]] = np.nan
+        y[places] = values
+        yield _Block(entries, y, partial(_places, places, items.start))
+
+
+def _places(places: Ints, first_item: int, items: Ints) -> Ints:
+    return places[items - first_item]

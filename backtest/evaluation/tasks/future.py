@@ -1,0 +1,91 @@
+"""The steps after the data: their times, and the columns of X that are known for them."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Ints, TableLike, TimeAxis, TimedTable, Times, count, show_time, to_pandas
+from backtest.data.table import has_times
+from backtest.errors import DataError, SettingsError
+
+
+class Steps(NamedTuple):
+    times: Times
+    X: pd.DataFrame | None
+    lag: int = 0
+    """How many periods are missing between the series' last value and the first of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    axis: TimeAxis
+    n_steps: int
+    X: pd.DataFrame | None
+    origins: Ints
+    """For each series, the row of the data after which its steps come."""
+    _times: dict[int, Times] = field(default_factory=dict)
+
+    def of_series(self, series: int, id_: Hashable) -> Steps:
+        X = self.X
+        if X is not None and X.index.nlevels > 1:
+            X = self._by_id.get(id_, X[:0]).droplevel(1)
+        return self._after(int(self.origins[series]), X, id_)
+
+    def of_all(self) -> Steps:
+        return self._after(int(self.origins.max()), self.X, None)
+
+    @cached_property
+    def _by_id(self) -> dict[Any, pd.DataFrame]:
+        assert self.X is not None
+        return dict(iter(self.X.groupby(level=1)))
+
+    def _after(self, row: int, X: pd.DataFrame | None, id_: Hashable) -> Steps:
+        """Where the data has no regular calendar, a dated X says which times come."""
+        if X is None or not has_times(X, "X"):
+            return Steps(self._calendar_after(row), X)
+        given = X.index.get_level_values(0)
+        [origin] = self.axis.at(np.array([row]))
+        times = given[given > origin].unique()[: self.n_steps]
+        due = times if self.axis.frequency is None else self._calendar_after(row)
+        if len(times) < self.n_steps or (times != due).any():
+            whose = "X" if id_ is None else f"X for {id_}"
+            since = f", from {show_time(due[0])} on" if len(due) else ""
+            raise DataError(
+                f"{whose} lacks some of the {count(self.n_steps, 'step')} after "
+                f"{self.axis.label(row)}.",
+                f"Give it a row for each{since}.",
+            )
+        return Steps(times, X[given.isin(times)])
+
+    def _calendar_after(self, row: int) -> Times:
+        position = int(self.axis.positions[row])
+        if position not in self._times:
+            self._times[position] = self.axis.after(row, self.n_steps)
+        return self._times[position]
+
+
+def coming_columns(
+    X: TableLike | None, known_ahead: tuple[Hashable, ...], *, are_needed: bool
+) -> pd.DataFrame | None:
+    """The columns that are known ahead, on their times if they have any."""
+    if X is None and not are_needed:
+        return None
+    table = pd.DataFrame(None if X is None else to_pandas(X))
+    if has_times(table, "X"):
+        table = pd.DataFrame(TimedTable.of(X, "X").values)
+    lacking = [name for name in known_ahead if name not in table]
+    if lacking and are_needed:
+        raise DataError(
+            f"The model was chosen with {lacking[0]!r} known ahead, and X does not have it.",
+            "Pass X with those columns, and with one row for each step.",
+        )
+    if table.shape[1] and not known_ahead:
+        raise SettingsError(
+            "The model was chosen with no column of X known ahead, so it cannot use these.",
+            "Leave X out, or select again with known_ahead.",
+        )
+    return table[[name for name in known_ahead if name in table]]

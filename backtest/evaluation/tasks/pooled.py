@@ -1,0 +1,205 @@
+"""A forecaster that is fitted once on all the series of a panel."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import Flags, Floats, Ints, TimedTable, Times, count, private_copy
+from backtest.errors import FitError
+from backtest.evaluation.loop import Outcome
+from backtest.evaluation.panel import Panel, SeriesFolds
+from backtest.evaluation.plan import CheckedPlan
+from backtest.evaluation.predictions import Predictions, require_finite_predictions
+from backtest.evaluation.problem import Weighting
+from backtest.evaluation.tasks.forecaster import ForecasterTask, stand_in_for
+from backtest.evaluation.tasks.future import Future, Steps
+from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
+from backtest.models.protocol import FoldContext, TooShort
+from backtest.splits.plan import Fold, Windows
+
+
+@dataclass(frozen=True, eq=False)
+class PooledTask(SeriesTask):
+    """The loop goes through the plan's folds, and each series takes its share of each."""
+
+    @classmethod
+    def fallback_type(cls) -> type[ForecasterTask]:
+        return ForecasterTask
+
+    def predict(self, may_fail: Flags) -> Predictions:
+        made = self.blank_predictions()
+        numbers, fold_of_entry = np.unique(self.folds.fold, return_inverse=True)
+        if not len(numbers):
+            return made
+        plan = self.checked.plan
+        plan = plan.take(numbers) if plan.numbers is None else plan
+        steps = self.future.of_all() if self.future else None
+        runner = PanelRunner(
+            self.model,
+            self.name,
+            self.panel,
+            self.X,
+            self.known_ahead,
+            self.checked,
+            self.problem.weighting,
+            steps,
+        )
+        all_may_fail = np.bincount(fold_of_entry, ~may_fail) == 0
+        # Any series' model is the one model.
+        a_series = next(iter(self.fitted), 0)
+        outcomes, made.notes = self.loop(runner, plan, all_may_fail, a_series)
+        for at, outcome in enumerate(outcomes):
+            entries = np.flatnonzero(fold_of_entry == at)
+            if outcome.values is None:  # it failed, or was only fitted
+                made.put_outcomes(entries, [outcome] * len(entries))
+                continue
+            made.put_batch(entries, self._shares(outcome.values, entries, plan.train.stop[at] - 1))
+            if outcome.choice:
+                made.choices[int(entries[0])] = outcome.choice
+        for entry in np.flatnonzero(~made.is_made).tolist():
+            made.failures.setdefault(entry, self._too_short(entry))
+        return made
+
+    def _shares(self, forecasts: Floats, entries: Ints, origin: int) -> Floats:
+        """From forecasts by step and series, those that some entries of one fold ask for."""
+        folds = self.folds.take(entries)
+        if self.future:
+            return forecasts[:, folds.series].T.ravel()
+        items = folds.test.flatten()[0]
+        periods = self.problem.axis.periods
+        horizons = periods[self.panel.rows[items]] - periods[origin]
+        return np.asarray(forecasts[horizons - 1, self.panel.series[items]])
+
+    def _too_short(self, entry: int) -> TooShort:
+        lacking = "recent values, or the rows of X," if self.known_ahead else "recent values"
+        return TooShort(
+            f"{self.name} lacks the {lacking} of {self.panel.id(self.folds.series[entry])}.",
+            "Load more history, or use fewer lags.",
+        )
+
+    def stand_in(self, entries: Ints) -> ForecasterTask:
+        return stand_in_for(self, entries)
+
+    def rehearsal(self, first: SeriesFolds, n_rows: int, n_steps: int) -> Self:
+        """One rehearsal for all the series, inside the earliest fold's window."""
+        panel = self.panel
+        is_earliest = first.fold == first.fold.min()
+        start = panel.positions(first.train.start).min(keepdims=True)
+        stop = panel.positions(first.train.stop[is_earliest] - 1).max(keepdims=True) + 1
+        floor = np.zeros(1, dtype=int)
+        _, bounds = rehearsal_bounds(
+            Windows(start, stop), floor, n_rows, n_steps, self.problem.refit
+        )
+        return self._on(self.checked.with_bounds(self.problem.axis.starts[bounds]))
+
+    def lengthened(self, n_steps: int) -> Self:
+        axis = self.problem.axis
+        train = self.checked.plan.train
+        test_stop = np.minimum(axis.positions[train.stop - 1] + 1 + n_steps, len(axis))
+        bounds = np.array([train.start, train.stop, train.stop, axis.starts[test_stop]])
+        return self._on(self.checked.with_bounds(bounds))
+
+    def _on(self, checked: CheckedPlan) -> Self:
+        return replace(self, checked=checked, given_folds=self.panel.shares_of(checked))
+
+    def one_more_fold(self, record: Predictions) -> Self:
+        checked = self.checked.one_more_fold()
+        series = np.arange(self.panel.n_series)
+        start, stop, _, _ = self.panel.bounds(checked, series, np.zeros_like(series))
+        numbers = np.full(len(series), len(self.checked.plan))
+        folds = SeriesFolds(series, numbers, Windows(start, stop), Windows(stop, stop))
+        return replace(self, checked=checked, given_folds=folds.take(stop > start), only_fits=True)
+
+    def origins(self) -> Ints:
+        return np.full(self.panel.n_series, self.problem.axis.n_rows - 1)
+
+    def coming_times(self, future: Future, entries: Ints) -> list[Times]:
+        return [future.of_all().times] * len(entries)
+
+
+@dataclass(frozen=True, eq=False)
+class PanelRunner:
+    """A pooled forecaster gets a column for each series that its training window has."""
+
+    model: Any
+    name: str
+    panel: Panel
+    X: TimedTable | None
+    known_ahead: tuple[Hashable, ...]
+    checked: CheckedPlan
+    weighting: Weighting | None
+    steps: Steps | None
+    """What to forecast, for the fold that has no test rows."""
+
+    def context(self, fold: Fold) -> FoldContext:
+        context = self.checked.context(fold.train, self.known_ahead)
+        if steps := self.steps:
+            return context._replace(future=lambda n_steps: steps.times[:n_steps])
+        return context._replace(future=partial(self.panel.y.axis.after, fold.train[-1]))
+
+    def fit(self, model: Any, fold: Fold) -> None:
+        if self.weighting is None:
+            model.fit(*self._history(fold))
+            return
+        weights = self._wide(self.weighting.of(self.panel.rows), fold).fillna(0.0)
+        model.fit(*self._history(fold), sample_weight=weights.to_numpy())
+
+    def update(self, model: Any, fold: Fold) -> None:
+        model.update(*self._history(fold))
+
+    def predict(self, model: Any, fold: Fold) -> Outcome:
+        """By step and series; NaN for a series that the model could not forecast."""
+        if self.steps:
+            n_steps = len(self.steps.times)
+            ahead = [pd.DataFrame(self.steps.X).copy()] if self.known_ahead else []
+        else:
+            n_steps, ahead = self._test_block(fold)
+        given = model.forecast(n_steps, *ahead)
+        if not isinstance(given, pd.DataFrame) or len(given) != n_steps:
+            raise FitError(
+                f"A pooled forecast({n_steps}) must give a DataFrame of {count(n_steps, 'row')}.",
+                "Return one row for each step, and one column for each series.",
+            )
+        forecasts = given.reindex(columns=self._ids).to_numpy(float)
+        require_finite_predictions(forecasts[~np.isnan(forecasts)])
+        return Outcome(forecasts)
+
+    def _test_block(self, fold: Fold) -> tuple[int, list[pd.DataFrame]]:
+        """How many steps reach its end, and the X for `forecast` if there is one."""
+        origin = fold.train[-1]
+        last = fold.test[-1]
+        periods = self.panel.y.axis.periods
+        n_steps = int(periods[last] - periods[origin])
+        if not (self.X and self.known_ahead):
+            return n_steps, []
+        features = pd.DataFrame(private_copy(self.X.values, range(origin + 1, last + 1)))
+        return n_steps, [features[list(self.known_ahead)]]
+
+    def _history(self, fold: Fold) -> list[object]:
+        """The arguments of `fit`."""
+        y = self._wide(self.panel.values, fold)
+        if self.X is None:
+            return [y]
+        rows = range(fold.train[0], fold.train[-1] + 1)
+        return [y, pd.DataFrame(private_copy(self.X.values, rows))]
+
+    def _wide(self, by_item: Floats, fold: Fold) -> pd.DataFrame:
+        """The training window, by period and series."""
+        panel = self.panel
+        axis = panel.y.axis
+        first = fold.train[0]
+        last = fold.train[-1]
+        items = np.flatnonzero((panel.rows >= first) & (panel.rows <= last))
+        present, columns = np.unique(panel.series[items], return_inverse=True)
+        times = axis.calendar[axis.periods[first] : axis.periods[last] + 1].copy(deep=True)
+        values = np.full((len(times), len(present)), np.nan)
+        values[axis.periods[panel.rows[items]] - axis.periods[first], columns] = by_item[items]
+        return pd.DataFrame(values, times, self._ids.take(present), copy=False)
+
+    @property
+    def _ids(self) -> "pd.Index[Any]":
+        return pd.Index(["y"]) if self.panel.ids is None else self.panel.ids

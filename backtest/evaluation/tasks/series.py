@@ -1,0 +1,316 @@
+"""What the two kinds of forecaster share. Their folds count the items of a `Panel`."""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import (
+    Flags,
+    Floats,
+    Ints,
+    TableLike,
+    TimedTable,
+    Times,
+    count,
+    name_some,
+    require_variation,
+)
+from backtest.errors import SettingsError
+from backtest.evaluation import guard
+from backtest.evaluation.intervals import Errors, Keys
+from backtest.evaluation.panel import Panel, SeriesFolds, gap_notes
+from backtest.evaluation.predictions import Predictions
+from backtest.evaluation.problem import Problem
+from backtest.evaluation.tasks.base import Task
+from backtest.evaluation.tasks.future import Future, coming_columns
+from backtest.models.protocol import model_name, uses_features
+from backtest.notes import Note, Option, Words
+from backtest.splits.plan import Windows
+from backtest.stats.coverage import column_names
+
+# Each of many series may have a gap or a warning. This many are told of.
+_MOST_NOTES = 3
+# A rehearsal forecasts this many rows, or enough for two errors beyond the outermost quantile.
+_REHEARSED_ROWS = 60
+_ERRORS_IN_THE_TAIL = 2
+# It tries for this many errors at the longest horizon.
+_AT_LONGEST_HORIZON = 10
+# It fits at least this often, or a short window might have no room for a single round.
+_LONGEST_REFIT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesTask(Task):
+    future: Future | None = None
+    """What is to be forecast, where that lies past the data."""
+
+    forecasts: ClassVar[bool] = True
+
+    @classmethod
+    def require_usable(cls, model: Any, problem: Problem) -> None:
+        name = type(model).__name__
+        _require_columns(problem.X, problem.known_ahead)
+        if problem.method != "predict":
+            raise SettingsError(
+                f"{name} is a forecaster and has no probabilities.", "Drop method=."
+            )
+        if problem.weighting and problem.weighting.values is None:
+            raise SettingsError(
+                "A label's uniqueness weighs the rows of an estimator, not a forecaster's.",
+                "Make the table without sample_weight.",
+            )
+        if problem.refit > 1 and not hasattr(model, "update"):
+            raise SettingsError(
+                Words(
+                    Option("refit", problem.refit),
+                    f" needs {model_name(model)} to have update(y, X=None), which takes new "
+                    f"history under the old parameters.",
+                ),
+                Words(
+                    "Use ", Option("refit", 1), "; or, if the model is your own, add that method."
+                ),
+            )
+
+    @property
+    def panel(self) -> Panel:
+        return self.problem.panel
+
+    @property
+    def X(self) -> TimedTable | None:
+        """A model that has no use for features is given none."""
+        return self.problem.X if uses_features(self.model) else None
+
+    @property
+    def known_ahead(self) -> tuple[Hashable, ...]:
+        return self.problem.known_ahead if self.X else ()
+
+    def check_data(self) -> list[Note]:
+        panel = self.panel
+        panel.require_forecastable()
+        require_variation(panel.values)
+        if self.known_ahead:
+            copies = self.problem.copies_of_target
+            guard.require_no_copy_of_target(copies, self.name, self.checked.plan)
+        notes = [] if self.problem.X is None else [self._note_on_features()]
+        for series in np.flatnonzero(panel.have_gaps)[:_MOST_NOTES].tolist():
+            notes += gap_notes(panel.one(series).axis, panel.name(series))
+        return notes
+
+    def _note_on_features(self) -> Note:
+        ahead = self.problem.known_ahead
+        if ahead and not self.known_ahead:
+            text = f"{self.name} ignores {name_some(ahead)}, since it takes no features."
+            return Note("method", text)
+        given = f"{name_some(ahead)}, taken as known ahead" if ahead else "no column"
+        text = (
+            f"After each origin the forecaster was given {given}; built-in models use no other "
+            f"columns."
+        )
+        return Note("assumed", "" if self.problem.audited else "X was taken as given. ", text)
+
+    def all_folds(self) -> SeriesFolds:
+        return self.panel.folds(self.checked)
+
+    @property
+    def are_young(self) -> Flags:
+        sizes = self.folds.train.sizes
+        has_own_windows = self.checked.per_series is not None or not self.folds.test.sizes.any()
+        if has_own_windows:
+            return np.asarray(sizes < sizes.max())
+        train = self.checked.plan.train
+        positions = self.problem.axis.positions
+        n_times = positions[train.stop - 1] - positions[train.start] + 1
+        return np.asarray(sizes < n_times[self.folds.fold])
+
+    def blank_predictions(self) -> Predictions:
+        sizes = self.folds.test.sizes
+        if self.future:
+            sizes = np.full(len(self.folds), self.future.n_steps)
+        return Predictions(self.folds, sizes, len(self.problem.quantiles))
+
+    def ids_of(self, entries: Ints) -> "pd.Index[Any] | None":
+        ids = self.panel.ids
+        return None if ids is None else ids.take(self.folds.series[entries])
+
+    # The results
+
+    def table(self, made: Predictions) -> pd.DataFrame:
+        panel = self.panel
+        folds = self.folds
+        items, entries = folds.test.flatten()
+        rows = made.rows_of(made.is_made)
+        if panel.ids is not None:  # from series by series to fold by fold
+            rows = rows[np.lexsort([panel.positions(items[rows]), folds.fold[entries[rows]]])]
+        items = items[rows]
+        entries = entries[rows]
+        origins = folds.train.stop[entries] - 1
+        columns: dict[str, Any] = {
+            "fold": folds.fold[entries],
+            "origin": panel.times(origins),
+            "time": panel.times(items),
+        }
+        if panel.ids is not None:
+            columns["id"] = self.ids_of(entries)
+        columns["horizon"] = panel.periods[items] - panel.periods[origins]
+        columns["actual"] = panel.values[items]
+        columns |= self._predicted_columns(made, rows)
+        if self.problem.fallback is not None:
+            columns["fallback"] = np.isin(entries, list(made.replaced))
+        return pd.DataFrame(columns, copy=False)
+
+    def _predicted_columns(self, made: Predictions, rows: Ints) -> dict[str, Floats]:
+        quantiles = zip(column_names(self.problem.quantiles), made.quantiles[rows].T, strict=True)
+        return {"predicted": made.values[rows, 0], **dict(quantiles)}
+
+    def remarks(self, made: Predictions) -> list[Note]:
+        warned = [note for note in dict.fromkeys(made.notes) if note.kind == "warning"]
+        notes = self._left_out(made)
+        notes += [note for note in made.notes if note.kind != "warning"]
+        notes += warned[:_MOST_NOTES]
+        if len(warned) > _MOST_NOTES:
+            notes.append(
+                Note("warning", f"And {count(len(warned) - _MOST_NOTES, 'more warning')}.")
+            )
+        return notes
+
+    def _left_out(self, made: Predictions) -> list[Note]:
+        panel = self.panel
+        n_folds = len(self.checked.plan)
+        missed = n_folds - np.bincount(self.folds.series[made.is_made], minlength=panel.n_series)
+        if not missed.any():
+            return []
+        names = [f"{panel.id(one)} ({missed[one]:,})" for one in np.flatnonzero(missed).tolist()]
+        text = (
+            f"Some series miss folds, for too short a history or no rows to test. Of "
+            f"{count(n_folds, 'fold')}, each misses so many: {name_some(names)}."
+        )
+        if made.failures:
+            text += f" For one: {made.failures[min(made.failures)].problem}"
+        return [Note("warning", text)]
+
+    # The quantiles
+
+    def keys(self, made: Predictions) -> Keys:
+        entries = made.entries
+        origins = self.folds.train.stop[entries] - 1
+        if self.future:
+            steps = np.tile(np.arange(1, self.future.n_steps + 1), len(self.folds))
+            horizons = self.lags(self.future)[entries] + steps
+        else:
+            horizons = (
+                self.panel.periods[self.folds.test.flatten()[0]] - self.panel.periods[origins]
+            )
+        return Keys(self.folds.series[entries], horizons, self.panel.positions(origins))
+
+    def errors(self, made: Predictions) -> Errors:
+        items, entries = self.folds.test.flatten()
+        keys = self.keys(made)._replace(position=self.panel.positions(items))
+        errors = self.panel.values[items] - made.values[:, 0]
+        return Errors(keys, np.where(made.is_made[entries], errors, np.nan))
+
+    def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
+        tail = min(min(level, 1 - level) for level in self.problem.quantiles)
+        n_rows = max(_REHEARSED_ROWS, math.ceil(_ERRORS_IN_THE_TAIL / tail))
+        refit = min(self.problem.refit, _LONGEST_REFIT)
+        plain = replace(self, problem=self.problem.with_settings(quantiles=(), refit=refit))
+        rehearsal = plain.rehearsal(first, n_rows, n_steps)
+        errors = rehearsal.errors(rehearsal.attempt(np.ones(len(rehearsal.folds), dtype=bool)))
+
+        # A fit on a shortened window may explode. No sound one misses by all that its series spans.
+        items, entries = first.train.flatten()
+        values = pd.Series(self.panel.values[items]).groupby(entries)
+        spans = np.zeros(self.panel.n_series)
+        spans[first.series] = values.max() - values.min()
+        is_sound = np.abs(errors.values) <= spans[errors.keys.series]
+        return errors._replace(values=np.where(is_sound, errors.values, np.nan))
+
+    @abstractmethod
+    def rehearsal(self, first: SeriesFolds, n_rows: int, n_steps: int) -> Self:
+        """The task of forecasting the last rows of each series' first training window."""
+
+    def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
+        """A series that has reached zero and never passed it, such as a count, gets none below."""
+        panel = self.panel
+        least_so_far = pd.Series(panel.values).groupby(panel.series).cummin().to_numpy()
+        stops_at_zero = least_so_far[self.folds.train.stop[entries] - 1] == 0
+        return np.where(stops_at_zero[:, None], np.maximum(quantiles, 0), quantiles)
+
+    # The forecast
+
+    @abstractmethod
+    def origins(self) -> Ints:
+        """For each series, the row of the data after which its forecast begins."""
+
+    @abstractmethod
+    def coming_times(self, future: Future, entries: Ints) -> list[Times]: ...
+
+    def lags(self, future: Future) -> Ints:
+        """For each fold, how many periods its series lacks before its forecast begins."""
+        axis = self.problem.axis
+        if axis.frequency is None:
+            return np.zeros(len(self.folds), dtype=int)
+        own_last = self.panel.rows[self.folds.train.stop - 1]
+        return np.asarray(axis.periods[future.origins[self.folds.series]] - axis.periods[own_last])
+
+    def ahead(self, steps: int, X: TableLike | None) -> Self:
+        columns = coming_columns(X, self.problem.known_ahead, are_needed=bool(self.known_ahead))
+        future = Future(self.problem.axis, steps, columns, self.origins())
+        return replace(self, future=future, only_fits=False)
+
+    def forecast_table(self, made: Predictions) -> pd.DataFrame:
+        assert self.future
+        entries = np.flatnonzero(made.is_made)
+        first, *others = self.coming_times(self.future, entries)
+        columns: dict[str, Any] = {"time": first.append(others)}
+        if (ids := self.panel.ids) is not None:
+            columns["id"] = self.ids_of(entries.repeat(self.future.n_steps))
+            if len(lacking := ids.delete(self.folds.series[entries])):
+                warnings.warn(
+                    f"There is no forecast for {name_some(lacking)}, for want of history or of "
+                    f"rows of X. A fallback, such as Naive(), may give one.",
+                    stacklevel=4,
+                )
+        columns |= self._predicted_columns(made, made.rows_of(entries))
+        return pd.DataFrame(columns).sort_values("time", kind="stable", ignore_index=True)
+
+
+def rehearsal_bounds(
+    first: Windows, floors: Ints, n_rows: int, n_steps: int, refit: int
+) -> tuple[Ints, Ints]:
+    """Folds that forecast each window's last `n_rows` from up to `n_steps` before.
+
+    A fit on much less than the window is another model, so they keep two thirds of it to train on;
+    or half, if they must to reach the longest horizon. None starts before its window's floor.
+    Returns the window of each, and their bounds.
+    """
+    spared = np.clip(n_steps + _AT_LONGEST_HORIZON, first.sizes // 3, first.sizes // 2)
+    n_fits_possible = (first.start - floors + spared) // refit
+    n_fits_wanted = math.ceil((n_rows + n_steps - 1) / refit)
+    n_folds = np.minimum(n_fits_wanted, n_fits_possible) * refit
+    shifts, windows = Windows(-n_folds, np.zeros_like(n_folds)).flatten()
+    end = first.stop[windows]
+    train_start = np.maximum(first.start[windows] + shifts, floors[windows])
+    train_stop = end + shifts
+    test_start = np.maximum(train_stop, end - n_rows)
+    test_stop = np.minimum(train_stop + n_steps, end)
+    return windows, np.array([train_start, train_stop, test_start, test_stop])
+
+
+def _require_columns(X: TimedTable | None, known_ahead: tuple[Hashable, ...]) -> None:
+    if not known_ahead:
+        return
+    if X is None:
+        raise SettingsError("known_ahead names columns of X, and there is no X.", "Pass X too.")
+    columns = list(X.values.keys())
+    if unknown := [name for name in known_ahead if name not in columns]:
+        raise SettingsError(
+            f"known_ahead names {name_some(unknown)}, but the columns of X are "
+            f"{name_some(columns)}.",
+            "Choose among those.",
+        )
