@@ -25,6 +25,15 @@ def test_adapters_of_least_squares_equal_ar(model, refit):
     pd.testing.assert_frame_equal(ours.predictions, theirs.predictions, rtol=1e-8)
 
 
+def test_an_ar_with_features_equals_statsmodels():
+    X = pd.DataFrame({"a": noise(90, 1), "b": noise(90, 2)})
+    y = noise(90).cumsum() + 2 * X["a"]
+    result = bt.evaluate(bt.AR(2), y, X, cv=bt.ExpandingWindow(85, 5), known_ahead=["a", "b"])
+    fit = AutoReg(y.to_numpy()[:85], 2, exog=X.to_numpy()[:85]).fit()
+    expected = fit.forecast(5, exog=X.to_numpy()[85:])
+    np.testing.assert_allclose(result.predictions["predicted"], expected)
+
+
 def test_statsmodels_forecasts_dates_that_have_no_frequency():
     y, X = noise(90).drop("2015-01-07"), noise(90, 1).drop("2015-01-07").to_frame("x")
     model, cv = bt.Statsmodels(ARIMA, order=(1, 0, 0)), bt.ExpandingWindow(85, 4)

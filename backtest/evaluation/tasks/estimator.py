@@ -1,7 +1,7 @@
 """A scikit-learn estimator, which predicts each row of y from the same row of X."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -9,43 +9,33 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from backtest.audit.tolerance import as_matrix, differences, scale_of
 from backtest.data import (
-    Array,
     Flags,
     Floats,
     Ints,
-    Rows,
     TableLike,
     TimedTable,
-    any_in_row,
     finite_values,
     is_sparse,
     name_rows,
-    name_some,
     one_series,
-    private_copy,
     real_values,
-    require_finite,
     require_variation,
 )
-from backtest.errors import DataError, FitError, SettingsError
+from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.evaluation.intervals import Errors, Keys
-from backtest.evaluation.loop import Outcome, Restart, fitted_in
+from backtest.evaluation.loop import Restart, fitted_in
 from backtest.evaluation.panel import SeriesFolds
-from backtest.evaluation.pipelines import classifies, is_pipeline, steps_of
-from backtest.evaluation.plan import CheckedPlan
-from backtest.evaluation.predictions import Predictions, require_finite_predictions
-from backtest.evaluation.probe import folds_to_probe, probe
-from backtest.evaluation.problem import Problem, Weighting
+from backtest.evaluation.pipelines import classifies
+from backtest.evaluation.predictions import Predictions
+from backtest.evaluation.probe import folds_to_probe
+from backtest.evaluation.problem import Problem
 from backtest.evaluation.tasks.base import Task
+from backtest.evaluation.tasks.table import TableRunner
 from backtest.linear.ridge import MAX_FEATURES, fit_windows
 from backtest.models.batched import penalty_of
-from backtest.models.fitting import fit_weighted
-from backtest.models.protocol import FoldContext, fresh
 from backtest.notes import Note
-from backtest.splits.plan import Fold
 from backtest.splits.purged import purge
 from backtest.stats.coverage import column_names
 
@@ -293,162 +283,6 @@ class EstimatorTask(Task):
         if axis.is_panel:
             columns["id"] = axis.ids
         return pd.DataFrame(columns | self._predicted_columns(made))
-
-
-@dataclass(frozen=True, eq=False)
-class TableRunner:
-    """An estimator gets its training rows, and then the features of its test rows."""
-
-    model: Any
-    name: str
-    y: TimedTable
-    X: TimedTable
-    checked: CheckedPlan
-    method: str
-    classes: "pd.Index[Any] | None"
-    weighting: Weighting | None
-    probed: frozenset[int]
-    """The folds in which the guard's probe is run."""
-    with_history: bool
-    coming: TimedTable | None
-    """What to predict from, for the fold that has no test rows."""
-
-    def context(self, fold: Fold) -> FoldContext:
-        return self.checked.context(fold.train)
-
-    def fit(self, model: Any, fold: Fold) -> None:
-        try:
-            if self._warms_up(model, fold):
-                self._fit_with_history(model, range(fold.train[0], fold.train[-1] + 1))
-            else:
-                self._fit_on(model, fold.train)
-        except ValueError:
-            # A step that reads ahead leaves NaN at the end: say that, not that NaN is refused.
-            if len(fold.test):
-                probe(model, None, self.X, fold)
-            self._blame_gaps(lambda rows: self._fit_on(fresh(self.model), rows), fold.train)
-            raise
-
-    def _fit_on(self, model: Any, rows: Rows) -> None:
-        fit_weighted(model, self.X.as_passed(rows), self.y.as_passed(rows), self._weights(rows))
-
-    def _weights(self, rows: Rows) -> Floats | None:
-        return None if self.weighting is None else self.weighting.of(rows)
-
-    def _warms_up(self, model: Any, fold: Fold) -> bool:
-        """Whether a pipeline that looks back has untested rows before its window."""
-        if not (self.with_history and isinstance(fold.train, range) and is_pipeline(model)):
-            return False
-        is_tested_earlier = len(fold.test) > 0 and fold.test[0] <= fold.train[-1]
-        return fold.train.start > 0 and not is_tested_earlier
-
-    def _fit_with_history(self, pipeline: Any, train: range) -> None:
-        """Each step learns from the window alone, but transforms it with the rows before it."""
-        table = self.X.as_passed(range(train.stop))
-        window = train
-        *transformers, last = (step for _, step in steps_of(pipeline, fitted=False))
-        for step in transformers:
-            rows = private_copy(table, window)
-            y = self.y.as_passed(train)
-            if not hasattr(step, "fit_transform"):
-                step.fit(rows, y)
-                table = step.transform(table)
-                continue
-            as_fitted = step.fit_transform(rows, y)
-            if _agree(as_fitted, step.transform(private_copy(table, window))):
-                table = step.transform(table)
-            else:  # it cross-fits, as a target encoder does, so no row is encoded by its own label
-                table = as_fitted
-                window = range(len(train))
-        rows = private_copy(table, window)
-        fit_weighted(last, rows, self.y.as_passed(train), self._weights(train))
-
-    def update(self, model: Any, fold: Fold) -> None:
-        """An estimator has no state besides its parameters."""
-
-    def predict(self, model: Any, fold: Fold) -> Outcome:
-        notes = self._probe(model, fold) if fold.number in self.probed else ()
-        if self.coming:
-            values = self._past_the_data(model, self.coming)
-        else:
-            values = self._test_block(model, fold)
-        if values.dtype.kind == "f":
-            require_finite_predictions(values)
-        if self.classes is None:
-            return Outcome(values[:, 0], notes)
-        probabilities = np.zeros((len(values), len(self.classes)))
-        probabilities[:, _places_among(self.classes, model.classes_)] = values
-        return Outcome(probabilities, notes)
-
-    def _test_block(self, model: Any, fold: Fold) -> Array:
-        def predict_rows(rows: Rows) -> Array:
-            return self._predicted(model, self.X.as_passed(rows), len(rows))
-
-        rows = range(fold.test[-1] + 1) if self.with_history else fold.test
-        try:
-            values = predict_rows(rows)
-        except ValueError:
-            self._blame_gaps(predict_rows, rows)
-            raise
-        return values[fold.test] if self.with_history else values
-
-    def _past_the_data(self, model: Any, coming: TimedTable) -> Array:
-        n_rows = coming.axis.n_rows
-        if not self.with_history:
-            return self._predicted(model, coming.as_passed(range(n_rows)), n_rows)
-        earlier = pd.DataFrame(self.X.values)
-        table = pd.concat([earlier, pd.DataFrame(coming.values).set_axis(earlier.columns, axis=1)])
-        return self._predicted(model, self.X.like(table), len(table))[-n_rows:]
-
-    def _predicted(self, model: Any, features: object, n_rows: int) -> Array:
-        values = np.array(getattr(model, self.method)(features))
-        width = 1 if self.classes is None else len(model.classes_)
-        if values.size != n_rows * width:
-            raise FitError(
-                f"{self.method} gave the shape {values.shape} for {n_rows} rows.",
-                "Return one prediction for each row.",
-            )
-        return values.reshape(n_rows, width)
-
-    def _probe(self, model: Any, fold: Fold) -> tuple[Note, ...]:
-        needs_history, unchecked = probe(model, self.method, self.X, fold)
-        if needs_history and not self.with_history:
-            raise Restart("It needs earlier rows.")
-        if not unchecked:
-            return ()
-        return (Note("unchecked", f"Unchecked by the probe: {self.name}, because {unchecked}."),)
-
-    def _blame_gaps(self, attempt: Callable[[Ints], object], rows: Rows) -> None:
-        """Gaps in X are left to the model, which may fill them. If they made it fail, name them."""
-        numbers = guard.numeric_columns(self.X).to_numpy(float, na_value=np.nan)
-        failed = np.array(rows)
-        is_complete = ~any_in_row(~np.isfinite(numbers))
-        if is_complete[failed].all():
-            return
-        usable = np.flatnonzero(is_complete[: failed[-1] + 1])
-        try:
-            if len(usable):
-                attempt(usable)
-        except ValueError:  # it fails without the gaps too
-            return
-        require_finite(numbers[failed], self.X.axis.index[failed], "X")
-
-
-def _places_among(classes: "pd.Index[Any]", learned: Iterable[Any]) -> list[int]:
-    """By Python's equality, since a library may hand True back as 1 or as 1.0."""
-    places = {label: at for at, label in enumerate(classes.tolist())}
-    if unknown := [label for label in learned if label not in places]:
-        raise FitError(
-            f"Its classes_ hold {name_some(unknown)}, and y has {name_some(classes)}.",
-            "Let classes_ be the labels themselves, or encode y as the model expects.",
-        )
-    return [places[label] for label in learned]
-
-
-def _agree(first: object, second: object) -> bool:
-    left = as_matrix(first)
-    right = as_matrix(second)
-    return left.shape == right.shape and not differences(left, right, scale_of(left)).any()
 
 
 # The fast path: linear models on the kernel
