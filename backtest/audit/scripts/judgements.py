@@ -72,10 +72,13 @@ class Judge:
             return True
         if self._predicts_its_training_rows(sample):
             return not all(map(self._predicts_its_training_rows, tests))
-        clean = [test for test in tests if not self._readings.violations(test)]
+        clean = [test for test in tests if self._is_clean(test)]
         if is_drawn and clean and self._covers_its_training_rows(sample):
             return True
         return any(set(self._samples.facts(test).fits) & set(fits) for test in clean)
+
+    def _is_clean(self, sample: Sample) -> bool:
+        return self._readings.is_cleared(sample) and not self._readings.violations(sample)
 
     def _tests_beside(self, score: ReportedScore, sample: Sample) -> list[Sample]:
         """The other firm samples. What goes into one number with it is no test of it."""

@@ -149,6 +149,8 @@ _TABLE = (
     _Row(Kind.SCORE, "score evaluate", "sklearn keras tf_keras xgboost lightgbm catboost"),
     _Row(Kind.CROSS_VALIDATION, "cross_val_score cross_validate cross_val_predict", "sklearn"),
     _Row(Kind.ROLLING_FORECAST, "cross_validation historical_forecasts backtesting_forecaster"),
+    # These describe a clustering, or distances. They set no forecast against an outcome.
+    _Row(Kind.STATISTIC, "", "sklearn.metrics.cluster._unsupervised sklearn.metrics.pairwise"),
     _Row(Kind.METRIC, "performance_metrics", "prophet"),
     _Row(Kind.METRIC, "dist", "math"),
     _Row(

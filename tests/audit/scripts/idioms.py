@@ -344,6 +344,42 @@ model = CatBoostRegressor(iterations=20, depth=2, learning_rate=0.5, thread_coun
 model.fit(X[:150], y[:150], eval_set=(X[«n:¦150:n»], y[«n:¦150:n»]))
 print(mean_absolute_error(y[n:], model.predict(X[n:])))
 """,
+    "early stopping in ordered folds": TABLE
+    + """\
+from catboost import CatBoostRegressor
+errors = []
+for train, test in TimeSeriesSplit(2).split(X):
+    model = CatBoostRegressor(iterations=20, depth=2, learning_rate=0.5, thread_count=1, verbose=0)
+    learn, watch = train[:-20], train[-20:]
+    model.fit(X.iloc[learn], y.iloc[learn], eval_set=(X.iloc[«test¦watch»], y.iloc[«test¦watch»]))
+    errors.append(mean_absolute_error(y.iloc[test], model.predict(X.iloc[test])))
+print(np.mean(errors))
+""",
+    "a scaler before ordered folds": TABLE
+    + """\
+errors = []
+for train, test in TimeSeriesSplit(3).split(X):
+    Z = StandardScaler().fit(X«¦.iloc[train]»).transform(X)
+    model = Ridge().fit(Z[train], y.iloc[train])
+    errors.append(mean_absolute_error(y.iloc[test], model.predict(Z[test])))
+print(np.mean(errors))
+""",
+    "the area under a curve": TABLE
+    + """\
+from sklearn.metrics import auc, roc_auc_score, roc_curve
+A, B, a, b = train_test_split(X, y > 0«¦, shuffle=False»)
+model = LogisticRegression().fit(A, a)
+print(roc_auc_score(a, model.predict_proba(A)[:, 1]))
+false_alarms, hits, _ = roc_curve(b, model.predict_proba(B)[:, 1])
+print(auc(false_alarms, hits))
+""",
+    "clusters that are counted by their silhouette": TABLE
+    + """\
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+print(max(range(2, 7), key=lambda k: silhouette_score(X, KMeans(k, n_init=1).fit_predict(X))))
+print((np.sign(ret)«¦.shift()» * ret).sum())
+""",
     "windows that are scaled back": BARS
     + """\
 values = df[["close"]].values

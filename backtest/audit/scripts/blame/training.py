@@ -18,7 +18,7 @@ _FEWEST_ROWS = 5
 
 def of_shuffling(trail: Trail, fit: Fit | None, features: Iterable[int]) -> Cause | None:
     """None unless the rows for training or for testing were taken from all over."""
-    if _is_unpurged(trail):
+    if _is_unpurged(trail) or _is_split_in_order(trail):
         return None
     starts = [*features, *trail.sample.outcome_nodes, *(fit.columns if fit else ())]
     split = next((node for node in _tables_behind(trail, starts) if _is_mixed(trail, node)), None)
@@ -65,10 +65,16 @@ def of_training(trail: Trail, fit: Fit | None, predicted_at: int) -> Cause:
 
 def learned_from_earlier_rows(trail: Trail, fit: Fit) -> bool:
     """If so, the model moved because those rows knew too much."""
+    if _is_unpurged(trail) or _stopped_early(trail, fit):
+        return False
+    return _is_split_in_order(trail)
+
+
+def _is_split_in_order(trail: Trail) -> bool:
+    """Whether the training rows end before the scored rows begin."""
     span = trail.samples.span(trail.sample)
     trained = trail.samples.training_span(trail.sample)
-    is_earlier = len(span) and len(trained) and trained[-1] <= span[0]
-    return bool(is_earlier) and not _is_unpurged(trail) and not _stopped_early(trail, fit)
+    return bool(len(span) and len(trained) and trained[-1] <= span[0])
 
 
 def _stopped_early(trail: Trail, fit: Fit) -> bool:

@@ -77,6 +77,8 @@ def _in_a_metric(action: Operation, numeric: list[Operand]) -> Match | None:
     outcome, forecast = sorted(given, key=_distance_from_the_data)
     if not outcome.nodes:
         return None
+    if outcome.role is Role.ERROR:  # it goes on from a score, as the area under a curve does
+        return None
     if action.kind is Kind.METRIC or forecast.role is Role.PREDICTION > outcome.role:
         return Match(forecast, outcome, Target.OUTCOME)
     if _is_pure(forecast) and not _is_pure(outcome):
