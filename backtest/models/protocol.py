@@ -1,4 +1,4 @@
-"""What the engine asks of a model, and what a model may ask of the engine."""
+"""What the fold loop asks of a model, and what a model may ask of the loop."""
 
 import copy
 import dataclasses
@@ -81,7 +81,7 @@ class FoldContext(NamedTuple):
     first_period: int = 0
     """Where the training window starts in the whole series."""
     known_ahead: tuple[Hashable, ...] | None = None
-    """The columns of X that `forecast` will receive. Outside the engine, all of them."""
+    """The columns of X that `forecast` will receive. Outside a fold, all of them."""
     label_ends: Callable[[TimeAxis], Ints] | None = None
     """Given the axis of the training rows, the position at which each one's label is known."""
     allow_future: bool = False
@@ -213,7 +213,7 @@ class FirstWindow(NamedTuple):
         return cls(current_fold().first_period, y.index if isinstance(y, PANDAS) else None)
 
     def period_of(self, y: object) -> int:
-        """The period at which another window starts. The engine says; else its times do."""
+        """The period at which another window starts. The fold says; else its times do."""
         other = FirstWindow.of(y)
         if current_fold().future or self.times is None or other.times is None:
             return other.period

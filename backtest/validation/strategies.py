@@ -83,7 +83,7 @@ class RuleStrategy:
 
 @dataclass(frozen=True, eq=False)
 class FittedStrategy:
-    """An object with `fit` and `weights`, which the engine's loop fits afresh in each fold."""
+    """An object with `fit` and `weights`, which the fold loop fits afresh in each fold."""
 
     name: str
     label: str

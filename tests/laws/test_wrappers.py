@@ -19,6 +19,12 @@ def test_tuned_with_one_candidate(entry, seed):
     assert_same(job.evaluate(tuned).predictions, job.evaluate().predictions)
 
 
+def test_tuned_with_one_candidate_outside_any_fold():
+    y, _, _ = tables(0)
+    tuned = bt.Tuned({"only": bt.AR(2)}, cv=bt.LastFolds(2, 1, train_size=34))
+    np.testing.assert_allclose(tuned.fit(y).forecast(3), bt.AR(2).fit(y).forecast(3))
+
+
 @for_every_model(n_jobs=2)
 def test_select_with_one_candidate(entry, seed):
     job = job_for(entry, seed)

@@ -10,7 +10,7 @@ from tests.generated import seeds
 
 
 class SlowAR(AR):
-    """A subclass, so the engine gives it to the loop and not to the kernel."""
+    """A subclass, so `evaluate` gives it to the loop and not to the kernel."""
 
 
 def careful_forecast(window, order, hold_back, steps=1):

@@ -15,7 +15,6 @@ from backtest.audit.scripts.judgements import Judged
 from backtest.audit.scripts.kinds import EXPLANATIONS, Judgement
 from backtest.audit.scripts.reasons import NAME_THEM, of_refusals
 from backtest.audit.scripts.result import Leak, Score, ScriptAudit
-from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.scores import ReportedScore, Sample
 from backtest.audit.scripts.unchecked import ways_in
 from backtest.data import count, name_some, show_time
@@ -116,9 +115,11 @@ class Account:
             evidence = "The winner is scored on the rows on which it beat the other candidates."
         else:
             evidence = (
-                f"When the data is altered from {self._time(cause.cut)} on, forecasts or positions "
-                f"that were due before then move, or their inputs do."
+                f"When the data is altered from {self._time(cause.cut.tick)} on, forecasts or "
+                f"positions that were due before then move, or their inputs do."
             )
+        if cause.earliest is not None:
+            evidence += f" The first is for {self._time(cause.earliest)}."
         if cause.column is not None:
             evidence += f" It comes through the column {cause.column!r}."
         if cause.kind == "later rows":
@@ -132,10 +133,10 @@ class Account:
             scores=(),
         )
 
-    def _time(self, cut: Cut) -> str:
+    def _time(self, tick: int) -> str:
         if self.experiment.recording.inputs.sources[0].is_dated:
-            return show_time(pd.Timestamp(cut.tick, unit="us"))
-        return f"row {cut.tick}"
+            return show_time(pd.Timestamp(tick, unit="us"))
+        return f"row {tick}"
 
     def _reasons(self, judged: Judged) -> Iterator[str]:
         """Why some score went unchecked, or none was a test."""

@@ -47,6 +47,13 @@ def test_orders_that_know_the_future_are_caught_at_their_line(audits, text):
 
 
 @pytest.mark.thorough
+def test_the_bar_before_backtraders_first_is_its_last_and_the_finding_gives_the_day(audits):
+    text = BACKTRADER.replace("self.data.openinterest[0]", "self.data.close[-1]")
+    [audit] = audits({"wraps": written(text, False)}).values()
+    assert "The first is for 2020-01-02." in audit.findings[0].evidence
+
+
+@pytest.mark.thorough
 def test_a_slow_fit_is_made_once_and_still_shows_what_it_was_given(folder, audits):
     """On altered data, this fit would never end."""
     last = bt.read_frame(folder / "bars.csv")["close"].iloc[-1]

@@ -30,7 +30,9 @@ _FEWEST_ROWS = 9
 
 
 def causes_of(trail: Trail) -> list[Cause]:
-    return [cause._replace(cut=trail.violation.cut) for cause in _causes(trail)]
+    cut = trail.violation.cut
+    earliest = trail.earliest_tick()
+    return [cause._replace(cut=cut, earliest=earliest) for cause in _causes(trail)]
 
 
 def of_tuning(choice: Choice, score: ReportedScore, sites: list[Site]) -> Cause:

@@ -13,6 +13,8 @@ class Cause(NamedTuple):
     sites: list[int]
     """The likeliest first."""
     cut: Cut | None = None
+    earliest: int | None = None
+    """The tick of the first outcome whose forecast moved, if that lies before the cut."""
     column: object = None
     is_traced: bool = True
     """False if forecasts moved far back, although no value was seen to look ahead."""

@@ -13,9 +13,10 @@ from backtest.audit.scripts.lineage.rows import same_rows, source_rows
 from backtest.audit.scripts.movement import reselected
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.readings import Violation
+from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.samples import Samples
 from backtest.audit.scripts.scores import Sample
-from backtest.audit.scripts.values import is_discrete
+from backtest.audit.scripts.values import NEVER, is_discrete
 from backtest.data import Flags
 
 # If this much more of a column moved than of its inputs, its operation spread the movement.
@@ -44,6 +45,13 @@ class Trail:
     def is_early(self) -> bool:
         """Whether forecasts moved before their outcomes' time, and not only with it."""
         return bool(self.violation.reading.early.any())
+
+    def earliest_tick(self) -> int | None:
+        """The time of the first outcome before the cut whose forecast moved, if it is known."""
+        parts = self.samples.parts_near(self.sample, self.violation.cut)
+        moments = self.samples.laid_out(parts, self.samples.moments)
+        early = moments[self.violation.reading.early & (moments > NEVER)]
+        return Cut.at(early.min()).tick if len(early) else None
 
     @property
     def is_reselected(self) -> bool:
