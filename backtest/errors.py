@@ -4,7 +4,7 @@ from collections.abc import Collection
 from numbers import Integral
 from typing import Any, Self
 
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 
 class BacktestError(Exception):
@@ -26,16 +26,16 @@ class BacktestError(Exception):
     """
 
     def __init__(self, problem: str, remedy: str = "") -> None:
-        self.problem, self.remedy = Words(problem), Words(remedy)
+        self.problem, self.remedy = Message(problem), Message(remedy)
         super().__init__(str(self.message))
 
     @property
-    def message(self) -> Words:
-        return Words(self.problem, " ", self.remedy) if self.remedy else self.problem
+    def message(self) -> Message:
+        return Message(self.problem, " ", self.remedy) if self.remedy else self.problem
 
     def within(self, context: str) -> Self:
         """Put a few words before the problem, to say where it arose."""
-        self.problem = Words(context, " ", self.problem)
+        self.problem = Message(context, " ", self.problem)
         self.args = (str(self.message),)
         return self
 
@@ -146,8 +146,8 @@ def require_count(least: int, **values: object) -> None:
     for name, value in values.items():
         if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
             raise SettingsError(
-                Words(Option(name), f" must be a whole number, {least} or more; got {value!r}."),
-                Words("Give ", Option(name, least), " or higher."),
+                Message(Option(name), f" must be a whole number, {least} or more; got {value!r}."),
+                Message("Give ", Option(name, least), " or higher."),
             )
 
 
@@ -157,12 +157,12 @@ def require_choice(choices: Collection[str], **values: object) -> None:
         if not isinstance(value, str) or value not in choices:
             listed = ", ".join(map(repr, choices))
             raise SettingsError(
-                Words(Option(name), f" must be one of {listed}; got {value!r}."),
+                Message(Option(name), f" must be one of {listed}; got {value!r}."),
                 "Choose one of those.",
             )
 
 
-def cause(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Quote an exception in a message: its type and its first line."""
     first_line = str(error).strip().partition("\n")[0].rstrip(".")
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

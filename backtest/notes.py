@@ -32,10 +32,10 @@ class Option:
         return f"{self.name}={'...' if self.value is ... else repr(self.value)}"
 
 
-class Words(str):
+class Message(str):
     """Text in Python's words, which remembers where it names options.
 
-    >>> advice = Words("Lower ", Option("max_order"), ".")
+    >>> advice = Message("Lower ", Option("max_order"), ".")
     >>> advice, advice.spelled(lambda option: "--max-order")
     ('Lower max_order.', 'Lower --max-order.')
     """
@@ -52,7 +52,7 @@ class Words(str):
         return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
 
 
-class Note(Words):
+class Note(Message):
     """A remark on a result. It is text, and its `kind` says what sort of remark it is.
 
     Parameters

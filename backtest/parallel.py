@@ -13,9 +13,9 @@ from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeVar
 
-from backtest.errors import BacktestError, FitError, SettingsError, cause
+from backtest.errors import BacktestError, FitError, SettingsError, describe_error
 from backtest.introspection.ownership import owner_of
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -38,8 +38,8 @@ def reporting(listener: Listener | None) -> Iterator[None]:
         _listener.reset(token)
 
 
-def advance(what: str, done: int, total: int) -> None:
-    """Report on work that does not go through `each`."""
+def report_progress(what: str, done: int, total: int) -> None:
+    """Report on work that does not go through `parallel_map`."""
     if listener := _listener.get():
         listener(what, done, total)
 
@@ -47,8 +47,8 @@ def advance(what: str, done: int, total: int) -> None:
 def require_jobs(n_jobs: int) -> None:
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise SettingsError(
-            Words(Option("n_jobs"), f" must be a number of workers; got {n_jobs!r}."),
-            Words("Give ", Option("n_jobs", -1), " for one on each core."),
+            Message(Option("n_jobs"), f" must be a number of workers; got {n_jobs!r}."),
+            Message("Give ", Option("n_jobs", -1), " for one on each core."),
         )
 
 
@@ -57,7 +57,7 @@ def jobs_for(n_items: int, n_jobs: int) -> int:
     return n_jobs if n_items > _FEW_ITEMS else 1
 
 
-def each(
+def parallel_map(
     work: Callable[[Item], Value], items: Sequence[Item], what: str, n_jobs: int = 1
 ) -> list[Value]:
     """Return `work(item)` for each item, in order. The first item that fails raises.
@@ -107,8 +107,8 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
         raise
     except Exception as error:
         raise FitError(
-            f"A worker was lost, or could not run the job ({cause(error)}).",
-            Words("Check its memory and its packages, or run with ", Option("n_jobs", 1), "."),
+            f"A worker was lost, or could not run the job ({describe_error(error)}).",
+            Message("Check its memory and its packages, or run with ", Option("n_jobs", 1), "."),
         ) from error
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the chunks it cancels
@@ -157,8 +157,8 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
         return bytes(cloudpickle.dumps(job))
     except Exception as error:
         raise SettingsError(
-            f"The model or function cannot be sent to workers ({cause(error)}).",
-            Words("Open files and connections inside it, or run with ", Option("n_jobs", 1), "."),
+            f"The model or function cannot be sent to workers ({describe_error(error)}).",
+            Message("Open files and connections inside it, or run with ", Option("n_jobs", 1), "."),
         ) from error
     finally:
         for module in own:

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from hypothesis import assume
-from hypothesis import strategies as st
+from hypothesis import assume, strategies as st
 from scipy.signal import lfilter
 
 from backtest import DataError, ExpandingWindow, RollingOrigin

@@ -34,7 +34,7 @@ JOBS = {
         "Count the trials": "study",
     },
     "Choose a lookback or a model": {
-        "Choose": "selection comparing",
+        "Choose": "selection validation.compare",
         "Evaluate": "evaluation",
         "Splitters": "splits",
         "Models": "models",
@@ -45,13 +45,13 @@ JOBS = {
         "Scripts": "audit.scripts",
         "In tests": "testing",
     },
-    "Data": {"Load and restamp": "files data audit.functions.release"},
+    "Data": {"Load and restamp": "io data"},
     "Errors": {"Errors and notes": "errors notes"},
 }
 # The library's own modules call these methods on each other. They are not meant for users.
 INTERNAL = {
     "BacktestError": "within",
-    "Words": "spelled",
+    "Message": "spelled",
     "Audit": "caveats",
     "Location": "at beside listing",
     "Signals": "settings",

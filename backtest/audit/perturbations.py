@@ -21,7 +21,7 @@ from backtest.data import (
     wall_clock,
 )
 from backtest.data.columns import holds_dates
-from backtest.files.names import field_of
+from backtest.io.parse.names import field_of
 
 _MANY_VALUES = 20
 _DATE_PARTS = ("year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour")
@@ -46,9 +46,9 @@ class Perturbation(NamedTuple):
     half: int = 0
 
 
-STRONG = (Perturbation("up"), Perturbation("down"), Perturbation("scrambled"))
-ALL = (
-    *STRONG,
+STRONG_PERTURBATIONS = (Perturbation("up"), Perturbation("down"), Perturbation("scrambled"))
+PERTURBATIONS = (
+    *STRONG_PERTURBATIONS,
     Perturbation("flat"),
     *(Perturbation(k, half) for k in ("gaps", "exits") for half in (0, 1)),
 )

@@ -24,7 +24,7 @@ from backtest.cli.output import (
     spell,
     spelling_for,
 )
-from backtest.errors import BacktestError, LeakageError, cause
+from backtest.errors import BacktestError, LeakageError, describe_error
 
 
 def _version() -> str:
@@ -77,13 +77,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say("error: The memory ran out. Use less data, fewer candidates or fewer jobs.")
     except OSError as error:
         discard(sys.stdout)
-        say(f"error: The system refused ({cause(error)}). Check the disk's room and permissions.")
+        say(
+            f"error: The system refused ({describe_error(error)}). Check the disk's room and "
+            f"permissions."
+        )
     except BaseException as error:  # left to Python, the status would be that of a leak
         is_unread = isinstance(error.__context__, BrokenPipeError)
         if isinstance(error, SystemExit) and (is_unread or not error.code):  # as after --help
             return 0
         say(
-            f"error: The command broke off ({cause(error)}). In Python, the call gives a traceback."
+            f"error: The command broke off ({describe_error(error)}). In Python, the call gives a "
+            f"traceback."
         )
     return BAD_INPUT
 

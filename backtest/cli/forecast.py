@@ -54,7 +54,7 @@ def forecast(
         The season by which mase and rmsse are scaled.
     """
     import backtest
-    from backtest.selection.outlook import Outlook
+    from backtest.selection.forecast import Forecast
 
     require_count(1, steps=steps)
     y, notes = target.series(data)
@@ -75,6 +75,6 @@ def forecast(
             fallback=fallback and model_of(fallback),
             n_jobs=n_jobs,
         )
-        result = Outlook.of(selection, y, steps)
+        result = Forecast.of(selection, y, steps)
     output.show(result, [*notes, *(Note("warning", str(one.message)) for one in caught)])
     write_csv(result.forecast, csv)

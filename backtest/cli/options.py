@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from backtest.errors import SettingsError, cause
+from backtest.errors import SettingsError, describe_error
 
 if TYPE_CHECKING:
     from backtest.data import TableLike
@@ -81,7 +81,7 @@ class Workers:
             ) from None
         except (OSError, ValueError) as error:
             raise SettingsError(
-                f"No Dask scheduler answers at {self.scheduler} ({cause(error)}).",
+                f"No Dask scheduler answers at {self.scheduler} ({describe_error(error)}).",
                 "Check the address.",
             ) from error
         with client, joblib.parallel_config(backend="dask"):

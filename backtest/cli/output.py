@@ -16,7 +16,7 @@ from cyclopts import App, Argument, Parameter
 from rich.console import Console
 
 from backtest.errors import DataError, LeakageError, SettingsError
-from backtest.notes import Note, Option, Words, printable
+from backtest.notes import Message, Note, Option, printable
 from backtest.parallel import reporting
 
 if TYPE_CHECKING:
@@ -100,9 +100,9 @@ def _with_value(flag: str, value: object) -> str:
 
 def _with_flags(value: Any) -> Any:
     """The same result, with flags wherever its sentences name an option."""
-    if isinstance(value, Words):
+    if isinstance(value, Message):
         text = value.spelled(spell)
-        return Note(value.kind, text) if isinstance(value, Note) else Words(text)
+        return Note(value.kind, text) if isinstance(value, Note) else Message(text)
     if type(value) is tuple:
         return tuple(map(_with_flags, value))
     if type(value) is dict:
@@ -131,7 +131,7 @@ class Output:
             and not path.is_dir()
         ):
             raise SettingsError(
-                Words(
+                Message(
                     Option("report", str(path)),
                     " must be an .html file, in a folder that exists and that you can write to.",
                 ),
@@ -142,7 +142,9 @@ class Output:
         """Refuse a report that would replace a file that the command reads or keeps."""
         if self.report and any(_is_same(self.report, name) for name in inputs):
             raise SettingsError(
-                Words(Option("report", str(self.report)), " would replace a file of this command."),
+                Message(
+                    Option("report", str(self.report)), " would replace a file of this command."
+                ),
                 "Give the report another path.",
             )
 

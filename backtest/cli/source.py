@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from backtest.errors import DataError
-from backtest.notes import Note, Option, Words
+from backtest.notes import Message, Note, Option
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from backtest.files.options import ReadOptions
+    from backtest.io.options import ReadOptions
 
 DataName = Annotated[
     str,
@@ -42,28 +42,28 @@ class Source:
 
     def load(self, name: str) -> tuple["pd.Series[float] | pd.DataFrame", list[Note]]:
         """A file if there is one of that name, or else a sample; with notes on the reading."""
-        from backtest.files.reading import load_frame
-        from backtest.files.samples import load_sample
+        from backtest.io.read import load_frame
+        from backtest.io.samples import load_sample
 
         return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
 
     def terms(self, flag: str, name: str) -> tuple["pd.DataFrame", list[Note]]:
         """A file of costs or of members."""
-        from backtest.files.lookups import load_terms
+        from backtest.io.lookups import load_terms
 
         if not os.path.exists(name):
             number = "" if flag == "universe" else "a plain number or "
             raise DataError(
-                Words(Option(flag, name), " is no file."), f"Give {number}a file's path."
+                Message(Option(flag, name), " is no file."), f"Give {number}a file's path."
             )
         return load_terms(name, self._options())
 
     def column_of(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
         import pandas as pd
 
-        from backtest.files.columns import choose
-        from backtest.files.reading import load_series
-        from backtest.files.samples import load_sample
+        from backtest.io.columns import choose
+        from backtest.io.read import load_series
+        from backtest.io.samples import load_sample
 
         if not _is_sample(name):
             return load_series(name, column, self._options())
@@ -72,7 +72,7 @@ class Source:
         return frame[choose(["time", *frame.columns], columns, column)], []
 
     def _options(self) -> "ReadOptions":
-        from backtest.files.options import ReadOptions
+        from backtest.io.options import ReadOptions
 
         return ReadOptions(
             **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
@@ -106,7 +106,7 @@ class Target(Source):
 
 
 def _is_sample(name: str) -> bool:
-    from backtest.files.samples import SAMPLES
+    from backtest.io.samples import SAMPLES
 
     if name not in SAMPLES and not os.path.exists(name):
         raise DataError(
@@ -116,17 +116,17 @@ def _is_sample(name: str) -> bool:
 
 
 def _member(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[float]":
-    from backtest.data import name_some
+    from backtest.data import abbreviate
 
     if y.index.nlevels == 1:
         raise DataError(
-            f"{name} holds one series, not a panel.", Words("Leave out ", Option("id"), ".")
+            f"{name} holds one series, not a panel.", Message("Leave out ", Option("id"), ".")
         )
     ids = y.index.get_level_values("id").astype(str)
     if wanted not in ids:
         raise DataError(
-            f"{name} is a panel of {name_some(ids.unique())}.",
-            Words("Name one with ", Option("id", ...), "."),
+            f"{name} is a panel of {abbreviate(ids.unique())}.",
+            Message("Name one with ", Option("id", ...), "."),
         )
     return y[ids == wanted].droplevel("id")
 
@@ -134,13 +134,13 @@ def _member(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[
 def _returns(y: "pd.Series[float]", target: str) -> "pd.Series[float]":
     import numpy as np
 
-    from backtest.data import finite_values, name_rows
+    from backtest.data import describe_rows, finite_values
 
     if (bad := finite_values(y, str(y.name)) <= 0).any():
         raise DataError(
-            f"{y.name} is zero or negative at {name_rows(y.index, bad)}, where returns are "
+            f"{y.name} is zero or negative at {describe_rows(y.index, bad)}, where returns are "
             "undefined.",
-            Words("Use ", Option("target", "levels"), ", or drop those rows."),
+            Message("Use ", Option("target", "levels"), ", or drop those rows."),
         )
     previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
     ratio = (y / previous).dropna()

@@ -85,7 +85,7 @@ class Trading:
         """The data, the keywords for the library, and notes on the reading."""
         import pandas as pd
 
-        from backtest.portfolio.prices import close_or_all
+        from backtest.portfolio.market.prices import close_or_all
 
         data, notes = source.load(name)
         if self.column:
@@ -127,11 +127,11 @@ def _named_file(text: str) -> tuple[str, str]:
 
 
 def folds_for(data: "Dataset", window: Window, trading: Trading) -> Any:
-    from backtest.portfolio.bars import Bars
-    from backtest.portfolio.terms import Terms
+    from backtest.portfolio.market.bars import Bars
+    from backtest.portfolio.settings import TradingSettings
     from backtest.validation.schedule import default_cv
 
-    usual = default_cv(Bars.of(data, Terms(periods_per_year=trading.periods_per_year)))
+    usual = default_cv(Bars.of(data, TradingSettings(periods_per_year=trading.periods_per_year)))
     return window.splitter(usual.min_train, usual.test_size)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from backtest.errors import DataError, FitError, SettingsError, cause
+from backtest.errors import DataError, FitError, SettingsError, describe_error
 
 
 def load_code(target: str) -> tuple[dict[str, Any], str | None]:
@@ -25,7 +25,8 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
         ) from error
     except (SyntaxError, ValueError) as error:
         raise DataError(
-            f"{path} is not valid Python: {cause(error)}.", "Correct it, and save it as UTF-8."
+            f"{path} is not valid Python: {describe_error(error)}.",
+            "Correct it, and save it as UTF-8.",
         ) from error
 
     # Under a name that cannot be imported, so that its functions travel to workers by value.

@@ -22,7 +22,7 @@ def weights(
     Give it the flags that validate had. It scores nothing, and so needs no study.
     """
     from backtest.data import Dataset
-    from backtest.portfolio.terms import Terms
+    from backtest.portfolio.settings import TradingSettings
     from backtest.validation.grid import candidates_of
     from backtest.validation.procedure import Procedure
 
@@ -30,7 +30,9 @@ def weights(
     table, keywords, notes = trading.load(source, data)
     dataset, seed, _ = Dataset.of(table), keywords.pop("seed"), keywords.pop("benchmark")
     candidates = candidates_of(strategy, grid, len(dataset.times))
-    procedure = Procedure(candidates, folds_for(dataset, window, trading), Terms.of(keywords), seed)
+    procedure = Procedure(
+        candidates, folds_for(dataset, window, trading), TradingSettings.of(keywords), seed
+    )
     try:
         with workers.started() as n_jobs:
             result = procedure.target_weights(dataset, n_jobs)

@@ -8,7 +8,7 @@ from backtest.data.dataset import Dataset
 from backtest.data.fingerprints import fingerprint
 from backtest.data.frames import is_foreign, is_sparse, to_pandas
 from backtest.data.table import TimedTable
-from backtest.data.times import end_times, is_dated, place, ticks_of, times_of, wall_clock
+from backtest.data.times import end_times, is_dated, positions_among, ticks_of, times_of, wall_clock
 from backtest.data.types import (
     PANDAS,
     Array,
@@ -30,7 +30,7 @@ from backtest.data.values import (
     require_finite,
     require_variation,
 )
-from backtest.data.words import count, name_rows, name_some, show_time
+from backtest.data.words import abbreviate, describe_rows, pluralise, show_time
 
 __all__ = [
     "PANDAS",
@@ -47,21 +47,21 @@ __all__ = [
     "TimeAxis",
     "TimedTable",
     "Times",
+    "abbreviate",
     "any_in_row",
     "copier",
-    "count",
+    "describe_rows",
     "end_times",
     "fingerprint",
     "finite_values",
     "is_dated",
     "is_foreign",
     "is_sparse",
-    "name_rows",
-    "name_some",
     "on_bars",
     "one_series",
     "periods_per_year",
-    "place",
+    "pluralise",
+    "positions_among",
     "private_copy",
     "real_values",
     "require_finite",

@@ -6,12 +6,12 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from backtest.data.times import end_times, is_dated, is_zoned, place, ticks_of, wall_clock
+from backtest.data.times import end_times, is_dated, is_zoned, positions_among, ticks_of, wall_clock
 from backtest.data.types import Flags, Floats, Ints, Times
 from backtest.data.values import any_in_row, real_values
-from backtest.data.words import name_rows, name_some
+from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 Quantity = Literal["prices", "returns", "rates", "orders"]
 
@@ -32,7 +32,7 @@ def on_bars(series: pd.DataFrame, bars: Times, holds: Quantity, name: str) -> pd
     """
     if series.index.has_duplicates:
         raise DataError(
-            f"{name} repeats {name_rows(series.index, series.index.duplicated())}.",
+            f"{name} repeats {describe_rows(series.index, series.index.duplicated())}.",
             "Keep one row for each time.",
         )
     if len(series) and is_dated(series.index) != is_dated(bars):
@@ -55,7 +55,7 @@ def _waiting(orders: pd.DataFrame, bars: Times, name: str) -> pd.DataFrame:
     if not isinstance(bars, pd.PeriodIndex) and not isinstance(orders.index, pd.PeriodIndex):
         _require_alike_zones(orders.index, bars, name)
     orders = orders.sort_index()
-    closes = place(orders.index, bars)
+    closes = positions_among(orders.index, bars)
     is_latest = np.r_[closes[1:] != closes[:-1], True] & (closes < len(bars))
     if not is_latest.any() or (len(orders) > 1 and not closes.any()):
         raise _apart(orders.index, bars, name)
@@ -90,12 +90,12 @@ class _Clock:
             raise _apart(index, bars, name)
         if _spacing(stamps) > 1.5 * _spacing(closes):
             raise DataError(
-                Words(
+                Message(
                     name,
-                    f" is coarser than the bars: its times run {name_some(index, 3)}, and theirs "
-                    f"{name_some(bars, 3)}.",
+                    f" is coarser than the bars: its times run {abbreviate(index, 3)}, and theirs "
+                    f"{abbreviate(bars, 3)}.",
                 ),
-                Words(
+                Message(
                     "Pass a series as fine as the bars, or resample the prices to its frequency. "
                     "For cash, ",
                     Option("risk_free_rate"),
@@ -185,10 +185,10 @@ def _require_alike_zones(index: Times, bars: Times, name: str) -> None:
 
 def _apart(index: Times, bars: Times, name: str) -> DataError:
     return DataError(
-        Words(
+        Message(
             name,
-            f" and the prices share no time: the first has {name_some(index, 2)} ({index.dtype}), "
-            f"and the second {name_some(bars, 2)} ({bars.dtype}).",
+            f" and the prices share no time: the first has {abbreviate(index, 2)} ({index.dtype}), "
+            f"and the second {abbreviate(bars, 2)} ({bars.dtype}).",
         ),
         "Put both on the same kind of index, over the same dates.",
     )

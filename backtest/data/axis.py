@@ -9,7 +9,7 @@ import pandas as pd
 from backtest.data.calendar import Frequency, following_times, frequency_of
 from backtest.data.times import is_dated, ticks_of, times_of
 from backtest.data.types import Ints, Times
-from backtest.data.words import name_rows, show_time
+from backtest.data.words import describe_rows, show_time
 from backtest.errors import DataError
 
 
@@ -38,7 +38,7 @@ class TimeAxis:
         _check_times(stamps, name)
         if isinstance(index, pd.MultiIndex) and has_repeats(index):
             raise DataError(
-                f"{name} repeats {name_rows(index, index.duplicated())}.",
+                f"{name} repeats {describe_rows(index, index.duplicated())}.",
                 "Keep one row for each time and id, as in "
                 "data[~data.index.duplicated(keep='last')].",
             )
@@ -150,7 +150,7 @@ def _check_times(stamps: Times, name: str) -> None:
             "is the first level (see swaplevel).",
         )
     if stamps.hasnans:
-        where = name_rows(pd.RangeIndex(len(stamps)), np.asarray(stamps.isna()))
+        where = describe_rows(pd.RangeIndex(len(stamps)), np.asarray(stamps.isna()))
         raise DataError(f"{name} has no time at {where}.", "Drop them: data[data.index.notna()].")
     require_sorted(stamps, name, "Sort it with data.sort_index().")
 

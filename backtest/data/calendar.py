@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from backtest.data.stamps import after_closures, in_months, in_weeks, on_days, week_of
+from backtest.data.next_times import after_closures, in_months, in_weeks, on_days, week_of
 from backtest.data.times import is_dated, ticks_of, wall_clock
 from backtest.data.types import Array, Ints, Times
 from backtest.data.words import show_time

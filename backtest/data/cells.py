@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from backtest.data.types import Flags
-from backtest.data.words import count, name_some, show_time
+from backtest.data.words import abbreviate, pluralise, show_time
 from backtest.errors import DataError
 
 LONGEST_QUOTE = 50
@@ -17,7 +17,7 @@ def as_text(cell: object) -> str:
 
 def name_lines(lines: Sequence[int] | pd.Index) -> str:
     """Say which lines, as in 'lines 4, 9, 11 and 2 more'; or columns, in a turned table."""
-    return f"{_place(lines)}{'s' * (len(lines) > 1)} {name_some(lines, 3)}"
+    return f"{_place(lines)}{'s' * (len(lines) > 1)} {abbreviate(lines, 3)}"
 
 
 def _place(lines: Sequence[int] | pd.Index) -> str:
@@ -35,7 +35,7 @@ def refuse(cells: pd.Series, bad: "Flags | pd.Series[bool]", problem: str, remed
         found = cells[bad]
         first = "" if pd.isna(found.iloc[0]) else found.iloc[0]
         place = _place(cells.index)
-        more = f" (and {count(len(found) - 1, f'more {place}')})" if len(found) > 1 else ""
+        more = f" (and {pluralise(len(found) - 1, f'more {place}')})" if len(found) > 1 else ""
         raise DataError(
             f"On {place} {found.index[0]}{more}, {cells.name} is {quote(first)}, {problem}",
             remedy,

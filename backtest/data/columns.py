@@ -14,7 +14,7 @@ from backtest.data.dtypes import TEXT
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.times import is_dated
 from backtest.data.types import Column, Flags, Ints, TableLike, Times
-from backtest.data.words import name_rows, name_some
+from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError, SettingsError
 
 TIME, ID, TARGET = "ds", "unique_id", "y"
@@ -66,7 +66,7 @@ def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
         table = table.reset_index(levels)
     if time == id or any(name not in table.columns for name in (time, id)):
         raise SettingsError(
-            f"time={time!r} and id={id!r} are not two of the columns {name_some(table.columns)}.",
+            f"time={time!r} and id={id!r} are not two of the columns {abbreviate(table.columns)}.",
             "Name the column of times and the column of ids.",
         )
     index = index_from(table, (time, id), "The table")
@@ -87,7 +87,7 @@ def key_columns(frame: pd.DataFrame, name: str) -> tuple[Hashable, ...]:
     dated = [frame.columns[at] for at in worded if holds_dates(frame.iloc[:, at])]
     if len(dated) > 1:
         raise DataError(
-            f"{name} has no time index, and several columns of dates: {name_some(dated)}.",
+            f"{name} has no time index, and several columns of dates: {abbreviate(dated)}.",
             f"Index it by the one at which each row is known, as with set_index({dated[0]!r}), or "
             f"use as_panel. In polars, name that column {TIME!r}.",
         )
@@ -115,7 +115,7 @@ def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Ti
     def require_known(key: Hashable, missing: Flags) -> None:
         if missing.any():
             raise DataError(
-                f"{name} has no {key} at {name_rows(frame.index, missing)}.", "Drop those rows."
+                f"{name} has no {key} at {describe_rows(frame.index, missing)}.", "Drop those rows."
             )
 
     require_known(keys[0], frame[keys[0]].isna().to_numpy())

@@ -12,7 +12,7 @@ from backtest.data.columns import holds_dates, key_columns
 from backtest.data.fingerprints import fingerprint
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.table import TimedTable, time_first
-from backtest.data.times import end_times, in_terms_of, is_zoned, place, times_of
+from backtest.data.times import end_times, in_terms_of, is_zoned, positions_among, times_of
 from backtest.data.types import PANDAS, Flags, Ints, Times
 from backtest.errors import DataError
 
@@ -50,7 +50,9 @@ class Dataset:
             raise DataError("None of the tables is indexed by time.", "Give them a datetime index.")
         tables = {key: TimedTable.of(data[key], f"The table {key!r}") for key in keys}
         times = _all_times([table.axis.times for table in tables.values()])
-        positions = {k: place(t.axis.times, times)[t.axis.positions] for k, t in tables.items()}
+        positions = {
+            k: positions_among(t.axis.times, times)[t.axis.positions] for k, t in tables.items()
+        }
         undated = {key: entry for key, entry in data.items() if key not in tables}
         return cls(tables, times, positions, undated, tuple(data))
 
@@ -120,7 +122,11 @@ class Dataset:
     def place(self, index: Times, *, earlier: bool = False) -> Ints | None:
         """The first cut that includes each row of an index; None if it has no such times."""
         ordered = time_first(index, self.times)
-        return None if ordered is None else place(times_of(ordered), self.times, earlier=earlier)
+        return (
+            None
+            if ordered is None
+            else positions_among(times_of(ordered), self.times, earlier=earlier)
+        )
 
 
 def _is_dated(entry: object, key: Hashable) -> bool:

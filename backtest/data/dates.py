@@ -11,12 +11,12 @@ import pandas as pd
 from backtest.data.cells import quote, refuse
 from backtest.data.dtypes import TEXT, finest, to_times
 from backtest.data.words import show_time
-from backtest.errors import DataError, SettingsError, cause
-from backtest.notes import Note, Option, Words
+from backtest.errors import DataError, SettingsError, describe_error
+from backtest.notes import Message, Note, Option
 
 Dates: TypeAlias = pd.DatetimeIndex | pd.PeriodIndex
 
-DATE_FORMAT_ADVICE = Words("Use strftime codes, as in ", Option("date_format", "%d/%m/%Y"), ".")
+DATE_FORMAT_ADVICE = Message("Use strftime codes, as in ", Option("date_format", "%d/%m/%Y"), ".")
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 _ZONE = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
 _ZONE_NAME = r" [A-Z]{1,3}T"
@@ -144,7 +144,7 @@ def _as_told(cells: "pd.Series[str]", form: str) -> Dates:
         times = to_times(cells, form)
     except (ValueError, re.error) as error:
         raise SettingsError(
-            Words(Option("date_format", form), f" cannot be used ({cause(error)})."),
+            Message(Option("date_format", form), f" cannot be used ({describe_error(error)})."),
             DATE_FORMAT_ADVICE,
         ) from error
     bad = cells.isin(["now", "today"]) | np.asarray(times.isna())
@@ -152,7 +152,7 @@ def _as_told(cells: "pd.Series[str]", form: str) -> Dates:
         cells,
         bad,
         f"which does not fit {form}.",
-        Words("Correct it, or give another ", Option("date_format"), "."),
+        Message("Correct it, or give another ", Option("date_format"), "."),
     )
     if re.search("%[djwuaAcxHIz]", form):
         return times
@@ -168,7 +168,7 @@ def _days(dates: "pd.Series[str]", notes: list[Note]) -> Dates:
         dates,
         min(unread, key=np.sum),
         "which is not a time like the others.",
-        Words(
+        Message(
             "Correct it, or give ", Option("date_format", ...), " to say how the dates are spelled."
         ),
     )
@@ -233,7 +233,7 @@ def _settle(readings: dict[str, pd.DatetimeIndex], written: pd.Index, notes: lis
     raise DataError(
         f"The dates are ambiguous: {quote(written[row])} may be {show_time(days[row])} or "
         f"{show_time(rival[row])}, and every row reads both ways.",
-        Words(
+        Message(
             "Give ",
             Option("date_format", _like(written[row], form)),
             " or ",

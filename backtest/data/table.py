@@ -15,7 +15,7 @@ from backtest.data.copies import copier, private_copy
 from backtest.data.frames import is_foreign, is_lazy, is_sparse, overwritten, to_pandas
 from backtest.data.times import is_dated, same_index, times_of
 from backtest.data.types import PANDAS, Flags, Frame, Ints, Rows, Times
-from backtest.data.words import name_rows, name_some
+from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError
 
 
@@ -42,7 +42,7 @@ class TimedTable:
         if values.columns.nlevels == 1 and values.columns.hasnans:
             raise DataError(
                 f"{name} has a column whose name is missing (NaN), among "
-                f"{name_some(values.columns)}.",
+                f"{abbreviate(values.columns)}.",
                 "Name it. If it is the ticker NA, read the file with keep_default_na=False.",
             )
         if keys := key_columns(values, name):
@@ -63,7 +63,7 @@ class TimedTable:
             native = partial(private_copy, native, order)
         if keys[1:] and has_repeats(index):
             raise DataError(
-                f"{name} repeats {name_rows(index, index.duplicated())}.",
+                f"{name} repeats {describe_rows(index, index.duplicated())}.",
                 f"Keep one row for each, as with drop_duplicates({list(keys)}, keep='last').",
             )
         axis = replace(TimeAxis.of(index, name), labels=values.index)
@@ -202,8 +202,8 @@ def has_times(values: Frame, name: str) -> bool:
 
 def _other_index(a: Times, b: Times, name: str) -> DataError:
     return DataError(
-        f"y and {name} have different indexes: they start at {name_some(a[:1])} and "
-        f"{name_some(b[:1])}, and end at {name_some(a[-1:])} and {name_some(b[-1:])}.",
+        f"y and {name} have different indexes: they start at {abbreviate(a[:1])} and "
+        f"{abbreviate(b[:1])}, and end at {abbreviate(a[-1:])} and {abbreviate(b[-1:])}.",
         "Give them the same index, in the same order.",
     )
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.types import Array, Ints, Times
-from backtest.errors import DataError, cause
+from backtest.errors import DataError, describe_error
 
 
 def times_of(index: Times) -> Times:
@@ -61,7 +61,7 @@ def in_terms_of(stamps: Times, times: Times) -> Times:
     return moments.tz_localize(zone, ambiguous=later, nonexistent="shift_forward")
 
 
-def place(stamps: Times, times: Times, *, earlier: bool = False) -> Ints:
+def positions_among(stamps: Times, times: Times, *, earlier: bool = False) -> Ints:
     """The position of the first time at or after each stamp; or of the last at or before it."""
     if stamps.dtype == times.dtype and stamps.equals(times[: len(stamps)]):
         return np.arange(len(stamps))
@@ -73,7 +73,7 @@ def place(stamps: Times, times: Times, *, earlier: bool = False) -> Ints:
         after = np.asarray(times.searchsorted(stamps, side="right" if earlier else "left"))
     except (TypeError, ValueError) as error:
         raise DataError(
-            f"Two sets of times cannot be compared ({cause(error)}).",
+            f"Two sets of times cannot be compared ({describe_error(error)}).",
             "Give both the same kind of index.",
         ) from error
     return after - 1 if earlier else after

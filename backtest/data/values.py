@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.types import PANDAS, Array, Column, Flags, Floats, Frame, Times
-from backtest.data.words import name_rows, name_some
+from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError
 
 
@@ -42,13 +42,13 @@ def require_finite(values: Floats, index: Times, name: str) -> None:
     if missing.any():
         apart = " If each column is a series to forecast, pass .stack().dropna()."
         raise DataError(
-            f"{name} is missing (NaN) at {name_rows(index, missing)}.",
+            f"{name} is missing (NaN) at {describe_rows(index, missing)}.",
             "Drop those rows with dropna(), or fill them from the past with ffill()."
             + apart * (values.ndim > 1 and values.shape[1] > 1),
         )
     if infinite.any():
         raise DataError(
-            f"{name} is infinite at {name_rows(index, infinite)}.",
+            f"{name} is infinite at {describe_rows(index, infinite)}.",
             "Look for a division by zero or the log of zero, and drop or correct those rows.",
         )
 
@@ -64,7 +64,7 @@ def one_series(table: Frame, name: str = "y") -> Column:
     if table.shape[1] != 1:
         raise DataError(
             f"{name} must be one series, but it has {table.shape[1]} columns "
-            f"({name_some(table.columns)}).",
+            f"({abbreviate(table.columns)}).",
             "Pass just one.",
         )
     return table.iloc[:, 0]

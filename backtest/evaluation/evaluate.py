@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
-from backtest.data import Floats, TableLike, count, fingerprint, name_some
+from backtest.data import Floats, TableLike, abbreviate, fingerprint, pluralise
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.evaluation.intervals import FEWEST_ERRORS
@@ -18,9 +18,9 @@ from backtest.evaluation.problem import Problem
 from backtest.evaluation.result import Evaluation
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import Record, Task
+from backtest.models.adapters import adapted
 from backtest.models.baselines import Naive
 from backtest.models.fitting import weight_keyword
-from backtest.models.libraries import adapted
 from backtest.models.protocol import is_baseline, model_name, uses_features
 from backtest.notes import Note
 from backtest.splits.forward import LastFolds
@@ -163,7 +163,7 @@ def require_usable(models: Collection[Any], problem: Problem) -> None:
         unable = [model for model in models if not is_baseline(model)]
         if unable:
             raise SettingsError(
-                f"{model_name(unable[0])} cannot use {name_some(problem.known_ahead)}, since it "
+                f"{model_name(unable[0])} cannot use {abbreviate(problem.known_ahead)}, since it "
                 f"takes no features.",
                 "Leave out known_ahead, or use a model such as AR or Lagged.",
             )
@@ -218,7 +218,7 @@ def _with_some_weight(checked: CheckedPlan, weights: Floats) -> CheckedPlan:
             "sample_weight is zero in every training window.", "Weigh earlier rows too."
         )
     n_left_out = int((~has_weight).sum())
-    text = f"Left out {count(n_left_out, 'fold')} whose training rows all weigh nothing."
+    text = f"Left out {pluralise(n_left_out, 'fold')} whose training rows all weigh nothing."
     plan = replace(plan.take(np.flatnonzero(has_weight)), numbers=None)
     return checked._replace(plan=plan, notes=[*checked.notes, Note("warning", text)])
 
@@ -254,7 +254,9 @@ def run(task: Task, cv: str) -> Evaluation:
     added = task.add_quantiles(made, Record(task, made))
 
     if made.replaced:
-        text = f"{model_name(problem.fallback)} stood in for {count(len(made.replaced), 'fit')}. "
+        text = (
+            f"{model_name(problem.fallback)} stood in for {pluralise(len(made.replaced), 'fit')}. "
+        )
         notes.append(Note("warning", text, "For one: ", made.replaced[min(made.replaced)].problem))
     notes += task.remarks(made)
     if added is not None:
@@ -285,8 +287,8 @@ def _notes_on_quantiles(added: Floats) -> list[Note]:
     notes = [Note("method", text)]
     if n_lacking := int(np.isnan(added[:, 0]).sum()):
         text = (
-            f"{count(n_lacking, 'prediction')} had fewer than {FEWEST_ERRORS} earlier errors at "
-            f"that horizon, and so no quantiles. A longer first training window gives more."
+            f"{pluralise(n_lacking, 'prediction')} had fewer than {FEWEST_ERRORS} earlier errors "
+            f"at that horizon, and so no quantiles. A longer first training window gives more."
         )
         notes.append(Note("undefined", text))
     return notes

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import TableLike, count
+from backtest.data import TableLike, pluralise
 from backtest.errors import require_count
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.tasks.base import Record, Task
@@ -44,7 +44,7 @@ class FinalFold:
         if not failures:
             return []
         text = (
-            f"On the latest data, {count(len(failures), 'fit')} failed, and "
+            f"On the latest data, {pluralise(len(failures), 'fit')} failed, and "
             f"{len(self._fits.failures):,} of those have no model in their place. For one: "
         )
         return [Note("warning", text, failures[min(failures)].problem)]
@@ -64,8 +64,8 @@ class FinalFold:
         added = task.add_quantiles(made, self.record)
         if added is not None and (n_lacking := int(np.isnan(added[:, 0]).sum())):
             warnings.warn(
-                f"{count(n_lacking, 'forecast')} had too few earlier errors at that horizon, and "
-                f"so no quantiles. Load more history, or forecast fewer steps.",
+                f"{pluralise(n_lacking, 'forecast')} had too few earlier errors at that horizon, "
+                f"and so no quantiles. Load more history, or forecast fewer steps.",
                 stacklevel=3,
             )
         return task.forecast_table(made)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, TableLike, TimedTable, count, fingerprint, show_time
+from backtest.data import Ints, TableLike, TimedTable, fingerprint, pluralise, show_time
 from backtest.evaluation.plan import plan_folds
 from backtest.models.protocol import model_name
 from backtest.report.charts import Bands
@@ -49,7 +49,7 @@ class Folds(Result):
     def headline(self) -> Headline:
         first, last = self.folds["test_start"].min(), self.folds["test_end"].max()
         return Headline(
-            f"{self.settings['cv']} gives {count(len(self.folds), 'fold')}, which test "
+            f"{self.settings['cv']} gives {pluralise(len(self.folds), 'fold')}, which test "
             f"{show_time(first)} to {show_time(last)}."
         )
 

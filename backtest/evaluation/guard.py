@@ -20,12 +20,12 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.captured import holds_dated_rows
-from backtest.data import Flags, Floats, Ints, TimedTable, count, is_sparse, ticks_of
-from backtest.errors import FitError, LeakageError, SettingsError, cause
+from backtest.data import Flags, Floats, Ints, TimedTable, is_sparse, pluralise, ticks_of
+from backtest.errors import FitError, LeakageError, SettingsError, describe_error
 from backtest.evaluation.loop import fitted_in
 from backtest.introspection.fitted import can_be_fitted, learned_state
 from backtest.introspection.objects import reachable
-from backtest.models.protocol import fresh
+from backtest.models.protocol import clone_model
 from backtest.notes import Note
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
 from backtest.splits.plan import Plan
@@ -55,7 +55,7 @@ def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> Non
         remedy += " To score an estimator with hindsight on purpose, pass allow_future=True."
     raise LeakageError(
         f"The splitter {type(splitter).__name__} leaks in {fold.describe(plan.axis)}: "
-        f"{count(n_late, 'training row')} at or after the first test time.",
+        f"{pluralise(n_late, 'training row')} at or after the first test time.",
         remedy,
     )
 
@@ -78,7 +78,7 @@ def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[N
                 "Keep them apart.",
             )
     text = (
-        f"allow_future=True: {len(two_sided):,} of {count(len(plan), 'fold')} trained on later "
+        f"allow_future=True: {len(two_sided):,} of {pluralise(len(plan), 'fold')} trained on later "
         f"rows than they tested, so this is not what a forecast at the time would have scored."
     )
     return [Note("warning", text)]
@@ -136,11 +136,11 @@ def unfitted_copy(model: object) -> Any:
             f"{model.__name__} is a class.", f"Pass a model, not its class: {model.__name__}(...)."
         )
     try:
-        return fresh(model)
+        return clone_model(model)
     except Exception as error:
         raise FitError(
             f"Each fold needs a fresh copy of {type(model).__name__}, and copying it failed: "
-            f"{cause(error)}.",
+            f"{describe_error(error)}.",
             "Keep only settings in __init__, and open resources in fit.",
         ) from error
 

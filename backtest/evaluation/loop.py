@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from backtest.data import Flags, Floats, Ints, count
-from backtest.errors import BacktestError, FitError, LeakageError, SettingsError, cause
-from backtest.models.protocol import FoldContext, fresh, within
+from backtest.data import Flags, Floats, Ints, pluralise
+from backtest.errors import BacktestError, FitError, LeakageError, SettingsError, describe_error
+from backtest.models.protocol import FoldContext, clone_model, fold_context
 from backtest.notes import Note
-from backtest.parallel import each
+from backtest.parallel import parallel_map
 from backtest.splits.plan import Fold, Plan
 
 # The folds go to workers, and to the progress bar, in about this many chunks.
@@ -88,12 +88,12 @@ class FoldLoop:
         chunks = [range(at, min(at + size, n_folds)) for at in range(0, n_folds, size)]
         outcomes: list[Outcome] = []
         warned: Counter[str] = Counter()
-        for done, messages in each(self._run_chunk, chunks, "folds", n_jobs):
+        for done, messages in parallel_map(self._run_chunk, chunks, "folds", n_jobs):
             outcomes += done
             warned.update(messages)
         notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.notes))
         for message, times in warned.most_common(_MOST_WARNINGS):
-            text = f"{self.runner.name} warned {count(times, 'time')}: {message}."
+            text = f"{self.runner.name} warned {pluralise(times, 'time')}: {message}."
             notes.append(Note("warning", text))
         return outcomes, notes
 
@@ -106,18 +106,18 @@ class FoldLoop:
             for place, at in enumerate(chunk):
                 fold = self.plan[at]
                 try:
-                    with within(runner.context(fold)):
+                    with fold_context(runner.context(fold)):
                         if self.fitted is not None:
                             model = self.fitted
                         elif sources[place] == place or outcomes[-1].failure:
-                            model = fresh(runner.model)
+                            model = clone_model(runner.model)
                             runner.fit(model, fold)
                         else:
                             runner.update(model, fold)
                         outcomes.append(self._outcome(model, fold))
                 except (Exception, SystemExit) as error:
                     outcomes.append(self._excused(error, at))
-        return outcomes, [cause(warning.message) for warning in caught]  # type: ignore[arg-type]
+        return outcomes, [describe_error(warning.message) for warning in caught]  # type: ignore[arg-type]
 
     def _outcome(self, model: Any, fold: Fold) -> Outcome:
         if self.only_fits:
@@ -144,6 +144,6 @@ def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> Backtest
         verb = "leaks" if isinstance(error, LeakageError) else "failed"
         return error.within(f"{name} {verb} {where}.")
     return FitError(
-        f"{name} failed {where}: {cause(error)}.",
+        f"{name} failed {where}: {describe_error(error)}.",
         "Fit the model on those rows by hand to see why, and correct it or the data.",
     )

@@ -15,8 +15,8 @@ from backtest.data import (
     TimeAxis,
     TimedTable,
     Times,
-    count,
-    name_some,
+    abbreviate,
+    pluralise,
     real_values,
     require_finite,
 )
@@ -96,7 +96,7 @@ class Panel:
         if y.axis.is_panel or table.columns.has_duplicates or not table.shape[1]:
             raise DataError(
                 f"A wide y needs one row per time and one name per column, and this one has the "
-                f"columns {name_some(table.columns)}.",
+                f"columns {abbreviate(table.columns)}.",
                 "Give each series its own column. Of a panel, pass just the column to forecast.",
             )
         values = real_values(table, "y").T
@@ -269,7 +269,7 @@ def by_period(values: Floats, axis: TimeAxis) -> Floats:
 def gap_notes(axis: TimeAxis, name: str) -> list[Note]:
     if not axis.has_gaps:
         return []
-    missing = count(int(axis.periods[-1] + 1 - len(axis)), "period")
+    missing = pluralise(int(axis.periods[-1] + 1 - len(axis)), "period")
     text = (
         f"{name} lacks {missing}, first {axis.first_gap(range(axis.n_rows))}. Each keeps its "
         f"place, so lags, seasons and horizons count periods and not rows."

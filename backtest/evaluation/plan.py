@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backtest.data import Ints, Rows, TimeAxis, count
+from backtest.data import Ints, Rows, TimeAxis, pluralise
+from backtest.data.spans import Length, Marks, Size
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.purged import LabelEnd, Purged, label_ends, purge, unwrapped
-from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import BoundSplitter, Splitter, plan_of
 
 MAX_PREDICTIONS = 50_000_000
@@ -123,7 +123,7 @@ def plan_folds(
         plan = _cut_at_first_hole(plan)
     if n_purged := int((unpurged.train.sizes - plan.train.sizes).max()):
         text = (
-            f"Purged up to {count(n_purged, 'training row')} per fold, to keep labels clear of "
+            f"Purged up to {pluralise(n_purged, 'training row')} per fold, to keep labels clear of "
             f"the test block."
         )
         notes.append(Note("method", text))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from backtest.data import Array, Flags, Floats, Ints, count
+from backtest.data import Array, Flags, Floats, Ints, pluralise
 from backtest.errors import BacktestError, FitError
 from backtest.evaluation.loop import Outcome
 from backtest.evaluation.panel import SeriesFolds
@@ -98,6 +98,6 @@ def require_finite_predictions(values: Floats) -> None:
     if not np.isfinite(values).all():
         n_bad = int((~np.isfinite(values)).sum())
         raise FitError(
-            f"It gave NaN or infinity for {n_bad} of {count(values.size, 'prediction')}.",
+            f"It gave NaN or infinity for {n_bad} of {pluralise(values.size, 'prediction')}.",
             "Check that the window is long enough and the model is stable.",
         )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.comparison import Cut, Reference, changed_rows
+from backtest.audit.functions.diff import Cut, Reference, changed_rows
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject
 from backtest.audit.tolerance import as_matrix

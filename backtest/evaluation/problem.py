@@ -18,11 +18,11 @@ from backtest.data import (
     TableLike,
     TimeAxis,
     TimedTable,
+    describe_rows,
     fingerprint,
     finite_values,
     is_foreign,
     is_sparse,
-    name_rows,
     one_series,
     to_pandas,
 )
@@ -31,7 +31,7 @@ from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.evaluation import guard
 from backtest.evaluation.panel import Panel
-from backtest.models.libraries import adapted
+from backtest.models.adapters import adapted
 from backtest.notes import Note
 from backtest.parallel import require_jobs
 from backtest.splits.purged import LabelEnd, label_ends
@@ -232,7 +232,7 @@ def _weighting(weights: TableLike, y: object, target: TimedTable) -> Weighting:
     values = finite_values(one_series(table.values, "sample_weight"), "sample_weight")
     if (values < 0).any():
         raise DataError(
-            f"sample_weight is negative at {name_rows(partner.axis.index, values < 0)}.",
+            f"sample_weight is negative at {describe_rows(partner.axis.index, values < 0)}.",
             "Give weights of zero or more.",
         )
     return Weighting(values.copy())

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from backtest.data import Floats, Ints, count, show_time
+from backtest.data import Floats, Ints, pluralise, show_time
 from backtest.errors import SettingsError, require_choice
 from backtest.evaluation.folds import fold_diagram
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.problem import Problem
-from backtest.report.charts import Chart, Trace
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
 from backtest.stats.coverage import (
@@ -321,7 +321,9 @@ class Evaluation(Result):
                 f"{total - missed:,} of {total:,} series were scored, and {missed:,} left out."
             )
         if len(self.fallbacks):
-            said.append(f"The fallback stood in for {count(len(self.fallbacks), 'failed fit')}.")
+            said.append(
+                f"The fallback stood in for {pluralise(len(self.fallbacks), 'failed fit')}."
+            )
         return " ".join(said)
 
     def headline(self) -> Headline:
@@ -330,8 +332,8 @@ class Evaluation(Result):
         how = "a two-sided" if self._plan.plan.trains_on_future.any() else "an out-of-sample"
         return Headline(
             f"{self.model} has {how} {name} of {self.score(name):.5g} over "
-            f"{count(len(self.folds), 'fold')}.",
-            f"It made {count(len(times), 'prediction')}, from {show_time(times.min())} to "
+            f"{pluralise(len(self.folds), 'fold')}.",
+            f"It made {pluralise(len(times), 'prediction')}, from {show_time(times.min())} to "
             f"{show_time(times.max())}.",
             self.counts(),
         )
@@ -340,7 +342,7 @@ class Evaluation(Result):
         overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
         caption = ""
         if "mase" in overall and (unscaled := int((~(self._scale(LOSSES["mase"]) > 0)).sum())):
-            left_out = count(unscaled, "prediction")
+            left_out = pluralise(unscaled, "prediction")
             caption = f"mase leaves out {left_out} after a constant or short history."
         tables = [Table("All predictions, pooled", overall, caption=caption)]
         if len(coverage := self.coverage):
@@ -386,11 +388,11 @@ class Evaluation(Result):
             keys = ["time", "id"] if "id" in rows else ["time"]
             shown = ["actual", "predicted", *quantile_columns(rows)]
             means = latest.drop_duplicates(keys).groupby("time")[shown].mean()
-            traces = [Trace("actual", means["actual"], "context"), *fan(means)]
+            traces = [Curve("actual", means["actual"], "context"), *fan(means)]
             averaged = ", averaged over the ids" if "id" in rows else ""
             yield Chart("Predicted and actual", traces, f"Each time's latest prediction{averaged}.")
         if self.forecasts and rows["horizon"].nunique() > 1:
-            curve = Trace("rmse", self.scores("rmse")["rmse"], "curve")
+            curve = Curve("rmse", self.scores("rmse")["rmse"], "curve")
             yield Chart(
                 "Error by horizon",
                 [curve],
@@ -402,8 +404,9 @@ class Evaluation(Result):
         window = max(len(terms) // 20, 1)
         yield Chart(
             f"{loss.name} over time",
-            [Trace(loss.name, terms.rolling(window).mean().dropna())],
-            f"A trailing mean over {count(window, 'time')}; the dotted line is the overall mean.",
+            [Curve(loss.name, terms.rolling(window).mean().dropna())],
+            f"A trailing mean over {pluralise(window, 'time')}; the dotted line is the overall "
+            f"mean.",
             y_label=loss.name,
             level=float(terms.mean()),
         )
@@ -430,11 +433,11 @@ def points_of(predictions: pd.DataFrame) -> pd.MultiIndex:
     return pd.MultiIndex.from_frame(predictions[keys])
 
 
-def fan(forecasts: pd.DataFrame) -> list[Trace]:
+def fan(forecasts: pd.DataFrame) -> list[Curve]:
     """The predictions by time, in a band for each pair of quantiles from the outermost in."""
-    names, traces = list(quantile_columns(forecasts)), [Trace("predicted", forecasts["predicted"])]
+    names, traces = list(quantile_columns(forecasts)), [Curve("predicted", forecasts["predicted"])]
     while len(names) > 1:
         (low, *names, high) = names
         middle, half = ((forecasts[high] + sign * forecasts[low]) / 2 for sign in (1, -1))
-        traces.append(Trace(f"{low} to {high}", middle, "band", half))
-    return traces + [Trace(name, forecasts[name], "dashed") for name in names]
+        traces.append(Curve(f"{low} to {high}", middle, "band", half))
+    return traces + [Curve(name, forecasts[name], "dashed") for name in names]

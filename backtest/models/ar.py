@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, TableLike, count, require_finite
+from backtest.data import Floats, TableLike, pluralise, require_finite
 from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.linear.gaps import complete_rows, continued, latest_values
 from backtest.linear.kernel import Request, forecast_orders
 from backtest.linear.qr import factor
 from backtest.models.batched import Batch
 from backtest.models.protocol import Model, Regressors, history, too_short
-from backtest.notes import Note, Option, Words
+from backtest.notes import Message, Note, Option
 from backtest.stats.criteria import CRITERIA, information_criteria
 
 MAX_ORDER = 500
@@ -25,7 +25,7 @@ def require_order(**orders: int) -> None:
     for name, order in orders.items():
         if order > MAX_ORDER:
             raise SettingsError(
-                Words(Option(name, order), f" is past the limit of {MAX_ORDER}."), "Lower it."
+                Message(Option(name, order), f" is past the limit of {MAX_ORDER}."), "Lower it."
             )
 
 
@@ -161,7 +161,9 @@ class AR(Model):
         if columns.names and np.isnan(y).any():
             raise DataError(f"With X, {self!r} cannot bridge a missing value of y.", "Fill it.")
         if len(y) < (needed := self.min_rows + len(columns.names)):
-            raise too_short(self, f"{count(needed, 'row')} with these features, and has {len(y):,}")
+            raise too_short(
+                self, f"{pluralise(needed, 'row')} with these features, and has {len(y):,}"
+            )
         return _regressors(columns, X, len(y))
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
@@ -197,7 +199,7 @@ class AR(Model):
             values[:, is_long.repeat(request.last - request.first)] = some
         redone = (redone & is_whole[is_long]) | dependent  # a window with a gap always goes to QR
         text = (
-            f"{redone.sum():,} of {count(len(start), 'window')} were ill-conditioned and were "
+            f"{redone.sum():,} of {pluralise(len(start), 'window')} were ill-conditioned and were "
             f"fitted by QR; in {dependent.sum():,}, lags that repeat earlier ones were dropped."
         )
         return Batch(values if orders else values[0], (Note("method", text),) * bool(redone.any()))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from backtest.data import PANDAS, Floats, TableLike, TimeAxis, private_copy
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.models.protocol import Model, current_fold, fresh, model_name, too_short
+from backtest.models.protocol import Model, clone_model, current_fold, model_name, too_short
 
 
 def weight_keyword(model: Any) -> str:
@@ -114,7 +114,7 @@ class EarlyStopping(Model):
             raise too_short(self, "one row before those that it holds back")
         held_back = np.flatnonzero(axis.positions >= first)
         weights = None if sample_weight is None else np.asarray(sample_weight)
-        self.model_ = fresh(self.estimator)
+        self.model_ = clone_model(self.estimator)
         if "X_val" in self._keywords:
             self.model_.set_params(early_stopping=True, n_iter_no_change=self.rounds)
         else:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from backtest.errors import SettingsError, cause
-from backtest.models.protocol import fresh, model_name
+from backtest.errors import SettingsError, describe_error
+from backtest.models.protocol import clone_model, model_name
 
 MAX_CANDIDATES = 100_000
 
@@ -100,11 +100,11 @@ def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
     combinations = expand(grid)
     try:
         return {
-            label: fresh(model).set_params(**params) if is_instance else model(**params)
+            label: clone_model(model).set_params(**params) if is_instance else model(**params)
             for label, params in combinations.items()
         }
     except (TypeError, ValueError) as error:
         raise SettingsError(
-            f"The grid does not fit {model_name(model)} ({cause(error)}).",
+            f"The grid does not fit {model_name(model)} ({describe_error(error)}).",
             "Pass a class or an estimator, and name its parameters.",
         ) from error

@@ -30,11 +30,11 @@ from backtest.models.protocol import (
     FoldContext,
     Model,
     Regressors,
+    clone_model,
     current_fold,
-    fresh,
+    fold_context,
     history,
     too_short,
-    within,
 )
 
 _CYCLES = {
@@ -243,8 +243,8 @@ class Lagged(Model):
         if self.pooled:  # so that a search or an early stop inside keeps each time on one side
             target = pd.Series(target, pd.MultiIndex.from_arrays([periods, series]))
         weights = None if self._weights is None else self._weights[is_target]
-        with within(FoldContext(label_ends=lambda axis: axis.positions + step - 1)):
-            return fit_weighted(fresh(self.regressor), features, target, weights)
+        with fold_context(FoldContext(label_ends=lambda axis: axis.positions + step - 1)):
+            return fit_weighted(clone_model(self.regressor), features, target, weights)
 
     def _recent(self) -> Floats:
         """The values that serve as lags. A missing one is forecast from those before it."""

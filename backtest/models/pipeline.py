@@ -7,21 +7,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Floats, TableLike, name_rows, one_series, private_copy
+from backtest.data import PANDAS, Floats, TableLike, describe_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
+from backtest.models.adapters import adapted
 from backtest.models.fitting import weight_keyword
-from backtest.models.libraries import adapted
 from backtest.models.protocol import (
     FirstWindow,
     Model,
-    fresh,
+    clone_model,
     history,
     is_baseline,
     is_forecaster,
     is_pooled,
     uses_features,
 )
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 from backtest.stats.coverage import Quantiles
 
 
@@ -59,7 +59,7 @@ class Log(TargetStep):
         if (bad := np.ravel(column <= 0)).any():
             raise DataError(
                 "Log needs positive values, and the training window has none at "
-                f"{name_rows(pd.RangeIndex(len(column)), bad)}.",
+                f"{describe_rows(pd.RangeIndex(len(column)), bad)}.",
                 "Leave Log out, or put it before Difference.",
             )
         return np.log(column)
@@ -227,8 +227,8 @@ class ForecastPipeline(Model):
         self, y: TableLike, X: TableLike | None = None, sample_weight: TableLike | None = None
     ) -> Self:
         self.first_window_ = FirstWindow.of(y)
-        self.steps_ = fresh(list(self.steps))
-        self.forecaster_ = fresh(self.forecaster)
+        self.steps_ = clone_model(list(self.steps))
+        self.forecaster_ = clone_model(self.forecaster)
         tables = self._transformed(y, X, fit=True)
         weights = {}
         if sample_weight is not None:  # a step may drop the first rows
@@ -243,7 +243,7 @@ class ForecastPipeline(Model):
             raise SettingsError(
                 f"{type(self.forecaster).__name__} has no update(y, X=None) method, so it cannot "
                 "take new history between refits.",
-                Words("Add one, or use ", Option("refit", 1), "."),
+                Message("Add one, or use ", Option("refit", 1), "."),
             )
         self.forecaster_.update(*self._transformed(y, X, fit=False))
         return self

@@ -18,15 +18,15 @@ from backtest.data import (
     TableLike,
     TimeAxis,
     Times,
-    count,
+    abbreviate,
     finite_values,
-    name_some,
     one_series,
+    pluralise,
     real_values,
     to_pandas,
 )
 from backtest.errors import DataError, SettingsError
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 
 class Forecaster(Protocol):
@@ -93,7 +93,7 @@ _context: ContextVar[FoldContext] = ContextVar("fold_context")
 
 
 @contextmanager
-def within(context: FoldContext) -> Iterator[None]:
+def fold_context(context: FoldContext) -> Iterator[None]:
     token = _context.set(context)
     try:
         yield
@@ -114,7 +114,9 @@ class Model:
     def __sklearn_clone__(self) -> Self:
         settings: Any = self
         fields = dataclasses.fields(settings)
-        return type(self)(**{field.name: fresh(getattr(self, field.name)) for field in fields})
+        return type(self)(
+            **{field.name: clone_model(getattr(self, field.name)) for field in fields}
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_"):
@@ -126,12 +128,12 @@ class NotFitted(SettingsError, AttributeError):
     """A model was asked for something that it learns, before it was fitted."""
 
 
-def fresh(model: Any) -> Any:
+def clone_model(model: Any) -> Any:
     """An unfitted copy: scikit-learn's `clone`, without importing it for other objects."""
     if type(model) in (list, tuple):
-        return type(model)(map(fresh, model))
+        return type(model)(map(clone_model, model))
     if type(model) is dict:
-        return {key: fresh(value) for key, value in model.items()}
+        return {key: clone_model(value) for key, value in model.items()}
     if isinstance(model, type):
         return model
     if hasattr(model, "__sklearn_clone__"):
@@ -180,7 +182,7 @@ def history(y: TableLike, least: int, model: object) -> Floats:
         is_bridged = bridges_gaps(model) and np.isfinite(values[[0, -1]]).all()
         finite_values(series[~np.isnan(values)] if is_bridged else series)
     if len(values) < least:
-        raise too_short(model, f"{count(least, 'row')} and has {len(values):,}")
+        raise too_short(model, f"{pluralise(least, 'row')} and has {len(values):,}")
     return values
 
 
@@ -198,7 +200,7 @@ def too_short(model: object, needs: str) -> TooShort:
 def cannot_update(name: str, why: str = "") -> SettingsError:
     return SettingsError(
         f"{name} cannot take new history under old parameters{why}.",
-        Words("Use ", Option("refit", 1), "."),
+        Message("Use ", Option("refit", 1), "."),
     )
 
 
@@ -244,8 +246,8 @@ class Regressors(NamedTuple):
         if is_unnamed and table.shape[1] == len(self.names):
             return table.set_axis(list(self.names), axis=1)
         raise DataError(
-            f"The model was fitted with the columns {name_some(self.names)} of X, and now gets "
-            f"{name_some(table.columns) or 'none'}.",
+            f"The model was fitted with the columns {abbreviate(self.names)} of X, and now gets "
+            f"{abbreviate(table.columns) or 'none'}.",
             "Pass X with those columns, and with one row for each step ahead.",
         )
 

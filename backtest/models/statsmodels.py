@@ -7,7 +7,14 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import SettingsError
-from backtest.models.protocol import FirstWindow, Model, Regressors, cannot_update, fresh, history
+from backtest.models.protocol import (
+    FirstWindow,
+    Model,
+    Regressors,
+    cannot_update,
+    clone_model,
+    history,
+)
 from backtest.stats.coverage import Quantiles
 
 
@@ -75,7 +82,9 @@ class Statsmodels(Model):
         )
 
     def __sklearn_clone__(self) -> Self:
-        return type(self)(self.model, fit_options=fresh(self.fit_options), **fresh(self.options))
+        return type(self)(
+            self.model, fit_options=clone_model(self.fit_options), **clone_model(self.options)
+        )
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         if self.options.get("simple_differencing"):

@@ -10,11 +10,11 @@ import pandas as pd
 from backtest.data import PANDAS, Floats, TableLike
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.linear.gaps import continued
-from backtest.models.libraries import adapted
+from backtest.models.adapters import adapted
 from backtest.models.protocol import (
     Model,
     cannot_update,
-    fresh,
+    clone_model,
     history,
     is_forecaster,
     model_name,
@@ -268,7 +268,7 @@ class Volatility(Model):
             raise DataError(
                 "Volatility takes returns, and y is always positive.", "Use pct_change()."
             )
-        self.model_ = fresh(self.variance)
+        self.model_ = clone_model(self.variance)
         self.model_.fit(*self._squares(y, X))
         return self
 

@@ -13,17 +13,17 @@ from backtest.data import (
     TableLike,
     TimedTable,
     any_in_row,
-    name_rows,
+    describe_rows,
     on_bars,
     periods_per_year,
     real_values,
 )
 from backtest.errors import DataError
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.fills import Orders, fill
-from backtest.portfolio.prices import close_or_all
-from backtest.portfolio.units import looks_like_prices, require_returns
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.prices import close_or_all
+from backtest.portfolio.market.units import looks_like_prices, require_returns
 
 _NAME, BUY_AND_HOLD = "The benchmark", "buy and hold"
 
@@ -66,7 +66,7 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
     missing[span] = (assets.open & any_in_row(~np.isfinite(excess)))[span]
     if missing.any():
         raise DataError(
-            f"{_NAME} has no return for {name_rows(bars.times, missing)}.",
+            f"{_NAME} has no return for {describe_rows(bars.times, missing)}.",
             "It must cover every test bar: extend it, or shorten the data.",
         )
     _require_in_step(np.nan_to_num(excess[span, 0]), passive[span])

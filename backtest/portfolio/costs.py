@@ -7,9 +7,9 @@ import pandas as pd
 
 from backtest.data import Floats
 from backtest.errors import DataError
-from backtest.portfolio.assets import Assets
 from backtest.portfolio.fills import Fills
-from backtest.portfolio.rates import Rate
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.rates import Rate
 
 _TRAILING_BARS, _FEWEST_RETURNS, _EARLY_VOLATILITY = 21, 5, 0.3
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Array, Flags, Floats, any_in_row
-from backtest.portfolio.assets import Assets
+from backtest.portfolio.market.assets import Assets
 
 
 class Orders(NamedTuple):

@@ -7,17 +7,17 @@ import numpy as np
 
 from backtest.data import Floats, TimedTable, show_time
 from backtest.errors import DataError
-from backtest.notes import Option, Words
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars
+from backtest.notes import Message, Option
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.entries import Entries, entries_of
-from backtest.portfolio.exits import round_trips
 from backtest.portfolio.fills import Fills, Orders, fill
-from backtest.portfolio.orders import orders_of, weights_by_time
-from backtest.portfolio.shares import Shares
-from backtest.portfolio.signals import Signals
-from backtest.portfolio.units import MOST_LEVERAGE, require_fractions
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.units import MOST_LEVERAGE, require_fractions
+from backtest.portfolio.signals.entries import Entries, entries_of
+from backtest.portfolio.signals.exits import round_trips
+from backtest.portfolio.signals.shares import Shares
+from backtest.portfolio.signals.signals import Signals
+from backtest.portfolio.weights import orders_of, weights_by_time
 
 Instructions: TypeAlias = Orders | Entries
 """Target weights, or signals."""
@@ -88,7 +88,7 @@ def book(orders: Instructions, bars: Bars) -> Ledger:
             raise DataError(
                 f"{assets.names[asset]} is held at its price of {last}, and has no other until "
                 f"{back}.",
-                Words(
+                Message(
                     "Pass ",
                     Option("gaps", "close"),
                     " if it left the universe, to sell at that price; or ",

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Times, count, is_dated, show_time
+from backtest.data import Column, Times, is_dated, pluralise, show_time
 from backtest.notes import Note
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import BUY_AND_HOLD, Benchmark, benchmark_of
-from backtest.portfolio.cash import yearly_rate
 from backtest.portfolio.growth import (
     drawdown_table,
     growth,
@@ -22,7 +20,9 @@ from backtest.portfolio.growth import (
     share_of_peak,
 )
 from backtest.portfolio.ledger import Instructions, Ledger, excess_returns, observed
-from backtest.portfolio.shares import Shares
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.cash import yearly_rate
+from backtest.portfolio.signals.shares import Shares
 from backtest.portfolio.tearsheet import overview, tear_sheet, trade_record
 from backtest.portfolio.trades import contributions_of, positions_of, trade_table
 from backtest.report.parts import Headline, Report
@@ -244,7 +244,7 @@ class Performance(Result):
         first, last = map(show_time, self.returns.index[[0, -1]])
         return Headline(
             f"Net Sharpe {self.sharpe:.2f}, CAGR {self.cagr:.1%} and worst drawdown "
-            f"{self.max_drawdown:.1%}, over {count(len(self.returns), 'bar')} from "
+            f"{self.max_drawdown:.1%}, over {pluralise(len(self.returns), 'bar')} from "
             f"{first} to {last}."
         )
 
@@ -320,13 +320,14 @@ def _undefined(result: Performance) -> Iterator[Note]:
 def _events(result: Performance, bars: Bars) -> Iterator[Note]:
     unpriced = len(result.returns) - len(result.excess_returns) - (result._span.start == 0)
     if unpriced > 0:
-        text = f"No asset has a price on {count(unpriced, 'bar')}, which do not count as "
+        text = f"No asset has a price on {pluralise(unpriced, 'bar')}, which do not count as "
         yield Note("method", text, "observations.")
     if result.delistings:
         loss = bars.terms.delisting_return
         yield Note(
             "assumed",
-            f"Closed {count(result.delistings, 'holding')} whose prices ended, at the last price ",
+            f"Closed {pluralise(result.delistings, 'holding')} whose prices ended, at the last "
+            f"price ",
             f"and a delisting return of {loss:.0%}."
             if isinstance(loss, int | float)
             else "and the delisting return that was given.",

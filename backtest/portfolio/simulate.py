@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from backtest.data import DataLike, Dataset, TableLike, fingerprint
-from backtest.portfolio.bars import Bars
+from backtest.data.spans import Size
 from backtest.portfolio.ledger import book, instructions_of
+from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.performance import UNAUDITED, Performance, performance_of
-from backtest.portfolio.signals import Signals
-from backtest.portfolio.terms import Terms, Varying
-from backtest.splits.spans import Size
+from backtest.portfolio.settings import TradingSettings, Varying
+from backtest.portfolio.signals.signals import Signals
 
 
 def simulate(
@@ -129,7 +129,7 @@ def simulate(
     >>> bt.simulate(weights, prices, cost_bps=10).returns.round(4).tolist()
     [0.099, 0.098]
     """
-    terms = Terms(
+    terms = TradingSettings(
         cost_bps=cost_bps,
         lag=lag,
         rebalance=rebalance,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from backtest.data import Column, count, is_dated
+from backtest.data import Column, is_dated, pluralise
 from backtest.portfolio.growth import growth
-from backtest.report.charts import Chart, Heatmap, Trace
+from backtest.report.charts import Chart, Curve, Heatmap
 from backtest.report.parts import Part, Section, Table, figures
 
 if TYPE_CHECKING:
@@ -23,15 +23,15 @@ def overview(
 ) -> list[Part]:
     """The equity, the drawdown, and the main figures."""
     traces = [
-        Trace(name, result.equity),
-        Trace(result.benchmark, growth(result.benchmark_returns), "context"),
-        *(Trace(label, growth(returns), "dashed") for label, returns in rivals.items()),
+        Curve(name, result.equity),
+        Curve(result.benchmark, growth(result.benchmark_returns), "context"),
+        *(Curve(label, growth(returns), "dashed") for label, returns in rivals.items()),
     ]
     positive = all(trace.values.min() > 0 for trace in traces)
     caption = (
         "Growth of 1, net of costs." + " On this scale equal slopes are equal returns." * positive
     )
-    fall = [Trace(name, result.drawdown, "area")]
+    fall = [Curve(name, result.drawdown, "area")]
     return [
         Chart("Equity", traces, caption, scale="log" if positive else "linear", level=1),
         Chart("Drawdown", fall, "The loss from the highest equity so far.", scale="percent"),
@@ -89,7 +89,7 @@ def _rolling(result: "Performance") -> Iterator[Part]:
     window = min(max(round(result.periods_per_year), _FEWEST_BARS), len(own) // 3)
     if window < _FEWEST_BARS:
         return
-    span = f"Over the last {count(window, 'bar')}"
+    span = f"Over the last {pluralise(window, 'bar')}"
 
     def spread(returns: Column) -> Column:
         return returns.rolling(window).std().where(lambda deviation: deviation > 1e-9)
@@ -97,10 +97,10 @@ def _rolling(result: "Performance") -> Iterator[Part]:
     def sharpe(returns: Column) -> Column:
         return returns.rolling(window).mean() / spread(returns) * math.sqrt(result.periods_per_year)
 
-    sharpes = [Trace("strategy", sharpe(own)), Trace(result.benchmark, sharpe(market), "context")]
+    sharpes = [Curve("strategy", sharpe(own)), Curve(result.benchmark, sharpe(market), "context")]
     beta = own.rolling(window).cov(market) / spread(market) ** 2
     yield Chart("Rolling Sharpe ratio", sharpes, f"{span}, at a yearly rate.", level=0)
-    yield Chart("Rolling beta", [Trace("beta", beta)], f"{span}, to {result.benchmark}.", level=0)
+    yield Chart("Rolling beta", [Curve("beta", beta)], f"{span}, to {result.benchmark}.", level=0)
 
 
 def _drawdowns(result: "Performance") -> Iterator[Part]:
@@ -115,13 +115,15 @@ def _holdings(result: "Performance") -> Iterator[Part]:
     yield Section("Holdings and trades", page_only=True)
     held = result.holdings
     sides = {"long": held.clip(lower=0).sum(axis=1), "short": held.clip(upper=0).sum(axis=1)}
-    traces = [Trace(side, total, "area") for side, total in sides.items() if total.any()]
+    traces = [Curve(side, total, "area") for side, total in sides.items() if total.any()]
     yield Chart("Exposure", traces, "As a share of equity, on each bar.", scale="percent", level=0)
     yield _long_against_short(result)
     if len(parts := result.contributions) > 1:
         ranked = parts[parts.any(axis=1)].sort_values("total", ascending=False)
         ends = pd.concat([ranked[:_CONTRIBUTORS], ranked[_CONTRIBUTORS:][-_CONTRIBUTORS:]])
-        caption = f"What each added to the bars' returns, summed; of {count(len(ranked), 'asset')}."
+        caption = (
+            f"What each added to the bars' returns, summed; of {pluralise(len(ranked), 'asset')}."
+        )
         formats = dict.fromkeys(ends, ".1%")
         yield Table("The best and worst contributors", ends, formats, (), caption, page_only=True)
     yield from _trades(result)

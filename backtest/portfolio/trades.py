@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, Times
-from backtest.portfolio.bars import Bars
-from backtest.portfolio.entries import Entries
-from backtest.portfolio.exits import Reason, RoundTrips, round_trips
 from backtest.portfolio.fills import Fills
 from backtest.portfolio.ledger import Ledger, book
-from backtest.portfolio.shares import Positions, sum_by
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.signals.entries import Entries
+from backtest.portfolio.signals.exits import Reason, RoundTrips, round_trips
+from backtest.portfolio.signals.shares import Positions, sum_by
 
 
 def positions_of(ledger: Ledger, span: slice) -> Positions:

@@ -10,7 +10,7 @@ Style = Literal["line", "context", "dashed", "curve", "points", "ring", "area", 
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class Curve:
     label: str
     values: "pd.Series[Any]"
     """Indexed by time, by number, or by the names of categories."""
@@ -22,7 +22,7 @@ class Trace:
 @dataclass(frozen=True, eq=False)
 class Chart:
     title: str
-    traces: Sequence[Trace]
+    traces: Sequence[Curve]
     caption: str = ""
     """How to read it, in one line."""
     x_label: str = ""

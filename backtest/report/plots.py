@@ -13,7 +13,7 @@ from matplotlib import dates, style, ticker
 from matplotlib.figure import Figure
 
 from backtest.data import wall_clock
-from backtest.report.charts import Bands, Chart, Heatmap, Picture, Trace
+from backtest.report.charts import Bands, Chart, Curve, Heatmap, Picture
 
 _INK, _GREY, _GRID = "#3d4654", "#9aa3b0", "#e6e9ee"
 _COLOURS = ("#1f5fa8", "#d1603d", "#2e8b6f", "#8a5fb0", "#c79a1e", "#3fa0c4", "#b04a72", "#66702c")
@@ -132,7 +132,7 @@ def _chart(chart: Chart, ax: Any, width: float) -> dict[str, Any]:
     return legend
 
 
-def _trace(trace: Trace, x: Any, ax: Any, colour: str) -> Any:
+def _trace(trace: Curve, x: Any, ax: Any, colour: str) -> Any:
     values = trace.values
     if isinstance(values.dtype, pd.CategoricalDtype):
         y = values.cat.codes.to_numpy(float)

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, finite_values
-from backtest.errors import DataError, FitError, SettingsError, cause, require_count
+from backtest.errors import DataError, FitError, SettingsError, describe_error, require_count
 from backtest.evaluation.evaluate import evaluate
-from backtest.parallel import each
-from backtest.report.charts import Chart, Trace
+from backtest.parallel import parallel_map
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.select import usable
@@ -59,7 +59,7 @@ class BiasVariance(Result):
 
     def report(self) -> Report:
         named = self.table.set_axis(self.table.index.map(str))
-        traces = [Trace(str(part), values, "curve") for part, values in named.items()]
+        traces = [Curve(str(part), values, "curve") for part, values in named.items()]
         chart = Chart("Expected squared error", traces, "No model can get below the noise.")
         table = Table(f"Over {len(self._misses):,} draws", self.table, marked=[(self.best, "mse")])
         return Report("Bias and variance", self.headline(), [chart, table], self.notes)
@@ -121,7 +121,7 @@ def bias_variance(
     require_count(0, seed=seed)
     if draws > MAX_DRAWS:
         raise SettingsError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}.", "Use fewer.")
-    runs = each(
+    runs = parallel_map(
         partial(_draw, list(candidates.values()), process, seed), range(draws), "draws", n_jobs
     )
     if len({run.shape for run in runs}) > 1:
@@ -150,7 +150,7 @@ def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
         drawn = process(np.random.default_rng([seed, draw]))
     except Exception as error:
         raise FitError(
-            f"The process must take a random generator, and failed: {cause(error)}.",
+            f"The process must take a random generator, and failed: {describe_error(error)}.",
             "Write it as process(rng).",
         ) from error
     if not (

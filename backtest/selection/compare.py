@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, count, name_some
+from backtest.data import Floats, abbreviate, pluralise
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
 from backtest.evaluation.evaluate import naive_baseline
 from backtest.evaluation.result import Evaluation
 from backtest.notes import Note
-from backtest.report.charts import Chart, Trace
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import Scores, comparable_rows, on_shared_points
 from backtest.stats.comparison import (
-    allowing_for_hindsight,
+    adjust_pvalues,
     confidence_set,
     cosine_test,
     diebold_mariano,
-    twins,
+    duplicate_columns,
 )
 from backtest.stats.losses import Loss, LossLike, loss_to_rank_by, perfected
 from backtest.stats.serial import hac_lags
@@ -79,7 +79,7 @@ class Comparison(Result):
         score = self.table["loss"].iloc[list(self.table.index).index(self.best)]
         rivals = [name for name in self.confidence_set if name != self.best]
         told = (
-            f"It cannot be told apart from {name_some(rivals)}"
+            f"It cannot be told apart from {abbreviate(rivals)}"
             if rivals
             else "It is alone in the confidence set"
         )
@@ -98,7 +98,7 @@ class Comparison(Result):
         table = Table("Models", self.table, formats, [(self.best, "loss")], caption)
         at = list(self.table.index).index(self.best)
         behind = self._losses.sub(self._losses.iloc[:, at], axis=0).cumsum()
-        traces = [Trace(str(name), gap) for name, gap in behind.items() if name != self.best][:8]
+        traces = [Curve(str(name), gap) for name, gap in behind.items() if name != self.best][:8]
         reading = (
             "A steady rise means that it is worse all along; a jump, that one episode decided."
         )
@@ -118,7 +118,7 @@ def compare_models(
     names = list(evaluations)
     if baseline is not None and baseline not in evaluations:
         raise SettingsError(
-            f"The baseline must be one of {name_some(names)}; got {baseline!r}.",
+            f"The baseline must be one of {abbreviate(names)}; got {baseline!r}.",
             "Name one of those.",
         )
     runs, notes = on_shared_points(evaluations)
@@ -133,7 +133,7 @@ def compare_models(
     notes += [*scored.notes(), *(note for run in runs for note in run.notes)]
     if len(by_time) < 10 * overlap:
         text = (
-            f"The tests have little power: there are {count(len(by_time), 'test time')}, and "
+            f"The tests have little power: there are {pluralise(len(by_time), 'test time')}, and "
             "series that share a time, like steps from one origin, are not separate evidence."
         )
         notes.append(Note("warning", text))
@@ -179,7 +179,7 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int)
     require_count(0, lags=lags or 0, seed=seed)
     if len(losses) < _FEWEST_TIMES:
         raise DataError(
-            f"The models share {count(len(losses), 'test time')}, and a comparison needs "
+            f"The models share {pluralise(len(losses), 'test time')}, and a comparison needs "
             f"{_FEWEST_TIMES}.",
             "Test on more.",
         )
@@ -191,7 +191,7 @@ def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int)
     in_set = np.maximum(confidence_set(losses, block, seed), pvalues)
     return {
         "dm_statistic": statistics,
-        "dm_pvalue": allowing_for_hindsight(pvalues, len(set(twins(losses)))),
+        "dm_pvalue": adjust_pvalues(pvalues, len(set(duplicate_columns(losses)))),
         "mcs_pvalue": in_set,
         "in_set": in_set >= SET_SIZE,
     }

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
-from backtest.data import Ints, TableLike, TimeAxis, count
+from backtest.data import Ints, TableLike, TimeAxis, pluralise
+from backtest.data.spans import Length, Marks, Size
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.evaluate import plan_for
 from backtest.evaluation.tasks import task_type
@@ -16,7 +17,6 @@ from backtest.models.grids import expand
 from backtest.selection.select import Criterion, Selection, compete, usable, with_final_fit
 from backtest.splits.forward import ExpandingWindow
 from backtest.splits.plan import Plan, Windows
-from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import Splitter
 from backtest.stats.losses import LossLike
 
@@ -85,7 +85,7 @@ def select_lookback(
         )
     if max(finite) + 2 > len(axis):
         raise DataError(
-            f"The data has {count(len(axis), 'distinct time')}, and the lookback "
+            f"The data has {pluralise(len(axis), 'distinct time')}, and the lookback "
             f"{windows[reaches.index(max(finite))]!r} leaves too few to test.",
             "Drop it, or load more history.",
         )

@@ -9,10 +9,10 @@ import pandas as pd
 from backtest.data import (
     Floats,
     TableLike,
-    count,
     fingerprint,
     finite_values,
     one_series,
+    pluralise,
     require_variation,
 )
 from backtest.errors import DataError, FitError
@@ -23,8 +23,8 @@ from backtest.evaluation.problem import target_and_features
 from backtest.linear.kernel import Request
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
-from backtest.notes import Note, Option, Words
-from backtest.report.charts import Chart, Trace
+from backtest.notes import Message, Note, Option
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import RULES, choose, loss_curve, loss_error
@@ -97,7 +97,7 @@ class OrderSelection(Result):
             formats=dict.fromkeys(CRITERIA, ",.1f"),
             marked=marked,
             caption=f"* the best. Cross-validation: {self.settings['cv']}, "
-            f"{count(len(self.folds), 'fold')}.",
+            f"{pluralise(len(self.folds), 'fold')}.",
         )
         marks = {
             "least": self.best["cv"],
@@ -112,10 +112,10 @@ class OrderSelection(Result):
             "Information criteria, less their minimum",
             [
                 *(
-                    Trace(_NAMES[name], excess[name], "dashed" if name == "aicc" else "curve")
+                    Curve(_NAMES[name], excess[name], "dashed" if name == "aicc" else "curve")
                     for name in CRITERIA
                 ),
-                Trace("chosen", picks, "ring"),
+                Curve("chosen", picks, "ring"),
             ],
             "Each criterion picks the order at which it touches zero. Gaps under 2 mean little.",
             "order",
@@ -180,9 +180,9 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
     values, largest = finite_values(y), AR(max_order)
     if len(values) < largest.min_rows + 4:
         fits = (len(values) - 6) // 2
-        lower = Words("Lower ", Option("max_order"), f" to {fits}, or load more history.")
+        lower = Message("Lower ", Option("max_order"), f" to {fits}, or load more history.")
         raise DataError(
-            f"y has {count(len(values), 'row')}, and orders up to {max_order} need "
+            f"y has {pluralise(len(values), 'row')}, and orders up to {max_order} need "
             f"{largest.min_rows + 4}.",
             lower if fits >= 0 else "Load more history.",
         )
@@ -201,7 +201,7 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
         raise DataError(
             f"{max_order + 1} orders on these folds make {len(rows) * (max_order + 1):,} "
             f"forecasts; the limit is {_MAX_FORECASTS:,}.",
-            Words("Lower ", Option("max_order"), ", or use a longer step."),
+            Message("Lower ", Option("max_order"), ", or use a longer step."),
         )
     forecasts, more = _forecasts(values, plan, largest)
     errors = np.subtract(values[rows], forecasts, out=forecasts)

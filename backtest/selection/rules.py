@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, Ints, count, show_time
+from backtest.data import Floats, Ints, pluralise, show_time
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.result import Evaluation, points_of
 from backtest.notes import Note
-from backtest.report.charts import Chart, Trace
+from backtest.report.charts import Chart, Curve
 from backtest.stats.coverage import quantile_columns
 from backtest.stats.losses import Loss, oriented
 from backtest.stats.serial import hac_lags, standard_error
@@ -110,7 +110,7 @@ def on_shared_points(named: Mapping[Any, Evaluation]) -> tuple[list[Evaluation],
             raise _different_points(first_name, first, *rivals)
     n_shared = len(common.predictions)
     most = max(len(one.predictions) for one in named.values())
-    shared_ones = count(n_shared, "prediction")
+    shared_ones = pluralise(n_shared, "prediction")
     text = f"All were scored on the {shared_ones} that they share, of up to {most:,}."
     return runs, [Note("method", text)] if n_shared < most else []
 
@@ -188,11 +188,11 @@ def loss_curve(
     y_label: str,
 ) -> Chart:
     """The cross-validated loss with its band. `marks` names the candidates to ring."""
-    rings = [Trace(name, losses.loc[[label]], "ring") for name, label in marks.items()]
+    rings = [Curve(name, losses.loc[[label]], "ring") for name, label in marks.items()]
     lower = losses[least] == losses.min()
     return Chart(
         f"Out-of-sample {y_label}",
-        [Trace(f"{y_label}, and one standard error", losses, "curve", errors), *rings],
+        [Curve(f"{y_label}, and one standard error", losses, "curve", errors), *rings],
         "The dotted line is one standard error from the best.",
         x_label,
         y_label,

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
-from backtest.data import Ints, TableLike, count, show_time
+from backtest.data import Ints, TableLike, pluralise, show_time
 from backtest.errors import BacktestError, SettingsError, require_choice
 from backtest.evaluation.evaluate import plan_for, require_usable, run
 from backtest.evaluation.final import FinalFold
@@ -19,9 +19,9 @@ from backtest.evaluation.result import Evaluation
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import Record, Task
 from backtest.evaluation.tasks.estimator import with_shared_sums
-from backtest.models.libraries import adapted
+from backtest.models.adapters import adapted
 from backtest.models.protocol import model_name
-from backtest.parallel import each, jobs_for
+from backtest.parallel import jobs_for, parallel_map
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
@@ -141,7 +141,7 @@ class Selection(Result):
         times = chosen.predictions["time"]
         return Headline(
             f"{said[self.settings['rule']]} is {best} ({score}).",
-            f"All {len(self.table):,} were scored on {count(len(times), 'prediction')}, from "
+            f"All {len(self.table):,} were scored on {pluralise(len(times), 'prediction')}, from "
             f"{show_time(times.min())} to {show_time(times.max())}.",
             chosen.counts(),
         )
@@ -300,7 +300,7 @@ def compete(
         simplest_first = np.arange(len(names))
     batched = with_shared_sums(list(tasks.values()))
     n_jobs = jobs_for(len(names), batched[0].problem.n_jobs)
-    whole = each(
+    whole = parallel_map(
         partial(_evaluate, cv), list(zip(names, batched, strict=True)), "candidates", n_jobs
     )
     evaluations, notes = on_shared_points(dict(zip(names, whole, strict=True)))

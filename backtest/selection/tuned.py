@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, name_some
+from backtest.data import PANDAS, abbreviate
 from backtest.data.columns import key_columns
 from backtest.errors import SettingsError
 from backtest.evaluation.evaluate import plan_for
@@ -19,14 +19,14 @@ from backtest.models.protocol import (
     FoldContext,
     Model,
     bridges_gaps,
+    clone_model,
     current_fold,
-    fresh,
+    fold_context,
     is_baseline,
     is_forecaster,
     is_pooled,
     model_name,
     uses_features,
-    within,
 )
 from backtest.selection.select import Criterion, Selection, compete, tasks_on, usable
 from backtest.splits.purged import LabelEnd
@@ -111,7 +111,7 @@ class Tuned(Model):
             )
 
     def __repr__(self) -> str:
-        return f"Tuned({name_some(list(self.candidates), 4)})"
+        return f"Tuned({abbreviate(list(self.candidates), 4)})"
 
     @property
     def bridges_gaps(self) -> bool:
@@ -157,12 +157,12 @@ class Tuned(Model):
             self.model_ = self.selection_.model
             return self
         # The winner is fitted just as it would be in this fold without the wrapper.
-        self.model_ = fresh(self.candidates[self.best_])
+        self.model_ = clone_model(self.candidates[self.best_])
         tables = [X, y]
         if forecasts:
             tables = [y] if X is None else [y, X]
         weights = {} if sample_weight is None else {weight_keyword(self.model_): sample_weight}
-        with within(fold):
+        with fold_context(fold):
             self.model_.fit(*tables, **weights)
         return self
 
@@ -173,7 +173,8 @@ class Tuned(Model):
         outer = own if fold.known_ahead is None else fold.known_ahead
         if unknown := [name for name in own if name not in outer]:
             raise SettingsError(
-                f"Tuned takes {name_some(unknown)} as known ahead, and the run around it does not.",
+                f"Tuned takes {abbreviate(unknown)} as known ahead, and the run around it does "
+                f"not.",
                 "Name the columns in the known_ahead of that run, from which Tuned inherits them.",
             )
         return fold._replace(known_ahead=own)

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from backtest.data import TimeAxis, count
+from backtest.data import TimeAxis, pluralise
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.splitter import Splitter
@@ -72,7 +72,8 @@ class Combinatorial(Splitter):
     ) -> Plan:
         if len(axis) < self.n_groups:
             raise DataError(
-                f"The data has {count(len(axis), 'distinct time')}, too few for {self.n_groups:,} "
+                f"The data has {pluralise(len(axis), 'distinct time')}, too few for "
+                f"{self.n_groups:,} "
                 "groups.",
                 "Use fewer groups, or load more history.",
             )

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, TimeAxis, Times, count, show_time
+from backtest.data import Ints, TimeAxis, Times, pluralise, show_time
 from backtest.data.calendar import following_times, frequency_of
+from backtest.data.spans import Length, Marks, Size
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 from backtest.splits.plan import Plan
-from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import Splitter
 
 MAX_STEPS = 20_000_000
@@ -183,7 +183,7 @@ class LastFolds(Splitter):
         bounds = self.bounds(axis.times) if self.n_folds < len(axis) else np.zeros((4, 1), int)
         if (bounds[1] <= bounds[0]).any() or (bounds[3] <= bounds[2]).any():
             raise DataError(
-                f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
+                f"The data has {pluralise(len(axis), 'distinct time')} ({axis.label(0)} to "
                 f"{axis.label(-1)}), which leaves a fold of {self!r} nothing to train or test on.",
                 "Ask for fewer folds, change their size, or load more history.",
             )
@@ -209,8 +209,8 @@ def _lengths(cv: ExpandingWindow | RollingOrigin) -> tuple[Length, Length, Lengt
     step = test if cv.step is None else Length.of(cv.step, "step")
     if test.to_period_end and cv.step is not None:
         raise SettingsError(
-            Words(Option("test_size", cv.test_size), " makes one fold for each calendar period."),
-            Words("Leave out ", Option("step"), "."),
+            Message(Option("test_size", cv.test_size), " makes one fold for each calendar period."),
+            Message("Leave out ", Option("step"), "."),
         )
     return window, test, step, Length.of(cv.gap, "gap", least=0)
 
@@ -221,8 +221,8 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     first_test = Marks(axis.times, np.array([0])).plus(window).plus(gap)
     if first_test.positions()[0] >= len(axis):
         raise DataError(
-            Words(
-                f"The data has {count(len(axis), 'distinct time')} ({axis.label(0)} to "
+            Message(
+                f"The data has {pluralise(len(axis), 'distinct time')} ({axis.label(0)} to "
                 f"{axis.label(-1)}), but ",
                 Option(name, size),
                 " and ",
@@ -256,13 +256,14 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
     bounds = bounds[:, (bounds[3] > bounds[2]) & is_last_at_its_start]
     if not bounds.size:
         raise DataError(
-            f"No test block of {cv!r} holds any data.", Words("Lengthen ", Option("test_size"), ".")
+            f"No test block of {cv!r} holds any data.",
+            Message("Lengthen ", Option("test_size"), "."),
         )
     if (empty := bounds[1] <= bounds[0]).any():
         fold = int(empty.argmax())
         raise DataError(
             f"Fold {fold}, which tests from {show_time(axis.times[bounds[2, fold]])}, has no data "
             f"in its training window of {size!r}.",
-            Words("Lengthen ", Option(name), ", or give it as a count."),
+            Message("Lengthen ", Option(name), ", or give it as a count."),
         )
     return Plan.of(axis, axis.starts[bounds])

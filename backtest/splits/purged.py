@@ -6,11 +6,20 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, Ints, TimeAxis, Times, count, is_dated, name_rows, place
+from backtest.data import (
+    Column,
+    Ints,
+    TimeAxis,
+    Times,
+    describe_rows,
+    is_dated,
+    pluralise,
+    positions_among,
+)
+from backtest.data.spans import Length, Marks, Size
 from backtest.data.times import is_zoned, same_index
 from backtest.errors import DataError
 from backtest.splits.plan import Plan, Windows
-from backtest.splits.spans import Length, Marks, Size
 from backtest.splits.splitter import BoundSplitter, Splitter, plan_of, require_splitter
 
 LabelEnd: TypeAlias = "Size | pd.Series[Any]"
@@ -89,7 +98,7 @@ def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:
     if not train.sizes.all():
         fold = plan[int(train.sizes.argmin())]
         raise DataError(
-            f"Purging leaves none of the {count(len(fold.train), 'training row')} of "
+            f"Purging leaves none of the {pluralise(len(fold.train), 'training row')} of "
             f"{fold.describe(axis)}: labels reach up to {(ends - axis.positions).max():,} times "
             f"ahead, and the embargo is {embargo!r}.",
             "Lengthen the training window, or shorten the labels.",
@@ -115,7 +124,7 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
     ends = _aligned(label_end, axis)
     if ends.hasnans:
         raise DataError(
-            f"label_end is missing at {name_rows(axis.index, np.asarray(ends.isna()))}.",
+            f"label_end is missing at {describe_rows(axis.index, np.asarray(ends.isna()))}.",
             "Drop the rows whose labels are not known yet.",
         )
     if is_dated(ends) != is_dated(axis.times) or is_zoned(ends) != is_zoned(axis.times):
@@ -124,12 +133,12 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
             f"its values are {ends.dtype} and the times are {axis.times.dtype}.",
             "Convert them. For a fixed reach, pass an int or a span.",
         )
-    if (early := place(ends, axis.times, earlier=True) < axis.positions).any():
+    if (early := positions_among(ends, axis.times, earlier=True) < axis.positions).any():
         raise DataError(
-            f"label_end is before the row's own time at {name_rows(axis.index, early)}.",
+            f"label_end is before the row's own time at {describe_rows(axis.index, early)}.",
             "Give the time at which each label is known, not how long that takes.",
         )
-    return place(ends, axis.times)
+    return positions_among(ends, axis.times)
 
 
 def _aligned(label_end: Column, axis: TimeAxis) -> Times:
@@ -139,7 +148,7 @@ def _aligned(label_end: Column, axis: TimeAxis) -> Times:
         if index is not None and label_end.index.is_unique and index.isin(label_end.index).all():
             return pd.Index(label_end.reindex(index))
     raise DataError(
-        f"label_end has {count(len(label_end), 'row')} whose index does not cover the data's "
+        f"label_end has {pluralise(len(label_end), 'row')} whose index does not cover the data's "
         f"{axis.n_rows:,}.",
         "Give it the same index as the data.",
     )

@@ -85,7 +85,7 @@ def cosine_test(differences: Floats, overlap: int) -> tuple[float, float]:
     return statistic, float(2 * stdtr(freedom, -abs(statistic)))
 
 
-def allowing_for_hindsight(pvalues: Floats, rivals: int) -> Floats:
+def adjust_pvalues(pvalues: Floats, rivals: int) -> Floats:
     """Two-sided p-values of pairs, where the pair may be the furthest apart among some rivals.
 
     This is Tukey's (1953) range test, on the normal scores of the p-values.
@@ -102,7 +102,7 @@ def allowing_for_hindsight(pvalues: Floats, rivals: int) -> Floats:
     return np.asarray(np.maximum(tail, pvalues))
 
 
-def twins(losses: Floats) -> Ints:
+def duplicate_columns(losses: Floats) -> Ints:
     """For each column, the first one that equals it up to rounding."""
     tolerance, first = 1e-10 * np.abs(losses).mean(), list[int]()
     for at, column in enumerate(losses.T):
@@ -118,7 +118,7 @@ def confidence_set(losses: Floats, block: int, seed: int) -> Floats:
     """
     from arch.bootstrap import MCS
 
-    distinct, twin = np.unique(twins(losses), return_inverse=True)
+    distinct, twin = np.unique(duplicate_columns(losses), return_inverse=True)
     if len(distinct) == 1:
         return np.ones(losses.shape[1])
     scaled = losses[:, distinct] / np.abs(losses).mean()

@@ -9,7 +9,7 @@ import pandas as pd
 
 from backtest.data import Flags, Floats, Ints
 from backtest.errors import SettingsError
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 Quantiles = tuple[float, ...]
 
@@ -18,8 +18,8 @@ def levels_of(quantiles: float | Iterable[float] | None) -> Quantiles:
     given: list[Any] = [] if quantiles is None else np.ravel(np.array(quantiles, object)).tolist()
     if not all(isinstance(level, Real) and 0 < float(level) < 1 for level in given):
         raise SettingsError(
-            Words(Option("quantiles"), f" must lie between 0 and 1; got {quantiles!r}."),
-            Words("For a 90% interval, give ", Option("quantiles", [0.05, 0.95]), "."),
+            Message(Option("quantiles"), f" must lie between 0 and 1; got {quantiles!r}."),
+            Message("For a 90% interval, give ", Option("quantiles", [0.05, 0.95]), "."),
         )
     return tuple(sorted({round(float(level), 10) for level in given}))
 

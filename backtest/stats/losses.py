@@ -12,17 +12,17 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Floats, Ints, name_rows
+from backtest.data import Flags, Floats, Ints, describe_rows
 from backtest.errors import (
     BacktestError,
     DataError,
     FitError,
     SettingsError,
-    cause,
+    describe_error,
     require_choice,
     require_count,
 )
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 from backtest.stats.coverage import quantile_columns
 from backtest.stats.needs import Needs, needs_of
 from backtest.stats.serial import mean_by
@@ -125,7 +125,7 @@ def _numbers(rows: pd.DataFrame) -> tuple[Floats, Floats]:
 
 def _refuse(rows: pd.DataFrame, bad: Flags, problem: str, remedy: str) -> None:
     if bad.any():
-        raise DataError(f"{problem} at {name_rows(pd.Index(rows['time']), bad)}.", remedy)
+        raise DataError(f"{problem} at {describe_rows(pd.Index(rows['time']), bad)}.", remedy)
 
 
 def _absolute(rows: pd.DataFrame) -> Floats:
@@ -172,7 +172,7 @@ def _scale(rows: pd.DataFrame) -> Floats:
     if not (scale > 0).any():
         raise Undefined(
             "MASE and RMSSE divide by the history's mean change, and there is none at "
-            f"{name_rows(pd.Index(rows['time']), ~(scale > 0))}.",
+            f"{describe_rows(pd.Index(rows['time']), ~(scale > 0))}.",
             "Start the folds later, or use 'mae'.",
         )
     return np.where(scale > 0, scale, np.nan)
@@ -202,7 +202,7 @@ def _pinball(rows: pd.DataFrame) -> Floats:
     if np.isnan(misses).all():
         raise SettingsError(
             "The pinball loss scores quantiles, and there are none.",
-            Words("Pass ", Option("quantiles", [0.05, 0.95]), ", with enough history."),
+            Message("Pass ", Option("quantiles", [0.05, 0.95]), ", with enough history."),
         )
     return np.asarray((misses * (np.array(list(levels.values())) - (misses < 0))).mean(axis=1))
 
@@ -323,7 +323,7 @@ def losses_of(losses: Sequence[LossLike], season: int = 1) -> list[Loss]:
     found = [_wrapped(loss) if callable(loss) else LOSSES[loss] for loss in losses]
     if season != 1 and not any(loss.power for loss in found):
         raise SettingsError(
-            Words(Option("season"), " scales only mase and rmsse."), "Name one, or leave it out."
+            Message(Option("season"), " scales only mase and rmsse."), "Name one, or leave it out."
         )
     return [replace(loss, season=season) for loss in found]
 
@@ -362,7 +362,7 @@ def _wrapped(loss: Callable[[Any, Any], Any]) -> Loss:
             values = np.asarray(loss(actual, predicted), dtype=float)
         except Exception as error:
             raise FitError(
-                f"The loss {name} failed: {cause(error)}.",
+                f"The loss {name} failed: {describe_error(error)}.",
                 "Let it take the arrays (actual, predicted).",
             ) from error
         if values.shape not in ((), (len(rows),)) or not np.isfinite(values).all():

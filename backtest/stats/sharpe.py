@@ -52,7 +52,7 @@ def _influence(excess: Floats) -> Floats:
     return np.asarray(z - sharpe_ratio(excess) / 2 * (z * z - 1))
 
 
-def shape(excess: Floats) -> tuple[float, float]:
+def skew_kurtosis(excess: Floats) -> tuple[float, float]:
     """Skewness, and kurtosis, which is 3 for a normal distribution."""
     z = (excess - excess.mean()) / excess.std()
     return float(np.mean(z**3)), float(np.mean(z**4))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from backtest.data import count
-from backtest.report.charts import Chart, Trace
+from backtest.data import pluralise
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 
@@ -26,8 +26,8 @@ class Overview(Result):
             )
         passed = int((self.runs["verdict"] == "pass").sum())
         return Headline(
-            f"The study holds {count(len(self.trials), 'trial')} in "
-            f"{count(len(self.runs), 'run')}, of which {passed:,} passed.",
+            f"The study holds {pluralise(len(self.trials), 'trial')} in "
+            f"{pluralise(len(self.runs), 'run')}, of which {passed:,} passed.",
             vault,
         )
 
@@ -36,7 +36,7 @@ class Overview(Result):
         if any(self.runs["vouched"]):
             runs = runs.assign(vouched=self.runs["vouched"].map(", ".join))
         sharpe = self.trials["sharpe"].dropna()
-        traces = [Trace("trial", sharpe, "points"), Trace("best so far", sharpe.cummax(), "dashed")]
+        traces = [Curve("trial", sharpe, "points"), Curve("best so far", sharpe.cummax(), "dashed")]
         caption = "The best so far can only rise, with or without skill."
         evidence: list[Table | Chart] = [
             Table("Runs, with their walk-forward Sharpe", runs, {"sharpe": ".2f"}),

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import DataLike, Dataset
+from backtest.data.spans import Size
 from backtest.errors import SettingsError, VaultError
-from backtest.notes import Option, Words
-from backtest.splits.spans import Size
+from backtest.notes import Message, Option
 from backtest.study.markets import Market
 from backtest.study.overview import Overview
 from backtest.study.rows import insert, now
@@ -300,7 +300,7 @@ def _openable(vault: Vault | None, again: bool, call: str | None) -> Vault:
         unfinished = " That call came to no result, and may be repeated with the same strategy."
         raise VaultError(
             "The vault has already been opened." + unfinished * bool(vault.unfinished_call),
-            Words(
+            Message(
                 "To open it again, pass ",
                 Option("again", True),
                 "; every later result of the study will say so.",

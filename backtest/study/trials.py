@@ -12,12 +12,12 @@ import pandas as pd
 
 from backtest.data import Floats
 from backtest.notes import Note
-from backtest.portfolio.terms import RANGES
+from backtest.portfolio.settings import RANGES
 from backtest.report.result import jsonable
 from backtest.study.clock import Ticks
-from backtest.study.levels import LEVEL, Charge, charge
 from backtest.study.markets import Market
 from backtest.study.rows import blob, insert, now
+from backtest.study.significance import LEVEL, Charge, charge
 from backtest.study.vault import Vault
 
 
@@ -48,7 +48,7 @@ class Run(NamedTuple):
     opening: int | None
 
 
-class Standing(NamedTuple):
+class TrialHistory(NamedTuple):
     """Where a run stands among the others of its study."""
 
     sharpe_ratios: list[float]
@@ -125,7 +125,7 @@ class Entry:
             default=0.0,
         )
 
-    def store(self, verdict: str, reasons: list[str]) -> Standing:
+    def store(self, verdict: str, reasons: list[str]) -> TrialHistory:
         """Store the run with its verdict, unless it is there already."""
         db, run = self._db, self._run
         on_series = f"runs.market IN ({', '.join(map(str, {self._market, *self._same_series}))})"
@@ -139,7 +139,7 @@ class Entry:
         if vault and vault.is_reached_by(run.market.index):
             db.execute("UPDATE openings SET unfinished_call = NULL")  # the vault has been seen
         reason = f"{self._reason} {100 * self.level:.3g}%."
-        return Standing(ratios, (reason,), vault.notes() if vault else ())
+        return TrialHistory(ratios, (reason,), vault.notes() if vault else ())
 
     def _insert_run(self, verdict: str, reasons: list[str]) -> int:
         run = self._run

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Dataset, Times, count, show_time
+from backtest.data import Dataset, Times, pluralise, show_time
+from backtest.data.spans import Length, Marks, Size
 from backtest.data.times import is_zoned
 from backtest.errors import DataError, VaultError
 from backtest.notes import Note
-from backtest.splits.spans import Length, Marks, Size
 from backtest.study.clock import Ticks
 from backtest.study.rows import insert, now
 
@@ -47,8 +47,8 @@ class Vault(NamedTuple):
         first = int(end.plus(Length.of(size, "last"), -1).positions()[0])
         if first == 0:
             raise DataError(
-                f"last={size!r} takes all {count(len(times), 'time')} from {show_time(times[0])} "
-                f"to {show_time(times[-1])}, and leaves none to develop on.",
+                f"last={size!r} takes all {pluralise(len(times), 'time')} from "
+                f"{show_time(times[0])} to {show_time(times[-1])}, and leaves none to develop on.",
                 "Seal less.",
             )
         clock, universal, local = Ticks.of(times)
@@ -111,7 +111,7 @@ class Vault(NamedTuple):
             texts.append("The last call on the vault came to no result, and may be repeated.")
         if self.runs_that_saw_it:
             texts.append(
-                f"{count(self.runs_that_saw_it, 'run')} had seen the vault's dates before "
+                f"{pluralise(self.runs_that_saw_it, 'run')} had seen the vault's dates before "
                 f"it was sealed."
             )
         return tuple(Note("warning", text) for text in texts)

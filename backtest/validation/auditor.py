@@ -13,10 +13,10 @@ from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.data import Dataset, Frame, TimedTable, real_values
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.ledger import Instructions, instructions_of
-from backtest.portfolio.orders import weights_by_time
-from backtest.portfolio.signals import Signals
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.signals.signals import Signals
+from backtest.portfolio.weights import weights_by_time
 from backtest.validation.grid import blamed
 from backtest.validation.schedule import Schedule
 from backtest.validation.strategies import Rule, Strategy

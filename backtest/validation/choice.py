@@ -8,10 +8,10 @@ import numpy as np
 
 from backtest.data import Flags, Floats, Ints, any_in_row
 from backtest.errors import DataError
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.ledger import Instructions, book
-from backtest.portfolio.orders import first_true
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.weights import first_true
 from backtest.stats.sharpe import sharpe_from_sums
 from backtest.validation.schedule import Schedule
 

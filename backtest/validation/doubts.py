@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from backtest.data import count, name_some, show_time
-from backtest.notes import Option, Words
+from backtest.data import abbreviate, pluralise, show_time
+from backtest.notes import Message, Option
 from backtest.stats.regression import Alpha
 from backtest.validation.evidence import Evidence
 from backtest.validation.gains import Gains
@@ -66,7 +66,7 @@ class Doubt:
     """
 
     kind: DoubtKind
-    text: Words
+    text: Message
 
     def __str__(self) -> str:
         return str(self.text)
@@ -82,7 +82,7 @@ class Sceptic:
         audits = self.evidence.walk.audits
         reasons = {why: audit.function for audit in audits for why in audit.reasons}
         return [
-            Doubt("audit", Words(f"The audit of {name} is inconclusive. ", why))
+            Doubt("audit", Message(f"The audit of {name} is inconclusive. ", why))
             for why, name in list(reasons.items())[:3]
         ]
 
@@ -141,7 +141,7 @@ class Sceptic:
             text += f", and to t = {self._left(kind, beside).t:.2f} allowing also for {others}"
         return text
 
-    def _fills(self, beside: list[DoubtKind]) -> Words:
+    def _fills(self, beside: list[DoubtKind]) -> Message:
         seen = (
             f"If each order waits for a fresh price, {self._fall('fills', beside)}. Bid-ask "
             f"bounce, stale or averaged prices, and markets that close at different hours do that. "
@@ -149,23 +149,23 @@ class Sceptic:
         if self._gains.at_levels.any():
             seen += "So do stops and targets that fill at prices which were barely traded. "
         if self.evidence.bars.terms.fill == "open":
-            return Words(seen, "Many of these opens only echo the bar before: use true opens.")
-        return Words(
+            return Message(seen, "Many of these opens only echo the bar before: use true opens.")
+        return Message(
             seen, "Use finer bars, or trade at the open with ", Option("fill", "open"), "."
         )
 
-    def _exposure(self, beside: list[DoubtKind]) -> Words:
+    def _exposure(self, beside: list[DoubtKind]) -> Message:
         gains, names = self._gains, self.evidence.ledger.assets.names
         means = gains.held.mean(axis=0)
         largest = [f"{names[at]} {means[at]:.0%}" for at in np.argsort(-np.abs(means))[:3]]
         seen = (
             f"Counting only changes of holding, {self._fall('exposure', beside)}. The rest comes "
-            f"from what is held on average ({name_some(largest)})"
+            f"from what is held on average ({abbreviate(largest)})"
         )
         if len(steady := names[gains.accruing & gains.held.any(axis=0)]):
-            seen += f", and from {name_some(steady, 3)}, whose steady rise looks like interest"
-        on_cash = Words("say what cash earns, with ", Option("risk_free"), ", or ")
-        return Words(
+            seen += f", and from {abbreviate(steady, 3)}, whose steady rise looks like interest"
+        on_cash = Message("say what cash earns, with ", Option("risk_free"), ", or ")
+        return Message(
             f"{seen}. To tell skill from that, ",
             "" if self.evidence.bars.cash.any() else on_cash,
             "pass the returns of that average holding as the ",
@@ -183,7 +183,7 @@ class Sceptic:
             for bar, column in zip(bars[order], columns[order], strict=True)
         ]
         return (
-            f"Without {count(len(moves), 'wild move')} ({name_some(moves, 5)}), "
+            f"Without {pluralise(len(moves), 'wild move')} ({abbreviate(moves, 5)}), "
             f"{self._fall('prices', beside)}. They may be splits or bad ticks: check them, and "
             f"use adjusted prices."
         )
@@ -197,7 +197,7 @@ class Sceptic:
         last_month = max(round(bars.periods_per_year / 12), 3)
         if len(assets.absences) or has_moved[-last_month:].any(axis=0).sum() < number:
             return []
-        text = Words(
+        text = Message(
             f"None of the {number:,} assets leaves in {years:.0f} years, so they may have been "
             f"picked for having survived. Add those that were delisted, or pass the members at "
             f"each time as ",
@@ -208,4 +208,4 @@ class Sceptic:
 
 
 def _doubt(kind: DoubtKind, text: str) -> Doubt:
-    return Doubt(kind, Words(text, " If it does not apply, pass ", Option("vouch", kind), "."))
+    return Doubt(kind, Message(text, " If it does not apply, pass ", Option("vouch", kind), "."))

@@ -14,12 +14,12 @@ from backtest.data import Flags, Floats, Ints, TableLike, fingerprint
 from backtest.errors import DataError
 from backtest.introspection.identity import digest
 from backtest.notes import Note
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import Benchmark, benchmark_of
 from backtest.portfolio.costs import Costs
 from backtest.portfolio.ledger import Ledger, account, book, excess_returns, observed, recharged
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.prices import has_field
 from backtest.portfolio.performance import Performance, performance_of
-from backtest.portfolio.prices import has_field
 from backtest.stats.comparison import spa_sums, superior_predictive_ability
 from backtest.stats.overfitting import block_sums, probability_from_sums
 from backtest.stats.regression import beta_errors, regress
@@ -27,9 +27,9 @@ from backtest.stats.sharpe import (
     deflated_sharpe,
     min_track_record,
     probabilistic_sharpe,
-    shape,
     sharpe_from_sums,
     sharpe_ratio,
+    skew_kurtosis,
 )
 from backtest.study.trials import Run, Trial
 from backtest.validation.grid import grid_table
@@ -171,7 +171,7 @@ class Evidence:
         """What the walk-forward returns themselves can bear."""
         bars, excess = self.bars, self.excess(self.ledger)
         sharpe, traded = sharpe_ratio(excess), self.ledger.fills.turnover[self.tested].sum()
-        moments = (0.0, 3.0) if math.isnan(sharpe) else shape(excess)
+        moments = (0.0, 3.0) if math.isnan(sharpe) else skew_kurtosis(excess)
         later = account(self.walk.orders, bars, lag=bars.terms.lag + 1)
         dearer = self._excess_at(self.ledger.costs.scaled(trading=2, impact=2))
         free = self._excess_at(self.ledger.costs.scaled(trading=0))
@@ -255,4 +255,4 @@ def _variance(ratios: Sequence[float]) -> float:
 def _deflated(excess: Floats, trials: int, variance: float) -> float:
     if math.isnan(sharpe := sharpe_ratio(excess)):
         return math.nan
-    return deflated_sharpe(sharpe, len(excess), trials, variance, *shape(excess))
+    return deflated_sharpe(sharpe, len(excess), trials, variance, *skew_kurtosis(excess))

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from backtest.data import Flags, Floats, Ints
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.shares import Shares
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.signals.shares import Shares
 from backtest.stats.regression import Alpha, regress
 from backtest.validation.evidence import Evidence
 

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from backtest.audit.functions.subject import failure, function_name
-from backtest.errors import BacktestError, SettingsError, cause
+from backtest.errors import BacktestError, SettingsError, describe_error
 from backtest.models.grids import Grid, expand
 from backtest.models.protocol import model_name
 from backtest.validation.strategies import FittedStrategy, RuleStrategy, Strategy
@@ -71,8 +71,8 @@ def _takes_data(strategy: Any, name: str, params: dict[str, Any]) -> bool:
             problems[data] = error
     if len(problems) == 2:
         raise SettingsError(
-            f"{name} cannot be called with the data and the grid ({cause(problems[None,])}). It "
-            f"takes {', '.join(signature.parameters)}.",
+            f"{name} cannot be called with the data and the grid "
+            f"({describe_error(problems[None,])}). It takes {', '.join(signature.parameters)}.",
             "Give each parameter a default, or values in a grid, as in grid = {'days': [20, 60]}. "
             "For the command, that line goes in the strategy's file.",
         )

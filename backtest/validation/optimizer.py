@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, DataLike, name_some
+from backtest.data import Column, DataLike, abbreviate
 from backtest.errors import DataError, SettingsError, require_choice
-from backtest.models.protocol import Model, fresh
-from backtest.portfolio.terms import KINDS
+from backtest.models.protocol import Model, clone_model
+from backtest.portfolio.settings import KINDS
 from backtest.validation.predictive import returns_of
 
 _LONGEST_PAUSE = 5
@@ -97,7 +97,7 @@ class OptimizerStrategy(Model):
                 "Use a shorter, rolling window, as with cv=RollingOrigin('1Y', '1ME').",
             )
         self.left_out_ = tuple(returns.columns[is_alive & ~is_whole])
-        self.estimator_ = fresh(self.estimator)
+        self.estimator_ = clone_model(self.estimator)
         self.estimator_.fit(whole := returns.loc[:, is_whole].fillna(0.0))
         self.weights_ = _weights_in(self.estimator_, whole.columns)
         return self
@@ -130,7 +130,7 @@ def _weights_in(fitted: Any, assets: pd.Index) -> Column:
     if np.shape(weights) != (len(assets),) or not np.isfinite(np.asarray(weights, float)).all():
         raise DataError(
             f"{type(fitted).__name__} has no weights_ with one number for each of "
-            f"{name_some(assets)}.",
+            f"{abbreviate(assets)}.",
             "Let its fit set them, for one portfolio, and raise an error where it finds none.",
         )
     return pd.Series(np.asarray(weights, float), assets)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import TimedTable, Times, place, wall_clock
+from backtest.data import TimedTable, Times, positions_among, wall_clock
 from backtest.data.calendar import months_spanned
-from backtest.portfolio.assets import Assets
-from backtest.splits.spans import shift
+from backtest.data.spans import shift
+from backtest.portfolio.market.assets import Assets
 
 _MONTHS = {1: "month", 3: "quarter", 6: "half-year", 12: "year"}
 _UNITS = {"Y": "year", "Q": "quarter", "M": "month", "W": "week", "D": "day"}
@@ -39,7 +39,7 @@ def period_ends(table: TimedTable, bars: Times, assets: Assets) -> Periods | Non
         call = "as_known(table, delay), where the delay covers the period"
     else:
         return None
-    last_bars = bars.take(np.maximum(place(following, bars) - 1, 0))
+    last_bars = bars.take(np.maximum(positions_among(following, bars) - 1, 0))
     return Periods(name, last_bars, f"Stamp them at their release, with {call}.")
 
 
@@ -63,7 +63,7 @@ def _opened_unit(stamps: pd.DatetimeIndex, bars: Times) -> str | None:
 def _tells_the_coming_move(table: TimedTable, bars: Times, assets: Assets) -> bool:
     """Whether a column, or its change, all but equals the prices' move up to the next stamp."""
     values = pd.DataFrame(table.values).select_dtypes("number").astype(float)
-    rows = place(table.axis.times, bars)
+    rows = positions_among(table.axis.times, bars)
     is_inside = (rows > 0) & (rows < len(bars))
     is_coarser = _FEWEST <= is_inside.sum() <= np.ptp(rows) / 1.5
     if not is_coarser or values.empty or values.index.has_duplicates:

@@ -13,19 +13,19 @@ from backtest.audit.functions.table import table_of
 from backtest.data import Column, DataLike, Dataset, Floats, Frame, private_copy
 from backtest.errors import DataError, SettingsError, require_choice
 from backtest.evaluation.predictions import require_finite_predictions
-from backtest.models.libraries import adapted
+from backtest.models.adapters import adapted
 from backtest.models.protocol import (
     FoldContext,
     Model,
-    fresh,
+    clone_model,
+    fold_context,
     is_forecaster,
     is_pooled,
     model_name,
-    within,
 )
-from backtest.portfolio.assets import price_returns
-from backtest.portfolio.prices import close_or_all, price_table
-from backtest.portfolio.terms import KINDS
+from backtest.portfolio.market.assets import price_returns
+from backtest.portfolio.market.prices import close_or_all, price_table
+from backtest.portfolio.settings import KINDS
 from backtest.splits.purged import label_ends
 
 _CUTS_PER_FIT = 6
@@ -98,7 +98,7 @@ class ForecastStrategy(Model):
         table, self.models_ = returns_of(history, self.kind), {}
         longest = table.count().max()
         for name, returns in table.items():
-            model = fresh(self.forecaster)
+            model = clone_model(self.forecaster)
             try:
                 model.fit(returns.dropna())
             except (ValueError, IndexError):
@@ -135,7 +135,7 @@ class ForecastStrategy(Model):
         forecasts, started = np.full(len(returns), np.nan), False
         for row in range(since, len(returns)):
             seen = private_copy(returns, range(row + 1))
-            model = fitted if hasattr(fitted, "update") else fresh(self.forecaster)
+            model = fitted if hasattr(fitted, "update") else clone_model(self.forecaster)
             try:
                 (model.update if model is fitted else model.fit)(seen)
             except (ValueError, IndexError):
@@ -238,8 +238,10 @@ class EstimatorStrategy(Model):
             Dataset.of(history), self.features, self.label, _CUTS_PER_FIT, 0, 1, bounded=False
         )
         complete = table.X.notna().all(axis=1).to_numpy()
-        self.estimator_ = fresh(self.estimator)
-        with within(FoldContext(label_ends=partial(label_ends, table.label_end))):  # for Tuned
+        self.estimator_ = clone_model(self.estimator)
+        with fold_context(
+            FoldContext(label_ends=partial(label_ends, table.label_end))
+        ):  # for Tuned
             self.estimator_.fit(table.X[complete], table.y[complete])
         return self
 

@@ -7,15 +7,15 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from backtest.data import DataLike, Dataset, Floats, count, name_some, show_time
+from backtest.data import DataLike, Dataset, Floats, abbreviate, pluralise, show_time
 from backtest.errors import DataError
-from backtest.notes import Note, Option, Words
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars
-from backtest.portfolio.entries import Entries
-from backtest.portfolio.terms import Terms
+from backtest.notes import Message, Note, Option
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.universe import members
+from backtest.portfolio.settings import TradingSettings
+from backtest.portfolio.signals.entries import Entries
 from backtest.portfolio.trades import weights_after
-from backtest.portfolio.universe import members
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.splits.forward import ExpandingWindow, RollingOrigin
@@ -36,7 +36,7 @@ class TargetWeights(Result):
         long, short = self.weights.clip(lower=0).sum(), abs(self.weights.clip(upper=0).sum())
         return Headline(
             f"After the close of {show_time(self.time)}, {self.strategy} holds "
-            f"{count(int((self.weights != 0).sum()), 'asset')}: {long:.0%} long and "
+            f"{pluralise(int((self.weights != 0).sum()), 'asset')}: {long:.0%} long and "
             f"{short:.0%} short."
         )
 
@@ -52,7 +52,7 @@ class Procedure:
 
     candidates: list[Strategy]
     cv: ExpandingWindow | RollingOrigin
-    terms: Terms
+    terms: TradingSettings
     seed: int
     fewest_bars: int = 0
     """The length of the validation's first training window."""
@@ -65,11 +65,11 @@ class Procedure:
         self, data: DataLike | Dataset, n_jobs: int = 1, **terms: Any
     ) -> TargetWeights:
         dataset = Dataset.of(data, "The prices")
-        bars = Bars.of(dataset, Terms.of(vars(self.terms) | terms))
+        bars = Bars.of(dataset, TradingSettings.of(vars(self.terms) | terms))
         if len(bars.times) < 0.95 * self.fewest_bars:  # a span holds more bars in some years
             raise DataError(
-                f"The data has {count(len(bars.times), 'bar')}, and the validated procedure trains "
-                f"on {self.fewest_bars:,} or more.",
+                f"The data has {pluralise(len(bars.times), 'bar')}, and the validated procedure "
+                f"trains on {self.fewest_bars:,} or more.",
                 "Pass the whole history, with the new rows at its end.",
             )
         if bars.rebalances is not None:
@@ -101,9 +101,9 @@ def _require_last_prices(assets: Assets, bars: Bars) -> None:
         is_late &= members(bars.universe, assets.names)[-1]
     if is_late.any():
         raise DataError(
-            f"{name_some(assets.names[is_late])} has no price on the last bar, "
+            f"{abbreviate(assets.names[is_late])} has no price on the last bar, "
             f"{show_time(bars.times[-1])}, but has one on the bar before.",
-            Words("Fill it in; or, if it has left, pass ", Option("gaps", "close"), "."),
+            Message("Fill it in; or, if it has left, pass ", Option("gaps", "close"), "."),
         )
 
 
@@ -114,7 +114,7 @@ def _restored(fields: bytes) -> Procedure:
 def _unheld(weights: "pd.Series[float]", asked: Floats) -> list[Note]:
     if not len(dropped := weights.index[weights != asked]):
         return []
-    text = f"Set {name_some(dropped)} to zero, as outside the universe or without a last price."
+    text = f"Set {abbreviate(dropped)} to zero, as outside the universe or without a last price."
     return [Note("repaired", text)]
 
 

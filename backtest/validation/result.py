@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from backtest.audit.functions.findings import Audit
-from backtest.data import DataLike, count, show_time
+from backtest.data import DataLike, pluralise, show_time
 from backtest.portfolio.performance import Performance
 from backtest.portfolio.tearsheet import overview, tear_sheet
-from backtest.report.charts import Chart, Picture, Trace
+from backtest.report.charts import Chart, Curve, Picture
 from backtest.report.parts import Headline, Listing, Part, Report, Section, Table, figures
 from backtest.report.result import Result
 from backtest.validation.doubts import Doubt
@@ -217,7 +217,7 @@ class Validation(Result):
         return [Listing(f"Doubt: {doubt.kind}", [], remarks=[doubt.text]) for doubt in self.doubts]
 
     def _luck(self) -> Table:
-        trials = count(self.n_trials, "trial")
+        trials = pluralise(self.n_trials, "trial")
         rows = [
             (
                 "in-sample Sharpe",
@@ -302,7 +302,7 @@ class Validation(Result):
             Table(title, shown, formats, [(self._best_returns.name, "in_sample_sharpe")], caption),
             Chart(
                 "The choice in each fold",
-                [Trace("chosen", picks.cat.remove_unused_categories(), "points")],
+                [Curve("chosen", picks.cat.remove_unused_categories(), "points")],
                 "A choice that keeps jumping means that the training windows cannot tell the "
                 "candidates apart.",
             ),

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from backtest.data import Dataset, Ints, TimeAxis, place
+from backtest.data import Dataset, Ints, TimeAxis, positions_among
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.plan import plan_folds
-from backtest.portfolio.bars import Bars
+from backtest.portfolio.market.bars import Bars
 from backtest.splits.forward import ExpandingWindow, RollingOrigin, next_window
 from backtest.splits.plan import Plan, Windows
 
@@ -40,7 +40,7 @@ class Schedule:
                 "The folds must follow one another in time.",
                 "Use ExpandingWindow or RollingOrigin.",
             )
-        return cls(data, bars, plan, place(bars.times, data.times))
+        return cls(data, bars, plan, positions_among(bars.times, data.times))
 
     @classmethod
     def with_next_fold(
@@ -55,7 +55,7 @@ class Schedule:
             plan = cv.plan(axis)
             bounds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
         bounds = np.column_stack([bounds, [window.start, window.stop, n, n]])
-        return cls(data, bars, Plan.of(axis, bounds), place(bars.times, data.times))
+        return cls(data, bars, Plan.of(axis, bounds), positions_among(bars.times, data.times))
 
     def splitter(self, cv: object) -> ExpandingWindow | RollingOrigin:
         """The splitter of these folds, as one that goes on as rows arrive."""

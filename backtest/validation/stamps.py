@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.comparison import Reference
-from backtest.audit.perturbations import STRONG, Perturbation, altered
-from backtest.data import Column, Dataset, Ints, Times, is_dated, place, show_time
+from backtest.audit.functions.diff import Reference
+from backtest.audit.perturbations import STRONG_PERTURBATIONS, Perturbation, altered
+from backtest.data import Column, Dataset, Ints, Times, is_dated, positions_among, show_time
 from backtest.data.columns import TARGET, holds_dates, rough_times
-from backtest.portfolio.assets import Assets
+from backtest.portfolio.market.assets import Assets
 from backtest.validation.periods import period_ends
 from backtest.validation.walk_forward import WalkForward
 
@@ -63,7 +63,7 @@ def _first_use(walk: WalkForward, release: Release) -> str:
             cut, time = int(schedule.cuts[close]), show_time(schedule.bars.times[close])
             tried = (
                 reference.on(data, (cut, future))
-                for future in STRONG
+                for future in STRONG_PERTURBATIONS
                 if (data := _withheld(subject.data, release, cut, future))
             )
             outcomes = set()
@@ -116,7 +116,9 @@ def _releases(data: Dataset, assets: Assets) -> Iterator[Release]:
                 yield Release(key, positions, columns, f"their date in {name!r}", remedy)
         if key != data.main_key and (period := period_ends(table, data.main.axis.times, assets)):
             name, last_bars, remedy = period
-            positions = np.maximum(place(last_bars, data.times)[table.axis.positions], stamps)
+            positions = np.maximum(
+                positions_among(last_bars, data.times)[table.axis.positions], stamps
+            )
             until = f"the end of the {name} whose start they are stamped with"
             yield Release(key, positions, frame.columns, until, remedy)
 
@@ -133,7 +135,7 @@ def _placed(dates: Column, times: Times) -> Ints:
     read = rough_times(dates)
     is_known = np.asarray(read.notna())
     positions = np.zeros(len(dates), dtype=int)
-    positions[is_known] = place(read[is_known], times)
+    positions[is_known] = positions_among(read[is_known], times)
     return positions
 
 

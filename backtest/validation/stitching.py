@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.errors import DataError
-from backtest.portfolio.assets import Assets
-from backtest.portfolio.bars import Bars
-from backtest.portfolio.entries import Entries, next_exits
 from backtest.portfolio.fills import Orders
 from backtest.portfolio.ledger import Instructions
-from backtest.portfolio.orders import first_true
+from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.signals.entries import Entries, next_exits
+from backtest.portfolio.weights import first_true
 from backtest.validation.strategies import Rule
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.subject import Function
-from backtest.data import Dataset, Times, place
+from backtest.data import Dataset, Times, positions_among
 from backtest.errors import DataError, FitError
 from backtest.evaluation.guard import check_model, unfitted_copy
 from backtest.evaluation.loop import FoldLoop, Outcome
 from backtest.introspection.objects import reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
-from backtest.portfolio.orders import is_by_asset
+from backtest.portfolio.weights import is_by_asset
 from backtest.selection.tuned import Tuned
 from backtest.splits.plan import Fold
 from backtest.validation.optimizer import OptimizerStrategy
@@ -166,7 +166,7 @@ def _asked(model: Any, prices: pd.DataFrame, due: Times, history: object) -> obj
         return given
     data = Dataset.of(history)
     due = due[due <= data.main.axis.times[-1]]
-    rows = [_weights(model, data.until(cut)) for cut in place(due, data.times)]
+    rows = [_weights(model, data.until(cut)) for cut in positions_among(due, data.times)]
     return pd.DataFrame(rows, due).fillna(0.0).reindex(data.main.axis.times).ffill().bfill()
 
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, DataLike, Dataset, Floats, count, fingerprint
+from backtest.data import PANDAS, DataLike, Dataset, Floats, fingerprint, pluralise
 from backtest.errors import SettingsError
 from backtest.models.grids import Grid
 from backtest.notes import Note
-from backtest.parallel import each
-from backtest.portfolio.bars import Bars
+from backtest.parallel import parallel_map
 from backtest.portfolio.growth import growth_figures
 from backtest.portfolio.ledger import book, excess_returns, instructions_of
+from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.performance import UNAUDITED
-from backtest.portfolio.terms import Terms
-from backtest.report.charts import Chart, Heatmap, Trace
+from backtest.portfolio.settings import TradingSettings
+from backtest.report.charts import Chart, Curve, Heatmap
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.stats.sharpe import sharpe_from_sums
@@ -66,7 +66,7 @@ class Sweep(Result):
         if sharpe.max() == -math.inf:
             return Headline("No candidate has a Sharpe ratio, because none has returns that vary.")
         return Headline(
-            f"The best of {count(len(sharpe), 'candidate')} in hindsight is {sharpe.idxmax()}, "
+            f"The best of {pluralise(len(sharpe), 'candidate')} in hindsight is {sharpe.idxmax()}, "
             f"with a net Sharpe of {self.table['sharpe'].max():.2f}.",
             "That figure is in sample.",
         )
@@ -97,7 +97,7 @@ def surface(params: pd.DataFrame, sharpe: "pd.Series[float]") -> list[Chart | He
     if len(varying) == 2:
         return [Heatmap(title, means.unstack(0), caption)]
     curve = means.sort_index() if means.index.dtype.kind in "iuf" else means
-    return [Chart(title, [Trace("Sharpe", curve, "curve")], caption, varying[0], "Sharpe", level=0)]
+    return [Chart(title, [Curve("Sharpe", curve, "curve")], caption, varying[0], "Sharpe", level=0)]
 
 
 def sweep(
@@ -141,22 +141,21 @@ def sweep(
     {'days': 250}
     """
     dataset = Dataset.of(data, "The prices")
-    bars = Bars.of(dataset, Terms.of(terms))
+    bars = Bars.of(dataset, TradingSettings.of(terms))
     made = candidates_of(strategy, grid, len(bars.times))
     if not (candidates := [one for one in made if isinstance(one, RuleStrategy)]):
         raise SettingsError("A fitted strategy has no honest in-sample returns.", "Use validate.")
     size = -(-len(candidates) // _BATCHES)
     batches = [candidates[at : at + size] for at in range(0, len(candidates), size)]
-    runs = each(partial(_run, dataset, bars), batches, "candidates", n_jobs)
+    runs = parallel_map(partial(_run, dataset, bars), batches, "candidates", n_jobs)
     first_bar = min(first for first, _, _ in runs)
     figures = np.concatenate([rows for _, _, rows in runs]).T
     table = grid_table(candidates, **dict(zip(FORMATS, figures, strict=True)))
     returns = pd.concat([pd.DataFrame(nets.T, copy=False) for _, nets, _ in runs], axis=1)
     notes = [UNAUDITED, *bars.notes]
     if flat := int(table["sharpe"].isna().sum()):
-        text = (
-            f"The Sharpe ratio of {count(flat, 'candidate')} is undefined: the returns do not vary."
-        )
+        how_many = pluralise(flat, "candidate")
+        text = f"The Sharpe ratio of {how_many} is undefined: the returns do not vary."
         notes.append(Note("undefined", text))
     return Sweep(
         returns=returns.set_axis(bars.times).set_axis(table.index, axis=1).iloc[first_bar:],

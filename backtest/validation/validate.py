@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from backtest.data import DataLike, Dataset, TableLike, count, name_some
+from backtest.data import DataLike, Dataset, TableLike, abbreviate, pluralise
 from backtest.errors import SettingsError, VaultError, require_count
 from backtest.introspection.identity import describe, digest, digest_of_code
 from backtest.models.grids import Grid
 from backtest.models.protocol import model_name
 from backtest.notes import Note, Option
-from backtest.portfolio.bars import Bars
 from backtest.portfolio.benchmark import benchmark_of
-from backtest.portfolio.terms import RANGES, Terms
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.settings import RANGES, TradingSettings
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
-from backtest.study.trials import Standing
+from backtest.study.trials import TrialHistory
 from backtest.validation.evidence import Evidence
 from backtest.validation.grid import candidates_of, strategy_name
 from backtest.validation.procedure import Procedure
@@ -148,7 +148,7 @@ def validate(
     dataset = Dataset.of(data, "The prices")
     if study is not None:
         _require_study(study).admit(dataset)
-    bars = Bars.of(dataset, Terms.of(terms | {"vouch": vouch}))
+    bars = Bars.of(dataset, TradingSettings.of(terms | {"vouch": vouch}))
     cv = default_cv(bars) if cv is None else cv
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs)
 
@@ -224,7 +224,7 @@ def validate_vault(
     >>> final.verdict
     'fail'
     """
-    dataset, trading = Dataset.of(data, "The prices"), Terms.of(terms)
+    dataset, trading = Dataset.of(data, "The prices"), TradingSettings.of(terms)
     # What an error may ask the user to change is no part of the call: the vault's rows, and these.
     fixed = replace(trading, gaps=None, vouch=(), universe=None).settings()
     fixed |= {name: "table" for name in RANGES if isinstance(fixed[name], str)}
@@ -281,7 +281,7 @@ def _judged(
     walk = _walk(strategy, grid, Schedule.of(data, bars, cv), seed, n_jobs)
     evidence = Evidence.of(walk, benchmark, seed)
     verdict = Verdict.of(evidence)
-    standing = Standing(evidence.ratios.tolist())
+    standing = TrialHistory(evidence.ratios.tolist())
     if study:
         run = evidence.as_run(name, digest(strategy, before), settings, opening)
         _ = verdict.doubts  # they may run the strategy, so gather them before locking the study
@@ -328,7 +328,7 @@ def _judged(
 
 
 def _notes(walk: WalkForward) -> list[Note]:
-    cuts = count(sum(audit.n_cuts for audit in walk.audits), "cut")
+    cuts = pluralise(sum(audit.n_cuts for audit in walk.audits), "cut")
     probed = " The other candidates were probed." * (len(set(walk.chosen)) < len(walk.candidates))
     text = f"What was traded was audited at {cuts}, with each stamp taken as a release time."
     caveats = [note for audit in walk.audits for note in audit.caveats()]
@@ -339,7 +339,7 @@ def _notes(walk: WalkForward) -> list[Note]:
     ]
     if vouched := walk.schedule.bars.terms.vouched:
         notes.append(
-            Note("assumed", f"You vouched for {name_some(vouched)}, which went unchecked.")
+            Note("assumed", f"You vouched for {abbreviate(vouched)}, which went unchecked.")
         )
     universe = walk.schedule.bars.universe
     if universe is not None and universe.equals(universe.cummax()):
@@ -354,6 +354,8 @@ def _notes(walk: WalkForward) -> list[Note]:
         )
         notes.append(Note("undefined", text))
     elif blind := int(np.isnan(walk.scores).all(axis=1).sum()):
-        text = f"In {count(blind, 'fold')} no candidate had a training Sharpe ratio, so the first "
+        text = (
+            f"In {pluralise(blind, 'fold')} no candidate had a training Sharpe ratio, so the first "
+        )
         notes.append(Note("warning", text, "was traded."))
     return notes + walk.notes

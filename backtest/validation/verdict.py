@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from backtest.data import any_in_row, count
+from backtest.data import any_in_row, pluralise
 from backtest.portfolio.ledger import observed
-from backtest.portfolio.shares import Shares
+from backtest.portfolio.signals.shares import Shares
 from backtest.stats.regression import Alpha, regress
-from backtest.study.levels import LEVEL
+from backtest.study.significance import LEVEL
 from backtest.validation.doubts import Doubt, Sceptic
 from backtest.validation.evidence import Evidence
 
@@ -83,7 +83,7 @@ def _trivial(evidence: Evidence) -> str:
         return "Its weights are constant, which is buy and hold by another name, and not alpha."
     if invested < FEWEST_BARS_INVESTED:
         return (
-            f"It is invested on only {count(invested, 'bar')}, too few to judge; that takes "
+            f"It is invested on only {pluralise(invested, 'bar')}, too few to judge; that takes "
             f"{FEWEST_BARS_INVESTED}."
         )
     return ""

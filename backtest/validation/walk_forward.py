@@ -8,7 +8,7 @@ import numpy as np
 from backtest.audit.functions.findings import Audit
 from backtest.data import Floats, Ints
 from backtest.notes import Note
-from backtest.parallel import each
+from backtest.parallel import parallel_map
 from backtest.portfolio.ledger import Instructions
 from backtest.validation.auditor import Auditor
 from backtest.validation.choice import TrackRecord, best_of, traded_assets, training_scores
@@ -50,7 +50,9 @@ def walk_forward(
     size = max(_BLOCK // returns.shape[1], len(candidates) // 8, 8)
     for first in range(0, len(candidates), size):  # so that the returns are never held twice
         block = [rules for rules, _ in made[first : first + size]]
-        for record, doubts in each(partial(_track_record, auditor), block, "candidates", n_jobs):
+        for record, doubts in parallel_map(
+            partial(_track_record, auditor), block, "candidates", n_jobs
+        ):
             returns[len(records)] = record.net
             records.append(record._replace(net=returns[len(records)]))
             audits += doubts
@@ -64,7 +66,7 @@ def walk_forward(
     shares: dict[Rule, list[tuple[slice, bool]]] = {}
     for rule, span, is_new in zip(traded, closes, at_once.tolist(), strict=True):
         shares.setdefault(rule, []).append((span, is_new))
-    audited = each(partial(_audited, auditor), list(shares.items()), "audits", n_jobs)
+    audited = parallel_map(partial(_audited, auditor), list(shares.items()), "audits", n_jobs)
     stretches = [stretch for own, _ in audited for stretch in own]
 
     notes, tested = [note for _, notes in made for note in notes], schedule.tested

@@ -8,8 +8,8 @@ from joblib import Parallel, delayed
 
 import backtest as bt
 from backtest.data import Dataset
-from backtest.portfolio.bars import Bars
-from backtest.portfolio.terms import Terms
+from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.settings import TradingSettings
 from backtest.validation.auditor import Auditor
 from backtest.validation.evidence import Evidence
 from backtest.validation.grid import candidates_of
@@ -30,7 +30,7 @@ def judged(market, seed):
     data, strategy, grid, terms = market(seed)
     terms, dataset = dict(terms), Dataset.of(data)
     benchmark = terms.pop("benchmark", None)
-    bars = Bars.of(dataset, Terms.of(terms))
+    bars = Bars.of(dataset, TradingSettings.of(terms))
     schedule = Schedule.of(dataset, bars, default_cv(bars))
     with patch.multiple(Auditor, **UNAUDITED):
         walk = walk_forward(schedule, candidates_of(strategy, grid, len(bars.times)), 0, 1)

@@ -112,7 +112,7 @@ FAULTS = {
         "evaluation",
     ),
     "a trade pays the next close's cost": (
-        "portfolio/rates.py",
+        "portfolio/market/rates.py",
         "np.vstack([at_closes[:1], at_closes[:-1]])",
         "at_closes",
         "portfolio",
@@ -187,7 +187,7 @@ FAULTS |= {
         "laws/test_arguments.py",
     ),
     "every month ends on its last day": (
-        "data/stamps.py",
+        "data/next_times.py",
         "rule = max(rules, key=lambda rule: int((rule(own_months) == days).sum()))",
         "rule = rules[0]",
         "laws/test_spelling_of_time.py",
@@ -199,7 +199,7 @@ FAULTS |= {
         "laws/test_units_and_names.py",
     ),
     "an adapter forgets the new rows": (
-        "models/libraries.py",
+        "models/adapters.py",
         "self._later = self._window(y, X)",
         "pass",
         "laws/test_adapters.py",

@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 from scipy.stats import norm
 
 import backtest as bt
-from backtest.study.levels import charge
+from backtest.study.significance import charge
 from backtest.validation.auditor import Auditor
 from tests.benchmarks.calibration import UNAUDITED
 from tests.generated import market

@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from statsmodels.tsa.api import SARIMAX, AutoReg
 
 import backtest as bt
-from backtest.stats.comparison import allowing_for_hindsight, cosine_test
+from backtest.stats.comparison import adjust_pvalues, cosine_test
 from tests.generated import market, noise
 
 CV = bt.ExpandingWindow(100, 25)
@@ -82,7 +82,7 @@ def test_the_best_of_five_equal_models_seldom_stands_out():
         gaps = losses[losses.mean(axis=1).argmax()] - losses[losses.mean(axis=1).argmin()]
         found.append(cosine_test(gaps, 1)[1])
     assert np.mean(np.array(found) < 0.05) > 0.2
-    assert 0.02 < np.mean(allowing_for_hindsight(np.array(found), 5) < 0.05) < 0.07
+    assert 0.02 < np.mean(adjust_pvalues(np.array(found), 5) < 0.05) < 0.07
 
 
 def test_the_paired_rule_finds_a_weak_autoregression_that_the_classic_one_misses():

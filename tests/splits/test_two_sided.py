@@ -3,8 +3,7 @@ from math import comb
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import KFold
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 
-from backtest.study.levels import charge
+from backtest.study.significance import charge
 from tests.benchmarks.searching import any_passes, hurdles
 
 

@@ -18,9 +18,9 @@ from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Function, Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
 from backtest.audit.functions.windows import Windowed
-from backtest.audit.perturbations import STRONG, with_gaps
+from backtest.audit.perturbations import STRONG_PERTURBATIONS, with_gaps
 from backtest.audit.result import verdict_of
-from backtest.data import DataLike, any_in_row, count, name_some, show_time
+from backtest.data import DataLike, abbreviate, any_in_row, pluralise, show_time
 from backtest.errors import BacktestError, LeakageError, SettingsError, require_count
 from backtest.notes import Note
 from backtest.parallel import require_jobs
@@ -244,7 +244,7 @@ def _as_first_calls(
         why = "from other data than this, and computes it from later rows if it is missing"
         return _with_reasons(result, [_keeps(memory.names, why)])
     text = (
-        f"{subject.name} keeps {name_some(memory.names, 3)} between calls, so the audit took that "
+        f"{subject.name} keeps {abbreviate(memory.names, 3)} between calls, so the audit took that "
         f"away before each run, and put it back afterwards."
     )
     return replace(first, notes=(Note("method", text), *first.notes))
@@ -252,7 +252,7 @@ def _as_first_calls(
 
 def _keeps(names: list[str], why: str) -> str:
     return (
-        f"It keeps {name_some(names, 3)} between calls, {why}. Compute it from the data in every "
+        f"It keeps {abbreviate(names, 3)} between calls, {why}. Compute it from the data in every "
         f"call, and keep it in a local variable."
     )
 
@@ -323,7 +323,7 @@ def _between(search: Search, since: int) -> tuple[Finding, ...]:
     cuts = np.unique(earlier.positions[is_between & any_in_row(output.frame.notna())])
     cuts = cuts[(cuts >= since) & (cuts < search.last)]
     again, rng = Search(subject, search.seed, output=earlier), np.random.default_rng(search.seed)
-    again.try_futures(zip(rng.permutation(cuts)[:3].tolist(), cycle(STRONG[:2])))
+    again.try_futures(zip(rng.permutation(cuts)[:3].tolist(), cycle(STRONG_PERTURBATIONS[:2])))
     return findings_of(again, skip=search.moved())
 
 
@@ -353,7 +353,7 @@ def _latent(search: Search, since: int) -> tuple[Finding, ...]:
 
 def _unstable(columns: list[Hashable]) -> str:
     return (
-        f"Two runs on the same data differ in {name_some(columns, 4)}. Seed the randomness "
+        f"Two runs on the same data differ in {abbreviate(columns, 4)}. Seed the randomness "
         f"inside the function, and keep no state between calls."
     )
 
@@ -362,9 +362,9 @@ def _unexplained(search: Search) -> list[str]:
     if not (cuts := search.unexplained):
         return []
     first = min(cuts, key=lambda cut: cut.position)
-    runs = (search.futures.get((first.position, future)) for future in STRONG)
+    runs = (search.futures.get((first.position, future)) for future in STRONG_PERTURBATIONS)
     return [
-        f"At {count(len(cuts), 'cut')}, first at "
+        f"At {pluralise(len(cuts), 'cut')}, first at "
         f"{show_time(search.subject.data.times[first.position])}, it "
         f"{'fails' if first.outcome == 'failed' else 'gives another past'} without the later "
         f"rows, and it fails when they are altered, so nothing shows whether it reads them. "
@@ -378,8 +378,8 @@ def _too_few(search: Search, number: int, since: int) -> list[str]:
     if usable >= max(min(_FEWEST_CUTS, (min(number, search.last - first) + 1) // 2), 1):
         return []
     return [
-        f"Only {usable} of {count(len(search.cuts), 'cut')} had any output to compare. Use more "
-        f"data, and let the function run on a part of it."
+        f"Only {usable} of {pluralise(len(search.cuts), 'cut')} had any output to compare. Use "
+        f"more data, and let the function run on a part of it."
     ]
 
 
@@ -387,13 +387,13 @@ def _notes(search: Search, calendar: Sequence[Hashable]) -> list[Note]:
     notes, name = [], search.subject.name
     if calendar and not search.unexplained:
         text = (
-            f"The calendar or the length of the data affects {name_some(calendar, 4)}: the past "
+            f"The calendar or the length of the data affects {abbreviate(calendar, 4)}: the past "
             f"changed when the data was cut short, but never when later rows were altered. That "
             f"is no leak."
         )
         notes.append(Note("method", text))
     if failed := sum(cut.outcome == "failed" for cut in search.cuts.values()):
-        text = f"{name} failed at {count(failed, 'cut')}"
+        text = f"{name} failed at {pluralise(failed, 'cut')}"
         checked = any(cut.outcome == "failed" for cut in search.suspects)
         ending = ", so the later rows were altered instead." if checked else ", before any output."
         notes.append(Note("method", text, ending))

@@ -9,7 +9,7 @@ from backtest.audit.functions.audit import Cuts, examine
 from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.subject import Function, Subject
 from backtest.audit.result import AuditVerdict, worst_verdict
-from backtest.data import DataLike, Dataset, count, name_some
+from backtest.data import DataLike, Dataset, abbreviate, pluralise
 from backtest.errors import DataError, FitError
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
@@ -23,9 +23,9 @@ class Audits(Result):
     failures: dict[str, str]
 
     def headline(self) -> Headline:
-        total = count(len(self.audits) + len(self.failures), "function")
+        total = pluralise(len(self.audits) + len(self.failures), "function")
         if leaky := [name for name, audit in self.audits.items() if audit.findings]:
-            return Headline(f"Leaks in {len(leaky)} of {total}: {name_some(leaky)}.")
+            return Headline(f"Leaks in {len(leaky)} of {total}: {abbreviate(leaky)}.")
         if self.verdict == "inconclusive":
             return Headline(f"The audit of {total} is inconclusive.")
         return Headline(f"No leak found in {total}, with each stamp taken as a release time.")

@@ -14,7 +14,7 @@ from backtest.audit.functions.snapshots import tables
 from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
 from backtest.audit.result import Location
-from backtest.data import PANDAS, Dataset, Ints, Times, is_dated, is_foreign, name_some, to_pandas
+from backtest.data import PANDAS, Dataset, Ints, Times, abbreviate, is_dated, is_foreign, to_pandas
 from backtest.data.columns import holds_dates, is_a_time, rough_times
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
@@ -99,12 +99,12 @@ class CapturedData:
         reasons = []
         if names := list(dict.fromkeys([*tables, *self.others])):
             reasons.append(
-                f"It also reads {name_some(names, 3)}, with data for the same dates that no cut "
+                f"It also reads {abbreviate(names, 3)}, with data for the same dates that no cut "
                 f"can reach. Pass it in, indexed by time, in a dict of tables."
             )
         if stale := self._stale():
             reasons.append(
-                f"It uses {name_some(stale, 3)}, fitted beforehand on rows that may be these. Fit "
+                f"It uses {abbreviate(stale, 3)}, fitted beforehand on rows that may be these. Fit "
                 f"it inside the function, or in a strategy's fit method."
             )
         return reasons

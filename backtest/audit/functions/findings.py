@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from backtest.audit.result import AuditVerdict, Location, source_listing
-from backtest.data import count, name_some, show_time
+from backtest.data import abbreviate, pluralise, show_time
 from backtest.notes import Note
-from backtest.report.charts import Chart, Trace
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Listing, Report
 from backtest.report.result import Result
 
@@ -77,7 +77,7 @@ class Finding:
             return f"later rows decide whether there is a column {self.column!r}"
         if self.reach == math.inf:
             return f"{self.column!r} reads the whole sample"
-        return f"{self.column!r} reads {count(int(self.reach), 'row')} ahead"
+        return f"{self.column!r} reads {pluralise(int(self.reach), 'row')} ahead"
 
     def __str__(self) -> str:
         return f"{self.locations[0]}: {self.fault}" if self.locations else self.fault
@@ -134,14 +134,15 @@ class Audit(Result):
             return Headline(
                 f"Leak in {self.function}: {first.fault}.",
                 f"The future enters at {first.locations[0]}." if first.locations else "",
-                f"Also leaking: {name_some(more, 4)}." if more else "",
+                f"Also leaking: {abbreviate(more, 4)}." if more else "",
             )
         if self.reasons:
             return Headline(f"The audit of {self.function} is inconclusive.", *self.reasons)
         return Headline(
             f"No leak found in {self.function}.",
             f"Later rows did not move its past at {self.n_cuts:,} of "
-            f"{count(self.n_times - 1, 'possible cut')}, with each stamp taken as a release time.",
+            f"{pluralise(self.n_times - 1, 'possible cut')}, with each stamp taken as a release "
+            f"time.",
         )
 
     @property
@@ -157,7 +158,7 @@ class Audit(Result):
     def report(self) -> Report:
         evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, given a gap: ")]
         if not self.findings and len(self.cuts):
-            outcomes = Trace(
+            outcomes = Curve(
                 "cut", self.cuts.set_index("time")["outcome"].astype("category"), "points"
             )
             evidence.append(
@@ -176,9 +177,9 @@ def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | 
         size = "" if first.size is None else f", by up to {first.size:.3g}"
         said = [
             f"{'With other' if first._altered else 'Without the'} later rows, "
-            f"{count(first.rows, 'row')} changed at the cuts{size}; the first is "
+            f"{pluralise(first.rows, 'row')} changed at the cuts{size}; the first is "
             f"{show_time(first.first_time)}.",
-            f"The same line spoils {name_some([f.column for f in others])}." if others else "",
+            f"The same line spoils {abbreviate([f.column for f in others])}." if others else "",
             first.remedy,
         ]
         said += [f"See also {place}: {place.source}" for place in first.locations[1:]]
@@ -199,14 +200,14 @@ def _chart(finding: Finding) -> Iterator[Chart]:
         return
     known = pd.to_numeric(known[~known.index.duplicated()], errors="coerce").astype(float)
     traces = [
-        Trace("as written, on all the data", written.astype(float), "context"),
-        Trace("as written, at a cut", written.astype(float).reindex(known.index).dropna(), "ring"),
-        Trace(
+        Curve("as written, on all the data", written.astype(float), "context"),
+        Curve("as written, at a cut", written.astype(float).reindex(known.index).dropna(), "ring"),
+        Curve(
             "with another future" if finding._altered else "as known at the cut",
             known.dropna(),
             "points",
         ),
-        Trace("not known at the cut", known[known.isna()], "rug"),
+        Curve("not known at the cut", known[known.isna()], "rug"),
     ]
     caption = "Honest code would put each dot inside its ring."
     yield Chart(f"{finding.column}, as written and as known at the time", traces, caption)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.audit import Cuts, cutter_for, require_cuts
-from backtest.audit.functions.comparison import changed_rows
+from backtest.audit.functions.diff import changed_rows
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject, TimedOutput
-from backtest.data import Column, Floats, Ints, count, name_rows, show_time
+from backtest.data import Column, Floats, Ints, describe_rows, pluralise, show_time
 from backtest.errors import DataError, LeakageError
 
 _COMB = 12
@@ -53,11 +53,12 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
         )
     if whole.frame.shape[1] == 2:
         y, ends = _declared(whole, search, number, seed)
-        return Labels(y, ends, None, f"its end times held at {count(len(search.cuts), 'cut')}")
+        return Labels(y, ends, None, f"its end times held at {pluralise(len(search.cuts), 'cut')}")
 
     y = whole.frame.iloc[:, 0]
     reach = _longest_reach(search, y.name, number)
-    note = f"its reach was measured at {len(search.cuts):,} of {count(search.last, 'possible cut')}"
+    possible = pluralise(search.last, "possible cut")
+    note = f"its reach was measured at {len(search.cuts):,} of {possible}"
     if reach == math.inf:
         return Labels(y, whole.positions, reach, note)
     ends = whole.positions + int(reach)
@@ -129,7 +130,7 @@ def _declared(whole: TimedOutput, search: Search, number: int, seed: int) -> tup
     ends[known] = placed
     if (early := ends < whole.positions).any():
         raise DataError(
-            f"The label's end is before its own time at {name_rows(y.index, early)}.",
+            f"The label's end is before its own time at {describe_rows(y.index, early)}.",
             "Correct the end times.",
         )
     distinct = np.unique(ends)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.blame import Blame, Place, TracedRun
-from backtest.audit.functions.comparison import Cut, changed_rows
+from backtest.audit.functions.diff import Cut, changed_rows
 from backtest.audit.functions.findings import Finding
 from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.search import Search

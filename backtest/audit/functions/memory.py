@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backtest.audit.functions.comparison import Reference
+from backtest.audit.functions.diff import Reference
 from backtest.audit.functions.subject import Function, Subject, TimedOutput
 from backtest.audit.perturbations import Perturbation, altered
 from backtest.data import PANDAS, Dataset, is_foreign

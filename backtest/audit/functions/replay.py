@@ -10,7 +10,7 @@ from backtest.audit.functions.subject import UNNAMED, Function, Subject, TimedOu
 from backtest.data import DataLike, Frame, show_time
 from backtest.errors import BacktestError
 from backtest.introspection.state import State
-from backtest.parallel import each
+from backtest.parallel import parallel_map
 
 
 def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
@@ -58,7 +58,7 @@ def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
     last = require_cuts("all", subject.data.last)
     with State.of(fn).in_place():  # or what it caches from all the rows would reach each day
         full = subject.run(last)
-    days = each(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
+    days = parallel_map(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
     frames: list[pd.DataFrame] = []
     for cut, day in enumerate(days):
         if isinstance(day, pd.DataFrame):

@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from backtest.audit.functions.comparison import Cut, Reference
+from backtest.audit.functions.diff import Cut, Reference
 from backtest.audit.functions.futures import APART
 from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.windows import Windowed
-from backtest.audit.perturbations import ALL, STRONG, Perturbation
+from backtest.audit.perturbations import PERTURBATIONS, STRONG_PERTURBATIONS, Perturbation
 from backtest.data import Ints, any_in_row
-from backtest.parallel import each
+from backtest.parallel import parallel_map
 
 _THOROUGH_CUTS = 3
 """At how many of a column's suspect cuts every kind of future is tried."""
@@ -36,12 +36,12 @@ class Search:
 
     def try_cuts(self, positions: Iterable[int]) -> None:
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
-        self.cuts.update(zip(new, each(self._cut, new, "cuts", self._n_jobs), strict=True))
+        self.cuts.update(zip(new, parallel_map(self._cut, new, "cuts", self._n_jobs), strict=True))
 
     def try_futures(self, pairs: Iterable[tuple[int, Perturbation]], least_move: float = 0) -> None:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self.futures]
         run = partial(self._future, least_move)
-        self.futures.update(zip(new, each(run, new, "futures", self._n_jobs), strict=True))
+        self.futures.update(zip(new, parallel_map(run, new, "futures", self._n_jobs), strict=True))
 
     def _cut(self, position: int) -> Cut:
         if self.windowed and self.windowed.confirms(position):
@@ -60,12 +60,14 @@ class Search:
             spoken_for: set[Hashable] = set()
             for cut in self._undecided(skip):
                 questions = self._questions(cut, skip) - spoken_for
-                if questions and (cut.position, ALL[-1]) not in self.futures:
+                if questions and (cut.position, PERTURBATIONS[-1]) not in self.futures:
                     spoken_for |= questions
-                    for future in (*ALL, *APART):
+                    for future in (*PERTURBATIONS, *APART):
                         if self._questions(cut, skip):
                             self.try_futures([(cut.position, future)])
-        self.try_futures((cut.position, f) for cut in self._undecided(skip) for f in STRONG)
+        self.try_futures(
+            (cut.position, f) for cut in self._undecided(skip) for f in STRONG_PERTURBATIONS
+        )
 
     def provoke(self, since: int = 0) -> None:
         """Try a few extreme futures, for a leak that this data never triggered."""
@@ -75,7 +77,7 @@ class Search:
         for places in (positions[is_active], self.filled):
             if len(places := places[(places >= since) & (places < self.last)]):
                 cuts = places[[len(places) * tenths // 10 for tenths in (6, 7, 8)]].tolist()
-                self.try_futures(zip(cuts, STRONG, strict=True), _CLEAR_MOVE)
+                self.try_futures(zip(cuts, STRONG_PERTURBATIONS, strict=True), _CLEAR_MOVE)
                 if self._has_assets() and not self.moved():
                     # Early, so that the later rows outweigh the earlier ones in an asset's mean.
                     early = int(places[len(places) // 20])
@@ -110,7 +112,7 @@ class Search:
         """The suspects past the warm-up at which the function fails on other futures too."""
 
         def worked(cut: Cut) -> int:
-            runs = (self.futures.get((cut.position, future)) for future in STRONG)
+            runs = (self.futures.get((cut.position, future)) for future in STRONG_PERTURBATIONS)
             return sum(run is None or run.outcome != "failed" for run in runs)
 
         warm = self.shortest_usable

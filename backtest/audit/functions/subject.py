@@ -15,14 +15,15 @@ from backtest.data import (
     Dataset,
     Ints,
     TimedTable,
-    count,
+    abbreviate,
     is_foreign,
-    name_some,
-    place,
+    pluralise,
+    positions_among,
     times_of,
     to_pandas,
 )
-from backtest.errors import BacktestError, DataError, FitError, SettingsError, cause
+from backtest.data.joins import join
+from backtest.errors import BacktestError, DataError, FitError, SettingsError, describe_error
 from backtest.introspection.ownership import is_platform
 
 UNNAMED = "output"
@@ -103,7 +104,7 @@ class Subject:
         timed = self.data.main.timed(value, n_rows := self.data.n_rows(cut))
         if timed is None:
             raise DataError(
-                f"{self.name} returned {count(len(value), 'row')} without times for the data's "
+                f"{self.name} returned {pluralise(len(value), 'row')} without times for the data's "
                 f"{n_rows:,}, so nothing says when each is known.",
                 "Return them on the data's index, or with its column of times.",
             )
@@ -111,7 +112,7 @@ class Subject:
         if isinstance(timed, pd.Series):
             name = UNNAMED if timed.name is None else timed.name
             frame.columns = pd.Index([name], tupleize_cols=False)
-        positions = place(times_of(frame.index), self.data.times, earlier=self.earlier)
+        positions = positions_among(times_of(frame.index), self.data.times, earlier=self.earlier)
         if (np.diff(positions) < 0).any():
             order = np.argsort(positions, kind="stable")
             frame, positions = frame.iloc[order], positions[order]
@@ -134,22 +135,6 @@ def _side_by_side(parts: Mapping[Any, TimedOutput]) -> pd.DataFrame:
     return join(frames)
 
 
-def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Frames side by side on all their rows. Rows that share a label pair off in order."""
-    if all(frame.index.equals(frames[0].index) for frame in frames):
-        return pd.concat(frames, axis=1, sort=False)
-    return pd.concat(map(numbered, frames), axis=1, sort=True).droplevel(-1)
-
-
-def numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame with one more index level, which tells rows of the same label apart."""
-    repeats = np.zeros(len(frame), dtype=int)
-    if frame.index.has_duplicates:
-        groups = frame.groupby(level=list(range(frame.index.nlevels)), dropna=False, observed=True)
-        repeats = groups.cumcount().to_numpy()
-    return frame.set_index(pd.Index(repeats), append=True)
-
-
 def function_name(fn: object) -> str:
     fn = getattr(fn, "func", fn)
     return str(getattr(fn, "__name__", type(fn).__name__))
@@ -164,10 +149,10 @@ def failure(name: str, error: BaseException) -> FitError:
     asked = (frame.f_locals.get("self") for frame, _ in calls if is_platform(frame.f_globals))
     is_lookup = isinstance(error, KeyError | AttributeError)
     if is_lookup and (tables := [table for table in asked if isinstance(table, pd.DataFrame)]):
-        remedy = f"The table's columns are {name_some(tables[-1].columns, 12)}. {remedy}"
+        remedy = f"The table's columns are {abbreviate(tables[-1].columns, 12)}. {remedy}"
         if "close" in tables[-1].columns:
             remedy += (
                 " A file's prices are renamed as they are read, so write 'close' for 'Close' or "
                 "'Adj Close', and 'open', 'high', 'low' and 'volume' in lower case."
             )
-    return FitError(f"{name} failed{where}: {cause(error)}.", remedy)
+    return FitError(f"{name} failed{where}: {describe_error(error)}.", remedy)

@@ -12,10 +12,10 @@ from backtest.audit.functions.captured import CapturedData
 from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.labels import Labels, labels_of, uniqueness
 from backtest.audit.functions.subject import UNNAMED, Function, Subject
-from backtest.data import DataLike, Dataset, Flags, Ints, TimeAxis, count, name_some, times_of
+from backtest.data import DataLike, Dataset, Flags, Ints, TimeAxis, abbreviate, pluralise, times_of
 from backtest.errors import DataError, LeakageError, require_choice
 from backtest.notes import Note
-from backtest.report.charts import Chart, Trace
+from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.splits.purged import label_ends
@@ -69,10 +69,10 @@ class CheckedTable(Result):
     def headline(self) -> Headline:
         reach = "each label has its own end time"
         if isinstance(self.label_end, int):
-            reach = f"the label reaches {count(self.label_end, 'row')} ahead"
+            reach = f"the label reaches {pluralise(self.label_end, 'row')} ahead"
         found = "The audit is inconclusive" if self.audit.reasons else "No leak was found"
         return Headline(
-            f"{count(len(self.X), 'row')} of {count(self.X.shape[1], 'feature')}; {reach}.",
+            f"{pluralise(len(self.X), 'row')} of {pluralise(self.X.shape[1], 'feature')}; {reach}.",
             f"{found} in the features.",
         )
 
@@ -83,7 +83,7 @@ class CheckedTable(Result):
             if self.y.dtype.kind in "biuf"
             else pd.Series(pd.factorize(self.y)[0], self.y.index)
         )
-        label = Trace("label", values.astype(float).groupby(level=0).mean(), "context")
+        label = Curve("label", values.astype(float).groupby(level=0).mean(), "context")
         evidence: list[Table | Chart] = [Table("Rows", rows), Chart("The label", [label])]
         return Report("Table", self.headline(), evidence, self.notes)
 
@@ -238,7 +238,7 @@ def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series
 def _warmed_up(X: pd.DataFrame) -> Flags:
     """The rows from the first complete one on, within each id. Later gaps are the model's."""
     if empty := X.columns[X.isna().all()].tolist():
-        raise DataError(f"The feature {name_some(empty)} has no values.", "Shorten its window.")
+        raise DataError(f"The feature {abbreviate(empty)} has no values.", "Shorten its window.")
     complete = X.notna().all(axis=1)
     return np.asarray(
         complete.groupby(level=1, observed=True).cummax()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backtest.audit.functions.comparison import Reference
+from backtest.audit.functions.diff import Reference
 from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.subject import TimedOutput
 from backtest.audit.perturbations import Perturbation

@@ -17,8 +17,8 @@ from backtest.audit.scripts.reasons import NAME_THEM, of_refusals
 from backtest.audit.scripts.result import Leak, Score, ScriptAudit
 from backtest.audit.scripts.scores import ReportedScore, Sample
 from backtest.audit.scripts.unchecked import ways_in
-from backtest.data import count, name_some, show_time
-from backtest.notes import Note, Option, Words
+from backtest.data import abbreviate, pluralise, show_time
+from backtest.notes import Message, Note, Option
 
 _MOST_FINDINGS = 5
 _MOST_LOCATIONS = 3
@@ -148,20 +148,20 @@ class Account:
             return
         sites = (score.shown.place[0] for score in unchecked or judged)
         locations = dict.fromkeys(str(experiment.recording.location(site)) for site in sites)
-        places = name_some(list(locations), 3)
+        places = abbreviate(list(locations), 3)
         if any(sample in readings.unsteady for sample in unchecked.values()):
             yield "It gives other numbers each time that it runs. Seed its models."
         elif any(map(readings.violations, unchecked.values())):
-            yield Words(
+            yield Message(
                 f"What is shown at {places} sets a signal against data that the signal already "
                 f"knows. That is a leak if it is meant as a score, and none if it only describes "
                 f"the past. If it is no score, remove it for the audit. If it is one: ",
                 NAME_THEM,
             )
         elif experiment.is_out_of_time:
-            cuts = count(len(readings.runs), "cut")
+            cuts = pluralise(len(readings.runs), "cut")
             problem = f"The budget of {self.budget:g} seconds allowed {cuts}, too few to check "
-            yield Words(problem, f"the score at {places}. Raise ", Option("budget"), ".")
+            yield Message(problem, f"the score at {places}. Raise ", Option("budget"), ".")
         elif experiment.failures:
             failure = experiment.failures[0]
             yield (
@@ -170,13 +170,13 @@ class Account:
             )
         else:
             problem = "the audit could not tell whether each forecast comes before its outcome. "
-            yield Words(f"For the score at {places}, ", problem, NAME_THEM)
+            yield Message(f"For the score at {places}, ", problem, NAME_THEM)
 
     def _notes_on_the_data(self) -> Iterator[Note]:
         inputs = self.experiment.recording.inputs
         sources = inputs.sources
-        names = name_some(list(dict.fromkeys(Path(source.name).name for source in sources)))
-        altered = f"Made {count(len(self.experiment.readings.runs), 'cut')} in {names}."
+        names = abbreviate(list(dict.fromkeys(Path(source.name).name for source in sources)))
+        altered = f"Made {pluralise(len(self.experiment.readings.runs), 'cut')} in {names}."
         if sources[0].is_dated:
             yield Note("method", altered, " Each row was taken to be known at its own date.")
         else:
@@ -186,7 +186,7 @@ class Account:
         for timing in inputs.timings.values():
             for at, lead in timing.leads.items():
                 name = timing.source.numbers.columns[at]
-                text = f"The column {name!r} was taken to be known {count(lead, 'row')} later."
+                text = f"The column {name!r} was taken to be known {pluralise(lead, 'row')} later."
                 yield Note("assumed", text)
         if any(source in inputs.made_up for source in sources):
             text = "The table that the script makes up was taken as its raw data. How that is "
@@ -196,7 +196,7 @@ class Account:
         experiment = self.experiment
         recording = experiment.recording
         if experiment.is_out_of_time:
-            cuts = count(len(experiment.readings.runs), "cut")
+            cuts = pluralise(len(experiment.readings.runs), "cut")
             text = (
                 f"The budget of {self.budget:g} seconds ran out after {cuts}, so a leak on a few "
             )

@@ -24,8 +24,8 @@ from backtest.audit.scripts.runner.cells import (
 )
 from backtest.audit.scripts.server import news_of
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.notes import Note, Option, Words
-from backtest.parallel import advance, require_jobs
+from backtest.notes import Message, Note, Option
+from backtest.parallel import report_progress, require_jobs
 
 MOST_FILES = 200
 # Two for each cut, the first, a repeat of it, and two with all of the data altered.
@@ -160,12 +160,12 @@ def audit_script(
         arguments=_split(arguments),
     )
     if both := set(options.known_ahead) & set(options.known_later):
-        problem = Words(Option("known_ahead"), " and ", Option("known_later"), " both name ")
-        raise SettingsError(Words(problem, f"{min(both)!r}."), "Keep it in one of them.")
+        problem = Message(Option("known_ahead"), " and ", Option("known_later"), " both name ")
+        raise SettingsError(Message(problem, f"{min(both)!r}."), "Keep it in one of them.")
     target = Path(os.path.abspath(Path(path).expanduser()))
     if not target.is_dir():
         if exclude:
-            raise SettingsError(Words(Option("exclude"), " is for a folder."), "Leave it out.")
+            raise SettingsError(Message(Option("exclude"), " is for a folder."), "Leave it out.")
         if target.suffix.lower() not in SUFFIXES:
             raise DataError(
                 f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
@@ -188,8 +188,8 @@ def audit_script(
 def _require_seconds(name: str, seconds: object) -> None:
     is_a_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
     if not (is_a_number and 0 < seconds < _MOST_SECONDS):  # type: ignore[operator]
-        problem = Words(Option(name), f" must be a number of seconds; got {seconds!r}.")
-        raise SettingsError(problem, Words("Give, for example, ", Option(name, 300), "."))
+        problem = Message(Option(name), f" must be a number of seconds; got {seconds!r}.")
+        raise SettingsError(problem, Message("Give, for example, ", Option(name, 300), "."))
 
 
 def _names(given: str | Collection[str]) -> tuple[str, ...]:
@@ -200,7 +200,7 @@ def _split(arguments: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(arguments))
     except (ValueError, AttributeError) as error:
-        problem = Words(Option("arguments"), f" cannot be split into words; got {arguments!r}.")
+        problem = Message(Option("arguments"), f" cannot be split into words; got {arguments!r}.")
         raise SettingsError(problem, "Give one text, and close its quotes.") from error
 
 
@@ -212,7 +212,7 @@ def _named(forecast: str | None, outcome: str | None) -> CodeCell | None:
             ast.parse(text or "", mode="eval")
     except (SyntaxError, TypeError) as error:
         raise SettingsError(
-            Words(
+            Message(
                 Option("forecast"), " and ", Option("outcome"), " take a Python expression each."
             ),
             "Give both, such as predicted and y_test.",
@@ -262,5 +262,7 @@ def _audits(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
             audits.append(news)
         else:
             runs_done = min(news, _MOST_RUNS)
-        advance("Running the script", len(audits) * _MOST_RUNS + runs_done, len(paths) * _MOST_RUNS)
+        report_progress(
+            "Running the script", len(audits) * _MOST_RUNS + runs_done, len(paths) * _MOST_RUNS
+        )
     return audits

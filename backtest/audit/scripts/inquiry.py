@@ -16,9 +16,9 @@ from backtest.audit.scripts.runner.processes import Pool, preload
 from backtest.audit.scripts.runner.run import Failure, Outcome, Script
 from backtest.audit.scripts.runs import FirstRun, record, run_plainly
 from backtest.audit.scripts.unchecked import not_followed
-from backtest.data import name_some
-from backtest.errors import BacktestError, DataError, SettingsError, cause
-from backtest.notes import Option, Words
+from backtest.data import abbreviate
+from backtest.errors import BacktestError, DataError, SettingsError, describe_error
+from backtest.notes import Message, Option
 
 # The runs get this share of the budget. The rest is for starting, judging and blaming.
 _SHARE_FOR_RUNS = 0.92
@@ -62,7 +62,7 @@ def audit_files(
         except (BacktestError, BrokenPipeError):
             raise
         except Exception as error:  # which is no fault of the script, and stops no other
-            tell(inquiry.inconclusive(f"The audit itself failed on it ({cause(error)})."))
+            tell(inquiry.inconclusive(f"The audit itself failed on it ({describe_error(error)})."))
         started = time.time()
 
 
@@ -121,7 +121,7 @@ class Inquiry:
         self._require_known_columns(outcome.result)
         if watchlist is None:
             problem = "The audit found no score, forecast or position among what it shows. "
-            return self.inconclusive(*doubts, Words(problem, reasons.NAME_THEM))
+            return self.inconclusive(*doubts, Message(problem, reasons.NAME_THEM))
         preload(modules, self._path.parent)
         experiment = Experiment(script, recording, scores, watchlist, self._pool, self._count_run)
         experiment.run()
@@ -186,8 +186,8 @@ class Inquiry:
         for option in ("known_ahead", "known_later"):
             if unknown := [name for name in getattr(self._options, option) if name not in columns]:
                 raise SettingsError(
-                    Words(Option(option), f" names {name_some(unknown)}, which the data lacks."),
-                    f"Choose among: {name_some(columns, 12)}.",
+                    Message(Option(option), f" names {abbreviate(unknown)}, which the data lacks."),
+                    f"Choose among: {abbreviate(columns, 12)}.",
                 )
 
 

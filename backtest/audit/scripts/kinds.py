@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from backtest.notes import Option, Words
+from backtest.notes import Message, Option
 
 Judgement = Literal["clean", "leak", "in sample", "unchecked"]
 LeakKind = Literal[
@@ -21,7 +21,7 @@ LeakKind = Literal[
     "same bar",
 ]
 
-_IF_PLANNED = Words(
+_IF_PLANNED = Message(
     " If a column is planned in advance, name it with ",
     Option("known_ahead"),
     ". If it holds a later outcome, keep it out of the features and name it with ",
@@ -37,11 +37,13 @@ EXPLANATIONS: dict[LeakKind, tuple[str, str]] = {
     "same-time features": (
         "The forecast uses data from the very time that it forecasts, which is not known until "
         "the answer is.",
-        Words("Lag that data with shift(1), or forecast the next row.", _IF_PLANNED),
+        Message("Lag that data with shift(1), or forecast the next row.", _IF_PLANNED),
     ),
     "known label": (
         "The label belongs to the same time as the features, so it is already known when they are.",
-        Words("Take the label from a later row, with shift(-1), or lag the features.", _IF_PLANNED),
+        Message(
+            "Take the label from a later row, with shift(-1), or lag the features.", _IF_PLANNED
+        ),
     ),
     "shuffled split": (
         "The split does not follow time, so the model trains on rows from after those that it is "

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from backtest.audit.scripts.runner.run import Failure, Outcome
-from backtest.data import name_some
-from backtest.notes import Option, Words
+from backtest.data import abbreviate
+from backtest.notes import Message, Option
 
-NAME_THEM = Words(
+NAME_THEM = Message(
     "Name the forecast and its outcome, as top-level expressions, with ",
     Option("forecast"),
     " and ",
@@ -16,36 +16,36 @@ NAME_THEM = Words(
 )
 
 
-def of_failure(failure: Failure, budget: float, timeout: float) -> Words:
+def of_failure(failure: Failure, budget: float, timeout: float) -> Message:
     """For a run on unaltered data that did not finish."""
     place = failure.place
     cause = failure.cause
     match failure.kind:
         case "time" if timeout < budget:
             problem = f"A run took over {timeout:g} seconds. "
-            return Words(problem, "Give it less data, or raise ", Option("timeout"), ".")
+            return Message(problem, "Give it less data, or raise ", Option("timeout"), ".")
         case "time":
             problem = (
                 f"One run took over the budget of {budget:g} seconds, so nothing was checked. "
             )
-            return Words(problem, "Give it less data, or raise ", Option("budget"), ".")
+            return Message(problem, "Give it less data, or raise ", Option("budget"), ".")
         case "exit":
             problem = f"It stops{place} ({cause}). If it needs arguments, give them with "
-            return Words(problem, Option("arguments"), ".")
+            return Message(problem, Option("arguments"), ".")
         case "names":
-            return Words(f"The forecast or the outcome cannot be found ({cause}). ", NAME_THEM)
+            return Message(f"The forecast or the outcome cannot be found ({cause}). ", NAME_THEM)
         case "program":
-            return Words(
+            return Message(
                 f"The program that it starts{place} fails ({cause}). Under the audit, no program "
                 f"can write to your files. Run that step beforehand, or give it a relative path."
             )
         case "prompt":
-            return Words(f"It waits for an answer{place}. Write the answer into the script.")
+            return Message(f"It waits for an answer{place}. Write the answer into the script.")
         case "audit":
-            return Words(f"The audit itself failed on it ({cause}).")
+            return Message(f"The audit itself failed on it ({cause}).")
         case "crash":
-            return Words(f"Its process ended with {cause}. Make it run with less memory.")
-    return Words(f"It fails{place} ({cause}), also unwatched. Make it run to its end first.")
+            return Message(f"Its process ended with {cause}. Make it run with less memory.")
+    return Message(f"It fails{place} ({cause}), also unwatched. Make it run to its end first.")
 
 
 def of_watching(failure: Failure) -> str:
@@ -60,7 +60,7 @@ def of_side_effects(outcome: Outcome[Any]) -> Iterator[str]:
     """For what a run did, or was kept from doing."""
     if outcome.changed:
         yield (
-            f"It changed {name_some(list(map(str, outcome.changed)))} on the real disk, and this "
+            f"It changed {abbreviate(list(map(str, outcome.changed)))} on the real disk, and this "
             f"system cannot refuse such writes. So it was run only once, on unaltered data. Have "
             f"it write to a relative path."
         )
@@ -74,7 +74,7 @@ def of_side_effects(outcome: Outcome[Any]) -> Iterator[str]:
 
 def of_refusals(paths: Iterable[str]) -> Iterator[str]:
     if distinct := list(dict.fromkeys(paths)):
-        named = name_some([path for path in distinct if path] or ["a real file"])
+        named = abbreviate([path for path in distinct if path] or ["a real file"])
         yield (
             f"It tried to write to {named}, which was refused so that no altered data could reach "
             f"your files. Have it write to a relative path."

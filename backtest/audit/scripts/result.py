@@ -8,7 +8,7 @@ import pandas as pd
 from backtest.audit.result import AuditVerdict, Location, short_path, source_listing
 from backtest.audit.scripts.kinds import Judgement, LeakKind
 from backtest.audit.scripts.runner.cells import CodeCell
-from backtest.data import count, name_some
+from backtest.data import abbreviate, pluralise
 from backtest.report.parts import Headline, Listing, Part, Report, Section, Table
 from backtest.report.result import Result
 
@@ -130,16 +130,16 @@ class ScriptAudit(Result):
     def headline(self) -> Headline:
         if self.findings:
             first, more = self.findings[0], [str(leak.locations[0]) for leak in self.findings[1:]]
-            also = f"There is more at {name_some(more, 3)}." if more else ""
+            also = f"There is more at {abbreviate(more, 3)}." if more else ""
             return Headline(f"Leak at {first.locations[0]}.", first.explanation, also)
         if self.reasons:
             return Headline(f"The audit of {self.script} is inconclusive.", *self.reasons)
         clean = sum(score.judgement == "clean" for score in self.scores)
         return Headline(
             f"No leak found in {self.script}.",
-            f"In {count(self.n_runs, 'run')}, the forecasts or positions behind "
-            f"{count(clean, 'score')} did not move with the data from their outcomes' time on.",
-            f"That takes {name_some(self.known_ahead, 8)} to be known in advance."
+            f"In {pluralise(self.n_runs, 'run')}, the forecasts or positions behind "
+            f"{pluralise(clean, 'score')} did not move with the data from their outcomes' time on.",
+            f"That takes {abbreviate(self.known_ahead, 8)} to be known in advance."
             if self.known_ahead
             else "",
         )
@@ -186,12 +186,12 @@ class FolderAudit(Result):
         return tuple(score for audit in self.audits.values() for score in audit.scores)
 
     def headline(self) -> Headline:
-        total = count(len(self.audits), "file")
+        total = pluralise(len(self.audits), "file")
         names = [name for name, audit in self.audits.items() if audit.verdict == self.verdict]
         if self.verdict == "no leak found":
             return Headline(f"No leak found in {total}.")
         what = "Leaks in" if self.verdict == "leak" else "The audit is inconclusive for"
-        return Headline(f"{what} {len(names)} of {total}: {name_some(names)}.")
+        return Headline(f"{what} {len(names)} of {total}: {abbreviate(names)}.")
 
     def report(self) -> Report:
         rows = [(name, audit.verdict, len(audit.scores)) for name, audit in self.audits.items()]

@@ -15,9 +15,9 @@ from backtest.data import (
     Ints,
     TableLike,
     TimedTable,
+    describe_rows,
     finite_values,
     is_sparse,
-    name_rows,
     one_series,
     real_values,
     require_variation,
@@ -105,7 +105,7 @@ class EstimatorTask(Task):
             finite_values(y)
         elif (is_missing := y.isna().to_numpy()).any():
             raise DataError(
-                f"y is missing at {name_rows(y.index, is_missing)}.", "Drop those rows."
+                f"y is missing at {describe_rows(y.index, is_missing)}.", "Drop those rows."
             )
         require_variation(y)
         if self.checked.ends is None and not problem.allow_future:

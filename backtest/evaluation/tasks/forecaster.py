@@ -15,8 +15,8 @@ from backtest.data import (
     Ints,
     TimedTable,
     Times,
-    count,
     one_series,
+    pluralise,
     private_copy,
 )
 from backtest.errors import DataError, FitError
@@ -31,7 +31,7 @@ from backtest.linear.kernel import Request
 from backtest.models.batched import batched_path
 from backtest.models.protocol import FoldContext, bridges_gaps
 from backtest.notes import Note
-from backtest.parallel import each, jobs_for
+from backtest.parallel import jobs_for, parallel_map
 from backtest.splits.plan import Fold, Windows
 from backtest.stats.coverage import Quantiles
 
@@ -64,7 +64,9 @@ class ForecasterTask(SeriesTask):
         if len(by_series) == 1:  # so that the progress shown is that of its folds
             runs = [work(due)]
         else:
-            runs = each(work, by_series, "series", jobs_for(len(by_series), self.problem.n_jobs))
+            runs = parallel_map(
+                work, by_series, "series", jobs_for(len(by_series), self.problem.n_jobs)
+            )
         for entries, (outcomes, notes) in zip(by_series, runs, strict=True):
             made.put_outcomes(entries, outcomes)
             made.notes += notes
@@ -290,8 +292,8 @@ def _own_quantiles(
         return None
     if np.shape(given) != (n_steps, len(levels)):
         raise FitError(
-            f"forecast_quantiles gave the shape {np.shape(given)} for {count(n_steps, 'step')} and "
-            f"{count(len(levels), 'quantile')}.",
+            f"forecast_quantiles gave the shape {np.shape(given)} for "
+            f"{pluralise(n_steps, 'step')} and {pluralise(len(levels), 'quantile')}.",
             "Return one row for each step, and one column for each quantile.",
         )
     quantiles = np.sort(np.asarray(given, dtype=float), axis=1)

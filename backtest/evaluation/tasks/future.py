@@ -8,7 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, TableLike, TimeAxis, TimedTable, Times, count, show_time, to_pandas
+from backtest.data import (
+    Ints,
+    TableLike,
+    TimeAxis,
+    TimedTable,
+    Times,
+    pluralise,
+    show_time,
+    to_pandas,
+)
 from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError
 
@@ -55,7 +64,7 @@ class Future:
             whose = "X" if id_ is None else f"X for {id_}"
             since = f", from {show_time(due[0])} on" if len(due) else ""
             raise DataError(
-                f"{whose} lacks some of the {count(self.n_steps, 'step')} after "
+                f"{whose} lacks some of the {pluralise(self.n_steps, 'step')} after "
                 f"{self.axis.label(row)}.",
                 f"Give it a row for each{since}.",
             )

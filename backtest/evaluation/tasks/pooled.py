@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Floats, Ints, TimedTable, Times, count, private_copy
+from backtest.data import Flags, Floats, Ints, TimedTable, Times, pluralise, private_copy
 from backtest.errors import FitError
 from backtest.evaluation.loop import Outcome
 from backtest.evaluation.panel import Panel, SeriesFolds
@@ -161,7 +161,8 @@ class PanelRunner:
         given = model.forecast(n_steps, *ahead)
         if not isinstance(given, pd.DataFrame) or len(given) != n_steps:
             raise FitError(
-                f"A pooled forecast({n_steps}) must give a DataFrame of {count(n_steps, 'row')}.",
+                f"A pooled forecast({n_steps}) must give a DataFrame of "
+                f"{pluralise(n_steps, 'row')}.",
                 "Return one row for each step, and one column for each series.",
             )
         forecasts = given.reindex(columns=self._ids).to_numpy(float)

@@ -17,8 +17,8 @@ from backtest.data import (
     TableLike,
     TimedTable,
     Times,
-    count,
-    name_some,
+    abbreviate,
+    pluralise,
     require_variation,
 )
 from backtest.errors import SettingsError
@@ -30,7 +30,7 @@ from backtest.evaluation.problem import Problem
 from backtest.evaluation.tasks.base import Task
 from backtest.evaluation.tasks.future import Future, coming_columns
 from backtest.models.protocol import model_name, uses_features
-from backtest.notes import Note, Option, Words
+from backtest.notes import Message, Note, Option
 from backtest.splits.plan import Windows
 from backtest.stats.coverage import column_names
 
@@ -67,12 +67,12 @@ class SeriesTask(Task):
             )
         if problem.refit > 1 and not hasattr(model, "update"):
             raise SettingsError(
-                Words(
+                Message(
                     Option("refit", problem.refit),
                     f" needs {model_name(model)} to have update(y, X=None), which takes new "
                     f"history under the old parameters.",
                 ),
-                Words(
+                Message(
                     "Use ", Option("refit", 1), "; or, if the model is your own, add that method."
                 ),
             )
@@ -105,9 +105,9 @@ class SeriesTask(Task):
     def _note_on_features(self) -> Note:
         ahead = self.problem.known_ahead
         if ahead and not self.known_ahead:
-            text = f"{self.name} ignores {name_some(ahead)}, since it takes no features."
+            text = f"{self.name} ignores {abbreviate(ahead)}, since it takes no features."
             return Note("method", text)
-        given = f"{name_some(ahead)}, taken as known ahead" if ahead else "no column"
+        given = f"{abbreviate(ahead)}, taken as known ahead" if ahead else "no column"
         text = (
             f"After each origin the forecaster was given {given}; built-in models use no other "
             f"columns."
@@ -175,7 +175,7 @@ class SeriesTask(Task):
         notes += warned[:_MOST_NOTES]
         if len(warned) > _MOST_NOTES:
             notes.append(
-                Note("warning", f"And {count(len(warned) - _MOST_NOTES, 'more warning')}.")
+                Note("warning", f"And {pluralise(len(warned) - _MOST_NOTES, 'more warning')}.")
             )
         return notes
 
@@ -188,7 +188,7 @@ class SeriesTask(Task):
         names = [f"{panel.id(one)} ({missed[one]:,})" for one in np.flatnonzero(missed).tolist()]
         text = (
             f"Some series miss folds, for too short a history or no rows to test. Of "
-            f"{count(n_folds, 'fold')}, each misses so many: {name_some(names)}."
+            f"{pluralise(n_folds, 'fold')}, each misses so many: {abbreviate(names)}."
         )
         if made.failures:
             text += f" For one: {made.failures[min(made.failures)].problem}"
@@ -272,7 +272,7 @@ class SeriesTask(Task):
             columns["id"] = self.ids_of(entries.repeat(self.future.n_steps))
             if len(lacking := ids.delete(self.folds.series[entries])):
                 warnings.warn(
-                    f"There is no forecast for {name_some(lacking)}, for want of history or of "
+                    f"There is no forecast for {abbreviate(lacking)}, for want of history or of "
                     f"rows of X. A fallback, such as Naive(), may give one.",
                     stacklevel=4,
                 )
@@ -310,7 +310,7 @@ def _require_columns(X: TimedTable | None, known_ahead: tuple[Hashable, ...]) ->
     columns = list(X.values.keys())
     if unknown := [name for name in known_ahead if name not in columns]:
         raise SettingsError(
-            f"known_ahead names {name_some(unknown)}, but the columns of X are "
-            f"{name_some(columns)}.",
+            f"known_ahead names {abbreviate(unknown)}, but the columns of X are "
+            f"{abbreviate(columns)}.",
             "Choose among those.",
         )

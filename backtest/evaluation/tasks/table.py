@@ -14,8 +14,8 @@ from backtest.data import (
     Ints,
     Rows,
     TimedTable,
+    abbreviate,
     any_in_row,
-    name_some,
     private_copy,
     require_finite,
 )
@@ -28,7 +28,7 @@ from backtest.evaluation.predictions import require_finite_predictions
 from backtest.evaluation.probe import probe
 from backtest.evaluation.problem import Weighting
 from backtest.models.fitting import fit_weighted
-from backtest.models.protocol import FoldContext, fresh
+from backtest.models.protocol import FoldContext, clone_model
 from backtest.notes import Note
 from backtest.splits.plan import Fold
 
@@ -64,7 +64,7 @@ class TableRunner:
             # A step that reads ahead leaves NaN at the end: say that, not that NaN is refused.
             if len(fold.test):
                 probe(model, None, self.X, fold)
-            self._blame_gaps(lambda rows: self._fit_on(fresh(self.model), rows), fold.train)
+            self._blame_gaps(lambda rows: self._fit_on(clone_model(self.model), rows), fold.train)
             raise
 
     def _fit_on(self, model: Any, rows: Rows) -> None:
@@ -177,7 +177,7 @@ def _places_among(classes: "pd.Index[Any]", learned: Iterable[Any]) -> list[int]
     places = {label: at for at, label in enumerate(classes.tolist())}
     if unknown := [label for label in learned if label not in places]:
         raise FitError(
-            f"Its classes_ hold {name_some(unknown)}, and y has {name_some(classes)}.",
+            f"Its classes_ hold {abbreviate(unknown)}, and y has {abbreviate(classes)}.",
             "Let classes_ be the labels themselves, or encode y as the model expects.",
         )
     return [places[label] for label in learned]

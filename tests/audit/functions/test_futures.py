@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import backtest as bt
-from backtest.audit.perturbations import ALL, altered
+from backtest.audit.perturbations import PERTURBATIONS, altered
 from backtest.data import Dataset
 from tests.audit.functions import cases, harder_cases
 from tests.generated import indexes, market, noise, seeds
@@ -20,7 +19,7 @@ RAGGED = pd.DataFrame({name: market(120, seed) for seed, name in enumerate("abcd
 RAGGED.iloc[70:, 1] = RAGGED.iloc[:30, 2] = np.nan
 
 
-@given(indexes(), st.sampled_from(ALL), st.integers(0, 20), seeds, st.booleans())
+@given(indexes(), st.sampled_from(PERTURBATIONS), st.integers(0, 20), seeds, st.booleans())
 def test_an_altered_future_keeps_the_past_and_the_calendar(index, future, cut, seed, as_polars):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(

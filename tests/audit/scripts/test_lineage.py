@@ -3,8 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from backtest.audit.scripts.lineage.graph import Role
 from backtest.audit.scripts.lineage.registry import Registry, Where

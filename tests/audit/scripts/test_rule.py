@@ -1,8 +1,7 @@
 """The rule by itself, on grids that are written out by hand. The cut is at the fourth row."""
 
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from backtest.audit.scripts.rule import Grid, apply_rule
 from backtest.audit.scripts.values import NEVER

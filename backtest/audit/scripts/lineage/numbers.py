@@ -19,7 +19,7 @@ from backtest.audit.scripts.lineage.roles import Operation
 from backtest.audit.scripts.lineage.tables import computed
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.watcher import Loop
-from backtest.files.names import field_of
+from backtest.io.parse.names import field_of
 
 # A difference of two prices that spans the same number of rows this many times is a bar's return.
 # One whose span varies is a trade's.

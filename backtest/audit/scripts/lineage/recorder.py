@@ -23,7 +23,7 @@ from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.watcher import Execution, Loop, Watcher
 from backtest.audit.scripts.values import number_of
-from backtest.errors import cause
+from backtest.errors import describe_error
 
 ValueT = TypeVar("ValueT")
 # These shares of the budget may go into the recorder's own work, and into training networks.
@@ -73,7 +73,7 @@ class Recorder(Watcher):
             with np.errstate(all="ignore"):
                 return work(*args)
         except Exception as error:
-            self.recording.lapses.setdefault(site, cause(error))
+            self.recording.lapses.setdefault(site, describe_error(error))
             return None
         finally:
             self.thread = thread

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from backtest.audit.result import Location
-from backtest.errors import DataError, cause
+from backtest.errors import DataError, describe_error
 
 NAMED = "the named forecast"
 """Stands for the file of a last cell, in which the user names a forecast and its outcome."""
@@ -42,7 +42,7 @@ class CodeCell(NamedTuple):
             return _notebook_tree(self.text)
         except (SyntaxError, ValueError) as error:
             raise DataError(
-                f"{self.name} is not valid Python: {cause(error)}.", "Correct it."
+                f"{self.name} is not valid Python: {describe_error(error)}.", "Correct it."
             ) from error
 
 
@@ -61,7 +61,7 @@ def cells_of(path: Path) -> list[CodeCell]:
         raise DataError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except Exception as error:  # nbformat has many errors of its own
         raise DataError(
-            f"{path} is neither Python nor a notebook ({cause(error)}).",
+            f"{path} is neither Python nor a notebook ({describe_error(error)}).",
             "Save it again from its editor, as UTF-8.",
         ) from error
 

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from narwhals.dependencies import is_into_dataframe
 
 from backtest.audit.scripts.runner.run import Failure, Outcome
-from backtest.errors import cause
+from backtest.errors import describe_error
 from backtest.introspection.ownership import owner_of
 
 ResultT = TypeVar("ResultT")
@@ -121,7 +121,7 @@ def _work(job: Job[Any], workplace: Workplace) -> None:
     try:
         workplace.finish(job(workplace))
     except Exception as error:  # the script's own errors are part of its outcome
-        workplace.finish(Outcome(None, Failure("audit", cause(error))))
+        workplace.finish(Outcome(None, Failure("audit", describe_error(error))))
 
 
 def _end_with_the_audit(lifelines: list[int]) -> None:

@@ -25,7 +25,7 @@ from backtest.audit.scripts.runner.imports import UserModules
 from backtest.audit.scripts.runner.rewriting import WATCHER, Rewriter
 from backtest.audit.scripts.runner.shell import NotebookShell
 from backtest.audit.scripts.runner.watcher import Watcher
-from backtest.errors import cause
+from backtest.errors import describe_error
 
 ResultT = TypeVar("ResultT")
 FailureKind = Literal[
@@ -142,7 +142,10 @@ class Run:
             kind = _FAILURES.get(type(error), "error")
             missing = getattr(error, "filename", None) if kind == "file" else None
             return Failure(
-                kind, cause(error), places[-1] if places else None, missing and str(missing)
+                kind,
+                describe_error(error),
+                places[-1] if places else None,
+                missing and str(missing),
             )
         return None
 

@@ -19,13 +19,13 @@ from backtest.data import PANDAS, Floats, Ints, Times, is_dated, is_foreign, to_
 from backtest.data.columns import holds_dates
 from backtest.data.frames import is_lazy
 from backtest.errors import DataError
-from backtest.files.cells import RawTable
-from backtest.files.layout import find_table
-from backtest.files.names import field_of
-from backtest.files.numbers import mostly_numbers, number
-from backtest.files.opening import MAX_BYTES
-from backtest.files.options import ReadOptions
-from backtest.files.times import read_times, time_columns
+from backtest.io.cells import RawTable
+from backtest.io.layouts.find import find_table
+from backtest.io.opening import MAX_BYTES
+from backtest.io.options import ReadOptions
+from backtest.io.parse.names import field_of
+from backtest.io.parse.numbers import mostly_numbers, number
+from backtest.io.parse.times import read_times, time_columns
 
 SourceT = TypeVar("SourceT", bound="Source")
 NewValues = dict[int, "pd.Series[float]"]

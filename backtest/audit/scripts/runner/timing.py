@@ -14,7 +14,7 @@ from backtest.audit.perturbations import Perturbation, pushed_apart
 from backtest.audit.scripts.runner.sources import NewValues, Source
 from backtest.audit.scripts.values import NEVER
 from backtest.data import Array, Flags, Floats, Ints, wall_clock
-from backtest.files.names import field_of
+from backtest.io.parse.names import field_of
 
 Direction = Literal["up", "down"]
 

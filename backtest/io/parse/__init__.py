@@ -1,0 +1,1 @@
+"""What cells and column names mean: numbers, times and fields."""

@@ -1,0 +1,1 @@
+"""What is traded: the assets, their bars, who may be held, and the rates that apply."""
