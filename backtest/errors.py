@@ -26,11 +26,13 @@ class BacktestError(Exception):
     """
 
     def __init__(self, problem: str, remedy: str = "") -> None:
-        self.problem, self.remedy = Message(problem), Message(remedy)
+        self.problem = Message(problem)
+        self.remedy = Message(remedy)
         super().__init__(str(self.message))
 
     @property
     def message(self) -> Message:
+        """The problem and the remedy, with the options that they name still marked."""
         return Message(self.problem, " ", self.remedy) if self.remedy else self.problem
 
     def within(self, context: str) -> Self:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 NoteKind = Literal["method", "assumed", "repaired", "unchecked", "latent", "undefined", "warning"]
+# Every control character but the tab and the newline.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -29,11 +30,13 @@ class Option:
     def __str__(self) -> str:
         if self.value is None:
             return self.name
-        return f"{self.name}={'...' if self.value is ... else repr(self.value)}"
+        if self.value is ...:
+            return f"{self.name}=..."
+        return f"{self.name}={self.value!r}"
 
 
 class Message(str):
-    """Text in Python's words, which remembers where it names options.
+    """Text that remembers where it names options, so that a command can show them as flags.
 
     >>> advice = Message("Lower ", Option("max_order"), ".")
     >>> advice, advice.spelled(lambda option: "--max-order")
@@ -43,9 +46,12 @@ class Message(str):
     parts: tuple[str | Option, ...]
 
     def __new__(cls, *parts: str | Option) -> Self:
-        words = super().__new__(cls, printable("".join(map(str, parts))))
-        words.parts = tuple(p for part in parts for p in getattr(part, "parts", [part]))
-        return words
+        message = super().__new__(cls, printable("".join(map(str, parts))))
+        flat: list[str | Option] = []
+        for part in parts:
+            flat += part.parts if isinstance(part, Message) else [part]
+        message.parts = tuple(flat)
+        return message
 
     def spelled(self, spell: Callable[[Option], str]) -> str:
         """The text, with each option as `spell` writes it."""
@@ -81,4 +87,5 @@ class Note(Message):
         return note
 
     def __getnewargs__(self) -> tuple[NoteKind, str]:  # type: ignore[override]
+        """What pickle passes to `__new__`. That of `str` would leave out the kind."""
         return self.kind, str(self)

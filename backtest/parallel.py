@@ -1,17 +1,20 @@
 """Run independent pieces of work here, on several cores or on a cluster, and report progress."""
 
+import math
 import os
+import pickle
 import sys
 import threading
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib import import_module
 from numbers import Integral
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
 
 from backtest.errors import BacktestError, FitError, SettingsError, describe_error
 from backtest.introspection.ownership import owner_of
@@ -21,11 +24,28 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 Listener = Callable[[str, int, int], None]
 
+# Enough chunks that a slow one leaves no worker idle, and few enough that sending them is cheap.
 _CHUNKS_PER_WORKER = 8
+# Up to this many items keep the cores less busy than the folds inside each item would.
 _FEW_ITEMS = 3
+# joblib maps an array into its workers' memory from this size on, instead of sending it to each.
+_SHARED_FROM = "16K"
+_SECONDS_BETWEEN_CHECKS = 0.5
+
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _in_worker: ContextVar[bool] = ContextVar("in_worker", default=False)
-_unpacked: dict[str, Any] = {}
+
+
+class _Job(NamedTuple):
+    """All that a worker needs to run any chunk of the items."""
+
+    work: Callable[[Any], Any]
+    items: Sequence[Any]
+    sklearn_config: dict[str, Any] | None
+
+
+# In a worker: the job that it is on, by its key, so that it is unpickled once for all its chunks.
+_current_job: dict[str, _Job] = {}
 
 
 @contextmanager
@@ -40,7 +60,8 @@ def reporting(listener: Listener | None) -> Iterator[None]:
 
 def report_progress(what: str, done: int, total: int) -> None:
     """Report on work that does not go through `parallel_map`."""
-    if listener := _listener.get():
+    listener = _listener.get()
+    if listener:
         listener(what, done, total)
 
 
@@ -53,7 +74,7 @@ def require_jobs(n_jobs: int) -> None:
 
 
 def jobs_for(n_items: int, n_jobs: int) -> int:
-    """A few items are done one by one, which leaves the workers to the work inside each."""
+    """The workers to give some items. A few go one by one, so that the work inside gets them."""
     return n_jobs if n_items > _FEW_ITEMS else 1
 
 
@@ -62,14 +83,20 @@ def parallel_map(
 ) -> list[Value]:
     """Return `work(item)` for each item, in order. The first item that fails raises.
 
-    Only the outermost call reports progress, and a worker never starts workers of its own.
+    `what` names the items in the progress report. Only the outermost call reports progress, and a
+    worker never starts workers of its own.
     """
     require_jobs(n_jobs)
-    spread = len(items) > 1 and not _in_worker.get() and (n_jobs != 1 or _cluster() is not None)
-    listener, values = _listener.get(), []
-    source: Any = _spread(work, items, n_jobs) if spread else (work(item) for item in items)
-    with reporting(None), closing(source):
-        for value in source:
+    may_use_workers = len(items) > 1 and not _in_worker.get()
+    if may_use_workers and (n_jobs != 1 or _cluster() is not None):
+        results = _on_workers(work, items, n_jobs)
+    else:
+        results = (work(item) for item in items)
+
+    listener = _listener.get()
+    values = []
+    with reporting(None), closing(results):
+        for value in results:
             values.append(value)
             if listener:
                 listener(what, len(values), len(items))
@@ -85,19 +112,33 @@ def _cluster() -> Any:
     return getattr(get_active_backend()[0], "client", None)
 
 
-def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -> Iterator[Value]:
+def _on_workers(
+    work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int
+) -> Generator[Value, None, None]:
+    """Yield `work(item)` for each item, in order, while workers run the items in chunks."""
     import joblib
 
-    workers = joblib.effective_n_jobs(min(n_jobs, joblib.cpu_count()))
-    size = -(-len(items) // (_CHUNKS_PER_WORKER * max(workers, 1)))
-    config = sys.modules["sklearn"].get_config() if "sklearn" in sys.modules else None
-    key, parcel = uuid.uuid4().hex, _parcel((work, items, config))
+    n_workers = joblib.effective_n_jobs(min(n_jobs, joblib.cpu_count()))
+    size = math.ceil(len(items) / (_CHUNKS_PER_WORKER * max(n_workers, 1)))
     chunks = [range(at, min(at + size, len(items))) for at in range(0, len(items), size)]
-    watch = {} if _cluster() else {"initializer": _end_with, "initargs": (os.getpid(),)}
+
+    sklearn = sys.modules.get("sklearn")
+    job = _Job(work, items, sklearn.get_config() if sklearn else None)
+    key = uuid.uuid4().hex
+    payload = _share(job)
+
+    options = {}
+    if not _cluster():
+        options = {"initializer": _end_with_parent, "initargs": (os.getpid(),)}
     pool = joblib.Parallel(
-        max(workers, 2), return_as="generator", batch_size=1, max_nbytes="16K", **watch
+        max(n_workers, 2),  # with one, joblib would run the chunks in this process
+        return_as="generator",
+        batch_size=1,
+        max_nbytes=_SHARED_FROM,
+        **options,
     )
-    results = pool(joblib.delayed(_run)((key, parcel), chunk) for chunk in chunks)
+    # The payload goes inside a tuple, which joblib does not try to scatter over a cluster.
+    results = pool(joblib.delayed(_run_chunk)((key, payload), chunk) for chunk in chunks)
     try:
         for values in results:
             if isinstance(values, BacktestError):
@@ -115,43 +156,56 @@ def _spread(work: Callable[[Item], Value], items: Sequence[Item], n_jobs: int) -
             results.close()
 
 
-def _end_with(parent: int) -> None:
-    """A worker would outlive a parent that is killed, and keep a core busy."""
+def _end_with_parent(parent: int) -> None:
+    """Make this worker end when its parent does. It would outlive a parent that is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.5)
+            time.sleep(_SECONDS_BETWEEN_CHECKS)
         os._exit(1)
 
-    if os.getppid() in (parent, 1):  # and not a launcher or a fork server that stands between
+    # Process 1 adopts an orphan. Any other parent is a launcher or a fork server, which stays.
+    if os.getppid() in (parent, 1):
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _parcel(job: object) -> Any:
-    """The job, pickled once, in the form that the workers share among all their chunks."""
+def _share(job: _Job) -> Any:
+    """Pickle a job once, in a form that the workers share among all their chunks.
+
+    That is an array of bytes, which joblib maps into memory; or, on a cluster, a Dask future.
+    """
     import numpy as np
 
-    if (client := _cluster()) is None:
-        return np.frombuffer(_pickled(job, with_own_modules=False), dtype=np.uint8)
-    # The result of a task, and not scattered data, which would be lost along with a worker.
-    with warnings.catch_warnings(action="ignore"):  # of a large task
-        return client.submit(bytes, _pickled(job, with_own_modules=True), pure=False)
+    client = _cluster()
+    if client is None:
+        return np.frombuffer(_pickle(job, by_value=[]), dtype=np.uint8)
+    # A cluster's workers have only the installed packages, so the user's modules go along.
+    pickled = _pickle(job, by_value=_users_modules())
+    # It is the result of a task, since scattered data would be lost along with a worker.
+    with warnings.catch_warnings(action="ignore"):  # Dask warns of a large task
+        return client.submit(bytes, pickled, pure=False)
 
 
-def _pickled(job: object, *, with_own_modules: bool) -> bytes:
-    """A cluster's workers have only the installed packages, so the user's modules go along."""
+def _users_modules() -> list[ModuleType]:
+    """The loaded modules that are the user's own, but for those that go by value already."""
     import cloudpickle
 
-    modules = list(sys.modules.items()) if with_own_modules else []
-    own = [
-        module
-        for name, module in modules
-        if getattr(module, "__name__", "") == name
-        and name not in cloudpickle.list_registry_pickle_by_value()
-        and getattr(module, "__file__", None)
-        and owner_of(vars(module)) == "user"
-    ]
-    for module in own:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = []
+    for name, module in list(sys.modules.items()):
+        is_an_alias = getattr(module, "__name__", "") != name
+        if is_an_alias or name in registered or not getattr(module, "__file__", None):
+            continue
+        if owner_of(vars(module)) == "user":
+            modules.append(module)
+    return modules
+
+
+def _pickle(job: _Job, by_value: list[ModuleType]) -> bytes:
+    """Pickle a job. It carries the code of the modules in `by_value`, and not just their names."""
+    import cloudpickle
+
+    for module in by_value:
         cloudpickle.register_pickle_by_value(module)
     try:
         return bytes(cloudpickle.dumps(job))
@@ -161,27 +215,33 @@ def _pickled(job: object, *, with_own_modules: bool) -> bytes:
             Message("Open files and connections inside it, or run with ", Option("n_jobs", 1), "."),
         ) from error
     finally:
-        for module in own:
+        for module in by_value:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _run(sent: tuple[str, Any], chunk: range) -> list[Any] | BacktestError:
-    """Run a chunk in a worker. An error returns as a value, so that the earliest one wins."""
-    import pickle
-
-    key, parcel = sent  # in a tuple, which joblib does not try to scatter
-    if (job := _unpacked.get(key)) is None:
-        _unpacked.clear()
-        # On a cluster of one, joblib runs the chunks here, and the parcel is still a future.
-        job = _unpacked[key] = pickle.loads(
-            parcel.result() if hasattr(parcel, "result") else parcel
-        )
-    work, items, config = job
+def _run_chunk(sent: tuple[str, Any], chunk: range) -> list[Any] | BacktestError:
+    """Run some items in a worker. An error returns as a value, so that the earliest one wins."""
+    job = _unpickle(*sent)
+    config: AbstractContextManager[object] = nullcontext()
+    if job.sklearn_config:
+        config = import_module("sklearn").config_context(**job.sklearn_config)
     token = _in_worker.set(True)
     try:
-        with import_module("sklearn").config_context(**config) if config else nullcontext():
-            return [work(items[at]) for at in chunk]
+        with config:
+            return [job.work(job.items[at]) for at in chunk]
     except BacktestError as error:
         return error
     finally:
         _in_worker.reset(token)
+
+
+def _unpickle(key: str, payload: Any) -> _Job:
+    """The job behind a payload. Only the first of a worker's chunks pays for loading it."""
+    job = _current_job.get(key)
+    if job is None:
+        _current_job.clear()
+        # On a cluster of one, joblib runs the chunks here, and the payload is still a future.
+        pickled = payload.result() if hasattr(payload, "result") else payload
+        job = pickle.loads(pickled)
+        _current_job[key] = job
+    return job

@@ -1,17 +1,57 @@
 """Assertions for your own test suite."""
 
 import os
-from typing import Any
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
-from backtest.audit.functions.audit import audit
+from backtest.audit.functions.audit import Cuts, audit
+from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.subject import Function
 from backtest.data import DataLike
 from backtest.errors import SettingsError
 
+if TYPE_CHECKING:  # the audit of scripts is loaded only for a script
+    from backtest.audit.scripts.result import FolderAudit, ScriptAudit
+
+
+class AuditKeywords(TypedDict, total=False):
+    """The optional keywords of `audit`."""
+
+    cuts: Cuts
+    seed: int
+    n_jobs: int
+
+
+class ScriptKeywords(TypedDict, total=False):
+    """The optional keywords of `audit_script`."""
+
+    budget: float
+    timeout: float | None
+    seed: int
+    n_jobs: int
+    known_ahead: str | Collection[str]
+    known_later: str | Collection[str]
+    forecast: str | None
+    outcome: str | None
+    arguments: str
+    exclude: str | Collection[str]
+
+
+@overload
+def assert_no_lookahead(
+    fn: Function, data: DataLike, **options: Unpack[AuditKeywords]
+) -> Audit: ...
+
+
+@overload
+def assert_no_lookahead(
+    fn: str | os.PathLike[str], data: None = None, **options: Unpack[ScriptKeywords]
+) -> "ScriptAudit | FolderAudit": ...
+
 
 def assert_no_lookahead(
     fn: Function | str | os.PathLike[str], data: DataLike | None = None, **options: Any
-) -> Any:
+) -> "Audit | ScriptAudit | FolderAudit":
     """Fail a test, with the audit's report, unless its verdict is "no leak found".
 
     Parameters
@@ -42,7 +82,7 @@ def assert_no_lookahead(
     'no leak found'
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
-    result: Any
+    result: Audit | ScriptAudit | FolderAudit
     if isinstance(fn, str | os.PathLike) and data is None:
         from backtest.audit.scripts.audit import audit_script
 

@@ -17,7 +17,7 @@ from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.problem import Problem
 from backtest.evaluation.result import Evaluation
 from backtest.evaluation.tasks import task_type
-from backtest.evaluation.tasks.base import Record, Task
+from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.models.adapters import adapted
 from backtest.models.baselines import Naive
 from backtest.models.fitting import weight_keyword
@@ -170,6 +170,7 @@ def require_usable(models: Collection[Any], problem: Problem) -> None:
 
 
 def _require_runnable(model: Any, problem: Problem) -> None:
+    """Refuse a class, an object that is no model, and a model that cannot take the settings."""
     if isinstance(model, type):
         raise SettingsError(
             f"{model.__name__} is a class, not a model.",
@@ -186,7 +187,7 @@ def _require_runnable(model: Any, problem: Problem) -> None:
 
 
 def plan_for(models: Collection[Any], problem: Problem, cv: Any) -> CheckedPlan:
-    """Folds on which all of these models can run."""
+    """Make folds on which all of these models can run, and have the guard check them."""
     kinds = set(map(task_type, models))
     checked = plan_folds(
         cv,
@@ -200,17 +201,19 @@ def plan_for(models: Collection[Any], problem: Problem, cv: Any) -> CheckedPlan:
         allow_future=problem.allow_future,
     )
     if problem.weighting is not None and problem.weighting.values is not None:
-        checked = _with_some_weight(checked, problem.weighting.values)
+        checked = _without_weightless_folds(checked, problem.weighting.values)
     if isinstance(cv, LastFolds) and cv.per_series is not False:
-        are_apart = checked.ends is None and all(kind.fits_each_series for kind in kinds)
-        checked = _from_own_ends(checked, problem, cv, are_apart=are_apart)
+        # Only then can no series learn from another's rows.
+        are_independent = checked.ends is None and all(kind.fits_each_series for kind in kinds)
+        checked = _from_own_ends(checked, problem, cv, are_independent=are_independent)
     return checked
 
 
-def _with_some_weight(checked: CheckedPlan, weights: Floats) -> CheckedPlan:
+def _without_weightless_folds(checked: CheckedPlan, weights: Floats) -> CheckedPlan:
+    """Leave out the folds in which every training row has a weight of zero, with a note."""
     plan = checked.plan
-    n_weighed = np.r_[0, np.cumsum(weights > 0)]
-    has_weight = n_weighed[plan.train.stop] > n_weighed[plan.train.start]
+    n_weighed_before = np.r_[0, np.cumsum(weights > 0)]
+    has_weight = n_weighed_before[plan.train.stop] > n_weighed_before[plan.train.start]
     if has_weight.all():
         return checked
     if not has_weight.any():
@@ -224,16 +227,19 @@ def _with_some_weight(checked: CheckedPlan, weights: Floats) -> CheckedPlan:
 
 
 def _from_own_ends(
-    checked: CheckedPlan, problem: Problem, cv: LastFolds, *, are_apart: bool
+    checked: CheckedPlan, problem: Problem, cv: LastFolds, *, are_independent: bool
 ) -> CheckedPlan:
-    """Let each series count the folds from its own end, if no other series can learn from it."""
-    if cv.per_series and not are_apart:
+    """Let each series of a panel count its folds from its own last row, where that is safe.
+
+    It is done if the user asks for it, or by default if most series end before the panel does.
+    """
+    if cv.per_series and not are_independent:
         raise SettingsError(
             "per_series needs forecasters that are fitted on one series at a time, with no "
             "label_end. Other models would learn from another series' later rows.",
             "Leave it out, for one cutoff in all series.",
         )
-    if not are_apart or problem.panel.ids is None:
+    if not are_independent or problem.panel.ids is None:
         return checked
     if not (cv.per_series or problem.panel.mostly_ends_early):
         return checked
@@ -251,13 +257,9 @@ def run(task: Task, cv: str) -> Evaluation:
     notes += task.check_data()
 
     made = task.run()
-    added = task.add_quantiles(made, Record(task, made))
+    added = task.add_quantiles(made, FinishedTask(task, made))
 
-    if made.replaced:
-        text = (
-            f"{model_name(problem.fallback)} stood in for {pluralise(len(made.replaced), 'fit')}. "
-        )
-        notes.append(Note("warning", text, "For one: ", made.replaced[min(made.replaced)].problem))
+    notes += _notes_on_the_fallback(task, made)
     notes += task.remarks(made)
     if added is not None:
         notes += _notes_on_quantiles(added)
@@ -280,12 +282,23 @@ def run(task: Task, cv: str) -> Evaluation:
     )
 
 
+def _notes_on_the_fallback(task: Task, made: Predictions) -> list[Note]:
+    if not made.replaced:
+        return []
+    fallback = model_name(task.problem.fallback)
+    text = f"{fallback} stood in for {pluralise(len(made.replaced), 'fit')}. For one: "
+    first_failure = made.replaced[min(made.replaced)]
+    return [Note("warning", text, first_failure.problem)]
+
+
 def _notes_on_quantiles(added: Floats) -> list[Note]:
+    """`added` holds the quantiles that came from past errors, with NaN where those were too few."""
     text = (
         "The quantiles come from the model's own errors, as far as they were known at each origin."
     )
     notes = [Note("method", text)]
-    if n_lacking := int(np.isnan(added[:, 0]).sum()):
+    n_lacking = int(np.isnan(added[:, 0]).sum())
+    if n_lacking:
         text = (
             f"{pluralise(n_lacking, 'prediction')} had fewer than {FEWEST_ERRORS} earlier errors "
             f"at that horizon, and so no quantiles. A longer first training window gives more."
@@ -295,12 +308,15 @@ def _notes_on_quantiles(added: Floats) -> list[Note]:
 
 
 def _settings(task: Task, cv: str) -> dict[str, Any]:
+    """What a result needs to say how it was made. A keyword at its default is left out."""
     problem = task.problem
     settings: dict[str, Any] = {"model": task.name, "cv": cv, "refit": problem.refit}
-    if (label_end := problem.label_end) is not None:
+    label_end = problem.label_end
+    if label_end is not None:
         settings["label_end"] = "<times>" if isinstance(label_end, pd.Series) else label_end
     for name in ("known_ahead", "allow_future", "quantiles"):
-        if value := getattr(problem, name):
+        value = getattr(problem, name)
+        if value:
             settings[name] = value
     if problem.weighting:
         weights = problem.weighting.values
@@ -312,32 +328,45 @@ def _settings(task: Task, cv: str) -> dict[str, Any]:
 
 
 def _fold_table(task: Task) -> pd.DataFrame:
-    """Where each series has its own folds, a fold runs from their first time to their last."""
+    """`Evaluation.folds`. Where series have their own folds, a row spans all of theirs."""
     if task.checked.per_series is None:
         return task.checked.plan.table()
     times = task.problem.panel.times
     folds = task.folds
-    columns = {
-        "train_start": (times(folds.train.start), "min"),
-        "train_end": (times(folds.train.stop - 1), "max"),
-        "test_start": (times(folds.test.start), "min"),
-        "test_end": (times(folds.test.stop - 1), "max"),
-        "n_train": (folds.train.sizes, "sum"),
-        "n_test": (folds.test.sizes, "sum"),
+    by_entry = pd.DataFrame(
+        {
+            "fold": folds.fold,
+            "train_start": times(folds.train.start),
+            "train_end": times(folds.train.stop - 1),
+            "test_start": times(folds.test.start),
+            "test_end": times(folds.test.stop - 1),
+            "n_train": folds.train.sizes,
+            "n_test": folds.test.sizes,
+        }
+    )
+    summaries = {
+        "train_start": "min",
+        "train_end": "max",
+        "test_start": "min",
+        "test_end": "max",
+        "n_train": "sum",
+        "n_test": "sum",
     }
-    table = pd.DataFrame({name: values for name, (values, _) in columns.items()})
-    by_fold = table.assign(fold=folds.fold).groupby("fold")
-    return by_fold.agg({name: summary for name, (_, summary) in columns.items()}).reset_index()
+    return by_entry.groupby("fold").agg(summaries).reset_index()
 
 
 def _choice_table(task: Task, made: Predictions) -> pd.DataFrame:
+    """`Evaluation.choices`: what the model chose in each fit, if it chooses."""
     entries = sorted(made.choices)
     table = pd.DataFrame([{"fold": task.folds.fold[at], **made.choices[at]} for at in entries])
-    ids = task.ids_of(np.array(entries)) if entries and task.fits_each_series else None
+    if not entries or not task.fits_each_series:
+        return table
+    ids = task.ids_of(np.array(entries))
     return table if ids is None else table.assign(id=ids)
 
 
 def _fallback_table(task: Task, made: Predictions, predictions: pd.DataFrame) -> pd.DataFrame:
+    """`Evaluation.fallbacks`: the failed fits that the fallback stood in for."""
     entries = np.array(sorted(made.replaced), dtype=int)
     columns: dict[str, Any] = {"fold": task.folds.fold[entries]}
     if "id" in predictions:
@@ -348,7 +377,10 @@ def _fallback_table(task: Task, made: Predictions, predictions: pd.DataFrame) ->
 
 
 def naive_baseline(other: Evaluation) -> Evaluation:
-    """The same points with no model: the last value, or the training mean or class shares."""
+    """Evaluate the simplest forecast on another evaluation's folds and points.
+
+    That is the last value for a forecaster, and the training mean or class shares for an estimator.
+    """
     problem = other._problem.with_settings(n_jobs=1)
     if other.forecasts:
         model = Naive()
@@ -358,7 +390,8 @@ def naive_baseline(other: Evaluation) -> Evaluation:
 
         model = DummyClassifier() if other._classifies else DummyRegressor()
         name = "the class shares" if other._classifies else "the training mean"
-        nothing = problem.y.beside(np.zeros((problem.axis.n_rows, 1)), "X")
-        problem = problem.with_settings(X=nothing)
+        # These ignore their features, but an estimator must be given some.
+        zeros = problem.y.beside(np.zeros((problem.axis.n_rows, 1)), "X")
+        problem = problem.with_settings(X=zeros)
     result = run(task_type(model)(model, problem, other._plan), other.settings["cv"])
     return replace(result.on_points_of(other), model=name)

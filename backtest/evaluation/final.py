@@ -11,15 +11,17 @@ import pandas as pd
 from backtest.data import TableLike, pluralise
 from backtest.errors import require_count
 from backtest.evaluation.predictions import Predictions
-from backtest.evaluation.tasks.base import Record, Task
+from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.notes import Note
 from backtest.stats.coverage import Quantiles
 
 
 @dataclass(frozen=True, eq=False)
 class FinalFold:
-    record: Record
-    """The folds before it."""
+    """The fold after an evaluation's last. Its fit is made once, when it is first needed."""
+
+    record: FinishedTask
+    """The evaluation's own folds, whose errors give the forecast its quantiles."""
 
     @cached_property
     def _task(self) -> Task:
@@ -36,10 +38,13 @@ class FinalFold:
         models = [self._fits.models[entry] for entry in entries]
         ids = self._task.ids_of(np.array(entries))
         is_one_for_all = not self._task.fits_each_series and not self._fits.replaced
-        return models[0] if ids is None or is_one_for_all else dict(zip(ids, models, strict=True))
+        if ids is None or is_one_for_all:
+            return models[0]
+        return dict(zip(ids, models, strict=True))
 
     @property
     def notes(self) -> list[Note]:
+        """A warning if any of the fits failed. Asking for it makes them."""
         failures = self._fits.failures | self._fits.replaced
         if not failures:
             return []
@@ -50,22 +55,27 @@ class FinalFold:
         return [Note("warning", text, failures[min(failures)].problem)]
 
     def forecast(self, steps: int, X: TableLike | None, quantiles: Quantiles) -> pd.DataFrame:
+        """The table that `Selection.forecast` returns."""
         require_count(1, steps=steps)
-        fits = self._fits
-        fitted = {
-            int(fits.folds.series[entry]): model
-            for entry, model in fits.models.items()
-            if entry not in fits.replaced
-        }
         problem = self._task.problem.with_settings(quantiles=quantiles)
-        task = replace(self._task, problem=problem, fitted=fitted).ahead(steps, X)
+        task = replace(self._task, problem=problem, fitted=self._fitted_by_series()).ahead(steps, X)
         # The models are fitted already, and sending them to workers would take longer.
         made = replace(task, problem=problem.with_settings(n_jobs=1)).run()
         added = task.add_quantiles(made, self.record)
-        if added is not None and (n_lacking := int(np.isnan(added[:, 0]).sum())):
+        n_lacking = 0 if added is None else int(np.isnan(added[:, 0]).sum())
+        if n_lacking:
             warnings.warn(
                 f"{pluralise(n_lacking, 'forecast')} had too few earlier errors at that horizon, "
                 f"and so no quantiles. Load more history, or forecast fewer steps.",
                 stacklevel=3,
             )
         return task.forecast_table(made)
+
+    def _fitted_by_series(self) -> dict[int, Any]:
+        """The model's own fits. Where it failed, it fails again, and the fallback is called on."""
+        fits = self._fits
+        fitted = {}
+        for entry, model in fits.models.items():
+            if entry not in fits.replaced:
+                fitted[int(fits.folds.series[entry])] = model
+        return fitted

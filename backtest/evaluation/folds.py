@@ -15,8 +15,11 @@ from backtest.report.result import Result
 from backtest.splits.plan import Plan
 from backtest.splits.purged import LabelEnd
 
+# The drawing in text is this many characters wide, which fits a narrow terminal.
 _WIDTH = 60
+# A drawing shows this many folds, and this many pieces of a window that a shuffle has broken up.
 _MOST_FOLDS = 16
+_MOST_PIECES = 200
 _MARKS = {"train": "=", "gap": ".", "test": "#"}
 
 
@@ -47,58 +50,82 @@ class Folds(Result):
     _plan: Plan
 
     def headline(self) -> Headline:
-        first, last = self.folds["test_start"].min(), self.folds["test_end"].max()
+        first = self.folds["test_start"].min()
+        last = self.folds["test_end"].max()
         return Headline(
             f"{self.settings['cv']} gives {pluralise(len(self.folds), 'fold')}, which test "
             f"{show_time(first)} to {show_time(last)}."
         )
 
     def report(self) -> Report:
-        shown = _shown(self._plan)
-        axis, margin = self._plan.axis, len(str(shown[-1]))
-        first, last = axis.label(0), axis.label(-1)
-        width = min(_WIDTH, len(axis))
-        lines = [f"{fold:>{margin}} {self._line(fold, width)}" for fold in shown]
-        lines.append(f"{'':{margin}} {first} {last:>{max(width - len(first) - 1, 0)}}")
+        shown = _folds_to_show(self._plan)
         legend = "   ".join(f"{mark} {role}" for role, mark in _MARKS.items())
         title = "Folds" if len(shown) == len(self.folds) else f"{len(shown)} of the folds"
         evidence: list[Listing | Table | Bands] = [
-            Listing(legend, lines, terminal_only=True),
+            Listing(legend, _draw_in_text(self._plan, shown), terminal_only=True),
             fold_diagram(self._plan),
             Table(title, self.folds.iloc[shown]),
         ]
         return Report("Folds", self.headline(), evidence, self.notes)
 
-    def _line(self, fold: int, width: int) -> str:
-        plan, cells = self._plan, np.full(width, " ")
-        for role, rows in _roles(plan, fold).items():
-            cells[plan.axis.positions[rows] * width // len(plan.axis)] = _MARKS[role]
-        return "".join(cells).rstrip()
 
-
-def _shown(plan: Plan) -> Ints:
+def _folds_to_show(plan: Plan) -> Ints:
+    """All the folds if they are few; otherwise some, evenly spaced from the first to the last."""
     return np.unique(np.linspace(0, len(plan) - 1, _MOST_FOLDS).round().astype(int))
 
 
-def _roles(plan: Plan, fold: int) -> dict[str, Ints]:
-    train, test = plan.train.array(fold), plan.test.array(fold)
-    first, stop = min(train[0], test[0]), max(train[-1], test[-1]) + 1
-    unused = np.ones(stop - first, dtype=bool)
-    unused[np.r_[train, test] - first] = False
-    return {"train": train, "gap": np.flatnonzero(unused) + first, "test": test}
+def _rows_by_role(plan: Plan, fold: int) -> dict[str, Ints]:
+    """A fold's rows to train and to test on. Its gap is every unused row between its two ends."""
+    train = plan.train.array(fold)
+    test = plan.test.array(fold)
+    first = min(train[0], test[0])
+    stop = max(train[-1], test[-1]) + 1
+    is_unused = np.ones(stop - first, dtype=bool)
+    is_unused[np.r_[train, test] - first] = False
+    return {"train": train, "gap": np.flatnonzero(is_unused) + first, "test": test}
+
+
+def _draw_in_text(plan: Plan, folds: Ints) -> list[str]:
+    """A line of marks for each fold, and under them the first and the last time."""
+    axis = plan.axis
+    width = min(_WIDTH, len(axis))
+    margin = len(str(folds[-1]))
+    lines = []
+    for fold in folds:
+        cells = np.full(width, " ")
+        for role, rows in _rows_by_role(plan, fold).items():
+            cells[axis.positions[rows] * width // len(axis)] = _MARKS[role]
+        lines.append(f"{fold:>{margin}} {''.join(cells).rstrip()}")
+
+    first = axis.label(0)
+    room_for_last = max(width - len(first) - 1, 0)
+    lines.append(f"{'':{margin}} {first} {axis.label(-1):>{room_for_last}}")
+    return lines
 
 
 def fold_diagram(plan: Plan) -> Bands:
-    stretches, shown = [], _shown(plan)
+    """A chart with a bar for each fold, coloured by what its rows are used for."""
+    shown = _folds_to_show(plan)
+    last_row = plan.axis.n_rows - 1
+    bars = []
     for fold in shown:
-        for role, rows in _roles(plan, fold).items():
-            for part in np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)[:200]:
-                if len(part):
-                    ends = plan.axis.at(np.minimum([part[0], part[-1] + 1], plan.axis.n_rows - 1))
-                    stretches.append((fold, role, *ends))
-    some = "" if len(shown) == len(plan) else f" Shown: {len(shown)} of {len(plan):,} folds."
-    frame = pd.DataFrame(stretches, columns=["row", "role", "start", "stop"])
-    return Bands("Folds", frame, f"Each model is fitted on its train rows alone.{some}", "fold")
+        for role, rows in _rows_by_role(plan, fold).items():
+            for piece in _consecutive_pieces(rows)[:_MOST_PIECES]:
+                start, stop = plan.axis.at(np.minimum([piece[0], piece[-1] + 1], last_row))
+                bars.append((fold, role, start, stop))
+
+    reading = "Each model is fitted on its train rows alone."
+    if len(shown) < len(plan):
+        reading += f" Shown: {len(shown)} of {len(plan):,} folds."
+    frame = pd.DataFrame(bars, columns=["row", "role", "start", "stop"])
+    return Bands("Folds", frame, reading, "fold")
+
+
+def _consecutive_pieces(rows: Ints) -> list[Ints]:
+    if not len(rows):
+        return []
+    breaks = np.flatnonzero(np.diff(rows) > 1) + 1
+    return np.split(rows, breaks)
 
 
 def show_folds(

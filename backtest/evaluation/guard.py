@@ -35,13 +35,18 @@ from backtest.splits.purged import unwrapped
 _COPY_R_SQUARED = 1 - 1e-8
 # With fewer rows than this, two columns can lie on a line by chance.
 _FEWEST_ROWS = 4
+# An error names this many of the attributes that a step has learned.
+_ATTRIBUTES_NAMED = 3
 
 
 # 1. The folds
 
 
 def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> None:
-    """`may_be_two_sided` says whether `allow_future` would be a remedy."""
+    """Refuse a plan in which any fold trains on a row at or after its first test time.
+
+    `may_be_two_sided` says whether the model could run with `allow_future`, as a remedy.
+    """
     if not plan.trains_on_future.any():
         return
     fold = plan[int(plan.trains_on_future.argmax())]
@@ -61,6 +66,11 @@ def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> Non
 
 
 def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[Note]:
+    """Let folds train on later rows, as `allow_future` asks, and return a warning if any does.
+
+    A fold that trains on its own test rows is still refused. So is a model for which
+    `may_be_two_sided` is False, since it continues its training window.
+    """
     two_sided = np.flatnonzero(plan.trains_on_future).tolist()
     if not two_sided:
         return []
@@ -88,7 +98,7 @@ def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[N
 
 
 def require_reusable(plan: Plan, refit: int) -> None:
-    """A model may serve later folds only if what was safe for its own fold is safe for them."""
+    """Refuse `refit` where a fit would serve a fold whose test rows it may have learned from."""
     if refit == 1:
         return
     source = fitted_in(len(plan), refit)
@@ -112,9 +122,10 @@ def check_model(model: object) -> list[Note]:
     for found in reachable(unfitted_copy(model), type(model).__name__, everything=True):
         name = f"{found.name} in {found.through}" if found.through else found.name
         step = f"{name} ({type(found.value).__name__})"
-        if learned := learned_state(found.value):
+        learned = learned_state(found.value)[:_ATTRIBUTES_NAMED]
+        if learned:
             raise LeakageError(
-                f"The step {step} would enter fold 0 already fitted: {', '.join(learned[:3])} "
+                f"The step {step} would enter fold 0 already fitted: {', '.join(learned)} "
                 f"survived cloning, and may come from the test rows.",
                 "Pass the step itself, unfitted, so that each fold fits its own.",
             )
@@ -131,6 +142,7 @@ def check_model(model: object) -> list[Note]:
 
 
 def unfitted_copy(model: object) -> Any:
+    """Return a fresh copy of a model, or say why there can be none."""
     if isinstance(model, type):
         raise SettingsError(
             f"{model.__name__} is a class.", f"Pass a model, not its class: {model.__name__}(...)."
@@ -146,9 +158,11 @@ def unfitted_copy(model: object) -> Any:
 
 
 def _searches_without_time(step: Any) -> bool:
+    """Whether a step has an inner cross-validation, such as K-fold, that ignores time."""
     if not (can_be_fitted(step) and hasattr(step, "cv")):
         return False
     cv = unwrapped(step.cv)
+    # If scikit-learn's splitters were never imported, cv is none of them.
     time_series_split = getattr(sys.modules.get("sklearn.model_selection"), "TimeSeriesSplit", ())
     walks_forward = isinstance(cv, (ExpandingWindow, RollingOrigin, time_series_split))
     return not walks_forward and cv != "prefit"
@@ -158,7 +172,7 @@ def _searches_without_time(step: Any) -> bool:
 
 
 def require_no_copy_of_target(copies: Iterable[Hashable], name: str, plan: Plan) -> None:
-    """`copies` holds those of `copies_of_target` that the model would see at a test row."""
+    """Refuse the model `name` if `copies` names any feature, as found by `copies_of_target`."""
     features = list(copies)
     if features:
         raise LeakageError(
@@ -169,9 +183,13 @@ def require_no_copy_of_target(copies: Iterable[Hashable], name: str, plan: Plan)
 
 
 def copies_of_target(y: TimedTable, X: TimedTable) -> list[Hashable]:
-    """The features that are a line in the target. In a panel, each series may have its own line."""
+    """Name the features that are the target up to scale and shift.
+
+    In a panel, each series may have its own scale and shift.
+    """
     features = numeric_columns(X)
     columns = features.to_numpy(float, na_value=np.nan).T
+    # The rows are taken all together, and in a panel series by series as well.
     groupings = [np.zeros(y.axis.n_rows, dtype=int)]
     if y.axis.index.nlevels > 1:
         groupings.append(y.axis.id_codes[0])
@@ -186,7 +204,7 @@ def copies_of_target(y: TimedTable, X: TimedTable) -> list[Hashable]:
 
 
 def numeric_columns(X: TimedTable) -> pd.DataFrame:
-    """With each column of categories as its codes."""
+    """The features that are numbers, with categories as their codes. A sparse X gives none."""
     table = pd.DataFrame(X.values)
     if is_sparse(X.native):
         return table.iloc[:, :0]
@@ -198,13 +216,17 @@ def numeric_columns(X: TimedTable) -> pd.DataFrame:
 
 
 def _as_numbers(target: "pd.Series[Any]") -> Floats:
+    """The target as floats. Classes that are words get a code each."""
     if target.dtype.kind in "biuf":
         return target.to_numpy(float, na_value=np.nan)
     return pd.factorize(target)[0].astype(float)
 
 
 def _is_foreseeable(target: Floats, y: TimedTable, groups: Ints) -> bool:
-    """Where time or its own last value already gives the target, so does an honest feature."""
+    """Whether the target is a line in time, or in its own last value.
+
+    Then an honest feature, such as a counter or a lag, is a line in the target too.
+    """
     axis = y.axis
     ticks = ticks_of(axis.times)[axis.positions]
     last_value = pd.Series(target).groupby(groups).shift().to_numpy()
@@ -213,6 +235,7 @@ def _is_foreseeable(target: Floats, y: TimedTable, groups: Ints) -> bool:
 
 
 def _are_lines(features: Floats, target: Floats, groups: Ints) -> Flags:
+    """`_is_a_line` for each row of `features`."""
     return np.array([_is_a_line(feature, target, groups) for feature in features], dtype=bool)
 
 
@@ -220,6 +243,7 @@ def _is_a_line(feature: Floats, target: Floats, groups: Ints) -> bool:
     """Whether a feature is a line in the target, within every group in which the target varies."""
     has_target = np.isfinite(target)
     is_known = np.isfinite(feature) & has_target
+    # A feature that is mostly missing is no copy, even if its few values lie on a line.
     if is_known.sum() < max(_FEWEST_ROWS, has_target.sum() // 2):
         return False
     groups = groups[is_known]
@@ -231,7 +255,9 @@ def _is_a_line(feature: Floats, target: Floats, groups: Ints) -> bool:
 
     x = centred(feature[is_known])
     y = centred(target[is_known])
-    x_squares, y_squares, products = (np.bincount(groups, one) for one in (x * x, y * y, x * y))
+    x_squares = np.bincount(groups, x * x)
+    y_squares = np.bincount(groups, y * y)
+    products = np.bincount(groups, x * y)
     is_telling = (sizes >= _FEWEST_ROWS) & (y_squares > 0)
     is_a_line = (x_squares > 0) & (products**2 >= _COPY_R_SQUARED * x_squares * y_squares)
     return bool(is_telling.any() and is_a_line[is_telling].all())

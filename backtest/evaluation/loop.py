@@ -1,5 +1,6 @@
 """The fold loop. Every model that this library scores, bar the batched ones, goes through it."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from backtest.splits.plan import Fold, Plan
 
 # The folds go to workers, and to the progress bar, in about this many chunks.
 _CHUNKS = 48
+# A model may warn in every fold. Its commonest few warnings become notes.
 _MOST_WARNINGS = 3
 
 
@@ -24,10 +26,13 @@ class Restart(FitError):
     """A runner has learned something that calls for running all its folds again."""
 
 
+# No fallback stands in for these, since they say that the run itself is wrong.
 _NEVER_EXCUSED = (LeakageError, SettingsError, Restart)
 
 
-class Outcome(NamedTuple):
+class FoldResult(NamedTuple):
+    """What one fold gave: predictions, a failure, or just the fitted model."""
+
     values: Any
     """What the model gave for the fold's test rows."""
     notes: tuple[Note, ...] = ()
@@ -50,19 +55,24 @@ class FoldRunner(Protocol):
     @property
     def name(self) -> str: ...
 
-    def context(self, fold: Fold) -> FoldContext: ...
+    def context(self, fold: Fold) -> FoldContext:
+        """What the model may ask about the fold."""
 
-    def fit(self, model: Any, fold: Fold) -> None: ...
+    def fit(self, model: Any, fold: Fold) -> None:
+        """Fit a fresh model on the fold's training rows."""
 
-    def update(self, model: Any, fold: Fold) -> None: ...
+    def update(self, model: Any, fold: Fold) -> None:
+        """Show a model of an earlier fold this fold's history, and keep its parameters."""
 
-    def predict(self, model: Any, fold: Fold) -> Outcome: ...
+    def predict(self, model: Any, fold: Fold) -> FoldResult:
+        """Predict the fold's test rows."""
 
 
 def fitted_in(n_folds: int, refit: int, firsts: Ints | int = 0) -> Ints:
-    """For each fold, the fold whose fit serves it.
+    """For each fold, the fold whose fit serves it. With `refit=3`: 0, 0, 0, 3, 3, 3 and so on.
 
-    Where the folds of several series follow one another, `firsts` has each one's first.
+    Where the folds of several series follow one another, each series counts from its own first
+    fold. `firsts` then has, for each fold, the first fold of its series.
     """
     folds = np.arange(n_folds)
     return np.asarray(folds - (folds - firsts) % refit)
@@ -82,11 +92,13 @@ class FoldLoop:
     fitted: Any = None
     """The model that an earlier run kept, for a plan of that one fold."""
 
-    def run(self, n_jobs: int = 1) -> tuple[list[Outcome], list[Note]]:
+    def run(self, n_jobs: int = 1) -> tuple[list[FoldResult], list[Note]]:
+        """Return each fold's outcome, and the notes and warnings of all of them."""
         n_folds = len(self.plan)
-        size = self.refit * -(-n_folds // (self.refit * _CHUNKS))  # so that each begins with a fit
+        # A chunk is a whole number of fits with the folds that they serve, so it begins with a fit.
+        size = self.refit * math.ceil(n_folds / (self.refit * _CHUNKS))
         chunks = [range(at, min(at + size, n_folds)) for at in range(0, n_folds, size)]
-        outcomes: list[Outcome] = []
+        outcomes: list[FoldResult] = []
         warned: Counter[str] = Counter()
         for done, messages in parallel_map(self._run_chunk, chunks, "folds", n_jobs):
             outcomes += done
@@ -97,46 +109,49 @@ class FoldLoop:
             notes.append(Note("warning", text))
         return outcomes, notes
 
-    def _run_chunk(self, chunk: range) -> tuple[list[Outcome], list[str]]:
+    def _run_chunk(self, chunk: range) -> tuple[list[FoldResult], list[str]]:
+        """Run some consecutive folds. Return their outcomes, and the warnings that they raised."""
         runner = self.runner
-        outcomes: list[Outcome] = []
+        outcomes: list[FoldResult] = []
         sources = fitted_in(len(chunk), self.refit).tolist()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             for place, at in enumerate(chunk):
                 fold = self.plan[at]
+                # After a failure there is no sound model to update.
+                needs_a_fit = sources[place] == place or outcomes[-1].failure is not None
                 try:
                     with fold_context(runner.context(fold)):
                         if self.fitted is not None:
                             model = self.fitted
-                        elif sources[place] == place or outcomes[-1].failure:
+                        elif needs_a_fit:
                             model = clone_model(runner.model)
                             runner.fit(model, fold)
                         else:
                             runner.update(model, fold)
                         outcomes.append(self._outcome(model, fold))
-                except (Exception, SystemExit) as error:
+                except (Exception, SystemExit) as error:  # a model may call sys.exit
                     outcomes.append(self._excused(error, at))
         return outcomes, [describe_error(warning.message) for warning in caught]  # type: ignore[arg-type]
 
-    def _outcome(self, model: Any, fold: Fold) -> Outcome:
+    def _outcome(self, model: Any, fold: Fold) -> FoldResult:
         if self.only_fits:
-            return Outcome(None, model=model)
+            return FoldResult(None, model=model)
         outcome = self.runner.predict(model, fold)
         return outcome._replace(choice=getattr(model, "choice_", None))
 
-    def _excused(self, error: BaseException, at: int) -> Outcome:
-        """The failure as an outcome, if this fold may fail."""
+    def _excused(self, error: BaseException, at: int) -> FoldResult:
+        """Return a fold's error as its outcome if the fold may fail, and raise it otherwise."""
         original = error.__cause__ if isinstance(error, BacktestError) else error
         failure = in_fold(error, self.runner.name, self.plan[at], self.plan)
         may_fail = self.may_fail is not None and self.may_fail[at]
         if not may_fail or isinstance(failure, _NEVER_EXCUSED):
             raise failure from original
-        return Outcome(None, failure=failure)
+        return FoldResult(None, failure=failure)
 
 
 def in_fold(error: BaseException, name: str, fold: Fold, plan: Plan) -> BacktestError:
-    """The error again, saying which model and which fold."""
+    """Return the error as one of ours, which says in which model and which fold it arose."""
     where = f"in {fold.describe(plan.axis)}"
     if not len(fold.test):
         where = f"on the latest data, {where}"

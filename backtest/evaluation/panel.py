@@ -1,4 +1,12 @@
-"""The target as one series after another, and each series' share of the folds."""
+"""The target as one series after another, and each series' share of the folds.
+
+An *item* is one value of one series. Items are numbered series by series, each in time order, so a
+window of one series is a range of items. A *row* is a row of the user's table, a *position* counts
+its distinct times, and a *period* counts the steps of its calendar, missing ones included.
+
+The *bounds* of some folds are an array with four rows: where their training windows start and stop,
+and where their test blocks start and stop.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -26,6 +34,9 @@ from backtest.notes import Note
 from backtest.splits.forward import LastFolds
 from backtest.splits.plan import Plan, Windows
 
+# Series count their folds from their own ends if more than this share end before the panel does.
+_SHARE_ENDING_EARLY = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class SeriesFolds:
@@ -41,9 +52,10 @@ class SeriesFolds:
 
     @classmethod
     def of(cls, series: Ints, fold: Ints, bounds: Ints) -> "SeriesFolds":
-        """Those that have rows to train and to test on."""
-        kept = (bounds[1] > bounds[0]) & (bounds[3] > bounds[2])
-        return cls(series[kept], fold[kept], Windows(*bounds[:2, kept]), Windows(*bounds[2:, kept]))
+        """Make the entries from their bounds, and keep those with rows to train and to test on."""
+        train_start, train_stop, test_start, test_stop = bounds
+        folds = cls(series, fold, Windows(train_start, train_stop), Windows(test_start, test_stop))
+        return folds.take((train_stop > train_start) & (test_stop > test_start))
 
     def __len__(self) -> int:
         return len(self.series)
@@ -66,7 +78,7 @@ class SeriesFolds:
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """An *item* is one value of one series. Items run series by series, each in time order."""
+    """The target's values as items. A single series is a panel of one."""
 
     y: TimedTable
     ids: "pd.Index[Any] | None"
@@ -79,6 +91,7 @@ class Panel:
 
     @classmethod
     def of(cls, y: TimedTable) -> "Panel":
+        """From one series, a panel by time and id, or a table with a column for each series."""
         table = y.values
         axis = y.axis
         if isinstance(table, pd.DataFrame):
@@ -87,12 +100,14 @@ class Panel:
         if not axis.is_panel:
             return cls(y, None, np.array([0, len(values)]), np.arange(len(values)), values)
         codes, ids = axis.id_codes
+        # NumPy sorts small integers by radix, which is several times as fast.
         rows = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
-        return cls(y, ids, np.r_[0, np.bincount(codes).cumsum()], rows, values[rows])
+        edges = np.r_[0, np.bincount(codes).cumsum()]
+        return cls(y, ids, edges, rows, values[rows])
 
     @classmethod
     def _of_columns(cls, y: TimedTable, table: pd.DataFrame) -> "Panel":
-        """A series lasts from its column's first value to its last."""
+        """From a wide table. A series lasts from its column's first value to its last."""
         if y.axis.is_panel or table.columns.has_duplicates or not table.shape[1]:
             raise DataError(
                 f"A wide y needs one row per time and one name per column, and this one has the "
@@ -102,11 +117,11 @@ class Panel:
         values = real_values(table, "y").T
         is_known = ~np.isnan(values)
         starts = is_known.argmax(axis=1)
-        stops = np.where(is_known.any(axis=1), len(table) - is_known[:, ::-1].argmax(axis=1), 0)
+        n_missing_at_the_end = is_known[:, ::-1].argmax(axis=1)
+        stops = np.where(is_known.any(axis=1), len(table) - n_missing_at_the_end, 0)
         rows, series = Windows(starts, stops).flatten()
-        return cls(
-            y, table.columns, np.r_[0, (stops - starts).cumsum()], rows, values[series, rows]
-        )
+        edges = np.r_[0, (stops - starts).cumsum()]
+        return cls(y, table.columns, edges, rows, values[series, rows])
 
     @property
     def n_series(self) -> int:
@@ -114,6 +129,7 @@ class Panel:
 
     @cached_property
     def series(self) -> Ints:
+        """Each item's series, as a position in `ids`."""
         return np.arange(self.n_series).repeat(np.diff(self.edges))
 
     @cached_property
@@ -126,17 +142,19 @@ class Panel:
 
     @property
     def have_gaps(self) -> Flags:
-        """The series that lack a period between their first value and their last."""
+        """For each series, whether it lacks a period between its first value and its last."""
         sizes = np.diff(self.edges)
         return np.asarray((self.periods[self.edges[1:] - 1] >= sizes) & (sizes > 0))
 
     def name(self, series: int) -> str:
+        """What a message calls a series."""
         return "y" if self.ids is None else f"The series {self.ids[series]}"
 
     def id(self, series: int) -> Hashable:
         return None if self.ids is None else self.ids[series]
 
     def series_of(self, predictions: pd.DataFrame) -> Ints:
+        """The series of each row in a table of predictions."""
         if self.ids is None:
             return np.zeros(len(predictions), int)
         return self.ids.get_indexer(pd.Index(predictions["id"]))
@@ -151,12 +169,14 @@ class Panel:
         return self.y.axis.positions[self.rows[items]]
 
     def require_forecastable(self) -> None:
+        """Refuse rows that cannot be sorted into series, and values that are not finite."""
         if self.y.axis.is_panel and self.y.axis.index.nlevels == 1:
             raise DataError(
                 "y repeats some times, so a forecaster cannot tell which rows form a series.",
                 "Index it by (time, id), as as_panel does, or keep one row per time.",
             )
-        if not (is_finite := np.isfinite(self.values)).all():
+        is_finite = np.isfinite(self.values)
+        if not is_finite.all():
             series = int(self.series[is_finite.argmin()])
             items = self.items(series)
             require_finite(self.values[items], self.times(items), self.name(series))
@@ -172,34 +192,37 @@ class Panel:
         return TimedTable(own, replace(TimeAxis.unchecked(own.index), panel=self.y.axis), own)
 
     def located(self, series: Ints, rows: Ints) -> Ints:
-        """For each series and row of the table, its first item from that row on."""
+        """For each pair of a series and a row, that series' first item at or after the row."""
         return np.asarray(self._keys.searchsorted(series * (self.y.axis.n_rows + 1) + rows))
 
     @cached_property
     def _keys(self) -> Ints:
+        """A number for each item that rises with its series and then its row, to search in."""
         return self.series * (self.y.axis.n_rows + 1) + self.rows
 
     def bounds(self, checked: CheckedPlan, series: Ints, fold: Ints) -> Ints:
-        """The items at which these series' training windows and test blocks start and stop."""
+        """The bounds, in items, for each pair of a series and a fold of the plan."""
         if checked.per_series is not None:
             return np.asarray(checked.per_series[:, series, fold])
         plan = checked.plan
-        edges = plan.train.start, plan.train.stop, plan.test.start, plan.test.stop
-        return np.array([self.located(series, rows[fold]) for rows in edges])
+        in_rows = [plan.train.start, plan.train.stop, plan.test.start, plan.test.stop]
+        return np.array([self.located(series, rows[fold]) for rows in in_rows])
 
     def shares_of(self, checked: CheckedPlan) -> SeriesFolds:
-        """Each series' share of each fold, where it has one."""
+        """An entry for each series in each fold, where it has rows to train and to test on."""
         n_folds = len(checked.plan)
         series = np.arange(self.n_series).repeat(n_folds)
         fold = np.tile(np.arange(n_folds), self.n_series)
         return SeriesFolds.of(series, fold, self.bounds(checked, series, fold))
 
     def folds(self, checked: CheckedPlan) -> SeriesFolds:
-        """The shares, if there are some and not too many."""
+        """`shares_of`, but refused if there is nothing to predict, or too much."""
         plan = checked.plan
         if checked.per_series is None:  # counted first, since the shares would fill the memory
-            before = np.r_[0, np.bincount(self.rows, minlength=plan.axis.n_rows).cumsum()]
-            require_few_predictions(int((before[plan.test.stop] - before[plan.test.start]).sum()))
+            items_per_row = np.bincount(self.rows, minlength=plan.axis.n_rows)
+            n_items_before = np.r_[0, items_per_row.cumsum()]
+            n_tested = n_items_before[plan.test.stop] - n_items_before[plan.test.start]
+            require_few_predictions(int(n_tested.sum()))
         folds = self.shares_of(checked)
         require_few_predictions(int(folds.test.sizes.sum()))
         if not len(folds):
@@ -210,8 +233,9 @@ class Panel:
         return folds
 
     def from_own_ends(self, cv: LastFolds) -> Ints:
-        """`bounds` for every series and fold, where each counts back from its own last row."""
+        """The bounds by series and fold, where each series counts back from its own last row."""
         bounds = np.zeros((4, self.n_series, cv.n_folds), dtype=int)
+        # Most series share their times with others, and those need working out only once.
         by_times: dict[bytes, Ints] = {}
         for series in np.flatnonzero(np.diff(self.edges)).tolist():
             items = self.items(series)
@@ -223,13 +247,16 @@ class Panel:
 
     @property
     def mostly_ends_early(self) -> bool:
-        lasts = self.rows[self.edges[1:][np.diff(self.edges) > 0] - 1]
-        return bool(np.mean(self.y.axis.positions[lasts] < len(self.y.axis) - 1) > 0.5)
+        """Whether most series end before the panel's last time, as in the M competitions."""
+        has_items = np.diff(self.edges) > 0
+        last_items = self.edges[1:][has_items] - 1
+        ends_early = self.positions(last_items) < len(self.y.axis) - 1
+        return bool(ends_early.mean() > _SHARE_ENDING_EARLY)
 
     def share(
         self, series: int, folds: SeriesFolds, checked: CheckedPlan, axis: TimeAxis
     ) -> CheckedPlan:
-        """Some folds of one series, as a plan on its own rows."""
+        """Some folds of one series, as a plan on `axis`, which holds that series' own rows."""
         items = self.items(series)
         bounds = folds.bounds - items.start
         plan = Plan(axis, Windows(*bounds[:2]), Windows(*bounds[2:]), folds.fold)
@@ -240,20 +267,24 @@ class Panel:
         return checked._replace(plan=plan, ends=ends, per_series=None)
 
     def mean_changes(self, series: Ints, stops: Ints, season: int, power: int) -> Floats:
-        """What MASE and RMSSE divide by: how much each series changed, up to some item.
+        """What MASE and RMSSE divide by, for each pair of a series and an item at which it stops.
 
-        It is the mean of the absolute changes over a season, so raised; NaN where there is none.
+        That is the mean of |y[t] - y[t - season]| ** power over the series' items before the stop.
+        It is NaN where the series has no two values a season apart by then.
         """
+        # The keys rise by one with each period, and jump by more than a season between two series.
         keys = self.series * (int(self.periods.max()) + season + 1) + self.periods
-        earlier = np.arange(len(keys)) - season
         if self.have_gaps.any():
             earlier = keys.searchsorted(keys - season)
-        is_known = keys.take(earlier, mode="clip") == keys - season
+        else:
+            earlier = np.arange(len(keys)) - season
+        has_earlier = keys.take(earlier, mode="clip") == keys - season
         changes = np.abs(self.values - self.values.take(earlier, mode="clip")) ** power
+
         # Summed within each series, so that a large one does not round a small one away.
-        totals = pd.Series(changes * is_known).groupby(self.series).cumsum().to_numpy()
-        n_known = np.r_[0, is_known.cumsum()]
-        counts = n_known[stops] - n_known[self.edges[series]]
+        totals = pd.Series(changes * has_earlier).groupby(self.series).cumsum().to_numpy()
+        n_changes_before = np.r_[0, has_earlier.cumsum()]
+        counts = n_changes_before[stops] - n_changes_before[self.edges[series]]
         return np.asarray(totals[stops - 1] / np.where(counts > 0, counts, np.nan))
 
 
@@ -267,6 +298,7 @@ def by_period(values: Floats, axis: TimeAxis) -> Floats:
 
 
 def gap_notes(axis: TimeAxis, name: str) -> list[Note]:
+    """A note that the series `name` has missing periods, if it has."""
     if not axis.has_gaps:
         return []
     missing = pluralise(int(axis.periods[-1] + 1 - len(axis)), "period")

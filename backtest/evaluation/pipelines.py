@@ -10,27 +10,34 @@ from backtest.models.protocol import Model
 
 
 def is_pipeline(model: Any) -> bool:
-    """A subclass does not count, since it may run its steps in another way."""
+    """Whether it is scikit-learn's own `Pipeline`. A subclass may run its steps in another way."""
     return type(model) is getattr(sys.modules.get("sklearn.pipeline"), "Pipeline", None)
 
 
 def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
-    """A pipeline's steps in order and by name, through nested pipelines and fitted searches."""
+    """A model's steps in order, each with a name for messages. A plain model is its one step.
+
+    Nested pipelines are flattened. With `fitted`, a search stands for the model that it chose.
+    """
     if fitted:
-        model = getattr(model, "model_" if isinstance(model, Model) else "best_estimator_", model)
+        winner = "model_" if isinstance(model, Model) else "best_estimator_"
+        model = getattr(model, winner, model)
     if not is_pipeline(model):
         return [(type(model).__name__, model)]
-    return [
-        (f"{name!r} ({inner_name})", inner)
-        for name, step in model.steps
-        if step is not None and not isinstance(step, str)
-        for inner_name, inner in steps_of(step, fitted=fitted)
-    ]
+    steps = []
+    for name, step in model.steps:
+        if step is None or isinstance(step, str):  # as "passthrough" is
+            continue
+        for inner_name, inner in steps_of(step, fitted=fitted):
+            steps.append((f"{name!r} ({inner_name})", inner))
+    return steps
 
 
 def classifies(model: Any, y: Frame) -> bool:
+    """Whether a model predicts classes, by its target, its methods or its scikit-learn tags."""
     if np.asarray(y).dtype.kind not in "biuf" or hasattr(model, "predict_proba"):
         return True
-    model = steps_of(model, fitted=False)[-1][1]
-    tags = model.__sklearn_tags__() if hasattr(type(model), "__sklearn_tags__") else None
-    return getattr(tags, "estimator_type", None) == "classifier"
+    _, last = steps_of(model, fitted=False)[-1]
+    if not hasattr(type(last), "__sklearn_tags__"):
+        return False
+    return getattr(last.__sklearn_tags__(), "estimator_type", None) == "classifier"

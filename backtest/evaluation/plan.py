@@ -1,4 +1,9 @@
-"""Plan the folds, and have the guard check their bounds before any model sees a row."""
+"""Plan the folds, and have the guard check their bounds before any model sees a row.
+
+A *position* counts the distinct times of the data, and a *row* its rows. The two differ in a panel,
+which has several rows at each time. To *purge* is to drop the training rows whose labels are not
+known until the test block has begun.
+"""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -17,6 +22,7 @@ from backtest.splits.plan import Plan, Windows
 from backtest.splits.purged import LabelEnd, Purged, label_ends, purge, unwrapped
 from backtest.splits.splitter import BoundSplitter, Splitter, plan_of
 
+# A result keeps every prediction, at some dozens of bytes each.
 MAX_PREDICTIONS = 50_000_000
 
 
@@ -29,7 +35,7 @@ class Lookback(NamedTuple):
     """How many of a window's times are lost to purging."""
 
     def starts(self, axis: TimeAxis, stops: Ints) -> Ints:
-        """The first positions of the windows that stop at some positions."""
+        """The position at which each window starts, given the position at which it stops."""
         if self.size is None:
             return np.zeros_like(stops)
         length = Length.of(self.size, "train_size")
@@ -43,6 +49,8 @@ class Lookback(NamedTuple):
 
 
 class CheckedPlan(NamedTuple):
+    """Folds that the guard has passed, with what later steps need to know about them."""
+
     plan: Plan
     ends: Ints | None
     """The position at which each row's label is known, if the run said."""
@@ -58,12 +66,16 @@ class CheckedPlan(NamedTuple):
         return 0 if self.ends is None else int((self.ends - self.plan.axis.positions).max())
 
     def context(self, train: Rows, known_ahead: tuple[Hashable, ...] | None = None) -> FoldContext:
+        """What a model may ask about the fold with these training rows, while it is fitted."""
         ends = None if self.ends is None else partial(self._ends_within, train)
         first_period = int(self.plan.axis.periods[train[0]])
         return FoldContext(first_period, known_ahead, ends, self.allow_future)
 
     def _ends_within(self, train: Rows, inner: TimeAxis) -> Ints:
-        """The label ends of training rows, as positions on the axis that those rows form."""
+        """When the training rows' labels end, as positions on those rows' own axis, `inner`.
+
+        A model that makes folds of its own, such as `Tuned`, purges them by these.
+        """
         rows = np.asarray(train)[-inner.n_rows :]
         ends = np.asarray(self.ends)[rows]
         first_row_after = np.searchsorted(self.plan.axis.positions[rows], ends)
@@ -71,9 +83,14 @@ class CheckedPlan(NamedTuple):
         return np.asarray(np.maximum(inner_ends, inner.positions))
 
     def with_bounds(self, bounds: Ints, numbers: Ints | None = None) -> "CheckedPlan":
-        """Other folds, by the rows at which their windows and test blocks start and stop."""
-        train = Windows(bounds[0], bounds[1])
-        test = Windows(bounds[2], bounds[3])
+        """The same run on other folds.
+
+        `bounds` has a column for each fold, with the rows at which its training window starts and
+        stops, and then those of its test block. `numbers` are the folds' numbers in messages.
+        """
+        train_start, train_stop, test_start, test_stop = bounds
+        train = Windows(train_start, train_stop)
+        test = Windows(test_start, test_stop)
         return self._replace(plan=Plan(self.plan.axis, train, test, numbers), per_series=None)
 
     def one_more_fold(self) -> "CheckedPlan":
@@ -96,7 +113,12 @@ def plan_folds(
     unbroken: bool = False,
     allow_future: bool = False,
 ) -> CheckedPlan:
-    """Plan `cv` and purge it. With `unbroken`, every window is a run of consecutive past rows."""
+    """Make the folds of `cv`, purge them, and have the guard check them.
+
+    X and y are passed on to the splitter. `least_ends` holds, for each row, a position before which
+    its label is not known, whatever `label_end` says. With `unbroken`, as a forecaster needs, every
+    training window is a run of consecutive past rows. The other keywords are those of `evaluate`.
+    """
     if isinstance(cv, BoundSplitter) and cv.axis.index.equals(axis.index):
         cv = cv.cv
     if label_end is not None:
@@ -121,7 +143,8 @@ def plan_folds(
     plan = _purged(unpurged, ends, cv.embargo if isinstance(cv, Purged) else 0)
     if unbroken:
         plan = _cut_at_first_hole(plan)
-    if n_purged := int((unpurged.train.sizes - plan.train.sizes).max()):
+    n_purged = int((unpurged.train.sizes - plan.train.sizes).max())
+    if n_purged:
         text = (
             f"Purged up to {pluralise(n_purged, 'training row')} per fold, to keep labels clear of "
             f"the test block."
@@ -140,7 +163,8 @@ def require_few_predictions(total: int) -> None:
 
 
 def _require_consecutive(plan: Plan, splitter: Any) -> None:
-    if with_holes := plan.train.holes | plan.test.holes:
+    with_holes = plan.train.holes | plan.test.holes
+    if with_holes:
         raise SettingsError(
             f"This model needs consecutive rows, and {type(splitter).__name__} skips some inside "
             f"fold {min(with_holes)}.",
@@ -149,6 +173,7 @@ def _require_consecutive(plan: Plan, splitter: Any) -> None:
 
 
 def _label_ends(cv: Any, axis: TimeAxis, least_ends: Ints | None) -> Ints | None:
+    """The position at which each row's label is known: the later of what is stated and measured."""
     if not isinstance(cv, Purged):
         return least_ends
     stated = label_ends(cv.label_end, axis)
@@ -164,6 +189,7 @@ def _purged(plan: Plan, ends: Ints | None, embargo: Size) -> Plan:
 
 
 def _cut_at_first_hole(plan: Plan) -> Plan:
+    """End each training window at the first row that purging took out of its middle."""
     if not plan.train.holes:
         return plan
     stop = plan.train.stop.copy()
@@ -173,19 +199,24 @@ def _cut_at_first_hole(plan: Plan) -> Plan:
 
 
 def _lookback(splitter: Any, unpurged: Plan, plan: Plan) -> Lookback:
-    """Our splitters say how long their windows are. Any other shows it in its last fold."""
+    """How long the training windows are. Our splitters say; others' last fold shows it."""
     if plan.trains_on_future.any():
         return Lookback()
     positions = plan.axis.positions
     latest = int(unpurged.test.start.argmax())
-    starts = positions[unpurged.train.start]
     last = int(positions[unpurged.train.stop[latest] - 1])
     n_purged = last - int(positions[plan.train.stop[latest] - 1])
-    if isinstance(own := unwrapped(splitter), Splitter) and type(own).split is Splitter.split:
+
+    own = unwrapped(splitter)
+    is_ours = isinstance(own, Splitter) and type(own).split is Splitter.split
+    if is_ours:
         return Lookback(getattr(own, "train_size", None), n_purged)
-    if not starts[latest]:
+
+    starts = positions[unpurged.train.start]
+    first = int(starts[latest])
+    if first == 0:
         return Lookback()
-    is_anchored = len(plan) > 1 and (starts == starts[latest]).all()
-    if is_anchored:
-        return Lookback(len(plan.axis) - int(starts[latest]))
-    return Lookback(last + 1 - int(starts[latest]), n_purged)
+    expands_from_later = len(plan) > 1 and (starts == first).all()
+    if expands_from_later:
+        return Lookback(len(plan.axis) - first)
+    return Lookback(last + 1 - first, n_purged)

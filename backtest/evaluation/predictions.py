@@ -7,14 +7,18 @@ import numpy as np
 
 from backtest.data import Array, Flags, Floats, Ints, pluralise
 from backtest.errors import BacktestError, FitError
-from backtest.evaluation.loop import Outcome
+from backtest.evaluation.loop import FoldResult
 from backtest.evaluation.panel import SeriesFolds
 from backtest.notes import Note
 from backtest.splits.plan import Windows
 
 
 class Predictions:
-    """An *entry* is one of `folds`, and has `sizes` rows of `values`, one for each prediction."""
+    """The predictions of a task, filled in as they come from a batch, the loop or the fallback.
+
+    An *entry* is one series in one fold, as listed in `folds`. `sizes` says how many predictions
+    each has. `values` and `quantiles` have a row for each prediction, entry after entry.
+    """
 
     def __init__(self, folds: SeriesFolds, sizes: Ints, n_quantiles: int, width: int = 1) -> None:
         self.folds = folds
@@ -24,6 +28,7 @@ class Predictions:
         """One column of predictions, or a column of probabilities for each class."""
         self.quantiles: Floats = np.full((sizes.sum(), n_quantiles), np.nan)
         self.is_made = np.zeros(len(sizes), dtype=bool)
+        """For each entry. This and the dicts below go by the entries' positions."""
         self.failures: dict[int, BacktestError] = {}
         self.replaced: dict[int, BacktestError] = {}
         """The failures that the fallback made good."""
@@ -35,6 +40,7 @@ class Predictions:
         """Whether an estimator turned out to need the rows before those that it predicts."""
 
     def rows_of(self, entries: Ints | Flags) -> Ints:
+        """The rows of `values` that belong to some entries."""
         return Windows(self._rows.start[entries], self._rows.stop[entries]).flatten()[0]
 
     @property
@@ -43,14 +49,18 @@ class Predictions:
         return np.arange(len(self.is_made)).repeat(self._rows.sizes)
 
     def put_batch(self, entries: Ints, values: Floats) -> None:
-        """Predictions for some entries. One that has any NaN among its own is still to be made."""
+        """Store the predictions of some entries, given end to end.
+
+        An entry with any NaN among its predictions counts as not made, and so goes to the loop.
+        """
         self.values[self.rows_of(entries), 0] = values
         sizes = self._rows.sizes[entries]
-        self.is_made[entries] = np.logical_and.reduceat(np.isfinite(values), sizes.cumsum() - sizes)
+        starts = sizes.cumsum() - sizes
+        self.is_made[entries] = np.logical_and.reduceat(np.isfinite(values), starts)
 
-    def put_outcomes(self, entries: Ints, outcomes: Sequence[Outcome]) -> None:
-        """What the loop gave for some entries."""
-        made: dict[int, Outcome] = {}
+    def put_outcomes(self, entries: Ints, outcomes: Sequence[FoldResult]) -> None:
+        """Store what the fold loop gave for some entries."""
+        made: dict[int, FoldResult] = {}
         for entry, outcome in zip(entries.tolist(), outcomes, strict=True):
             if outcome.choice:
                 self.choices[entry] = outcome.choice
@@ -72,7 +82,10 @@ class Predictions:
         self.is_made[entry] = False
 
     def fill_from(self, stand_in: "Predictions", entries: Ints) -> None:
-        """Take over what the fallback made of some failed entries."""
+        """Take over what the fallback made of some failed entries.
+
+        `stand_in` has just those entries, in their order. Where it failed too, the failure stays.
+        """
         rows = stand_in.rows_of(stand_in.is_made)
         mended = entries[stand_in.is_made]
         if len(rows):
@@ -84,7 +97,7 @@ class Predictions:
         self.notes += stand_in.notes
 
     def _put(self, entries: Ints, values: Array) -> None:
-        """The values keep their type, since a classifier's may be words."""
+        """Store predictions in their own type, since a classifier's may be words."""
         if values.dtype != self.values.dtype:
             if self.is_made.any():
                 self.values = self.values.astype(np.promote_types(values.dtype, self.values.dtype))

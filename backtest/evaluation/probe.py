@@ -1,6 +1,9 @@
 """Ask a fitted estimator whether its predictions depend on other rows than their own.
 
-This is the audit's search, on one fold's test block and at a few cuts.
+A step such as a backward fill reads later test rows, which is a leak. A step such as a rolling mean
+reads earlier rows, which is honest, but it must then be given those rows. The probe tells the two
+apart with the audit's search: it *cuts* one fold's test block short at a few times, and sees
+whether the predictions before a cut change.
 """
 
 import contextlib
@@ -20,31 +23,44 @@ from backtest.errors import BacktestError, LeakageError
 from backtest.evaluation.pipelines import steps_of
 from backtest.splits.plan import Fold, Plan
 
+# The probe attaches at most this many earlier times to a test block, which bounds its cost.
 _HISTORY_TIMES = 10_000
-_REPEATS, _RARE_CUTS = 8, 10
+# A model that is only now and then random needs several runs to show it, before it is accused.
+_REPEATS = 8
+# About this many of the times at which rows interact get a cut of their own.
+_RARE_CUTS = 10
+# Of the folds or rows with missing values, this many are tried, spread from the first to the last.
+_GAPS_TRIED = 4
 _RANDOM = "its predictions are random. Seed it to have it checked"
 
 
-class Probed(NamedTuple):
+class ProbeResult(NamedTuple):
+    """What the probe learned of a model in which it found no leak."""
+
     needs_history: bool = False
+    """Whether its predictions depend on the rows before the test block."""
     unchecked: str = ""
     """Why the probe could not decide."""
 
 
 def folds_to_probe(plan: Plan, X: TimedTable) -> frozenset[int]:
-    """The first, middle and last folds, and those in which a fill has work to do."""
+    """The numbers of the first, middle and last folds, and of some in which X has gaps to fill."""
     chosen = {0, len(plan) // 2, len(plan) - 1}
-    missing = _rows_with_gaps(X)
-    if missing.any():
-        before = np.r_[0, missing.cumsum()]
-        start, stop = plan.test.start, plan.test.stop
-        first_time_stop = plan.axis.starts[plan.axis.positions[start] + 1]
-        for end in (first_time_stop, stop - 1):  # where a forward and a backward fill reach out
-            chosen.update(_a_few(np.flatnonzero(before[end] > before[start])))
+    has_gap = _rows_with_gaps(X)
+    if has_gap.any():
+        n_gaps_before = np.r_[0, has_gap.cumsum()]
+        start = plan.test.start
+        # A forward fill reaches out of the block at its first time. A backward fill reads ahead at
+        # any row but its last.
+        after_first_time = plan.axis.starts[plan.axis.positions[start] + 1]
+        last_row = plan.test.stop - 1
+        for stop in (after_first_time, last_row):
+            with_gaps = np.flatnonzero(n_gaps_before[stop] > n_gaps_before[start])
+            chosen.update(_a_few(with_gaps))
     return frozenset(plan[at].number for at in chosen)
 
 
-def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> Probed:
+def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> ProbeResult:
     """Raise if later test rows change a prediction, and say whether earlier rows do.
 
     With no `method`, only a pipeline's transformers are tried.
@@ -53,32 +69,42 @@ def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> Probed:
         model = copy.deepcopy(model)
     *transformers, last = steps_of(model)
     if not (method or transformers):
-        return Probed()
-    steps = _Steps([*transformers, last] if method else transformers, method)
-    test, axis = np.asarray(fold.test), X.axis
-    first = axis.starts[max(axis.positions[test[0]] - _HISTORY_TIMES, 0)]
+        return ProbeResult()
+    steps = _PipelineCall([*transformers, last] if method else transformers, method)
+
+    # The test block is tried alone, and with the rows before it attached.
+    test = np.asarray(fold.test)
+    first = X.axis.starts[max(X.axis.positions[test[0]] - _HISTORY_TIMES, 0)]
     alone = _search(steps, X.take(test))
     attached = _search(steps, X.take(np.r_[np.arange(first, test[0]), test]))
     if attached is None:
         if alone is None:
-            return Probed()  # the loop reports the failure itself
-        _read_ahead(steps, alone, _cuts(alone, len(test)))
-        return Probed(unchecked="it fails when earlier rows are attached, so it was given none")
+            return ProbeResult()  # the loop reports the failure itself
+        _require_no_reading_ahead(steps, alone, _cuts(alone, len(test)))
+        return ProbeResult(
+            unchecked="it fails when earlier rows are attached, so it was given none"
+        )
     if _is_random(attached, 1):
+        # Its transformers may not be random, and they say whether it needs earlier rows.
         needs_history = bool(method) and probe(model, None, X, fold).needs_history
-        return Probed(needs_history, _RANDOM)
+        return ProbeResult(needs_history, _RANDOM)
+
     interacting = _times_that_interact(steps, attached, fold.number)
     if alone and not interacting and _ends_as(attached, alone):
-        return Probed(False, _read_ahead(steps, alone, _cuts(alone, len(test))))
-    return Probed(True, _read_ahead(steps, attached, _cuts(attached, len(test)) + interacting))
+        unchecked = _require_no_reading_ahead(steps, alone, _cuts(alone, len(test)))
+        return ProbeResult(needs_history=False, unchecked=unchecked)
+    cuts = _cuts(attached, len(test)) + interacting
+    unchecked = _require_no_reading_ahead(steps, attached, cuts)
+    return ProbeResult(needs_history=True, unchecked=unchecked)
 
 
 @dataclass(frozen=True, eq=False)
-class _Steps:
+class _PipelineCall:
     """A pipeline as a function of X. It gives the estimator's input beside its output."""
 
     steps: list[tuple[str, Any]]
     method: str | None
+    """What to call on the last step. None if all the steps are transformers."""
 
     def __call__(self, table: Any) -> "Array | pd.DataFrame":
         transformers = self.steps[:-1] if self.method else self.steps
@@ -95,23 +121,26 @@ class _Steps:
         return pd.concat(map(pd.DataFrame, stages), axis=1, ignore_index=True)
 
 
-def _search(steps: _Steps, rows: TimedTable) -> Search | None:
+def _search(steps: _PipelineCall, rows: TimedTable) -> Search | None:
+    """The audit's search of the steps on some rows; None if the steps fail on them."""
     try:
         return Search(Subject(steps, Dataset.of(rows), "The model"))
     except BacktestError:
         return None
 
 
-def _read_ahead(steps: _Steps, search: Search, cuts: list[int]) -> str:
-    """Raise if a step reads ahead. Return what kept that from being decided, if anything did."""
+def _require_no_reading_ahead(steps: _PipelineCall, search: Search, cuts: list[int]) -> str:
+    """Raise if a step reads later rows. Return why that could not be decided, or "" if it could."""
     search.try_cuts(cuts)
     if not search.suspects:
         return ""
     if _is_random(search, _REPEATS):
         return _RANDOM
     search.decide()
-    if moved := search.moved():
-        cut, data = next(iter(moved.values()))[0], search.subject.data
+    cuts_by_column = search.moved()
+    if cuts_by_column:
+        cut = next(iter(cuts_by_column.values()))[0]
+        data = search.subject.data
         raise LeakageError(
             f"The step {_culprit(steps, data, cut)} reads later test rows while it predicts: its "
             f"output up to {show_time(data.times[cut.position])} changes with the rows after that.",
@@ -119,14 +148,17 @@ def _read_ahead(steps: _Steps, search: Search, cuts: list[int]) -> str:
         )
     if search.unexplained or all(cut.outcome == "failed" for cut in search.cuts.values()):
         return "it fails on part of a test block"
-    return "its predictions vary with the number of rows given" if search.changed() else ""
+    if search.changed():
+        return "its predictions vary with the number of rows given"
+    return ""
 
 
-def _culprit(steps: _Steps, data: Dataset, cut: Cut) -> str:
-    """The first step whose output the same future moves."""
+def _culprit(steps: _PipelineCall, data: Dataset, cut: Cut) -> str:
+    """The name of the first step whose output moves when the rows after a cut are altered."""
     for at, (name, _) in enumerate(steps.steps[:-1]):
-        subject = Subject(_Steps(steps.steps[: at + 1], None), data, name)
-        if cut.future and (output := subject.attempt(data.last)):
+        subject = Subject(_PipelineCall(steps.steps[: at + 1], None), data, name)
+        output = subject.attempt(data.last) if cut.future else None
+        if cut.future and output:
             run = Reference(subject, output).altered((cut.position, cut.future), seed=0)
             if run and run.changes:
                 return name
@@ -134,6 +166,7 @@ def _culprit(steps: _Steps, data: Dataset, cut: Cut) -> str:
 
 
 def _is_random(search: Search, repeats: int) -> bool:
+    """Whether any of some more runs on the same rows gives another output."""
     return any(search.reference.cut(search.last).outcome != "same" for _ in range(repeats))
 
 
@@ -144,39 +177,45 @@ def _ends_as(attached: Search, alone: Search) -> bool:
     return not alone.reference.changes(own._replace(frame=last_rows), alone.last)
 
 
-def _times_that_interact(steps: _Steps, search: Search, seed: int) -> list[int]:
-    """Some of the positions whose outputs change when the rows are shuffled.
+def _times_that_interact(steps: _PipelineCall, search: Search, seed: int) -> list[int]:
+    """Some of the positions whose outputs change when the rows are given in a shuffled order.
 
-    One call so finds a step that looks at its neighbours on only a few rows.
+    A step that treats each row by itself has none. So one call finds a step that looks at a row's
+    neighbours, even if it does that on only a few rows.
     """
-    table, output = search.subject.data.main, search.reference.output
+    table = search.subject.data.main
     order = np.random.default_rng(seed).permutation(table.axis.n_rows)
 
-    def shuffled(_: object) -> object:
-        return (
-            pd.DataFrame(steps(table.as_passed(order))).take(order.argsort()).reset_index(drop=True)
-        )
+    def on_shuffled_rows(_: object) -> object:
+        output = pd.DataFrame(steps(table.as_passed(order)))
+        return output.take(order.argsort()).reset_index(drop=True)
 
-    other = replace(search.subject, fn=shuffled).attempt(search.last)
-    changes = search.reference.changes(other, search.last).values() if other else ()
-    differ = np.any([changed_rows(change, len(order)) for change in changes], axis=0)
-    positions = np.unique(output.positions[differ]) if changes else np.empty(0, int)
-    return list(positions[:: max(1, len(positions) // _RARE_CUTS)].tolist())
+    shuffled = replace(search.subject, fn=on_shuffled_rows).attempt(search.last)
+    if not shuffled:
+        return []
+    changes = search.reference.changes(shuffled, search.last).values()
+    if not changes:
+        return []
+    differs = np.any([changed_rows(change, len(order)) for change in changes], axis=0)
+    positions = np.unique(search.reference.output.positions[differs])
+    step = max(1, len(positions) // _RARE_CUTS)
+    return list(positions[::step].tolist())
 
 
 def _cuts(search: Search, n_test: int) -> list[int]:
-    """In the test block: near both ends, in the middle, and at some rows with gaps."""
+    """The positions to cut the test block at: near both ends, in the middle, and at some gaps."""
     table = search.subject.data.main
     positions = table.axis.positions[-n_test:]
-    first, last = int(positions[0]), int(positions[-1])
+    first = int(positions[0])
+    last = int(positions[-1])
     at_gaps = _a_few(positions[_rows_with_gaps(table)[-n_test:]])
-    return [
-        cut for cut in (first, first + 1, (first + last) // 2, last - 1, *at_gaps) if first <= cut
-    ]
+    cuts = [first, first + 1, (first + last) // 2, last - 1, *at_gaps]
+    return [cut for cut in cuts if cut >= first]
 
 
 def _a_few(places: Ints) -> list[int]:
-    return list(places[:: max(1, len(places) // 3)][:4].tolist())
+    step = max(1, len(places) // (_GAPS_TRIED - 1))
+    return list(places[::step][:_GAPS_TRIED].tolist())
 
 
 def _rows_with_gaps(X: TimedTable) -> Flags:

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -38,28 +39,47 @@ from backtest.splits.purged import LabelEnd, label_ends
 from backtest.stats.coverage import Quantiles, levels_of
 
 
+class EvaluateKeywords(TypedDict, total=False):
+    """The optional keywords of `evaluate`, for the functions that pass them on."""
+
+    label_end: "LabelEnd | None"
+    known_ahead: Iterable[Hashable]
+    refit: int
+    method: str | None
+    quantiles: Iterable[float] | None
+    sample_weight: TableLike | None
+    fallback: Any
+    allow_future: bool
+    n_jobs: int
+
+
 @dataclass(frozen=True, eq=False)
 class Weighting:
     """The sample weights of the training windows."""
 
     values: Floats | None
-    """One for each row. None for each label's uniqueness, which later labels must not affect."""
+    """One for each row. None to weigh by uniqueness, which is how little a label overlaps others.
+
+    That is worked out anew in each window, so that later labels cannot affect it.
+    """
     spans: Ints | None = None
-    """For that: each row's position, its label's end, and its series."""
+    """For uniqueness, three rows: each row's position, its label's end, and its series."""
 
     def of(self, rows: Rows) -> Floats:
+        """The weights of a training window's rows."""
         at = np.asarray(rows)
         if self.spans is None:
             return np.asarray(self.values, dtype=float).take(at)
         return uniqueness(*self.spans[:, at])
 
     def take(self, rows: Ints) -> "Weighting":
+        """The weights of a table that has only these rows, such as one series of a panel."""
         return replace(self, values=self.of(rows))
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The data and the keywords of `evaluate`."""
+    """The data and the keywords of `evaluate`, once they have been checked."""
 
     y: TimedTable
     X: TimedTable | None
@@ -87,7 +107,7 @@ class Problem:
         label_end: "LabelEnd | None" = None,
         known_ahead: Iterable[Hashable] = (),
         refit: int = 1,
-        method: str = "predict",
+        method: str | None = "predict",
         allow_future: bool = False,
         n_jobs: int = 1,
         quantiles: Iterable[float] | None = None,
@@ -95,6 +115,7 @@ class Problem:
         fallback: Any = None,
         **unknown: object,
     ) -> "Problem":
+        """Check what the user passed. The arguments are those of `evaluate`."""
         if unknown:
             raise SettingsError(
                 f"There is no keyword {next(iter(unknown))!r}.",
@@ -107,12 +128,12 @@ class Problem:
             raise SettingsError(
                 f"allow_future must be True or False; got {allow_future!r}.", "Pass one of those."
             )
-        if not isinstance(y, CheckedTable):
-            target, features = target_and_features(y, X)
-        elif X is None:
+        if isinstance(y, CheckedTable):
+            if X is not None:
+                raise SettingsError("A table from make_table holds its own features.", "Drop X.")
             target, features = target_and_features(y.y, y.X)
         else:
-            raise SettingsError("A table from make_table holds its own features.", "Drop X.")
+            target, features = target_and_features(y, X)
         problem = cls(
             y=target,
             X=features,
@@ -120,7 +141,7 @@ class Problem:
             label_end=label_end,
             known_ahead=column_names_in(known_ahead),
             refit=refit,
-            method=method,
+            method=str(method),
             allow_future=allow_future,
             n_jobs=n_jobs,
             quantiles=levels_of(quantiles),
@@ -130,7 +151,7 @@ class Problem:
         return problem._with_facts_of(y) if isinstance(y, CheckedTable) else problem
 
     def _with_facts_of(self, table: CheckedTable) -> "Problem":
-        """`make_table` has measured when the labels end, and may weigh them."""
+        """Take over what `make_table` knows: when the labels end, their weights, and its notes."""
         ends = label_ends(table.label_end, self.axis)
         problem = replace(self, audited=table.notes, least_ends=ends)
         if table.sample_weight is None:
@@ -150,14 +171,17 @@ class Problem:
 
     @cached_property
     def copies_of_target(self) -> list[Hashable]:
-        """Among the features that are known ahead; or, if none is named so, among all."""
+        """The features that are the target itself, among those that a model sees at a test row.
+
+        Those are the ones that are known ahead; or, if none is named so, all of them.
+        """
         if self.X is None:
             return []
         seen = self.X.select(self.known_ahead) if self.known_ahead else self.X
         return guard.copies_of_target(self.y, seen)
 
     def with_settings(self, **settings: Any) -> "Problem":
-        """The same target, whose panel need not be made again."""
+        """A copy with some fields changed. It keeps the panel, which is slow to make again."""
         other = replace(self, **settings)
         if "panel" in vars(self):
             vars(other)["panel"] = self.panel
@@ -165,7 +189,7 @@ class Problem:
 
 
 def column_names_in(names: Iterable[Hashable] | Hashable) -> tuple[Hashable, ...]:
-    """One name may be given without a list."""
+    """Column names as a tuple. The user may give None, one name, or several."""
     if names is None:
         return ()
     if isinstance(names, str) or not isinstance(names, Iterable):
@@ -178,7 +202,7 @@ def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | Non
     features: TimedTable | None = None
     if X is None:
         target = TimedTable.of(y, "y")
-    elif _claim_to_lead(X, "X") > _claim_to_lead(y, "y"):
+    elif _labels_of(X, "X") > _labels_of(y, "y"):
         features = TimedTable.of(X, "X")
         target = features.beside(y, "y")
     else:
@@ -195,17 +219,30 @@ def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | Non
             values = values[TARGET]
         elif values.shape[1] == 1:
             values = values.iloc[:, 0]
-    is_array = isinstance(target.source, np.ndarray) and not (features and features.keys)
     values = values.copy()  # results score it later, when the caller's may have changed
+
+    # A model gets y as an array if it came as one, unless X has times or ids in its columns.
+    is_array = isinstance(target.source, np.ndarray) and not (features and features.keys)
     target = TimedTable(values, target.axis, values.to_numpy() if is_array else values)
-    return target, features and _as_matrix(features)
+    if features is None:
+        return target, None
+    return target, _as_matrix(features)
 
 
-def _claim_to_lead(table: object, name: str) -> int:
-    """Dates or ids count for most, and then an index of integers."""
+class _Labels(IntEnum):
+    """What a table's rows are labelled by. Of y and X, the one that says more gives the axis."""
+
+    NOTHING = 0
+    INTEGERS = 1
+    TIMES = 2
+
+
+def _labels_of(table: object, name: str) -> _Labels:
     if not (isinstance(table, PANDAS) or is_foreign(table)):
-        return 0
-    return 2 if has_times(to_pandas(table), name) else int(isinstance(table, PANDAS))
+        return _Labels.NOTHING
+    if has_times(to_pandas(table), name):
+        return _Labels.TIMES
+    return _Labels.INTEGERS if isinstance(table, PANDAS) else _Labels.NOTHING
 
 
 def _as_matrix(X: TimedTable) -> TimedTable:
@@ -225,6 +262,7 @@ def _fingerprint(target: TimedTable, features: TimedTable | None) -> str:
 
 
 def _weighting(weights: TableLike, y: object, target: TimedTable) -> Weighting:
+    """Check the user's sample weights, and put them on the target's rows."""
     passed = target if isinstance(y, CheckedTable) else TimedTable.of(y, "y")
     # Weights without times follow the rows of y as it was passed in.
     partner = passed if passed.keys else target

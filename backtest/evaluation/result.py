@@ -1,15 +1,16 @@
 """The result of `evaluate`: every prediction, from which each score is derived."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from backtest.data import Floats, Ints, pluralise, show_time
 from backtest.errors import SettingsError, require_choice
+from backtest.evaluation.coverage import coverage_table, rows_with_quantiles
 from backtest.evaluation.folds import fold_diagram
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions
@@ -17,17 +18,15 @@ from backtest.evaluation.problem import Problem
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
-from backtest.stats.coverage import (
-    hits_of,
-    independent_rows,
-    quantile_columns,
-    rate_statistic,
-    runs_statistic,
-)
+from backtest.stats.coverage import quantile_columns
 from backtest.stats.losses import CHANCE_OF_CLASS, LOSSES, Loss, LossLike, losses_of
 from backtest.stats.needs import Needs
 
-_COVERAGE = ["quantile", "n", "hit_rate", "n_tested", "kupiec_pvalue", "christoffersen_pvalue"]
+_GROUPS = ("horizon", "fold", "id", "time", "path")
+# A report has a table by horizon or by id only if it fits on a screen.
+_MOST_GROUPS_SHOWN = 30
+# The chart of the loss over time averages over a twentieth of the times.
+_WINDOWS_IN_A_CHART = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -108,12 +107,15 @@ class Evaluation(Result):
     _made: Predictions
     """All that the task made, even where `predictions` has only the rows shared with others."""
     _scales: dict[tuple[int, int], Floats] = field(default_factory=dict)
+    """What `_scale` has worked out so far, by season and power."""
 
     @property
     def left_out(self) -> "pd.Index[Any]":
         """The series of a panel that have no prediction."""
-        ids = self._problem.panel.ids if self.forecasts else None
-        return pd.Index([]) if ids is None else ids[~ids.isin(self.predictions["id"].unique())]
+        if not self.forecasts or self._problem.panel.ids is None:
+            return pd.Index([])
+        ids = self._problem.panel.ids
+        return ids[~ids.isin(self.predictions["id"].unique())]
 
     @property
     def coverage(self) -> pd.DataFrame:
@@ -121,37 +123,9 @@ class Evaluation(Result):
 
         A hit is an outcome below the quantile. A low p-value rejects the quantile.
         """
-        rows = self._with_quantiles()
-        levels = quantile_columns(rows) if len(rows) else {}
-        table = [self._coverage_of(rows, name, level) for name, level in levels.items()]
-        return pd.DataFrame(table, columns=_COVERAGE).set_index("quantile")
-
-    def _coverage_of(self, rows: pd.DataFrame, column: str, level: float) -> tuple[float, ...]:
-        hits = hits_of(rows["actual"].to_numpy(), rows[column].to_numpy(), level)
-        times = pd.factorize(rows["time"], sort=True)[0]
-        n_tested = independent_rows(hits, times, self.overlap, level)
-        of_rate = rate_statistic(hits.mean(), n_tested, level)
-
-        apart, series = self._apart(rows)
-        # An outcome that equals its quantile is not in the tail, on either side.
-        in_the_tail = np.less if level <= 0.5 else np.greater
-        is_beyond = in_the_tail(apart["actual"].to_numpy(), apart[column].to_numpy())
-        of_runs = runs_statistic(is_beyond, series, pd.factorize(apart["time"])[0])
-        pvalues = chdtrc(1, of_rate), chdtrc(2, of_rate + of_runs)
-        return level, len(rows), hits.mean(), n_tested, *pvalues
-
-    def _with_quantiles(self) -> pd.DataFrame:
-        names = list(quantile_columns(self.predictions))
-        return self.predictions.dropna(subset=names) if names else self.predictions[:0]
-
-    def _apart(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, Ints]:
-        """The rows that do not overlap, series by series; and the series of each."""
-        nearest = rows[rows["horizon"] == rows["horizon"].min()]
-        nearest = nearest.sort_values([key for key in ("id", "time") if key in rows], kind="stable")
-        series = self._problem.panel.series_of(nearest)
-        spacing = 1 if self.forecasts else self.overlap  # an estimator's labels may overlap
-        is_apart = nearest.groupby(series).cumcount().to_numpy() % spacing == 0
-        return nearest[is_apart], series[is_apart]
+        # An estimator has one horizon, and its labels may overlap there.
+        spacing = 1 if self.forecasts else self.overlap
+        return coverage_table(self.predictions, self._problem, self.overlap, spacing)
 
     def score(self, loss: LossLike = "mse", *, season: int = 1) -> float:
         """Compute one loss over all the predictions together, and not as a mean of fold means.
@@ -209,15 +183,15 @@ class Evaluation(Result):
             One row for each group, with its number of predictions, n, and a column for each loss.
             A loss that is undefined for only some of the groups is NaN there.
         """
-        rows, keys = self.predictions, [by] if isinstance(by, str) else list(by)
-        for key in keys or [""]:
-            require_choice(
-                [k for k in ("horizon", "fold", "id", "time", "path") if k in rows], by=key
-            )
-        groups = rows.groupby(keys, observed=True)
+        keys = [by] if isinstance(by, str) else list(by)
+        possible = [key for key in _GROUPS if key in self.predictions]
+        for key in keys or [""]:  # an empty list is refused too
+            require_choice(possible, by=key)
+        groups = self.predictions.groupby(keys, observed=True)
+        group_of_row = groups.ngroup().to_numpy()
         table = groups.size().to_frame("n")
         for loss in losses_of(losses or self.usual_losses(), season):
-            table[loss.name] = loss.score_groups(self.scored_rows(loss), groups.ngroup().to_numpy())
+            table[loss.name] = loss.score_groups(self.scored_rows(loss), group_of_row)
         return table
 
     def on_points_of(self, other: "Evaluation") -> "Evaluation":
@@ -245,6 +219,7 @@ class Evaluation(Result):
         return replace(self, predictions=rows.reset_index(drop=True), _scales={})
 
     def _scale(self, loss: Loss) -> Floats:
+        """For each prediction, what MASE or RMSSE divides its error by. NaN if it has no scale."""
         key = loss.season, loss.power
         if key not in self._scales:
             panel = self._problem.panel
@@ -253,13 +228,17 @@ class Evaluation(Result):
         return self._scales[key]
 
     def _history_stops(self, series: Ints) -> Ints:
-        """For each prediction, the item at which its series' history stops."""
+        """For each prediction, where its series' history stops, counted in the panel's items.
+
+        That is after its fold's last training row. Two-sided folds take the whole series.
+        """
         panel = self._problem.panel
         if self._plan.plan.trains_on_future.any():
             return panel.edges[series + 1]
         folds = self.predictions["fold"].to_numpy()
         if self._plan.per_series is not None:
-            return np.asarray(self._plan.per_series[1, series, folds])
+            _, train_stop, _, _ = self._plan.per_series
+            return np.asarray(train_stop[series, folds])
         return panel.located(series, self._plan.plan.train.stop[folds])
 
     def scored_rows(self, loss: Loss) -> pd.DataFrame:
@@ -279,8 +258,9 @@ class Evaluation(Result):
         return rows
 
     def overlap_of(self, terms: "pd.Series[float]") -> int:
-        """`overlap` in rows of `Loss.by_time`, where one may stand for a block of times."""
-        return int(-(-self.overlap * len(terms) // self.predictions["time"].nunique()))
+        """`overlap`, counted in rows of a loss by time. A row there may pool a block of times."""
+        n_times = self.predictions["time"].nunique()
+        return math.ceil(self.overlap * len(terms) / n_times)
 
     def usual_losses(self) -> list[str]:
         """Name the losses that suit these predictions.
@@ -296,10 +276,11 @@ class Evaluation(Result):
         return ["accuracy"] if self._classifies else ["mse", "rmse", "mae"]
 
     def _overall(self) -> dict[str, float]:
+        """The losses for a summary: the usual ones, and mase and pinball where they exist."""
         names = self.usual_losses()
         if not self._classifies and (self._scale(LOSSES["mase"]) > 0).any():
             names.append("mase")
-        if len(self._with_quantiles()):
+        if len(rows_with_quantiles(self.predictions)):
             names.append("pinball")
         return {name: self.score(name) for name in names}
 
@@ -314,20 +295,23 @@ class Evaluation(Result):
         str
             A sentence for each, or an empty string if neither happened.
         """
-        said = []
-        if missed := len(self.left_out):
+        sentences = []
+        n_left_out = len(self.left_out)
+        if n_left_out:
             total = self._problem.panel.n_series
-            said.append(
-                f"{total - missed:,} of {total:,} series were scored, and {missed:,} left out."
+            sentences.append(
+                f"{total - n_left_out:,} of {total:,} series were scored, and {n_left_out:,} left "
+                f"out."
             )
         if len(self.fallbacks):
-            said.append(
-                f"The fallback stood in for {pluralise(len(self.fallbacks), 'failed fit')}."
-            )
-        return " ".join(said)
+            failed = pluralise(len(self.fallbacks), "failed fit")
+            sentences.append(f"The fallback stood in for {failed}.")
+        return " ".join(sentences)
 
     def headline(self) -> Headline:
-        name = self.usual_losses()[0].replace("mse", "rmse")
+        name = self.usual_losses()[0]
+        if name == "mse":
+            name = "rmse"  # which is in the units of y
         times = self.predictions["time"]
         how = "a two-sided" if self._plan.plan.trains_on_future.any() else "an out-of-sample"
         return Headline(
@@ -339,105 +323,139 @@ class Evaluation(Result):
         )
 
     def report(self) -> Report:
-        overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
-        caption = ""
-        if "mase" in overall and (unscaled := int((~(self._scale(LOSSES["mase"]) > 0)).sum())):
-            left_out = pluralise(unscaled, "prediction")
-            caption = f"mase leaves out {left_out} after a constant or short history."
-        tables = [Table("All predictions, pooled", overall, caption=caption)]
-        if len(coverage := self.coverage):
-            formats = {"quantile": "g", "hit_rate": ".1%"} | dict.fromkeys(
-                coverage.columns[3:], ".3f"
-            )
-            reading = (
-                "The null is that outcomes fall below each quantile at its rate, and not in runs. "
-                "n_tested is how many independent outcomes the n are worth."
-            )
-            tables.append(Table("Coverage", coverage, formats, caption=reading))
-        for by in ("horizon" if self.forecasts else "path", "id"):
-            if by in self.predictions and 1 < self.predictions[by].nunique() <= 30:
-                tables.append(Table(f"By {by}", self.scores(by=by)))
-        evidence: list[Part] = [
-            *tables,
-            *self._choice_tables(),
-            *self._charts(),
-            *([fold_diagram(self._plan.plan)] if self._plan.per_series is None else ()),
-        ]
+        evidence: list[Part] = [self._overall_table()]
+        evidence += self._coverage_tables()
+        evidence += self._group_tables()
+        evidence += self._choice_tables()
+        if all(self.predictions[side].dtype.kind in "biuf" for side in ("actual", "predicted")):
+            evidence.append(_prediction_chart(self.predictions))
+        if self.forecasts and self.predictions["horizon"].nunique() > 1:
+            evidence.append(self._horizon_chart())
+        evidence.append(self._loss_chart())
+        if self._plan.per_series is None:
+            evidence.append(fold_diagram(self._plan.plan))
         return Report(f"Evaluation of {self.model}", self.headline(), evidence, self.notes)
 
+    def _overall_table(self) -> Table:
+        overall = pd.DataFrame([{"n": len(self.predictions), **self._overall()}])
+        caption = ""
+        if "mase" in overall:
+            has_scale = self._scale(LOSSES["mase"]) > 0
+            if not has_scale.all():
+                left_out = pluralise(int((~has_scale).sum()), "prediction")
+                caption = f"mase leaves out {left_out} after a constant or short history."
+        return Table("All predictions, pooled", overall, caption=caption)
+
+    def _coverage_tables(self) -> Iterator[Table]:
+        coverage = self.coverage
+        if coverage.empty:
+            return
+        formats = {
+            "quantile": "g",
+            "hit_rate": ".1%",
+            "kupiec_pvalue": ".3f",
+            "christoffersen_pvalue": ".3f",
+        }
+        reading = (
+            "The null is that outcomes fall below each quantile at its rate, and not in runs. "
+            "n_tested is how many independent outcomes the n are worth."
+        )
+        yield Table("Coverage", coverage, formats, caption=reading)
+
+    def _group_tables(self) -> Iterator[Table]:
+        """The losses by horizon or path, and by id, where there are a few of those."""
+        for by in ("horizon" if self.forecasts else "path", "id"):
+            if by in self.predictions and 1 < self.predictions[by].nunique() <= _MOST_GROUPS_SHOWN:
+                yield Table(f"By {by}", self.scores(by=by))
+
     def _choice_tables(self) -> Iterator[Table]:
-        if not len(self.choices):
+        """What a model chose inside the folds; for `Tuned`, also how its inner scores flatter."""
+        if self.choices.empty:
             return
         picks = self.choices["choice"].value_counts().to_frame("folds")
         yield Table("Chosen inside the folds", picks)
         for loss in LOSSES:
-            if (column := f"inner_{loss}") in self.choices:
-                outer = self.scores(loss, by="fold")[loss].rename(f"outer_{loss}")
-                caption = (
-                    f"The winners' inner {loss} averages {self.choices[column].mean():.5g}; the "
-                    f"outer one, {self.score(loss):.5g}, is the honest figure."
-                )
-                yield Table(
-                    "Inner and outer scores", self.choices.join(outer, on="fold"), caption=caption
-                )
-
-    def _charts(self) -> Iterator[Chart]:
-        rows, loss = self.predictions, LOSSES[self.usual_losses()[0]]
-        if all(rows[side].dtype.kind in "biuf" for side in ("actual", "predicted")):
-            latest = rows.sort_values("horizon", kind="stable")
-            keys = ["time", "id"] if "id" in rows else ["time"]
-            shown = ["actual", "predicted", *quantile_columns(rows)]
-            means = latest.drop_duplicates(keys).groupby("time")[shown].mean()
-            traces = [Curve("actual", means["actual"], "context"), *fan(means)]
-            averaged = ", averaged over the ids" if "id" in rows else ""
-            yield Chart("Predicted and actual", traces, f"Each time's latest prediction{averaged}.")
-        if self.forecasts and rows["horizon"].nunique() > 1:
-            curve = Curve("rmse", self.scores("rmse")["rmse"], "curve")
-            yield Chart(
-                "Error by horizon",
-                [curve],
-                "Horizons count steps after the origin.",
-                "horizon",
-                "rmse",
+            inner = self.choices.get(f"inner_{loss}")
+            if inner is None:
+                continue
+            outer = self.scores(loss, by="fold")[loss].rename(f"outer_{loss}")
+            caption = (
+                f"The winners' inner {loss} averages {inner.mean():.5g}; the outer one, "
+                f"{self.score(loss):.5g}, is the honest figure."
             )
-        terms = loss.by_time(self.scored_rows(loss))
-        window = max(len(terms) // 20, 1)
-        yield Chart(
+            both = self.choices.join(outer, on="fold")
+            yield Table("Inner and outer scores", both, caption=caption)
+
+    def _horizon_chart(self) -> Chart:
+        curve = Curve("rmse", self.scores("rmse")["rmse"], "curve")
+        reading = "Horizons count steps after the origin."
+        return Chart("Error by horizon", [curve], reading, "horizon", "rmse")
+
+    def _loss_chart(self) -> Chart:
+        loss = LOSSES[self.usual_losses()[0]]
+        by_time = loss.by_time(self.scored_rows(loss))
+        window = max(len(by_time) // _WINDOWS_IN_A_CHART, 1)
+        return Chart(
             f"{loss.name} over time",
-            [Curve(loss.name, terms.rolling(window).mean().dropna())],
+            [Curve(loss.name, by_time.rolling(window).mean().dropna())],
             f"A trailing mean over {pluralise(window, 'time')}; the dotted line is the overall "
             f"mean.",
             y_label=loss.name,
-            level=float(terms.mean()),
+            level=float(by_time.mean()),
         )
 
 
 def _with_chances(rows: pd.DataFrame, classes: "pd.Index[Any]", loss: Loss) -> pd.DataFrame:
+    """Add what a loss needs to a classifier's rows, whose last columns are the probabilities.
+
+    A class's *code* is its position in `classes`.
+    """
     chances = rows.iloc[:, -len(classes) :].to_numpy(float)
     likeliest = chances.argmax(axis=1)
-    if loss.needs(classes) is Needs.CLASSES:
+    needs = loss.needs(classes)
+    if needs is Needs.CLASSES:
         return rows.assign(predicted=classes[likeliest])
     codes = classes.get_indexer(pd.Index(rows["actual"]))
     rows["chance_of_actual"] = chances[np.arange(len(rows)), codes]
     rows["is_hit"] = likeliest == codes
-    if len(classes) == 2:
+    if len(classes) == 2:  # the column predicted already holds the second class's probability
         return rows.assign(actual_code=codes)
-    if loss.needs(classes) > Needs.EITHER and not loss.is_built_in:
+    if needs > Needs.EITHER and not loss.is_built_in:  # a user's function gets the whole matrix
         matrix = {f"{CHANCE_OF_CLASS}{code}": chances[:, code] for code in range(len(classes))}
         return rows.assign(actual_code=codes, **matrix)
     return rows
 
 
 def points_of(predictions: pd.DataFrame) -> pd.MultiIndex:
+    """What each prediction is for: its time, its origin and, in a panel, its series."""
     keys = [key for key in ("time", "origin", "id") if key in predictions]
     return pd.MultiIndex.from_frame(predictions[keys])
 
 
-def fan(forecasts: pd.DataFrame) -> list[Curve]:
-    """The predictions by time, in a band for each pair of quantiles from the outermost in."""
-    names, traces = list(quantile_columns(forecasts)), [Curve("predicted", forecasts["predicted"])]
+def _prediction_chart(predictions: pd.DataFrame) -> Chart:
+    """The actual values, and for each time the prediction at the shortest horizon."""
+    has_ids = "id" in predictions
+    keys = ["time", "id"] if has_ids else ["time"]
+    latest = predictions.sort_values("horizon", kind="stable").drop_duplicates(keys)
+    shown = ["actual", "predicted", *quantile_columns(predictions)]
+    means = latest.groupby("time")[shown].mean()
+    curves = [Curve("actual", means["actual"], "context"), *fan_chart(means)]
+    averaged = ", averaged over the ids" if has_ids else ""
+    return Chart("Predicted and actual", curves, f"Each time's latest prediction{averaged}.")
+
+
+def fan_chart(forecasts: pd.DataFrame) -> list[Curve]:
+    """The predictions by time, in a band for each pair of quantiles from the outermost in.
+
+    Of an odd number of quantiles, the middle one is a dashed line.
+    """
+    curves = [Curve("predicted", forecasts["predicted"])]
+    names = list(quantile_columns(forecasts))
     while len(names) > 1:
-        (low, *names, high) = names
-        middle, half = ((forecasts[high] + sign * forecasts[low]) / 2 for sign in (1, -1))
-        traces.append(Curve(f"{low} to {high}", middle, "band", half))
-    return traces + [Curve(name, forecasts[name], "dashed") for name in names]
+        low = names.pop(0)
+        high = names.pop()
+        middle = (forecasts[high] + forecasts[low]) / 2
+        half_width = (forecasts[high] - forecasts[low]) / 2
+        curves.append(Curve(f"{low} to {high}", middle, "band", half_width))
+    curves += [Curve(name, forecasts[name], "dashed") for name in names]
+    return curves

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
 
 import pandas as pd
 
@@ -26,6 +26,30 @@ _CASH = ("risk_free", "risk_free_rate")
 Varying: TypeAlias = float | TableLike | Mapping[Any, float]
 
 
+class TradingKeywords(TypedDict, total=False):
+    """The terms of trade, for the functions that pass them on. `simulate` explains each."""
+
+    cost_bps: Varying
+    lag: int
+    rebalance: Size | None
+    kind: str
+    risk_free: float | TableLike
+    periods_per_year: float | None
+    borrow_fee: Varying
+    delisting_return: Varying
+    risk_free_rate: float | TableLike | None
+    fill: str
+    universe: TableLike | None
+    gaps: str | None
+    capital: float | None
+
+
+class VouchedKeywords(TradingKeywords, total=False):
+    """The same with `vouch`, for the functions that do not name that keyword themselves."""
+
+    vouch: str | Collection[str]
+
+
 @dataclass(frozen=True, eq=False)
 class TradingSettings:
     cost_bps: Varying = 5
@@ -44,7 +68,7 @@ class TradingSettings:
     capital: float | None = None
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> "TradingSettings":
+    def of(cls, keywords: Mapping[str, Any]) -> "TradingSettings":
         known = [field.name for field in fields(cls)]
         if unknown := sorted(keywords.keys() - known):
             raise SettingsError(

@@ -15,9 +15,10 @@ from backtest.parallel import parallel_map
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.select import usable
+from backtest.selection.select import adapted_candidates
 from backtest.splits.forward import ExpandingWindow
 
+# Every draw's predictions are kept, and each takes a fit of every model.
 MAX_DRAWS = 1_000_000
 Process = Callable[[np.random.Generator], tuple[Any, ...]]
 
@@ -116,21 +117,21 @@ def bias_variance(
     0   mean           5.9       0.3    1.1  7.3
     1  drift           0.1       1.7    1.1  2.9
     """
-    usable(candidates)
+    adapted_candidates(candidates)  # refuses anything but a dict of models
     require_count(2, draws=draws)
     require_count(0, seed=seed)
     if draws > MAX_DRAWS:
         raise SettingsError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}.", "Use fewer.")
-    runs = parallel_map(
-        partial(_draw, list(candidates.values()), process, seed), range(draws), "draws", n_jobs
-    )
+    run_draw = partial(_misses_in_draw, list(candidates.values()), process, seed)
+    runs = parallel_map(run_draw, range(draws), "draws", n_jobs)
     if len({run.shape for run in runs}) > 1:
         raise DataError(
             "The process must give the same number of true values in every draw.",
             "Fix their number.",
         )
     stacked = np.array(runs)
-    noise, misses = stacked[:, 0], stacked[:, 1:]
+    noise = stacked[:, 0]
+    misses = stacked[:, 1:]
     parts = {
         "squared_bias": np.square(misses.mean(axis=0)).mean(axis=1),
         "variance": misses.var(axis=0, ddof=1).mean(axis=1),
@@ -144,8 +145,12 @@ def bias_variance(
     )
 
 
-def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
-    """The actual values, and then each model's predictions, less the truth."""
+def _misses_in_draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
+    """Draw one data set, and return how far from the truth each value lies, by test row.
+
+    The first row of the result is for the actual values, whose distance is the noise. Then there is
+    a row for each model's predictions.
+    """
     try:
         drawn = process(np.random.default_rng([seed, draw]))
     except Exception as error:
@@ -153,15 +158,23 @@ def _draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
             f"The process must take a random generator, and failed: {describe_error(error)}.",
             "Write it as process(rng).",
         ) from error
-    if not (
-        isinstance(drawn, tuple) and len(drawn) in (2, 3) and np.size(drawn[-1]) < np.size(drawn[0])
-    ):
+    if not _is_data_and_truth(drawn):
         raise DataError(
             "The process must return (y, truth) or (y, X, truth).",
             "Give the truth for just the last rows of y.",
         )
     *data, truth = drawn
     truth = finite_values(np.ravel(truth), "The truth")
-    cv = ExpandingWindow(len(data[0]) - np.size(truth), np.size(truth))
-    rows = [evaluate(model, *data, cv=cv, label_end=0).predictions for model in models]
-    return np.asarray(np.array([rows[0]["actual"], *(one["predicted"] for one in rows)]) - truth)
+    n_test = len(truth)
+    cv = ExpandingWindow(len(data[0]) - n_test, n_test)
+    tables = [evaluate(model, *data, cv=cv, label_end=0).predictions for model in models]
+    actual = tables[0]["actual"]
+    predicted = [table["predicted"] for table in tables]
+    return np.asarray(np.array([actual, *predicted]) - truth)
+
+
+def _is_data_and_truth(drawn: object) -> bool:
+    """Whether it is (y, truth) or (y, X, truth), with a truth that is shorter than y."""
+    if not isinstance(drawn, tuple) or not 2 <= len(drawn) <= 3:
+        return False
+    return np.size(drawn[-1]) < np.size(drawn[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, abbreviate, pluralise
+from backtest.data import Array, Floats, abbreviate, pluralise
 from backtest.errors import BacktestError, DataError, SettingsError, require_count
 from backtest.evaluation.evaluate import naive_baseline
 from backtest.evaluation.result import Evaluation
@@ -16,7 +16,8 @@ from backtest.notes import Note
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import Scores, comparable_rows, on_shared_points
+from backtest.selection.comparable import comparable_rows, on_shared_points
+from backtest.selection.rules import Scoreboard
 from backtest.stats.comparison import (
     adjust_pvalues,
     confidence_set,
@@ -24,11 +25,17 @@ from backtest.stats.comparison import (
     diebold_mariano,
     duplicate_columns,
 )
-from backtest.stats.losses import Loss, LossLike, loss_to_rank_by, perfected
+from backtest.stats.losses import LossLike, loss_to_rank_by, perfected
 from backtest.stats.serial import hac_lags
 
-SET_SIZE = 0.1
+# A model is in the confidence set if its p-value is at least this. So the set has 90% confidence.
+_SET_LEVEL = 0.1
+# With fewer test times than this, the tests cannot estimate a variance.
 _FEWEST_TIMES = 5
+# With fewer independent test times than this, a note warns that the tests have little power.
+_TIMES_FOR_POWER = 10
+# More lines than this cannot be told apart in a chart.
+_MOST_CURVES = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,18 +81,18 @@ class Comparison(Result):
     best: Hashable
     confidence_set: tuple[Hashable, ...]
     _losses: pd.DataFrame
+    """The mean loss by time and model."""
 
     def headline(self) -> Headline:
-        score = self.table["loss"].iloc[list(self.table.index).index(self.best)]
+        score = self.table["loss"].iloc[self._best_position()]
         rivals = [name for name in self.confidence_set if name != self.best]
-        told = (
-            f"It cannot be told apart from {abbreviate(rivals)}"
-            if rivals
-            else "It is alone in the confidence set"
-        )
+        if rivals:
+            standing = f"It cannot be told apart from {abbreviate(rivals)}"
+        else:
+            standing = "It is alone in the confidence set"
         return Headline(
             f"{self.best} has the best {self.settings['loss']}, {score:.5g}.",
-            f"{told}, at 90% confidence.",
+            f"{standing}, at 90% confidence.",
         )
 
     def report(self) -> Report:
@@ -96,14 +103,21 @@ class Comparison(Result):
             f"p-value allows for the best having been picked with hindsight."
         )
         table = Table("Models", self.table, formats, [(self.best, "loss")], caption)
-        at = list(self.table.index).index(self.best)
-        behind = self._losses.sub(self._losses.iloc[:, at], axis=0).cumsum()
-        traces = [Curve(str(name), gap) for name, gap in behind.items() if name != self.best][:8]
+        return Report("Comparison", self.headline(), [table, self._excess_chart()], self.notes)
+
+    def _best_position(self) -> int:
+        return list(self.table.index).index(self.best)
+
+    def _excess_chart(self) -> Chart:
+        """How far each model has fallen behind the best one, as time goes by."""
+        best = self._losses.iloc[:, self._best_position()]
+        excess = self._losses.sub(best, axis=0).cumsum()
+        curves = [Curve(str(name), one) for name, one in excess.items() if name != self.best]
         reading = (
             "A steady rise means that it is worse all along; a jump, that one episode decided."
         )
-        chart = Chart(f"Cumulative loss beyond that of {self.best}", traces, reading, level=0)
-        return Report("Comparison", self.headline(), [table, chart], self.notes)
+        title = f"Cumulative loss beyond that of {self.best}"
+        return Chart(title, curves[:_MOST_CURVES], reading, level=0)
 
 
 def compare_models(
@@ -122,43 +136,40 @@ def compare_models(
             "Name one of those.",
         )
     runs, notes = on_shared_points(evaluations)
-    shared = [
-        name for name in runs[0].usual_losses() if all(name in r.usual_losses() for r in runs)
-    ]
-    scored = Scores.of(runs, loss_to_rank_by(loss or [*shared, "mse"][0], season))
-    scorer, scores, errors, by_time, overlap = scored
-    best = scored.choose("min", np.arange(len(runs)))
-    tests = _tests(by_time.to_numpy(), best, overlap, lags, seed)
+    scores = Scoreboard.of(runs, loss_to_rank_by(loss or _usual_loss(runs), season))
+    best = scores.choose("min", np.arange(len(runs)))
+    tests = _tests_against(best, scores, lags, seed)
 
-    notes += [*scored.notes(), *(note for run in runs for note in run.notes)]
-    if len(by_time) < 10 * overlap:
-        text = (
-            f"The tests have little power: there are {pluralise(len(by_time), 'test time')}, and "
-            "series that share a time, like steps from one origin, are not separate evidence."
-        )
-        notes.append(Note("warning", text))
+    notes += scores.notes()
+    for run in runs:
+        notes += run.notes
+    notes += _notes_on_power(scores)
+    skill: Floats | float
     try:
         if baseline is None:
-            rival = naive_baseline(max(runs, key=_claim_to_the_baseline))
+            rival = naive_baseline(max(runs, key=_rank_for_baseline))
         else:
             rival = runs[names.index(baseline)]
-        rows, *_ = comparable_rows([rival, *runs], scorer)
-        skill, against = _skill(scores, rows, scorer), rival.model
+        skill = _skill(scores, rival, runs)
+        baseline_name = rival.model
     except BacktestError as error:
-        skill, against = np.nan, "the baseline"
+        skill = np.nan
+        baseline_name = "the baseline"
         text = f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
         notes.append(Note("undefined", text))
+
     index = pd.Index(names, name="model", tupleize_cols=False)
-    table = pd.DataFrame({"loss": scores, "se": errors, "skill": skill, **tests}, index=index)
+    columns = {"loss": scores.pooled, "se": scores.errors, "skill": skill, **tests}
+    table = pd.DataFrame(columns, index=index)
     return Comparison(
         table=table,
         best=names[best],
         confidence_set=tuple(table.index[table["in_set"]]),
-        _losses=by_time.set_axis(index, axis=1),
+        _losses=scores.by_time.set_axis(index, axis=1),
         notes=tuple(dict.fromkeys(notes)),
         settings={
-            "loss": scorer.name,
-            "baseline": against,
+            "loss": scores.loss.name,
+            "baseline": baseline_name,
             "lags": "cosine variance" if lags is None else lags,
             "season": season,
             "seed": seed,
@@ -167,39 +178,74 @@ def compare_models(
     )
 
 
-def _claim_to_the_baseline(run: Evaluation) -> tuple[Any, ...]:
-    """The baseline takes the folds of the run that saw most, whatever the order of the runs."""
+def _usual_loss(runs: list[Evaluation]) -> str:
+    """The first loss that suits the predictions of every run; "mse" if there is none."""
+    suitable = runs[0].usual_losses()
+    for run in runs[1:]:
+        suitable = [name for name in suitable if name in run.usual_losses()]
+    return suitable[0] if suitable else "mse"
+
+
+def _notes_on_power(scores: Scoreboard) -> list[Note]:
+    n_times = len(scores.by_time)
+    if n_times >= _TIMES_FOR_POWER * scores.overlap:
+        return []
+    text = (
+        f"The tests have little power: there are {pluralise(n_times, 'test time')}, and "
+        "series that share a time, like steps from one origin, are not separate evidence."
+    )
+    return [Note("warning", text)]
+
+
+def _rank_for_baseline(run: Evaluation) -> tuple[bool, bool, int, int, bytes]:
+    """A sort key. The naive baseline is run on the folds of the run that ranks highest.
+
+    That is a forecaster before an estimator, then one with probabilities, then the one that saw
+    most rows, then the one that was refitted most often. The last item breaks any tie that is
+    left, so that the order of the runs does not matter.
+    """
     n_trained = run.folds["n_train"].to_numpy()[run.predictions["fold"]]
     has_probabilities = "log_loss" in run.usual_losses()
     freshness = -run.settings["refit"]
     return run.forecasts, has_probabilities, n_trained.sum(), freshness, n_trained.tobytes()
 
 
-def _tests(losses: Floats, best: int, overlap: int, lags: int | None, seed: int) -> dict[str, Any]:
+def _tests_against(best: int, scores: Scoreboard, lags: int | None, seed: int) -> dict[str, Array]:
+    """The table's columns that test each model against the one at position `best`."""
     require_count(0, lags=lags or 0, seed=seed)
-    if len(losses) < _FEWEST_TIMES:
+    losses = scores.by_time.to_numpy()
+    n_times = len(losses)
+    if n_times < _FEWEST_TIMES:
         raise DataError(
-            f"The models share {pluralise(len(losses), 'test time')}, and a comparison needs "
+            f"The models share {pluralise(n_times, 'test time')}, and a comparison needs "
             f"{_FEWEST_TIMES}.",
             "Test on more.",
         )
-    horizon = min(overlap, len(losses) // 2)
+    horizon = min(scores.overlap, n_times // 2)
     test = cosine_test if lags is None else partial(diebold_mariano, lags=lags)
-    statistics, pvalues = np.array([test(one - losses[:, best], horizon) for one in losses.T]).T
-    block = (hac_lags(len(losses), overlap) if lags is None else lags) + 1
+    results = [test(column - losses[:, best], horizon) for column in losses.T]
+    statistics, pvalues = np.array(results).T
+    # Models with equal losses gave the best one no further chance to win.
+    n_distinct = len(set(duplicate_columns(losses)))
+
+    if lags is None:
+        lags = hac_lags(n_times, scores.overlap)
     # With few independent blocks the bootstrap is too sure, so the pairwise test is a floor.
-    in_set = np.maximum(confidence_set(losses, block, seed), pvalues)
+    set_pvalues = np.maximum(confidence_set(losses, lags + 1, seed), pvalues)
     return {
         "dm_statistic": statistics,
-        "dm_pvalue": adjust_pvalues(pvalues, len(set(duplicate_columns(losses)))),
-        "mcs_pvalue": in_set,
-        "in_set": in_set >= SET_SIZE,
+        "dm_pvalue": adjust_pvalues(pvalues, n_distinct),
+        "mcs_pvalue": set_pvalues,
+        "in_set": set_pvalues >= _SET_LEVEL,
     }
 
 
-def _skill(scores: Any, rows: pd.DataFrame, loss: Loss) -> Any:
-    """How much of the way from the baseline's `rows` to a perfect model each score has come."""
-    start, perfect = loss.score(rows), loss.score(perfected(rows))
-    if start == perfect:
+def _skill(scores: Scoreboard, baseline: Evaluation, runs: list[Evaluation]) -> Floats:
+    """For each run, the share of the way that it has come from the baseline to a perfect model."""
+    loss = scores.loss
+    rows = comparable_rows([baseline, *runs], loss)[0]
+    of_baseline = loss.score(rows)
+    of_perfect = loss.score(perfected(rows))
+    if of_baseline == of_perfect:
         raise DataError("The baseline is already perfect.", "Name another.")
-    return (start - scores) / (start - perfect)
+    return (of_baseline - scores.pooled) / (of_baseline - of_perfect)

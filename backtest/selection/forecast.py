@@ -6,18 +6,21 @@ from dataclasses import dataclass
 import pandas as pd
 
 from backtest.data import Column, pluralise, show_time
-from backtest.evaluation.result import fan
+from backtest.evaluation.result import fan_chart
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
 from backtest.selection.select import Selection
 
-_SHOWN_STEPS = 6
-"""How many times the forecast's length the chart shows of the history."""
+# The chart shows this many times the forecast's length of history, and at least this many rows.
+_HISTORY_PER_STEP = 6
+_LEAST_HISTORY = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Forecast(Result):
+    """The chosen model's forecast, with the scores that it was chosen by."""
+
     model: Hashable
     forecast: pd.DataFrame
     scores: pd.DataFrame
@@ -26,16 +29,19 @@ class Forecast(Result):
 
     @classmethod
     def of(cls, selection: Selection, y: Column, steps: int) -> "Forecast":
+        """Forecast with a selection's winner. `y` is the history to draw before the forecast."""
         forecast = selection.forecast(steps)
-        if "id" in forecast:  # a mean over series that come and go would jump
-            latest = forecast["id"][forecast["time"] == forecast["time"].max()]
-            y = y[y.index.get_level_values(1).isin(latest)]
+        if "id" in forecast:
+            # A mean over series that come and go would jump, so keep those that run to the end.
+            is_the_last_step = forecast["time"] == forecast["time"].max()
+            y = y[y.index.get_level_values(1).isin(forecast["id"][is_the_last_step])]
+        n_shown = max(_HISTORY_PER_STEP * steps, _LEAST_HISTORY)
         return cls(
             model=selection.best,
             forecast=forecast,
             scores=selection.table,
             _choice=selection.headline(),
-            _history=y.groupby(level=0).mean().tail(max(_SHOWN_STEPS * steps, 60)),
+            _history=y.groupby(level=0).mean().tail(n_shown),
             notes=selection.notes,
             settings=selection.settings,
         )
@@ -51,13 +57,10 @@ class Forecast(Result):
     def report(self) -> Report:
         coming = self.forecast[self.forecast["time"] > self._history.index[-1]]
         means = coming.drop(columns="id", errors="ignore").groupby("time").mean()
-        traces = [Curve("actual", self._history, "context"), *fan(means)]
+        curves = [Curve("actual", self._history, "context"), *fan_chart(means)]
+        reading = "The mean over the ids that run to the end." if "id" in self.forecast else ""
         evidence: list[Part] = [
-            Chart(
-                "Forecast",
-                traces,
-                "The mean over the ids that run to the end." * ("id" in self.forecast),
-            ),
+            Chart("Forecast", curves, reading),
             Table("Forecasts", self.forecast),
             Table("Scores", self.scores, marked=[(self.model, "loss")], caption="* the choice."),
         ]

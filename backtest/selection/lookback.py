@@ -1,8 +1,8 @@
 """Choose the length of the training window."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,25 @@ from backtest.data import Ints, TableLike, TimeAxis, pluralise
 from backtest.data.spans import Length, Marks, Size
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.evaluate import plan_for
+from backtest.evaluation.problem import EvaluateKeywords
 from backtest.evaluation.tasks import task_type
+from backtest.evaluation.tasks.base import Task
 from backtest.models.grids import expand
-from backtest.selection.select import Criterion, Selection, compete, usable, with_final_fit
+from backtest.selection.select import (
+    Criterion,
+    Selection,
+    adapted_candidates,
+    compete,
+    with_final_fit,
+)
 from backtest.splits.forward import ExpandingWindow
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.splitter import Splitter
 from backtest.stats.losses import LossLike
 
 EXPANDING = "expanding"
+# A standard error needs two test times.
+_FEWEST_TEST_TIMES = 2
 
 
 def select_lookback(
@@ -35,7 +45,7 @@ def select_lookback(
     loss: LossLike = "mse",
     season: int = 1,
     rule: str = "min",
-    **options: Any,
+    **options: Unpack[EvaluateKeywords],
 ) -> Selection:
     """Find the length of training window, or lookback, with which a model predicts best.
 
@@ -74,74 +84,95 @@ def select_lookback(
     """
     criterion = Criterion.of(loss, season, rule)
     is_several = isinstance(model, Mapping)
-    models = usable(model if is_several else {None: model})
+    models = adapted_candidates(model if is_several else {None: model})
     problem = criterion.problem(models.values(), y, X, **options)
-    axis = problem.axis
     windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
-    reaches = [_first_window(window, axis) for window in windows]
-    if not (finite := [reach for reach in reaches if reach <= len(axis)]):
+    lengths = [_length_in_times(window, problem.axis) for window in windows]
+
+    # All lookbacks share the test blocks of one splitter, and differ in where training starts.
+    cv = ExpandingWindow(_longest(windows, lengths, problem.axis), test_size, step, gap)
+    shared = cv.plan(problem.axis)
+    plans = [plan_for(models.values(), problem, _Trailing(window, shared)) for window in windows]
+    tasks: dict[Hashable, Task] = {}
+    for label, candidate in models.items():
+        for window, plan in zip(windows, plans, strict=True):
+            key = (label, window) if is_several else window
+            tasks[key] = task_type(candidate)(candidate, problem, plan)
+
+    labels = pd.Index(windows, name="lookback", tupleize_cols=False)
+    if is_several:
+        labels = _pairs_as_index(list(tasks))
+    simplest_first = _simplest_first(len(models), lengths)
+    return with_final_fit(compete(tasks, repr(cv), criterion, labels, simplest_first))
+
+
+def _pairs_as_index(pairs: list[Any]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_tuples(pairs, names=["model", "lookback"])
+
+
+def _longest(windows: list[Size], lengths: list[int], axis: TimeAxis) -> int:
+    """The length of the longest window besides "expanding". It must leave some times to test."""
+    finite = [length for length in lengths if length <= len(axis)]
+    if not finite:
         raise SettingsError(
             "There is no lookback besides 'expanding'.", "Add one, such as 250 or '2Y'."
         )
-    if max(finite) + 2 > len(axis):
+    longest = max(finite)
+    if longest + _FEWEST_TEST_TIMES > len(axis):
         raise DataError(
             f"The data has {pluralise(len(axis), 'distinct time')}, and the lookback "
-            f"{windows[reaches.index(max(finite))]!r} leaves too few to test.",
+            f"{windows[lengths.index(longest)]!r} leaves too few to test.",
             "Drop it, or load more history.",
         )
-    cv = ExpandingWindow(max(finite), test_size, step, gap)
-    shared = cv.plan(axis)
-    plans = [plan_for(models.values(), problem, _Trailing(window, shared)) for window in windows]
-    tasks = {
-        (label, window) if is_several else window: task_type(one)(one, problem, plan)
-        for label, one in models.items()
-        for window, plan in zip(windows, plans, strict=True)
-    }
-    labels = pd.Index(windows, name="lookback", tupleize_cols=False)
-    if is_several:
-        labels = pd.MultiIndex.from_tuples(
-            list(tasks),
-            names=["model", "lookback"],
-        )
-    longest_first = np.argsort(np.negative(reaches), kind="stable")
-    simplest_first = (len(windows) * np.arange(len(models))[:, None] + longest_first).ravel()
-    return with_final_fit(compete(tasks, repr(cv), criterion, labels, simplest_first))
+    return longest
+
+
+def _simplest_first(n_models: int, lengths: list[int]) -> Ints:
+    """The candidates' positions model by model, and within each model longest window first.
+
+    A long window counts as simple, because its fit changes least from fold to fold.
+    """
+    longest_first = np.argsort(np.negative(lengths), kind="stable")
+    first_of_each_model = len(lengths) * np.arange(n_models)
+    return (first_of_each_model[:, None] + longest_first).ravel()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Trailing(Splitter):
-    """The folds of a shared plan, with only the end of each training window."""
+    """A splitter that keeps the folds of a shared plan, and shortens their training windows."""
 
     lookback: Size
     shared: Plan
 
     @property
     def train_size(self) -> Size | None:
+        """The length of the window that the final fit gets. None for all history."""
         return None if self.lookback == EXPANDING else self.lookback
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
     ) -> Plan:
         stop = self.shared.train.stop
-        return replace(self.shared, train=Windows(_starts(self.lookback, axis, stop), stop))
+        return replace(self.shared, train=Windows(_first_rows(self.lookback, axis, stop), stop))
 
 
-def _first_window(lookback: Size, axis: TimeAxis) -> int:
+def _length_in_times(lookback: Size, axis: TimeAxis) -> int:
+    """How many times a lookback covers at the start of the data. "expanding" outlasts the data."""
     if lookback == EXPANDING:
         return len(axis) + 1
-    return int(
-        Marks(axis.times, np.array([0])).plus(Length.of(lookback, "lookback")).positions()[0]
-    )
+    start = Marks(axis.times, np.array([0]))
+    [stop] = start.plus(Length.of(lookback, "lookback")).positions()
+    return int(stop)
 
 
-def _starts(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
-    """The first row of each window."""
+def _first_rows(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
+    """The first row of each training window, given the row at which it stops."""
     if lookback == EXPANDING:
         return np.zeros_like(stops)
-    ends = np.r_[axis.positions, len(axis)][stops]
-    starts = axis.starts[
-        Marks(axis.times, ends).plus(Length.of(lookback, "lookback"), -1).positions()
-    ]
+    stop_positions = np.r_[axis.positions, len(axis)][stops]
+    length = Length.of(lookback, "lookback")
+    start_positions = Marks(axis.times, stop_positions).plus(length, -1).positions()
+    starts = axis.starts[start_positions]
     if (starts >= stops).any():
         raise DataError(
             f"The lookback {lookback!r} holds no rows in some folds.",

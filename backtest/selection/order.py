@@ -8,14 +8,16 @@ import pandas as pd
 
 from backtest.data import (
     Floats,
+    Ints,
     TableLike,
+    TimeAxis,
     fingerprint,
     finite_values,
     one_series,
     pluralise,
     require_variation,
 )
-from backtest.errors import DataError, FitError
+from backtest.errors import BacktestError, DataError, FitError
 from backtest.evaluation.loop import in_fold
 from backtest.evaluation.panel import by_period, gap_notes
 from backtest.evaluation.plan import plan_folds
@@ -24,17 +26,26 @@ from backtest.linear.kernel import Request
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
 from backtest.notes import Message, Note, Option
-from backtest.report.charts import Chart, Curve
+from backtest.report.charts import Chart, Curve, Style
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
 from backtest.selection.rules import RULES, choose, loss_curve, loss_error
 from backtest.splits.forward import ExpandingWindow
-from backtest.splits.plan import Plan
+from backtest.splits.plan import Plan, Windows
 from backtest.stats.criteria import CRITERIA
 from backtest.stats.serial import mean_by
 
 _NAMES = {"aic": "AIC", "aicc": "AICc", "bic": "BIC", "hqic": "HQIC", "cv": "cross-validation"}
+# All the forecasts are held at once, at eight bytes each.
 _MAX_FORECASTS = 400_000_000
+# Beyond what the largest order needs, there must be two rows more to train on and two to test.
+_SPARE_TRAINING_ROWS = 2
+_SPARE_ROWS = 4
+# By default the first window has this many rows for each lag, so that no order starts overfitted.
+_ROWS_PER_LAG = 5
+# The fits sum the squares of y, and a float lies between 1e-308 and 1e308.
+_SMALLEST_VALUE = 1e-100
+_LARGEST_VALUE = 1e100
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -82,9 +93,10 @@ class OrderSelection(Result):
         picks: dict[int, list[str]] = {}
         for key, name in _NAMES.items():
             picks.setdefault(self.best[key], []).append(name)
-        said = "; ".join(f"order {order} by {_listed(names)}" for order, names in picks.items())
+        parts = [f"order {order} by {_join_with_and(names)}" for order, names in picks.items()]
+        sentence = "; ".join(parts)
         return Headline(
-            f"{said[0].upper()}{said[1:]}.",
+            f"{sentence[0].upper()}{sentence[1:]}.",
             f"The simplest within one paired standard error of the best cross-validated loss is "
             f"order {self.best['paired_se']}.",
         )
@@ -106,32 +118,45 @@ class OrderSelection(Result):
         curve = loss_curve(
             self.table["cv_mse"], self.table["cv_se"], self.best["cv"], marks, "order", "mse"
         )
-        excess = self.table[list(CRITERIA)] - self.table[list(CRITERIA)].min()
-        picks = pd.Series(0.0, index=sorted({self.best[name] for name in CRITERIA}))
-        criteria = Chart(
+        return Report(
+            "AR order", self.headline(), [self._criteria_chart(), curve, table], self.notes
+        )
+
+    def _criteria_chart(self) -> Chart:
+        criteria = self.table[list(CRITERIA)]
+        excess = criteria - criteria.min()
+        curves = []
+        for name in CRITERIA:
+            # AICc lies almost on AIC, and would hide it.
+            style: Style = "dashed" if name == "aicc" else "curve"
+            curves.append(Curve(_NAMES[name], excess[name], style))
+        picks = sorted({self.best[name] for name in CRITERIA})
+        curves.append(Curve("chosen", pd.Series(0.0, index=picks), "ring"))
+        return Chart(
             "Information criteria, less their minimum",
-            [
-                *(
-                    Curve(_NAMES[name], excess[name], "dashed" if name == "aicc" else "curve")
-                    for name in CRITERIA
-                ),
-                Curve("chosen", picks, "ring"),
-            ],
+            curves,
             "Each criterion picks the order at which it touches zero. Gaps under 2 mean little.",
             "order",
             scale="symlog",
         )
-        return Report("AR order", self.headline(), [criteria, curve, table], self.notes)
 
 
-def _listed(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+def _join_with_and(names: list[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def first_window(n: int, max_order: int) -> int:
-    """A quarter of the rows, or five per lag if that is more, but at most two thirds."""
+def first_window(n_rows: int, max_order: int) -> int:
+    """Return the size of the first training window, where the user names none.
+
+    It is a quarter of the rows, or five for each lag if that is more. It leaves a third of the
+    rows to test, unless the largest order cannot be fitted on so few.
+    """
     require_order(max_order=max_order)
-    return max(min(max(n // 4, 5 * max_order), 2 * n // 3), AR(max_order).min_rows + 2)
+    wanted = max(n_rows // 4, _ROWS_PER_LAG * max_order)
+    most = 2 * n_rows // 3
+    least = AR(max_order).min_rows + _SPARE_TRAINING_ROWS
+    return max(min(wanted, most), least)
 
 
 def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
@@ -173,78 +198,119 @@ def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderS
     {'aic': 2, 'aicc': 2, 'bic': 1, 'hqic': 2, 'cv': 2, 'one_se': 1, 'paired_se': 1}
     """
     require_order(max_order=max_order)
-    target = target_and_features(y, None)[0]
-    y, axis = one_series(target.values), target.axis
+    target, _ = target_and_features(y, None)
+    series = one_series(target.values)
+    axis = target.axis
     if axis.n_rows > len(axis):
         raise DataError("y repeats some times, and an order is chosen for one series.", "Pass one.")
-    values, largest = finite_values(y), AR(max_order)
-    if len(values) < largest.min_rows + 4:
-        fits = (len(values) - 6) // 2
-        lower = Message("Lower ", Option("max_order"), f" to {fits}, or load more history.")
-        raise DataError(
-            f"y has {pluralise(len(values), 'row')}, and orders up to {max_order} need "
-            f"{largest.min_rows + 4}.",
-            lower if fits >= 0 else "Load more history.",
-        )
-    require_variation(values)
-    if not 1e-100 < np.abs(values).max() < 1e100:
-        raise DataError(
-            f"y reaches {np.abs(values).max():.3g}, whose square is out of range.", "Rescale it."
-        )
+    values = finite_values(series)
+    _require_usable(values, max_order)
     if cv is None:
         cv = ExpandingWindow(first_window(len(values), max_order))
 
-    checked = plan_folds(cv, axis, y, unbroken=True)
+    checked = plan_folds(cv, axis, series, unbroken=True)
     plan = checked.plan
     rows, _ = plan.test.flatten()
-    if len(rows) * (max_order + 1) > _MAX_FORECASTS:
-        raise DataError(
-            f"{max_order + 1} orders on these folds make {len(rows) * (max_order + 1):,} "
-            f"forecasts; the limit is {_MAX_FORECASTS:,}.",
-            Message("Lower ", Option("max_order"), ", or use a longer step."),
-        )
-    forecasts, more = _forecasts(values, plan, largest)
-    errors = np.subtract(values[rows], forecasts, out=forecasts)
-    horizon = int((plan.test.stop - plan.train.stop).max())
-    scores, floor = score_orders(by_period(values, axis), max_order), rounding_floor(values)
-    scores["cv_mse"] = np.maximum([np.square(e).mean() for e in errors], floor)
+    _require_few_forecasts(len(rows), max_order)
+    forecasts, notes = _forecasts(values, plan, AR(max_order))
+    errors = np.subtract(values[rows], forecasts, out=forecasts)  # in place, since it may be large
 
-    def by_time(order: int) -> Floats:
+    # Below this floor a squared error is rounding, which must not decide between perfect fits.
+    floor = rounding_floor(values)
+    horizon = int((plan.test.stop - plan.train.stop).max())
+    orders = pd.RangeIndex(max_order + 1, name="order")
+
+    def losses_by_time(order: int) -> Floats:
         return np.maximum(mean_by(np.square(errors[order]), rows), floor)
 
-    scores["cv_se"] = np.array([loss_error(by_time(at), horizon) for at in range(max_order + 1)])
+    scores = score_orders(by_period(values, axis), max_order)
+    scores["cv_mse"] = np.maximum([np.square(errors[order]).mean() for order in orders], floor)
+    scores["cv_se"] = np.array([loss_error(losses_by_time(order), horizon) for order in orders])
 
     best = {name: int(scores[name].argmin()) for name in CRITERIA}
     for rule in RULES:
         name = "cv" if rule == "min" else rule
-        best[name] = choose(scores["cv_mse"], scores["cv_se"], rule, by_time, horizon)
+        best[name] = choose(scores["cv_mse"], scores["cv_se"], rule, losses_by_time, horizon)
     if max_order and max_order in best.values():
         largest_tried = f"Order {max_order} is the largest tried. Raise "
-        more.append(Note("warning", largest_tried, Option("max_order"), " to look further."))
-    orders = pd.RangeIndex(max_order + 1, name="order")
+        notes.append(Note("warning", largest_tried, Option("max_order"), " to look further."))
     return OrderSelection(
         table=pd.DataFrame(scores, index=orders),
         best=best,
         folds=plan.table(),
         _errors=pd.DataFrame(errors.T, index=axis.at(rows), columns=orders, copy=False),
-        notes=(*checked.notes, *gap_notes(axis, "y"), *more),
-        settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(y)},
+        notes=(*checked.notes, *gap_notes(axis, "y"), *notes),
+        settings={"max_order": max_order, "cv": model_name(cv), "data": fingerprint(series)},
     )
 
 
+def _require_usable(values: Floats, max_order: int) -> None:
+    """Refuse a series that is too short for the largest order, constant, or out of range."""
+    n_needed = AR(max_order).min_rows + _SPARE_ROWS
+    if len(values) < n_needed:
+        # Each lag takes two rows: one that it reaches back to, and one for its coefficient.
+        largest_possible = (len(values) - AR(0).min_rows - _SPARE_ROWS) // 2
+        remedy = "Load more history."
+        if largest_possible >= 0:
+            remedy = Message(
+                "Lower ", Option("max_order"), f" to {largest_possible}, or load more history."
+            )
+        raise DataError(
+            f"y has {pluralise(len(values), 'row')}, and orders up to {max_order} need {n_needed}.",
+            remedy,
+        )
+    require_variation(values)
+    largest = np.abs(values).max()
+    if not _SMALLEST_VALUE < largest < _LARGEST_VALUE:
+        raise DataError(f"y reaches {largest:.3g}, whose square is out of range.", "Rescale it.")
+
+
+def _require_few_forecasts(n_test_rows: int, max_order: int) -> None:
+    n_orders = max_order + 1
+    n_forecasts = n_test_rows * n_orders
+    if n_forecasts > _MAX_FORECASTS:
+        raise DataError(
+            f"{n_orders} orders on these folds make {n_forecasts:,} forecasts; the limit is "
+            f"{_MAX_FORECASTS:,}.",
+            Message("Lower ", Option("max_order"), ", or use a longer step."),
+        )
+
+
 def _forecasts(values: Floats, plan: Plan, largest: AR) -> tuple[Floats, list[Note]]:
-    """What the loop would give for each order up to the largest, fitted on the same rows as it."""
-    y, periods = by_period(values, plan.axis), plan.axis.periods
-    train, test = ((periods[w.start], periods[w.stop - 1] + 1) for w in (plan.train, plan.test))
+    """Forecast every fold with each order up to the largest, all fitted on the same rows.
+
+    The result has a row for each order and a column for each test row. It is what the fold loop
+    would give, computed at once by the kernel.
+    """
+    y = by_period(values, plan.axis)
+    train = _in_periods(plan.train, plan.axis)
+    test = _in_periods(plan.test, plan.axis)
+    # Each fold is fitted anew, so the window that is fitted is also the one that is seen.
     request = Request(*train, *train, *test)
     forecasts, notes = largest.forecast_windows(y, request, range(largest.order + 1))
-    if plan.axis.has_gaps:
-        forecasts = forecasts[:, ~np.isnan(y[request.targets()[1]])]
-    if (bad := ~np.isfinite(forecasts).all(axis=0)).any():
-        at = int(plan.test.flatten()[1][bad.argmax()])
-        try:
-            largest.training_values(y[train[0][at] : train[1][at]])
-            raise FitError("Its forecast overflows.", "Shorten the horizon, or lower the order.")
-        except (DataError, FitError) as error:
-            raise in_fold(error, repr(largest), plan[at], plan) from None
+    if plan.axis.has_gaps:  # the kernel forecasts the missing periods too
+        _, periods = request.targets()
+        forecasts = forecasts[:, ~np.isnan(y[periods])]
+
+    has_failed = ~np.isfinite(forecasts).all(axis=0)
+    if has_failed.any():
+        _, folds = plan.test.flatten()
+        fold = int(folds[has_failed.argmax()])
+        starts, stops = train
+        error = _why_it_fails(largest, y[starts[fold] : stops[fold]])
+        raise in_fold(error, repr(largest), plan[fold], plan)
     return forecasts, list(notes)
+
+
+def _in_periods(windows: Windows, axis: TimeAxis) -> tuple[Ints, Ints]:
+    """The periods at which windows of rows start and stop. Missing periods count too."""
+    return axis.periods[windows.start], axis.periods[windows.stop - 1] + 1
+
+
+def _why_it_fails(model: AR, window: Floats) -> BacktestError:
+    """The model's own objection to a training window. If it has none, its forecast overflowed."""
+    try:
+        model.training_values(window)
+    except (DataError, FitError) as error:
+        return error
+    return FitError("Its forecast overflows.", "Shorten the horizon, or lower the order.")

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,10 @@ from backtest.errors import BacktestError, SettingsError, require_choice
 from backtest.evaluation.evaluate import plan_for, require_usable, run
 from backtest.evaluation.final import FinalFold
 from backtest.evaluation.plan import CheckedPlan
-from backtest.evaluation.problem import Problem
+from backtest.evaluation.problem import EvaluateKeywords, Problem
 from backtest.evaluation.result import Evaluation
 from backtest.evaluation.tasks import task_type
-from backtest.evaluation.tasks.base import Record, Task
+from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.evaluation.tasks.estimator import with_shared_sums
 from backtest.models.adapters import adapted
 from backtest.models.protocol import model_name
@@ -25,10 +25,19 @@ from backtest.parallel import jobs_for, parallel_map
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
-from backtest.selection.rules import RULES, Scores, loss_curve, on_shared_points
+from backtest.selection.comparable import on_shared_points
+from backtest.selection.rules import RULES, Scoreboard, loss_curve
 from backtest.stats.coverage import levels_of
 from backtest.stats.losses import Loss, LossLike, loss_to_rank_by
 from backtest.stats.needs import Needs
+
+# How a headline begins under each rule, given what was chosen among.
+_CHOICES = {
+    "min": "The best {}",
+    "one_se": "The simplest {} within one standard error of the best",
+    "paired_se": "The simplest {} within one paired standard error of the best",
+}
+_CAPTION = "* the choice. Its loss is optimistic, because it was chosen for that loss."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -69,6 +78,7 @@ class Selection(Result):
     best: Hashable
     _evaluations: Mapping[Hashable, Evaluation]
     _least: Hashable
+    """The label with the best loss. A rule other than "min" may choose another."""
     _final: FinalFold
 
     @property
@@ -121,62 +131,65 @@ class Selection(Result):
         rows. Holidays are not known, unless X gives the times. A warning names any series that is
         too short to forecast.
         """
-        own = self._final.record.task.problem.quantiles
-        return self._final.forecast(steps, X, own if quantiles is None else levels_of(quantiles))
+        if quantiles is None:
+            levels = self._final.record.task.problem.quantiles
+        else:
+            levels = levels_of(quantiles)
+        return self._final.forecast(steps, X, levels)
 
     def headline(self) -> Headline:
-        loss, row, chosen = (
-            self.settings["loss"],
-            self._row(self.best),
-            self._evaluations[self.best],
-        )
         what = " and ".join(map(str, self.table.index.names)).replace("label", "candidate")
-        best = ", ".join(map(str, self.best)) if self.table.index.nlevels > 1 else self.best  # type: ignore[call-overload]
-        score = f"{loss} {row['loss']:.5g}, standard error {row['se']:.4g}"
-        said = {
-            "min": f"The best {what}",
-            "one_se": f"The simplest {what} within one standard error of the best",
-            "paired_se": f"The simplest {what} within one paired standard error of the best",
-        }
+        choice = _CHOICES[self.settings["rule"]].format(what)
+        best = ", ".join(self._best_pair()) if self._is_a_grid() else self.best
+        row = self._row(self.best)
+        score = f"{self.settings['loss']} {row['loss']:.5g}, standard error {row['se']:.4g}"
+        chosen = self._evaluations[self.best]
         times = chosen.predictions["time"]
         return Headline(
-            f"{said[self.settings['rule']]} is {best} ({score}).",
+            f"{choice} is {best} ({score}).",
             f"All {len(self.table):,} were scored on {pluralise(len(times), 'prediction')}, from "
             f"{show_time(times.min())} to {show_time(times.max())}.",
             chosen.counts(),
         )
 
-    def _row(self, label: Hashable) -> Any:
+    def _is_a_grid(self) -> bool:
+        """Whether each candidate is a pair of a model and a lookback."""
+        return self.table.index.nlevels > 1
+
+    def _best_pair(self) -> tuple[str, str]:
+        """The chosen model and lookback of a grid, as text."""
+        model, lookback = cast(tuple[Hashable, Hashable], self.best)
+        return str(model), str(lookback)
+
+    def _row(self, label: Hashable) -> "pd.Series[float]":
+        """A candidate's row of `table`. It goes by position, since `loc` takes a tuple apart."""
         return self.table.iloc[list(self._evaluations).index(label)]
 
     def report(self) -> Report:
-        loss, what = self.settings["loss"], str(self.table.index.name)
-        caption = "* the choice. Its loss is optimistic, because it was chosen for that loss."
-        if self.table.index.nlevels > 1:
-            return self._surface(caption)
-        table = Table("Scores", self.table, marked=[(self.best, "loss")], caption=caption)
+        if self._is_a_grid():
+            return self._grid_report()
+        what = str(self.table.index.name)
         named = self.table.set_axis(self.table.index.map(str))
         marks = {"chosen": str(self.best)}
+        loss = self.settings["loss"]
         curve = loss_curve(named["loss"], named["se"], str(self._least), marks, what, loss)
-        return Report(
-            f"Choice of {what.replace('label', 'model')}",
-            self.headline(),
-            [curve, table],
-            self.notes,
-        )
+        table = Table("Scores", self.table, marked=[(self.best, "loss")], caption=_CAPTION)
+        title = f"Choice of {what.replace('label', 'model')}"
+        return Report(title, self.headline(), [curve, table], self.notes)
 
-    def _surface(self, caption: str) -> Report:
-        """Every model at every window."""
-        models, windows = (self.table.index.unique(level) for level in (0, 1))
-        losses = self.table["loss"].to_numpy().reshape(len(models), len(windows))
-        grid = pd.DataFrame(losses, models.map(str), windows.map(str))
-        label, window = map(str, self.best)  # type: ignore[call-overload]
+    def _grid_report(self) -> Report:
+        """A heatmap and a table of the losses, by model and lookback."""
+        models = self.table.index.unique(0)
+        lookbacks = self.table.index.unique(1)
+        losses = self.table["loss"].to_numpy().reshape(len(models), len(lookbacks))
+        grid = pd.DataFrame(losses, models.map(str), lookbacks.map(str))
         least = self._row(self._least)["loss"]
+        percent_worse = 100 * (grid - least).abs() / (abs(least) or 1)
         reading = "Trust a broad valley; a lone pale cell is probably luck."
         title = f"Out-of-sample {self.settings['loss']}, in percent worse than the best"
         evidence: list[Part] = [
-            Heatmap(title, 100 * (grid - least).abs() / (abs(least) or 1), reading, is_regret=True),
-            Table("Scores, by lookback", grid, marked=[(label, window)], caption=caption),
+            Heatmap(title, percent_worse, reading, is_regret=True),
+            Table("Scores, by lookback", grid, marked=[self._best_pair()], caption=_CAPTION),
         ]
         return Report("Choice of model and lookback", self.headline(), evidence, self.notes)
 
@@ -190,7 +203,7 @@ def select(
     loss: LossLike = "mse",
     season: int = 1,
     rule: str = "min",
-    **options: Any,
+    **options: Unpack[EvaluateKeywords],
 ) -> Selection:
     """Evaluate several models on the same folds, and choose one by its out-of-sample loss.
 
@@ -241,13 +254,15 @@ def select(
     ('order=9', [570.0, 297.0, 242.0, 255.0])
     """
     criterion = Criterion.of(loss, season, rule)
-    models = usable(candidates)
+    models = adapted_candidates(candidates)
     problem = criterion.problem(models.values(), y, X, **options)
     tasks = tasks_on(models, problem, plan_for(models.values(), problem, cv))
     return with_final_fit(compete(tasks, model_name(cv), criterion))
 
 
 class Criterion(NamedTuple):
+    """What to choose by: a loss, and one of the rules "min", "one_se" and "paired_se"."""
+
     loss: Loss
     rule: str
 
@@ -257,10 +272,19 @@ class Criterion(NamedTuple):
         return cls(loss_to_rank_by(loss, season), rule)
 
     def problem(
-        self, models: Collection[Any], y: Any, X: Any, method: str | None = None, **options: Any
+        self,
+        models: Collection[Any],
+        y: TableLike | CheckedTable,
+        X: TableLike | None,
+        **options: Unpack[EvaluateKeywords],
     ) -> Problem:
-        """One that all the models can take. Classifiers give what the loss wants, unless told."""
-        problem = Problem.of(y, X, method=method or "predict", **options)
+        """Check the data and the keywords, and refuse any model that cannot take them.
+
+        Unless `method` is given, classifiers predict probabilities if the loss scores those.
+        """
+        method = options.get("method")
+        options["method"] = method or "predict"
+        problem = Problem.of(y, X, **options)
         if method is None and all(hasattr(model, "predict_proba") for model in models):
             classes = pd.Index(np.ravel(problem.y.values)).dropna().unique().sort_values()
             if self.loss.needs(classes) >= Needs.PREFERS_PROBABILITIES:
@@ -269,8 +293,8 @@ class Criterion(NamedTuple):
         return problem
 
 
-def usable(candidates: Mapping[Any, Any]) -> dict[Any, Any]:
-    """The candidates, with other libraries' models in their adapters."""
+def adapted_candidates(candidates: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Check the dict of candidates, and put other libraries' models into their adapters."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(
             "candidates must be a dict of one or more models by label.",
@@ -282,6 +306,7 @@ def usable(candidates: Mapping[Any, Any]) -> dict[Any, Any]:
 def tasks_on(
     models: Mapping[Any, Any], problem: Problem, checked: CheckedPlan
 ) -> dict[Hashable, Task]:
+    """For each label, the task of running that model through the same folds."""
     return {label: task_type(model)(model, problem, checked) for label, model in models.items()}
 
 
@@ -292,44 +317,61 @@ def compete(
     labels: "pd.Index[Any] | None" = None,
     simplest_first: Ints | None = None,
 ) -> Selection:
-    """By default the tasks are simplest first, and their keys label the table."""
+    """Evaluate every task, score them on the points that they share, and choose one.
+
+    `cv` names the splitter. `labels` is the index of the result's table, by default the tasks'
+    keys. `simplest_first` holds the tasks' positions by complexity, by default their own order.
+    """
     names = list(tasks)
     if labels is None:
         labels = pd.Index(names, name="label", tupleize_cols=False)
     if simplest_first is None:
         simplest_first = np.arange(len(names))
-    batched = with_shared_sums(list(tasks.values()))
-    n_jobs = jobs_for(len(names), batched[0].problem.n_jobs)
-    whole = parallel_map(
-        partial(_evaluate, cv), list(zip(names, batched, strict=True)), "candidates", n_jobs
-    )
-    evaluations, notes = on_shared_points(dict(zip(names, whole, strict=True)))
 
-    scores = Scores.of(evaluations, criterion.loss)
+    evaluations = _evaluate_all(tasks, cv)
+    shared, notes = on_shared_points(evaluations)
+    scores = Scoreboard.of(shared, criterion.loss)
     least = scores.choose("min", simplest_first)
     best = scores.choose(criterion.rule, simplest_first)
+
     notes += scores.notes()
-    notes += [note for one in evaluations for note in one.notes]
-    settings = {**evaluations[best].settings, "loss": scores.loss.name, "rule": criterion.rule}
-    if scores.loss.power:
+    for evaluation in shared:
+        notes += evaluation.notes
+    settings = {**shared[best].settings, "loss": scores.loss.name, "rule": criterion.rule}
+    if scores.loss.power:  # only a loss that is scaled by the series' changes has a season
         settings["season"] = scores.loss.season
+    # The forecast's quantiles come from all of the winner's errors, whatever its rivals lack.
+    winner = names[best]
+    record = FinishedTask(tasks[winner], evaluations[winner]._made)
     return Selection(
         table=pd.DataFrame({"loss": scores.pooled, "se": scores.errors}, index=labels),
-        best=names[best],
-        _evaluations=dict(zip(names, evaluations, strict=True)),
+        best=winner,
+        _evaluations=dict(zip(names, shared, strict=True)),
         _least=names[least],
-        _final=FinalFold(Record(tasks[names[best]], whole[best]._made)),
+        _final=FinalFold(record),
         notes=tuple(dict.fromkeys(notes)),
         settings=settings,
     )
 
 
 def with_final_fit(selection: Selection) -> Selection:
-    """Fit the winner now, while the caller's data is as it was, and tell of any failure."""
+    """Fit the winner on the latest rows now, before the caller's data can change.
+
+    The result has a note if that fit failed.
+    """
     return replace(selection, notes=(*selection.notes, *selection._final.notes))
 
 
+def _evaluate_all(tasks: Mapping[Hashable, Task], cv: str) -> dict[Hashable, Evaluation]:
+    batched = with_shared_sums(list(tasks.values()))
+    candidates = list(zip(tasks, batched, strict=True))
+    n_jobs = jobs_for(len(candidates), batched[0].problem.n_jobs)
+    evaluations = parallel_map(partial(_evaluate, cv), candidates, "candidates", n_jobs)
+    return dict(zip(tasks, evaluations, strict=True))
+
+
 def _evaluate(cv: str, candidate: tuple[Hashable, Task]) -> Evaluation:
+    """Evaluate one candidate, and name it in any error."""
     label, task = candidate
     try:
         return run(task, cv)

@@ -28,11 +28,12 @@ from backtest.models.protocol import (
     model_name,
     uses_features,
 )
-from backtest.selection.select import Criterion, Selection, compete, tasks_on, usable
+from backtest.selection.select import Criterion, Selection, adapted_candidates, compete, tasks_on
 from backtest.splits.purged import LabelEnd
 from backtest.splits.splitter import require_splitter
 from backtest.stats.losses import LossLike
 
+# The methods that are passed on to the winner.
 _DELEGATED = ("forecast", "forecast_quantiles", "update", "predict", "predict_proba")
 
 
@@ -98,7 +99,7 @@ class Tuned(Model):
 
     def __post_init__(self) -> None:
         Criterion.of(self.loss, self.season, self.rule)
-        self.candidates = usable(self.candidates)
+        self.candidates = adapted_candidates(self.candidates)
         require_splitter(self.cv)
         if isinstance(self.cv, Iterator):
             raise SettingsError(
@@ -141,9 +142,12 @@ class Tuned(Model):
     ) -> Self:
         """Takes (y, X) if the candidates are forecasters, and (X, y) if they are estimators."""
         forecasts = is_forecaster(self)
-        y_by_place, X_by_place = (first, second) if forecasts else (second, first)
-        y = y if y_by_place is None else y_by_place
-        X = X if X_by_place is None else X_by_place
+        if not forecasts:
+            first, second = second, first
+        if first is not None:
+            y = first
+        if second is not None:
+            X = second
         fold = current_fold()
         if forecasts:
             fold = self._with_own_columns(fold)
@@ -155,18 +159,29 @@ class Tuned(Model):
 
         if forecasts and fold.future is None:  # outside a fold, y may be a long table or a panel
             self.model_ = self.selection_.model
-            return self
-        # The winner is fitted just as it would be in this fold without the wrapper.
-        self.model_ = clone_model(self.candidates[self.best_])
-        tables = [X, y]
-        if forecasts:
-            tables = [y] if X is None else [y, X]
-        weights = {} if sample_weight is None else {weight_keyword(self.model_): sample_weight}
-        with fold_context(fold):
-            self.model_.fit(*tables, **weights)
+        else:
+            self.model_ = self._fit_winner(y, X, sample_weight, fold)
         return self
 
+    def _fit_winner(self, y: Any, X: Any, weights: Any, fold: FoldContext) -> Any:
+        """Fit the chosen candidate just as it would be fitted in this fold without the wrapper."""
+        winner = clone_model(self.candidates[self.best_])
+        if not is_forecaster(self):
+            tables = [X, y]
+        elif X is None:
+            tables = [y]
+        else:
+            tables = [y, X]
+        keywords = {} if weights is None else {weight_keyword(winner): weights}
+        with fold_context(fold):
+            winner.fit(*tables, **keywords)
+        return winner
+
     def _with_own_columns(self, fold: FoldContext) -> FoldContext:
+        """Narrow the fold's columns that are known ahead to this model's own, if it names any.
+
+        It may not add to them: the run around it hands over the test rows of its own columns only.
+        """
         own = column_names_in(self.known_ahead)
         if not own:
             return fold
@@ -180,6 +195,7 @@ class Tuned(Model):
         return fold._replace(known_ahead=own)
 
     def _select(self, y: Any, X: Any, weights: Any, fold: FoldContext) -> Selection:
+        """Run the candidates through the inner folds of one training window, and choose one."""
         known_ahead = self.known_ahead
         if is_forecaster(self):
             known_ahead = fold.known_ahead or ()
@@ -190,7 +206,7 @@ class Tuned(Model):
             models,
             y,
             X,
-            self.method,
+            method=self.method,
             label_end=self.label_end,
             known_ahead=known_ahead,
             refit=self.refit,
@@ -198,20 +214,20 @@ class Tuned(Model):
             n_jobs=self.n_jobs,
             sample_weight=weights,
         )
-        if fold.label_ends and not self.pooled:
+        if fold.label_ends and not self.pooled:  # the inner folds are purged as the outer are
             problem = replace(problem, least_ends=fold.label_ends(problem.axis))
         # Whatever the inner windows were, the winner gets all the rows that it was given.
         checked = plan_for(models, problem, self.cv)._replace(lookback=Lookback())
         return compete(tasks_on(self.candidates, problem, checked), model_name(self.cv), criterion)
 
     def _without_gaps(self, y: Any, X: Any, weights: Any) -> tuple[Any, Any, Any]:
-        """Each candidate gets the gaps again, from the dates."""
+        """Drop the NaN that a fold puts in the place of missing periods.
+
+        The inner run refuses NaN. It finds the same gaps again from the dates, and hands them to
+        each candidate as the outer run would.
+        """
         if self.pooled and isinstance(y, pd.DataFrame) and _is_wide(y):
-            if weights is not None:
-                weights = np.broadcast_to(np.reshape(weights, (len(y), -1)), y.shape).ravel()
-            y = y.stack(future_stack=True)
-            if isinstance(X, PANDAS):
-                X = X.reindex(y.index) if X.index.nlevels > 1 else X.reindex(y.index, level=0)
+            y, X, weights = _stacked(y, X, weights)
         may_have_gaps = self.bridges_gaps or self.pooled
         if not (may_have_gaps and isinstance(y, pd.Series) and y.hasnans):
             return y, X, weights
@@ -226,11 +242,26 @@ class Tuned(Model):
         """Offer just the methods that all the candidates have."""
         if name in _DELEGATED and all(hasattr(one, name) for one in self.candidates.values()):
             return lambda *arguments, **named: getattr(self.model_, name)(*arguments, **named)
-        return self.model_.classes_ if name == "classes_" else super().__getattr__(name)
+        if name == "classes_":
+            return self.model_.classes_
+        return super().__getattr__(name)
 
     def __sklearn_tags__(self) -> Any:
         return tags_of(next(iter(self.candidates.values())))
 
 
 def _is_wide(y: pd.DataFrame) -> bool:
+    """Whether it has a column for each series, and no column of ids or times."""
     return y.index.nlevels == 1 and not key_columns(y, "y")
+
+
+def _stacked(wide: pd.DataFrame, X: Any, weights: Any) -> tuple[Any, Any, Any]:
+    """A wide y as one series by time and id, with the features and the weights on its rows."""
+    y = wide.stack(future_stack=True)
+    if weights is not None:
+        by_time = np.reshape(weights, (len(wide), -1))
+        weights = np.broadcast_to(by_time, wide.shape).ravel()
+    if isinstance(X, PANDAS):
+        is_by_id = X.index.nlevels > 1
+        X = X.reindex(y.index) if is_by_id else X.reindex(y.index, level=0)
+    return y, X, weights

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
 from backtest.audit.functions.findings import Audit
 from backtest.data import DataLike, pluralise, show_time
 from backtest.portfolio.performance import Performance
+from backtest.portfolio.settings import VouchedKeywords
 from backtest.portfolio.tearsheet import overview, tear_sheet
 from backtest.report.charts import Chart, Curve, Picture
 from backtest.report.parts import Headline, Listing, Part, Report, Section, Table, figures
@@ -152,7 +153,9 @@ class Validation(Result):
     def audits(self) -> tuple[Audit, ...]:
         return self._audits
 
-    def target_weights(self, data: DataLike, **terms: Any) -> "pd.Series[float]":
+    def target_weights(
+        self, data: DataLike, **terms: Unpack[VouchedKeywords]
+    ) -> "pd.Series[float]":
         """Give the weights to trade after the last close of `data`.
 
         It chooses, fits and audits as one more fold would, on a window that ends with the data.

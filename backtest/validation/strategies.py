@@ -12,7 +12,7 @@ from backtest.audit.functions.subject import Function
 from backtest.data import Dataset, Times, positions_among
 from backtest.errors import DataError, FitError
 from backtest.evaluation.guard import check_model, unfitted_copy
-from backtest.evaluation.loop import FoldLoop, Outcome
+from backtest.evaluation.loop import FoldLoop, FoldResult
 from backtest.introspection.objects import reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
@@ -140,23 +140,23 @@ class _Fitting:
     def update(self, model: Any, fold: Fold) -> None:
         """Strategies are fitted in every fold."""
 
-    def predict(self, model: Any, fold: Fold) -> Outcome:
+    def predict(self, model: Any, fold: Fold) -> FoldResult:
         plan, closes = self.schedule.plan, self.schedule.closes(fold.number)
         name = f"{self.name} in {fold.describe(plan.axis)}"
         if type(model) is ForecastStrategy:  # each forecast is slow, and gets only its own past
-            return Outcome(
+            return FoldResult(
                 Rule(name, partial(_weights, model, since=closes.start), closes, 1, model)
             )
         if type(model) is OptimizerStrategy:  # whose weights are fixed once it is fitted
             text = "The optimiser got only the assets with prices throughout each training window."
             notes = (Note("assumed", text),) if model.left_out_ else ()
-            return Outcome(Rule(name, model.weights, closes, 1, model), notes)
+            return FoldResult(Rule(name, model.weights, closes, 1, model), notes)
         cuts = max(_CUTS_IN_ALL_FOLDS // (len(plan) + 1), _FEWEST_CUTS)
         times, rebalances = self.schedule.bars.times, self.schedule.bars.rebalances
         due = np.arange(closes.start, closes.stop)
         due = due[(due == closes.start) | (rebalances is not None and rebalances[due])]
         ask = partial(_asked, model, self.schedule.bars.prices.iloc[:0], times[due])
-        return Outcome(Rule(name, ask, closes, cuts, model))
+        return FoldResult(Rule(name, ask, closes, cuts, model))
 
 
 def _asked(model: Any, prices: pd.DataFrame, due: Times, history: object) -> object:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from backtest.portfolio.growth import growth_figures
 from backtest.portfolio.ledger import book, excess_returns, instructions_of
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.performance import UNAUDITED
-from backtest.portfolio.settings import TradingSettings
+from backtest.portfolio.settings import TradingSettings, VouchedKeywords
 from backtest.report.charts import Chart, Curve, Heatmap
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
@@ -101,7 +101,12 @@ def surface(params: pd.DataFrame, sharpe: "pd.Series[float]") -> list[Chart | He
 
 
 def sweep(
-    strategy: Callable[..., Any], data: DataLike, *, grid: Grid, n_jobs: int = 1, **terms: Any
+    strategy: Callable[..., Any],
+    data: DataLike,
+    *,
+    grid: Grid,
+    n_jobs: int = 1,
+    **terms: Unpack[VouchedKeywords],
 ) -> Sweep:
     """Simulate a strategy for every combination of parameters in a grid.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from backtest.models.protocol import model_name
 from backtest.notes import Note, Option
 from backtest.portfolio.benchmark import benchmark_of
 from backtest.portfolio.market.bars import Bars
-from backtest.portfolio.settings import RANGES, TradingSettings
+from backtest.portfolio.settings import RANGES, TradingKeywords, TradingSettings, VouchedKeywords
 from backtest.splits.forward import ExpandingWindow
 from backtest.study.study import Study
 from backtest.study.trials import TrialHistory
@@ -38,7 +38,7 @@ def validate(
     vouch: str | Collection[str] = (),
     seed: int = 0,
     n_jobs: int = 1,
-    **terms: Any,
+    **terms: Unpack[TradingKeywords],
 ) -> Validation:
     """Audit a strategy, choose its parameters walking forward, and judge the net returns.
 
@@ -148,7 +148,7 @@ def validate(
     dataset = Dataset.of(data, "The prices")
     if study is not None:
         _require_study(study).admit(dataset)
-    bars = Bars.of(dataset, TradingSettings.of(terms | {"vouch": vouch}))
+    bars = Bars.of(dataset, TradingSettings.of({**terms, "vouch": vouch}))
     cv = default_cv(bars) if cv is None else cv
     return _judged(strategy, grid, dataset, bars, cv, benchmark, study, seed, n_jobs)
 
@@ -163,7 +163,7 @@ def validate_vault(
     again: bool = False,
     seed: int = 0,
     n_jobs: int = 1,
-    **terms: Any,
+    **terms: Unpack[VouchedKeywords],
 ) -> Validation:
     """Choose the parameters on the development data, open the vault, and judge the strategy there.
 

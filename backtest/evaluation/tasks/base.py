@@ -1,4 +1,9 @@
-"""What all tasks do alike: call on the fallback, excuse short series, and add quantiles."""
+"""What all tasks do alike: call on the fallback, excuse short series, and add quantiles.
+
+An *entry* is one series in one fold. The *fallback* is a second model, which stands in where the
+first fails. A *rehearsal* forecasts the end of the first training window, so that the first fold
+has earlier errors to take its quantiles from.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -10,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, TableLike
-from backtest.evaluation.intervals import Errors, Keys, error_quantiles
-from backtest.evaluation.loop import FoldLoop, FoldRunner, Outcome
+from backtest.evaluation.intervals import Errors, EvidenceKeys, error_quantiles
+from backtest.evaluation.loop import FoldLoop, FoldResult, FoldRunner
 from backtest.evaluation.panel import SeriesFolds
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions
@@ -21,7 +26,7 @@ from backtest.notes import Note
 from backtest.splits.plan import Plan
 
 
-class Record(NamedTuple):
+class FinishedTask(NamedTuple):
     """A task that has been run, whose errors are evidence for later forecasts."""
 
     task: "Task"
@@ -59,37 +64,43 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def fallback_type(cls) -> "type[Task]": ...
+    def fallback_type(cls) -> "type[Task]":
+        """The kind of task that this kind's fallback must have."""
 
     @abstractmethod
     def check_data(self) -> list[Note]:
         """Refuse data that the model cannot take, or that leaks. Return what is assumed of it."""
 
     @abstractmethod
-    def all_folds(self) -> SeriesFolds: ...
+    def all_folds(self) -> SeriesFolds:
+        """An entry for each series in each fold of the plan."""
 
     @abstractmethod
     def predict(self, may_fail: Flags) -> Predictions:
-        """All at once if the model can, and else in the loop. Only some folds may fail."""
+        """Predict every entry with the model itself: in a batch if it can, and else in the loop.
+
+        An entry for which `may_fail` is True keeps its error in the result. Any other raises it.
+        """
 
     @abstractmethod
     def table(self, made: Predictions) -> pd.DataFrame:
-        """As `Evaluation.predictions`."""
+        """The table that becomes `Evaluation.predictions`."""
 
     @abstractmethod
     def stand_in(self, entries: Ints) -> "Task":
-        """The fallback, on some of the folds."""
+        """The task of running the fallback on some of the entries."""
 
     @abstractmethod
-    def keys(self, made: Predictions) -> Keys:
+    def keys(self, made: Predictions) -> EvidenceKeys:
         """For each prediction, which errors are evidence for its quantiles."""
 
     @abstractmethod
-    def errors(self, made: Predictions) -> Errors: ...
+    def errors(self, made: Predictions) -> Errors:
+        """Each prediction's error, with the time at which it became known."""
 
     @abstractmethod
     def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
-        """Those of forecasts inside some first training windows, so that these have quantiles."""
+        """The errors of a rehearsal inside the training windows of `first`, up to a horizon."""
 
     @abstractmethod
     def one_more_fold(self, record: Predictions) -> Self:
@@ -101,31 +112,32 @@ class Task(ABC):
 
     @abstractmethod
     def forecast_table(self, made: Predictions) -> pd.DataFrame:
-        """As `Selection.forecast` gives it."""
+        """The table that `Selection.forecast` returns."""
 
     def lengthened(self, n_steps: int) -> Self:
-        """The same origins, each with every horizon up to this one."""
+        """The task of forecasting from the same origins, at every horizon up to `n_steps`."""
         return self
 
     def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
-        """Quantiles, kept within what their series can reach."""
+        """Keep quantiles within what their series can reach. `entries` has each row's entry."""
         return quantiles
 
     @property
-    def are_young(self) -> Flags:
-        """The folds of series that started late, and so may be too short for the model."""
+    def start_late(self) -> Flags:
+        """For each entry, whether its series began inside its window, and so may be too short."""
         return np.zeros(len(self.folds), dtype=bool)
 
     def ids_of(self, entries: Ints) -> "pd.Index[Any] | None":
-        """None unless each entry belongs to one of many series."""
+        """The ids of some entries' series. None unless each entry belongs to one of many series."""
         return None
 
     def remarks(self, made: Predictions) -> list[Note]:
+        """The notes on a run that its result should carry."""
         return made.notes
 
     @property
     def classes(self) -> "pd.Index[Any] | None":
-        """Those whose probabilities are predicted."""
+        """The classes whose probabilities are predicted. None if no probabilities are."""
         return None
 
     @property
@@ -144,12 +156,15 @@ class Task(ABC):
 
     def run(self) -> Predictions:
         """Predict every fold, but for those of series that are still too short."""
-        made = self.attempt(self.are_young)
+        made = self.attempt(self.start_late)
         self._require_excused(made)
         return made
 
     def attempt(self, may_fail: Flags) -> Predictions:
-        """With the fallback wherever the model fails."""
+        """Predict every entry, with the fallback wherever the model fails.
+
+        An entry for which `may_fail` is False raises its error if no fallback can mend it.
+        """
         if self.problem.fallback is None:
             return self.predict(may_fail)
         made = self.predict(np.ones_like(may_fail))
@@ -159,20 +174,25 @@ class Task(ABC):
         return made
 
     def _require_excused(self, made: Predictions) -> None:
-        """A series sits a fold out if the model calls it too short, or never coped with as few."""
+        """Raise the first failure, unless each is of a series that is still too short.
+
+        It is if the model says so, or if it started late and is shorter than any that worked.
+        """
         if not made.failures:
             return
         sizes = self.folds.train.sizes
-        is_shortest = self.are_young & (sizes < sizes[made.is_made].min(initial=sizes.max()))
+        shortest_that_worked = sizes[made.is_made].min(initial=sizes.max())
+        is_shorter = self.start_late & (sizes < shortest_that_worked)
         for entry, error in sorted(made.failures.items()):
-            is_short = isinstance(error, TooShort) or is_shortest[entry]
-            if not (is_short and made.is_made.any()):
+            is_too_short = isinstance(error, TooShort) or is_shorter[entry]
+            if not is_too_short or not made.is_made.any():
                 raise error
 
-    def add_quantiles(self, made: Predictions, record: Record) -> Floats | None:
-        """Give quantiles to the predictions that have none of the model's own, and return those.
+    def add_quantiles(self, made: Predictions, record: FinishedTask) -> Floats | None:
+        """Give quantiles to the predictions that have none of the model's own.
 
-        They come from the errors in `record`, and from a rehearsal before its first fold.
+        They come from the errors in `record`, and from a rehearsal before its first fold. Return
+        the quantiles that were added, or None if none were wanted.
         """
         rows = made.rows_of(made.is_made)
         if not self.problem.quantiles or not np.isnan(made.quantiles[rows]).any():
@@ -182,8 +202,9 @@ class Task(ABC):
         earlier = replace(record.task, problem=self.problem)
         errors = earlier.errors(record.made)
         if not np.isin(keys.horizon, errors.keys.horizon).all():
+            # The forecast goes further than the folds did, so they are run again, that far ahead.
             earlier = earlier.lengthened(int(keys.horizon.max()))
-            record = Record(earlier, earlier.attempt(np.ones(len(earlier.folds), dtype=bool)))
+            record = FinishedTask(earlier, earlier.attempt(np.ones(len(earlier.folds), dtype=bool)))
             errors = earlier.errors(record.made)
 
         entries = made.entries[rows]
@@ -198,7 +219,8 @@ class Task(ABC):
 
     def loop(
         self, runner: FoldRunner, plan: Plan, may_fail: Flags, series: int = 0
-    ) -> tuple[list[Outcome], list[Note]]:
+    ) -> tuple[list[FoldResult], list[Note]]:
+        """Run the fold loop with this task's settings. `series` picks a model from `fitted`."""
         fitted = self.fitted.get(series)
         loop = FoldLoop(runner, plan, self.problem.refit, may_fail, self.only_fits, fitted)
         return loop.run(self.problem.n_jobs)

@@ -1,4 +1,8 @@
-"""A scikit-learn estimator, which predicts each row of y from the same row of X."""
+"""A scikit-learn estimator, which predicts each row of y from the same row of X.
+
+It is fitted on all series together, so an *entry* here is simply a fold. Plain linear models are
+fitted for all folds at once by the *kernel* in `linear/ridge.py`. The rest go through the loop.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,7 +28,7 @@ from backtest.data import (
 )
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
-from backtest.evaluation.intervals import Errors, Keys
+from backtest.evaluation.intervals import Errors, EvidenceKeys
 from backtest.evaluation.loop import Restart, fitted_in
 from backtest.evaluation.panel import SeriesFolds
 from backtest.evaluation.pipelines import classifies
@@ -99,14 +103,14 @@ class EstimatorTask(Task):
         return classifies(self.model, self.problem.y.values)
 
     def check_data(self) -> list[Note]:
+        """Refuse a target with gaps, labels of unknown reach, and a feature that is the target."""
         problem = self.problem
         y = one_series(problem.y.values)
         if y.dtype.kind in "iuf":
             finite_values(y)
-        elif (is_missing := y.isna().to_numpy()).any():
-            raise DataError(
-                f"y is missing at {describe_rows(y.index, is_missing)}.", "Drop those rows."
-            )
+        elif y.isna().any():
+            missing = describe_rows(y.index, y.isna().to_numpy())
+            raise DataError(f"y is missing at {missing}.", "Drop those rows.")
         require_variation(y)
         if self.checked.ends is None and not problem.allow_future:
             raise SettingsError(
@@ -126,6 +130,7 @@ class EstimatorTask(Task):
         return SeriesFolds(np.zeros(len(plan), dtype=int), numbers, plan.train, plan.test)
 
     def predict(self, may_fail: Flags) -> Predictions:
+        """Predict on the kernel where it can, and loop over the folds that are left."""
         plan = self.checked.plan
         sizes = np.array([self.coming.axis.n_rows]) if self.coming else plan.test.sizes
         width = 1 if self.classes is None else len(self.classes)
@@ -144,7 +149,11 @@ class EstimatorTask(Task):
         return made
 
     def _loop_over(self, due: Ints, may_fail: Flags, made: Predictions) -> None:
-        """With the earlier rows attached, if the probe finds that they matter."""
+        """Run the folds `due` through the loop, and store their predictions in `made`.
+
+        If the probe finds that a step reads earlier rows, as a rolling mean does, all the folds are
+        run again with those rows attached.
+        """
         problem = self.problem
         checked = self.checked._replace(plan=self.checked.plan.take(due))
         is_past_the_data = self.only_fits or self.coming
@@ -166,9 +175,8 @@ class EstimatorTask(Task):
         except Restart:
             runner = replace(runner, with_history=True)
             outcomes, notes = self.loop(runner, checked.plan, may_fail)
-            notes.insert(
-                0, Note("method", f"{self.name} uses earlier rows, so it got them attached.")
-            )
+            text = f"{self.name} uses earlier rows, so it got them attached."
+            notes.insert(0, Note("method", text))
         made.put_outcomes(due, outcomes)
         made.notes += notes
         made.needs_history = runner.with_history
@@ -185,7 +193,7 @@ class EstimatorTask(Task):
     # The results
 
     def table(self, made: Predictions) -> pd.DataFrame:
-        """Each row comes with its features, so its horizon is one step, however old the fit is."""
+        """`Evaluation.predictions`. A row comes with its own features, so its horizon is 1."""
         plan = self.checked.plan
         axis = plan.axis
         rows, folds = plan.test.flatten()
@@ -205,6 +213,7 @@ class EstimatorTask(Task):
         return pd.DataFrame(columns | predicted, copy=False)
 
     def _predicted_columns(self, made: Predictions) -> dict[str, Any]:
+        """The column predicted, with a column for each quantile or for each class's probability."""
         classes = self.classes
         if classes is None:
             quantiles = zip(column_names(self.problem.quantiles), made.quantiles.T, strict=True)
@@ -216,7 +225,8 @@ class EstimatorTask(Task):
 
     # The quantiles. An error overlaps others as far as its label reaches, which is its horizon.
 
-    def keys(self, made: Predictions) -> Keys:
+    def keys(self, made: Predictions) -> EvidenceKeys:
+        """Each prediction's series, horizon and origin, which pick the errors for its quantiles."""
         axis = self.problem.axis
         codes, ids = axis.id_codes
         series: Ints
@@ -227,26 +237,30 @@ class EstimatorTask(Task):
             rows = self.checked.plan.test.flatten()[0]
             series = codes[rows]
             origins = axis.positions[rows] - 1
-        return Keys(series, np.full(len(series), self.checked.label_reach), origins)
+        return EvidenceKeys(series, np.full(len(series), self.checked.label_reach), origins)
 
     def errors(self, made: Predictions) -> Errors:
-        """An error is known once its label is."""
+        """Each prediction's error, which is known once its label is."""
         rows, entries = self.checked.plan.test.flatten()
         keys = self.keys(made)._replace(position=np.asarray(self.checked.ends)[rows])
         errors = np.asarray(self.problem.y.values, dtype=float)[rows] - made.values[:, 0]
         return Errors(keys, np.where(made.is_made[entries], errors, np.nan))
 
     def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
-        """Those on the last third of the first training window, after a fit on the rest."""
+        """The errors on the last third of the first training window, after a fit on the rest.
+
+        The first fold takes its quantiles from these, since it has no earlier fold.
+        """
         axis = self.problem.axis
         ends = np.asarray(self.checked.ends)
         start = int(first.train.start[0])
         stop = int(first.train.stop[0])
         n_times = axis.positions[stop - 1] + 1 - axis.positions[start]
-        split = axis.starts[axis.positions[start] + 2 * n_times // 3]
+        n_times_to_fit = 2 * n_times // 3
+        split = axis.starts[axis.positions[start] + n_times_to_fit]
         if split == start or ends[start] >= axis.positions[split]:  # no row would be left to fit
             nothing = np.empty(0, dtype=int)
-            return Errors(Keys(nothing, nothing, nothing), np.empty(0))
+            return Errors(EvidenceKeys(nothing, nothing, nothing), np.empty(0))
         checked = self.checked.with_bounds(np.array([[start], [split], [split], [stop]]))
         checked = checked._replace(plan=purge(checked.plan, ends, 0))
         rehearsal = replace(self, checked=checked, batch=None)
@@ -264,6 +278,7 @@ class EstimatorTask(Task):
         )
 
     def ahead(self, steps: int, X: TableLike | None) -> Self:
+        """The task of predicting from the user's X, which must have the features of every step."""
         table = None if X is None else TimedTable.of(X, "X")
         if table is None or len(table.axis) != steps:
             raise DataError(
@@ -289,7 +304,10 @@ class EstimatorTask(Task):
 
 
 def with_shared_sums(tasks: Sequence[Task]) -> list[Task]:
-    """The linear models that share their folds share the kernel's sums too."""
+    """Return the tasks, with the kernel's predictions already made for the linear ones.
+
+    Those on the same folds are solved together, since the sums over a window serve every penalty.
+    """
     by_plan: dict[int, list[EstimatorTask]] = defaultdict(list)
     for task in tasks:
         if isinstance(task, EstimatorTask):
@@ -302,7 +320,10 @@ def with_shared_sums(tasks: Sequence[Task]) -> list[Task]:
 
 
 def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
-    """For tasks on one plan, a prediction for each test row; None or NaN where the loop must."""
+    """For each of some tasks on one plan, a prediction for every test row.
+
+    A task that the kernel does not model gets None, and a window that it cannot trust gets NaN.
+    """
     problem = tasks[0].problem
     plan = tasks[0].checked.plan
     penalties = [penalty_of(task.model) for task in tasks]
@@ -310,6 +331,7 @@ def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
         return [None] * len(tasks)
     X = real_values(tasks[0].X.values, "X")
     y = real_values(problem.y.values, "y")
+    # With refit, only some folds are fitted. Each row is predicted by the fit that serves its fold.
     sources, fit_of_fold = np.unique(fitted_in(len(plan), problem.refit), return_inverse=True)
     fits = fit_windows(
         lambda start, stop: np.vstack([X[start:stop].T, y[start:stop]]),
@@ -325,14 +347,19 @@ def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
 
 
 def _suits_the_kernel(problem: Problem, X: TimedTable) -> bool:
+    """Whether the data is a dense, unweighted table of doubles with a single target."""
     y = problem.y.values
     if problem.weighting or is_sparse(X.native) or y.ndim > 1:
         return False
+    if not 0 < X.values.shape[1] <= MAX_FEATURES:
+        return False
     dtypes = set(pd.DataFrame(X.values).dtypes)
-    are_numbers = all(
-        isinstance(one, np.dtype) and one.kind in "biuf" for one in {*dtypes, y.dtype}
-    )
-    if not are_numbers or not 0 < X.values.shape[1] <= MAX_FEATURES:
+    if not all(map(_is_a_plain_number, [*dtypes, y.dtype])):
         return False
     # scikit-learn would compute single-precision features in single precision.
     return bool(np.result_type(*dtypes, np.float32) == np.float64)
+
+
+def _is_a_plain_number(dtype: object) -> bool:
+    """Pandas' own types, such as categories and nullable integers, are not."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"

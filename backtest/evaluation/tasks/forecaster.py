@@ -1,4 +1,8 @@
-"""A forecaster that is fitted on each series by itself."""
+"""A forecaster that is fitted on each series by itself.
+
+An *item* is one value of one series, as a `Panel` numbers them, and an *entry* is one series in one
+fold. A built-in model can forecast all of its entries in a batch. The rest go through the loop.
+"""
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -20,12 +24,12 @@ from backtest.data import (
     private_copy,
 )
 from backtest.errors import DataError, FitError
-from backtest.evaluation.loop import Outcome, fitted_in
+from backtest.evaluation.loop import FoldResult, fitted_in
 from backtest.evaluation.panel import Panel, SeriesFolds, by_period
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions, require_finite_predictions
 from backtest.evaluation.problem import Weighting
-from backtest.evaluation.tasks.future import Future, Steps
+from backtest.evaluation.tasks.future import ComingRows, StepsAhead
 from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
 from backtest.linear.kernel import Request
 from backtest.models.batched import batched_path
@@ -50,6 +54,7 @@ class ForecasterTask(SeriesTask):
         return ForecasterTask
 
     def predict(self, may_fail: Flags) -> Predictions:
+        """Forecast in batches where the model can, and loop over the entries that are left."""
         folds = self.folds
         made = self.blank_predictions()
         self._predict_in_batches(made)
@@ -64,15 +69,17 @@ class ForecasterTask(SeriesTask):
         if len(by_series) == 1:  # so that the progress shown is that of its folds
             runs = [work(due)]
         else:
-            runs = parallel_map(
-                work, by_series, "series", jobs_for(len(by_series), self.problem.n_jobs)
-            )
+            n_jobs = jobs_for(len(by_series), self.problem.n_jobs)
+            runs = parallel_map(work, by_series, "series", n_jobs)
         for entries, (outcomes, notes) in zip(by_series, runs, strict=True):
             made.put_outcomes(entries, outcomes)
             made.notes += notes
         return made
 
-    def _loop_over_series(self, may_fail: Flags, entries: Ints) -> tuple[list[Outcome], list[Note]]:
+    def _loop_over_series(
+        self, may_fail: Flags, entries: Ints
+    ) -> tuple[list[FoldResult], list[Note]]:
+        """Run the fold loop on some entries of one series. The model sees that series alone."""
         panel = self.panel
         folds = self.folds.take(entries)
         series = int(folds.series[0])
@@ -82,13 +89,15 @@ class ForecasterTask(SeriesTask):
         weighting = self.problem.weighting
         if panel.ids is not None:
             rows = panel.rows[panel.items(series)]
-            X = X and X.take(rows).on(y.axis)
             name = f"{name} on {panel.id(series)}"
-            weighting = weighting and weighting.take(rows)
+            if X is not None:
+                X = X.take(rows).on(y.axis)
+            if weighting is not None:
+                weighting = weighting.take(rows)
         steps = None
         if self.future:
             steps = self.future.of_series(series, panel.id(series))
-            steps = steps._replace(lag=int(self._lags[entries[0]]))
+            steps = steps._replace(n_missing=int(self._periods_missing[entries[0]]))
         checked = panel.share(series, folds, self.checked, y.axis)
         quantiles = self.problem.quantiles
         runner = SeriesRunner(
@@ -97,22 +106,25 @@ class ForecasterTask(SeriesTask):
         return self.loop(runner, checked.plan, may_fail[entries], series)
 
     @cached_property
-    def _lags(self) -> Ints:
+    def _periods_missing(self) -> Ints:
         assert self.future
-        return self.lags(self.future)
+        return self.periods_missing(self.future)
 
     def _predict_in_batches(self, made: Predictions) -> None:
-        """All folds of all series at once, if the model has a way to."""
+        """Fill in the entries that the model can forecast all at once. It may be none of them."""
         forecast_windows = batched_path(self.model)
         is_past_the_data = self.only_fits or self.future
         if not forecast_windows or is_past_the_data or self.problem.weighting or self.known_ahead:
             return
         folds = self.folds
-        sources = fitted_in(len(folds), self.problem.refit, folds.series.searchsorted(folds.series))
+        first_of_its_series = folds.series.searchsorted(folds.series)
+        sources = fitted_in(len(folds), self.problem.refit, first_of_its_series)
         for entries, y, place_of in _blocks(self.panel, folds):
             own = folds.take(entries)
+            fitted_on = folds.train.take(sources[entries])
+            # The request has where each of three windows starts and stops in the block.
             bounds = []
-            for windows in (folds.train.take(sources[entries]), own.train, own.test):
+            for windows in (fitted_on, own.train, own.test):
                 bounds += [place_of(windows.start), place_of(windows.stop - 1) + 1]
             request = Request(*bounds)
             batch = forecast_windows(y, request)
@@ -140,7 +152,7 @@ class ForecasterTask(SeriesTask):
         return replace(self, given_folds=replace(folds, test=test))
 
     def one_more_fold(self, record: Predictions) -> Self:
-        """Each series has a window that ends at its own last row."""
+        """The task of fitting each series on a window that ends at its own last row."""
         panel = self.panel
         axis = self.problem.axis
         lookback = self.checked.lookback
@@ -160,12 +172,13 @@ class ForecasterTask(SeriesTask):
     def origins(self) -> Ints:
         return self.panel.rows.take(self.panel.edges[1:] - 1, mode="clip")
 
-    def coming_times(self, future: Future, entries: Ints) -> list[Times]:
+    def coming_times(self, future: StepsAhead, entries: Ints) -> list[Times]:
         series = self.folds.series[entries].tolist()
         return [future.of_series(one, self.panel.id(one)).times for one in series]
 
 
 def stand_in_for(task: SeriesTask, entries: Ints) -> ForecasterTask:
+    """The task of running a forecaster's fallback on some entries, one series at a time."""
     return ForecasterTask(
         task.problem.fallback,
         task.problem_of_the_fallback,
@@ -188,12 +201,13 @@ class SeriesRunner:
     checked: CheckedPlan
     quantiles: Quantiles
     weighting: Weighting | None
-    steps: Steps | None
+    steps: ComingRows | None
     """What to forecast, for the fold that has no test rows."""
 
     def context(self, fold: Fold) -> FoldContext:
         context = self.checked.context(fold.train, self.known_ahead)
-        if (steps := self.steps) and not steps.lag:
+        steps = self.steps
+        if steps and not steps.n_missing:
             return context._replace(future=lambda n_steps: steps.times[:n_steps])
         return context._replace(future=partial(self.y.axis.after, fold.train[-1]))
 
@@ -206,13 +220,19 @@ class SeriesRunner:
     def update(self, model: Any, fold: Fold) -> None:
         model.update(*self._history(fold))
 
-    def predict(self, model: Any, fold: Fold) -> Outcome:
-        horizons, ahead = self._past_the_data(self.steps) if self.steps else self._test_block(fold)
+    def predict(self, model: Any, fold: Fold) -> FoldResult:
+        if self.steps:
+            horizons, ahead = self._past_the_data(self.steps)
+        else:
+            horizons, ahead = self._test_block(fold)
+        # The model forecasts every period up to the last, also those in a gap or missing from y.
         n_steps = int(horizons[-1])
         forecasts = _forecasts(model, n_steps, ahead)[horizons - 1]
         require_finite_predictions(forecasts)
         quantiles = _own_quantiles(model, n_steps, ahead, self.quantiles)
-        return Outcome(forecasts, quantiles=None if quantiles is None else quantiles[horizons - 1])
+        return FoldResult(
+            forecasts, quantiles=None if quantiles is None else quantiles[horizons - 1]
+        )
 
     def _test_block(self, fold: Fold) -> tuple[Ints, list[object]]:
         """The horizons of the test rows, and the X for `forecast` if there is one."""
@@ -225,14 +245,18 @@ class SeriesRunner:
         self._require_no_gap(range(origin, last + 1))
         return horizons, [self._known_columns.as_passed(range(origin + 1, last + 1))]
 
-    def _past_the_data(self, steps: Steps) -> tuple[Ints, list[object]]:
-        horizons = steps.lag + np.arange(1, len(steps.times) + 1)
+    def _past_the_data(self, steps: ComingRows) -> tuple[Ints, list[object]]:
+        """The horizons of the coming steps, and the X for `forecast` if there is one."""
+        horizons = steps.n_missing + np.arange(1, len(steps.times) + 1)
         if self._known_columns is None:
             return horizons, []
         return horizons, [self._known_columns.like(pd.DataFrame(steps.X).copy())]
 
     def _history(self, fold: Fold) -> list[object]:
-        """The arguments of `fit`."""
+        """The arguments of `fit`: a private copy of the training window's y, and of its X.
+
+        A missing period is NaN for a model that can bridge it, and an error for any other.
+        """
         all_periods = self.y.axis.periods
         rows = range(fold.train[0], fold.train[-1] + 1)
         periods = range(all_periods[rows[0]], all_periods[rows[-1]] + 1)
@@ -245,7 +269,7 @@ class SeriesRunner:
         return [y] if self.X is None else [y, self.X.as_passed(rows)]
 
     def _weights(self, weighting: Weighting, fold: Fold) -> Floats:
-        """One for each period, and zero for a missing one."""
+        """A weight for each period of the training window, which is zero for a missing one."""
         rows = np.asarray(fold.train)
         periods = self.y.axis.periods[rows] - self.y.axis.periods[rows[0]]
         weights = np.zeros(periods[-1] + 1)
@@ -273,6 +297,7 @@ class SeriesRunner:
 
 
 def _forecasts(model: Any, n_steps: int, ahead: list[object]) -> Floats:
+    """The model's forecast for each step. `ahead` is empty, or holds the X that is known ahead."""
     forecasts = np.array(model.forecast(n_steps, *ahead), dtype=float).ravel()
     if len(forecasts) != n_steps:
         raise FitError(
@@ -285,6 +310,7 @@ def _forecasts(model: Any, n_steps: int, ahead: list[object]) -> Floats:
 def _own_quantiles(
     model: Any, n_steps: int, ahead: list[object], levels: Quantiles
 ) -> Floats | None:
+    """The model's own quantiles, by step and level. None if it has none, or none are wanted."""
     if not levels or not hasattr(model, "forecast_quantiles"):
         return None
     given = model.forecast_quantiles(n_steps, levels, *ahead)
@@ -311,30 +337,43 @@ class _Block(NamedTuple):
 
 
 def _blocks(panel: Panel, folds: SeriesFolds) -> Iterator[_Block]:
-    """Each series starts at a multiple of a power of two, after copies of its first value.
+    """Lay the panel's series end to end, in blocks of a bounded size.
 
-    So the kernel's sums are those of the series alone, whatever the other series hold.
+    The kernel sums in stretches whose bounds are powers of two. Each series starts at such a bound,
+    so it gets the same sums as it would alone, whatever the other series hold.
     """
-    stride = 1 << int(panel.periods.max() + _MARGIN).bit_length()
-    lead = stride if panel.n_series > 1 else 0
-    n_series = max(_BLOCK_SIZE // stride, 1)
-    for first in range(0, panel.n_series, n_series):
-        last = min(first + n_series, panel.n_series)
-        entries = np.arange(*folds.series.searchsorted([first, last]))
+    longest = int(panel.periods.max())
+    stride = 2 ** (longest + _MARGIN).bit_length()
+    offset = stride if panel.n_series > 1 else 0
+    series_per_block = max(_BLOCK_SIZE // stride, 1)
+    for first in range(0, panel.n_series, series_per_block):
+        stop = min(first + series_per_block, panel.n_series)
+        entries = np.arange(*folds.series.searchsorted([first, stop]))
         if not len(entries):
             continue
-        items = slice(panel.edges[first], panel.edges[last])
-        values = panel.values[items]
-        places = lead + (panel.series[items] - first) * stride + panel.periods[items]
-        first_items = np.flatnonzero(panel.periods[items] == 0)
-        starts = places[first_items]
-        stops = places[np.r_[first_items[1:], len(places)] - 1] + 1
-        y = values[first_items].repeat(np.diff(np.r_[0, stops]))
-        has_gaps = (stops - starts).sum() > len(places)
-        if has_gaps:
-            y[Windows(starts, stops).flatten()[0]] = np.nan
-        y[places] = values
+        items = slice(panel.edges[first], panel.edges[stop])
+        periods = panel.periods[items]
+        places = offset + (panel.series[items] - first) * stride + periods
+        y = _end_to_end(panel.values[items], periods, places)
         yield _Block(entries, y, partial(_places, places, items.start))
+
+
+def _end_to_end(values: Floats, periods: Ints, places: Ints) -> Floats:
+    """Put the items of some series at their places in one array.
+
+    The room before each series holds copies of its first value, and a missing period holds NaN.
+    """
+    first_items = np.flatnonzero(periods == 0)
+    last_items = np.r_[first_items[1:], len(places)] - 1
+    starts = places[first_items]
+    stops = places[last_items] + 1
+    y = values[first_items].repeat(np.diff(np.r_[0, stops]))
+    has_gaps = (stops - starts).sum() > len(places)
+    if has_gaps:
+        inside_a_series, _ = Windows(starts, stops).flatten()
+        y[inside_a_series] = np.nan
+    y[places] = values
+    return y
 
 
 def _places(places: Ints, first_item: int, items: Ints) -> Ints:

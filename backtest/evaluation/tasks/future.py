@@ -22,29 +22,36 @@ from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError
 
 
-class Steps(NamedTuple):
+class ComingRows(NamedTuple):
+    """What one model is to forecast: the times, and their rows of the columns known ahead."""
+
     times: Times
     X: pd.DataFrame | None
-    lag: int = 0
-    """How many periods are missing between the series' last value and the first of them."""
+    n_missing: int = 0
+    """How many periods are missing between the series' last value and the first of the times."""
 
 
 @dataclass(frozen=True, eq=False)
-class Future:
+class StepsAhead:
+    """The steps that the user asked for, after the data on `axis`."""
+
     axis: TimeAxis
     n_steps: int
     X: pd.DataFrame | None
     origins: Ints
     """For each series, the row of the data after which its steps come."""
     _times: dict[int, Times] = field(default_factory=dict)
+    """The calendar's next times, by the position that they follow. Many series share them."""
 
-    def of_series(self, series: int, id_: Hashable) -> Steps:
+    def of_series(self, series: int, id_: Hashable) -> ComingRows:
+        """The steps of one series, after its own last row."""
         X = self.X
         if X is not None and X.index.nlevels > 1:
             X = self._by_id.get(id_, X[:0]).droplevel(1)
         return self._after(int(self.origins[series]), X, id_)
 
-    def of_all(self) -> Steps:
+    def of_all(self) -> ComingRows:
+        """The steps of a pooled model, after the panel's last row."""
         return self._after(int(self.origins.max()), self.X, None)
 
     @cached_property
@@ -52,10 +59,14 @@ class Future:
         assert self.X is not None
         return dict(iter(self.X.groupby(level=1)))
 
-    def _after(self, row: int, X: pd.DataFrame | None, id_: Hashable) -> Steps:
-        """Where the data has no regular calendar, a dated X says which times come."""
+    def _after(self, row: int, X: pd.DataFrame | None, id_: Hashable) -> ComingRows:
+        """The steps after a row of the data. `id_` names their series in an error.
+
+        Their times follow the data's calendar. Where that is not regular, as with trading days,
+        an X that has dates says which times come.
+        """
         if X is None or not has_times(X, "X"):
-            return Steps(self._calendar_after(row), X)
+            return ComingRows(self._calendar_after(row), X)
         given = X.index.get_level_values(0)
         [origin] = self.axis.at(np.array([row]))
         times = given[given > origin].unique()[: self.n_steps]
@@ -68,7 +79,7 @@ class Future:
                 f"{self.axis.label(row)}.",
                 f"Give it a row for each{since}.",
             )
-        return Steps(times, X[given.isin(times)])
+        return ComingRows(times, X[given.isin(times)])
 
     def _calendar_after(self, row: int) -> Times:
         position = int(self.axis.positions[row])
@@ -80,7 +91,11 @@ class Future:
 def coming_columns(
     X: TableLike | None, known_ahead: tuple[Hashable, ...], *, are_needed: bool
 ) -> pd.DataFrame | None:
-    """The columns that are known ahead, on their times if they have any."""
+    """Check the user's X for a forecast, and return its columns that are known ahead.
+
+    With `are_needed`, the model uses those columns, and X must have them all. Otherwise
+    it may be None.
+    """
     if X is None and not are_needed:
         return None
     table = pd.DataFrame(None if X is None else to_pandas(X))

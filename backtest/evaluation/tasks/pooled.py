@@ -1,4 +1,8 @@
-"""A forecaster that is fitted once on all the series of a panel."""
+"""A forecaster that is fitted once on all the series of a panel.
+
+An *item* is one value of one series, as a `Panel` numbers them, and an *entry* is one series in one
+fold. So one fit here serves all the entries of its fold.
+"""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -10,13 +14,13 @@ import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, TimedTable, Times, pluralise, private_copy
 from backtest.errors import FitError
-from backtest.evaluation.loop import Outcome
+from backtest.evaluation.loop import FoldResult
 from backtest.evaluation.panel import Panel, SeriesFolds
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions, require_finite_predictions
 from backtest.evaluation.problem import Weighting
 from backtest.evaluation.tasks.forecaster import ForecasterTask, stand_in_for
-from backtest.evaluation.tasks.future import Future, Steps
+from backtest.evaluation.tasks.future import ComingRows, StepsAhead
 from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
 from backtest.models.protocol import FoldContext, TooShort
 from backtest.splits.plan import Fold, Windows
@@ -31,12 +35,14 @@ class PooledTask(SeriesTask):
         return ForecasterTask
 
     def predict(self, may_fail: Flags) -> Predictions:
+        """Run the loop over the plan's folds, and hand each entry its share of the forecasts."""
         made = self.blank_predictions()
         numbers, fold_of_entry = np.unique(self.folds.fold, return_inverse=True)
         if not len(numbers):
             return made
         plan = self.checked.plan
-        plan = plan.take(numbers) if plan.numbers is None else plan
+        if plan.numbers is None:  # otherwise it has been narrowed to these folds already
+            plan = plan.take(numbers)
         steps = self.future.of_all() if self.future else None
         runner = PanelRunner(
             self.model,
@@ -48,8 +54,9 @@ class PooledTask(SeriesTask):
             self.problem.weighting,
             steps,
         )
+        # A fold may fail only if each of its entries may.
         all_may_fail = np.bincount(fold_of_entry, ~may_fail) == 0
-        # Any series' model is the one model.
+        # `fitted` holds the one model under every series, so any of them finds it.
         a_series = next(iter(self.fitted), 0)
         outcomes, made.notes = self.loop(runner, plan, all_may_fail, a_series)
         for at, outcome in enumerate(outcomes):
@@ -57,7 +64,8 @@ class PooledTask(SeriesTask):
             if outcome.values is None:  # it failed, or was only fitted
                 made.put_outcomes(entries, [outcome] * len(entries))
                 continue
-            made.put_batch(entries, self._shares(outcome.values, entries, plan.train.stop[at] - 1))
+            origin = plan.train.stop[at] - 1
+            made.put_batch(entries, self._shares(outcome.values, entries, origin))
             if outcome.choice:
                 made.choices[int(entries[0])] = outcome.choice
         for entry in np.flatnonzero(~made.is_made).tolist():
@@ -65,7 +73,10 @@ class PooledTask(SeriesTask):
         return made
 
     def _shares(self, forecasts: Floats, entries: Ints, origin: int) -> Floats:
-        """From forecasts by step and series, those that some entries of one fold ask for."""
+        """Pick some entries' forecasts, end to end, from one fold's array by step and series.
+
+        `origin` is the fold's last training row.
+        """
         folds = self.folds.take(entries)
         if self.future:
             return forecasts[:, folds.series].T.ravel()
@@ -75,6 +86,7 @@ class PooledTask(SeriesTask):
         return np.asarray(forecasts[horizons - 1, self.panel.series[items]])
 
     def _too_short(self, entry: int) -> TooShort:
+        """The error for an entry whose series the model left out of its forecast."""
         lacking = "recent values, or the rows of X," if self.known_ahead else "recent values"
         return TooShort(
             f"{self.name} lacks the {lacking} of {self.panel.id(self.folds.series[entry])}.",
@@ -85,7 +97,7 @@ class PooledTask(SeriesTask):
         return stand_in_for(self, entries)
 
     def rehearsal(self, first: SeriesFolds, n_rows: int, n_steps: int) -> Self:
-        """One rehearsal for all the series, inside the earliest fold's window."""
+        """The task of forecasting the end of the earliest training window, for all series."""
         panel = self.panel
         is_earliest = first.fold == first.fold.min()
         start = panel.positions(first.train.start).min(keepdims=True)
@@ -104,9 +116,11 @@ class PooledTask(SeriesTask):
         return self._on(self.checked.with_bounds(bounds))
 
     def _on(self, checked: CheckedPlan) -> Self:
+        """The same task on another plan."""
         return replace(self, checked=checked, given_folds=self.panel.shares_of(checked))
 
     def one_more_fold(self, record: Predictions) -> Self:
+        """The task of fitting on the panel's latest window, with each series that is in it."""
         checked = self.checked.one_more_fold()
         series = np.arange(self.panel.n_series)
         start, stop, _, _ = self.panel.bounds(checked, series, np.zeros_like(series))
@@ -117,7 +131,7 @@ class PooledTask(SeriesTask):
     def origins(self) -> Ints:
         return np.full(self.panel.n_series, self.problem.axis.n_rows - 1)
 
-    def coming_times(self, future: Future, entries: Ints) -> list[Times]:
+    def coming_times(self, future: StepsAhead, entries: Ints) -> list[Times]:
         return [future.of_all().times] * len(entries)
 
 
@@ -132,12 +146,13 @@ class PanelRunner:
     known_ahead: tuple[Hashable, ...]
     checked: CheckedPlan
     weighting: Weighting | None
-    steps: Steps | None
+    steps: ComingRows | None
     """What to forecast, for the fold that has no test rows."""
 
     def context(self, fold: Fold) -> FoldContext:
         context = self.checked.context(fold.train, self.known_ahead)
-        if steps := self.steps:
+        steps = self.steps
+        if steps:
             return context._replace(future=lambda n_steps: steps.times[:n_steps])
         return context._replace(future=partial(self.panel.y.axis.after, fold.train[-1]))
 
@@ -151,8 +166,8 @@ class PanelRunner:
     def update(self, model: Any, fold: Fold) -> None:
         model.update(*self._history(fold))
 
-    def predict(self, model: Any, fold: Fold) -> Outcome:
-        """By step and series; NaN for a series that the model could not forecast."""
+    def predict(self, model: Any, fold: Fold) -> FoldResult:
+        """Forecast by step and series, with NaN for a series that the model could not forecast."""
         if self.steps:
             n_steps = len(self.steps.times)
             ahead = [pd.DataFrame(self.steps.X).copy()] if self.known_ahead else []
@@ -167,7 +182,7 @@ class PanelRunner:
             )
         forecasts = given.reindex(columns=self._ids).to_numpy(float)
         require_finite_predictions(forecasts[~np.isnan(forecasts)])
-        return Outcome(forecasts)
+        return FoldResult(forecasts)
 
     def _test_block(self, fold: Fold) -> tuple[int, list[pd.DataFrame]]:
         """How many steps reach its end, and the X for `forecast` if there is one."""
@@ -181,7 +196,7 @@ class PanelRunner:
         return n_steps, [features[list(self.known_ahead)]]
 
     def _history(self, fold: Fold) -> list[object]:
-        """The arguments of `fit`."""
+        """The arguments of `fit`: the training window's y as a wide table, and its rows of X."""
         y = self._wide(self.panel.values, fold)
         if self.X is None:
             return [y]
@@ -189,7 +204,7 @@ class PanelRunner:
         return [y, pd.DataFrame(private_copy(self.X.values, rows))]
 
     def _wide(self, by_item: Floats, fold: Fold) -> pd.DataFrame:
-        """The training window, by period and series."""
+        """Lay out the training window's items by period and series, with NaN in the gaps."""
         panel = self.panel
         axis = panel.y.axis
         first = fold.train[0]

@@ -1,4 +1,9 @@
-"""What the two kinds of forecaster share. Their folds count the items of a `Panel`."""
+"""What the two kinds of forecaster share: the one fitted on each series, and the pooled one.
+
+Their folds count the *items* of a `Panel`, which are the target's values, series after series. An
+*entry* is one series in one fold. Its *origin* is its last training item, and a *horizon* counts
+the periods after that.
+"""
 
 import math
 import warnings
@@ -23,12 +28,12 @@ from backtest.data import (
 )
 from backtest.errors import SettingsError
 from backtest.evaluation import guard
-from backtest.evaluation.intervals import Errors, Keys
+from backtest.evaluation.intervals import Errors, EvidenceKeys
 from backtest.evaluation.panel import Panel, SeriesFolds, gap_notes
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.problem import Problem
 from backtest.evaluation.tasks.base import Task
-from backtest.evaluation.tasks.future import Future, coming_columns
+from backtest.evaluation.tasks.future import StepsAhead, coming_columns
 from backtest.models.protocol import model_name, uses_features
 from backtest.notes import Message, Note, Option
 from backtest.splits.plan import Windows
@@ -47,7 +52,9 @@ _LONGEST_REFIT = 10
 
 @dataclass(frozen=True, eq=False)
 class SeriesTask(Task):
-    future: Future | None = None
+    """A forecaster on some folds. It sees no test row, but for the columns known ahead."""
+
+    future: StepsAhead | None = None
     """What is to be forecast, where that lies past the data."""
 
     forecasts: ClassVar[bool] = True
@@ -83,7 +90,7 @@ class SeriesTask(Task):
 
     @property
     def X(self) -> TimedTable | None:
-        """A model that has no use for features is given none."""
+        """The features, or None for a model that has no use for any."""
         return self.problem.X if uses_features(self.model) else None
 
     @property
@@ -103,6 +110,7 @@ class SeriesTask(Task):
         return notes
 
     def _note_on_features(self) -> Note:
+        """Say which columns of X the model saw after each origin."""
         ahead = self.problem.known_ahead
         if ahead and not self.known_ahead:
             text = f"{self.name} ignores {abbreviate(ahead)}, since it takes no features."
@@ -112,16 +120,20 @@ class SeriesTask(Task):
             f"After each origin the forecaster was given {given}; built-in models use no other "
             f"columns."
         )
-        return Note("assumed", "" if self.problem.audited else "X was taken as given. ", text)
+        if not self.problem.audited:
+            text = f"X was taken as given. {text}"
+        return Note("assumed", text)
 
     def all_folds(self) -> SeriesFolds:
         return self.panel.folds(self.checked)
 
     @property
-    def are_young(self) -> Flags:
+    def start_late(self) -> Flags:
         sizes = self.folds.train.sizes
         has_own_windows = self.checked.per_series is not None or not self.folds.test.sizes.any()
-        if has_own_windows:
+        if (
+            has_own_windows
+        ):  # no common window says how long a series should be, so the longest does
             return np.asarray(sizes < sizes.max())
         train = self.checked.plan.train
         positions = self.problem.axis.positions
@@ -129,6 +141,7 @@ class SeriesTask(Task):
         return np.asarray(sizes < n_times[self.folds.fold])
 
     def blank_predictions(self) -> Predictions:
+        """Room for each entry's predictions: one for each test item, or for each coming step."""
         sizes = self.folds.test.sizes
         if self.future:
             sizes = np.full(len(self.folds), self.future.n_steps)
@@ -145,8 +158,10 @@ class SeriesTask(Task):
         folds = self.folds
         items, entries = folds.test.flatten()
         rows = made.rows_of(made.is_made)
-        if panel.ids is not None:  # from series by series to fold by fold
-            rows = rows[np.lexsort([panel.positions(items[rows]), folds.fold[entries[rows]]])]
+        if panel.ids is not None:
+            # The predictions run series by series, and the table goes by fold and then by time.
+            order = np.lexsort([panel.positions(items[rows]), folds.fold[entries[rows]]])
+            rows = rows[order]
         items = items[rows]
         entries = entries[rows]
         origins = folds.train.stop[entries] - 1
@@ -169,6 +184,7 @@ class SeriesTask(Task):
         return {"predicted": made.values[rows, 0], **dict(quantiles)}
 
     def remarks(self, made: Predictions) -> list[Note]:
+        """The run's notes. Each of many series may warn, so only a few warnings are kept."""
         warned = [note for note in dict.fromkeys(made.notes) if note.kind == "warning"]
         notes = self._left_out(made)
         notes += [note for note in made.notes if note.kind != "warning"]
@@ -180,6 +196,7 @@ class SeriesTask(Task):
         return notes
 
     def _left_out(self, made: Predictions) -> list[Note]:
+        """A warning that names the series which missed some folds, if any did."""
         panel = self.panel
         n_folds = len(self.checked.plan)
         missed = n_folds - np.bincount(self.folds.series[made.is_made], minlength=panel.n_series)
@@ -196,17 +213,16 @@ class SeriesTask(Task):
 
     # The quantiles
 
-    def keys(self, made: Predictions) -> Keys:
+    def keys(self, made: Predictions) -> EvidenceKeys:
         entries = made.entries
         origins = self.folds.train.stop[entries] - 1
         if self.future:
             steps = np.tile(np.arange(1, self.future.n_steps + 1), len(self.folds))
-            horizons = self.lags(self.future)[entries] + steps
+            horizons = self.periods_missing(self.future)[entries] + steps
         else:
-            horizons = (
-                self.panel.periods[self.folds.test.flatten()[0]] - self.panel.periods[origins]
-            )
-        return Keys(self.folds.series[entries], horizons, self.panel.positions(origins))
+            items, _ = self.folds.test.flatten()
+            horizons = self.panel.periods[items] - self.panel.periods[origins]
+        return EvidenceKeys(self.folds.series[entries], horizons, self.panel.positions(origins))
 
     def errors(self, made: Predictions) -> Errors:
         items, entries = self.folds.test.flatten()
@@ -215,12 +231,17 @@ class SeriesTask(Task):
         return Errors(keys, np.where(made.is_made[entries], errors, np.nan))
 
     def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
+        """Forecast the end of each series' first training window, and return the errors.
+
+        The first fold takes its quantiles from these, since it has no earlier fold.
+        """
         tail = min(min(level, 1 - level) for level in self.problem.quantiles)
         n_rows = max(_REHEARSED_ROWS, math.ceil(_ERRORS_IN_THE_TAIL / tail))
         refit = min(self.problem.refit, _LONGEST_REFIT)
         plain = replace(self, problem=self.problem.with_settings(quantiles=(), refit=refit))
         rehearsal = plain.rehearsal(first, n_rows, n_steps)
-        errors = rehearsal.errors(rehearsal.attempt(np.ones(len(rehearsal.folds), dtype=bool)))
+        all_may_fail = np.ones(len(rehearsal.folds), dtype=bool)
+        errors = rehearsal.errors(rehearsal.attempt(all_may_fail))
 
         # A fit on a shortened window may explode. No sound one misses by all that its series spans.
         items, entries = first.train.flatten()
@@ -235,7 +256,10 @@ class SeriesTask(Task):
         """The task of forecasting the last rows of each series' first training window."""
 
     def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
-        """A series that has reached zero and never passed it, such as a count, gets none below."""
+        """Give no negative quantiles to a series that has reached zero and never passed it.
+
+        Such a series is most likely a count. `entries` has the entry of each row of `quantiles`.
+        """
         panel = self.panel
         least_so_far = pd.Series(panel.values).groupby(panel.series).cummin().to_numpy()
         stops_at_zero = least_so_far[self.folds.train.stop[entries] - 1] == 0
@@ -248,10 +272,11 @@ class SeriesTask(Task):
         """For each series, the row of the data after which its forecast begins."""
 
     @abstractmethod
-    def coming_times(self, future: Future, entries: Ints) -> list[Times]: ...
+    def coming_times(self, future: StepsAhead, entries: Ints) -> list[Times]:
+        """For each of some entries, the times that its forecast is for."""
 
-    def lags(self, future: Future) -> Ints:
-        """For each fold, how many periods its series lacks before its forecast begins."""
+    def periods_missing(self, future: StepsAhead) -> Ints:
+        """For each entry, the periods between its series' last value and its forecast's origin."""
         axis = self.problem.axis
         if axis.frequency is None:
             return np.zeros(len(self.folds), dtype=int)
@@ -260,7 +285,7 @@ class SeriesTask(Task):
 
     def ahead(self, steps: int, X: TableLike | None) -> Self:
         columns = coming_columns(X, self.problem.known_ahead, are_needed=bool(self.known_ahead))
-        future = Future(self.problem.axis, steps, columns, self.origins())
+        future = StepsAhead(self.problem.axis, steps, columns, self.origins())
         return replace(self, future=future, only_fits=False)
 
     def forecast_table(self, made: Predictions) -> pd.DataFrame:
@@ -268,9 +293,11 @@ class SeriesTask(Task):
         entries = np.flatnonzero(made.is_made)
         first, *others = self.coming_times(self.future, entries)
         columns: dict[str, Any] = {"time": first.append(others)}
-        if (ids := self.panel.ids) is not None:
+        ids = self.panel.ids
+        if ids is not None:
             columns["id"] = self.ids_of(entries.repeat(self.future.n_steps))
-            if len(lacking := ids.delete(self.folds.series[entries])):
+            lacking = ids.delete(self.folds.series[entries])
+            if len(lacking):
                 warnings.warn(
                     f"There is no forecast for {abbreviate(lacking)}, for want of history or of "
                     f"rows of X. A fallback, such as Naive(), may give one.",
@@ -283,16 +310,22 @@ class SeriesTask(Task):
 def rehearsal_bounds(
     first: Windows, floors: Ints, n_rows: int, n_steps: int, refit: int
 ) -> tuple[Ints, Ints]:
-    """Folds that forecast each window's last `n_rows` from up to `n_steps` before.
+    """Make folds that forecast the last `n_rows` of each window, from up to `n_steps` before.
 
-    A fit on much less than the window is another model, so they keep two thirds of it to train on;
-    or half, if they must to reach the longest horizon. None starts before its window's floor.
-    Returns the window of each, and their bounds.
+    A fit on much less than the window is another model, so the folds keep two thirds of it to train
+    on; or half, if they must to reach the longest horizon. None starts before its window's floor,
+    which is its series' first item.
+
+    Return the position in `first` of each fold's window, and an array with four rows: where the
+    folds' training windows start and stop, and where their test blocks do.
     """
+    # How many of a window's last items can be forecast, and how many folds fit into those.
     spared = np.clip(n_steps + _AT_LONGEST_HORIZON, first.sizes // 3, first.sizes // 2)
     n_fits_possible = (first.start - floors + spared) // refit
     n_fits_wanted = math.ceil((n_rows + n_steps - 1) / refit)
     n_folds = np.minimum(n_fits_wanted, n_fits_possible) * refit
+
+    # Each fold is its window, shifted back by one item, by two, and so on.
     shifts, windows = Windows(-n_folds, np.zeros_like(n_folds)).flatten()
     end = first.stop[windows]
     train_start = np.maximum(first.start[windows] + shifts, floors[windows])
@@ -303,12 +336,14 @@ def rehearsal_bounds(
 
 
 def _require_columns(X: TimedTable | None, known_ahead: tuple[Hashable, ...]) -> None:
+    """Refuse `known_ahead` if it names a column that X lacks."""
     if not known_ahead:
         return
     if X is None:
         raise SettingsError("known_ahead names columns of X, and there is no X.", "Pass X too.")
     columns = list(X.values.keys())
-    if unknown := [name for name in known_ahead if name not in columns]:
+    unknown = [name for name in known_ahead if name not in columns]
+    if unknown:
         raise SettingsError(
             f"known_ahead names {abbreviate(unknown)}, but the columns of X are "
             f"{abbreviate(columns)}.",

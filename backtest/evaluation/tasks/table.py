@@ -21,7 +21,7 @@ from backtest.data import (
 )
 from backtest.errors import FitError
 from backtest.evaluation import guard
-from backtest.evaluation.loop import Outcome, Restart
+from backtest.evaluation.loop import FoldResult, Restart
 from backtest.evaluation.pipelines import is_pipeline, steps_of
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import require_finite_predictions
@@ -48,6 +48,7 @@ class TableRunner:
     probed: frozenset[int]
     """The folds in which the guard's probe is run."""
     with_history: bool
+    """Whether the model reads earlier rows, as a rolling mean does, and so is given them."""
     coming: TimedTable | None
     """What to predict from, for the fold that has no test rows."""
 
@@ -55,6 +56,7 @@ class TableRunner:
         return self.checked.context(fold.train)
 
     def fit(self, model: Any, fold: Fold) -> None:
+        """Fit on the training rows. If that fails, first look for a cause that can be named."""
         try:
             if self._warms_up(model, fold):
                 self._fit_with_history(model, range(fold.train[0], fold.train[-1] + 1))
@@ -74,14 +76,20 @@ class TableRunner:
         return None if self.weighting is None else self.weighting.of(rows)
 
     def _warms_up(self, model: Any, fold: Fold) -> bool:
-        """Whether a pipeline that looks back has untested rows before its window."""
+        """Whether a pipeline that looks back can be given the rows before its training window.
+
+        It cannot if there are none, or if test rows may be among them.
+        """
         if not (self.with_history and isinstance(fold.train, range) and is_pipeline(model)):
             return False
         is_tested_earlier = len(fold.test) > 0 and fold.test[0] <= fold.train[-1]
         return fold.train.start > 0 and not is_tested_earlier
 
     def _fit_with_history(self, pipeline: Any, train: range) -> None:
-        """Each step learns from the window alone, but transforms it with the rows before it."""
+        """Fit a pipeline so that its window's first rows have their history.
+
+        Each step learns from the window alone, but transforms it along with the rows before it.
+        """
         table = self.X.as_passed(range(train.stop))
         window = train
         *transformers, last = (step for _, step in steps_of(pipeline, fitted=False))
@@ -93,9 +101,12 @@ class TableRunner:
                 table = step.transform(table)
                 continue
             as_fitted = step.fit_transform(rows, y)
-            if _agree(as_fitted, step.transform(private_copy(table, window))):
+            as_transformed = step.transform(private_copy(table, window))
+            if _agree(as_fitted, as_transformed):
                 table = step.transform(table)
-            else:  # it cross-fits, as a target encoder does, so no row is encoded by its own label
+            else:
+                # It cross-fits, as a target encoder does, so that no row is encoded by its own
+                # label. Its own output must be kept then, and that has only the window's rows.
                 table = as_fitted
                 window = range(len(train))
         rows = private_copy(table, window)
@@ -104,7 +115,8 @@ class TableRunner:
     def update(self, model: Any, fold: Fold) -> None:
         """An estimator has no state besides its parameters."""
 
-    def predict(self, model: Any, fold: Fold) -> Outcome:
+    def predict(self, model: Any, fold: Fold) -> FoldResult:
+        """Predict the test rows, or the coming ones. In some folds, probe for leaks first."""
         notes = self._probe(model, fold) if fold.number in self.probed else ()
         if self.coming:
             values = self._past_the_data(model, self.coming)
@@ -113,12 +125,15 @@ class TableRunner:
         if values.dtype.kind == "f":
             require_finite_predictions(values)
         if self.classes is None:
-            return Outcome(values[:, 0], notes)
+            return FoldResult(values[:, 0], notes)
+        # A class that the training window lacked has a probability of zero.
         probabilities = np.zeros((len(values), len(self.classes)))
         probabilities[:, _places_among(self.classes, model.classes_)] = values
-        return Outcome(probabilities, notes)
+        return FoldResult(probabilities, notes)
 
     def _test_block(self, model: Any, fold: Fold) -> Array:
+        """The predictions for the test rows, made with all earlier rows attached if they matter."""
+
         def predict_rows(rows: Rows) -> Array:
             return self._predicted(model, self.X.as_passed(rows), len(rows))
 
@@ -131,6 +146,7 @@ class TableRunner:
         return values[fold.test] if self.with_history else values
 
     def _past_the_data(self, model: Any, coming: TimedTable) -> Array:
+        """The predictions for the coming rows, made with all the data attached if that matters."""
         n_rows = coming.axis.n_rows
         if not self.with_history:
             return self._predicted(model, coming.as_passed(range(n_rows)), n_rows)
@@ -139,6 +155,7 @@ class TableRunner:
         return self._predicted(model, self.X.like(table), len(table))[-n_rows:]
 
     def _predicted(self, model: Any, features: object, n_rows: int) -> Array:
+        """Call the model. The result has one column, or one for each class's probability."""
         values = np.array(getattr(model, self.method)(features))
         width = 1 if self.classes is None else len(model.classes_)
         if values.size != n_rows * width:
@@ -149,6 +166,10 @@ class TableRunner:
         return values.reshape(n_rows, width)
 
     def _probe(self, model: Any, fold: Fold) -> tuple[Note, ...]:
+        """Raise if the model reads later test rows. Return a note if that could not be decided.
+
+        `Restart` is raised if it reads earlier rows that it was not given.
+        """
         needs_history, unchecked = probe(model, self.method, self.X, fold)
         if needs_history and not self.with_history:
             raise Restart("It needs earlier rows.")
@@ -157,7 +178,11 @@ class TableRunner:
         return (Note("unchecked", f"Unchecked by the probe: {self.name}, because {unchecked}."),)
 
     def _blame_gaps(self, attempt: Callable[[Ints], object], rows: Rows) -> None:
-        """Gaps in X are left to the model, which may fill them. If they made it fail, name them."""
+        """Raise an error that names the gaps in X, if they are why the model failed on `rows`.
+
+        Gaps are left to the model, which may fill them. `attempt` repeats the failed call on other
+        rows, and the gaps are to blame if it works on the complete ones.
+        """
         numbers = guard.numeric_columns(self.X).to_numpy(float, na_value=np.nan)
         failed = np.array(rows)
         is_complete = ~any_in_row(~np.isfinite(numbers))
@@ -173,9 +198,13 @@ class TableRunner:
 
 
 def _places_among(classes: "pd.Index[Any]", learned: Iterable[Any]) -> list[int]:
-    """By Python's equality, since a library may hand True back as 1 or as 1.0."""
+    """The position among all the classes of each one that a model has learned.
+
+    They are matched by Python's equality, since a library may hand True back as 1 or as 1.0.
+    """
     places = {label: at for at, label in enumerate(classes.tolist())}
-    if unknown := [label for label in learned if label not in places]:
+    unknown = [label for label in learned if label not in places]
+    if unknown:
         raise FitError(
             f"Its classes_ hold {abbreviate(unknown)}, and y has {abbreviate(classes)}.",
             "Let classes_ be the labels themselves, or encode y as the model expects.",
@@ -184,6 +213,7 @@ def _places_among(classes: "pd.Index[Any]", learned: Iterable[Any]) -> list[int]
 
 
 def _agree(first: object, second: object) -> bool:
+    """Whether two tables have the same shape and, up to rounding, the same values."""
     left = as_matrix(first)
     right = as_matrix(second)
     return left.shape == right.shape and not differences(left, right, scale_of(left)).any()

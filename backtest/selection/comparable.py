@@ -1,0 +1,126 @@
+"""Make several evaluations comparable: the same predictions, scored in the same way.
+
+A *point* is one thing to predict: a time, from an origin, in a series.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from backtest.data import pluralise, show_time
+from backtest.errors import DataError, SettingsError
+from backtest.evaluation.result import Evaluation, points_of
+from backtest.notes import Note
+from backtest.stats.coverage import quantile_columns
+from backtest.stats.losses import Loss
+
+
+class _Named(NamedTuple):
+    name: Hashable
+    evaluation: Evaluation
+
+
+def on_shared_points(
+    evaluations: Mapping[Hashable, Evaluation],
+) -> tuple[list[Evaluation], list[Note]]:
+    """Cut the evaluations down to the points that all of them have, in one order.
+
+    A note says so if any prediction was dropped. Evaluations that share no point, or that disagree
+    on an actual value, are refused.
+    """
+    first, *others = (_Named(*item) for item in evaluations.items())
+    differing = [one for one in others if not _have_the_same_rows(first.evaluation, one.evaluation)]
+    if not differing:
+        return list(evaluations.values()), []
+    for other in differing:
+        _require_same_origins(first, other)
+
+    common = reduce(Evaluation.on_points_of, evaluations.values())
+    if common.predictions.empty:
+        raise _different_points(first, differing[0])
+    shared = [evaluation.on_points_of(common) for evaluation in evaluations.values()]
+    for other, cut_down in zip(others, shared[1:], strict=True):
+        if not _have_the_same_rows(shared[0], cut_down):
+            raise _different_points(first, other)
+
+    n_shared = len(common.predictions)
+    most = max(len(evaluation.predictions) for evaluation in evaluations.values())
+    if n_shared >= most:
+        return shared, []
+    how_many = pluralise(n_shared, "prediction")
+    text = f"All were scored on the {how_many} that they share, of up to {most:,}."
+    return shared, [Note("method", text)]
+
+
+def _have_the_same_rows(first: Evaluation, second: Evaluation) -> bool:
+    """Whether two evaluations have the same points and actual values, in the same order."""
+    keys = ["time", "id", "origin", "actual"]
+    ours = first.predictions.filter(keys)
+    theirs = second.predictions.filter(keys)
+    if ours.equals(theirs):
+        return True
+    # The same values may be held in other types.
+    return ours.shape == theirs.shape and bool((ours.to_numpy() == theirs.to_numpy()).all())
+
+
+def _require_same_origins(first: _Named, second: _Named) -> None:
+    """Refuse a panel beside a single series, and an estimator beside forecasts of several steps."""
+    ours = first.evaluation
+    theirs = second.evaluation
+    if points_of(ours.predictions).names != points_of(theirs.predictions).names:
+        raise _different_points(first, second)
+    longest_horizon = max(ours.predictions["horizon"].max(), theirs.predictions["horizon"].max())
+    if ours.forecasts != theirs.forecasts and longest_horizon > 1:
+        raise DataError(
+            f"{first.name} and {second.name} predict from different origins. An estimator sees "
+            f"each row's own features, so its horizon is always 1, and the forecaster's is longer.",
+            "Wrap the estimator in Lagged, or use test blocks of one row with no gap.",
+        )
+
+
+def _different_points(first: _Named, second: _Named) -> DataError:
+    return DataError(
+        f"{first.name} and {second.name} were scored on different test points, origins or targets: "
+        f"{_describe_times(first.evaluation)} against {_describe_times(second.evaluation)}.",
+        "Evaluate both on the same y, with the same folds.",
+    )
+
+
+def _describe_times(evaluation: Evaluation) -> str:
+    times = evaluation.predictions["time"]
+    return f"{len(times):,} from {show_time(times.min())} to {show_time(times.max())}"
+
+
+def comparable_rows(evaluations: Sequence[Evaluation], loss: Loss) -> list[pd.DataFrame]:
+    """Return each evaluation's rows to score, such that equal forecasts get equal losses.
+
+    The evaluations must be on the same points already. A loss such as MASE divides by a scale from
+    each model's own history, so all get the largest of those. A loss of quantiles gets only the
+    quantiles that all of them have.
+    """
+    tables = [evaluation.scored_rows(loss) for evaluation in evaluations]
+    if all("scale" in rows for rows in tables):
+        scale = np.fmax.reduce([rows["scale"].to_numpy() for rows in tables])
+        tables = [rows.assign(scale=scale) for rows in tables]
+    if loss.of_quantiles:
+        return _with_shared_quantiles(tables)
+    return tables
+
+
+def _with_shared_quantiles(tables: list[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Keep the quantile columns that all tables have, and blank a row in all where one lacks it."""
+    names = [list(quantile_columns(rows)) for rows in tables]
+    shared = [name for name in names[0] if all(name in others for others in names)]
+    if all(names) and not shared:
+        raise SettingsError(
+            "The models have no quantile in common.", "Evaluate them with the same quantiles."
+        )
+    is_lacking = np.any([rows[shared].isna().any(axis=1) for rows in tables], axis=0)
+    kept = []
+    for rows, own in zip(tables, names, strict=True):
+        quantiles = {name: rows[name].mask(is_lacking) for name in shared}
+        kept.append(rows.drop(columns=own).assign(**quantiles))
+    return kept
