@@ -119,7 +119,7 @@ class Problem:
         if unknown:
             raise SettingsError(
                 f"There is no keyword {next(iter(unknown))!r}.",
-                "help(evaluate) lists those there are.",
+                f"The options of a run are {', '.join(EvaluateKeywords.__annotations__)}.",
             )
         require_count(1, refit=refit)
         require_choice(("predict", "predict_proba"), method=method)

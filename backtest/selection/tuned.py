@@ -70,7 +70,8 @@ class Tuned(Model):
     model_
         The winner, fitted on all the rows given.
     selection_
-        The whole `Selection`, with every candidate's inner score.
+        The whole `Selection`, with every candidate's inner score. Its own `model` and `forecast`
+        use all the rows given too.
 
     Examples
     --------

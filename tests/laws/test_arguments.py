@@ -6,9 +6,10 @@ from dataclasses import fields, is_dataclass, replace
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LinearRegression
 
 import backtest as bt
-from tests.laws.catalogue import MODELS, N_TIMES, Entry, numbers, plain_job, tables
+from tests.laws.catalogue import INNER, MODELS, MONTHS, N_TIMES, Entry, numbers, plain_job, tables
 
 BASELINES = ("Naive", "SeasonalNaive", "Drift", "Mean", "Log and Difference")
 _, X, WEIGHTS = (table[:N_TIMES] for table in tables(0))
@@ -109,3 +110,35 @@ def test_tuned_refuses_a_column_that_the_run_does_not_know_ahead():
     tuned = bt.Tuned({"ar": bt.AR(1)}, cv=bt.LastFolds(2, 2), known_ahead=["other"])
     with pytest.raises(bt.SettingsError, match="other"):
         CHANGES["known_ahead"](plain_job(Entry(tuned))).evaluate()
+
+
+def test_coming_times_may_skip_a_holiday_but_not_a_season(sp500):
+    close = sp500["close"][:"2018-07-03"][-300:]
+    chosen = bt.select({"ar": bt.AR(1)}, close, cv=bt.LastFolds(3, 3))
+    after_the_holiday = pd.DataFrame(index=pd.to_datetime(["2018-07-05"]))
+    assert chosen.forecast(1, after_the_holiday)["time"].tolist() == list(after_the_holiday.index)
+    with pytest.raises(bt.DataError, match="straight to 2018-12-03"):
+        chosen.forecast(1, pd.DataFrame(index=pd.to_datetime(["2018-12-03"])))
+
+
+@pytest.mark.parametrize("pooled", [False, True])
+def test_coming_rows_need_ids_only_where_the_series_differ(pooled):
+    y, X, _ = tables(0, "long")
+    X["season"] = X.index.get_level_values(0).month % 3
+    model = bt.Lagged(LinearRegression(), 1, pooled=pooled)
+    past = y.index.get_level_values(0) < MONTHS[-1]
+
+    def forecast(column):
+        chosen = bt.select({"only": model}, y[past], X[past], cv=INNER, known_ahead=column)
+        return chosen.forecast(1, X[~past].xs("a", level="id"))
+
+    assert len(forecast("season")) == 2
+    with pytest.raises(bt.DataError, match="'price' differs between the series"):
+        forecast("price")
+
+
+def test_coming_rows_on_another_kind_of_time_are_refused():
+    y, X, _ = tables(0)
+    chosen = bt.select({"ar": bt.AR(1)}, y[:-2], X[:-2], cv=INNER, known_ahead="price")
+    with pytest.raises(bt.DataError, match="same kind of index"):
+        chosen.forecast(2, X[-2:].to_timestamp())

@@ -105,3 +105,9 @@ def test_the_other_candidates_do_not_change_the_winners_forecast():
     beside = bt.select({"mean": bt.EWMA(0.8), "ar": bt.AR(12)}, y, **options)
     assert beside.best == "mean"
     pd.testing.assert_frame_equal(beside.forecast(1), alone.forecast(1))
+
+
+def test_a_forecast_has_quantiles_further_ahead_than_the_folds_reach(sp500):
+    chosen = bt.select({"last": bt.Naive()}, sp500["close"][-300:], cv=bt.LastFolds(3, 1))
+    forecast = chosen.forecast(24, quantiles=[0.05, 0.95])
+    assert (forecast["q0.05"] < forecast["q0.95"]).all()

@@ -209,7 +209,8 @@ class Task(ABC):
 
         entries = made.entries[rows]
         first = _first_folds(record.made, made, wanted=made.folds.series[entries])
-        rehearsed = earlier.rehearsed_errors(first, int(errors.keys.horizon.max()))
+        longest_horizon = max(errors.keys.horizon.max(), keys.horizon.max())
+        rehearsed = earlier.rehearsed_errors(first, int(longest_horizon))
         spread = error_quantiles(rehearsed.joined(errors), keys, self.problem.quantiles)
         quantiles = self.bounded(made.values[rows] + spread, entries)
         made.quantiles[rows] = quantiles

@@ -21,6 +21,9 @@ from backtest.data import (
 from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError
 
+# A coming step may last this many times the data's longest, as a holiday beside a weekend does.
+_PAUSES_ALLOWED = 2
+
 
 class ComingRows(NamedTuple):
     """What one model is to forecast: the times, and their rows of the columns known ahead."""
@@ -69,7 +72,13 @@ class StepsAhead:
             return ComingRows(self._calendar_after(row), X)
         given = X.index.get_level_values(0)
         [origin] = self.axis.at(np.array([row]))
-        times = given[given > origin].unique()[: self.n_steps]
+        try:
+            times = given[given > origin].unique()[: self.n_steps]
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"The times of X are {given.dtype}, and those of y are {self.axis.times.dtype}.",
+                "Give X the same kind of index, with to_period, to_timestamp or tz_localize.",
+            ) from error
         due = times if self.axis.frequency is None else self._calendar_after(row)
         if len(times) < self.n_steps or (times != due).any():
             whose = "X" if id_ is None else f"X for {id_}"
@@ -79,7 +88,25 @@ class StepsAhead:
                 f"{self.axis.label(row)}.",
                 f"Give it a row for each{since}.",
             )
+        if self.axis.frequency is None:
+            self._require_consecutive(row, times)
         return ComingRows(times, X[given.isin(times)])
+
+    def _require_consecutive(self, row: int, times: Times) -> None:
+        """Refuse times that skip far more than the data ever does. Each counts as one step."""
+        known = self.axis.times
+        if not isinstance(known, pd.DatetimeIndex):
+            return
+        longest = (known[1:] - known[:-1]).max()
+        [previous] = self.axis.at(np.array([row]))
+        for time in times:
+            if time - previous > _PAUSES_ALLOWED * longest:
+                raise DataError(
+                    f"X goes from {show_time(previous)} straight to {show_time(time)}, which is "
+                    f"far more than any step in the data.",
+                    f"Give it a row for each time after {self.axis.label(row)}.",
+                )
+            previous = time
 
     def _calendar_after(self, row: int) -> Times:
         position = int(self.axis.positions[row])
@@ -110,6 +137,6 @@ def coming_columns(
     if table.shape[1] and not known_ahead:
         raise SettingsError(
             "The model was chosen with no column of X known ahead, so it cannot use these.",
-            "Leave X out, or select again with known_ahead.",
+            "Leave X out, or select again with known_ahead. Quantiles go in quantiles=.",
         )
     return table[[name for name in known_ahead if name in table]]

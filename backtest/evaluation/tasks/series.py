@@ -26,7 +26,7 @@ from backtest.data import (
     pluralise,
     require_variation,
 )
-from backtest.errors import SettingsError
+from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.evaluation.intervals import Errors, EvidenceKeys
 from backtest.evaluation.panel import Panel, SeriesFolds, gap_notes
@@ -284,9 +284,25 @@ class SeriesTask(Task):
         return np.asarray(axis.periods[future.origins[self.folds.series]] - axis.periods[own_last])
 
     def ahead(self, steps: int, X: TableLike | None) -> Self:
+        """The task of forecasting some steps past the data. X holds what is known of them."""
         columns = coming_columns(X, self.problem.known_ahead, are_needed=bool(self.known_ahead))
+        if columns is not None and columns.index.nlevels == 1:
+            self._require_shared_by_all_series()
         future = StepsAhead(self.problem.axis, steps, columns, self.origins())
         return replace(self, future=future, only_fits=False)
+
+    def _require_shared_by_all_series(self) -> None:
+        """Refuse coming rows without ids, if a column known ahead has differed between series."""
+        axis = self.problem.axis
+        if not (self.X and self.known_ahead and axis.is_panel):
+            return
+        known = pd.DataFrame(self.X.select(self.known_ahead).values)
+        differs = known.groupby(axis.positions).nunique().max() > 1
+        if differs.any():
+            raise DataError(
+                f"X has no ids, and its column {differs.idxmax()!r} differs between the series.",
+                "Give it a row for each step and id.",
+            )
 
     def forecast_table(self, made: Predictions) -> pd.DataFrame:
         assert self.future
