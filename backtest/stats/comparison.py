@@ -1,4 +1,7 @@
-"""Tests of whether expected losses differ. Each takes one loss per time."""
+"""Tests of whether the expected losses of forecasts, or the gains of strategies, differ.
+
+Every array has a row for each time, oldest first. A table has a column for each model or strategy.
+"""
 
 import warnings
 
@@ -8,8 +11,25 @@ from backtest.data import Floats, Ints, finite_values, one_series, to_pandas
 from backtest.errors import DataError, require_count
 from backtest.stats.serial import cosine_error
 
-_REPLICATIONS = 1000
+# How many samples each bootstrap draws. More would give steadier p-values, and take longer.
+_MCS_REPLICATIONS = 1000
+_SPA_REPLICATIONS = 500
+
+# Hansen's test gets at most this many sums of consecutive bars, so its cost does not grow with the
+# history. With fewer, the bootstrap would have little to resample.
 _SPA_ROWS = 250
+
+# A standard error is raised to this share of the standard deviation, so that it is never 0.
+_MIN_RELATIVE_ERROR = 1e-16
+
+# Below this p-value, Bonferroni's bound is close to the range test's tail, and stands in for it.
+_BONFERRONI_BELOW = 1e-9
+
+# Two columns of losses are equal but for rounding if they differ by this share of the mean loss.
+_DUPLICATE_TOLERANCE = 1e-10
+
+# A column of gains whose whole range is no more than this is a constant with rounding errors.
+_CONSTANT_RANGE = 1e-12
 
 
 def diebold_mariano(
@@ -52,21 +72,26 @@ def diebold_mariano(
     require_count(1, horizon=horizon)
     lags = horizon - 1 if lags is None else lags
     require_count(0, lags=lags)
-    d = finite_values(one_series(to_pandas(differences), "differences"), "differences")
-    if len(d) <= max(horizon, lags):
+    values = finite_values(one_series(to_pandas(differences), "differences"), "differences")
+    if len(values) <= max(horizon, lags):
         raise DataError(
-            f"There are {len(d):,} differences, too few for a horizon of {horizon} and {lags} "
+            f"There are {len(values):,} differences, too few for a horizon of {horizon} and {lags} "
             "lags.",
             "Use fewer.",
         )
-    if np.ptp(d) == 0:
-        return (float(np.sign(d[0]) * np.inf), 0.0) if d[0] else (0.0, 1.0)
-    zero = np.zeros(len(d))
+    if np.ptp(values) == 0:
+        if values[0] == 0:
+            return 0.0, 1.0
+        return float(np.sign(values[0]) * np.inf), 0.0
+
+    # statsmodels wants outcomes and two forecasts. With a criterion that returns the forecast
+    # itself, the differences serve as the first forecast's losses, and zeros as the second's.
+    zeros = np.zeros(len(values))
     result = diebold_mariano_test(
-        zero,
-        d,
-        zero,
-        criterion=lambda _, loss: loss,
+        zeros,
+        values,
+        zeros,
+        criterion=lambda _, forecast: forecast,
         lags=lags,
         harvey_adj=True,
         horizon=horizon,
@@ -75,77 +100,114 @@ def diebold_mariano(
 
 
 def cosine_test(differences: Floats, overlap: int) -> tuple[float, float]:
-    """Diebold-Mariano with the cosine variance, which keeps its size when errors persist."""
+    """Return the statistic and p-value of `diebold_mariano`, but with the cosine variance.
+
+    That variance keeps the test's size when errors persist. `overlap` is the number of consecutive
+    differences that share information, such as the horizon of the forecasts.
+    """
     from scipy.special import stdtr
 
-    if np.ptp(differences) == 0:
+    if np.ptp(differences) == 0:  # a constant has no variance of any kind
         return diebold_mariano(differences, lags=0)
-    error, freedom = cosine_error(differences, overlap)
-    statistic = float(differences.mean()) / max(error, 1e-16 * float(differences.std()))
-    return statistic, float(2 * stdtr(freedom, -abs(statistic)))
+    error, degrees_of_freedom = cosine_error(differences, overlap)
+    error = max(error, _MIN_RELATIVE_ERROR * float(differences.std()))
+    statistic = float(differences.mean()) / error
+    return statistic, float(2 * stdtr(degrees_of_freedom, -abs(statistic)))
 
 
 def adjust_pvalues(pvalues: Floats, rivals: int) -> Floats:
-    """Two-sided p-values of pairs, where the pair may be the furthest apart among some rivals.
+    """Raise the two-sided p-values of pairs, to allow for picking a pair among `rivals` models.
 
-    This is Tukey's (1953) range test, on the normal scores of the p-values.
+    The pair may be the two that are furthest apart, so this is Tukey's (1953) range test, on the
+    normal scores of the p-values. With two rivals there is only one pair, and nothing changes.
     """
     from scipy.special import ndtri
     from scipy.stats import studentized_range
 
     if rivals <= 2:
         return pvalues
-    ranges = -ndtri(pvalues / 2) * 2**0.5
-    tail = np.minimum(pvalues * rivals * (rivals - 1) / 2, 1)  # Bonferroni, close where it is tiny
-    inside = (pvalues > 1e-9) & (pvalues < 1)
-    tail[inside] = studentized_range.sf(ranges[inside], rivals, np.inf)
-    return np.asarray(np.maximum(tail, pvalues))
+    normal_scores = -ndtri(pvalues / 2)
+    ranges = normal_scores * 2**0.5  # a difference has twice the variance of either side
+
+    bonferroni = pvalues * rivals * (rivals - 1) / 2
+    adjusted = np.minimum(bonferroni, 1)
+    takes_range_test = (pvalues > _BONFERRONI_BELOW) & (pvalues < 1)
+    adjusted[takes_range_test] = studentized_range.sf(ranges[takes_range_test], rivals, np.inf)
+    return np.asarray(np.maximum(adjusted, pvalues))
 
 
 def duplicate_columns(losses: Floats) -> Ints:
-    """For each column, the first one that equals it up to rounding."""
-    tolerance, first = 1e-10 * np.abs(losses).mean(), list[int]()
-    for at, column in enumerate(losses.T):
-        same = (j for j in dict.fromkeys(first) if np.abs(column - losses[:, j]).max() <= tolerance)
-        first.append(next(same, at))
-    return np.array(first)
+    """Return, for each column, the position of the first column that equals it up to rounding.
+
+    A column that repeats no earlier one gets its own position.
+    """
+    tolerance = _DUPLICATE_TOLERANCE * np.abs(losses).mean()
+    originals = np.arange(losses.shape[1])
+    distinct: list[int] = []
+    for position, column in enumerate(losses.T):
+        for earlier in distinct:
+            if np.abs(column - losses[:, earlier]).max() <= tolerance:
+                originals[position] = earlier
+                break
+        else:
+            distinct.append(position)
+    return originals
 
 
 def confidence_set(losses: Floats, block: int, seed: int) -> Floats:
-    """Each column's p-value for being among the best (Hansen, Lunde and Nason 2011).
+    """Return each column's p-value for being among the best (Hansen, Lunde and Nason 2011).
 
-    Columns that are equal up to rounding are tested as one.
+    A low p-value puts a model outside the model confidence set. `block` is the mean length, in
+    rows, of the bootstrap's blocks. Columns that are equal up to rounding are tested as one.
     """
     from arch.bootstrap import MCS
 
-    distinct, twin = np.unique(duplicate_columns(losses), return_inverse=True)
+    distinct, place_among_distinct = np.unique(duplicate_columns(losses), return_inverse=True)
     if len(distinct) == 1:
         return np.ones(losses.shape[1])
     scaled = losses[:, distinct] / np.abs(losses).mean()
-    test = MCS(scaled, 0.1, _REPLICATIONS, block, method="max", seed=seed)
-    with warnings.catch_warnings(action="ignore"):  # of a gap that never varies, which decides
+    # arch requires a size, but the p-values do not depend on it.
+    test = MCS(scaled, size=0.1, reps=_MCS_REPLICATIONS, block_size=block, method="max", seed=seed)
+    # arch warns if a difference in loss never varies, though such a difference is decisive.
+    with warnings.catch_warnings(action="ignore"):
         test.compute()
-    return np.asarray(test.pvalues["Pvalue"].sort_index().to_numpy()[twin])
+    pvalues = test.pvalues["Pvalue"].sort_index().to_numpy()
+    return np.asarray(pvalues[place_among_distinct])
 
 
 def spa_sums(gains: Floats) -> Floats:
-    """Consecutive blocks keep each mean and the serial dependence, and make the bootstrap quick."""
-    edges = np.unique(np.linspace(0, len(gains), _SPA_ROWS, endpoint=False).astype(int))
-    return np.asarray(np.add.reduceat(gains, edges, axis=0))
+    """Sum each column over consecutive blocks of rows, leaving at most `_SPA_ROWS` rows.
+
+    The sums keep each column's total and its serial dependence, and make the bootstrap quick.
+    """
+    evenly_spaced = np.linspace(0, len(gains), _SPA_ROWS, endpoint=False)
+    block_starts = np.unique(evenly_spaced.astype(int))
+    return np.asarray(np.add.reduceat(gains, block_starts, axis=0))
 
 
 def superior_predictive_ability(sums: Floats, n_bars: int, seed: int) -> float:
-    """Hansen's (2005) consistent p-value for the null that no column has a positive mean.
+    """Return Hansen's (2005) consistent p-value for the null that no column has a positive mean.
 
-    It takes the `spa_sums` of so many bars, and studentises each column by their deviation.
+    `sums` are the `spa_sums` of `n_bars` rows of gains. Constant columns are left out, and if all
+    are constant the p-value is 1.
     """
     from arch.bootstrap import SPA
 
-    sums = sums[:, np.ptp(sums, axis=0) > 1e-12]
-    if not sums.size:
+    varying = sums[:, np.ptp(sums, axis=0) > _CONSTANT_RANGE]
+    if varying.size == 0:
         return 1.0
-    sums = sums / sums.std(axis=0)  # or a loud column would drown a quiet one
+    # On a common scale, a volatile column cannot drown the evidence of a steady one.
+    studentised = varying / varying.std(axis=0)
+    # So many rows of sums cover about the square root of `n_bars` bars.
     block = max(round(len(sums) / n_bars**0.5), 1)
-    test = SPA(np.zeros(len(sums)), -sums, block, _REPLICATIONS // 2, studentize=False, seed=seed)
+    # arch compares losses with a benchmark's, so gains change their sign and the benchmark is 0.
+    test = SPA(
+        np.zeros(len(sums)),
+        -studentised,
+        block_size=block,
+        reps=_SPA_REPLICATIONS,
+        studentize=False,
+        seed=seed,
+    )
     test.compute()
     return float(test.pvalues["consistent"])

@@ -1,16 +1,19 @@
-"""Information criteria of a least-squares fit with Gaussian errors."""
-
-from typing import Any
+"""Information criteria of a least-squares fit with Gaussian errors. Lower is better."""
 
 import numpy as np
 
-from backtest.data import Floats
+from backtest.data import Floats, Ints
 
 CRITERIA = ("aic", "aicc", "bic", "hqic")
 
 
-def information_criteria(rss: Any, n: int, k: Any) -> dict[str, Floats]:
-    """Score fits with residual sums `rss` on `n` rows; `k` counts the error variance too.
+def information_criteria(
+    rss: float | Floats, n: int, k: float | Floats | Ints
+) -> dict[str, Floats]:
+    """Return each of the `CRITERIA`, by name, for one fit on `n` rows or for an array of them.
+
+    `rss` is a fit's residual sum of squares, and `k` its number of parameters, which counts the
+    error variance too.
 
     Each is -2 log L plus a penalty: 2k (Akaike 1974), 2k + 2k(k + 1) / (n - k - 1) (Hurvich
     and Tsai 1989), k log n (Schwarz 1978) and 2k log log n (Hannan and Quinn 1979). AICc is

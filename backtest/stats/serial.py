@@ -1,4 +1,9 @@
-"""Standard errors of means whose terms are serially dependent."""
+"""Standard errors of a mean whose terms are serially dependent.
+
+The **terms** are the values that are averaged, one for each time, in time order. Their **overlap**
+is the number of consecutive terms that share information, as the errors of forecasts made that many
+steps ahead do. An overlap of 1 means that they share none.
+"""
 
 import numpy as np
 
@@ -6,42 +11,56 @@ from backtest.data import Floats, Ints
 
 
 def hac_lags(n: int, overlap: int = 1) -> int:
-    """Lags for `n` terms, each of which shares information with the next ``overlap - 1``.
+    """Return how many lags `standard_error` should take for `n` terms with this overlap.
 
-    Newey and West's (1994) rule covers mild dependence. Overlap adds twice its length,
-    because Bartlett weights count the lags near their end for little.
+    Newey and West's (1994) rule covers mild dependence. Overlap adds twice its length, because
+    Bartlett weights count the lags near their end for little. The lags stay below half of `n`.
     """
-    return min(int(4 * (n / 100) ** (2 / 9)) + 2 * max(overlap - 1, 0), (n - 1) // 2)
+    for_mild_dependence = int(4 * (n / 100) ** (2 / 9))
+    for_overlap = 2 * max(overlap - 1, 0)
+    return min(for_mild_dependence + for_overlap, (n - 1) // 2)
 
 
 def standard_error(terms: Floats, lags: int) -> float:
-    """The Newey-West (1987) standard error of the terms' mean, with the factor n / (n - 1).
+    """Return the Newey-West (1987) standard error of the terms' mean, with the factor n / (n - 1).
 
     The Bartlett-weighted sum of autocovariances equals the mean square of moving sums, which
     takes one pass whatever the number of lags.
     """
     n = len(terms)
-    padded = np.r_[np.zeros(lags + 1), terms - terms.mean(), np.zeros(lags)].cumsum()
-    moving = padded[lags + 1 :] - padded[: -lags - 1]
-    return float(np.sqrt(np.square(moving).sum() / ((lags + 1) * n * (n - 1))))
+    window = lags + 1
+    # The zeros let the window hang over both ends, so that each term is in as many sums.
+    padded = np.r_[np.zeros(window), terms - terms.mean(), np.zeros(lags)]
+    running_totals = padded.cumsum()
+    moving_sums = running_totals[window:] - running_totals[:-window]
+    return float(np.sqrt(np.square(moving_sums).sum() / (window * n * (n - 1))))
 
 
 def cosine_error(terms: Floats, overlap: int = 1) -> tuple[float, int]:
-    """The equal-weighted cosine standard error of the terms' mean, and its degrees of freedom.
+    """Return the equal-weighted cosine standard error of the mean, and its degrees of freedom.
 
-    Lazarus, Lewis, Stock and Watson (2018), with 0.4 n^(2/3) cosines. It is less
-    biased than Newey-West's under strong dependence, and takes Student's critical values. Where
-    terms overlap, it keeps only the cosines that are long beside the overlap.
+    This follows Lazarus, Lewis, Stock and Watson (2018), with 0.4 n^(2/3) cosines, each of which
+    gives one degree of freedom. It is less biased than Newey-West's under strong dependence, and
+    takes Student's critical values. Where terms overlap, it keeps only the cosines that are long
+    beside the overlap.
     """
     from scipy.fft import dct
 
     n = len(terms)
-    freedom = max(min(int(0.4 * n ** (2 / 3)), n // (2 * overlap)), 1)
-    weights = dct(terms, norm="ortho")[1 : freedom + 1]
-    return float(np.sqrt(np.square(weights).mean() / n)), freedom
+    usual_cosines = int(0.4 * n ** (2 / 3))
+    long_cosines = n // (2 * overlap)
+    n_cosines = max(min(usual_cosines, long_cosines), 1)
+    # The coefficient at 0 measures the mean itself, and not the variation around it.
+    coefficients = dct(terms, norm="ortho")[1 : n_cosines + 1]
+    return float(np.sqrt(np.square(coefficients).mean() / n)), n_cosines
 
 
 def mean_by(values: Floats, groups: Ints) -> Floats:
-    """The mean of the values in each group that has any, in the groups' order."""
+    """Return the mean of each group that has any values, in the order of the groups' numbers.
+
+    `groups` gives each value's group, from 0.
+    """
     sizes = np.bincount(groups)
-    return np.asarray(np.bincount(groups, values)[sizes > 0] / sizes[sizes > 0])
+    totals = np.bincount(groups, weights=values)
+    has_values = sizes > 0
+    return np.asarray(totals[has_values] / sizes[has_values])

@@ -7,10 +7,14 @@ from arch.bootstrap import SPA
 from scipy.stats import rankdata
 
 from backtest.stats.comparison import spa_sums, superior_predictive_ability
-from backtest.stats.overfitting import overfitting_probability
+from backtest.stats.overfitting import block_sums, probability_from_sums
 from backtest.stats.regression import regress
 from backtest.stats.serial import hac_lags
 from backtest.stats.sharpe import deflated_sharpe, expected_max_sharpe, min_track_record
+
+
+def overfitting_probability(returns, blocks=16):
+    return probability_from_sums(*block_sums(returns, blocks))
 
 
 def test_the_published_deflated_sharpe_ratios(published):
