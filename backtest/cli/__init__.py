@@ -16,14 +16,15 @@ from backtest.cli.output import (
     BAD_INPUT,
     INTERRUPTED,
     LEAK,
+    SUCCESS,
     Output,
-    discard,
+    discard_stream,
+    print_message,
     results_only,
-    say,
-    showing_progress,
     spell,
     spelling_for,
 )
+from backtest.cli.progress import showing_progress
 from backtest.errors import BacktestError, LeakageError, describe_error
 
 
@@ -40,6 +41,9 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
 )
+
+# Each command has the name of its module. Its summary is here, so that `backtest --help` can list
+# it without importing it.
 _COMMANDS = {
     "demo": "Take a tour on the S&P 500.",
     "order": "Choose an AR order.",
@@ -61,57 +65,79 @@ for name, summary in _COMMANDS.items():
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run a command. Its status is 0 if done, 1 for a leak, 2 for any failure, 3 if in doubt."""
+    """Run a command. Its status is 0 if done, 1 for a leak, 2 for any failure, 3 if in doubt.
+
+    Every exception is caught here, since Python would exit with 1, which would report a leak.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack signs such as "²"
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _, apps, _ = app.parse_commands(arguments)
-        with spelling_for(apps[-1]):
+        subcommand = apps[-1]
+        with spelling_for(subcommand):
             return _run(arguments)
-    except CycloptsError:  # already printed
+    except CycloptsError:  # cyclopts has printed it already
         return BAD_INPUT
     except KeyboardInterrupt:
-        say("Interrupted.")
+        print_message("Interrupted.")
         return INTERRUPTED
     except MemoryError:
-        say("error: The memory ran out. Use less data, fewer candidates or fewer jobs.")
+        print_message("error: The memory ran out. Use less data, fewer candidates or fewer jobs.")
+        return BAD_INPUT
     except OSError as error:
-        discard(sys.stdout)
-        say(
+        discard_stream(sys.stdout)
+        print_message(
             f"error: The system refused ({describe_error(error)}). Check the disk's room and "
             f"permissions."
         )
-    except BaseException as error:  # left to Python, the status would be that of a leak
-        is_unread = isinstance(error.__context__, BrokenPipeError)
-        if isinstance(error, SystemExit) and (is_unread or not error.code):  # as after --help
-            return 0
-        say(
+        return BAD_INPUT
+    except BaseException as error:
+        if _is_normal_exit(error):
+            return SUCCESS
+        print_message(
             f"error: The command broke off ({describe_error(error)}). In Python, the call gives a "
             f"traceback."
         )
-    return BAD_INPUT
+        return BAD_INPUT
+
+
+def _is_normal_exit(error: BaseException) -> bool:
+    """Say whether this is an exit without a fault, as after --help, or when `| head` has left."""
+    if not isinstance(error, SystemExit):
+        return False
+    return not error.code or isinstance(error.__context__, BrokenPipeError)
 
 
 def _run(arguments: Sequence[str] | None) -> int:
+    """Parse the arguments, call the command and return its status. Print the library's errors."""
     try:
         command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
-        if isinstance(output := bound.arguments.get("output"), Output):
-            output.require_apart(_texts([v for v in bound.arguments.values() if v is not output]))
+        output = bound.arguments.get("output")
+        if isinstance(output, Output):
+            others = [value for value in bound.arguments.values() if value is not output]
+            output.require_report_apart_from(_possible_paths(others))
+
         # --help and --version are methods of the app, and print to standard output themselves.
         is_built_in = isinstance(getattr(command, "__self__", None), App)
-        with nullcontext() if is_built_in else results_only(), showing_progress():
-            return int(command(*bound.args, **bound.kwargs) or 0)
+        redirection = nullcontext() if is_built_in else results_only()
+        with redirection, showing_progress():
+            status = command(*bound.args, **bound.kwargs)
+        return SUCCESS if status is None else int(status)
     except BacktestError as error:
-        say(f"error: {error.message.spelled(spell)}")
+        print_message(f"error: {error.message.spelled(spell)}")
         return LEAK if isinstance(error, LeakageError) else BAD_INPUT
 
 
-def _texts(value: object) -> Iterator[str]:
-    """Whatever among the arguments may name a file, also as NAME=FILE or FILE:FUNCTION."""
+def _possible_paths(value: object) -> Iterator[str]:
+    """Yield every text that may name a file, in an argument or in the lists and groups in it."""
     if isinstance(value, str | Path):
-        yield from (str(value), str(value).partition("=")[2], str(value).rpartition(":")[0])
+        text = str(value)
+        yield text
+        yield text.partition("=")[2]  # the FILE of NAME=FILE
+        yield text.rpartition(":")[0]  # the FILE of FILE:FUNCTION
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _texts(item)
+            yield from _possible_paths(item)
     elif is_dataclass(value):
-        yield from _texts([getattr(value, field.name) for field in fields(value)])
+        for field in fields(value):
+            yield from _possible_paths(getattr(value, field.name))

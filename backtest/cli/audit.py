@@ -1,25 +1,37 @@
+"""The command `backtest audit`.
+
+With DATA, it audits the functions in a file on that data. Without, it runs the file as a script.
+"""
+
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 from cyclopts import Parameter
 
-from backtest.cli.options import Workers, size
-from backtest.cli.output import INCONCLUSIVE, LEAK, Output
+from backtest.cli.options import Workers, parse_size
+from backtest.cli.output import INCONCLUSIVE, LEAK, SUCCESS, Output
 from backtest.cli.source import Source
 from backtest.cli.usercode import data_functions, load_code
 from backtest.errors import SettingsError
 from backtest.notes import Note
 
 if TYPE_CHECKING:
+    from backtest import Audit
     from backtest.audit.functions.audit import Cuts
+    from backtest.audit.functions.batch import Audits
 
-_CUTS = "32"
+# The library's default, which is repeated here because importing it would slow --help.
+_DEFAULT_CUTS = "32"
+
+_STATUS_OF_VERDICT = {"leak": LEAK, "inconclusive": INCONCLUSIVE}
 
 
 @Parameter(name="*", group="Without DATA")
 @dataclass(frozen=True, kw_only=True)
 class Running:
+    """The flags for the audit of a whole script. Each is a keyword of `audit_script`."""
+
     budget: float = 300
     """The most seconds that the audit of one script may take."""
     timeout: float | None = None
@@ -46,7 +58,7 @@ def audit(
     ] = None,
     /,
     *,
-    cuts: str = _CUTS,
+    cuts: str = _DEFAULT_CUTS,
     seed: int = 0,
     running: Running = Running(),
     source: Source = Source(),
@@ -70,39 +82,51 @@ def audit(
                 "--timeout, --forecast and their like are for a whole script.",
                 "Leave out DATA, or leave out those.",
             )
-        result, notes = _of_functions(code, data, cuts, seed, source, workers)
-    elif cuts != _CUTS or source != Source() or workers.scheduler or Path(code).suffix.count(":"):
+        result, notes = _audit_functions(code, data, cuts, seed, source, workers)
+        output.show(result, notes)
+        return _STATUS_OF_VERDICT.get(result.verdict, SUCCESS)
+
+    names_a_function = ":" in Path(code).suffix  # as in rules.py:momentum
+    has_flags_for_data = cuts != _DEFAULT_CUTS or source != Source() or workers.scheduler
+    if names_a_function or has_flags_for_data:
         raise SettingsError(
             "A function's name, --cuts, --scheduler and the options for reading need DATA.",
             "Give DATA too; or leave those out, to run the file as a script.",
         )
-    else:
-        from backtest.audit.scripts.audit import audit_script
+    from backtest.audit.scripts.audit import audit_script
 
-        result, notes = audit_script(code, seed=seed, n_jobs=workers.jobs, **vars(running)), []
-    output.show(result, notes)
-    return {"leak": LEAK, "inconclusive": INCONCLUSIVE}.get(result.verdict, 0)
+    script_result = audit_script(code, seed=seed, n_jobs=workers.jobs, **vars(running))
+    output.show(script_result)
+    return _STATUS_OF_VERDICT.get(script_result.verdict, SUCCESS)
 
 
-def _of_functions(
+def _audit_functions(
     code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
-) -> tuple[Any, list[Note]]:
+) -> tuple["Audit | Audits", list[Note]]:
+    """Audit the function that `code` names, or else all those in its file that take just the data.
+
+    Return the audit of one function or the audits of several, and the command's own notes.
+    """
     from backtest.audit.functions.batch import audit_each
     from backtest.audit.scripts.runner.cells import cells_of, is_a_program
 
     as_a_script = "To audit the file as a script, name it alone, without DATA."
     if Path(code).is_dir() or Path(code).suffix.lower() == ".ipynb":
         raise SettingsError(f"{code} reads its own data.", "Leave out DATA.")
-    names, chosen = load_code(code)
-    functions = {chosen: names[chosen]} if chosen else data_functions(names)
+    namespace, name = load_code(code)
+    functions = {name: namespace[name]} if name else data_functions(namespace)
     if not functions:
         raise SettingsError(
             f"{code} has no public function that takes just the data.",
             f"Add one, such as `def features(data):`. {as_a_script}",
         )
+
     table, notes = source.load(data)
-    if is_a_program(cells_of(Path(names["__file__"])), is_imported=False):
+    cells = cells_of(Path(namespace["__file__"]))
+    if is_a_program(cells, is_imported=False):
         text = f"Only its functions were audited: its top-level code went unchecked. {as_a_script}"
         notes.append(Note("unchecked", text))
     with workers.started() as n_jobs:
-        return audit_each(functions, table, cast("Cuts", size(cuts)), seed, n_jobs), notes
+        # The library refuses any text other than "all".
+        result = audit_each(functions, table, cast("Cuts", parse_size(cuts)), seed, n_jobs)
+    return result, notes

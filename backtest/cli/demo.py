@@ -1,9 +1,11 @@
+"""The command `backtest demo`. Its work is in `tour.py`, whose imports would slow --help."""
+
 from dataclasses import replace
 from pathlib import Path
 
 from backtest.cli.output import Output
 
-_REPORT = Path("backtest-demo.html")
+_DEFAULT_REPORT = Path("backtest-demo.html")
 
 
 def demo(*, output: Output = Output()) -> None:
@@ -11,6 +13,7 @@ def demo(*, output: Output = Output()) -> None:
 
     It writes its report to backtest-demo.html, unless --report names another file.
     """
-    from backtest.cli.tour import tour
+    from backtest.cli.tour import run_tour
 
-    replace(output, report=output.report or _REPORT).show(tour())
+    output = replace(output, report=output.report or _DEFAULT_REPORT)
+    output.show(run_tour())

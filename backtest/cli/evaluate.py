@@ -1,12 +1,14 @@
+"""The command `backtest evaluate`."""
+
 from backtest.cli.options import (
     FallbackName,
     ModelName,
     QuantileList,
     Window,
     Workers,
-    distinct_times,
-    model_of,
-    numbers,
+    count_times,
+    parse_model,
+    parse_numbers,
 )
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
@@ -35,15 +37,16 @@ def evaluate(
     import backtest
 
     y, notes = target.series(data)
-    cv = window.splitter(max(distinct_times(y) // 2, 1))
+    half = max(count_times(y) // 2, 1)
+    cv = window.splitter(default_min_train=half)
     with workers.started() as n_jobs:
         result = backtest.evaluate(
-            model_of(model),
+            parse_model(model),
             y,
             cv=cv,
             refit=refit,
-            quantiles=numbers(quantiles),
-            fallback=fallback and model_of(fallback),
+            quantiles=parse_numbers(quantiles),
+            fallback=fallback and parse_model(fallback),
             n_jobs=n_jobs,
         )
     output.show(result, notes)

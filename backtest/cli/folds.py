@@ -1,4 +1,8 @@
-from backtest.cli.options import Window, distinct_times, size
+"""The command `backtest folds`."""
+
+import math
+
+from backtest.cli.options import Window, count_times, parse_optional_size
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
 
@@ -22,7 +26,9 @@ def folds(
     from backtest.evaluation.folds import show_folds
 
     table, notes = source.load(data)
-    times = distinct_times(table)
-    cv = window.splitter(max(times // 2, 1), -(-times // 10))
-    result = show_folds(table, cv=cv, label_end=size(label_end) if label_end else None)
+    n_times = count_times(table)
+    half = max(n_times // 2, 1)
+    tenth = math.ceil(n_times / 10)
+    cv = window.splitter(default_min_train=half, default_test_size=tenth)
+    result = show_folds(table, cv=cv, label_end=parse_optional_size(label_end))
     output.show(result, notes)

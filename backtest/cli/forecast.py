@@ -1,5 +1,7 @@
+"""The command `backtest forecast`."""
+
 import warnings
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -9,16 +11,29 @@ from backtest.cli.options import (
     QuantileList,
     Window,
     Workers,
-    distinct_times,
-    model_of,
-    numbers,
+    count_times,
+    parse_model,
+    parse_numbers,
 )
 from backtest.cli.output import CsvPath, Output, write_csv
 from backtest.cli.source import DataName, Target
 from backtest.errors import require_count
 from backtest.notes import Note
 
-_FOLDS, _USUAL = 20, "naive, mean and auto-ar"
+if TYPE_CHECKING:
+    from backtest.splits.splitter import Splitter
+
+# By default the models are tested on at most this many folds. More would make the choice surer,
+# but take longer, and test on older data.
+_MAX_DEFAULT_FOLDS = 20
+
+# The default auto-ar tries orders up to the library's usual limit. On short data it tries fewer, so
+# that the first training window has several rows for each lag.
+_MAX_DEFAULT_ORDER = 12
+_MIN_ROWS_PER_LAG = 6
+
+# The default models, as the help text names them.
+_USUAL = "naive, mean and auto-ar"
 
 
 def forecast(
@@ -58,23 +73,35 @@ def forecast(
 
     require_count(1, steps=steps)
     y, notes = target.series(data)
-    half = max(distinct_times(y) // 2, 1)
-    model = model or ("naive", "mean", f"auto-ar:{min(half // 6, 12)}")
-    cv = window.splitter(half, steps)
+    half = max(count_times(y) // 2, 1)
+    model_names = model or _default_models(n_training_rows=half)
     if window == Window():
-        cv = backtest.LastFolds(min(max(half // steps, 1), _FOLDS), steps)
+        n_folds = min(max(half // steps, 1), _MAX_DEFAULT_FOLDS)
+        cv: Splitter = backtest.LastFolds(n_folds, steps)
+    else:
+        cv = window.splitter(default_min_train=half, default_test_size=steps)
+
+    # Warnings are recorded, so that they can be shown among the result's notes.
     with workers.started() as n_jobs, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         selection = backtest.select(
-            {name: model_of(name) for name in model},
+            {name: parse_model(name) for name in model_names},
             y,
             cv=cv,
             loss=loss,
             season=season,
-            quantiles=numbers(quantiles),
-            fallback=fallback and model_of(fallback),
+            quantiles=parse_numbers(quantiles),
+            fallback=fallback and parse_model(fallback),
             n_jobs=n_jobs,
         )
         result = Forecast.of(selection, y, steps)
-    output.show(result, [*notes, *(Note("warning", str(one.message)) for one in caught)])
+
+    warning_notes = [Note("warning", str(warning.message)) for warning in caught]
+    output.show(result, [*notes, *warning_notes])
     write_csv(result.forecast, csv)
+
+
+def _default_models(n_training_rows: int) -> tuple[str, ...]:
+    """Return the models to choose among, as they would be typed after --model."""
+    max_order = min(n_training_rows // _MIN_ROWS_PER_LAG, _MAX_DEFAULT_ORDER)
+    return "naive", "mean", f"auto-ar:{max_order}"

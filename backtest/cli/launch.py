@@ -8,10 +8,13 @@ from pathlib import Path
 
 
 def main() -> int:
-    homes = [entry for entry in sys.path if Path(entry, "backtest", "cli", "launch.py").exists()]
-    search_path = list(sys.path)
-    sys.path[:0] = homes[:1]
+    """Import the library with its own folder first on the path, and then run the command."""
+    original_path = list(sys.path)
+    for folder in original_path:
+        if Path(folder, "backtest", "cli", "launch.py").exists():
+            sys.path.insert(0, folder)
+            break
     from backtest import cli
 
-    sys.path[:] = search_path
+    sys.path[:] = original_path  # the user's code should find its modules as usual
     return cli.main()

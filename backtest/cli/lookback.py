@@ -1,8 +1,28 @@
-from typing import Any, Literal
+"""The command `backtest lookback`. A lookback is the length of a rolling training window."""
 
-from backtest.cli.options import ModelName, Workers, distinct_times, model_of, size
+from typing import TYPE_CHECKING, Literal
+
+from backtest.cli.options import (
+    ModelName,
+    Workers,
+    count_times,
+    parse_model,
+    parse_size,
+    split_list,
+)
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
+
+if TYPE_CHECKING:
+    from backtest import Forecaster
+
+# The shortest default lookback, in rows. An AR model says how many rows it needs, and gets twice as
+# many, but no fewer than the first number. Other models do not say, and get the second.
+_SHORTEST_FOR_AR = 10
+_SHORTEST_FOR_OTHERS = 30
+
+# Each lookback costs a whole evaluation, so only this many doublings, the longest, are tried.
+_MAX_DOUBLINGS = 7
 
 
 def lookback(
@@ -36,28 +56,39 @@ def lookback(
         min takes the least loss. paired_se takes the longest window whose difference from that is
         within one standard error; one_se is the classic, looser form of that rule.
     """
-    from backtest.models.ar import AR
-    from backtest.selection.lookback import EXPANDING, select_lookback
+    from backtest.selection.lookback import select_lookback
 
     y, notes = target.series(data)
-    forecaster = model_of(model)
-    windows: list[Any]
+    forecaster = parse_model(model)
     if lookbacks:
-        windows = [size(word) for word in lookbacks.replace(",", " ").split()]
+        candidates = [parse_size(item) for item in split_list(lookbacks)]
     else:
-        least = max(2 * forecaster.min_rows, 10) if isinstance(forecaster, AR) else 30
-        half = distinct_times(y) // 2
-        doublings = [least * 2**k for k in range(30) if least * 2**k <= half]
-        windows = [*(doublings[-7:] or [least]), EXPANDING]
+        candidates = _default_lookbacks(forecaster, count_times(y))
     with workers.started() as n_jobs:
         result = select_lookback(
             forecaster,
             y,
-            lookbacks=windows,
-            test_size=size(test_size),
+            lookbacks=candidates,
+            test_size=parse_size(test_size),
             loss=loss,
             season=season,
             rule=rule,
             n_jobs=n_jobs,
         )
     output.show(result, notes)
+
+
+def _default_lookbacks(forecaster: "Forecaster", n_times: int) -> list[int | str]:
+    """Return lookbacks that double up to half of the data, followed by the expanding window."""
+    from backtest.models.ar import AR
+    from backtest.selection.lookback import EXPANDING
+
+    if isinstance(forecaster, AR):
+        shortest = max(2 * forecaster.min_rows, _SHORTEST_FOR_AR)
+    else:
+        shortest = _SHORTEST_FOR_OTHERS
+
+    doublings = [shortest]
+    while 2 * doublings[-1] <= n_times // 2:
+        doublings.append(2 * doublings[-1])
+    return [*doublings[-_MAX_DOUBLINGS:], EXPANDING]

@@ -1,3 +1,5 @@
+"""The command `backtest order`."""
+
 from backtest.cli.options import Window
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Target
@@ -22,5 +24,6 @@ def order(
     from backtest.selection.order import first_window, select_order
 
     y, notes = target.series(data, single=True)
-    cv = window.splitter(first_window(len(y), max_order))
-    output.show(select_order(y, max_order, cv=cv), notes)
+    cv = window.splitter(default_min_train=first_window(len(y), max_order))
+    result = select_order(y, max_order, cv=cv)
+    output.show(result, notes)

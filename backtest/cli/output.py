@@ -1,10 +1,16 @@
-"""Results go to standard output; messages and progress go to standard error."""
+"""What a command gives back: its result, its messages and its exit status.
+
+Results go to standard output, and nothing else does, so that they can be piped. Messages, and
+whatever the user's code prints, go to standard error.
+
+The library's sentences name a setting with an `Option`. Here each option is **spelled** as the flag
+that the user would type, such as --max-order for ``max_order``.
+"""
 
 import json
 import os
 import shlex
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from contextvars import ContextVar
@@ -17,42 +23,69 @@ from rich.console import Console
 
 from backtest.errors import DataError, LeakageError, SettingsError
 from backtest.notes import Message, Note, Option, printable
-from backtest.parallel import reporting
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from backtest.report.result import Result
 
-LEAK, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 1, 2, 3, 130
-_results: ContextVar[TextIO] = ContextVar("results")
+# The exit statuses.
+SUCCESS = 0
+LEAK = 1
+BAD_INPUT = 2  # and any other failure
+INCONCLUSIVE = 3
+INTERRUPTED = 130  # what a shell reports after Ctrl-C
+
+# The real standard output, which `results_only` sets aside for results.
+_results_stream: ContextVar[TextIO] = ContextVar("results")
+# The running command, whose flags `spell` may use.
 _command: ContextVar[App | None] = ContextVar("command", default=None)
+
+# The keywords whose flag has another name.
 _FLAG_NAMES = {"n_jobs": "jobs"}
-"""The keywords whose flag has another name."""
-_TOLD = ("notes", "reasons", "doubts", "text", "findings", "remedy", "audits")
-"""The fields of results that hold sentences."""
-_PATIENCE = 0.5
+
+# The fields in which results hold sentences, or hold other records that do.
+_FIELDS_WITH_SENTENCES = ("notes", "reasons", "doubts", "text", "findings", "remedy", "audits")
 
 
-class _PipedConsole(Console):
-    def on_broken_pipe(self) -> None:
-        """Rich would exit with 1, which here means a leak."""
-        raise BrokenPipeError
+def print_message(message: str) -> None:
+    """Print to standard error, if it is open.
 
-
-def discard(stream: TextIO) -> None:
-    """Give up on a stream, or Python would try it again as it exits, and change the status."""
-    with suppress(OSError, AttributeError, ValueError):  # it may be closed already
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def say(message: str) -> None:
-    """It imports nothing, so that it still works when the memory has run out."""
+    This imports nothing, so that it still works when the memory has run out.
+    """
     try:
         if sys.stderr:
             print(printable(message), file=sys.stderr, flush=True)
     except OSError:
-        discard(sys.stderr)
+        discard_stream(sys.stderr)
+
+
+def discard_stream(stream: TextIO) -> None:
+    """Send a stream that has failed to the null device.
+
+    Otherwise Python would flush it as it exits, fail again, and change the exit status.
+    """
+    with suppress(OSError, AttributeError, ValueError):  # it may be closed already
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def results_only() -> Iterator[None]:
+    """Keep standard output for `Output.show`, and send all other printing to standard error.
+
+    That includes what the user's code prints from C, or in a worker process.
+    """
+    if sys.stdout is None:
+        raise DataError("Standard output is closed.", "Send it to a file or a terminal.")
+    results: TextIO = sys.stdout
+    if results is sys.__stdout__:
+        # C code and workers write to descriptor 1 itself. So results get a copy of it, and it
+        # becomes standard error. That is never undone, since exit hooks may still print.
+        results = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+        os.dup2(2, 1)
+    _results_stream.set(results)
+    with redirect_stdout(sys.stderr):
+        yield
 
 
 @contextmanager
@@ -66,81 +99,93 @@ def spelling_for(command: App) -> Iterator[None]:
 
 
 def spell(option: Option) -> str:
-    """An option as a flag, if the running command has that flag, and otherwise as in Python."""
-    flag = "--" + _FLAG_NAMES.get(option.name, option.name).replace("_", "-")
-    argument, value = _argument(flag), option.value
+    """Write an option as a flag if the running command has that flag, or else as in Python."""
+    name = _FLAG_NAMES.get(option.name, option.name)
+    flag = "--" + name.replace("_", "-")
+    argument = _find_argument(flag)
+    value = option.value
     if argument is None or value is False:  # no flag turns a setting off
         return str(option)
-    if value is None or value is True or value is ...:
+    if value is None or value is True or value is ...:  # there is no value to type after it
         return flag
     if not isinstance(value, list | tuple):
-        return _with_value(flag, value)
-    if not value:
+        return _flag_with_value(flag, value)
+
+    if not value:  # no flag gives an empty list
         return str(option)
     _, may_repeat = argument.token_count()
     if may_repeat:
-        return " ".join(_with_value(flag, item) for item in value)
-    return _with_value(flag, ",".join(map(str, value)))
+        return " ".join(_flag_with_value(flag, item) for item in value)
+    return _flag_with_value(flag, ",".join(map(str, value)))
 
 
-def _argument(flag: str) -> Argument | None:
-    """The running command's argument that has this flag."""
+def _find_argument(flag: str) -> Argument | None:
+    """Return the running command's argument that has this flag, or None if there is none."""
     command = _command.get()
     if command is None or command.default_command is None:
         return None
-    arguments = command.assemble_argument_collection(default_parameter=Parameter(negative=()))
-    return next((argument for argument in arguments if flag in argument.names), None)
+    for argument in command.assemble_argument_collection(default_parameter=Parameter(negative=())):
+        if flag in argument.names:
+            return argument
+    return None
 
 
-def _with_value(flag: str, value: object) -> str:
+def _flag_with_value(flag: str, value: object) -> str:
+    """Write a flag and its value so that they can be pasted into a shell."""
     text = str(value)
-    joint = "=" if text.startswith("-") else " "  # or the value could pass for another flag
-    return f"{flag}{joint}{shlex.quote(text)}"
+    separator = "=" if text.startswith("-") else " "  # or the value could pass for another flag
+    return f"{flag}{separator}{shlex.quote(text)}"
 
 
 def _with_flags(value: Any) -> Any:
-    """The same result, with flags wherever its sentences name an option."""
+    """Return a copy of a result, or of a piece of one, in whose sentences options are flags."""
+    if isinstance(value, Note):
+        return Note(value.kind, value.spelled(spell))
     if isinstance(value, Message):
-        text = value.spelled(spell)
-        return Note(value.kind, text) if isinstance(value, Note) else Message(text)
+        return Message(value.spelled(spell))
+    # Only plain tuples and dicts are rebuilt, since a named tuple would lose its type.
     if type(value) is tuple:
-        return tuple(map(_with_flags, value))
+        return tuple(_with_flags(item) for item in value)
     if type(value) is dict:
         return {key: _with_flags(item) for key, item in value.items()}
     if is_dataclass(value) and not isinstance(value, type):
-        told = (name for name in _TOLD if name in {field.name for field in fields(value)})
-        return replace(value, **{name: _with_flags(getattr(value, name)) for name in told})
+        names = [field.name for field in fields(value) if field.name in _FIELDS_WITH_SENTENCES]
+        respelled = {name: _with_flags(getattr(value, name)) for name in names}
+        return replace(value, **respelled)
     return value
+
+
+class _PipedConsole(Console):
+    """A console that leaves a broken pipe to its caller. rich would exit with 1, as for a leak."""
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
 
 
 @Parameter(name="*", group="Output")
 @dataclass(frozen=True, kw_only=True)
 class Output:
+    """The flags that say where a result goes. Their docstrings are their help text."""
+
     json: bool = False
     """Print the whole result as JSON."""
     report: Annotated[Path | None, Parameter(name="--report")] = None
     """Also write a report with charts, to FILE.html."""
 
     def __post_init__(self) -> None:
-        """Refuse a bad path before the work."""
-        path = self.report
-        if path and not (
-            path.suffix.lower() in (".html", ".htm")
-            and path.parent.is_dir()
-            and os.access(path.parent, os.W_OK)
-            and not path.is_dir()
-        ):
+        """Refuse a bad path for the report now, and not after the work is done."""
+        if self.report and not _is_writable_html_path(self.report):
             raise SettingsError(
                 Message(
-                    Option("report", str(path)),
+                    Option("report", str(self.report)),
                     " must be an .html file, in a folder that exists and that you can write to.",
                 ),
                 "Give another path.",
             )
 
-    def require_apart(self, inputs: Iterable[str]) -> None:
-        """Refuse a report that would replace a file that the command reads or keeps."""
-        if self.report and any(_is_same(self.report, name) for name in inputs):
+    def require_report_apart_from(self, paths: Iterable[str]) -> None:
+        """Refuse a report that would replace one of the files that the command reads or keeps."""
+        if self.report and any(_is_same_file(self.report, path) for path in paths):
             raise SettingsError(
                 Message(
                     Option("report", str(self.report)), " would replace a file of this command."
@@ -149,36 +194,57 @@ class Output:
             )
 
     def show(self, result: "Result", notes: Sequence[Note] = ()) -> None:
-        """Print a result, with the command's own notes before the library's."""
-        from backtest.report.terminal import draw
+        """Print a result, and write its report if one was asked for.
 
-        result = _with_flags(replace(result, notes=(*notes, *result.notes)))
-        stream = _results.get()
-        try:
-            if self.json:
-                print(json.dumps(result.to_dict(), allow_nan=False), file=stream, flush=True)
-            else:
-                draw(result.report(), _PipedConsole(file=stream))
-        except BrokenPipeError:  # as under `| head`; the report and the status still stand
-            discard(stream)
-        except OSError as error:
-            discard(stream)
-            raise DataError(
-                f"Cannot print the result: {error.strerror}.", "Send it to a place that has room."
-            ) from error
+        `notes` are the command's own, and come before those of the result.
+        """
+        result = replace(result, notes=(*notes, *result.notes))
+        result = _with_flags(result)
+        self._print(result)
         if self.report:
-            say(f"Wrote the report {result.to_html(self.report)}.")
+            written = result.to_html(self.report)
+            print_message(f"Wrote the report {written}.")
 
     def show_leak(self, error: LeakageError) -> int:
-        """Show the audit that found a leak, as the command's result."""
+        """Show the audit that found a leak as the command's result, and return the exit status.
+
+        If no audit lies behind the error, it is raised again.
+        """
         if error.audit is None:
             raise error
         self.show(error.audit)
         return LEAK
 
+    def _print(self, result: "Result") -> None:
+        """Print a result to the real standard output, as JSON or as text."""
+        from backtest.report.terminal import print_report
 
-def _is_same(path: Path, name: str) -> bool:
-    other = os.path.expanduser(name)
+        stream = _results_stream.get()
+        try:
+            if self.json:
+                print(json.dumps(result.to_dict(), allow_nan=False), file=stream, flush=True)
+            else:
+                print_report(result.report(), _PipedConsole(file=stream))
+        except BrokenPipeError:
+            # The reader has left, as `| head` does. The report and the exit status still matter.
+            discard_stream(stream)
+        except OSError as error:
+            discard_stream(stream)
+            raise DataError(
+                f"Cannot print the result: {error.strerror}.", "Send it to a place that has room."
+            ) from error
+
+
+def _is_writable_html_path(path: Path) -> bool:
+    if path.suffix.lower() not in (".html", ".htm"):
+        return False
+    has_writable_folder = path.parent.is_dir() and os.access(path.parent, os.W_OK)
+    return has_writable_folder and not path.is_dir()
+
+
+def _is_same_file(path: Path, typed_path: str) -> bool:
+    """Say whether two paths lead to one file, which need not exist yet."""
+    other = os.path.expanduser(typed_path)
     if os.path.exists(path) and os.path.exists(other):
         return os.path.samefile(path, other)
     return os.path.realpath(path) == os.path.realpath(other)
@@ -191,6 +257,7 @@ CsvPath = Annotated[
 
 
 def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
+    """Write a table, without its index, to a file that must be new. With no path, do nothing."""
     if path is None:
         return
     try:
@@ -200,45 +267,4 @@ def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
             f"Cannot write {path}: {error.strerror or error}.",
             "Name a new file, in a folder that exists.",
         ) from error
-    say(f"Wrote {path}.")
-
-
-@contextmanager
-def results_only() -> Iterator[None]:
-    """Send whatever the user's code prints to standard error: here, in C or in a worker."""
-    if sys.stdout is None:
-        raise DataError("Standard output is closed.", "Send it to a file or a terminal.")
-    results: TextIO = sys.stdout
-    if results is sys.__stdout__:  # for good: workers and exit hooks write to the descriptor
-        results = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
-        os.dup2(2, 1)
-    _results.set(results)
-    with redirect_stdout(sys.stderr):
-        yield
-
-
-@contextmanager
-def showing_progress() -> Iterator[None]:
-    """Show a bar in a terminal, once the work has kept the user waiting."""
-    bar, began = None, time.monotonic()
-
-    def advance(what: str, done: int, total: int) -> None:
-        nonlocal bar
-        if bar is None and done < total and time.monotonic() - began > _PATIENCE:
-            from rich.progress import Progress
-
-            bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            bar.add_task(what)
-            bar.start()
-        if bar is not None:
-            bar.update(bar.task_ids[0], completed=done, total=total)
-            if done == total:
-                bar.stop()
-                bar = None
-
-    try:
-        with reporting(advance if Console(stderr=True).is_terminal else None):
-            yield
-    finally:
-        if bar is not None:
-            bar.stop()
+    print_message(f"Wrote {path}.")

@@ -1,4 +1,9 @@
-"""The arguments that say which data to read, and how."""
+"""The arguments that say which data to read, and how.
+
+A dataclass here is a group of flags, and the docstring under each field is that flag's help text.
+A `name` is the DATA that the user typed: a file's path, or the name of a built-in sample. Each
+method that reads returns the data together with notes on what it assumed or repaired.
+"""
 
 import os
 from dataclasses import dataclass, fields
@@ -25,6 +30,8 @@ DataName = Annotated[
 @Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class Source:
+    """The flags that say how to read a file."""
+
     date_format: str | None = None
     """How the file spells dates, as in %d/%m/%Y."""
     decimal: Literal[".", ","] | None = None
@@ -41,24 +48,31 @@ class Source:
     """The encoding of text that is neither Unicode nor Windows-1252."""
 
     def load(self, name: str) -> tuple["pd.Series[float] | pd.DataFrame", list[Note]]:
-        """A file if there is one of that name, or else a sample; with notes on the reading."""
+        """Read the whole of a file or a sample."""
         from backtest.io.read import load_frame
         from backtest.io.samples import load_sample
 
-        return (load_sample(name), []) if _is_sample(name) else load_frame(name, self._options())
+        if _is_sample(name):
+            return load_sample(name), []
+        return load_frame(name, self._read_options())
 
-    def terms(self, flag: str, name: str) -> tuple["pd.DataFrame", list[Note]]:
-        """A file of costs or of members."""
+    def load_terms(self, keyword: str, path: str) -> tuple["pd.DataFrame", list[Note]]:
+        """Read the file that was given for a trading setting: costs, or a universe's members.
+
+        `keyword` is that setting, such as "cost_bps", and is used only to word an error.
+        """
         from backtest.io.lookups import load_terms
 
-        if not os.path.exists(name):
-            number = "" if flag == "universe" else "a plain number or "
-            raise DataError(
-                Message(Option(flag, name), " is no file."), f"Give {number}a file's path."
-            )
-        return load_terms(name, self._options())
+        if not os.path.exists(path):
+            if keyword == "universe":
+                remedy = "Give a file's path."
+            else:
+                remedy = "Give a plain number or a file's path."
+            raise DataError(Message(Option(keyword, path), " is no file."), remedy)
+        return load_terms(path, self._read_options())
 
-    def column_of(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
+    def load_column(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
+        """Read one column, given by name or by position. None means close, or the only one."""
         import pandas as pd
 
         from backtest.io.columns import choose
@@ -66,22 +80,25 @@ class Source:
         from backtest.io.samples import load_sample
 
         if not _is_sample(name):
-            return load_series(name, column, self._options())
-        frame = pd.DataFrame(load_sample(name))
-        columns = dict(enumerate(frame.columns, start=1))  # as in a file, the times come first
-        return frame[choose(["time", *frame.columns], columns, column)], []
+            return load_series(name, column, self._read_options())
+        sample = pd.DataFrame(load_sample(name))
+        # Positions count as they would in a file, whose column 0 holds the times.
+        names_by_position = dict(enumerate(sample.columns, start=1))
+        chosen = choose(["time", *sample.columns], names_by_position, column)
+        return sample[chosen], []
 
-    def _options(self) -> "ReadOptions":
+    def _read_options(self) -> "ReadOptions":
         from backtest.io.options import ReadOptions
 
-        return ReadOptions(
-            **{field.name: getattr(self, field.name) for field in fields(ReadOptions)}
-        )
+        values = {field.name: getattr(self, field.name) for field in fields(ReadOptions)}
+        return ReadOptions(**values)
 
 
 @Parameter(name="*", group="Data")
 @dataclass(frozen=True, kw_only=True)
 class Target(Source):
+    """The flags for reading a file, and those that pick the series to model from it."""
+
     column: str | None = None
     """The column to model, by name or by position from 0. By default close, or the only one."""
     id: str | None = None
@@ -90,32 +107,44 @@ class Target(Source):
     """What to model. By default the returns of a close column, and the levels of any other."""
 
     def series(self, name: str, *, single: bool = False) -> tuple["pd.Series[float]", list[Note]]:
-        """The series to model, and notes that say which it is. `single` refuses a panel."""
-        y, notes = self.column_of(name, self.column)
-        if self.id is not None or (single and y.index.nlevels > 1):
-            y = _member(y, self.id, name)
-        target = self.target or ("returns" if y.name in ("close", "raw_close") else "levels")
-        other = "returns" if target == "levels" else "levels"
+        """Read the series or panel to model. The last note says whether it is levels or returns.
+
+        With `single`, a panel is refused unless --id picks one of its series.
+        """
+        y, notes = self.load_column(name, self.column)
+        is_panel = y.index.nlevels > 1
+        if self.id is not None or (single and is_panel):
+            y = _series_of_panel(y, self.id, name)
+
+        default_target = "returns" if y.name in ("close", "raw_close") else "levels"
+        target = self.target or default_target
+        alternative = "returns" if target == "levels" else "levels"
         note = Note(
             "method" if self.target else "assumed",
             f"Modelled the {target} of {y.name}; ",
-            Option("target", other),
+            Option("target", alternative),
             " is the other way.",
         )
-        return y if target == "levels" else _returns(y, target), [*notes, note]
+        if target != "levels":
+            y = _returns(y, logarithmic=target == "log-returns")
+        return y, [*notes, note]
 
 
 def _is_sample(name: str) -> bool:
+    """Say whether DATA names a sample. A file of the same name wins, and an unknown one raises."""
     from backtest.io.samples import SAMPLES
 
-    if name not in SAMPLES and not os.path.exists(name):
+    if name in SAMPLES:
+        return not os.path.isfile(name)
+    if not os.path.exists(name):
         raise DataError(
             f"There is no file {name}.", f"Give a path, or one of {', '.join(SAMPLES)}."
         )
-    return name in SAMPLES and not os.path.isfile(name)
+    return False
 
 
-def _member(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[float]":
+def _series_of_panel(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[float]":
+    """Return the series whose id is `wanted`. If there is none, raise an error that lists them."""
     from backtest.data import abbreviate
 
     if y.index.nlevels == 1:
@@ -131,17 +160,20 @@ def _member(y: "pd.Series[float]", wanted: str | None, name: str) -> "pd.Series[
     return y[ids == wanted].droplevel("id")
 
 
-def _returns(y: "pd.Series[float]", target: str) -> "pd.Series[float]":
+def _returns(prices: "pd.Series[float]", *, logarithmic: bool) -> "pd.Series[float]":
+    """Return the simple or the logarithmic returns of each series, which loses its first row."""
     import numpy as np
 
     from backtest.data import describe_rows, finite_values
 
-    if (bad := finite_values(y, str(y.name)) <= 0).any():
+    is_not_positive = finite_values(prices, str(prices.name)) <= 0
+    if is_not_positive.any():
+        rows = describe_rows(prices.index, is_not_positive)
         raise DataError(
-            f"{y.name} is zero or negative at {describe_rows(y.index, bad)}, where returns are "
-            "undefined.",
+            f"{prices.name} is zero or negative at {rows}, where returns are undefined.",
             Message("Use ", Option("target", "levels"), ", or drop those rows."),
         )
-    previous = y.groupby(level=1).shift() if y.index.nlevels > 1 else y.shift()
-    ratio = (y / previous).dropna()
-    return ratio - 1 if target == "returns" else ratio.transform(np.log)
+    is_panel = prices.index.nlevels > 1  # and so indexed by (time, id)
+    previous = prices.groupby(level=1).shift() if is_panel else prices.shift()
+    growth = (prices / previous).dropna()
+    return growth.transform(np.log) if logarithmic else growth - 1

@@ -1,9 +1,15 @@
+"""The commands `backtest study show`, `seal` and `open`.
+
+A study is a file that records every run of `validate`. Its vault is the end of the data, which is
+held back from those runs, and is scored once.
+"""
+
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cyclopts import App
 
-from backtest.cli.options import Workers, size
+from backtest.cli.options import Workers, parse_optional_size
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import (
@@ -26,7 +32,7 @@ study = App(name="study")
 @study.command
 def show(*, study: StudyPath = DEFAULT_STUDY, output: Output = Output()) -> None:
     """List a study's runs, and the state of its vault."""
-    output.show(_existing(study).overview())
+    output.show(_existing_study(study).overview())
 
 
 @study.command
@@ -49,9 +55,10 @@ def seal(
     from backtest import Study
 
     table, notes = source.load(data)
-    kept = Study(study)
-    kept.seal(table, size(last) if last else None)
-    output.show(kept.overview(), [*notes, Note("method", f"Recorded in the study {study}.")])
+    study_record = Study(study)
+    study_record.seal(table, parse_optional_size(last))
+    notes.append(Note("method", f"Recorded in the study {study}."))
+    output.show(study_record.overview(), notes)
 
 
 @study.command(name="open")
@@ -76,12 +83,19 @@ def open_vault(
     """
     from backtest import validate_vault
 
-    kept, (strategy, grid) = _existing(study), load_strategy(code)
+    study_record = _existing_study(study)
+    strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
     try:
         with workers.started() as n_jobs:
             result = validate_vault(
-                strategy, table, study=kept, grid=grid, again=again, n_jobs=n_jobs, **keywords
+                strategy,
+                table,
+                study=study_record,
+                grid=grid,
+                again=again,
+                n_jobs=n_jobs,
+                **keywords,
             )
     except LeakageError as error:
         return output.show_leak(error)
@@ -89,7 +103,8 @@ def open_vault(
     return show_validation(result, notes, output)
 
 
-def _existing(path: str) -> "Study":
+def _existing_study(path: str) -> "Study":
+    """Return the study at this path. Unlike `Study(path)`, this never starts a new one."""
     from backtest import Study
 
     if not Path(path).expanduser().exists():

@@ -1,14 +1,17 @@
-"""The arguments that `validate` and `study open` share."""
+"""What the commands that run a strategy share: `validate`, `weights` and `study open`.
+
+`Trading` is a group of flags, and the docstring under each of its fields is that flag's help text.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
 from types import FunctionType
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from cyclopts import Parameter
 
-from backtest.cli.options import Window, size
-from backtest.cli.output import INCONCLUSIVE, Output
+from backtest.cli.options import Window, parse_optional_size
+from backtest.cli.output import INCONCLUSIVE, SUCCESS, Output
 from backtest.cli.source import Source
 from backtest.cli.usercode import load_code
 from backtest.errors import SettingsError
@@ -17,6 +20,8 @@ from backtest.notes import Note
 if TYPE_CHECKING:
     from backtest import Validation
     from backtest.data import DataLike, Dataset
+    from backtest.models.grids import Grid
+    from backtest.splits.splitter import Splitter
 
 DEFAULT_STUDY = ".backtest/study.db"
 StrategyFile = Annotated[
@@ -29,23 +34,44 @@ StrategyFile = Annotated[
 ]
 StudyPath = Annotated[str, Parameter(help="The study's file.")]
 
+# These flags take a number, or else the path of a file that gives one for each asset or date.
+_NUMBER_OR_FILE = ("cost_bps", "borrow_fee", "delisting_return")
 
-def load_strategy(target: str) -> tuple[Any, Any]:
-    """The strategy and its grid."""
-    names, chosen = load_code(target)
-    if (strategy := names.get(chosen or "strategy")) is None:
+# These flags shape the data. Every other one is a keyword of the library's `validate`.
+_DATA_FLAGS = ("column", "table")
+
+
+def load_strategy(target: str) -> tuple[Any, "Grid | None"]:
+    """Run FILE.py or FILE.py:NAME. Return its strategy, and its `grid` or None if it sets none."""
+    namespace, name = load_code(target)
+    strategy = namespace.get(name or "strategy")
+    if strategy is None:
         raise SettingsError(
             f"{target} does not define strategy.",
             "Add `def strategy(data):`, which returns weights.",
         )
     if isinstance(strategy, FunctionType) and strategy.__name__ == "strategy":
-        strategy.__name__ = Path(names["__file__"]).stem  # so that results can be told apart
-    return strategy, names.get("grid")
+        # It takes the name of its file, so that the results of several files can be told apart.
+        strategy.__name__ = Path(namespace["__file__"]).stem
+    return strategy, namespace.get("grid")
+
+
+class TradingInputs(NamedTuple):
+    """What DATA and the trading flags come to, once their files are read."""
+
+    data: "DataLike"
+    """What the strategy gets: one table, or with --table a dict of them."""
+    keywords: dict[str, Any]
+    """The trading settings, the benchmark and the seed, as the library's keywords."""
+    notes: list[Note]
+    """What was assumed or repaired in reading the files."""
 
 
 @Parameter(name="*", group="Trading")
 @dataclass(frozen=True, kw_only=True)
 class Trading:
+    """The flags that say what is traded, at what cost, and against which benchmark."""
+
     column: str | None = None
     """The column to trade, which the strategy gets as close."""
     table: tuple[str, ...] = ()
@@ -81,44 +107,70 @@ class Trading:
     seed: int = 0
     """Seeds the audit's cuts and the bootstrap."""
 
-    def load(self, source: Source, name: str) -> tuple["DataLike", dict[str, Any], list[Note]]:
-        """The data, the keywords for the library, and notes on the reading."""
+    def load(self, source: Source, name: str) -> TradingInputs:
+        """Read the file or sample `name`, and every file that these flags name."""
         import pandas as pd
 
-        from backtest.portfolio.market.prices import close_or_all
-
-        data, notes = source.load(name)
+        prices, notes = source.load(name)
         if self.column:
-            traded = source.column_of(name, self.column)[0]
-            table = pd.DataFrame(data)
-            data = table.drop(columns=[traded.name], errors="ignore").assign(close=traded)
+            traded, _ = source.load_column(name, self.column)
+            other_columns = pd.DataFrame(prices).drop(columns=[traded.name], errors="ignore")
+            prices = other_columns.assign(close=traded)
             notes.append(Note("method", f"The strategy got {traded.name} as its close column."))
-        keywords = {k: v for k, v in vars(self).items() if k not in ("column", "table")}
-        keywords["rebalance"] = size(self.rebalance) if self.rebalance else None
 
-        def read(file: str, term: str = "") -> Any:
-            table, more = source.terms(term, file) if term else source.load(file)
-            notes.extend(more)
-            return table
+        keywords, keyword_notes = self._load_keywords(source)
+        notes += keyword_notes
+        if not self.table:
+            return TradingInputs(prices, keywords, notes)
 
-        for term in ("cost_bps", "borrow_fee", "delisting_return"):
-            try:
-                keywords[term] = float(keywords[term])
-            except ValueError:
-                keywords[term] = read(keywords[term], term).squeeze(axis=1)
+        tables = {"prices": prices}
+        for text in self.table:
+            key, file = _parse_table_flag(text)
+            tables[key], table_notes = source.load(file)
+            notes += table_notes
+        return TradingInputs(tables, keywords, notes)
+
+    def _load_keywords(self, source: Source) -> tuple[dict[str, Any], list[Note]]:
+        """Return the flags as keywords, with each file's data in place of its path; and notes."""
+        keywords = {name: value for name, value in vars(self).items() if name not in _DATA_FLAGS}
+        keywords["rebalance"] = parse_optional_size(self.rebalance)
+        notes: list[Note] = []
+        for name in _NUMBER_OR_FILE:
+            keywords[name], file_notes = _load_number_or_file(source, name, keywords[name])
+            notes += file_notes
         if self.benchmark:
-            rival = close_or_all(pd.DataFrame(read(self.benchmark)))
-            rival = rival.rename(columns={"close": Path(self.benchmark).stem})
-            keywords["benchmark"] = rival.squeeze(axis=1)
+            keywords["benchmark"], file_notes = _load_benchmark(source, self.benchmark)
+            notes += file_notes
         if self.universe:
-            keywords["universe"] = read(self.universe, "universe")
-        tables = {key: read(file) for key, file in map(_named_file, self.table)}
-        return {"prices": data, **tables} if tables else data, keywords, notes
+            keywords["universe"], file_notes = source.load_terms("universe", self.universe)
+            notes += file_notes
+        return keywords, notes
 
 
-def _named_file(text: str) -> tuple[str, str]:
+def _load_number_or_file(source: Source, keyword: str, text: str) -> tuple[object, list[Note]]:
+    """Return a flag's number; or else the table in its file, as a series if it has one column."""
+    try:
+        return float(text), []
+    except ValueError:
+        table, notes = source.load_terms(keyword, text)
+        return table.squeeze(axis=1), notes
+
+
+def _load_benchmark(source: Source, name: str) -> tuple[object, list[Note]]:
+    """Return a benchmark's close column, named for its file; or if it has none, all its columns."""
+    import pandas as pd
+
+    from backtest.portfolio.market.prices import close_or_all
+
+    table, notes = source.load(name)
+    benchmark = close_or_all(pd.DataFrame(table)).rename(columns={"close": Path(name).stem})
+    return benchmark.squeeze(axis=1), notes
+
+
+def _parse_table_flag(text: str) -> tuple[str, str]:
+    """Split NAME=FILE. The name prices is refused, since DATA has it."""
     name, _, file = text.partition("=")
-    if not (name and file) or name == "prices":
+    if not name or not file or name == "prices":
         raise SettingsError(
             f"--table {text} is not a file under a name other than prices.",
             "Write NAME=FILE, as in --table volume=volume.csv.",
@@ -126,16 +178,18 @@ def _named_file(text: str) -> tuple[str, str]:
     return name, file
 
 
-def folds_for(data: "Dataset", window: Window, trading: Trading) -> Any:
+def splitter_for(data: "Dataset", window: Window, trading: Trading) -> "Splitter":
+    """Return the splitter that the flags describe, with the library's defaults for these bars."""
     from backtest.portfolio.market.bars import Bars
     from backtest.portfolio.settings import TradingSettings
     from backtest.validation.schedule import default_cv
 
-    usual = default_cv(Bars.of(data, TradingSettings(periods_per_year=trading.periods_per_year)))
-    return window.splitter(usual.min_train, usual.test_size)
+    bars = Bars.of(data, TradingSettings(periods_per_year=trading.periods_per_year))
+    default = default_cv(bars)
+    return window.splitter(default.min_train, default.test_size)
 
 
 def show_validation(result: "Validation", notes: list[Note], output: Output) -> int:
-    """Print it, and give the command's status."""
+    """Print a validation, and return the exit status, which tells only whether a doubt remains."""
     output.show(result, notes)
-    return INCONCLUSIVE if result.doubts else 0
+    return INCONCLUSIVE if result.doubts else SUCCESS

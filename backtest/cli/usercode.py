@@ -1,24 +1,41 @@
-"""Load the user's Python file."""
+"""Load the user's Python file, and find the functions in it."""
 
 import inspect
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from backtest.errors import DataError, FitError, SettingsError, describe_error
 
+# The user's file runs as a module of this name. Since that cannot be imported, its functions are
+# pickled by value, and so reach workers that do not have the file.
+_MODULE_NAME = "<user>"
+
+# What follows the colon must be an identifier, so a Windows path such as C:\rule.py does not match.
+_FILE_AND_NAME = re.compile(r"(?P<file>.+):(?P<name>[^\W\d]\w*)")
+
 
 def load_code(target: str) -> tuple[dict[str, Any], str | None]:
-    """Run FILE.py[:NAME] as a module. Return its names, and NAME if one was given."""
-    from backtest.audit.functions.subject import failure
+    """Run FILE.py or FILE.py:NAME as a module.
 
-    match = re.fullmatch(r"(.+):([^\W\d]\w*)", target)
-    path, name = (Path(match[1]), match[2]) if match else (Path(target), None)
+    Return its global variables, among which is ``__file__``; and NAME, or None if none was given.
+    """
+    match = _FILE_AND_NAME.fullmatch(target)
+    path = Path(match["file"] if match else target)
+    name = match["name"] if match else None
+    namespace = _run_as_module(_compile_file(path), path)
+    if name and name not in namespace:
+        raise SettingsError(f"{path} does not define {name}.", "Name a function that it has.")
+    return namespace, name
+
+
+def _compile_file(path: Path) -> CodeType:
     try:
-        code = compile(path.read_bytes(), os.path.abspath(path), "exec")
+        return compile(path.read_bytes(), os.path.abspath(path), "exec")
     except OSError as error:
         raise DataError(
             f"Cannot read {path}: {error.strerror}.", "Give a Python file first, then the data."
@@ -29,10 +46,15 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
             "Correct it, and save it as UTF-8.",
         ) from error
 
-    # Under a name that cannot be imported, so that its functions travel to workers by value.
-    module = sys.modules["<user>"] = ModuleType("<user>")
+
+def _run_as_module(code: CodeType, path: Path) -> dict[str, Any]:
+    """Run a file's code, and return its global variables. Errors call the file by `path`."""
+    from backtest.audit.functions.subject import failure
+
+    module = ModuleType(_MODULE_NAME)
     module.__file__ = code.co_filename
-    sys.path.insert(0, os.path.dirname(code.co_filename))  # for the modules beside it
+    sys.modules[_MODULE_NAME] = module  # only while it runs, as a dataclass looks for it there
+    sys.path.insert(0, os.path.dirname(code.co_filename))  # so it can import the modules beside it
     try:
         exec(code, vars(module))
     except SystemExit as error:
@@ -42,22 +64,31 @@ def load_code(target: str) -> tuple[dict[str, Any], str | None]:
     except Exception as error:
         raise failure(f"Loading {path}", error) from error
     finally:
-        del sys.modules["<user>"]
-    if name and name not in vars(module):
-        raise SettingsError(f"{path} does not define {name}.", "Name a function that it has.")
-    return vars(module), name
+        del sys.modules[_MODULE_NAME]
+    return vars(module)
 
 
-def data_functions(names: dict[str, Any]) -> dict[str, Any]:
-    """The file's own public functions that can be called with just the data."""
-    found = {}
-    for name, value in names.items():
-        inner = getattr(value, "func", value)  # of a partial
-        own = callable(value) and getattr(inner, "__module__", "") == "<user>"
-        if own and not name.startswith("_") and not isinstance(value, type):
-            try:
-                inspect.signature(value).bind(None)
-            except TypeError:
-                continue
-            found[name] = value
-    return found
+def data_functions(namespace: dict[str, Any]) -> dict[str, Callable[[Any], object]]:
+    """Return, by name, the file's own public functions that can be called with just the data."""
+    functions = {}
+    for name, value in namespace.items():
+        is_public = not name.startswith("_")
+        if is_public and _is_own_function(value) and _accepts_one_argument(value):
+            functions[name] = value
+    return functions
+
+
+def _is_own_function(value: object) -> bool:
+    """Say whether this is a callable, other than a class, that the file did not just import."""
+    if not callable(value) or isinstance(value, type):
+        return False
+    function = getattr(value, "func", value)  # a `functools.partial` counts as its function
+    return getattr(function, "__module__", "") == _MODULE_NAME
+
+
+def _accepts_one_argument(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    return True

@@ -1,3 +1,5 @@
+"""The command `backtest validate`."""
+
 from backtest.cli.options import Window, Workers
 from backtest.cli.output import Output
 from backtest.cli.source import DataName, Source
@@ -6,9 +8,9 @@ from backtest.cli.trading import (
     StrategyFile,
     StudyPath,
     Trading,
-    folds_for,
     load_strategy,
     show_validation,
+    splitter_for,
 )
 from backtest.errors import FitError, LeakageError
 from backtest.notes import Note
@@ -41,24 +43,36 @@ def validate(
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
-    kept, dataset = None if no_study else backtest.Study(study), Dataset.of(table)
-    if kept:
-        dataset, vault_start = kept.development(dataset)
+    study_record = None if no_study else backtest.Study(study)
+    dataset = Dataset.of(table)
+    if study_record is not None:
+        # The library refuses data that reaches into the study's vault, so that part is cut off.
+        dataset, vault_start = study_record.development(dataset)
         notes.append(Note("method", f"Recorded in the study {study}; --no-study records nothing."))
         if vault_start:
             text = f"The data was cut before {vault_start}, where the study's vault starts."
             notes.append(Note("method", text))
-    cv, known = folds_for(dataset, window, trading), dataset.until(dataset.last)
+
+    cv = splitter_for(dataset, window, trading)
+    usable_data = dataset.until(dataset.last)  # all that is left, as a table or a dict again
     try:
         with workers.started() as n_jobs:
             result = backtest.validate(
-                strategy, known, grid=grid, cv=cv, study=kept, n_jobs=n_jobs, **keywords
+                strategy,
+                usable_data,
+                grid=grid,
+                cv=cv,
+                study=study_record,
+                n_jobs=n_jobs,
+                **keywords,
             )
     except LeakageError as error:
         return output.show_leak(error)
     except FitError as error:
-        if "close" in getattr(table, "columns", ()) or trading.table:
+        has_close = "close" in getattr(table, "columns", ())
+        if has_close or trading.table:
             raise
+        # The strategy may have failed only because it expected data of another shape.
         remedy = (
             "The strategy got one table, with no close column. If it needs that column, name it "
             "with --column; if it needs a dict of tables, add the others with --table."

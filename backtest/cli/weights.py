@@ -1,8 +1,15 @@
+"""The command `backtest weights`."""
+
+from typing import TYPE_CHECKING, cast
+
 from backtest.cli.options import Window, Workers
-from backtest.cli.output import INCONCLUSIVE, CsvPath, Output, write_csv
+from backtest.cli.output import INCONCLUSIVE, SUCCESS, CsvPath, Output, write_csv
 from backtest.cli.source import DataName, Source
-from backtest.cli.trading import StrategyFile, Trading, folds_for, load_strategy
+from backtest.cli.trading import StrategyFile, Trading, load_strategy, splitter_for
 from backtest.errors import LeakageError
+
+if TYPE_CHECKING:
+    from backtest import ExpandingWindow, RollingOrigin
 
 
 def weights(
@@ -28,16 +35,22 @@ def weights(
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
-    dataset, seed, _ = Dataset.of(table), keywords.pop("seed"), keywords.pop("benchmark")
+    dataset = Dataset.of(table)
+    seed = keywords.pop("seed")
+    del keywords["benchmark"]  # nothing is scored, so there is nothing to compare with it
+
     candidates = candidates_of(strategy, grid, len(dataset.times))
-    procedure = Procedure(
-        candidates, folds_for(dataset, window, trading), TradingSettings.of(keywords), seed
-    )
+    cv = splitter_for(dataset, window, trading)
+    settings = TradingSettings.of(keywords)
+    # `Procedure` takes only these two splitters, and fails on the one that --last-folds gives.
+    procedure = Procedure(candidates, cast("ExpandingWindow | RollingOrigin", cv), settings, seed)
     try:
         with workers.started() as n_jobs:
             result = procedure.target_weights(dataset, n_jobs)
     except LeakageError as error:
         return output.show_leak(error)
+
     output.show(result, notes)
     write_csv(result.weights.reset_index(), csv)
-    return INCONCLUSIVE if any(note.kind == "unchecked" for note in result.notes) else 0
+    has_unchecked = any(note.kind == "unchecked" for note in result.notes)
+    return INCONCLUSIVE if has_unchecked else SUCCESS

@@ -1,1 +1,4 @@
-"""One way to render every result. A result describes itself; nothing here knows its type."""
+"""The renderings that every result shares: terminal text, plots and HTML.
+
+A result describes itself as a `Report`, so that nothing here needs to know the result's type.
+"""

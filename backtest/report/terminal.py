@@ -1,4 +1,8 @@
-"""Render a report as text. Users' words are wrapped in `Text`, so they are never markup."""
+"""Render a report as text, with rich.
+
+A report can hold users' words, such as the names of columns. So all text goes through `_literal`,
+which keeps it from being read as rich's markup or as a terminal's escape codes.
+"""
 
 import io
 import textwrap
@@ -10,69 +14,103 @@ from rich.text import Text
 
 from backtest.notes import printable
 from backtest.report.charts import Picture
-from backtest.report.parts import Listing, Report, Section, Table
+from backtest.report.parts import Cell, Listing, Report, Section, Table
 
-_WIDEST = 200
+# Longer lines of prose are hard to read, however wide the terminal is.
+_MAX_PARAGRAPH_WIDTH = 200
 
+# `as_text` has no terminal to measure, and wraps at this width to give the same text anywhere.
+_TEXT_WIDTH = 96
 
-def plain(words: str, style: str = "") -> Text:
-    """Text that can neither style itself nor steer the terminal."""
-    return Text(printable(words.replace("\t", " ")), style=style)
+# A table is measured in this much room, which stands for no limit.
+_UNLIMITED_WIDTH = 10_000
 
-
-def draw(report: Report, console: Console) -> None:
-    """Print all of a report but its pictures."""
-    _paragraph(report.headline.finding, console, "bold")
-    _paragraph(report.headline.rest, console)
-    for part in report.evidence:
-        if isinstance(part, Picture) or part.page_only:
-            continue
-        if isinstance(part, Section):
-            console.print()
-            console.print(plain(part.title, "bold cyan"))
-            _paragraph(part.text, console)
-        else:
-            console.print()
-            if part.title:
-                console.print(plain(part.title, "bold"), soft_wrap=True)
-            if isinstance(part, Table):
-                _draw_table(part, console)
-            else:
-                _draw_listing(part, console)
-    if report.notes:
-        console.print()
-    for note in report.notes:
-        _paragraph(note, console, indent="- ")
-
-
-def _paragraph(words: str, console: Console, style: str = "", indent: str = "") -> None:
-    """Wrap between words only, so that a path stays whole."""
-    width, hang = min(console.width, _WIDEST), " " * len(indent)
-    for line in textwrap.wrap(
-        words,
-        width,
-        initial_indent=indent,
-        subsequent_indent=hang,
-        break_long_words=False,
-        break_on_hyphens=False,
-    ):
-        console.print(plain(line, style), soft_wrap=True)
-
-
-def _draw_listing(listing: Listing, console: Console) -> None:
-    for at, line in enumerate(listing.lines):
-        console.print(plain(line, "bold red" if at in listing.marked else ""), soft_wrap=True)
-    for remark in listing.remarks:
-        _paragraph(remark, console, indent="  ")
+# rich would strip an ordinary space from the end of a right-aligned cell, so cells are padded
+# with this one.
+_NO_BREAK_SPACE = "\xa0"
 
 
 def as_text(report: Report) -> str:
-    page = io.StringIO()
-    draw(report, Console(file=page, width=96, color_system=None, force_jupyter=False))
-    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+    """Return what `print_report` prints, without colour."""
+    buffer = io.StringIO()
+    console = Console(file=buffer, width=_TEXT_WIDTH, color_system=None, force_jupyter=False)
+    print_report(report, console)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 
-def _draw_table(table: Table, console: Console) -> None:
+def print_report(report: Report, console: Console) -> None:
+    """Print a report, without its pictures and the parts that are only for the HTML page."""
+    _print_paragraph(report.headline.finding, console, style="bold")
+    _print_paragraph(report.headline.rest, console)
+    for part in report.evidence:
+        if isinstance(part, Picture) or part.page_only:
+            continue
+        console.print()
+        _print_part(part, console)
+    if report.notes:
+        console.print()
+    for note in report.notes:
+        _print_paragraph(note, console, indent="- ")
+
+
+def _print_part(part: Section | Table | Listing, console: Console) -> None:
+    if isinstance(part, Section):
+        console.print(_literal(part.title, "bold cyan"))
+        _print_paragraph(part.text, console)
+        return
+    if part.title:
+        console.print(_literal(part.title, "bold"), soft_wrap=True)
+    if isinstance(part, Table):
+        _print_table(part, console)
+    else:
+        _print_listing(part, console)
+
+
+def _print_paragraph(text: str, console: Console, style: str = "", indent: str = "") -> None:
+    """Print text that is wrapped only between words, so that a path stays whole.
+
+    `indent` begins the first line, and as many spaces begin the others. Empty text prints nothing.
+    """
+    lines = textwrap.wrap(
+        text,
+        width=min(console.width, _MAX_PARAGRAPH_WIDTH),
+        initial_indent=indent,
+        subsequent_indent=" " * len(indent),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in lines:
+        console.print(_literal(line, style), soft_wrap=True)
+
+
+def _print_listing(listing: Listing, console: Console) -> None:
+    for position, line in enumerate(listing.lines):
+        style = "bold red" if position in listing.marked else ""
+        console.print(_literal(line, style), soft_wrap=True)
+    for remark in listing.remarks:
+        _print_paragraph(remark, console, indent="  ")
+
+
+def _print_table(table: Table, console: Console) -> None:
+    """Print a table at its natural width, however narrow the terminal is.
+
+    Left to itself, rich would cut digits off to make the table fit.
+    """
+    grid = _rich_table(table)
+    unlimited = console.options.update(width=_UNLIMITED_WIDTH)
+    grid.width = console.measure(grid, options=unlimited).maximum
+    for segments in console.render_lines(grid, console.options.update(width=grid.width), pad=False):
+        line = Text()
+        for segment in segments:
+            line.append(segment.text.replace(_NO_BREAK_SPACE, " "), segment.style or "")
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+    if table.caption:
+        _print_paragraph(table.caption, console, style="dim")
+
+
+def _rich_table(table: Table) -> RichTable:
+    """Lay out a table's cells for rich, with numbers aligned on the right."""
     cells = table.cells()
     grid = RichTable(
         box=box.SIMPLE_HEAD,
@@ -81,22 +119,24 @@ def _draw_table(table: Table, console: Console) -> None:
         collapse_padding=True,
         show_header=table.headed,
     )
-    for name, numeric in zip(cells.header, cells.numeric, strict=True):
-        grid.add_column(plain(name), justify="right" if numeric else "left", no_wrap=True)
-    starred = [any(row[at].marked for row in cells.rows) for at in range(len(cells.header))]
+    for name, is_numeric in zip(cells.header, cells.numeric, strict=True):
+        grid.add_column(_literal(name), justify="right" if is_numeric else "left", no_wrap=True)
+
+    has_marks = [any(cell.marked for cell in column) for column in zip(*cells.rows, strict=True)]
     for row in cells.rows:
-        grid.add_row(
-            *(
-                plain(f"{text}*", "bold green") if marked else plain(text + "\xa0" * pad)
-                for (text, marked), pad in zip(row, starred, strict=True)
-            )
-        )
-    # At its natural width, however narrow the terminal: rich would cut digits to make it fit.
-    grid.width = console.measure(grid, options=console.options.update(width=10_000)).maximum
-    for line in console.render_lines(grid, console.options.update(width=grid.width), pad=False):
-        parts = ((segment.text.replace("\xa0", " "), segment.style or "") for segment in line)
-        text = Text.assemble(*parts)
-        text.rstrip()
-        console.print(text, soft_wrap=True)
-    if table.caption:
-        _paragraph(table.caption, console, "dim")
+        grid.add_row(*map(_cell_text, row, has_marks))
+    return grid
+
+
+def _cell_text(cell: Cell, column_has_marks: bool) -> Text:
+    """Give a marked cell a star, and the others in its column a space, so that digits line up."""
+    if cell.marked:
+        return _literal(f"{cell.text}*", "bold green")
+    if column_has_marks:
+        return _literal(cell.text + _NO_BREAK_SPACE)
+    return _literal(cell.text)
+
+
+def _literal(text: str, style: str = "") -> Text:
+    """Return text that can neither style itself nor steer the terminal."""
+    return Text(printable(text.replace("\t", " ")), style=style)
