@@ -9,89 +9,127 @@ from typing import Any
 
 from backtest.introspection.bytecode import assigned_attributes
 from backtest.introspection.identity import digest
-from backtest.introspection.objects import attributes_of
+from backtest.introspection.objects import attributes_of, is_dunder
 
-_FITTING = ("fit", "partial_fit", "fit_transform")
-_RESULTS = {
+_FITTING_METHODS = ("fit", "partial_fit", "fit_transform")
+# Objects of these classes exist only once something has been fitted. They are listed by module.
+_RESULT_CLASSES = {
     "statsmodels.base.wrapper": "ResultsWrapper",
     "statsmodels.base.model": "Results",
     "arch.univariate.base": "ARCHModelFixedResult",
     "xgboost.core": "Booster",
     "lightgbm.basic": "Booster",
 }
-"""The classes whose objects exist only once something has been fitted."""
 
 
 def can_be_fitted(value: object) -> bool:
+    """Return whether a value is an object, and not a class, that has a `fit` method."""
     return not isinstance(value, type) and callable(getattr(type(value), "fit", None))
 
 
 def learned_state(value: object) -> list[str]:
-    """The attributes that fitting has set. Settings, wherever they are kept, are not among them."""
-    if isinstance(value, _result_classes()):
+    """Return the names of the attributes that fitting has set; none if the value is not fitted.
+
+    Settings are not among them, wherever they are kept. For the result of a fit, such as
+    statsmodels returns, the list holds the words "its parameters".
+    """
+    if isinstance(value, _loaded_result_classes()):
         return ["its parameters"]
     if not can_be_fitted(value) or _says_it_is_unfitted(value):
         return []
     kind: type = type(value)
-    held, parameters = attributes_of(value), _parameters(kind)
-    by_fit = {name for method in _FITTING for name in _assigned(kind, method)}
-    suspects = [
-        name
-        for name, item in held.items()
-        if item is not None and name not in parameters and name[:2] != "__"
-        if name in by_fit or (name[-1] == "_" and name[0] != "_")  # scikit-learn's convention
-    ]
+    attributes = attributes_of(value)
+    suspects = _possibly_learned(kind, attributes)
     if not suspects:
         return []
     try:
-        new, again = (attributes_of(kind(**_settings(value, parameters))) for _ in range(2))
-    except Exception:  # no second one can be made, so go by what __init__ assigns
-        return [name for name in suspects if name not in _assigned(kind, "__init__")]
-    return [
-        name
-        for name in suspects
-        if digest(held[name]) != (at_first := digest(new.get(name)))
-        and digest(again.get(name)) == at_first  # or it starts at random
-    ]
+        new = _attributes_when_new(value)
+        second_new = _attributes_when_new(value)
+    except Exception:  # no new one can be made, so go by what __init__ assigns
+        return [name for name in suspects if name not in _assigned_by(kind, "__init__")]
+    learned = []
+    for name in suspects:
+        now = digest(attributes[name])
+        at_first = digest(new.get(name))
+        # If two new objects differ too, the attribute starts at random and proves nothing.
+        if now != at_first and digest(second_new.get(name)) == at_first:
+            learned.append(name)
+    return learned
 
 
-def _says_it_is_unfitted(step: object) -> bool:
-    """Only a no is taken at its word, since a step that has nothing to learn always says yes."""
+def _loaded_result_classes() -> tuple[type, ...]:
+    """Return the result classes of the libraries that are loaded. None is imported for this."""
+    classes = []
+    for module, name in _RESULT_CLASSES.items():
+        kind = getattr(sys.modules.get(module), name, None)
+        if kind is not None:
+            classes.append(kind)
+    return tuple(classes)
+
+
+def _says_it_is_unfitted(model: object) -> bool:
+    """Return whether a model answers no, when it is asked whether it is fitted.
+
+    A yes is not taken at its word, since a step that has nothing to learn always says yes.
+    """
     for name in ("__sklearn_is_fitted__", "is_fitted"):
-        if inspect.isfunction(ask := inspect.getattr_static(step, name, None)):
+        is_fitted = inspect.getattr_static(model, name, None)
+        if inspect.isfunction(is_fitted):
             with suppress(Exception):
-                return not ask(step)
+                return not is_fitted(model)
     return False
 
 
-def _result_classes() -> tuple[type, ...]:
-    loaded = (getattr(sys.modules.get(module), name, None) for module, name in _RESULTS.items())
-    return tuple(filter(None, loaded))
+def _possibly_learned(kind: type, attributes: dict[str, Any]) -> list[str]:
+    """Return the attributes that a fitting method assigns, or that are named like `coef_`."""
+    parameters = _constructor_parameters(kind)
+    assigned_by_fitting: set[str] = set()
+    for method in _FITTING_METHODS:
+        assigned_by_fitting |= _assigned_by(kind, method)
+    names = []
+    for name, item in attributes.items():
+        if item is None or name in parameters or is_dunder(name):
+            continue
+        if name in assigned_by_fitting or _is_named_as_learned(name):
+            names.append(name)
+    return names
 
 
-def _settings(step: Any, parameters: tuple[str, ...]) -> dict[str, Any]:
-    if hasattr(step, "get_params"):
-        return dict(step.get_params(deep=False))
-    return {name: getattr(step, name) for name in parameters if hasattr(step, name)}
+def _is_named_as_learned(name: str) -> bool:
+    """Return whether a name follows scikit-learn's convention for what fitting sets."""
+    return name[-1] == "_" and name[0] != "_"
+
+
+def _attributes_when_new(model: Any) -> dict[str, Any]:
+    """Build another model with the same settings, and return its attributes."""
+    kind: type = type(model)
+    if hasattr(model, "get_params"):
+        settings = dict(model.get_params(deep=False))
+    else:
+        parameters = _constructor_parameters(kind)
+        settings = {name: getattr(model, name) for name in parameters if hasattr(model, name)}
+    return attributes_of(kind(**settings))
 
 
 @functools.lru_cache(maxsize=1024)
-def _parameters(kind: type) -> tuple[str, ...]:
+def _constructor_parameters(kind: type) -> tuple[str, ...]:
     try:
         return tuple(inspect.signature(kind).parameters)
-    except ValueError:
+    except ValueError:  # a compiled class may have no signature
         return ()
 
 
 @functools.lru_cache(maxsize=1024)
-def _assigned(kind: type, method: str) -> frozenset[str]:
-    """The attributes that a method, or another method that it calls, assigns."""
-    names: set[str] = set()
-    queue, seen = [method], set()
-    while queue:
-        function = inspect.unwrap(inspect.getattr_static(kind, queue.pop(), len))
+def _assigned_by(kind: type, method: str) -> frozenset[str]:
+    """Return the attributes that a method assigns, itself or through other methods of its class."""
+    assigned: set[str] = set()
+    seen = set()
+    names_to_try = [method]
+    while names_to_try:
+        member: Any = inspect.getattr_static(kind, names_to_try.pop(), None)
+        function = inspect.unwrap(member)
         if isinstance(function, FunctionType) and function not in seen:
             seen.add(function)
-            names |= assigned_attributes(function.__code__)
-            queue += function.__code__.co_names
-    return frozenset(names)
+            assigned |= assigned_attributes(function.__code__)
+            names_to_try += function.__code__.co_names  # any of them may be another method
+    return frozenset(assigned)

@@ -1,14 +1,20 @@
-"""Tell edited code from the same code run again, and one object's state from another's."""
+"""Hashes that tell edited code from the same code run again, and one object's state from another's.
+
+A hash covers all that `reachable` comes to: bytecode, constants, settings and tables. Each of
+those values adds its *signature*, a plain value whose text is the same in every process.
+
+Studies store these hashes. Any change to a signature, or to the way in which signatures are
+joined, makes every stored trial look like a new one.
+"""
 
 import functools
 import hashlib
 import pickle
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from numbers import Real
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,46 +25,76 @@ from backtest.introspection.objects import Reached, attributes_of, reachable
 from backtest.introspection.ownership import is_platform
 
 Description = list[tuple[str, str]]
-"""For each thing that some code reaches, its variable and a text that stands for its value."""
-_DEEPEST = 2
-_depth: ContextVar[int] = ContextVar("depth", default=0)
+"""For each value that some code reaches: its variable, and the text of its signature."""
+
+# 64 bits are short enough to show, and too many for two trials to share by chance.
+_HEX_DIGITS = 16
+# A key, or a member of a set, is hashed by a walk of its own, which may lead back to what holds
+# it. So that this ends, such walks are nested only this deep.
+_MAX_NESTED_WALKS = 2
+_nested_walks: ContextVar[int] = ContextVar("nested_walks", default=0)
 
 
 def describe(root: object) -> Description:
-    """The compiled code, with the helpers, constants and settings that it names."""
-    held = (found for found in reachable(root, everything=True) if _counts(found))
-    return [(found.variable, ascii(_essence(found.value))) for found in held]
+    """Describe some code or object, with the helpers, constants and settings that it names."""
+    return [(found.variable, ascii(_signature(found.value))) for found in _hashed_parts(root)]
 
 
 def digest(root: object, before: Description | None = None) -> str:
-    """Comments and layout do not count; nor does a log that has changed since `before`."""
+    """Return a short hash of some code or object. Comments and layout do not affect it.
+
+    `before` is what `describe` gave before the code ran. A variable that has changed since then
+    is taken for a log, and left out.
+    """
     now = describe(root)
-    old, new = Counter(now if before is None else before), Counter(now)
-    logs = {variable for variable, _ in (old - new) + (new - old)}
-    kept = ", ".join(text for variable, text in now if variable not in logs)
-    return hashlib.sha256(f"[{kept}]".encode()).hexdigest()[:16]
+    logs = set() if before is None else _changed_variables(before, now)
+    signatures = ", ".join(text for variable, text in now if variable not in logs)
+    return _short_hash(f"[{signatures}]")
 
 
 def digest_of_code(root: object) -> str:
-    """Like `digest`, without the values that the code holds, which may be its own state."""
-    held = (found.value for found in reachable(root, everything=True) if _counts(found))
-    code = [_essence(value) for value in held if isinstance(value, type | FunctionType)]
-    return hashlib.sha256(ascii([type(root).__name__, code]).encode()).hexdigest()[:16]
+    """Return a hash of just the functions and classes in `root`, whose values may be state."""
+    values = (found.value for found in _hashed_parts(root))
+    signatures = [_signature(value) for value in values if isinstance(value, type | FunctionType)]
+    return _short_hash(ascii([type(root).__name__, signatures]))
 
 
-def _counts(found: Reached) -> bool:
-    """Caches, and whatever else a library keeps for itself, are no part of what was tried."""
-    return not found.cached and (not found.depth or isinstance(found.value, FunctionType))
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS]
 
 
-def _essence(value: Any) -> object:
-    """What tells a value from others, leaving aside the parts that the walk goes on to."""
+def _changed_variables(before: Description, now: Description) -> set[str]:
+    """Return the variables that have gained or lost a value."""
+    old = Counter(before)
+    new = Counter(now)
+    lost_or_gained = (old - new) + (new - old)
+    return {variable for variable, _ in lost_or_gained}
+
+
+def _hashed_parts(root: object) -> Iterator[Reached]:
+    """Yield what `root` reaches, without cached results and the values inside libraries.
+
+    Those come and go as the code runs, and are no part of what the user tried.
+    """
+    for found in reachable(root, everything=True):
+        if found.cached:
+            continue
+        is_in_a_library = found.depth > 0
+        if not is_in_a_library or isinstance(found.value, FunctionType):
+            yield found
+
+
+def _signature(value: object) -> object:
+    """Return what tells a value from others. Its items and attributes get signatures of their own.
+
+    So a list gives only its length, and a dict only its keys.
+    """
     if isinstance(value, str | bytes | bool | None):
         return ascii(value)
     if isinstance(value, Real):
         return float(value)
     if isinstance(value, FunctionType) and not is_platform(value.__globals__):
-        return _code(value.__code__)
+        return _signature_of_code(value.__code__)
     if isinstance(value, type | FunctionType | ModuleType):
         return value.__name__
     if isinstance(value, np.ndarray | pd.Index):
@@ -68,29 +104,35 @@ def _essence(value: Any) -> object:
     if isinstance(value, list | tuple | deque):
         return len(value)
     if isinstance(value, Mapping):
-        return [_essence(key) if type(key) is str else _of_member(key) for key in value]
+        return [ascii(key) if type(key) is str else _digest_of_member(key) for key in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(_of_member, value))
+        return sorted(map(_digest_of_member, value))
     if isinstance(value, functools.partial):
         return list(value.keywords)
-    return type(value).__name__, _state(value)
+    return type(value).__name__, _signature_of_state(value)
 
 
-def _of_member(value: object) -> str:
-    """A key or a member of a set may lead back to what holds it."""
-    if _depth.get() == _DEEPEST:
+def _digest_of_member(value: object) -> str:
+    """Return the hash of a key or of a set's member; or its type's name, if nested too deep."""
+    if _nested_walks.get() == _MAX_NESTED_WALKS:
         return type(value).__name__
-    token = _depth.set(_depth.get() + 1)
+    token = _nested_walks.set(_nested_walks.get() + 1)
     try:
         return digest(value)
     finally:
-        _depth.reset(token)
+        _nested_walks.reset(token)
 
 
-def _state(value: object) -> object:
-    """Dates, spans, patterns and their like keep their state where only pickling reaches it."""
+def _signature_of_state(value: object) -> list[str] | str | None:
+    """Return the names of an object's public attributes, if the walk can see into it.
+
+    Dates, spans, patterns and their like keep their state where only pickling reaches it, so they
+    give the hash of their pickle. What cannot be pickled either gives None.
+    """
     walk = reachable(value, everything=True)
-    if next(walk) and next(walk, None):
+    next(walk)  # the value itself
+    has_parts = next(walk, None) is not None
+    if has_parts:
         return [name for name in attributes_of(value) if name[0] != "_"]
     try:
         return hashlib.sha256(pickle.dumps(value, protocol=5)).hexdigest()
@@ -98,11 +140,14 @@ def _state(value: object) -> object:
         return None
 
 
-def _code(code: CodeType) -> list[tuple[str, object]]:
-    return [(step.opname, _argument(step.argval)) for step in instructions(code)]
+def _signature_of_code(code: CodeType) -> list[tuple[str, object]]:
+    """Return each instruction with its argument, and nothing of where it stands in the source."""
+    return [(step.opname, _signature_of_argument(step.argval)) for step in instructions(code)]
 
 
-def _argument(value: object) -> object:
-    if isinstance(value, CodeType):
-        return _code(value)
-    return sorted(map(ascii, value)) if isinstance(value, frozenset) else value
+def _signature_of_argument(argument: object) -> object:
+    if isinstance(argument, CodeType):
+        return _signature_of_code(argument)
+    if isinstance(argument, frozenset):  # whose order differs from one process to the next
+        return sorted(map(ascii, argument))
+    return argument

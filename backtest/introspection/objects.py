@@ -1,11 +1,22 @@
-"""The one walker of objects: everything that a function or a model can reach."""
+"""The one walker of objects: everything that a function or a model can reach.
+
+The walk goes depth first, from a value to its *children*: the globals, closure and defaults of a
+function, the items of a container, the attributes and methods of an object. It reads the user's
+code, follows other libraries a little way, and does not read the *platform's* (Python, this
+package and the numerical stack).
+
+A module or an object may hold much that no code ever uses. So such a child has a *word*, its
+attribute or key, and is visited only once some function on the walk mentions that word.
+
+The order of the walk goes into the hashes that studies store, so it must not change.
+"""
 
 import functools
 import gc
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.util import resolve_name
 from itertools import islice
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -17,41 +28,54 @@ from backtest.data import PANDAS, is_foreign
 from backtest.introspection.bytecode import mentions
 from backtest.introspection.ownership import Globals, Owner, is_platform, owner_of, package_of
 
-_MOST_ITEMS = 1000
-_DEEPEST = 2
-"""How many functions deep the walk follows a library that the user's code calls."""
+# Unless everything is asked for, only this many items of a container are visited. A longer one
+# is most likely data, and would make the walk slow.
+_MAX_ITEMS = 1000
+# The walk follows a library this many functions deep: far enough to see what a library's function
+# and its helper hold, without reading the whole library.
+_MAX_LIBRARY_DEPTH = 2
+# These methods count as mentioned from the start, since code that is not read calls them.
 _CALLED_BY_LIBRARIES = frozenset(
     {
         *("fit", "fit_transform", "transform", "inverse_transform", "update"),
         *("predict", "predict_proba", "forecast", "weights"),
     }
 )
-_SEALED = ("numpy", "pandas", "polars", "numba", "llvmlite", "logging", "unittest", "_pytest")
-"""The objects of these packages hold nothing of the user's but what they wrap."""
-_WRAPPED = ("__wrapped__", "py_func", "pyfunc", "obj")
+# The objects of these packages hold nothing of the user's, except for what they wrap.
+_OPAQUE_PACKAGES = (
+    *("numpy", "pandas", "polars", "numba", "llvmlite"),
+    *("logging", "unittest", "_pytest"),
+)
+_WRAPPED_ATTRIBUTES = ("__wrapped__", "py_func", "pyfunc", "obj")
+# A static or class method, a property and a cached property keep their function in one of these.
+_DESCRIPTOR_ATTRIBUTES = ("__func__", "fget", "func")
 
 
 class Reached(NamedTuple):
+    """A value that the walk has come to, and the way that led there."""
+
     name: str
     """How it is reached, as in ``settings['scaler'].mean_``."""
     value: Any
     variable: str
-    """The name of the list or dict that it is in, or else its own."""
+    """The name of the list or dict that it is in, or else its own name."""
     depth: int = 0
     """How many functions of libraries lie on the way to it."""
     passed: bool = True
-    """Whether it is part of what was passed, and not just named by that."""
+    """Whether the root holds it, as opposed to naming it as a global or a part of a module."""
     cached: bool = False
     """Whether it is a result that `functools` has kept."""
     word: str | None = None
-    """The attribute or key that some code must mention, for this to be reached."""
+    """The attribute or key that some code must mention before it is visited, if there is one."""
     through: str = ""
-    """The name of the first function on the way to it, after which names start anew."""
+    """The name of the first function on the way to it. Inside a function, names start anew."""
 
     def part(self, name: str, value: Any, word: str | None = None) -> "Reached":
+        """Return a child that is a variable of its own, such as an attribute or a global."""
         return self._replace(name=name, value=value, variable=name, word=word)
 
     def item(self, name: str, value: Any, word: str | None = None) -> "Reached":
+        """Return a child that is an item of this container, and so shares its `variable`."""
         return self._replace(name=name, value=value, word=word)
 
 
@@ -62,185 +86,277 @@ def reachable(
     everything: bool = False,
     enters: Callable[[Reached], bool] | None = None,
 ) -> Iterator[Reached]:
-    """What `root` holds and names, through globals, closures, defaults, containers and objects.
+    """Yield `root`, and then all that it holds or names. Nothing is walked until it is asked for.
 
-    Of the user's own objects, only the parts that some code mentions; or `everything`.
-    Given `enters`, the walk looks only inside the values that it accepts.
+    Parameters
+    ----------
+    name
+        What to call the root in the names of its parts.
+    everything
+        Visit all items of containers, and also the attributes and keys that no code mentions.
+        Those of modules, of functions and of what libraries hold must still be mentioned.
+    enters
+        If given, the walk looks only inside the values for which this returns True.
     """
     return _Walk(everything, enters).starting_at(Reached(name, root, name))
 
 
 def module_of(kind: type) -> Globals:
-    """The namespace in which a class was written."""
+    """Return the namespace of the module in which a class was written."""
     module = sys.modules.get(kind.__module__)
-    names = vars(module) if module else {"__name__": kind.__module__}
-    if not is_platform(names):
-        return names
-    # A class that `exec` made claims to be the platform's, but its methods know better.
-    methods = (item for item in vars(kind).values() if isinstance(item, FunctionType))
-    return next((method.__globals__ for method in methods), names)
+    namespace = vars(module) if module else {"__name__": kind.__module__}
+    if not is_platform(namespace):
+        return namespace
+    # A class that `exec` made claims to be the platform's, but its methods have the true globals.
+    for member in vars(kind).values():
+        if isinstance(member, FunctionType):
+            return member.__globals__
+    return namespace
 
 
 def attributes_of(value: object) -> dict[str, Any]:
-    """What an object stores itself. Nothing that it computes is asked for."""
+    """Return what an object stores in its `__dict__` and its slots. No property is evaluated."""
     try:
         stored = object.__getattribute__(value, "__dict__")
     except AttributeError:
         stored = {}
-    held = dict(stored) if isinstance(stored, dict) else {}
-    for slot in (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())):
-        if slot not in ("__dict__", "__weakref__"):
-            held[slot] = getattr(value, slot, None)
-    return held
+    attributes = dict(stored) if isinstance(stored, dict) else {}
+    for base in type(value).__mro__:
+        for slot in vars(base).get("__slots__", ()):
+            if slot not in ("__dict__", "__weakref__"):
+                attributes[slot] = getattr(value, slot, None)
+    return attributes
+
+
+def is_dunder(name: str) -> bool:
+    """Return whether an attribute's name starts with two underscores, as Python's own do."""
+    return name[:2] == "__"
 
 
 class _Walk:
+    """One walk. The arguments are those of `reachable`."""
+
     def __init__(self, everything: bool, enters: Callable[[Reached], bool] | None) -> None:
-        self._everything, self._enters = everything, enters
-        self._words = set(_CALLED_BY_LIBRARIES)
-        self._passed: set[str] = set()
+        self._everything = everything
+        self._enters = enters
+        self._mentioned = set(_CALLED_BY_LIBRARIES)
+        self._passed_packages: set[str] = set()
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
-        seen: dict[int, Any] = {}
-        waiting: list[Reached] = []
-        queue = [root]
-        while queue:
-            found = queue.pop()
+        """Yield each object once, and each string, number or None wherever it occurs."""
+        seen: dict[int, object] = {}
+        stack = [root]
+        waiting: list[Reached] = []  # for some code to mention their words
+        while stack:
+            found = stack.pop()
             if isinstance(found.value, str | bytes | int | float | None):
                 yield found
             elif id(found.value) not in seen:
                 seen[id(found.value)] = found.value  # kept alive, or its id would be used again
                 yield found
-                gated = not self._everything or isinstance(found.value, ModuleType | FunctionType)
-                for child in reversed(self._children(found)):
-                    (waiting if child.word and (gated or child.depth) else queue).append(child)
-            if not queue:
-                queue = [child for child in waiting if child.word in self._words]
-                waiting = [child for child in waiting if child.word not in self._words]
+                self._push_children(found, stack, waiting)
+            if not stack:
+                stack = [child for child in waiting if child.word in self._mentioned]
+                waiting = [child for child in waiting if child.word not in self._mentioned]
+
+    def _push_children(self, parent: Reached, stack: list[Reached], waiting: list[Reached]) -> None:
+        """Put each child on the stack, or among those that wait for their word to be mentioned."""
+        only_mentioned = not self._everything or isinstance(parent.value, ModuleType | FunctionType)
+        for child in reversed(self._children(parent)):
+            is_in_a_library = child.depth > 0
+            if child.word and (only_mentioned or is_in_a_library):
+                waiting.append(child)
+            else:
+                stack.append(child)
 
     def _owner(self, module: Globals, found: Reached) -> Owner:
-        """Code that lies too deep in a library is left alone, as the platform's is."""
+        """Return whose code a module is. Code too deep in a library counts as the platform's.
+
+        The package of anything that the user passed counts as the user's from then on.
+        """
         if found.passed:
-            self._passed.add(package_of(module.get("__name__")))
-        owner = owner_of(module, self._passed)
-        return "platform" if owner == "library" and found.depth >= _DEEPEST else owner
+            self._passed_packages.add(package_of(module.get("__name__")))
+        owner = owner_of(module, self._passed_packages)
+        if owner == "library" and found.depth >= _MAX_LIBRARY_DEPTH:
+            return "platform"
+        return owner
 
     def _children(self, found: Reached) -> list[Reached]:
-        name, value = found.name, found.value
+        """Return what a value holds or names directly, in the order in which to visit it."""
         if self._enters and not self._enters(found):
             return []
+        name = found.name
+        value = found.value
         if isinstance(value, FunctionType | functools.partial):
             found = found._replace(through=found.through or name)
         if isinstance(value, FunctionType):
-            return self._named_by(value, found)
+            return self._children_of_function(value, found)
         if isinstance(value, MethodType):
             return [found.part(name or "self", value.__self__), found.part(name, value.__func__)]
         if isinstance(value, functools.partial):
-            parts = [(name, value.func), ("its arguments", value.args), *value.keywords.items()]
-            return [found.part(*pair) for pair in parts]
+            keywords = [found.part(key, item) for key, item in value.keywords.items()]
+            return [
+                found.part(name, value.func),
+                found.part("its arguments", value.args),
+                *keywords,
+            ]
         if isinstance(value, staticmethod | classmethod | property | functools.cached_property):
-            return [found.part(name, getattr(value, f, None)) for f in ("__func__", "fget", "func")]
+            return [found.part(name, getattr(value, key, None)) for key in _DESCRIPTOR_ATTRIBUTES]
         if isinstance(value, ModuleType):
-            if self._owner(vars(value), found := found._replace(passed=False)) == "platform":
-                return []
-            return [found.part(f"{name}.{key}", item, key) for key, item in vars(value).items()]
-        if isinstance(value, list | tuple | deque | Mapping):
-            return self._items(found)
-        return self._attributes(found)
+            return self._children_of_module(value, found)
+        if isinstance(value, Mapping):
+            return self._children_of_mapping(value, found)
+        if isinstance(value, list | tuple | deque):
+            return self._children_of_sequence(value, found)
+        return self._children_of_object(found)
 
-    def _named_by(self, function: FunctionType, found: Reached) -> list[Reached]:
-        """The variables from outside that a function reads, its defaults and its attributes."""
-        code, owner, children = function.__code__, self._owner(function.__globals__, found), []
-        if owner != "platform":
-            self._words |= mentions(code).words
-            found = found._replace(depth=found.depth + (owner == "library"))
-            named = found._replace(passed=False)
-            children += [named.part(*pair) for pair in _globals_read(function).items()]
-            parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-            children += [
-                found.part(p.name, p.default) for p in parameters if p.default is not p.empty
-            ]
-            children += [
-                found.part(f"{function.__name__}.{key}", item, key)
-                for key, item in vars(function).items()
-                if key[:2] != "__"
-            ]
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if name in mentions(code).variables and gc.get_referents(cell):  # or it is not set yet
-                children.append(found.part(name, cell.cell_contents))
+    def _children_of_function(self, function: FunctionType, found: Reached) -> list[Reached]:
+        """Return the variables from outside that a function reads, its defaults and attributes.
+
+        Of a platform's function only the closure is taken, since it may wrap the user's.
+        """
+        owner = self._owner(function.__globals__, found)
+        if owner == "platform":
+            return _enclosed_variables(function, found)
+        self._mentioned |= mentions(function.__code__).words
+        if owner == "library":
+            found = found._replace(depth=found.depth + 1)
+        only_named = found._replace(passed=False)
+        children = [only_named.part(name, item) for name, item in _globals_read(function).items()]
+        for parameter in inspect.signature(function, follow_wrapped=False).parameters.values():
+            if parameter.default is not parameter.empty:
+                children.append(found.part(parameter.name, parameter.default))
+        for key, item in vars(function).items():
+            if not is_dunder(key):
+                children.append(found.part(f"{function.__name__}.{key}", item, word=key))
+        return children + _enclosed_variables(function, found)
+
+    def _children_of_module(self, module: ModuleType, found: Reached) -> list[Reached]:
+        found = found._replace(passed=False)
+        if self._owner(vars(module), found) == "platform":
+            return []
+        members = vars(module).items()
+        return [found.part(f"{found.name}.{key}", item, word=key) for key, item in members]
+
+    @property
+    def _max_items(self) -> int | None:
+        return None if self._everything else _MAX_ITEMS
+
+    def _children_of_mapping(self, mapping: Mapping[Any, Any], found: Reached) -> list[Reached]:
+        pairs = list(islice(mapping.items(), self._max_items))
+        if not found.name:  # then the keys serve as the names
+            return [found.part(str(key), item) for key, item in pairs]
+        # Code that mentions one key is taken to mention all that it reads, as with settings.
+        is_read_by_name = any(key in self._mentioned for key, _ in pairs)
+        children = []
+        for key, item in pairs:
+            word = key if is_read_by_name and type(key) is str else None
+            children.append(found.item(f"{found.name}[{key!r}]", item, word))
         return children
 
-    def _items(self, found: Reached) -> list[Reached]:
-        name, value, most = found.name, found.value, None if self._everything else _MOST_ITEMS
-        if isinstance(value, Mapping):
-            pairs = list(islice(value.items(), most))
-            by_name = bool(name) and any(key in self._words for key, _ in pairs)  # as settings are
-            return [
-                found.item(f"{name}[{key!r}]", item, key if by_name and type(key) is str else None)
-                if name
-                else found.part(str(key), item)
-                for key, item in pairs
-            ]
-        items = [
-            found.item(f"{name}[{at}]" if name else "", item)
-            for at, item in enumerate(islice(value, most))
-        ]
-        if type(value) is tuple and len(value) > 1 and isinstance(value[0], str):
-            named = f"{name.rpartition('[')[0]}[{value[0]!r}]"  # a step of a pipeline
-            return [items[0], *(item._replace(name=named) for item in items[1:])]
-        return items
+    def _children_of_sequence(self, sequence: Iterable[Any], found: Reached) -> list[Reached]:
+        name = found.name
+        children = []
+        for at, item in enumerate(islice(sequence, self._max_items)):
+            children.append(found.item(f"{name}[{at}]" if name else "", item))
+        # A step of a pipeline, ("scale", scaler), is better called steps['scale'] than steps[0][1].
+        if type(sequence) is tuple and len(sequence) > 1 and isinstance(sequence[0], str):
+            container = name.rpartition("[")[0]
+            step_name = f"{container}[{sequence[0]!r}]"
+            return [children[0], *(child._replace(name=step_name) for child in children[1:])]
+        return children
 
-    def _attributes(self, found: Reached) -> list[Reached]:
-        name, value = found.name or "self", found.value
-        kind = value if isinstance(value, type) else type(value)
-        stored = {} if value is kind else attributes_of(value)
-        if isinstance(value, np.ufunc):  # one from frompyfunc shows its function to the collector
-            return [found.part(name, f) for f in gc.get_referents(value) if inspect.isfunction(f)]
-        if package_of(kind.__module__) in _SEALED and is_platform(module_of(kind)):
-            return [found.part(name, stored[key]) for key in _WRAPPED if key in stored]
-        if hasattr(kind, "cache_info"):
+    def _children_of_object(self, found: Reached) -> list[Reached]:
+        """Return the methods and attributes of an object or a class, or what a wrapper wraps."""
+        name = found.name or "self"
+        value = found.value
+        is_class = isinstance(value, type)
+        kind = value if is_class else type(value)
+        stored = {} if is_class else attributes_of(value)
+        if isinstance(value, np.ufunc):
+            # One that `np.frompyfunc` made shows its function only to the garbage collector.
+            functions = filter(inspect.isfunction, gc.get_referents(value))
+            return [found.part(name, function) for function in functions]
+        if package_of(kind.__module__) in _OPAQUE_PACKAGES and is_platform(module_of(kind)):
+            return [found.part(name, stored[key]) for key in _WRAPPED_ATTRIBUTES if key in stored]
+        if hasattr(kind, "cache_info"):  # a function under `functools.lru_cache`
             return [found.part(name, stored.get("__wrapped__")), *_cached_tables(found)]
-        methods = self._class_members(kind, found)
-        if value is not kind:
-            methods.pop("__init__", None)  # it has run, and what it kept is among the attributes
-        by_name = bool(methods) or kind is SimpleNamespace
-        # A cached property's result hides the code that made it, and so what that code read.
-        hidden = [
-            (key, item)
-            for key, item in methods.items()
-            if key in stored and isinstance(item, functools.cached_property)
-        ]
-        return [
-            found.part(f"{name}.{key}", item, key if by_name and key[:2] != "__" else None)
-            for key, item in [*(methods | stored).items(), *hidden]
-        ]
+
+        members = self._class_members(kind, found)
+        if not is_class:
+            members.pop("__init__", None)  # it has run, and what it kept is among the attributes
+        # The platform's code is not read, so nothing tells which attributes its own classes use.
+        is_read_by_name = bool(members) or kind is SimpleNamespace
+        children = []
+        for key, item in _members_and_attributes(members, stored):
+            word = key if is_read_by_name and not is_dunder(key) else None
+            children.append(found.part(f"{name}.{key}", item, word))
+        return children
 
     def _class_members(self, kind: type, found: Reached) -> dict[str, Any]:
-        members: dict[str, Any] = {}
+        """Return the methods and constants of a class and its bases, without the platform's."""
+        members = {}
         for base in reversed(kind.__mro__):
-            if self._owner(module_of(base), found) != "platform":
-                members |= {k: v for k, v in vars(base).items() if callable(v) or k[:2] != "__"}
+            if self._owner(module_of(base), found) == "platform":
+                continue
+            for key, member in vars(base).items():
+                if callable(member) or not is_dunder(key):
+                    members[key] = member
         return members
 
 
+def _members_and_attributes(
+    members: dict[str, Any], stored: dict[str, Any]
+) -> list[tuple[str, Any]]:
+    """Return the names and values of a class's members, overridden by an object's attributes.
+
+    A cached property's result would hide the code that made it, and so what that code read. Such
+    a name is listed twice.
+    """
+    pairs = list((members | stored).items())
+    for key, member in members.items():
+        if key in stored and isinstance(member, functools.cached_property):
+            pairs.append((key, member))
+    return pairs
+
+
+def _enclosed_variables(function: FunctionType, found: Reached) -> list[Reached]:
+    """Return the variables of enclosing functions that a function reads."""
+    code = function.__code__
+    children = []
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        # A cell whose variable is not set yet refers to nothing.
+        if name in mentions(code).variables and gc.get_referents(cell):
+            children.append(found.part(name, cell.cell_contents))
+    return children
+
+
 def _globals_read(function: FunctionType) -> dict[str, Any]:
-    code, known = function.__code__, function.__globals__
-    read = mentions(code).variables & known.keys() - set(code.co_freevars)
-    named = {name: known[name] for name in sorted(read)}
-    for module, dots in sorted(mentions(code).modules):
-        if known.get("__package__") or not dots:
-            name = resolve_name("." * dots + module, known.get("__package__"))
-            named |= {name: sys.modules[name]} if name in sys.modules else {}
-    return named
+    """Return the globals that a function reads, and the loaded modules that it imports, by name."""
+    code = function.__code__
+    namespace = function.__globals__
+    mentioned = mentions(code)
+    names = mentioned.variables - set(code.co_freevars)
+    values = {name: namespace[name] for name in sorted(names) if name in namespace}
+    package = namespace.get("__package__")
+    for module, n_dots in sorted(mentioned.modules):
+        if n_dots and not package:  # a relative import, which cannot work outside a package
+            continue
+        name = resolve_name("." * n_dots + module, package)
+        if name in sys.modules:
+            values[name] = sys.modules[name]
+    return values
 
 
 def _cached_tables(found: Reached) -> list[Reached]:
-    """`functools` shows its results only to the collector."""
-    stores = [p.values() if type(p) is dict else [p] for p in gc.get_referents(found.value)]
+    """Return the tables and arrays among the results that a `functools` cache has kept."""
+    # The cache shows them only to the garbage collector: in a dict, or else one by one.
+    results: list[object] = []
+    for referent in gc.get_referents(found.value):
+        if type(referent) is dict:
+            results.extend(referent.values())
+        else:
+            results.append(referent)
     cache = found._replace(cached=True)
-    return [
-        cache.part(f"the cache of {found.name}", kept)
-        for store in stores
-        for kept in store
-        if isinstance(kept, (*PANDAS, np.ndarray)) or is_foreign(kept)
-    ]
+    tables = [one for one in results if isinstance(one, (*PANDAS, np.ndarray)) or is_foreign(one)]
+    return [cache.part(f"the cache of {found.name}", table) for table in tables]

@@ -1,4 +1,9 @@
-"""Whose code is this? The user's, a library's, or the platform's that both stand on."""
+"""Whose code a module is: the user's, a library's, or the platform's.
+
+The *platform* is Python itself, this package, and the numerical stack (numpy, pandas and so on).
+It is trusted: a leak is always blamed on the code that calls it. Any other installed package is
+a *library*. Everything else is the *user's*.
+"""
 
 import functools
 import sys
@@ -11,6 +16,7 @@ Owner = Literal["user", "library", "platform"]
 Globals = Mapping[str, Any]
 """The namespace of a module, as its functions and frames hold it."""
 
+# These packages belong to the platform, but only where an installer has put them.
 _STACK = frozenset(
     {
         *("numpy", "pandas", "polars", "pyarrow", "narwhals", "dateutil", "pytz"),
@@ -19,71 +25,81 @@ _STACK = frozenset(
         *("threadpoolctl", "packaging", "typing_extensions", "_pytest", "hypothesis", "coverage"),
     }
 )
-"""The packages that belong to the platform, where an installer has put them."""
+# Some of them are installed under another name than they are imported by.
 _DISTRIBUTIONS = {"sklearn": "scikit_learn", "dateutil": "python_dateutil", "_pytest": "pytest"}
-"""Those that are installed under another name than they are imported by."""
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+# A module that is compiled into the interpreter has one of these words in place of a path.
 _INSIDE_PYTHON = ("built-in", "frozen")
-"""What stands for the path of a module that is compiled into the interpreter."""
 _OUR_FOLDER = Path(__file__).resolve().parents[1]
 _PYTHON_FOLDERS = {Path(sysconfig.get_path(part)).resolve() for part in ("stdlib", "platstdlib")}
 
 
 def package_of(module: object) -> str:
-    """The top-level package of a module's name."""
+    """Return the top-level package in a module's name, or "" if the name is not a string."""
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
-def is_platform(module: Globals) -> bool:
-    """Whether a module is Python's, ours or the numerical stack's. A leak is in their caller.
+def owner_of(module: Globals, passed: Collection[str] = ()) -> Owner:
+    """Return whose code a module is.
 
-    Its path decides, since a user may call a module of their own `arch` or `signal`.
+    `passed` names the packages of the objects that the user passed in. Those count as the user's
+    even if they are installed, unless they are the platform's.
+    """
+    if is_platform(module):
+        return "platform"
+    if package_of(module.get("__name__")) in passed:
+        return "user"
+    return "library" if _is_installed(module) else "user"
+
+
+def is_platform(module: Globals) -> bool:
+    """Return whether a module is Python's, this package's or the numerical stack's.
+
+    Its path decides and not its name, since a user may call a module `arch` or `signal`.
     """
     file = module.get("__file__")
     if isinstance(file, str):
-        # The demo's examples lie in our folder, and are loaded as a user's files are.
-        is_loaded_apart = package_of(module.get("__name__", __name__)) != package_of(__name__)
-        return _is_platform_file(file) and not (is_loaded_apart and _is_ours(file))
+        if not _is_platform_file(file):
+            return False
+        # The demo's examples lie in our folder, but are loaded under other names, as a user's
+        # files are.
+        has_our_name = package_of(module.get("__name__", __name__)) == package_of(__name__)
+        return has_our_name or not _is_in_our_folder(file)
     if getattr(module.get("__spec__"), "origin", None) in _INSIDE_PYTHON:
         return True
     if "__builtins__" in module:  # source that was run without a file, as in a notebook
         return False
     # A part of a compiled extension has no file, but its package has.
     package = sys.modules.get(package_of(module.get("__name__")))
-    origin = getattr(getattr(package, "__spec__", None), "origin", None)
+    package_spec = getattr(package, "__spec__", None)
+    origin = getattr(package_spec, "origin", None)
     return isinstance(origin, str) and _is_platform_file(origin)
-
-
-def owner_of(module: Globals, passed: Collection[str] = ()) -> Owner:
-    """`passed` names the packages of what the user passed, which are theirs wherever they are."""
-    if is_platform(module):
-        return "platform"
-    is_users = package_of(module.get("__name__")) in passed or not _is_installed(module)
-    return "user" if is_users else "library"
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_platform_file(file: str) -> bool:
     if file in _INSIDE_PYTHON:
         return True
-    if _is_ours(file) or _is_in_standard_library(Path(file).resolve()):
+    path = Path(file)
+    if _is_in_our_folder(file) or _is_in_standard_library(path.resolve()):
         return True
-    # As it was imported, since some installers link each file to a store of their own.
-    return any(map(_is_package_of_stack, [Path(file), *Path(file).parents]))
+    # Links are not resolved here, since some installers link each file to a store of their own.
+    return any(_is_package_of_stack(place) for place in (path, *path.parents))
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_ours(file: str) -> bool:
+def _is_in_our_folder(file: str) -> bool:
     return Path(file).resolve().is_relative_to(_OUR_FOLDER)
 
 
 def _is_in_standard_library(path: Path) -> bool:
-    """Installed packages may lie below Python's own folder."""
-    inside = [path.relative_to(root) for root in _PYTHON_FOLDERS if path.is_relative_to(root)]
-    return any(_INSTALL_FOLDERS.isdisjoint(rest.parts) for rest in inside)
+    """Return whether a path is in Python's own folder, but not among the packages there."""
+    below = [path.relative_to(root) for root in _PYTHON_FOLDERS if path.is_relative_to(root)]
+    return any(_INSTALL_FOLDERS.isdisjoint(relative.parts) for relative in below)
 
 
 def _is_package_of_stack(path: Path) -> bool:
+    """Return whether a file or a folder is an installed package of the numerical stack."""
     package = path.name.removesuffix(".py")
     if package not in _STACK:
         return False
@@ -100,9 +116,12 @@ def _is_installed(module: Globals) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _lies_among_distributions(file: str) -> bool:
+    """Return whether a file is below a folder of `sys.path` that an installer has written to."""
     return any(_holds_distributions(root) for root in sys.path if Path(file).is_relative_to(root))
 
 
 @functools.cache
 def _holds_distributions(folder: str) -> bool:
-    return bool(folder) and any(Path(folder).glob("*.dist-info"))
+    if not folder:  # on `sys.path`, "" is the working folder
+        return False
+    return any(Path(folder).glob("*.dist-info"))
