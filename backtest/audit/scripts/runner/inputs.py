@@ -1,4 +1,8 @@
-"""What the first run takes from outside, so that later runs get the same with another future."""
+"""What a script's first run takes from outside, kept so that later runs get the same.
+
+A *source* is a table that the script takes in. Later runs get it with its later rows altered, and
+make no download or query again. A *place* is one execution of one operation in the script.
+"""
 
 import io
 import pickle
@@ -8,6 +12,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from email.message import Message
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.response import addinfourl
@@ -20,7 +25,7 @@ from backtest.audit.scripts.runner.timing import Alteration, Timing
 
 
 class Generators(NamedTuple):
-    """The states of the global random generators."""
+    """The states of the global random generators of Python and of numpy."""
 
     python: Any
     numpy: Any
@@ -36,7 +41,7 @@ class Generators(NamedTuple):
 
 @contextmanager
 def keeping_generators() -> Iterator[None]:
-    """Leave the script the random numbers that it would have drawn."""
+    """Undo any random draws made inside, so that the script gets the numbers it would have got."""
     generators = Generators.now()
     try:
         yield
@@ -44,20 +49,34 @@ def keeping_generators() -> Iterator[None]:
         generators.restore()
 
 
+class _Page(NamedTuple):
+    """A response that urllib has fetched."""
+
+    body: bytes
+    headers: Message
+    url: str
+    status: int
+
+
 @dataclass(eq=False)
 class Inputs:
+    """All that a script has taken in. The first run fills it, and later runs are served from it."""
+
     counts_draws: bool = False
     """Whether arrays of random numbers count as data."""
     files: dict[Path, TextFile] = field(default_factory=dict)
     tables: dict[Place, ReturnedTable] = field(default_factory=dict)
+    """The sources that came as results, by the place of the operation that returned them."""
     made_up: list[Source] = field(default_factory=list)
     """The tables that the script itself made. They count only if nothing else does."""
     has_draws: bool = False
+    """Whether the script drew an array of random numbers that is long enough to be its data."""
     timings: dict[Source, Timing] = field(default_factory=dict)
-    """For the sources that are to be altered."""
+    """When the columns are known, for each source that is to be altered."""
     replies: dict[Place, bytes] = field(default_factory=dict)
-    """The results of the calls that are not made again."""
-    pages: dict[tuple[str, Any], tuple[bytes, Any, str, int]] = field(default_factory=dict)
+    """The pickled results of the calls that are not made again."""
+    pages: dict[tuple[str, Any], _Page] = field(default_factory=dict)
+    """What urllib has fetched, by the address and the data that was sent."""
     opened: list[tuple[Path, bool]] = field(default_factory=list)
     """Each path that Python opened, and whether for writing."""
     requests: int = 0
@@ -65,37 +84,51 @@ class Inputs:
 
     @property
     def sources(self) -> list[Source]:
-        """Those to alter. Tables without dates count only if none has any."""
+        """The sources to alter. Tables without dates count only if none has any."""
         found: list[Source] = [*self.files.values(), *self.tables.values()]
-        real = [source for source in found if source not in self.made_up] or found
-        return [source for source in real if source.is_dated] or real
+        from_outside = [source for source in found if source not in self.made_up]
+        candidates = from_outside or found
+        dated = [source for source in candidates if source.is_dated]
+        return dated or candidates
 
     def content(self, path: Path, change: Alteration | None) -> bytes | None:
+        """Return the altered bytes of a file, or None if it is to stay as it is."""
         source = self.files.get(path)
         if change is None or source not in self.timings:
             return None
         return source.content(path, self.timings[source].altered(change))
 
     def table(self, place: Place, value: Any, change: Alteration | None) -> Any:
+        """Return the table that was returned at a place, altered if it is to be."""
         source = self.tables[place]
         if change is None or source not in self.timings:
             return value
         return source.table(value, self.timings[source].altered(change))
 
     def keep(self, place: Place, result: object) -> None:
-        """A connection cannot be kept, and so is made again."""
+        """Keep a call's result for `reply`, with the state that it left the random generators in.
+
+        A result that does not survive pickling, such as a connection, is not kept. Later runs then
+        make that call again.
+        """
         with suppress(Exception):  # whatever pickling raises
-            kept = pickle.dumps((result, tuple(Generators.now())))
-            pickle.loads(kept)
-            self.replies[place] = kept
+            # A plain tuple, since a module of the script's may hide this package from pickle.
+            generators = tuple(Generators.now())
+            pickled = pickle.dumps((result, generators))
+            pickle.loads(pickled)
+            self.replies[place] = pickled
 
     def reply(self, place: Place) -> Any:
+        """Return a copy of a kept result, and set the random generators as the call left them."""
         result, generators = pickle.loads(self.replies[place])
         Generators(*generators).restore()
         return result
 
     def listen(self) -> None:
-        """Count requests, and keep urllib's pages, whose responses cannot be pickled."""
+        """From now on, count this process's requests, and let urllib fetch each page only once.
+
+        `keep` cannot serve for urllib, whose responses cannot be pickled.
+        """
         fetch = urllib.request.OpenerDirector.open
 
         def count(event: str, _: object) -> None:
@@ -103,12 +136,15 @@ class Inputs:
                 self.requests += 1
 
         def fetch_once(opener: Any, url: Any, data: Any = None, *args: Any, **keywords: Any) -> Any:
-            key = getattr(url, "full_url", url), data or getattr(url, "data", None)
-            if key not in self.pages:
-                with fetch(opener, url, data, *args, **keywords) as page:
-                    self.pages[key] = page.read(), page.headers, page.url, page.status
-            body, *facts = self.pages[key]
-            return addinfourl(io.BytesIO(body), *facts)  # type: ignore[arg-type]
+            # `url` is either text or a `Request`, which holds the address and the data.
+            address = getattr(url, "full_url", url)
+            sent = data or getattr(url, "data", None)
+            if (address, sent) not in self.pages:
+                with fetch(opener, url, data, *args, **keywords) as response:
+                    page = _Page(response.read(), response.headers, response.url, response.status)
+                    self.pages[address, sent] = page
+            page = self.pages[address, sent]
+            return addinfourl(io.BytesIO(page.body), page.headers, page.url, page.status)
 
         sys.addaudithook(count)
         urllib.request.OpenerDirector.open = fetch_once  # type: ignore[assignment,method-assign]

@@ -1,4 +1,8 @@
-"""The tables that a script takes in, and how to write other values into them."""
+"""The tables that a script takes in, and how to write other values into them.
+
+Such a table is a *source*. It is either a file of text, which is altered on disk before the script
+reads it, or a table that some call returned, which is altered on its way to the script.
+"""
 
 import csv
 import io
@@ -8,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
@@ -27,26 +31,31 @@ from backtest.io.parse.names import field_of
 from backtest.io.parse.numbers import mostly_numbers, number
 from backtest.io.parse.times import read_times, time_columns
 
-SourceT = TypeVar("SourceT", bound="Source")
 NewValues = dict[int, "pd.Series[float]"]
 """For some columns of `Source.numbers`, by position: the new values, by row position."""
 
 # With fewer times than this there is no past and future to speak of.
-_FEWEST_TIMES = 8
+_MIN_TIMES = 8
 # A column of text with more words than this holds names, and no classes.
-_MOST_CLASSES = 12
+_MAX_CLASSES = 12
+# A binary file nearly always has a zero byte near its start, so only this much is searched.
+_BYTES_TO_SNIFF = 4096
+# The number in a cell, with its sign, separators and exponent, but without a currency or a unit.
 _DIGITS = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?<=\d)|[-+]?[.,]\d+")
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """The part of a script's table that can be altered."""
+
     name: str
+    """The file's path, or the call that returned the table."""
     times: Times
     """One for each row, in the table's own order. Without dates, the rows are numbered."""
     numbers: pd.DataFrame
     """Its columns of numbers, and those of a few words, in which each word stands as its code."""
-    places: list[int]
-    """Where each of those stands among all the columns."""
+    positions: list[int]
+    """Where each column of `numbers` stands among all the table's columns."""
     words: dict[int, dict[float, str]]
     """For the columns of words, by position in `numbers`: the word for each code."""
 
@@ -56,57 +65,72 @@ class Source:
 
     @cached_property
     def ticks(self) -> Ints:
+        """The time of each row as an integer: microseconds for dates, or else its number."""
         return ticks_from(self.times)
 
 
 @dataclass(frozen=True, eq=False)
 class TextFile(Source):
-    """Altered line by line, so that any reader finds it as it was but for some cells."""
+    """A table in a file of text.
 
-    lines: list[int]
+    It is altered line by line, so that any reader finds the file as it was but for some cells.
+    """
+
+    line_numbers: list[int]
+    """The line of the file that each row stands on, from 1."""
     separator: str
     decimal: str
 
     def content(self, path: Path, new: NewValues) -> bytes:
+        """Return the bytes of the file at `path`, with the new values in their cells."""
         # Latin-1 gives every byte back as it was, whatever the file's real encoding.
         lines = [line.decode("latin-1") for line in path.read_bytes().splitlines(keepends=True)]
-        by_line: dict[int, dict[int, float]] = {}
+        changes_by_line: dict[int, dict[int, float]] = {}
         for column, values in new.items():
             for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
-                by_line.setdefault(self.lines[row] - 1, {})[column] = value
-        for at, changes in by_line.items():
-            lines[at] = self._rewritten(lines[at], changes)
+                at = self.line_numbers[row] - 1
+                changes_by_line.setdefault(at, {})[column] = value
+        for at, changes in changes_by_line.items():
+            lines[at] = self._altered_line(lines[at], changes)
         return "".join(lines).encode("latin-1")
 
-    def _rewritten(self, line: str, changes: dict[int, float]) -> str:
+    def _altered_line(self, line: str, changes: dict[int, float]) -> str:
+        """Return a line with other values in some columns, given by position in `numbers`."""
         body = line.rstrip("\r\n")
+        ending = line[len(body) :]
         is_quoted = '"' in body
         if is_quoted:
             cells = next(csv.reader([body], delimiter=self.separator))
+        elif self.separator == " ":  # which stands for any run of white space
+            cells = body.split()
         else:
-            cells = body.split(None if self.separator == " " else self.separator)
+            cells = body.split(self.separator)
         for column, value in changes.items():
-            place = self.places[column]
+            position = self.positions[column]
             if column in self.words:
-                cells[place] = self.words[column][value].encode().decode("latin-1")
+                word = self.words[column][value]
+                cells[position] = word.encode().decode("latin-1")  # so it is written as UTF-8
             else:
-                cells[place] = self._spelled(cells[place], value)
-        ending = line[len(body) :]
+                cells[position] = self._altered_cell(cells[position], value)
         if not is_quoted:
             return self.separator.join(cells) + ending
         text = io.StringIO()
         csv.writer(text, delimiter=self.separator, lineterminator=ending).writerow(cells)
         return text.getvalue()
 
-    def _spelled(self, cell: str, value: float) -> str:
-        """A number in the place of a cell's digits, with any currency or unit around it."""
-        if not (digits := _DIGITS.search(cell)):
+    def _altered_cell(self, cell: str, value: float) -> str:
+        """Return a cell with a value in place of its digits. A currency or a unit stays."""
+        digits = _DIGITS.search(cell)
+        if digits is None:
             return cell
-        before, after = cell[: digits.start()], cell[digits.end() :]
+        before = cell[: digits.start()]
+        after = cell[digits.end() :]
         if before or after:
-            value /= number(f"{before}1{after}", self.decimal) or 1
+            # What stays may scale the digits: "1K" is a thousand, and "(1)" is minus one.
+            unit = number(f"{before}1{after}", self.decimal) or 1
+            value /= unit
         if value % 1 == 0 and self.decimal not in digits[0]:
-            text = str(int(value))
+            text = str(int(value))  # so that a column of integers is still read as one
         else:
             text = f"{value:.12f}".replace(".", self.decimal)
         return before + text + after
@@ -117,140 +141,214 @@ class ReturnedTable(Source):
     """A table that a call returned: from a server, a database, or a file that is not text."""
 
     def table(self, original: Any, new: NewValues) -> Any:
+        """Return a copy of the call's result, of the same type, with the new values in it."""
         frame = _as_frame(original).copy()
         for at, values in new.items():
-            column = frame.iloc[:, self.places[at]]
-            if at in self.words:
-                altered = column.to_numpy(object, copy=True)
-                altered[values.index] = values.map(self.words[at])
-            else:
-                altered = column.to_numpy(float, na_value=np.nan, copy=True)
-                altered[values.index] = values
-            frame.isetitem(self.places[at], pd.Series(altered).astype(column.dtype).array)
+            self._write_column(frame, at, values)
         if isinstance(original, np.ndarray):
             return frame.to_numpy().reshape(original.shape)
         if isinstance(original, pd.Series):
             return pd.Series(frame.iloc[:, 0].array, original.index, name=original.name)
         if isinstance(original, pd.DataFrame):
             return frame
-        native = nw.from_native(original, eager_only=True)
-        for name in (frame.columns[self.places[at]] for at in new):
-            series = nw.new_series(name, frame[name].to_numpy(), backend=native.implementation)
-            is_float = series.dtype.is_float()
-            native = native.with_columns(series.fill_nan(None) if is_float else series)
-        return native.to_native()
+        altered_names = [frame.columns[self.positions[at]] for at in new]
+        return _with_columns_of(original, frame, altered_names)
+
+    def _write_column(self, frame: pd.DataFrame, at: int, values: "pd.Series[float]") -> None:
+        """Put new values into the frame's copy of a column of `numbers`, and keep its dtype."""
+        position = self.positions[at]
+        column = frame.iloc[:, position]
+        if at in self.words:
+            altered = column.to_numpy(object, copy=True)
+            altered[values.index] = values.map(self.words[at])
+        else:
+            altered = column.to_numpy(float, na_value=np.nan, copy=True)
+            altered[values.index] = values
+        frame.isetitem(position, pd.Series(altered).astype(column.dtype).array)
+
+
+def _with_columns_of(foreign: Any, frame: pd.DataFrame, names: list[str]) -> Any:
+    """Return a table of polars or the like, with the named columns taken from a pandas frame."""
+    table = nw.from_native(foreign, eager_only=True)
+    for name in names:
+        column = nw.new_series(name, frame[name].to_numpy(), backend=table.implementation)
+        if column.dtype.is_float():
+            column = column.fill_nan(None)  # there a missing value is a null
+        table = table.with_columns(column)
+    return table.to_native()
+
+
+# Finding the source in a file
 
 
 def text_file(path: Path) -> TextFile | None:
-    """The table in a file of text, if it holds one with a row for each time."""
+    """Return the table in a file of text, or None unless it has numbers and a row for each time."""
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         return None
     content = path.read_bytes()
-    if b"\0" in content[:4096] or content.lstrip()[:1] in (b"{", b"["):
+    is_binary = b"\0" in content[:_BYTES_TO_SNIFF]
+    if is_binary or _looks_like_json(content):
         return None
+    utf8 = content.decode("utf-8-sig", "replace").encode()
     try:
-        raw = find_table(content.decode("utf-8-sig", "replace").encode(), ReadOptions(), [])
-        timing = time_columns(raw, None)
+        raw = find_table(utf8, ReadOptions(), [])
+        time_positions = time_columns(raw, None)
     except DataError:
         return None
-    if raw.is_turned:
+    if raw.is_turned:  # its times run across the top, so its lines are not its rows
         return None
+
     times = None
-    if timing:
-        raw = replace(raw, cells=raw.cells.dropna(subset=timing))
-        times = _times(raw, timing)
+    if time_positions:
+        raw = replace(raw, cells=raw.cells.dropna(subset=time_positions))
+        times = _times_in_file(raw, time_positions)
     if times is None:
-        timing = []
+        time_positions = []
         times = pd.RangeIndex(len(raw.cells))
-    columns = {}
-    for place in (place for place in raw.positions if place not in timing):
-        is_numeric = mostly_numbers(raw.sample(place))
-        columns[place] = _numbers(raw, place) if is_numeric else raw.cells[place]
-    names = [raw.label(place) for place in columns]
-    layout = raw.cells.index.tolist(), raw.separator, raw.decimal or "."
-    return _if_usable(TextFile(str(path), times, *_coded(columns, names), *layout))
+
+    positions = [position for position in raw.positions if position not in time_positions]
+    columns = {position: _parsed_column(raw, position) for position in positions}
+    coded = _coded(columns, [raw.label(position) for position in positions])
+    source = TextFile(
+        name=str(path),
+        times=times,
+        numbers=coded.numbers,
+        positions=coded.positions,
+        words=coded.words,
+        line_numbers=raw.cells.index.tolist(),
+        separator=raw.separator,
+        decimal=raw.decimal or ".",
+    )
+    return source if _is_worth_altering(source) else None
 
 
-def _times(raw: RawTable, positions: list[int]) -> "Times | None":
-    """Where day and month could be either way round, pandas' own reading stands."""
+def _looks_like_json(content: bytes) -> bool:
+    return content.lstrip().startswith((b"{", b"["))
+
+
+def _times_in_file(raw: RawTable, positions: list[int]) -> "Times | None":
+    """Return the dates or whole numbers in a file's columns of time, or None if there are none.
+
+    Where our own reader refuses, as when day and month could be either way round, they are read
+    as pandas would read them for the script.
+    """
     try:
         times = read_times(raw, positions, None, [])
     except DataError:
-        return _as_pandas_reads(raw.cells[positions[0]])
+        return _dates_as_pandas_reads(raw.cells[positions[0]])
     return times if is_dated(times) or times.dtype.kind in "iu" else None
 
 
-def _as_pandas_reads(dates: Any) -> "Times | None":
-    if dates.dtype.kind in "iuf":
+def _dates_as_pandas_reads(texts: Any) -> "Times | None":
+    """Return a series or an index of text as dates in UTC, or None unless all of it is dates."""
+    if texts.dtype.kind in "iuf":
         return None
-    for spelling in (None, "mixed"):
+    for date_format in (None, "mixed"):
         with suppress(ValueError, TypeError, OverflowError):
-            times: Times = pd.Index(pd.to_datetime(dates, format=spelling, utc=True))
+            times: Times = pd.Index(pd.to_datetime(texts, format=date_format, utc=True))
             return None if times.hasnans else times
     return None
 
 
-def _numbers(raw: RawTable, position: int) -> "pd.Series[float]":
+def _parsed_column(raw: RawTable, position: int) -> "pd.Series[Any]":
+    """Return a file's column as floats if it is mostly numbers, and otherwise as it is."""
     cells = raw.cells[position]
+    if not mostly_numbers(raw.sample(position)):
+        return cells
     if cells.dtype.kind not in "iuf":
-        cells = cells.map(lambda text: number(text.strip(), raw.decimal or "."), na_action="ignore")
+        decimal = raw.decimal or "."
+        cells = cells.map(lambda text: number(text.strip(), decimal), na_action="ignore")
     return pd.Series(cells.to_numpy(float, na_value=np.nan))
 
 
-def returned_table(name: str, value: object) -> ReturnedTable | None:
-    """The value as a source, if it is a table of numbers."""
-    is_table = isinstance(value, PANDAS) or (is_foreign(value) and not is_lazy(value))
-    is_array = isinstance(value, np.ndarray) and value.ndim in (1, 2) and value.dtype.kind in "iuf"
-    if not (is_table or is_array) or len(value) < _FEWEST_TIMES:  # type: ignore[arg-type]
+# Finding the source in the result of a call
+
+
+def returned_table(name: str, value: Any) -> ReturnedTable | None:
+    """Return the result of a call as a source, or None unless it is a table of numbers."""
+    if not _is_a_table(value) or len(value) < _MIN_TIMES:
         return None
     frame = _as_frame(value)
-    keys = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
-    keys += [pd.Index(column) for _, column in frame.items()]
-    times = next(filter(holds_dates, keys), None)
-    if times is not None and not is_dated(times):
-        times = _as_pandas_reads(times)
-    if times is None or times.hasnans:
-        times = pd.RangeIndex(len(frame))
+    times = _times_in_frame(frame)
     columns = {at: column for at, (_, column) in enumerate(frame.items())}
-    names = [_field_name(label) for label in frame.columns]
-    return _if_usable(ReturnedTable(name, times, *_coded(columns, names)))
+    coded = _coded(columns, [_field_name(label) for label in frame.columns])
+    source = ReturnedTable(name, times, coded.numbers, coded.positions, coded.words)
+    return source if _is_worth_altering(source) else None
+
+
+def _is_a_table(value: object) -> bool:
+    if isinstance(value, PANDAS) or (is_foreign(value) and not is_lazy(value)):
+        return True
+    return isinstance(value, np.ndarray) and value.ndim in (1, 2) and value.dtype.kind in "iuf"
 
 
 def _as_frame(table: Any) -> pd.DataFrame:
     return pd.DataFrame(to_pandas(table))
 
 
+def _times_in_frame(frame: pd.DataFrame) -> Times:
+    """Return the first index level or column of dates; or row numbers, unless that has them all."""
+    candidates = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
+    candidates += [pd.Index(column) for _, column in frame.items()]
+    times = next(filter(holds_dates, candidates), None)
+    if times is not None and not is_dated(times):
+        times = _dates_as_pandas_reads(times)
+    if times is None or times.hasnans:
+        return pd.RangeIndex(len(frame))
+    return times
+
+
 def _field_name(label: Hashable) -> str:
-    """In a download of several assets, the field and not the ticker."""
-    parts = [str(part) for part in (label if isinstance(label, tuple) else [label])]
-    return next(filter(field_of, parts), parts[0])
+    """Return a column's name. Of ("AAPL", "Close") that is the price field, and not the ticker."""
+    parts = label if isinstance(label, tuple) else (label,)
+    names = [str(part) for part in parts]
+    return next(filter(field_of, names), names[0])
 
 
-def _coded(
-    columns: dict[int, "pd.Series[Any]"], names: list[str]
-) -> tuple[pd.DataFrame, list[int], dict[int, dict[float, str]]]:
-    """The `numbers`, `places` and `words` of a source."""
+# What both kinds share
+
+
+class _CodedColumns(NamedTuple):
+    """The fields of a `Source` that hold its columns."""
+
+    numbers: pd.DataFrame
+    positions: list[int]
+    words: dict[int, dict[float, str]]
+
+
+def _coded(columns: dict[int, "pd.Series[Any]"], names: list[str]) -> _CodedColumns:
+    """Keep the columns of numbers and of classes, all as floats, and drop the rest.
+
+    `columns` goes by position in the table, and `names` has one name for each. Infinities become
+    NaN, and each word becomes its code.
+    """
     kept: dict[int, Floats] = {}
     kept_names = []
     words = {}
-    for name, (place, column) in zip(names, columns.items(), strict=True):
+    for name, (position, column) in zip(names, columns.items(), strict=True):
         if column.dtype.kind in "iuf":
             values = column.to_numpy(float, na_value=np.nan)
-            kept[place] = np.where(np.isfinite(values), values, np.nan)
-        elif _holds_classes(column) and (cells := cells_from(column)):
+            kept[position] = np.where(np.isfinite(values), values, np.nan)
+        elif _holds_classes(column):
+            codes = cells_from(column)
+            assert codes is not None  # a series always has cells
             words[len(kept)] = {code_of(word): word for word in column.dropna().unique()}
-            kept[place] = np.where(column.isna(), np.nan, cells.values[:, 0])
+            kept[position] = np.where(column.isna(), np.nan, codes.values[:, 0])
         else:
             continue
         kept_names.append(name)
-    return pd.DataFrame(kept).set_axis(kept_names, axis=1), list(kept), words
+    numbers = pd.DataFrame(kept).set_axis(kept_names, axis=1)
+    return _CodedColumns(numbers, list(kept), words)
 
 
 def _holds_classes(column: "pd.Series[Any]") -> bool:
     is_text = pd.api.types.infer_dtype(column, skipna=True) == "string"
-    return is_text and 1 < column.nunique() <= _MOST_CLASSES
+    return is_text and 1 < column.nunique() <= _MAX_CLASSES
 
 
-def _if_usable(source: SourceT) -> SourceT | None:
-    has_numbers = len(source.words) < len(source.places) and source.numbers.notna().any(axis=None)
-    return source if has_numbers and source.times.nunique() >= _FEWEST_TIMES else None
+def _is_worth_altering(source: Source) -> bool:
+    """Return whether a source has a column that is not words, some value, and enough times."""
+    has_only_words = len(source.words) == len(source.positions)
+    if has_only_words or not source.numbers.notna().any(axis=None):
+        return False
+    return source.times.nunique() >= _MIN_TIMES
