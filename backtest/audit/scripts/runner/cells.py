@@ -1,8 +1,9 @@
-"""A script or a notebook, as cells of Python."""
+"""Read a script or a notebook as cells of Python. A script is one cell."""
 
 import ast
 import re
 import tokenize
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +13,20 @@ from backtest.errors import DataError, describe_error
 NAMED = "the named forecast"
 """Stands for the file of a last cell, in which the user names a forecast and its outcome."""
 SUFFIXES = (".py", ".ipynb")
-# The magics that only run some Python. Their code takes their place, so that it is watched.
-_WRAPPERS = ("time", "timeit", "capture", "prun")
+# These magics only run some Python. Their code takes their place, so that it is watched.
+_WRAPPER_MAGICS = ("time", "timeit", "capture", "prun")
+# Their options, as in `%timeit -n 10 -q f()`.
 _LEADING_OPTIONS = re.compile(r"^\s*(-[nrpsl] ?\w+\s+|-[qotc]\s+)*")
 # IPython takes a line that starts with one of these for a magic, even without the percent sign.
 _BARE_MAGIC = re.compile(r"(?m)^(?=(pip3?|conda|mamba|cd|ls|mkdir|run) [^\s=(]|(ls|pwd) *$)")
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef)
+# A file that calls nothing but these, outside its definitions, only sets constants.
+_CONSTANT_BUILDERS = ("range", "list", "dict")
 
 
 class CodeCell(NamedTuple):
+    """A whole Python file, or one code cell of a notebook."""
+
     file: str
     number: int | None
     """Its place among all the cells of a notebook, from 1. None for a Python file."""
@@ -27,15 +34,17 @@ class CodeCell(NamedTuple):
 
     @property
     def name(self) -> str:
-        """What its code is compiled under."""
+        """The file name that its code is compiled under, and that tracebacks show."""
         return self.file if self.number is None else f"{self.file}, cell {self.number}"
 
     def location(self, line: int) -> Location:
+        """Return the location of one of its lines, counted from 1."""
         if self.file == NAMED:
             return Location(NAMED, 0, self.text.removeprefix("__named__"))
         return Location.at(self.file, line, self.text, self.number)
 
     def tree(self) -> ast.Module:
+        """Parse it. Each call gives a new tree, which the caller may change."""
         try:
             if self.number is None:
                 return ast.parse(self.text, self.name)
@@ -47,16 +56,12 @@ class CodeCell(NamedTuple):
 
 
 def cells_of(path: Path) -> list[CodeCell]:
+    """Return the code cells of a notebook, or the one cell of a Python file."""
     try:
-        if path.suffix.lower() != ".ipynb":
-            with tokenize.open(path) as file:
-                return [CodeCell(str(path), None, file.read())]
-        import nbformat
-
-        with path.open(encoding="utf-8-sig") as file:
-            cells = nbformat.convert(nbformat.reader.read(file), 4).cells
-        numbered = enumerate(cells, start=1)
-        return [CodeCell(str(path), at, c.source) for at, c in numbered if c.cell_type == "code"]
+        if path.suffix.lower() == ".ipynb":
+            return _notebook_cells(path)
+        with tokenize.open(path) as file:  # which heeds a declared encoding, as Python does
+            return [CodeCell(str(path), None, file.read())]
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except Exception as error:  # nbformat has many errors of its own
@@ -66,44 +71,64 @@ def cells_of(path: Path) -> list[CodeCell]:
         ) from error
 
 
+def _notebook_cells(path: Path) -> list[CodeCell]:
+    import nbformat
+
+    with path.open(encoding="utf-8-sig") as file:
+        notebook = nbformat.convert(nbformat.reader.read(file), to_version=4)
+    cells = []
+    for number, cell in enumerate(notebook.cells, start=1):
+        if cell.cell_type == "code":
+            cells.append(CodeCell(str(path), number, cell.source))
+    return cells
+
+
 def _notebook_tree(text: str) -> ast.Module:
-    """IPython turns magics and shell lines into calls on `get_ipython()`."""
+    """Parse a notebook's cell. Its magics and shell lines become calls on `get_ipython()`."""
     from IPython.core.inputtransformer2 import TransformerManager
 
-    transform = TransformerManager().transform_cell
+    to_python = TransformerManager().transform_cell
     tree: ast.Module
     try:
-        tree = ast.parse(transform(text))
+        tree = ast.parse(to_python(text))
     except SyntaxError:
-        tree = ast.parse(transform(_BARE_MAGIC.sub("%", text)))
+        with_percent_signs = _BARE_MAGIC.sub("%", text)
+        tree = ast.parse(to_python(with_percent_signs))
     if text.strip() in ("ls", "pwd"):  # which parse, but as names
         tree.body.clear()
-    _WrapperMagics().visit(tree)
-    dropped_lines = text[: len(text) - len(text.lstrip())].count("\n")
-    ast.increment_lineno(tree, dropped_lines)
+    _MagicUnwrapper().visit(tree)
+    # IPython drops the blank lines at the top, but the user counts them.
+    n_leading_spaces = len(text) - len(text.lstrip())
+    n_dropped_lines = text[:n_leading_spaces].count("\n")
+    ast.increment_lineno(tree, n_dropped_lines)
     return tree
 
 
-class _WrapperMagics(ast.NodeTransformer):
+class _MagicUnwrapper(ast.NodeTransformer):
+    """Replaces ``%time`` and its like by the statements that they run."""
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
+        # IPython has made `%time f()` into `get_ipython().run_line_magic("time", "f()")`.
         match node.value:
             case ast.Call(
-                ast.Attribute(_, "run_line_magic" | "run_cell_magic" as method),
-                [ast.Constant(magic), *_, ast.Constant(str(code))],
-            ) if magic in _WRAPPERS:
-                lines_above = node.lineno
+                func=ast.Attribute(attr="run_line_magic" | "run_cell_magic" as method),
+                args=[ast.Constant(magic), *_, ast.Constant(str(code))],
+            ) if magic in _WRAPPER_MAGICS:
+                n_lines_above = node.lineno  # a cell magic's code starts on the next line
                 if method == "run_line_magic":
                     code = _LEADING_OPTIONS.sub("", code)
-                    lines_above -= 1
-                body = ast.increment_lineno(_notebook_tree(code), lines_above).body
+                    n_lines_above -= 1
+                body = ast.increment_lineno(_notebook_tree(code), n_lines_above).body
                 if not body:
                     return ast.copy_location(ast.Pass(), node)
-                return _in_own_scope(body, node) if magic == "timeit" else body
+                if magic == "timeit":  # names that are assigned under it do not outlive it
+                    return _in_own_scope(body, node)
+                return body
         return self.generic_visit(node)
 
 
 def _in_own_scope(body: list[ast.stmt], at: ast.stmt) -> list[ast.stmt]:
-    """Names that are assigned under %timeit do not outlive it."""
+    """Return statements, on the line of `at`, that make a function of `body` and call it once."""
     wrapper = ast.parse("def __timed__(): pass\n__timed__()")
     for part in ast.walk(wrapper):
         ast.copy_location(part, at)
@@ -114,23 +139,46 @@ def _in_own_scope(body: list[ast.stmt], at: ast.stmt) -> list[ast.stmt]:
 
 
 def is_a_program(cells: list[CodeCell], *, is_imported: bool) -> bool:
-    """Whether running it does anything that defining its names, or importing it, does not."""
-    definitions = ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef
-    statements = [node for cell in cells for node in cell.tree().body]
-    work = [node for node in statements if not isinstance(node, definitions)]
-    parts = [part for node in work for part in ast.walk(node)]
+    """Return whether a file is meant to be run, and does not only define things for other files.
+
+    One that another file imports is a program if it tests for "__main__". Any other is one if it
+    calls something outside its functions and classes.
+    """
+    work = [
+        statement for statement in _statements(cells) if not isinstance(statement, _DEFINITIONS)
+    ]
+    nodes = _nodes_in(work)
     if is_imported:
-        return any(isinstance(part, ast.Constant) and part.value == "__main__" for part in parts)
-    calls = (part.func for part in parts if isinstance(part, ast.Call))
-    return any(getattr(callee, "id", "") not in ("range", "list", "dict") for callee in calls)
+        return any(isinstance(node, ast.Constant) and node.value == "__main__" for node in nodes)
+    return any(isinstance(node, ast.Call) and not _builds_a_constant(node) for node in nodes)
+
+
+def _builds_a_constant(call: ast.Call) -> bool:
+    return isinstance(call.func, ast.Name) and call.func.id in _CONSTANT_BUILDERS
 
 
 def imported_by(cells: list[CodeCell]) -> list[str]:
-    """The modules that the cells may import."""
+    """Return the names of the modules that the cells may import, each once.
+
+    ``from a import b`` gives both "a" and "a.b", since `b` may be a module. Relative imports are
+    left out.
+    """
     names = []
-    for node in (node for cell in cells for node in ast.walk(cell.tree())):
+    for node in _nodes_in(cell.tree() for cell in cells):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+            names.append(node.module)
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
     return list(dict.fromkeys(names))
+
+
+def _statements(cells: list[CodeCell]) -> Iterator[ast.stmt]:
+    """Yield the statements at the top level of the cells."""
+    for cell in cells:
+        yield from cell.tree().body
+
+
+def _nodes_in(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for tree in trees:
+        yield from ast.walk(tree)

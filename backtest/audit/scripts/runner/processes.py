@@ -1,4 +1,8 @@
-"""Give each run a process and a time limit. Where it is safe they fork, and so import nothing."""
+"""Give each run of a script a process of its own, and a time limit.
+
+On Linux, where it is safe, these processes are forked, so the script's libraries are imported only
+once for all runs. A run hands back its outcome as a pickle, in a file in its own folder.
+"""
 
 import gc
 import importlib
@@ -15,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -22,39 +27,50 @@ from narwhals.dependencies import is_into_dataframe
 
 from backtest.audit.scripts.runner.run import Failure, Outcome
 from backtest.errors import describe_error
-from backtest.introspection.ownership import owner_of
+from backtest.introspection.ownership import owner_of, package_of
 
 ResultT = TypeVar("ResultT")
 _FORKS = sys.platform == "linux"
-# A recording refers from one pair to the next, and pickle follows that by recursion.
-_DEEPEST_RESULT = 20_000
+# The record of a first run holds long chains of objects, which pickle follows by recursion.
+_RECURSION_LIMIT_FOR_PICKLING = 20_000
+# The longest that the audit may take to notice that a run has ended. Less would wake it more often.
+_POLL_SECONDS = 0.2
+_OUTCOME_FILE = "outcome"
 
 
 class Workplace(NamedTuple):
-    """What a run is told of its process."""
+    """What a run is told about the process that it is in."""
 
     audit_folder: Path
+    """The temporary folder of the whole audit."""
     folder: Path
-    """Its own, inside the audit's."""
+    """The run's own folder, inside the audit's."""
     is_protected: bool
+    """Whether the system refuses writes outside the audit's folder."""
 
     def finish(self, outcome: Outcome[Any]) -> NoReturn:
-        sys.setrecursionlimit(_DEEPEST_RESULT)
-        (self.folder / "outcome").write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+        """Leave the outcome for the audit to read, and end this process."""
+        sys.setrecursionlimit(_RECURSION_LIMIT_FOR_PICKLING)
+        (self.folder / _OUTCOME_FILE).write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
         os._exit(0)  # without waiting for any thread that the script has left
 
 
 Job = Callable[[Workplace], Outcome[ResultT]]
+"""One run. It is called in a new process."""
 
 
 @dataclass(frozen=True)
 class Pool:
+    """Runs jobs, each in a new process, `n_jobs` at a time."""
+
     folder: Path
+    """The temporary folder of the whole audit."""
     is_protected: bool
+    """Whether the system refuses writes outside that folder."""
     deadline: float
-    """On the monotonic clock."""
+    """When the last run must have ended, by `time.monotonic`."""
     timeout: float
-    """For a single run."""
+    """The seconds that a single run may take."""
     n_jobs: int
 
     @property
@@ -62,93 +78,116 @@ class Pool:
         return self.deadline - time.monotonic()
 
     def run(self, jobs: Sequence[Job[ResultT]]) -> Iterator[Outcome[ResultT]]:
-        context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
+        """Yield the outcome of each job, in order. One that crashes or overruns gives a failure."""
         gc.freeze()  # or each run's collector would copy all of the libraries' memory
         for first in range(0, len(jobs), self.n_jobs):
             batch = jobs[first : first + self.n_jobs]
             with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as folder:
-                places = [
-                    Workplace(self.folder, Path(folder, str(at)), self.is_protected)
-                    for at in range(len(batch))
-                ]
-                processes = [
-                    context.Process(target=_work, args=job)
-                    for job in zip(batch, places, strict=True)
-                ]
-                deadline = min(time.monotonic() + self.timeout, self.deadline)
-                try:
-                    for process in processes:
-                        process.start()
-                    for process, place in zip(processes, places, strict=True):
-                        yield _outcome(process, place, deadline)
-                finally:
-                    for process in processes:
-                        _end(process)
+                yield from self._run_together(batch, Path(folder))
+
+    def _run_together(
+        self, jobs: Sequence[Job[ResultT]], folder: Path
+    ) -> Iterator[Outcome[ResultT]]:
+        """Start all the jobs, and yield their outcomes. However this ends, no process is left."""
+        context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
+        workplaces = []
+        processes = []
+        for at, job in enumerate(jobs):
+            workplace = Workplace(self.folder, folder / str(at), self.is_protected)
+            workplaces.append(workplace)
+            processes.append(context.Process(target=_do_job, args=(job, workplace)))
+        deadline = min(time.monotonic() + self.timeout, self.deadline)
+        try:
+            for process in processes:
+                process.start()
+            for process, workplace in zip(processes, workplaces, strict=True):
+                yield _wait_for_outcome(process, workplace, deadline)
+        finally:
+            for process in processes:
+                _kill(process)
 
 
 def preload(modules: Iterable[str], folder: Path) -> None:
-    """Import the libraries among a script's modules, once for all of its runs."""
+    """Import the libraries among a script's modules, so that its forked runs need not.
+
+    The user's own modules, such as those in the script's `folder`, are left to each run.
+    """
     if not _FORKS:
         return
     for name in modules:
-        package = name.partition(".")[0]
+        package = package_of(name)
         if name in sys.modules or (folder / f"{package}.py").exists():
             continue
         with suppress(Exception, SystemExit):  # the run will meet it again, and report it
-            spec = importlib.util.find_spec(package)
-            if (
-                spec
-                and spec.origin
-                and owner_of({"__name__": package, "__file__": spec.origin}) != "user"
-            ):
+            if _is_a_library(package):
                 importlib.import_module(name)
-    is_into_dataframe(None)  # which looks for plugins once, and which scikit-learn calls
+    # scikit-learn calls this, and its first call looks for plugins.
+    is_into_dataframe(None)
     if "matplotlib" in sys.modules:
         importlib.import_module("matplotlib.pyplot")
 
 
-def _work(job: Job[Any], workplace: Workplace) -> None:
+def _is_a_library(package: str) -> bool:
+    """Return whether a top-level package can be found, and is not the user's own."""
+    spec = importlib.util.find_spec(package)
+    if spec is None or not spec.origin:
+        return False
+    return owner_of({"__name__": package, "__file__": spec.origin}) != "user"
+
+
+def _do_job(job: Job[Any], workplace: Workplace) -> None:
+    """Set up a run's new process, do its job, and end the process."""
     if hasattr(os, "setsid"):
-        os.setsid()
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.setsid()  # a group of its own, which can be killed with all that the script starts
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork has its parent's handler
     parent = multiprocessing.parent_process()
     assert parent
-    lifelines = [parent.sentinel, os.dup(0)] if _FORKS else [parent.sentinel]
-    threading.Thread(target=_end_with_the_audit, args=(lifelines,), daemon=True).start()
+    pipes = [parent.sentinel]
+    if _FORKS:
+        pipes.append(os.dup(0))  # the standard input, which comes from the user's own process
+    threading.Thread(target=_end_with_the_audit, args=(pipes,), daemon=True).start()
     temporary = workplace.folder / "tmp"
     temporary.mkdir(parents=True)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(temporary)
+    tempfile.tempdir = str(temporary)
+    os.environ["TMPDIR"] = str(temporary)
     try:
         workplace.finish(job(workplace))
-    except Exception as error:  # the script's own errors are part of its outcome
+    except Exception as error:  # the audit's own, since the script's are part of its outcome
         workplace.finish(Outcome(None, Failure("audit", describe_error(error))))
 
 
-def _end_with_the_audit(lifelines: list[int]) -> None:
-    """The audit's processes hold these pipes open, and they close however those end."""
-    wait(lifelines)
+def _end_with_the_audit(pipes: list[int]) -> None:
+    """Wait until one of the pipes closes, and then kill this run and all that it has started.
+
+    The audit's processes hold the other ends, which close however those processes end.
+    """
+    wait(pipes)
     if hasattr(os, "killpg"):
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
 
 
-def _outcome(process: Any, workplace: Workplace, deadline: float) -> Outcome[Any]:
-    # A worker that the script has left holds the process's pipe open, so ask now and then.
+def _wait_for_outcome(process: BaseProcess, workplace: Workplace, deadline: float) -> Outcome[Any]:
+    """Return a run's outcome once it ends, or a failure at the deadline (by `time.monotonic`)."""
+    # A worker that the script has left holds the process's pipe open, so one `join` might not
+    # notice the end.
     while process.exitcode is None and time.monotonic() < deadline:
-        process.join(min(0.2, max(deadline - time.monotonic(), 0)))
+        seconds_left = max(deadline - time.monotonic(), 0)
+        process.join(min(_POLL_SECONDS, seconds_left))
     if process.exitcode is None:
         return Outcome(None, Failure("time"))
-    file = workplace.folder / "outcome"
-    if process.exitcode or not file.exists():
+    file = workplace.folder / _OUTCOME_FILE
+    if process.exitcode != 0 or not file.exists():
         return Outcome(None, Failure("crash", f"status {process.exitcode}"))
     outcome: Outcome[Any] = pickle.loads(file.read_bytes())
     return outcome
 
 
-def _end(process: Any) -> None:
-    """With any processes that the script started."""
-    if process.pid:
-        with suppress(OSError, AttributeError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join()
+def _kill(process: BaseProcess) -> None:
+    """Kill a run's process, with any processes that the script has started."""
+    if not process.pid:  # it was never started
+        return
+    with suppress(OSError, AttributeError):  # the group is gone, or this system has no groups
+        os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.join()

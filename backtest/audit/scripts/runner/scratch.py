@@ -1,7 +1,12 @@
 """A scratch copy of the file system, in which a file appears when the script first uses it.
 
-Every path is mirrored under one folder, so a script can write, move and remove files and still
+The copy is called the *mirror*. It holds every path under one folder: the *real* path /data/a.csv
+has the *local* path <root>/data/a.csv. So a script can write, move and remove files and still
 change nothing real. This lets scripts finish. What keeps the user's files safe is `protection`.
+
+Paths are led into the mirror in three ways. Python's file functions are replaced; the paths that
+the script hands to a library are translated; and the script's working folder is in the mirror, so
+relative paths lead there by themselves.
 """
 
 import builtins
@@ -20,15 +25,22 @@ from pathlib import Path
 from typing import Any
 from urllib.request import url2pathname
 
-from backtest.audit.scripts.runner.protection import state_on_disk
+from backtest.audit.scripts.runner.protection import FileState, state_on_disk
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC
+_WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_TRUNC
+_WRITING_MODES = frozenset("wax+")
+# What these folders hold are no ordinary files, and cannot be copied.
 _DEVICES = ("/dev", "/proc", "/sys")
+# Any text between quotes, such as the path in "SELECT * FROM 'bars.parquet'".
 _QUOTED = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
-_LONGEST_PATH = 4096
+# Linux takes no longer path than this, so a longer text is not searched for one.
+_MAX_PATH_LENGTH = 4096
 # A folder is copied anew in each run. Within these limits that takes well under a second.
-_MOST_FILES_COPIED = 2_000
-_MOST_BYTES_COPIED = 200_000_000
+_MAX_FILES_COPIED = 2_000
+_MAX_BYTES_COPIED = 200_000_000
+
+_Locator = Callable[[Path, Any], Path]
+"""Takes a real path, and the mode if it is to be opened. Returns the path to use in its place."""
 
 
 class Scratch:
@@ -41,9 +53,9 @@ class Scratch:
     root
         Where the mirror goes.
     content
-        Gives the bytes that a real file shall have, or None for its own.
+        Returns the bytes that a real file's copy shall have, or None to copy it as it is.
     opened
-        Hears of each path that Python opens, and whether that is for writing.
+        Is called with each real path that Python opens, and whether that is for writing.
     """
 
     def __init__(
@@ -58,53 +70,72 @@ class Scratch:
         self._content = content
         self._opened = opened
         self._removed: set[Path] = set()
+        """The real paths that the script has removed or moved away, as far as it can tell."""
         self._busy = threading.local()
-        self._named: dict[Path, object] = {}
+        """Its `now` is true while a thread is inside `_redirecting`."""
+        self._remembered: dict[Path, list[FileState]] = {}
         self._translated: dict[tuple[str, str], str] = {}
-        homes = [*site.getsitepackages(), os.path.dirname(os.__file__), Path(__file__).parents[3]]
-        self._installed = tuple(f"{home}{os.sep}" for home in homes)
+        """What `for_library` has returned, by the working folder and the text that it was given."""
+        standard_library = os.path.dirname(os.__file__)
+        this_package = Path(__file__).parents[3]
+        code_folders = [*site.getsitepackages(), standard_library, this_package]
+        self._installed = tuple(f"{code_folder}{os.sep}" for code_folder in code_folders)
+        """How the paths of installed code start. It is read where it is, and not copied."""
 
     def mirror(self, real: Path) -> Path:
+        """Return the local path for an absolute real one. A Windows drive becomes a folder."""
         return self._root.joinpath(real.drive.strip(":\\/"), *real.parts[1:])
 
     def real(self, path: Path) -> Path:
+        """Return the real path for a local one. A path outside the mirror is returned as it is."""
         if not path.is_relative_to(self._root):
             return path
         parts = path.relative_to(self._root).parts
-        drive = [f"{parts[0]}:"] if path.drive else []
-        return Path(*drive, os.sep, *parts[len(drive) :])
+        if path.drive:
+            return Path(f"{parts[0]}:", os.sep, *parts[1:])
+        return Path(os.sep, *parts)
 
     def enter(self, folder: Path) -> None:
-        """Work in the mirror of a folder, for the rest of this process's life."""
+        """Work in the mirror of a folder, and replace Python's file functions, for good."""
         self.mirror(folder).mkdir(parents=True, exist_ok=True)
         os.chdir(self.mirror(folder))
         builtins.open = io.open = self._redirected(io.open, self._for_opening)
-        sqlite3.connect = sqlite3.dbapi2.connect = self._connecting(sqlite3.connect)
-        redirects: dict[str, Callable[..., Any]] = {"open": self._for_opening}
-        for name in ("stat", "lstat", "access"):
-            redirects[name] = self._for_looking
-        for name in ("chmod", "chown", "utime", "truncate", "chdir", "mkdir"):
-            redirects[name] = self._for_changing
-        for name in ("remove", "unlink", "rmdir"):
-            redirects[name] = self._for_removing
-        for name in redirects.keys() & vars(os).keys():
-            setattr(os, name, self._redirected(getattr(os, name), redirects[name]))
-        for name in ("rename", "replace", "link", "symlink"):
-            setattr(os, name, self._moving(getattr(os, name), name in ("rename", "replace")))
-        self._scan = os.scandir
-        os.scandir = self._scandir
-        os.listdir = self._listdir  # type: ignore[assignment]
+        sqlite3.connect = sqlite3.dbapi2.connect = self._redirected_connect(sqlite3.connect)
+        self._replace_os_functions()
         sys.addaudithook(self._on_event)
 
-    def for_library(self, argument: Any) -> Any:
-        """An argument for a library, which may open paths without going through Python.
+    def _replace_os_functions(self) -> None:
+        """Replace the functions of `os` that take paths. `pathlib` and `shutil` call them too."""
+        locators: dict[str, _Locator] = {"open": self._for_opening}
+        for name in ("stat", "lstat", "access"):
+            locators[name] = self._for_looking
+        for name in ("chmod", "chown", "utime", "truncate", "chdir", "mkdir"):
+            locators[name] = self._for_changing
+        for name in ("remove", "unlink", "rmdir"):
+            locators[name] = self._for_removing
+        for name, locator in locators.items():
+            if hasattr(os, name):  # Windows lacks some
+                setattr(os, name, self._redirected(getattr(os, name), locator))
+        for name in ("rename", "replace"):
+            setattr(os, name, self._redirected_move(getattr(os, name), self._for_removing))
+        for name in ("link", "symlink"):
+            setattr(os, name, self._redirected_move(getattr(os, name), self._for_changing))
+        self._original_scandir = os.scandir
+        os.scandir = self._scandir
+        os.listdir = self._listdir  # type: ignore[assignment]
 
-        No name tells which calls read or write. So any path among the arguments is mirrored,
-        and so is a quoted one inside a text such as a query.
+    # Paths that are handed to libraries
+
+    def for_library(self, argument: Any) -> Any:
+        """Return an argument for a library, with any path in it led into the mirror.
+
+        A library may open paths without going through Python, and no name tells which of its calls
+        read or write. So any path among the arguments is mirrored, and so is a quoted one inside a
+        text such as a query.
         """
         if isinstance(argument, Path):
             return Path(self._in_mirror(str(argument)))
-        if type(argument) is not str or len(argument) > _LONGEST_PATH:
+        if type(argument) is not str or len(argument) > _MAX_PATH_LENGTH:
             return argument
         key = (os.getcwd(), argument)
         if key not in self._translated:
@@ -114,87 +145,122 @@ class Scratch:
             self._translated[key] = text
         return self._translated[key]
 
-    def remember(self, text: str) -> None:
-        """Note the state of the real file or folder, if the text names one."""
-        for name in (text, *_QUOTED.findall(text)):
-            with self._redirecting(name) as real:
-                is_named = os.path.isabs(name) and real is not None and real.parent != real
-                if real and is_named and real not in self._named and os.path.isdir(real.parent):
-                    self._named[real] = state_on_disk(real)
+    def _in_mirror(self, text: str) -> str:
+        """Copy what a text names into the mirror, and return the text to use in its place.
 
-    def changed_on_disk(self) -> list[Path]:
-        """The remembered paths that are no longer as they were."""
-        with self._redirecting(os.curdir):
-            return [path for path, state in self._named.items() if state_on_disk(path) != state]
-
-    def _in_mirror(self, name: str) -> str:
-        if not name.strip("./\\") or "\0" in name:  # a separator, say, as in str.split("/")
-            return name
-        with self._redirecting(name) as real:
-            if real is None or str(real).startswith(self._installed):
-                return name
-            local = self.mirror(real)
-            known = (real.parent, real.parent.parent, local.parent)
-            is_top_level = real.parent.parent == real.parent.parent.parent
-            if not any(map(os.path.isdir, known[::2] if is_top_level else known)):
-                return name
+        That is the local path, for an absolute one. A relative path leads there already, and so is
+        returned as it is, like any text that does not seem to be a path.
+        """
+        is_only_separators = not text.strip("./\\")  # as in str.split("/")
+        if is_only_separators or "\0" in text:
+            return text
+        with self._redirecting(text) as real:
+            if real is None or self._is_installed(real) or not self._may_be_a_path(real):
+                return text
             if os.path.isdir(real) and not self._copy_folder(real):
-                return name  # it can be read where it is, and the system refuses to change it
-            self._for_changing(real)
-            is_path = os.path.lexists(local) or real.parent != real.parent.parent
-            return str(local) if os.path.isabs(name) and is_path else name
+                return text  # it can be read where it is, and the system refuses to change it
+            local = self._for_changing(real)
+            # A text such as "/day" is taken for a path only if there is such a file.
+            is_a_path = os.path.lexists(local) or not _is_root(real.parent)
+            return str(local) if os.path.isabs(text) and is_a_path else text
+
+    def _may_be_a_path(self, real: Path) -> bool:
+        """Return whether a path's folder exists, on disk or in the mirror, or the one above it."""
+        if os.path.isdir(real.parent) or os.path.isdir(self.mirror(real).parent):
+            return True
+        # A writer may make the last folder itself. The root always exists, and so proves nothing.
+        grandparent = real.parent.parent
+        return not _is_root(grandparent) and os.path.isdir(grandparent)
 
     def _copy_folder(self, real: Path) -> bool:
-        """Mirror all that a folder holds, unless that is too much."""
-        files: list[Path] = []
+        """Mirror the files in a folder, without hidden subfolders. If too much, return False."""
+        paths: list[Path] = []
         for parent, folders, names in os.walk(real):
             folders[:] = [name for name in folders if not name.startswith(".")]
-            files += [Path(parent, name) for name in names]
-            if len(files) > _MOST_FILES_COPIED:
+            paths += [Path(parent, name) for name in names]
+            if len(paths) > _MAX_FILES_COPIED:
                 return False
-        files = [file for file in files if file.is_file()]
-        if sum(file.stat().st_size for file in files) > _MOST_BYTES_COPIED:
+        files = [path for path in paths if path.is_file()]
+        if sum(file.stat().st_size for file in files) > _MAX_BYTES_COPIED:
             return False
         for file in files:
             self._for_changing(file)
         return True
 
+    # Noticing the writes that got past the mirror, where the system cannot refuse them
+
+    def remember(self, text: str) -> None:
+        """Note the present state of each real file or folder that a text names by absolute path."""
+        for name in (text, *_QUOTED.findall(text)):
+            with self._redirecting(name) as real:
+                if real is None or not os.path.isabs(name) or _is_root(real):
+                    continue
+                if real not in self._remembered and os.path.isdir(real.parent):
+                    self._remembered[real] = state_on_disk(real)
+
+    def changed_on_disk(self) -> list[Path]:
+        """Return the remembered paths that are no longer as they were."""
+        with self._redirecting(os.curdir):  # only so as to see the real disk
+            states = self._remembered.items()
+            return [path for path, state in states if state_on_disk(path) != state]
+
+    # The replacements of Python's file functions
+
     @contextmanager
-    def _redirecting(self, path: Any) -> Iterator[Path | None]:
-        """The real path that is meant, unless it needs no redirection. Inside, nothing has any."""
-        if getattr(self._busy, "now", False) or not isinstance(path, str | bytes | os.PathLike):
+    def _redirecting(self, path: object) -> Iterator[Path | None]:
+        """Yield the real path that `path` stands for, or None if it is to be left as it is.
+
+        Left alone are file descriptors, devices, and the audit's folder outside the mirror. Inside
+        the block so is every path, which lets this class use the replaced functions on the real
+        disk.
+        """
+        is_nested = getattr(self._busy, "now", False)
+        if is_nested or not isinstance(path, str | bytes | os.PathLike):
             yield None
             return
         self._busy.now = True
         try:
-            whole = Path(os.path.abspath(os.fsdecode(path)))
-            is_own = any(whole.is_relative_to(home) for home in (self._folder, *_DEVICES))
-            yield None if is_own and not whole.is_relative_to(self._root) else self.real(whole)
+            absolute = _absolute(path)
+            is_exempt = any(absolute.is_relative_to(top) for top in (self._folder, *_DEVICES))
+            if is_exempt and not absolute.is_relative_to(self._root):
+                yield None
+            else:
+                yield self.real(absolute)
         finally:
             self._busy.now = False
 
-    def _redirected(self, function: Callable[..., Any], place: Callable[..., Path]) -> Any:
+    def _redirected(self, function: Callable[..., Any], locator: _Locator) -> Any:
+        """Wrap a function whose first argument is a path, so that it gets the locator's instead."""
+
         def redirected(*args: Any, **keywords: Any) -> Any:
             if not args:
                 args = (keywords.pop("file" if "file" in keywords else "path"),)
+            # With `dir_fd`, the path is relative to a folder that was redirected as it was opened.
             path = args[0] if keywords.get("dir_fd") is None else None
             with self._redirecting(path) as real:
                 if real is None:
                     return function(*args, **keywords)
-                mode = args[1] if args[1:] else keywords.get("mode", keywords.get("flags", "r"))
+                if len(args) > 1:
+                    mode = args[1]
+                else:
+                    mode = keywords.get("mode", keywords.get("flags", "r"))
                 try:
-                    return function(str(place(real, mode)), *args[1:], **keywords)
+                    return function(str(locator(real, mode)), *args[1:], **keywords)
                 except OSError as error:
-                    error.filename = os.fspath(args[0])
+                    error.filename = os.fspath(args[0])  # as the script knows it
                     raise
 
         return redirected
 
-    def _moving(self, function: Callable[..., Any], removes: bool) -> Any:
+    def _redirected_move(
+        self, function: Callable[..., Any], source_locator: Callable[[Path], Path]
+    ) -> Any:
+        """Wrap a function that moves or links one path to another, so that both are local."""
+
         def moving(src: Any, dst: Any, *args: Any, **keywords: Any) -> Any:
             with self._redirecting(src) as real:
                 if real is not None:
-                    src = self._for_removing(real) if removes else self._for_changing(real)
+                    src = source_locator(real)
             with self._redirecting(dst) as real:
                 if real is not None:
                     dst = self._for_changing(real)
@@ -202,62 +268,28 @@ class Scratch:
 
         return moving
 
-    def _connecting(self, connect: Callable[..., Any]) -> Any:
+    def _redirected_connect(self, connect: Callable[..., Any]) -> Any:
+        """Wrap `sqlite3.connect`, which opens its file in C, from a path or from a URI."""
+
         def connecting(database: Any, *args: Any, **keywords: Any) -> Any:
             if keywords.get("uri") and str(database).startswith("file:"):
-                path, mark, query = str(database).removeprefix("file:").partition("?")
-                database = f"file:{self._in_mirror(url2pathname(path))}{mark}{query}"
+                path, question_mark, query = str(database).removeprefix("file:").partition("?")
+                database = f"file:{self._in_mirror(url2pathname(path))}{question_mark}{query}"
             else:
                 database = self._in_mirror(os.fsdecode(database))
             return connect(database, *args, **keywords)
 
         return connecting
 
-    def _is_real(self, real: Path) -> bool:
-        return os.path.exists(real) and not self._removed.intersection((real, *real.parents))
-
-    def _for_looking(self, real: Path, _: object = None) -> Path:
-        """A folder is the mirror's from the first look on, so that it keeps its identity."""
-        if os.path.isdir(real) and not str(real).startswith(self._installed):
-            return self._for_changing(real)
-        local = self.mirror(real)
-        return real if not os.path.lexists(local) and self._is_real(real) else local
-
-    def _for_changing(self, real: Path, _: object = None) -> Path:
-        local = self.mirror(real)
-        if self._is_real(real.parent):
-            local.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(local) or not self._is_real(real):
-            return local
-        if real.is_dir():
-            local.mkdir(parents=True, exist_ok=True)
-        elif (content := self._content(real)) is None:
-            shutil.copy(real, local)
-        else:
-            local.write_bytes(content)
-        return local
-
-    def _for_removing(self, real: Path, _: object = None) -> Path:
-        local = self._for_changing(real)
-        self._removed.add(real)
-        return local
-
-    def _for_opening(self, real: Path, mode: str | int) -> Path:
-        writes = bool(mode & _WRITING if isinstance(mode, int) else set(mode) & set("wax+"))
-        is_installed = str(real).startswith(self._installed)
-        if is_installed and not writes:
-            return self._for_looking(real)
-        self._opened(real, writes)
-        return self._for_changing(real)
-
     def _scandir(self, path: Any = ".") -> Any:
+        """Stand in for `os.scandir`: list what is in the mirror, and what could be copied there."""
         with self._redirecting(path) as real:
             if real is None:
-                return self._scan(path)
+                return self._original_scandir(path)
             local = self.mirror(real)
             names = set(os.listdir(local)) if os.path.isdir(local) else set()
-            if self._is_real(real):
-                names |= {name for name in os.listdir(real) if self._is_real(real / name)}
+            if self._still_exists(real):
+                names |= {name for name in os.listdir(real) if self._still_exists(real / name)}
             elif not os.path.isdir(local):
                 raise FileNotFoundError(ENOENT, os.strerror(ENOENT), os.fspath(path))
         return _DirEntries(_DirEntry(os.path.join(path, name)) for name in sorted(names))
@@ -267,19 +299,97 @@ class Scratch:
             return [entry.name for entry in entries]
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        """Handle one of Python's audit events, which tell what gets past the replaced functions."""
         if event in ("subprocess.Popen", "os.system"):
             # Another program sees the mirror as it is, so give it the working folder's files.
             with self._redirecting(os.curdir) as real:
                 if real is not None:
                     self._copy_folder(real)
         elif event == "open":  # through a library that holds on to the original `open`
-            with self._redirecting(args[0]) as real:
-                if real is None:
-                    return
-                if Path(os.path.abspath(os.fsdecode(args[0]))) != real:
-                    self._for_opening(real, args[2])
-                elif args[2] & _WRITING:
-                    raise PermissionError(EACCES, "The audit writes no real file", str(real))
+            self._before_unredirected_open(path=args[0], flags=args[2])
+
+    def _before_unredirected_open(self, path: Any, flags: int) -> None:
+        """Prepare for an `open` whose path can no longer be changed, or refuse it."""
+        with self._redirecting(path) as real:
+            if real is None:
+                return
+            leads_into_the_mirror = _absolute(path) != real
+            if leads_into_the_mirror:
+                self._for_opening(real, flags)
+            elif flags & _WRITING_FLAGS:
+                raise PermissionError(EACCES, "The audit writes no real file", str(real))
+
+    # The locators. All from here on must be called inside `_redirecting`.
+
+    def _for_looking(self, real: Path, _mode: object = None) -> Path:
+        """Return the path whose status to ask for. A file is not copied just for that.
+
+        A folder is mirrored at the first look, so that it keeps its identity when it is written to.
+        """
+        if os.path.isdir(real) and not self._is_installed(real):
+            return self._for_changing(real)
+        local = self.mirror(real)
+        if not os.path.lexists(local) and self._still_exists(real):
+            return real
+        return local
+
+    def _for_changing(self, real: Path, _mode: object = None) -> Path:
+        """Return the local path, after copying the real file there if that is yet to be done.
+
+        A folder is made without its files, which come as they are used.
+        """
+        local = self.mirror(real)
+        if self._still_exists(real.parent):
+            local.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(local) or not self._still_exists(real):
+            return local
+        if real.is_dir():
+            local.mkdir(parents=True, exist_ok=True)
+            return local
+        content = self._content(real)
+        if content is None:
+            shutil.copy(real, local)
+        else:
+            local.write_bytes(content)
+        return local
+
+    def _for_removing(self, real: Path, _mode: object = None) -> Path:
+        """Return the local path, and from now on take the real one to be gone."""
+        local = self._for_changing(real)
+        self._removed.add(real)
+        return local
+
+    def _for_opening(self, real: Path, mode: str | int) -> Path:
+        """Return the path to open. `mode` is that of `open`, or the flags of `os.open`.
+
+        A file is copied even to be read, since the copy is what holds the altered data.
+        """
+        writes = _is_for_writing(mode)
+        if self._is_installed(real) and not writes:
+            return self._for_looking(real)
+        self._opened(real, writes)
+        return self._for_changing(real)
+
+    def _still_exists(self, real: Path) -> bool:
+        """Return whether a real path exists, and the script has removed neither it nor a parent."""
+        return os.path.exists(real) and self._removed.isdisjoint((real, *real.parents))
+
+    def _is_installed(self, real: Path) -> bool:
+        return str(real).startswith(self._installed)
+
+
+def _absolute(path: "str | bytes | os.PathLike[Any]") -> Path:
+    return Path(os.path.abspath(os.fsdecode(path)))
+
+
+def _is_root(path: Path) -> bool:
+    return path.parent == path
+
+
+def _is_for_writing(mode: str | int) -> bool:
+    if isinstance(mode, int):
+        return bool(mode & _WRITING_FLAGS)
+    return not _WRITING_MODES.isdisjoint(mode)
 
 
 class _DirEntry:

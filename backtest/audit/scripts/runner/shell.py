@@ -1,4 +1,9 @@
-"""What a notebook's magics and shell lines do under the audit."""
+"""What a notebook's magics and shell lines do under the audit.
+
+The few magics that affect what the Python code sees, such as ``%run`` and ``%cd``, are carried
+out. All others, and all shell lines, are left out. That is reported, unless the line is *harmless*:
+it only installs, lists, or sets how things are displayed, and so can change no result.
+"""
 
 import os
 import re
@@ -8,7 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# These install, list or set how things are displayed. None can change a result.
 _INSTALLERS = {"pip", "pip3", "conda", "mamba", "micromamba", "uv", "apt", "apt-get", "brew"}
 _LISTINGS = {
     *("ls", "dir", "pwd", "cat", "head", "tail", "wc", "tree", "echo", "which", "du", "df"),
@@ -20,12 +24,18 @@ _DISPLAY_SETTINGS = {
     *("autosave", "xmode", "pdb", "pprint", "tensorflow_version", "tensorboard"),
     *("html", "HTML", "markdown", "latex", "javascript", "js", "svg"),
 }
-_SEPARATORS = re.compile(r"&&|\|\||[;|\n]")
+_HARMLESS_LINE_MAGICS = _INSTALLERS | _LISTINGS | _DISPLAY_SETTINGS
+_HARMLESS_PROGRAMS = _INSTALLERS | _LISTINGS | {"grep"}
+_COMMAND_SEPARATORS = re.compile(r"&&|\|\||[;|\n]")
+# This matches `> out.csv`, but not `> /dev/null`, `2>&1` or `pandas >= 2`.
 _REDIRECTION_TO_A_FILE = re.compile(r"\s\d?>>?\s*(?!/dev/null|&|=)\S")
 
 
 class NotebookShell:
     """Stands in for `get_ipython()`. It never runs a shell line.
+
+    Its public names are IPython's: ``!ls`` calls `system`, ``%cd`` calls `run_line_magic`, and
+    ``%%bash`` calls `run_cell_magic`.
 
     Parameters
     ----------
@@ -34,7 +44,7 @@ class NotebookShell:
     run_file
         Runs a script or a notebook in a namespace.
     skip
-        Hears of each line that was left out although it might matter.
+        Is called for each line that is left out although it is not harmless.
     """
 
     def __init__(
@@ -48,6 +58,7 @@ class NotebookShell:
         self._skip = skip
 
     def system(self, line: str) -> list[str]:
+        """Leave out a shell line, and return its lines of output, which are none."""
         if not _is_harmless(line):
             self._skip()
         return []
@@ -59,25 +70,27 @@ class NotebookShell:
         self.run_line_magic(name, rest)
 
     def run_line_magic(self, name: str, line: str) -> None:
+        """Carry out ``%name line``, or leave it out."""
         if name == "run":
             self._run(shlex.split(line))
         elif name == "cd":
-            os.chdir(Path(line.strip().strip("'\"") or "~").expanduser())
+            folder = line.strip().strip("'\"") or "~"
+            os.chdir(Path(folder).expanduser())
         elif name == "mkdir":
             os.makedirs(shlex.split(line)[-1], exist_ok=True)
         elif name in ("env", "set_env"):
-            variable, _, value = line.strip().replace(" ", "=", "=" not in line).partition("=")
-            if value:
-                os.environ[variable.strip()] = value.strip()
+            _set_environment_variable(line)
         elif name == "pylab":
             exec("import numpy, matplotlib, pylab\nfrom pylab import *", self.user_ns)
-        elif name not in _INSTALLERS | _LISTINGS | _DISPLAY_SETTINGS:
+        elif name not in _HARMLESS_LINE_MAGICS:
             self._skip()
 
     def run_cell_magic(self, name: str, line: str, cell: str) -> None:
+        """Carry out ``%%name line``, with the rest of its `cell`, or leave it out."""
         if name in ("writefile", "file"):
             *options, path = shlex.split(line)
-            with open(path, "a" if options else "w", encoding="utf-8") as file:
+            mode = "a" if options else "w"  # its only option is to append
+            with open(path, mode, encoding="utf-8") as file:
                 file.write(cell)
         elif name in ("bash", "sh"):
             self.system(cell)
@@ -85,17 +98,21 @@ class NotebookShell:
             self._skip()
 
     def _run(self, words: list[str]) -> None:
-        """Without -i a script starts with no variables. Either way, the notebook gets its own."""
+        """Carry out ``%run``, given the words after it. With an option other than -i, skip it.
+
+        A script sees the notebook's variables only with -i, and another notebook always does.
+        Afterwards, the notebook has the variables that the file has set.
+        """
         options = []
         while words[0].startswith("-"):
             options.append(words.pop(0))
-        if set(options) - {"-i"}:
+        if any(option != "-i" for option in options):
             self._skip()
             return
         path = Path(words[0])
         if not path.suffix:
             path = path.with_suffix(".py")
-        shares_variables = bool(options) or path.suffix == ".ipynb"
+        shares_variables = "-i" in options or path.suffix == ".ipynb"
         namespace = self.user_ns if shares_variables else {"__name__": "__main__"}
         namespace["__file__"] = str(path.absolute())
         outer_arguments = sys.argv
@@ -107,19 +124,32 @@ class NotebookShell:
         self.user_ns.update(namespace)
 
 
+def _set_environment_variable(line: str) -> None:
+    """Carry out ``%env NAME=value`` or ``%env NAME value``. Without a value, do nothing."""
+    separator = "=" if "=" in line else " "
+    variable, _, value = line.strip().partition(separator)
+    if value:
+        os.environ[variable.strip()] = value.strip()
+
+
 def _is_harmless(line: str) -> bool:
+    """Return whether a shell line writes to no file, and all of its commands are harmless."""
     if _REDIRECTION_TO_A_FILE.search(line):
         return False
-    commands = [part.split() for part in _SEPARATORS.split(line)]
-    for words in commands:
-        if not words or words[0].startswith("#") or words[1:] in (["--version"], ["-V"]):
-            continue
-        if words[0] == "sudo":
-            words = words[1:]
-        elif "-m" in words[1:2]:  # as in `python -m pip`
-            words = words[2:]
-        if words and words[0] not in _INSTALLERS | _LISTINGS | {"grep"}:
-            return False
-        if words[1:2] == ["run"]:  # as in `uv run`
-            return False
-    return True
+    commands = _COMMAND_SEPARATORS.split(line)
+    return all(_is_harmless_command(command.split()) for command in commands)
+
+
+def _is_harmless_command(words: list[str]) -> bool:
+    if not words or words[0].startswith("#"):
+        return True
+    if words[1:] in (["--version"], ["-V"]):
+        return True
+    if words[0] == "sudo":
+        words = words[1:]
+    elif words[1:2] == ["-m"]:  # as in `python -m pip`
+        words = words[2:]
+    if not words:
+        return True
+    runs_another_program = words[1:2] == ["run"]  # as in `uv run`
+    return words[0] in _HARMLESS_PROGRAMS and not runs_another_program

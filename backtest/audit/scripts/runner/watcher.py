@@ -1,16 +1,27 @@
-"""The hooks that rewritten code calls. They find each operation's place, and change no value."""
+"""The hooks that a script's rewritten code calls as it runs.
+
+A *site* is one operation in the source, and goes by its number. The code calls `begin` before each
+operation, `callee` and `arg` with its function and its operands, and `end` with its result. Loops
+and branches have hooks of their own. Each hook returns what the script is to go on with.
+
+From these calls the watcher works out each execution's *place*, which names the same execution in
+every run: its site, the pass of a loop or the call that it is in, and its count there.
+
+The hooks run inside the user's loops, so they must be cheap. Several find the user's frame by
+counting frames up from their own, so no call may be put between the rewritten code and them.
+"""
 
 import errno
 import operator
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,8 +33,11 @@ from backtest.audit.scripts.runner.workers import in_this_thread
 from backtest.audit.scripts.values import NUMBERS, ticks_from
 from backtest.introspection.ownership import package_of
 
-# These open files through Python, where they are redirected anyway.
+ValueT = TypeVar("ValueT")
+
+# These packages open files through Python, where they are redirected anyway.
 _OPEN_THROUGH_PYTHON = {*sys.stdlib_module_names, "matplotlib", "seaborn"}
+# The error numbers with which Landlock refuses a write, and a move or a link.
 _REFUSALS = (errno.EACCES, errno.EXDEV)
 
 
@@ -34,15 +48,17 @@ class Execution:
     site: Site
     place: Place
     frame: FrameType
+    """The frame of the user's code that it runs in."""
     values: list[Any] = field(default_factory=list)
     """Its operands, as far as they have been evaluated."""
     callee: Any = None
+    """The function that it calls. None if it is no call, or the function is not yet evaluated."""
     module: str = ""
-    """Where the callee comes from."""
+    """The name of the module that the callee comes from."""
     kind: Kind | None = None
-    """None for a call of the user's own code."""
+    """What it does. None for a call of the user's own code, or until the callee is known."""
     notes: Any = None
-    """Whatever else the watcher keeps about it."""
+    """Whatever else a subclass of `Watcher` keeps about it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -51,77 +67,89 @@ class Loop:
 
     place: Place
     branches: list[int] = field(default_factory=list)
-    """For each pass, a hash of the ways that its branches went."""
+    """For each pass, a hash of the ways that its branches went; 0 if it has met none."""
 
     @property
     def lap(self) -> int:
-        """The number of the pass that is under way."""
+        """The number of the pass that is under way, from 0."""
         return len(self.branches) - 1
 
 
 class Watcher:
-    """Subclasses record a run, or compare it with the recorded one."""
+    """Follows one run of a script. Subclasses record it, or compare it with the recorded one.
+
+    `audit_folder` is the temporary folder of the whole audit, and `run_folder` this run's own.
+    """
 
     keys = np.s_
+    """Rewritten code passes ``a[1:, 0]``'s key to a hook as ``keys[1:, 0]``, which returns it."""
 
     def __init__(self, audit_folder: Path, run_folder: Path) -> None:
         self.scratch = Scratch(audit_folder, run_folder / "mirror", self.content, self.opened)
         self.sites: list[Site] = []
+        """By number. It grows as the script's files and cells are rewritten."""
         self.wanted_sites: set[int] | None = None
         """The sites that need hooks; None for all."""
         self.user_modules = {"__main__"}
         self.under_way: list[Execution] = []
+        """The operations that have begun and not ended, innermost last."""
         self.loops: list[Loop] = []
+        """The loops that are running, innermost last."""
         self.orders: dict[Place, dict[int, int]] = {}
-        """For each run of a backtesting library, a hash of the orders on each bar."""
+        """For each run of a backtesting library, a hash of the orders on each bar, by its time."""
         self.unwatched: dict[int, None] = {}
         """The sites that ran in another thread or process, or started one."""
         self.refused: list[str] = []
-        """The paths that the system did not let the script write to, as far as they are known."""
+        """The paths that the system did not let the script write to; "" for one not known."""
         self.counts: dict[int, tuple[int, int]] = {}
-        self._passes: dict[int | None, int] = {}
-        self._libraries: set[str] = set()
+        """For each site that has run, the pass or call and the count of its latest place."""
+        self._passes: dict[int, int] = {}
+        """For the site of each loop, a hash that stands for its present pass."""
+        self._patched_libraries: set[str] = set()
         self.thread: int | None = threading.get_ident()
-        """The one that is watched."""
+        """The thread that is watched. None while none is."""
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.stop)
 
-    # What subclasses add
+    # What subclasses override
 
     def content(self, path: Path) -> bytes | None:
-        """The bytes that a file shall have in this run, or None for its own."""
+        """Return the bytes that a real file shall have in this run, or None for its own."""
         return None
 
     def opened(self, path: Path, writes: bool) -> None:
-        """Hear of a file that the script opens."""
+        """Take note of a file that the script opens."""
 
     def given(self, step: Execution, value: Any) -> None:
-        """Hear of an operand, before the operation can change it."""
+        """Take note of an operand, before the operation can change it."""
 
     def called(self, step: Execution, function: Any) -> Any:
-        """The function that is to be called."""
+        """Return the function to call in place of the one that the script names."""
         return function
 
     def finished(self, step: Execution, result: Any) -> Any:
-        """The result that the script is to get."""
+        """Return what the script is to get in place of an operation's result."""
         return result
 
     def iterated(self, place: Place, iterable: Iterable[Any]) -> Iterable[Any]:
+        """Return what a loop is to run over in place of its iterable."""
         return iterable
 
     def branched(self, site: int, value: Any) -> None:
-        """Hear of the test of a branch."""
+        """Take note of the value that a branch has tested."""
 
     def left(self, loop: Loop) -> None:
-        """Hear of a loop that has ended."""
+        """Take note of a loop that has ended."""
 
     def bind(self, site: int, value: Any) -> Any:
+        """Return what an assignment is to store. This is a hook, so any thread may call it."""
         return value
 
-    # Where an execution is
+    # Whether it watches
 
     @property
     def is_watching(self) -> bool:
+        """Whether the calling thread is being watched."""
         return threading.get_ident() == self.thread
 
     def stop(self) -> None:
@@ -129,62 +157,83 @@ class Watcher:
 
     @contextmanager
     def looking_away(self) -> Iterator[None]:
-        """For the audit's own calls of the user's code, which other runs will not make."""
-        thread, self.thread = self.thread, None
+        """Watch nothing inside the block.
+
+        This is for calls of the user's code that other runs may not make, and that must therefore
+        not count towards any place.
+        """
+        thread = self.thread
+        self.thread = None
         try:
             yield
         finally:
             self.thread = thread
 
+    # Where an execution is
+
     def place(self, site: int, frame: FrameType) -> Place:
-        """Counts start anew in each pass and call, so that a branch not taken upsets few."""
-        loop = self.sites[site].loop
-        if loop is not None:
-            within = self._passes.get(loop, 0)
+        """Count one more execution of a site, in a frame of the user's, and return its place.
+
+        The count starts anew in each pass of the loop around the site or, without a loop, in each
+        call of its function. So if a run takes another branch, only a few places are out of step.
+        """
+        loop_site = self.sites[site].loop
+        if loop_site is not None:
+            within = self._passes.get(loop_site, 0)
         else:
-            within = 0
+            within = 0  # at the top level
             for step in reversed(self.under_way):
                 if step.frame is not frame and step.site.is_call:
                     within = hash(step.place)
                     break
-        last_within, count = self.counts.get(site, (None, 0))
-        count = count + 1 if last_within == within else 0
+        last_within, last_count = self.counts.get(site, (None, 0))
+        count = last_count + 1 if last_within == within else 0
         self.counts[site] = within, count
         return site, within, count
 
     def _under_way_at(self, site: int) -> Execution | None:
-        if self.is_watching:
-            while self.under_way:
-                if self.under_way[-1].place[0] == site:
-                    return self.under_way[-1]
-                if not any(step.place[0] == site for step in self.under_way):
-                    break
-                self.under_way.pop()  # it ended in an exception
+        """Return a site's innermost execution; None if it has none, or this thread is not watched.
+
+        Operations that began after it and are still listed have ended in an exception, and are
+        dropped.
+        """
+        if not self.is_watching:
+            return None
+        while self.under_way:
+            if self.under_way[-1].place[0] == site:
+                return self.under_way[-1]
+            if not any(step.place[0] == site for step in self.under_way):
+                return None
+            self.under_way.pop()
         return None
 
     # The hooks of an operation
 
     def begin(self, site: int) -> Execution | None:
+        """Start an operation, and return it for `end`. None means that it is not watched."""
         if not self.is_watching:
-            if self.thread is not None:
+            if self.thread is not None:  # so this is another thread
                 self.unwatched[site] = None
             return None
         frame = sys._getframe(1)
-        where = self.sites[site]
-        step = Execution(where, self.place(site, frame), frame)
-        if where.is_attribute:
-            step.kind = kind_of_attribute(where.name)
-        elif not where.is_call:
-            step.kind = kind_of(where.name, "")
+        operation = self.sites[site]
+        step = Execution(operation, self.place(site, frame), frame)
+        if operation.is_attribute:
+            step.kind = kind_of_attribute(operation.name)
+        elif not operation.is_call:  # a call's kind waits for its callee
+            step.kind = kind_of(operation.name, "")
         self.under_way.append(step)
         return step
 
     def callee(self, site: int, function: Any) -> Any:
-        if not (step := self._under_way_at(site)):
+        """Work out what kind of operation a call is, and return the function to call."""
+        step = self._under_way_at(site)
+        if step is None:
             return function
         step.callee = function
         step.module = _module_of(function)
-        if is_a_network(function):
+        calls_a_network = is_a_network(function)
+        if calls_a_network:
             is_a_loss = kind_of("", step.module) is Kind.METRIC
             step.kind = Kind.METRIC if is_a_loss else Kind.PREDICT
         elif not self.is_users(function):
@@ -192,27 +241,32 @@ class Watcher:
             if not step.site.is_method and not name.startswith("__"):
                 name = getattr(function, "__name__", name)  # it may go by an alias
             step.kind = kind_of(str(name), step.module)
+
         if step.kind is Kind.WORKER:
             self.unwatched[site] = None
         elif step.kind is Kind.EXECUTOR:
             function = in_this_thread(function)
-        elif step.kind is Kind.OPTIMISE or is_a_network(function):
-            function = self.looking_away()(function)  # its insides are its own business
+        elif step.kind is Kind.OPTIMISE or calls_a_network:
+            # Such a call counts as one operation, whatever code of the user's it runs.
+            function = self.looking_away()(function)
         elif step.kind is Kind.ENGINE:
             self._listen_for_orders(package_of(step.module))
         return self.called(step, function)
 
-    def is_users(self, callee: Any) -> bool:
-        """Whether it is a class or a plain function of the rewritten code."""
+    def is_users(self, callee: object) -> bool:
+        """Return whether a callee is a class, a function or a method of the rewritten code."""
         is_plain = isinstance(callee, type | FunctionType | MethodType)
         return is_plain and callee.__module__ in self.user_modules
 
     def arg(self, site: int, value: Any) -> Any:
+        """Note an operand, and return it. A path for a library is led into the scratch copy."""
         step = self._under_way_at(site)
         if step is None:
-            is_in_a_thread = self.thread is not None and not self.is_watching
-            return self.scratch.for_library(value) if is_in_a_thread else value
-        if step.callee is not None and step.kind is not None:
+            # In another thread nothing tells whose function is called, so any path is redirected.
+            is_in_another_thread = self.thread is not None and not self.is_watching
+            return self.scratch.for_library(value) if is_in_another_thread else value
+        is_for_a_library = step.callee is not None and step.kind is not None
+        if is_for_a_library:
             if isinstance(value, str | Path):
                 if package_of(step.module) not in _OPEN_THROUGH_PYTHON:
                     value = self.scratch.for_library(value)
@@ -223,84 +277,114 @@ class Watcher:
         return value
 
     def end(self, step: Execution | None, result: Any) -> Any:
+        """End the operation that `begin` returned, and return the result for the script."""
         if step is None or self._under_way_at(step.place[0]) is None:
             return result
         self.under_way.pop()
         if step.kind is Kind.ORDER:
             strategy = step.frame.f_locals.get("self")
-            self._note_order(package_of(step.module), strategy, [step.site.name, *step.values])
+            self._note_order(package_of(step.module), strategy, step.site.name, step.values)
         return self.finished(step, result)
 
-    def _listen_for_orders(self, package: str) -> None:
-        """Some strategies leave it to their library's own classes to give the orders."""
-        if package not in CLOCKS or package in self._libraries:
-            return
-        self._libraries.add(package)
-        strategy_class = sys.modules[package].Strategy
-
-        def heard(give: Any) -> Any:
-            def give_order(strategy: Any, *args: Any, **keywords: Any) -> Any:
-                self._note_order(package, strategy, [give.__name__, *args, *keywords.values()])
-                return give(strategy, *args, **keywords)
-
-            return give_order
-
-        strategy_class.buy = heard(strategy_class.buy)
-        strategy_class.sell = heard(strategy_class.sell)
-
-    def _note_order(self, package: str, strategy: Any, terms: list[Any]) -> None:
-        runs = [step for step in self.under_way if step.kind is Kind.ENGINE]
-        if not (runs and self.is_watching and package in CLOCKS):
-            return
-        with suppress(AttributeError):  # the order comes from a helper, which has no clock
-            bar = pd.Index([CLOCKS[package](strategy)])
-            tick = int(ticks_from(bar)[0])
-            facts = [f"{term:.7g}" for term in terms if isinstance(term, NUMBERS)]
-            orders = self.orders.setdefault(runs[-1].place, {})
-            orders[tick] = hash((orders.get(tick, 0), terms[0], *facts))
-
-    def recover(self) -> None:
-        """The script has caught an exception. Forget the operations that it has ended."""
-        self.note_refusal(sys.exception())
-        if self.is_watching:
-            callers = set()
-            frame = sys._getframe(1).f_back
-            while frame:
-                callers.add(frame)
-                frame = frame.f_back
-            self.under_way[:] = [step for step in self.under_way if step.frame in callers]
-
-    def note_refusal(self, error: BaseException | None) -> None:
-        """Note the path, if an exception is the system's refusal of a write."""
-        while error and getattr(error, "errno", None) not in _REFUSALS:
-            error = error.__cause__ or error.__context__
-        if isinstance(error, OSError):
-            operands = self.under_way[-1].values if self.under_way and self.is_watching else []
-            paths = [error.filename] if error.filename else _paths_among(operands)
-            self.refused.append(str(paths[0]) if paths else "")
-
     def in_place(self, site: int, target: Any, value: Any) -> Any:
+        """Return the result of ``target += value``, or of whichever operator the site has."""
         return getattr(operator, f"i{self.sites[site].name}")(target, value)
 
     def store(self, site: int, value: Any, table: Any, key: Any, *update: int) -> None:
-        """``table[key] = value``; or, given the sites of its two steps, ``table[key] += value``."""
+        """Do ``table[key] = value``.
+
+        For ``table[key] += value``, `update` holds two more sites: that of reading the old value,
+        and that of the operator. Their hooks are called here, as rewritten code would call them.
+        """
         if update:
-            read, apply = update
-            reading = self.begin(read)
-            old = self.end(reading, self.arg(read, table)[self.arg(read, key)])
-            applying = self.begin(apply)
-            new = self.in_place(apply, self.arg(apply, old), self.arg(apply, value))
-            value = self.arg(site, self.end(applying, new))
+            read_site, operator_site = update
+            reading = self.begin(read_site)
+            old = self.arg(read_site, table)[self.arg(read_site, key)]
+            old = self.end(reading, old)
+
+            updating = self.begin(operator_site)
+            left = self.arg(operator_site, old)
+            right = self.arg(operator_site, value)
+            new = self.end(updating, self.in_place(operator_site, left, right))
+            value = self.arg(site, new)
         table[key] = value
+
+    # Orders that are given to a backtesting library
+
+    def _listen_for_orders(self, package: str) -> None:
+        """Wrap `buy` and `sell` of a library's `Strategy`, once, so that all their calls are noted.
+
+        Some strategies leave the orders to their library's own classes, which have no hooks.
+        """
+        if package not in CLOCKS or package in self._patched_libraries:
+            return
+        self._patched_libraries.add(package)
+        strategy_class = sys.modules[package].Strategy
+
+        def noting_orders(method: Callable[..., ValueT]) -> Callable[..., ValueT]:
+            def give_order(strategy: object, *args: Any, **keywords: Any) -> ValueT:
+                self._note_order(package, strategy, method.__name__, [*args, *keywords.values()])
+                return method(strategy, *args, **keywords)
+
+            return give_order
+
+        strategy_class.buy = noting_orders(strategy_class.buy)
+        strategy_class.sell = noting_orders(strategy_class.sell)
+
+    def _note_order(
+        self, package: str, strategy: object, method: str, arguments: list[Any]
+    ) -> None:
+        """Add an order's method and numbers to the hash of the bar that the strategy is on."""
+        backtests = [step for step in self.under_way if step.kind is Kind.ENGINE]
+        if not backtests or not self.is_watching or package not in CLOCKS:
+            return
+        with suppress(AttributeError):  # the order comes from a helper, which has no clock
+            bar_time = CLOCKS[package](strategy)
+            tick = int(ticks_from(pd.Index([bar_time]))[0])
+            # Seven digits, so that a difference in rounding does not make it another order.
+            numbers = [f"{value:.7g}" for value in arguments if isinstance(value, NUMBERS)]
+            orders = self.orders.setdefault(backtests[-1].place, {})
+            orders[tick] = hash((orders.get(tick, 0), method, *numbers))
+
+    # Exceptions
+
+    def recover(self) -> None:
+        """Forget the operations that an exception has ended. Each `except` block calls this."""
+        self.note_refusal(sys.exception())
+        if not self.is_watching:
+            return
+        # Only those in the callers of the frame that has caught it can still be under way.
+        callers = set()
+        frame = sys._getframe(1).f_back
+        while frame:
+            callers.add(frame)
+            frame = frame.f_back
+        self.under_way[:] = [step for step in self.under_way if step.frame in callers]
+
+    def note_refusal(self, error: BaseException | None) -> None:
+        """Add to `refused`, if an exception or one behind it is the system's refusal of a write."""
+        while error and getattr(error, "errno", None) not in _REFUSALS:
+            error = error.__cause__ or error.__context__
+        if not isinstance(error, OSError):
+            return
+        if error.filename:
+            paths = [error.filename]
+        elif self.under_way and self.is_watching:  # compiled code may not say which path it was
+            paths = _absolute_paths_among(self.under_way[-1].values)
+        else:
+            paths = []
+        self.refused.append(str(paths[0]) if paths else "")
 
     # The hooks of loops and branches
 
     @contextmanager
     def loop(self, site: int) -> Iterator[None]:
+        """Keep a `Loop` in `loops` while a `for` or `while` statement runs inside the block."""
         if not self.is_watching:
             yield
             return
-        loop = Loop(self.place(site, sys._getframe(2)))
+        users_frame = sys._getframe(2)  # the context manager's `__enter__` lies in between
+        loop = Loop(self.place(site, users_frame))
         self.loops.append(loop)
         try:
             yield
@@ -309,51 +393,72 @@ class Watcher:
             self.left(loop)
 
     def _loop_at(self, site: int) -> Loop | None:
-        return next((loop for loop in reversed(self.loops) if loop.place[0] == site), None)
+        """Return the innermost running loop of a site. A comprehension has none."""
+        for loop in reversed(self.loops):
+            if loop.place[0] == site:
+                return loop
+        return None
 
     def each(self, site: int, iterable: Iterable[Any]) -> Iterable[Any]:
+        """Return the items for a `for` statement or a comprehension, and count its passes."""
         if not self.is_watching:
             return iterable
-        loop = self._loop_at(site)  # a comprehension has none
+        loop = self._loop_at(site)
         place = loop.place if loop else self.place(site, sys._getframe(1))
-        return self._counted(place, loop, self.iterated(place, iterable))
+        return self._counting_passes(place, loop, self.iterated(place, iterable))
 
-    def _counted(self, place: Place, loop: Loop | None, items: Iterable[Any]) -> Iterator[Any]:
+    def _counting_passes(
+        self, place: Place, loop: Loop | None, items: Iterable[Any]
+    ) -> Iterator[Any]:
+        """Yield the items, and start a new pass for each.
+
+        A pass is opened before its item is fetched, so a loop that runs out ends on an empty one.
+        """
         if loop:
             loop.branches.append(0)
         for at, item in enumerate(items):
-            # A pass for another asset is another pass, wherever it comes in the loop.
-            name = item if type(item) is str and os.sep not in item else ""
-            self._passes[place[0]] = hash((place, name or at))
+            # A pass over a name, such as a ticker, goes by that name and not by its position.
+            # A path will not do, since it may lead into this run's own scratch folder.
+            is_a_name = type(item) is str and item != "" and os.sep not in item
+            self._passes[place[0]] = hash((place, item if is_a_name else at))
             yield item
             if loop:
                 loop.branches.append(0)
 
     def test(self, site: int, value: Any) -> bool:
+        """Return whether the test of a branch is true, and note which way it went."""
         is_true = bool(value)
-        if self.is_watching:
-            if self.sites[site].name == "while" and (loop := self._loop_at(site)):
+        if not self.is_watching:
+            return is_true
+        if self.sites[site].name == "while":  # whose every test starts a pass
+            loop = self._loop_at(site)
+            if loop:
                 loop.branches.append(0)
                 self._passes[site] = hash((loop.place, len(loop.branches)))
-            if self.loops and (branches := self.loops[-1].branches):
-                branches[-1] = hash((branches[-1], site, is_true))
-            self.branched(site, value)
+        if self.loops and self.loops[-1].branches:
+            branches = self.loops[-1].branches
+            branches[-1] = hash((branches[-1], site, is_true))
+        self.branched(site, value)
         return is_true
 
 
-def _module_of(callee: Any) -> str:
+def _module_of(callee: object) -> str:
+    """Return the name of the module that a function, a method or a callable object comes from."""
     module = getattr(callee, "__module__", None)
-    if not isinstance(module, str):  # a method that is written in C
-        owner = getattr(callee, "__self__", callee)
-        module = owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
-    return module
+    if isinstance(module, str):
+        return module
+    owner = getattr(callee, "__self__", callee)  # of a method that is written in C
+    return owner.__name__ if isinstance(owner, ModuleType) else type(owner).__module__
 
 
-def _paths_among(values: Iterable[Any]) -> list[str]:
-    found = []
+def _absolute_paths_among(values: Iterable[object]) -> list[str]:
+    """Return the absolute paths among some values, and inside their lists, tuples and dicts."""
+    paths = []
     for value in values:
         if isinstance(value, str | os.PathLike) and os.path.isabs(value):
-            found.append(os.fspath(value))
-        elif isinstance(value, list | tuple | dict):
-            found += _paths_among(value.values() if isinstance(value, dict) else value)
-    return found
+            paths.append(os.fspath(value))
+        elif isinstance(value, dict):
+            paths += _absolute_paths_among(value.values())
+        elif isinstance(value, list | tuple):
+            paths += _absolute_paths_among(value)
+    return paths

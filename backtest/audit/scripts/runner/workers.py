@@ -1,22 +1,30 @@
-"""Pools of workers that do their work at once, in the script's own thread, where it is watched."""
+"""Stand-ins for pools of workers, which do each task at once in the script's own thread.
+
+The audit watches only that thread. Parameters keep the standard library's names, since a script
+may pass them by keyword.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any, Self
 
+_Task = Callable[..., Any]
+
 
 def in_this_thread(make_pool: Callable[..., Any]) -> Callable[..., Any]:
-    """A stand-in for an executor's class, or for `multiprocessing.Pool`."""
+    """Return the class that stands in for an executor's class, or for `multiprocessing.Pool`."""
     is_an_executor = isinstance(make_pool, type) and issubclass(make_pool, Executor)
     return _SerialExecutor if is_an_executor else _SerialPool
 
 
 class _SerialExecutor(Executor):
+    """Stands in for the executors of `concurrent.futures`. Its futures are always done."""
+
     def __init__(self, *_: Any, initializer: Any = None, initargs: Any = (), **__: Any) -> None:
         if initializer:
             initializer(*initargs)
 
-    def submit(self, fn: Callable[..., Any], /, *args: Any, **keywords: Any) -> Future[Any]:
+    def submit(self, fn: _Task, /, *args: Any, **keywords: Any) -> Future[Any]:
         future: Future[Any] = Future()
         try:
             future.set_result(fn(*args, **keywords))
@@ -26,6 +34,8 @@ class _SerialExecutor(Executor):
 
 
 class _SerialPool:
+    """Stands in for `multiprocessing.Pool`. The numbers of workers and of chunks are ignored."""
+
     def __init__(self, _: Any = None, initializer: Any = None, initargs: Any = (), **__: Any):
         self._executor = _SerialExecutor(initializer=initializer, initargs=initargs)
 
@@ -37,41 +47,41 @@ class _SerialPool:
 
     __exit__ = join = terminate = close
 
-    def starmap(self, func: Any, iterable: Iterable[Any], chunksize: Any = None) -> list[Any]:
+    def starmap(self, func: _Task, iterable: Iterable[Any], chunksize: object = None) -> list[Any]:
         return [func(*arguments) for arguments in iterable]
 
-    def map(self, func: Any, iterable: Iterable[Any], chunksize: Any = None) -> list[Any]:
-        return self.starmap(func, zip(iterable))
+    def map(self, func: _Task, iterable: Iterable[Any], chunksize: object = None) -> list[Any]:
+        return [func(item) for item in iterable]
 
-    def imap(self, func: Any, iterable: Iterable[Any], chunksize: Any = None) -> Iterator[Any]:
+    def imap(self, func: _Task, iterable: Iterable[Any], chunksize: object = None) -> Iterator[Any]:
         return iter(self.map(func, iterable))
 
     imap_unordered = imap
 
-    def apply(self, func: Any, args: Any = (), kwds: Any = None) -> Any:
+    def apply(self, func: _Task, args: Any = (), kwds: Any = None) -> Any:
         return func(*args, **(kwds or {}))
 
     def apply_async(
-        self, func: Any, args: Any = (), kwds: Any = None, callback: Any = None
-    ) -> "_Done":
-        done = _Done(self._executor.submit(self.apply, func, args, kwds))
-        if callback and done.successful():
-            callback(done.get())
-        return done
+        self, func: _Task, args: Any = (), kwds: Any = None, callback: _Task | None = None
+    ) -> "_FinishedResult":
+        result = _FinishedResult(self._executor.submit(self.apply, func, args, kwds))
+        if callback and result.successful():
+            callback(result.get())
+        return result
 
-    def map_async(self, *args: Any, **keywords: Any) -> "_Done":
-        return _Done(self._executor.submit(self.map, *args, **keywords))
+    def map_async(self, *args: Any, **keywords: Any) -> "_FinishedResult":
+        return _FinishedResult(self._executor.submit(self.map, *args, **keywords))
 
-    def starmap_async(self, *args: Any, **keywords: Any) -> "_Done":
-        return _Done(self._executor.submit(self.starmap, *args, **keywords))
+    def starmap_async(self, *args: Any, **keywords: Any) -> "_FinishedResult":
+        return _FinishedResult(self._executor.submit(self.starmap, *args, **keywords))
 
 
-class _Done:
+class _FinishedResult:
     """Stands in for `multiprocessing.pool.AsyncResult`."""
 
     def __init__(self, future: Future[Any]) -> None:
         self.get = future.result
-        self.wait = future.exception
+        self.wait = future.exception  # which, unlike `result`, does not raise the task's error
         self.ready = future.done
 
     def successful(self) -> bool:
