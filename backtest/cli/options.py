@@ -25,7 +25,10 @@ _SCHEDULER_TIMEOUT_SECONDS = 5
 
 def parse_size(text: str) -> int | str:
     """Return a whole number as an int, and any other text as it is, for the library to check."""
-    return int(text) if text.lstrip("+-").isdecimal() else text
+    try:
+        return int(text)
+    except ValueError:
+        return text
 
 
 def parse_optional_size(text: str | None) -> int | str | None:

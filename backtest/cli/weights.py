@@ -1,15 +1,10 @@
 """The command `backtest weights`."""
 
-from typing import TYPE_CHECKING, cast
-
 from backtest.cli.options import Window, Workers
 from backtest.cli.output import INCONCLUSIVE, SUCCESS, CsvPath, Output, write_csv
 from backtest.cli.source import DataName, Source
 from backtest.cli.trading import StrategyFile, Trading, load_strategy, splitter_for
 from backtest.errors import LeakageError
-
-if TYPE_CHECKING:
-    from backtest import ExpandingWindow, RollingOrigin
 
 
 def weights(
@@ -29,9 +24,12 @@ def weights(
     Give it the flags that validate had. It scores nothing, and so needs no study.
     """
     from backtest.data import Dataset
+    from backtest.portfolio.market.bars import Bars
     from backtest.portfolio.settings import TradingSettings
+    from backtest.splits.forward import ExpandingWindow, RollingOrigin
     from backtest.validation.grid import candidates_of
     from backtest.validation.procedure import Procedure
+    from backtest.validation.schedule import Schedule
 
     strategy, grid = load_strategy(code)
     table, keywords, notes = trading.load(source, data)
@@ -42,8 +40,10 @@ def weights(
     candidates = candidates_of(strategy, grid, len(dataset.times))
     cv = splitter_for(dataset, window, trading)
     settings = TradingSettings.of(keywords)
-    # `Procedure` takes only these two splitters, and fails on the one that --last-folds gives.
-    procedure = Procedure(candidates, cast("ExpandingWindow | RollingOrigin", cv), settings, seed)
+    if not isinstance(cv, ExpandingWindow | RollingOrigin):
+        # Folds that are counted from the end go on as rows arrive, as they do after `validate`.
+        cv = Schedule.of(dataset, Bars.of(dataset, settings), cv).splitter(cv)
+    procedure = Procedure(candidates, cv, settings, seed)
     try:
         with workers.started() as n_jobs:
             result = procedure.target_weights(dataset, n_jobs)

@@ -19,11 +19,6 @@ _CHUNK_CELLS = 50_000
 _TINY = 1e-300
 
 
-def overfitting_probability(returns: Floats, blocks: int = 16) -> float:
-    """Return the probability for a table with a row for each time and a column per candidate."""
-    return probability_from_sums(*block_sums(returns, blocks))
-
-
 def block_sums(returns: Floats, blocks: int) -> Floats:
     """Return each block's sum and sum of squares, in the shape (2, blocks, candidates).
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 import backtest as bt
-from backtest.stats.overfitting import overfitting_probability
 from tests.benchmarks.batches import ridge, shops
 from tests.benchmarks.loop import Idle, table
 from tests.benchmarks.stops import GRID, crossover
 from tests.benchmarks.timing import best_times, peak_megabytes
 from tests.benchmarks.trading import LOOKBACKS, above_average
 from tests.benchmarks.universe import stocks, winners
+from tests.stats.test_sharpe import overfitting_probability
 
 SCRIPT = """import pandas as pd
 close = pd.read_csv("prices.csv", index_col=0, parse_dates=True).iloc[:, 0]

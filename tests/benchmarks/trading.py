@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 import backtest as bt
-from backtest.stats.overfitting import overfitting_probability
 from tests.benchmarks.timing import best_times, faster, peak_megabytes, within
 from tests.generated import market
+from tests.stats.test_sharpe import overfitting_probability
 
 LOOKBACKS = range(5, 205)
 

@@ -47,6 +47,8 @@ def test_the_weights_command_writes_tomorrow_s_weights_to_a_new_file(run, prices
     status, out, _ = run(*command, "next.csv")
     assert (status, "100% long" in out) == (0, True)
     assert pd.read_csv("next.csv", index_col="id")["weight"].to_dict() == {"sp500": 0, "nasdaq": 1}
+    assert run(*command, "last.csv", "--last-folds", 3)[0] == 0
+    assert Path("last.csv").read_text() == Path("next.csv").read_text()
     before = Path(prices).read_bytes()
     assert (run(*command, prices)[0], Path(prices).read_bytes()) == (2, before)
     assert run("weights", next(EXAMPLES.glob("leaky/*.py")), prices)[0] == 1

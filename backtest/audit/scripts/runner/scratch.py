@@ -243,7 +243,8 @@ class Scratch:
                 if len(args) > 1:
                     mode = args[1]
                 else:
-                    mode = keywords.get("mode", keywords.get("flags", "r"))
+                    # To `os.open`, the keyword mode means the new file's permissions.
+                    mode = keywords.get("flags", keywords.get("mode", "r"))
                 try:
                     return function(str(locator(real, mode)), *args[1:], **keywords)
                 except OSError as error:

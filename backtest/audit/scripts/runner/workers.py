@@ -62,27 +62,40 @@ class _SerialPool:
         return func(*args, **(kwds or {}))
 
     def apply_async(
-        self, func: _Task, args: Any = (), kwds: Any = None, callback: _Task | None = None
+        self, func: _Task, args: Any = (), kwds: Any = None, *hooks: Any, **named_hooks: Any
     ) -> "_FinishedResult":
-        result = _FinishedResult(self._executor.submit(self.apply, func, args, kwds))
-        if callback and result.successful():
-            callback(result.get())
-        return result
+        future = self._executor.submit(self.apply, func, args, kwds)
+        return _FinishedResult(future, *hooks, **named_hooks)
 
-    def map_async(self, *args: Any, **keywords: Any) -> "_FinishedResult":
-        return _FinishedResult(self._executor.submit(self.map, *args, **keywords))
+    def map_async(
+        self, func: _Task, iterable: Any, chunksize: object = None, *hooks: Any, **named_hooks: Any
+    ) -> "_FinishedResult":
+        future = self._executor.submit(self.map, func, iterable)
+        return _FinishedResult(future, *hooks, **named_hooks)
 
-    def starmap_async(self, *args: Any, **keywords: Any) -> "_FinishedResult":
-        return _FinishedResult(self._executor.submit(self.starmap, *args, **keywords))
+    def starmap_async(
+        self, func: _Task, iterable: Any, chunksize: object = None, *hooks: Any, **named_hooks: Any
+    ) -> "_FinishedResult":
+        future = self._executor.submit(self.starmap, func, iterable)
+        return _FinishedResult(future, *hooks, **named_hooks)
 
 
 class _FinishedResult:
-    """Stands in for `multiprocessing.pool.AsyncResult`."""
+    """Stands in for `multiprocessing.pool.AsyncResult`. It calls the fitting callback at once."""
 
-    def __init__(self, future: Future[Any]) -> None:
+    def __init__(
+        self,
+        future: Future[Any],
+        callback: _Task | None = None,
+        error_callback: _Task | None = None,
+    ) -> None:
         self.get = future.result
         self.wait = future.exception  # which, unlike `result`, does not raise the task's error
         self.ready = future.done
+        if callback and self.successful():
+            callback(future.result())
+        if error_callback and not self.successful():
+            error_callback(future.exception())
 
     def successful(self) -> bool:
         return self.wait() is None
