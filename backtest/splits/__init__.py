@@ -1,1 +1,1 @@
-"""Spans and splitters. They compute positions and never touch a value."""
+"""Splitters, which divide a table's rows into folds. They compute positions and read no value."""

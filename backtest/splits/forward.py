@@ -1,6 +1,16 @@
-"""Splitters that only ever train on the past."""
+"""Splitters that only ever train on the past.
+
+They lay their folds out in *positions*, which count distinct times, and turn those into rows at the
+end. So the rows of a panel that share a time always stay together. The *bounds* of some folds are
+an array of shape ``(4, n_folds)``: where the training windows start, where they stop, where the
+test blocks start and where they stop. A stop is not included.
+
+A `Length` is a count of times or a span of the calendar, and `Marks` are boundaries between times
+that can be moved by either: ``marks.plus(length, -1)`` moves them back by one length.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +23,8 @@ from backtest.notes import Message, Option
 from backtest.splits.plan import Plan
 from backtest.splits.splitter import Splitter
 
+# All steps are laid out in arrays before the empty ones are dropped. This limit stops a step of
+# seconds through years of data from filling the memory.
 MAX_STEPS = 20_000_000
 
 
@@ -60,7 +72,7 @@ class ExpandingWindow(Splitter):
     gap: Size = 0
 
     def __post_init__(self) -> None:
-        _lengths(self)
+        _checked_lengths(self)
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
@@ -106,7 +118,7 @@ class RollingOrigin(Splitter):
     gap: Size = 0
 
     def __post_init__(self) -> None:
-        _lengths(self)
+        _checked_lengths(self)
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
@@ -158,112 +170,180 @@ class LastFolds(Splitter):
 
     def __post_init__(self) -> None:
         require_count(1, n_folds=self.n_folds)
-        for name in ("test_size", "step", "train_size"):
-            if (size := getattr(self, name)) is not None or name == "test_size":
-                Length.of(size, name)
+        Length.of(self.test_size, "test_size")
+        if self.step is not None:
+            Length.of(self.step, "step")
+        if self.train_size is not None:
+            Length.of(self.train_size, "train_size")
 
     def bounds(self, times: Times) -> Ints:
-        """Where each training window and test block starts and stops. Some may be empty."""
-        test = Length.of(self.test_size, "test_size")
-        step = test if self.step is None else Length.of(self.step, "step")
-        # Spans go back from the next stamp, so that three months hold three monthly rows.
-        end = Marks(times, np.array([len(times)]))
-        if (frequency := frequency_of(times)) and isinstance(times, pd.DatetimeIndex):
-            end = replace(end, times=times.append(following_times(times, frequency, 1)))
-        stop = end.plus(step, np.arange(1 - self.n_folds, 1))
-        start = stop.plus(test, -1)
-        bounds = np.array([0 * start.positions(), *[start.positions()] * 2, stop.positions()])
-        if self.train_size is not None:
-            bounds[0] = start.plus(Length.of(self.train_size, "train_size"), -1).positions()
-        return bounds
+        """Return the folds' bounds, as positions in `times`. Some windows may be empty."""
+        test_size = Length.of(self.test_size, "test_size")
+        step = test_size if self.step is None else Length.of(self.step, "step")
+        steps_from_end = np.arange(1 - self.n_folds, 1)  # up to 0, for the last fold
+        test_stop = _end_of(times).plus(step, steps_from_end)
+        test_start = test_stop.plus(test_size, -1)
+        cutoffs = test_start.positions()
+        if self.train_size is None:
+            train_start = np.zeros_like(cutoffs)
+        else:
+            train_size = Length.of(self.train_size, "train_size")
+            train_start = test_start.plus(train_size, -1).positions()
+        return np.array([train_start, cutoffs, cutoffs, test_stop.positions()])
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
     ) -> Plan:
-        bounds = self.bounds(axis.times) if self.n_folds < len(axis) else np.zeros((4, 1), int)
-        if (bounds[1] <= bounds[0]).any() or (bounds[3] <= bounds[2]).any():
-            raise DataError(
-                f"The data has {pluralise(len(axis), 'distinct time')} ({axis.label(0)} to "
-                f"{axis.label(-1)}), which leaves a fold of {self!r} nothing to train or test on.",
-                "Ask for fewer folds, change their size, or load more history.",
-            )
+        if self.n_folds >= len(axis):  # refused before a huge number of folds is laid out
+            raise self._too_few_times(axis)
+        bounds = self.bounds(axis.times)
+        train_start, train_stop, test_start, test_stop = bounds
+        if (train_stop <= train_start).any() or (test_stop <= test_start).any():
+            raise self._too_few_times(axis)
         return Plan.of(axis, axis.starts[bounds])
+
+    def _too_few_times(self, axis: TimeAxis) -> DataError:
+        return DataError(
+            f"The data has {_describe_times(axis)}, which leaves a fold of {self!r} nothing to "
+            "train or test on.",
+            "Ask for fewer folds, change their size, or load more history.",
+        )
+
+
+def _end_of(times: Times) -> Marks:
+    """Return the mark just after the last time.
+
+    On a regular calendar it lies at the time that would come next. Spans go back from there, so
+    that three months hold three monthly rows.
+    """
+    end = Marks(times, np.array([len(times)]))
+    frequency = frequency_of(times)
+    if frequency and isinstance(times, pd.DatetimeIndex):
+        return replace(end, times=times.append(following_times(times, frequency, 1)))
+    return end
+
+
+def _describe_times(axis: TimeAxis) -> str:
+    return f"{pluralise(len(axis), 'distinct time')} ({axis.label(0)} to {axis.label(-1)})"
 
 
 def next_window(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> range:
-    """The training rows of a fold whose test block would start just after the data."""
-    window, _, _, gap = _lengths(cv)
-    stop = Marks(axis.times, np.array([len(axis)])).plus(gap, -1)
-    first = stop.plus(window, -1).positions()[0] if isinstance(cv, RollingOrigin) else 0
-    return range(axis.starts[first], axis.starts[stop.positions()[0]])
-
-
-def _window(cv: ExpandingWindow | RollingOrigin) -> tuple[Size, str]:
+    """Return the training rows of a fold whose test block would start just after the data."""
+    lengths = _checked_lengths(cv)
+    train_stop = Marks(axis.times, np.array([len(axis)])).plus(lengths.gap, -1)
+    first = 0
     if isinstance(cv, RollingOrigin):
-        return cv.train_size, "train_size"
-    return cv.min_train, "min_train"
+        first = train_stop.plus(lengths.train, -1).positions()[0]
+    stop = train_stop.positions()[0]
+    return range(axis.starts[first], axis.starts[stop])
 
 
-def _lengths(cv: ExpandingWindow | RollingOrigin) -> tuple[Length, Length, Length, Length]:
-    window, test = Length.of(*_window(cv)), Length.of(cv.test_size, "test_size", may_end=True)
+class _Lengths(NamedTuple):
+    """The sizes of an `ExpandingWindow` or a `RollingOrigin`, parsed, with defaults filled in."""
+
+    train: Length
+    """Of the first training window if it expands, and of every one if it rolls."""
+    test: Length
+    step: Length
+    gap: Length
+
+
+def _train_setting(cv: ExpandingWindow | RollingOrigin) -> tuple[str, Size]:
+    """Return the name and the value of the setting that sizes the training window."""
+    if isinstance(cv, RollingOrigin):
+        return "train_size", cv.train_size
+    return "min_train", cv.min_train
+
+
+def _checked_lengths(cv: ExpandingWindow | RollingOrigin) -> _Lengths:
+    """Parse a splitter's sizes, and refuse any that is not valid."""
+    name, size = _train_setting(cv)
+    train = Length.of(size, name)
+    test = Length.of(cv.test_size, "test_size", may_end=True)
     step = test if cv.step is None else Length.of(cv.step, "step")
     if test.to_period_end and cv.step is not None:
         raise SettingsError(
             Message(Option("test_size", cv.test_size), " makes one fold for each calendar period."),
             Message("Leave out ", Option("step"), "."),
         )
-    return window, test, step, Length.of(cv.gap, "gap", least=0)
+    gap = Length.of(cv.gap, "gap", least=0)
+    return _Lengths(train, test, step, gap)
 
 
 def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
-    window, test, step, gap = _lengths(cv)
-    size, name = _window(cv)
-    first_test = Marks(axis.times, np.array([0])).plus(window).plus(gap)
-    if first_test.positions()[0] >= len(axis):
+    """Lay the test blocks out from the start of the data, and a training window before each."""
+    lengths = _checked_lengths(cv)
+    test_start, test_stop = _test_blocks(cv, lengths, axis)
+    train_stop = test_start.plus(lengths.gap, -1)
+    train_start = train_stop.plus(lengths.train, -1)
+    marks = (train_start, train_stop, test_start, test_stop)
+    bounds = np.array([mark.positions() for mark in marks])
+    if isinstance(cv, ExpandingWindow):
+        bounds[0] = 0  # every training window starts with the data
+    bounds = _drop_empty_and_repeated_tests(bounds)
+    _require_data_in_folds(cv, axis, bounds)
+    return Plan.of(axis, axis.starts[bounds])
+
+
+def _test_blocks(
+    cv: ExpandingWindow | RollingOrigin, lengths: _Lengths, axis: TimeAxis
+) -> tuple[Marks, Marks]:
+    """Return where the test blocks start and where they stop. Some may hold no data."""
+    first_test = Marks(axis.times, np.array([0])).plus(lengths.train).plus(lengths.gap)
+    first_position = first_test.positions()[0]
+    if first_position >= len(axis):
         raise DataError(
             Message(
-                f"The data has {pluralise(len(axis), 'distinct time')} ({axis.label(0)} to "
-                f"{axis.label(-1)}), but ",
-                Option(name, size),
+                f"The data has {_describe_times(axis)}, but ",
+                Option(*_train_setting(cv)),
                 " and ",
                 Option("gap", cv.gap),
                 " leave none to test.",
             ),
             "Shorten them, or load more history.",
         )
-    n_steps = step.most_steps(axis.times)
+    n_steps = lengths.step.most_steps(axis.times)
     if n_steps > MAX_STEPS:
         raise SettingsError(
             f"{cv!r} takes about {n_steps:,} steps through this data; the limit is {MAX_STEPS:,}.",
             "Use a longer step.",
         )
 
-    test_start = first_test.plus(step, np.arange(n_steps))
-    test_stop = test_start.plus(test)
-    if test.to_period_end:
-        turns = np.flatnonzero(np.diff(test.periods(axis.times))) + 1
-        edges = np.r_[turns[turns >= first_test.positions()[0]], len(axis), len(axis)]
-        test_start, test_stop = Marks(axis.times, edges[:-1]), Marks(axis.times, edges[1:])
-    train_stop = test_start.plus(gap, -1)
-    train_start = train_stop.plus(window, -1)
-    marks = (train_start, train_stop, test_start, test_stop)
-    bounds = np.array([mark.positions() for mark in marks])
-    if isinstance(cv, ExpandingWindow):
-        bounds[0] = 0
+    if lengths.test.to_period_end:  # each block is one week, month, quarter or year of the calendar
+        period_starts = np.flatnonzero(np.diff(lengths.test.periods(axis.times))) + 1
+        # The end stands twice, so that there is a block, if an empty one, where no period starts.
+        edges = np.r_[period_starts[period_starts >= first_position], len(axis), len(axis)]
+        return Marks(axis.times, edges[:-1]), Marks(axis.times, edges[1:])
+    test_start = first_test.plus(lengths.step, np.arange(n_steps))
+    return test_start, test_start.plus(lengths.test)
 
-    # Steps over a weekend can give empty test blocks, or several that start at one time.
-    is_last_at_its_start = np.r_[np.diff(bounds[2]) > 0, True]
-    bounds = bounds[:, (bounds[3] > bounds[2]) & is_last_at_its_start]
+
+def _drop_empty_and_repeated_tests(bounds: Ints) -> Ints:
+    """Keep the folds that have something to test; of those that start at one time, the last.
+
+    Steps over a weekend give test blocks that are empty, or that all start on the Monday.
+    """
+    _, _, test_start, test_stop = bounds
+    is_last_at_its_start = np.r_[np.diff(test_start) > 0, True]
+    return bounds[:, (test_stop > test_start) & is_last_at_its_start]
+
+
+def _require_data_in_folds(
+    cv: ExpandingWindow | RollingOrigin, axis: TimeAxis, bounds: Ints
+) -> None:
+    """Refuse bounds that hold no fold, or a fold with an empty training window."""
     if not bounds.size:
         raise DataError(
             f"No test block of {cv!r} holds any data.",
             Message("Lengthen ", Option("test_size"), "."),
         )
-    if (empty := bounds[1] <= bounds[0]).any():
-        fold = int(empty.argmax())
+    train_start, train_stop, test_start, _ = bounds
+    is_empty = train_stop <= train_start
+    if is_empty.any():
+        fold = int(is_empty.argmax())
+        name, size = _train_setting(cv)
         raise DataError(
-            f"Fold {fold}, which tests from {show_time(axis.times[bounds[2, fold]])}, has no data "
+            f"Fold {fold}, which tests from {show_time(axis.times[test_start[fold]])}, has no data "
             f"in its training window of {size!r}.",
             Message("Lengthen ", Option(name), ", or give it as a count."),
         )
-    return Plan.of(axis, axis.starts[bounds])

@@ -1,8 +1,12 @@
-"""Our splitters under scikit-learn's protocol, and the plan of anyone else's."""
+"""What may be passed as `cv`, and how each kind becomes a plan: the rows of all its folds.
 
-from collections.abc import Iterable, Iterator
+A splitter of this package computes its plan directly from the data's times, and inherits
+scikit-learn's `split` from `Splitter`. For any other, the plan is collected from its `split`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,27 +16,48 @@ from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError
 from backtest.splits.plan import Plan, Windows
 
+IndexPair: TypeAlias = Sequence[TableLike]
+"""One fold: its training rows and then its test rows, each as row numbers or as a boolean mask."""
+
+
+class SklearnSplitter(Protocol):
+    """Any object with scikit-learn's `split`, such as ``KFold()`` or a user's own splitter."""
+
+    def split(self, X: Any, y: Any, /) -> Iterable[IndexPair]: ...
+
+
+SplitterLike: TypeAlias = SklearnSplitter | Iterable[IndexPair]
+"""What may be passed as `cv`: a splitter of ours or of scikit-learn's kind, or the folds."""
+
 
 class Splitter:
-    """Gives a class that can `plan` the two methods of scikit-learn's `cv=`."""
+    """The base of our splitters, which are dataclasses that define `plan`.
+
+    It adds the two methods that scikit-learn asks of its ``cv=``.
+    """
 
     __slots__ = ()
 
     def __repr__(self) -> str:
         """The call that makes this splitter, without the settings left at their defaults."""
-        settings: Any = self
-        first, *rest = ((field, getattr(self, field.name)) for field in fields(settings))
-        shown = [repr(first[1])]
-        for setting, value in rest:
+        as_dataclass: Any = self
+        first, *others = fields(as_dataclass)
+        arguments = [repr(getattr(self, first.name))]
+        for setting in others:
+            value = getattr(self, setting.name)
             if isinstance(value, pd.Series):
-                shown.append(f"{setting.name}=<times>")
+                arguments.append(f"{setting.name}=<times>")
             elif value != setting.default:
-                shown.append(f"{setting.name}={value!r}")
-        return f"{type(self).__name__}({', '.join(shown)})"
+                arguments.append(f"{setting.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
     def plan(
         self, axis: TimeAxis, X: object = None, y: object = None, groups: object = None
     ) -> Plan:
+        """Return the folds of a table with these times.
+
+        X, y and `groups` are only for a splitter that passes them on to one of scikit-learn's.
+        """
         raise NotImplementedError
 
     def split(
@@ -53,7 +78,7 @@ class Splitter:
         iterator
             For each fold, two arrays of row positions: the training rows and the test rows.
         """
-        return self.on(_dated(X, y)).split(X, y, groups)
+        return self.on(_table_with_times(X, y)).split(X, y, groups)
 
     def get_n_splits(
         self, X: TableLike | None = None, y: TableLike | None = None, groups: object = None
@@ -72,7 +97,7 @@ class Splitter:
         """
         if X is None:
             raise SettingsError("The number of folds depends on the data.", "Call get_n_splits(X).")
-        return self.on(_dated(X, y)).get_n_splits(X, y, groups)
+        return self.on(_table_with_times(X, y)).get_n_splits(X, y, groups)
 
     def on(self, X: TableLike) -> "BoundSplitter":
         """Bind the splitter to a table's times, for callers that pass it bare arrays.
@@ -110,7 +135,7 @@ class BoundSplitter:
     cv: Splitter
     axis: TimeAxis
     order: Ints | None
-    """The table's own number for each row of the axis, if it is not sorted by time."""
+    """For each row in order of time, its number in the user's table. None if they are the same."""
 
     def __repr__(self) -> str:
         return f"{self.cv!r}.on(<{self.axis.n_rows:,} rows>)"
@@ -118,10 +143,14 @@ class BoundSplitter:
     def split(
         self, X: TableLike | None = None, y: TableLike | None = None, groups: object = None
     ) -> Iterator[tuple[Ints, Ints]]:
+        """Return each fold's training rows and test rows, numbered as in the user's table."""
+        # This is not itself a generator, so that bad data is refused at the call.
         plan = self._plan(X, y, groups)
         pairs = ((plan.train.array(fold), plan.test.array(fold)) for fold in range(len(plan)))
         order = self.order
-        return pairs if order is None else ((order[train], order[test]) for train, test in pairs)
+        if order is None:
+            return pairs
+        return ((order[train], order[test]) for train, test in pairs)
 
     def get_n_splits(
         self, X: TableLike | None = None, y: TableLike | None = None, groups: object = None
@@ -129,6 +158,7 @@ class BoundSplitter:
         return len(self._plan(X, y, groups))
 
     def require_rows(self, n_rows: int) -> None:
+        """Refuse a table whose length shows that it is not the one with these times."""
         if n_rows != self.axis.n_rows:
             raise DataError(
                 f"The splitter is bound to a table of {self.axis.n_rows:,} rows, and was asked to "
@@ -137,65 +167,100 @@ class BoundSplitter:
             )
 
     def _plan(self, X: Any, y: object, groups: object) -> Plan:
-        if X is not None:
-            self.require_rows(X.shape[0] if hasattr(X, "shape") else len(X))
-        return self.cv.plan(self.axis, self.axis.index if X is None else X, y, groups)
+        if X is None:
+            return self.cv.plan(self.axis, self.axis.index, y, groups)
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)  # a sparse matrix has no len
+        self.require_rows(n_rows)
+        return self.cv.plan(self.axis, X, y, groups)
 
 
-def _dated(X: TableLike, y: TableLike | None) -> TableLike:
-    """A pipeline may have stripped the times from X, and never does from y."""
+def _table_with_times(X: TableLike, y: TableLike | None) -> TableLike:
+    """Return the table to take the times from: X, or y if it is a Series and X has no times.
+
+    A scikit-learn pipeline may have turned X into a bare array, but it leaves y as it was.
+    """
     if not isinstance(y, pd.Series) or isinstance(X, pd.Index):
         return X
-    values = to_pandas(X)
-    return y if isinstance(values.index, pd.RangeIndex) and not has_times(values, "X") else X
+    table = to_pandas(X)
+    if isinstance(table.index, pd.RangeIndex) and not has_times(table, "X"):
+        return y
+    return X
 
 
-def plan_of(cv: Any, axis: TimeAxis, X: object, y: object = None, groups: object = None) -> Plan:
-    """Plan any splitter: ours, scikit-learn's, the user's, or a list of (train, test) rows."""
-    if isinstance(cv, BoundSplitter):
-        cv.require_rows(axis.n_rows)
-        return replace(cv.cv.plan(cv.axis, X, y, groups), axis=axis)
-    if isinstance(cv, Splitter) and type(cv).split is Splitter.split:
-        return cv.plan(axis, X, y, groups)
-    require_splitter(cv)
-    tests: list[Ints] = []
-
-    def training_rows() -> Iterator[Ints]:
-        extra = {} if groups is None else {"groups": groups}
-        pairs = cv.split(X, y, **extra) if hasattr(cv, "split") else cv
-        for fold, (train, test) in enumerate(pairs):
-            tests.append(_checked_rows(test, axis, f"test rows of fold {fold}"))
-            yield _checked_rows(train, axis, f"training rows of fold {fold}")
-
-    try:
-        train = Windows.around(training_rows())
-    except SettingsError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise SettingsError(
-            f"The splitter {type(cv).__name__} could not split {axis.n_rows:,} rows: {error}",
-            "Check its sizes against the data.",
-        ) from error
-    if not tests:
-        raise SettingsError(f"The splitter {type(cv).__name__} gave no folds.", "Check its sizes.")
-    return Plan(axis, train, Windows.around(tests))
-
-
-def require_splitter(cv: Any) -> None:
-    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+def require_splitter(cv: object) -> None:
+    """Refuse what is neither a splitter nor an iterable of folds."""
+    has_folds = hasattr(cv, "split") or isinstance(cv, Iterable)
+    # Text has a `split` too, and so has a splitter's class that was not called.
+    if isinstance(cv, str | type) or not has_folds:
         raise SettingsError(
             f"cv must be a splitter; got {cv!r}.",
             "Pass one such as ExpandingWindow(min_train=100).",
         )
 
 
-def _checked_rows(given: Any, axis: TimeAxis, what: str) -> Ints:
+def plan_of(
+    cv: SplitterLike, axis: TimeAxis, X: object, y: object = None, groups: object = None
+) -> Plan:
+    """Return the folds that any kind of `cv` makes of a table with these times."""
+    if isinstance(cv, BoundSplitter):
+        cv.require_rows(axis.n_rows)
+        plan = cv.cv.plan(cv.axis, X, y, groups)
+        return replace(plan, axis=axis)
+    # A user's subclass that overrides `split` must be asked through it.
+    if isinstance(cv, Splitter) and type(cv).split is Splitter.split:
+        return cv.plan(axis, X, y, groups)
+    require_splitter(cv)
+    return _plan_from_pairs(cv, axis, X, y, groups)
+
+
+def _plan_from_pairs(cv: Any, axis: TimeAxis, X: object, y: object, groups: object) -> Plan:
+    """Collect and check the folds that ``cv.split`` yields, or that `cv` itself holds."""
+    test_rows: list[Ints] = []
+
+    # The training rows of all folds together may be many times the table's. So they are handed on
+    # one fold at a time, and only the test rows are set aside.
+    def training_rows() -> Iterator[Ints]:
+        for fold, (train, test) in enumerate(_index_pairs(cv, X, y, groups)):
+            test_rows.append(_checked_rows(test, axis, f"test rows of fold {fold}"))
+            yield _checked_rows(train, axis, f"training rows of fold {fold}")
+
+    try:
+        train = Windows.around(training_rows())
+    except SettingsError:  # a ValueError too, but one that has its remedy already
+        raise
+    except (TypeError, ValueError) as error:
+        raise SettingsError(
+            f"The splitter {type(cv).__name__} could not split {axis.n_rows:,} rows: {error}",
+            "Check its sizes against the data.",
+        ) from error
+    if not test_rows:
+        raise SettingsError(f"The splitter {type(cv).__name__} gave no folds.", "Check its sizes.")
+    return Plan(axis, train, Windows.around(test_rows))
+
+
+def _index_pairs(cv: Any, X: object, y: object, groups: object) -> Any:
+    """Return an iterable of the folds as the user's `cv` gives them, not yet checked."""
+    if not hasattr(cv, "split"):
+        return cv
+    if groups is None:  # a user's `split` need not have that parameter
+        return cv.split(X, y)
+    return cv.split(X, y, groups=groups)
+
+
+def _checked_rows(given: object, axis: TimeAxis, what: str) -> Ints:
+    """Return a splitter's row numbers or boolean mask as sorted row numbers, or refuse them.
+
+    `what` names them in the error, as in "test rows of fold 3".
+    """
     rows = np.asarray(given)
     if rows.dtype == bool and rows.shape == (axis.n_rows,):
         rows = np.flatnonzero(rows)
-    if rows.size and rows.ndim == 1 and rows.dtype.kind in "iu":
+    are_integers = rows.ndim == 1 and rows.dtype.kind in "iu"
+    if rows.size and are_integers:
         rows = np.sort(rows.astype(np.intp))
-        if rows[0] >= 0 and rows[-1] < axis.n_rows and np.diff(rows).all():
+        are_in_table = rows[0] >= 0 and rows[-1] < axis.n_rows
+        are_distinct = np.diff(rows).all()
+        if are_in_table and are_distinct:
             return rows
     raise SettingsError(
         f"The {what} must be one or more distinct row numbers from 0 to {axis.n_rows - 1}; the "
