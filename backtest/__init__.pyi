@@ -30,7 +30,7 @@ from .models.baselines import (
     Naive as Naive,
     SeasonalNaive as SeasonalNaive,
 )
-from .models.fitting import EarlyStopping as EarlyStopping
+from .models.early_stopping import EarlyStopping as EarlyStopping
 from .models.grids import from_grid as from_grid
 from .models.lagged import Lagged as Lagged
 from .models.pipeline import (

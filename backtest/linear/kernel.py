@@ -1,4 +1,12 @@
-"""The fast way: fit and forecast every order at every origin from Cholesky factors."""
+"""Fit autoregressions of several orders on many windows of a series, and forecast from each.
+
+The design of the largest order p has the columns ``[1, y[t-1], ..., y[t-p], y[t]]``. A smaller
+order uses only its first regressors. So one triangular factor R of the design serves every order:
+order k takes the first k + 1 rows and columns of R, and as many entries of its last column, Q'y.
+
+R comes from the window's Gram matrix by Cholesky's method, which is fast. Where that would lose too
+many digits, R comes from a QR decomposition of the design itself.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,24 +14,22 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Flags, Floats, Ints
-from backtest.linear.gaps import continued
-from backtest.linear.gram import grams
-from backtest.linear.qr import factorer
-
-MIN_PIVOT_RATIO = 1e-5
-
-
-class Forecasts(NamedTuple):
-    values: Floats
-    """One row per order. The columns run through each window's targets in turn."""
-    ill_conditioned: Flags
-    """The windows that were redone by QR."""
-    dependent: Flags
-    """The windows in which a lag was dropped because earlier columns spanned it."""
+from backtest.linear.cholesky import back_substitute, cholesky
+from backtest.linear.gaps import forecast_ar
+from backtest.linear.gram import lag_grams
+from backtest.linear.qr import WindowFactorer, window_factorer
 
 
 class Request(NamedTuple):
-    """Fit on ``y[start:stop]``, see ``y[since:seen]``, and forecast ``y[first:last]``."""
+    """What to fit and forecast in a series y. Each field has one place in y for each window.
+
+    A model is fitted on ``y[start:stop]``, is then given ``y[since:seen]`` as its latest history,
+    and forecasts ``y[first:last]``. The history differs from the rows of the fit only in a fold
+    that reuses an earlier fold's fit. `first` is later than `seen` if the splitter has a gap.
+
+    The forecasts for a request lie end to end: all those of the first window, then all those of
+    the second, and so on.
+    """
 
     start: Ints
     stop: Ints
@@ -32,105 +38,157 @@ class Request(NamedTuple):
     first: Ints
     last: Ints
 
+    @property
+    def sizes(self) -> Ints:
+        """The number of forecasts of each window."""
+        return self.last - self.first
+
+    @property
+    def offsets(self) -> Ints:
+        """Where each window's forecasts start among all the forecasts."""
+        sizes = self.sizes
+        return np.cumsum(sizes) - sizes
+
     def take(self, windows: Flags) -> "Request":
+        """Return the request for only the flagged windows."""
         return Request._make(bounds[windows] for bounds in self)
 
     def targets(self) -> tuple[Ints, Ints]:
-        """Each forecast's window, and the place in y that it is for."""
-        sizes = self.last - self.first
+        """Return, for each forecast, the number of its window and the place in y that it is for."""
+        sizes = self.sizes
         windows = np.arange(len(sizes)).repeat(sizes)
-        return windows, np.arange(len(windows)) + (self.last - sizes.cumsum()).repeat(sizes)
+        places = np.arange(len(windows)) + (self.first - self.offsets).repeat(sizes)
+        return windows, places
+
+
+class Forecasts(NamedTuple):
+    values: Floats
+    """One row for each order, and one column for each forecast of the request."""
+    ill_conditioned: Flags
+    """For each window, whether it was redone by QR."""
+    dependent: Flags
+    """For each window, whether a lag was dropped because earlier columns spanned it."""
 
 
 def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forecasts:
-    """Fit each AR order on the windows' common samples, and forecast by iteration.
+    """Fit each order on each window, and forecast by feeding each step back as a lag.
 
-    NaN marks a missing period. A window that has one fails its pivots, and so goes to QR.
+    All orders are fitted on the same targets: those of the window after its first ``max(orders)``
+    values. NaN marks a missing period. Cholesky's method never trusts a window that has one, so it
+    goes to QR, which leaves out the rows that touch the gap.
     """
-    start, stop, _, seen, first, last = request
-    top, sizes = max(orders), last - first
-    offsets = np.cumsum(sizes) - sizes
+    max_order = max(orders)
+    sizes = request.sizes
+    offsets = request.offsets
     values = np.empty((len(orders), int(sizes.sum())))
-    ill_conditioned, dependent = np.zeros((2, len(start)), dtype=bool)
-    careful = factorer(y, top)
+    ill_conditioned = np.zeros(len(sizes), dtype=bool)
+    dependent = np.zeros(len(sizes), dtype=bool)
+    factor_by_qr = window_factorer(y, max_order)
 
-    with np.errstate(all="ignore"):  # a failed pivot is found by its ratio, and redone
-        for windows, r, shifts in grams(y, start, stop, top):
-            for column in np.flatnonzero(~cholesky(r)):
-                window = windows[column]
-                factor = careful(start[window] + top, stop[window])
-                r[:, :, column], shifts[column] = factor.r[:-1], 0.0
-                ill_conditioned[window], dependent[window] = True, factor.dropped > 0
+    with np.errstate(all="ignore"):  # a window that fails is found by `cholesky`, and redone
+        for windows, r, shifts in lag_grams(y, request.start, request.stop, max_order):
+            is_trusted = cholesky(r)  # from here on, r holds factors and not Gram matrices
+            for at in np.flatnonzero(~is_trusted):
+                window = windows[at]
+                factor = factor_by_qr(request.start[window] + max_order, request.stop[window])
+                r[:, :, at] = factor.r[:-1]
+                shifts[at] = 0.0  # QR works on y as it is
+                ill_conditioned[window] = True
+                dependent[window] = factor.n_dropped > 0
 
-            lags = y[seen[windows] - 1 - np.arange(top)[:, None]] - shifts
-            skipped = first[windows] - seen[windows]
-            path = _Path(r, lags, orders)
-            for step in range(int((skipped + sizes[windows]).max())):
-                forecast, place = path.advance() + shifts, step - skipped
-                wanted = (place >= 0) & (place < sizes[windows])
-                values[:, (offsets[windows] + place)[wanted]] = forecast[:, wanted]
+            seen = request.seen[windows]
+            recursion = _Recursion(r, _lags_before(y, seen, max_order) - shifts, orders)
+            n_skipped = request.first[windows] - seen
+            n_wanted = sizes[windows]
+            for step in range(int((n_skipped + n_wanted).max())):
+                forecast = recursion.advance() + shifts
+                place = step - n_skipped  # among each window's own forecasts
+                is_wanted = (place >= 0) & (place < n_wanted)
+                values[:, (offsets[windows] + place)[is_wanted]] = forecast[:, is_wanted]
 
-    if np.isnan(y).any():  # just after a gap, each order fills in its own missing lags
-        for window in np.flatnonzero(np.isnan(y[seen - 1 - np.arange(top)[:, None]]).any(axis=0)):
-            factor, known = careful(start[window] + top, stop[window]), y[: seen[window]]
-            for row, order in enumerate(orders):
-                ahead = continued(known, factor.coefficients(order), last[window] - seen[window])
-                values[row, offsets[window] :][: sizes[window]] = ahead[-sizes[window] :]
+    if np.isnan(y).any():
+        _forecast_after_gaps(values, y, request, orders, factor_by_qr)
     return Forecasts(values, ill_conditioned, dependent)
 
 
-def cholesky(gram: Floats) -> Flags:
-    """Overwrite each upper triangle with its factor, and say which factors can be trusted."""
-    trusted = np.ones(gram.shape[-1], dtype=bool)
-    scratch = np.empty(gram.shape[1:])
-    for j in range(len(gram)):
-        row, product = gram[j, j:], scratch[j:]
-        least_pivot = MIN_PIVOT_RATIO * row[0]
-        for k in range(j):
-            row -= np.multiply(gram[k, j:], gram[k, j], out=product)
-        trusted &= (row[0] > least_pivot) & (row[0] > 1e-280) & np.isfinite(row[-1])
-        row /= np.sqrt(row[0])
-    return trusted
+def _lags_before(y: Floats, places: Ints, order: int) -> Floats:
+    """Return the `order` values before each place, newest first, as ``lags[lag - 1, place]``."""
+    return np.asarray(y[places - 1 - np.arange(order)[:, None]])
 
 
-class _Path:
-    """Forecasts of several orders for a chunk of windows, one step after another."""
+def _forecast_after_gaps(
+    values: Floats, y: Floats, request: Request, orders: Sequence[int], factor_by_qr: WindowFactorer
+) -> None:
+    """Overwrite the forecasts in `values` of the windows whose latest lags include a missing one.
+
+    Each order fills in the missing lags with its own forecasts, so these go one at a time.
+    """
+    max_order = max(orders)
+    sizes = request.sizes
+    offsets = request.offsets
+    lacks_a_lag = np.isnan(_lags_before(y, request.seen, max_order)).any(axis=0)
+    for window in np.flatnonzero(lacks_a_lag):
+        factor = factor_by_qr(request.start[window] + max_order, request.stop[window])
+        history = y[: request.seen[window]]
+        n_steps = request.last[window] - request.seen[window]
+        columns = slice(offsets[window], offsets[window] + sizes[window])
+        for row, order in enumerate(orders):
+            ahead = forecast_ar(history, factor.coefficients(order), n_steps)
+            values[row, columns] = ahead[-sizes[window] :]
+
+
+class _Recursion:
+    """The forecasts of several orders for a chunk of windows, one step after another.
+
+    With p the largest order, `r` has the shape ``(p + 1, p + 2, n_windows)``, and holds each
+    window's R with Q'y as its last column. `lags` has the shape ``(p, n_windows)``, newest first.
+    """
 
     def __init__(self, r: Floats, lags: Floats, orders: Sequence[int]) -> None:
-        self._r, self._orders = r, list(orders)
-        self._recent: list[Floats] = list(lags)
-        self._steps = 0
+        self._r = r
+        self._orders = list(orders)
+        self._lags: list[Floats] = list(lags)
+        self._is_first_step = True
         self._coefficients: Floats | None = None
 
     def advance(self) -> Floats:
-        forecast = self._later_step() if self._steps else self._first_step()
-        self._recent = [forecast, *self._recent][: len(self._r) - 1]
-        self._steps += 1
+        """Return the next step's forecasts, of shape ``(n_orders, n_windows)``."""
+        forecast = self._first_step() if self._is_first_step else self._later_step()
+        self._is_first_step = False
+        max_order = len(self._r) - 1
+        self._lags = [forecast, *self._lags][:max_order]
         return forecast
 
     def _first_step(self) -> Floats:
-        """Solve R'u = x. Each order's forecast is then a partial sum of u times Q'y."""
+        """Forecast without any coefficients, which is possible while all orders have the same lags.
+
+        With x the row of 1 and the lags, the forecast is ``x'b = x' inv(R) Q'y = u'Q'y``, where u
+        solves ``R'u = x``. The first k + 1 entries of u are those that order k would get alone. So
+        one solution serves all orders, whose forecasts are the partial sums of u times Q'y.
+        """
         r = self._r
-        u = np.array([np.ones(r.shape[-1]), *self._recent])
+        u = np.array([np.ones(r.shape[-1]), *self._lags])
         for k in range(len(r)):
             u[k] /= r[k, k]
             u[k + 1 :] -= r[k, k + 1 : -1] * u[k]
-        return np.asarray(np.cumsum(u * r[:, -1], axis=0)[self._orders])
+        by_order = np.cumsum(u * r[:, -1], axis=0)
+        return np.asarray(by_order[self._orders])
 
     def _later_step(self) -> Floats:
+        """Forecast with each order's coefficients, since its lags now include its own forecasts."""
         if self._coefficients is None:
             self._coefficients = self._solve()
         forecast: Floats = self._coefficients[0].copy()
-        for weight, value in zip(self._coefficients[1:], self._recent, strict=True):
-            forecast += weight * value
+        for weight, lag in zip(self._coefficients[1:], self._lags, strict=True):
+            forecast += weight * lag
         return forecast
 
     def _solve(self) -> Floats:
-        """Back-substitute for all orders: ``coefficients[term, order, window]``."""
-        r = self._r
-        in_order = np.arange(len(r))[:, None] <= self._orders
-        coefficients: Floats = r[:, -1, None] * in_order[:, :, None]
-        for k in reversed(range(len(r))):
-            coefficients[k] /= r[k, k]
-            coefficients[:k] -= r[:k, k, None] * coefficients[k]
-        return coefficients
+        """Return ``coefficients[term, order, window]``, where term 0 is the intercept.
+
+        Each order solves ``R b = Q'y`` with zeros for the entries of Q'y past its own lags. That
+        makes the coefficients of those lags zero, and leaves the others as in its own fit.
+        """
+        r = self._r[:, :, None]  # with an axis for the orders
+        is_in_order = np.arange(len(r))[:, None] <= self._orders
+        return back_substitute(r, r[:, -1] * is_in_order[:, :, None])

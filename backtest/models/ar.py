@@ -1,26 +1,37 @@
-"""Autoregressions with an intercept, fitted by least squares."""
+"""Autoregressions with an intercept, fitted by least squares.
+
+The *order* is the number of lags. The *targets* are the values that a fit explains: those of the
+window after the first few, which serve only as lags. The *regressors* are the columns of X that
+are known ahead. NaN in y marks a missing period, and a row is *complete* if neither its target
+nor any of its lags is missing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from backtest.data import Floats, TableLike, pluralise, require_finite
+from backtest.data import Flags, Floats, TableLike, pluralise, require_finite
 from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.linear.gaps import complete_rows, continued, latest_values
-from backtest.linear.kernel import Request, forecast_orders
-from backtest.linear.qr import factor
+from backtest.linear.gaps import count_complete_rows, forecast_ar, latest_values
+from backtest.linear.kernel import Forecasts, Request, forecast_orders
+from backtest.linear.qr import factor_series
 from backtest.models.batched import Batch
-from backtest.models.protocol import Model, Regressors, history, too_short
+from backtest.models.inputs import Regressors, window_values
+from backtest.models.protocol import Model, too_short
 from backtest.notes import Message, Note, Option
 from backtest.stats.criteria import CRITERIA, information_criteria
 
+# The work for each window grows with the cube of the order. This leaves room for a year of days.
 MAX_ORDER = 500
+# An error of this share of a typical value is taken for rounding. It is some hundreds of times the
+# precision of a float, because rounding errors add up in a fit.
+_RELATIVE_ROUNDING = 1e-13
 
 
 def require_order(**orders: int) -> None:
+    """Refuse any order that is not a whole number from 0 to `MAX_ORDER`, under its keyword."""
     require_count(0, **orders)
     for name, order in orders.items():
         if order > MAX_ORDER:
@@ -30,46 +41,70 @@ def require_order(**orders: int) -> None:
 
 
 def rounding_floor(y: Floats) -> float:
-    """The mean squared error below which a fit to `y` is exact, and only rounding differs."""
-    return float((1e-13 * np.nanmedian(np.abs(y))) ** 2 + np.finfo(float).tiny)
+    """Return the mean squared error below which a fit to y is exact but for rounding.
+
+    Raising errors to this floor keeps rounding from choosing among exact fits. It is never zero, so
+    it has a logarithm.
+    """
+    typical_value = np.nanmedian(np.abs(y))
+    return float((_RELATIVE_ROUNDING * typical_value) ** 2 + np.finfo(float).tiny)
 
 
 def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
-    """The criteria and training error of orders 0 to `max_order`, on their common sample."""
-    n = int(complete_rows(y, max_order)[-1])
-    rss = np.maximum(factor(y, max_order, max_order).residual_sums(), n * rounding_floor(y))
-    return {**information_criteria(rss, n, np.arange(max_order + 1) + 2), "train_mse": rss / n}
+    """Score the orders from 0 to `max_order`, all fitted on the complete rows of the largest.
+
+    The result maps the name of each information criterion, and "train_mse", to an array with one
+    score for each order. Lower is better.
+    """
+    n_rows = int(count_complete_rows(y, max_order)[-1])
+    residual_sums = factor_series(y, max_order, first_target=max_order).residual_sums()
+    residual_sums = np.maximum(residual_sums, n_rows * rounding_floor(y))
+    n_parameters = np.arange(max_order + 1) + 2  # with the intercept and the error's variance
+    criteria = information_criteria(residual_sums, n_rows, n_parameters)
+    return {**criteria, "train_mse": residual_sums / n_rows}
 
 
-def _regressors(columns: Regressors, X: TableLike | None, n_rows: int) -> Floats | None:
-    """The values of the columns that are known ahead; None if there are none."""
-    values = columns.values(X, n_rows)
-    if values is not None:
-        require_finite(values, pd.DataFrame(columns.table(X)).index, "X")
-    return values
+def _score_orders_with_regressors(y: Floats, X: Floats, max_order: int) -> dict[str, Floats]:
+    """Return each information criterion for the orders from 0 up, all fitted on the same rows."""
+    orders = np.arange(max_order + 1)
+    n_rows = len(y) - max_order
+    fits = [_fit_with_regressors(y, X, order, max_order) for order in orders.tolist()]
+    residual_sums = np.maximum([rss for _, rss in fits], n_rows * rounding_floor(y))
+    n_parameters = orders + X.shape[1] + 2  # with the intercept and the error's variance
+    return information_criteria(residual_sums, n_rows, n_parameters)
 
 
-def _regression(y: Floats, X: Floats, order: int, first_target: int) -> tuple[Floats, float]:
-    """The intercept, and the weights of the lags and of X; and the sum of squared errors."""
+def _fit_with_regressors(
+    y: Floats, X: Floats, order: int, first_target: int
+) -> tuple[Floats, float]:
+    """Regress ``y[first_target:]`` on its own lags and on the same rows of X.
+
+    Returns the coefficients and the residual sum of squares. The coefficients are the intercept,
+    the weights of lags 1 to `order`, and then the weights of the columns of X.
+    """
     rows = np.arange(first_target, len(y))
-    design = np.column_stack([y[rows[:, None] - np.arange(1, order + 1)], X[rows]])
+    lags = y[rows[:, None] - np.arange(1, order + 1)]
+    design = np.column_stack([lags, X[rows]])
     # On standardised columns, the units of one cannot make least squares drop another. One that
-    # never changes in the window gets no weight.
+    # never changes in the window gets an infinite scale, and so no weight.
     means = design.mean(axis=0)
     scales = np.where(np.ptp(design, axis=0) > 0, design.std(axis=0), np.inf)
-    target = y[rows] - y[rows].mean()
     standardised = (design - means) / scales
+    target_mean = y[rows].mean()
+    target = y[rows] - target_mean
     solution = np.linalg.lstsq(standardised, target, rcond=None)[0]
-    squared_errors = np.square(target - standardised @ solution).sum()
+    residual_sum = np.square(target - standardised @ solution).sum()
     weights = solution / scales
-    return np.r_[y[rows].mean() - means @ weights, weights], float(squared_errors)
+    intercept = target_mean - means @ weights
+    return np.r_[intercept, weights], float(residual_sum)
 
 
-def _criteria_with_regressors(y: Floats, X: Floats, max_order: int) -> dict[str, Floats]:
-    orders = np.arange(max_order + 1)
-    n = len(y) - max_order
-    rss = [_regression(y, X, order, max_order)[1] for order in orders.tolist()]
-    return information_criteria(np.maximum(rss, n * rounding_floor(y)), n, orders + 2 + X.shape[1])
+def _finite_regressors(columns: Regressors, X: TableLike | None, n_rows: int) -> Floats | None:
+    """Return the regressors' values in X, which must be finite; or None if there are none."""
+    values = columns.values(X, n_rows)
+    if values is not None:
+        require_finite(values, columns.table(X).index, "X")
+    return values
 
 
 @dataclass
@@ -127,30 +162,37 @@ class AR(Model):
 
     @property
     def first_target(self) -> int:
+        """The number of the first row of a window that is a target, and not only a lag."""
         return self.order if self.hold_back is None else self.hold_back
 
     @property
+    def _min_targets(self) -> int:
+        """One for each lag, one for the intercept, and one to leave a degree of freedom."""
+        return self.order + 2
+
+    @property
     def min_rows(self) -> int:
-        """Enough for the lags, the coefficients and one degree of freedom."""
-        return self.first_target + self.order + 2
+        """The length of the shortest window that can be fitted without regressors."""
+        return self.first_target + self._min_targets
 
     def training_values(self, y: TableLike) -> Floats:
-        """The values of a window, if it is long enough."""
-        values = history(y, self.min_rows, self)
+        """Return the values of a window, or refuse it if it has too few complete rows."""
+        values = window_values(y, self.min_rows, self)
         if np.isnan(values).any():
-            complete = complete_rows(values, self.order)
-            if complete[-1] - complete[self.first_target] < self.order + 2:
-                raise too_short(self, f"{self.order + 2} rows whose lags reach no missing period")
+            n_complete = count_complete_rows(values, self.order)
+            if n_complete[-1] - n_complete[self.first_target] < self._min_targets:
+                needs = f"{self._min_targets} rows whose lags reach no missing period"
+                raise too_short(self, needs)
         return values
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         values = self.training_values(y)
         self.regressors_ = Regressors.of(X)
-        known = self.training_regressors(self.regressors_, values, X)
-        if known is None:
-            coef = factor(values, self.order, self.first_target).coefficients(self.order)
+        regressors = self.training_regressors(self.regressors_, values, X)
+        if regressors is None:
+            coef = factor_series(values, self.order, self.first_target).coefficients(self.order)
         else:
-            coef, _ = _regression(values, known, self.order, self.first_target)
+            coef, _ = _fit_with_regressors(values, regressors, self.order, self.first_target)
         self.coef_ = coef[: self.order + 1]
         self.feature_coef_ = coef[self.order + 1 :]
         return self.update(values)
@@ -158,51 +200,77 @@ class AR(Model):
     def training_regressors(
         self, columns: Regressors, y: Floats, X: TableLike | None
     ) -> Floats | None:
+        """Return the regressors' values for the window y, or None if there are no regressors.
+
+        With regressors, a window is refused if it has a gap or is too short for their weights.
+        """
         if columns.names and np.isnan(y).any():
             raise DataError(f"With X, {self!r} cannot bridge a missing value of y.", "Fill it.")
-        if len(y) < (needed := self.min_rows + len(columns.names)):
+        needed = self.min_rows + len(columns.names)
+        if len(y) < needed:
             raise too_short(
                 self, f"{pluralise(needed, 'row')} with these features, and has {len(y):,}"
             )
-        return _regressors(columns, X, len(y))
+        return _finite_regressors(columns, X, len(y))
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = history(y, self.order, self)
-        latest = latest_values(values, self.order, lambda lags: continued(lags, self.coef_, 1)[0])
-        self.lags_ = latest[::-1]
+        def next_value(lags: Floats) -> float:
+            return float(forecast_ar(lags, self.coef_, steps=1)[0])
+
+        values = window_values(y, self.order, self)
+        self.lags_ = latest_values(values, self.order, next_value)[::-1]
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        known = _regressors(self.regressors_, X, steps)
-        effects = None if known is None else known @ self.feature_coef_
-        return continued(self.lags_[::-1], self.coef_, steps, effects)
+        regressors = _finite_regressors(self.regressors_, X, steps)
+        effects = None if regressors is None else regressors @ self.feature_coef_
+        return forecast_ar(self.lags_[::-1], self.coef_, steps, effects)
 
     def forecast_windows(self, y: Floats, request: Request, orders: Sequence[int] = ()) -> Batch:
-        """With `orders`, a row for each of them, fitted on the same rows as this one."""
-        start, stop = request.start, request.stop
-        is_long = (stop - start >= self.min_rows) & (request.seen - request.since >= self.order)
-        is_whole = np.ones_like(is_long)
+        """Fit and forecast all the request's windows at once. A window that is too short gets NaN.
+
+        The values are flat. With `orders`, of which this model's must be the largest, they have a
+        row for each of those instead, all fitted on the same rows as this model.
+        """
+        can_fit, has_gap = self._screen_windows(y, request)
+        # The kernel holds back just `order` rows, so any further ones are cut from the window.
+        trimmed = request._replace(start=request.start + self.first_target - self.order)
+        forecasts = forecast_orders(y, trimmed.take(can_fit), orders or [self.order])
+        values = forecasts.values
+        if not can_fit.all():
+            values = np.full((len(values), request.sizes.sum()), np.nan)
+            values[:, can_fit.repeat(request.sizes)] = forecasts.values
+        notes = _conditioning_notes(forecasts, has_gap[can_fit], n_windows=len(can_fit))
+        return Batch(values if orders else values[0], notes)
+
+    def _screen_windows(self, y: Floats, request: Request) -> tuple[Flags, Flags]:
+        """Return for each window whether it is long enough, and whether a row is incomplete."""
+        n_targets = request.stop - request.start - self.first_target
+        n_complete = n_targets
         if np.isnan(y).any():
-            complete = complete_rows(y, self.order)
-            usable = complete[stop] - complete[np.minimum(start + self.first_target, stop)]
-            is_long, is_whole = (
-                is_long & (usable >= self.order + 2),
-                usable == stop - start - self.first_target,
-            )
-        held_back = request._replace(start=start + self.first_target - self.order).take(is_long)
-        values, redone, dependent = forecast_orders(y, held_back, orders or [self.order])
-        if not is_long.all():
-            some, values = (
-                values,
-                np.full((len(values), (request.last - request.first).sum()), np.nan),
-            )
-            values[:, is_long.repeat(request.last - request.first)] = some
-        redone = (redone & is_whole[is_long]) | dependent  # a window with a gap always goes to QR
-        text = (
-            f"{redone.sum():,} of {pluralise(len(start), 'window')} were ill-conditioned and were "
-            f"fitted by QR; in {dependent.sum():,}, lags that repeat earlier ones were dropped."
-        )
-        return Batch(values if orders else values[0], (Note("method", text),) * bool(redone.any()))
+            running = count_complete_rows(y, self.order)
+            target_start = np.minimum(request.start + self.first_target, request.stop)
+            n_complete = running[request.stop] - running[target_start]
+        has_lags = request.seen - request.since >= self.order
+        return (n_complete >= self._min_targets) & has_lags, n_complete != n_targets
+
+
+def _conditioning_notes(forecasts: Forecasts, has_gap: Flags, n_windows: int) -> tuple[Note, ...]:
+    """Return a note that counts the ill-conditioned windows, or no note if there are none.
+
+    `has_gap` flags the fitted windows that lack a period, and `n_windows` counts all that were
+    asked for.
+    """
+    # A window with a gap always goes to QR, which says nothing about its condition.
+    is_ill_conditioned = (forecasts.ill_conditioned & ~has_gap) | forecasts.dependent
+    if not is_ill_conditioned.any():
+        return ()
+    text = (
+        f"{is_ill_conditioned.sum():,} of {pluralise(n_windows, 'window')} were ill-conditioned "
+        f"and were fitted by QR; in {forecasts.dependent.sum():,}, lags that repeat earlier ones "
+        "were dropped."
+    )
+    return (Note("method", text),)
 
 
 @dataclass
@@ -251,12 +319,13 @@ class AutoAR(Model):
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         largest = AR(self.max_order)
-        values = largest.training_values(history(y, largest.min_rows, self))
-        known = largest.training_regressors(Regressors.of(X), values, X)
-        if known is None:
+        # Its length is checked here first, so that the error names this model and not `largest`.
+        values = largest.training_values(window_values(y, largest.min_rows, self))
+        regressors = largest.training_regressors(Regressors.of(X), values, X)
+        if regressors is None:
             scores = score_orders(values, self.max_order)
         else:
-            scores = _criteria_with_regressors(values, known, self.max_order)
+            scores = _score_orders_with_regressors(values, regressors, self.max_order)
         self.order_ = int(scores[self.criterion].argmin())
         self.model_ = AR(self.order_).fit(values, X)
         self.choice_ = {"choice": self.order_}

@@ -1,4 +1,10 @@
-"""The forecasts that any model has to beat."""
+"""The forecasts that any model has to beat.
+
+Each can also do all its folds at once, in `forecast_windows`. That method takes a whole series y,
+with NaN for each missing period, and a `Request`: for each window, fit on ``y[start:stop]``, update
+with ``y[since:seen]``, and forecast ``y[first:last]``. It returns those forecasts end to end, with
+NaN for any that it leaves to `fit` and `forecast`.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,10 +16,13 @@ from backtest.errors import require_count
 from backtest.linear.kernel import Request
 from backtest.models.ar import AR
 from backtest.models.batched import Batch
-from backtest.models.protocol import Model, history, too_short
+from backtest.models.inputs import window_values
+from backtest.models.protocol import Model, too_short
 
 
 class Baseline(Model):
+    """The base of the baselines, which ignore X and accept NaN for a missing period."""
+
     is_baseline = True
     uses_features = False
     bridges_gaps = True
@@ -37,7 +46,7 @@ class Naive(Baseline):
     """
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        self.last_ = history(y, 1, self)[-1]
+        self.last_ = window_values(y, 1, self)[-1]
         return self
 
     update = fit
@@ -46,7 +55,8 @@ class Naive(Baseline):
         return np.full(steps, self.last_)
 
     def forecast_windows(self, y: Floats, request: Request) -> Batch:
-        return Batch(y[request.seen - 1].repeat(request.last - request.first))
+        """Repeat each window's last value seen, once for each of its forecasts."""
+        return Batch(y[request.seen - 1].repeat(request.sizes))
 
 
 @dataclass
@@ -81,13 +91,14 @@ class SeasonalNaive(Baseline):
         require_count(1, period=self.period)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = history(y, self.period, self)
+        values = window_values(y, self.period, self)
         self.season_ = values[-self.period :].copy()
         for phase in np.flatnonzero(np.isnan(self.season_)):
-            earlier = values[phase - self.period :: -self.period]
-            if np.isnan(earlier).all():
+            newest_first = values[phase - self.period :: -self.period]  # this phase of each season
+            known = newest_first[~np.isnan(newest_first)]
+            if not len(known):
                 raise too_short(self, "one value for each period of the season")
-            self.season_[phase] = earlier[~np.isnan(earlier)][0]
+            self.season_[phase] = known[0]
         return self
 
     update = fit
@@ -96,10 +107,14 @@ class SeasonalNaive(Baseline):
         return np.resize(self.season_, steps)
 
     def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        """Look up each forecast in the last season that its window has seen."""
         windows, targets = request.targets()
-        seen, is_long = request.seen[windows], request.seen - request.since >= self.period
-        earlier = y.take(seen - self.period + (targets - seen) % self.period, mode="clip")
-        return Batch(np.where(is_long[windows], earlier, np.nan))
+        seen = request.seen[windows]
+        phase = (targets - seen) % self.period
+        # A window shorter than a season may point before the start of y. It gets NaN below.
+        values = y.take(seen - self.period + phase, mode="clip")
+        has_a_season = request.seen - request.since >= self.period
+        return Batch(np.where(has_a_season[windows], values, np.nan))
 
 
 @dataclass
@@ -122,20 +137,23 @@ class Drift(Baseline):
     """
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = history(y, 2, self)
+        values = window_values(y, 2, self)
         self.slope_ = float(values[-1] - values[0]) / (len(values) - 1)
         return self.update(values)
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
-        self.last_ = float(history(y, 1, self)[-1])
+        self.last_ = float(window_values(y, 1, self)[-1])
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.last_ + self.slope_ * np.arange(1.0, steps + 1)
 
     def forecast_windows(self, y: Floats, request: Request) -> Batch:
-        (windows, targets), spans = request.targets(), request.stop - 1 - request.start
-        slopes = (y[request.stop - 1] - y[request.start]) / np.where(spans > 0, spans, np.nan)
+        """Take each slope from the rows of the fit, and continue from the last value seen."""
+        n_changes = request.stop - 1 - request.start
+        total_change = y[request.stop - 1] - y[request.start]
+        slopes = total_change / np.where(n_changes > 0, n_changes, np.nan)
+        windows, targets = request.targets()
         origins = request.seen[windows] - 1
         return Batch(y[origins] + slopes[windows] * (targets - origins))
 
@@ -158,7 +176,7 @@ class Mean(Baseline):
     """
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = history(y, 1, self)
+        values = window_values(y, 1, self)
         self.mean_ = values[~np.isnan(values)].mean()
         return self
 
@@ -170,4 +188,5 @@ class Mean(Baseline):
         return np.full(steps, self.mean_)
 
     def forecast_windows(self, y: Floats, request: Request) -> Batch:
+        """Forecast as an autoregression without lags does, whose intercept is the mean."""
         return Batch(AR(0).forecast_windows(y, request).values)

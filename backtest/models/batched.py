@@ -1,6 +1,8 @@
-"""The models that can do many folds at once. Each gives the fold loop's answer, or NaN to get it.
+"""Which models can do many folds at once, and so need not be fitted one fold at a time.
 
-A forecaster offers `forecast_windows`. scikit-learn's linear models are known by their exact type.
+A forecaster says so by having a method `forecast_windows`. scikit-learn's linear models are known
+by their exact type and settings, and are then fitted by the kernel in `linear.ridge`. Either way,
+a batch gives what the loop over folds would give, or NaN to leave a fold to that loop.
 """
 
 import sys
@@ -14,46 +16,66 @@ from backtest.linear.kernel import Request
 from backtest.linear.ridge import Penalty
 from backtest.notes import Note
 
-_HARMLESS = {"copy", "copy_X", "n_jobs", "random_state", "with_mean"}
+# These settings change no prediction of a linear model that has an intercept and an exact solver.
+_HARMLESS_SETTINGS = frozenset({"copy", "copy_X", "n_jobs", "random_state", "with_mean"})
 
 
 class Batch(NamedTuple):
+    """What `forecast_windows` returns."""
+
     values: Floats
+    """The forecasts of all windows end to end, with NaN for those that are left to the loop."""
     notes: tuple[Note, ...] = ()
 
 
 def batched_path(model: object) -> Callable[[Floats, Request], Batch | None] | None:
-    """The model's `forecast_windows(y, request)`, where y has NaN for each missing period.
+    """Return the model's ``forecast_windows(y, request)``, or None if its own class has none.
 
-    A subclass does not inherit it, since it may fit in another way.
+    In that method y has NaN for each missing period, and a result of None leaves every fold to the
+    loop. A subclass does not inherit it, since it may fit in another way.
     """
     method = vars(type(model)).get("forecast_windows")
     return None if method is None else partial(method, model)
 
 
 def penalty_of(estimator: Any) -> Penalty | None:
-    """What a `LinearRegression` or `Ridge` is to the kernel, alone or after a `StandardScaler`."""
-    *scalers, last = [estimator]
-    if _is_plain(estimator, "pipeline", "Pipeline", "steps"):
-        *scalers, last = (step for _, step in estimator.steps)
-    if not all(_is_plain(step, "preprocessing", "StandardScaler", "with_std") for step in scalers):
+    """Describe an estimator for the ridge kernel, or return None if the kernel cannot fit it.
+
+    The kernel fits `LinearRegression` and `Ridge`, alone or in a pipeline after `StandardScaler`.
+    """
+    steps = [estimator]
+    if _is_stock(estimator, "pipeline", "Pipeline", "steps"):
+        steps = [step for _, step in estimator.steps]
+    *scalers, last = steps
+    if not all(_is_stock(step, "preprocessing", "StandardScaler", "with_std") for step in scalers):
         return None
     standardises = any(step.with_std for step in scalers)
-    if _is_plain(last, "linear_model", "LinearRegression"):
+    if _is_stock(last, "linear_model", "LinearRegression"):
         return Penalty(0.0, standardises)
-    if _is_plain(last, "linear_model", "Ridge", "alpha") and isinstance(last.alpha, Real):
-        return Penalty(float(last.alpha), standardises) if float(last.alpha) >= 0 else None
+    if _is_stock(last, "linear_model", "Ridge", "alpha") and isinstance(last.alpha, Real):
+        alpha = float(last.alpha)
+        if alpha >= 0:  # any other is left for scikit-learn to refuse
+            return Penalty(alpha, standardises)
     return None
 
 
-def _is_plain(model: Any, module: str, name: str, *modelled: str) -> bool:
-    """Whether it is of exactly this class, with every setting that matters at its default."""
-    kind = getattr(sys.modules.get(f"sklearn.{module}"), name, None)
-    if kind is None or type(model) is not kind or any(map(callable, vars(model).values())):
+def _is_stock(model: Any, module: str, class_name: str, *free_settings: str) -> bool:
+    """Whether a model is exactly of the class ``sklearn.<module>.<class_name>``, with its defaults.
+
+    Only the `free_settings`, which the caller takes into account, and harmless ones may differ.
+    """
+    # If the module was never imported, the model cannot be of its class.
+    stock_class: Any = getattr(sys.modules.get(f"sklearn.{module}"), class_name, None)
+    if stock_class is None or type(model) is not stock_class:
         return False
-    defaults = kind(**{name: getattr(model, name) for name in modelled}).get_params(deep=False)
-    return all(
-        name in (*_HARMLESS, *modelled)
-        or (type(value) is type(own := getattr(model, name)) and value == own)
-        for name, value in defaults.items()
-    )
+    if any(map(callable, vars(model).values())):  # a method may have been replaced on the instance
+        return False
+    stock = stock_class(**{name: getattr(model, name) for name in free_settings})
+    for name, default in stock.get_params(deep=False).items():
+        if name in _HARMLESS_SETTINGS or name in free_settings:
+            continue
+        value = getattr(model, name)
+        # The types come first, since an array would compare element by element.
+        if type(value) is not type(default) or value != default:
+            return False
+    return True

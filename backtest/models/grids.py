@@ -1,69 +1,104 @@
-"""Grids of parameters, and the candidates that they make."""
+"""Grids of parameters, and the candidates that they make.
+
+A *grid* maps each parameter's name to its values, as in ``{"fast": [5, 10], "slow": [20, 60]}``. A
+*candidate* takes one value of each.
+"""
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from backtest.errors import SettingsError, describe_error
 from backtest.models.protocol import clone_model, model_name
 
+# Each candidate is built, and then run on every fold. A number beyond this is taken for a mistake.
 MAX_CANDIDATES = 100_000
 
 Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
+"""One grid, or a list of grids whose candidates are put together."""
 
 
 def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
-    """Each combination under a label such as "fast=5, slow=20". A list of grids is their union."""
-    grids = [grid or {}] if isinstance(grid, Mapping | None) else grid
-    if not (isinstance(grids, Sequence) and grids and all(isinstance(g, Mapping) for g in grids)):
+    """Return each candidate's parameters, under a label such as "fast=5, slow=20".
+
+    The last parameter varies fastest. A candidate that occurs twice is kept once. None or an empty
+    grid gives one candidate with no parameters, whose label is "default".
+    """
+    candidates: dict[str, dict[str, Any]] = {}
+    for one_grid in _checked_grids(grid):
+        for combination in itertools.product(*one_grid.values()):
+            params = dict(zip(one_grid, map(_as_python, combination), strict=True))
+            label = ", ".join(f"{name}={_label_of(value)}" for name, value in params.items())
+            # Different values may look alike, as two lambdas do. A number then tells them apart.
+            if label in candidates and not _are_same(candidates[label], params):
+                label += f" ({len(candidates)})"
+            candidates[label or "default"] = params
+    return candidates
+
+
+def _checked_grids(grid: Grid | None) -> list[dict[str, Collection[Any]]]:
+    """Return a list of grids whose values can be counted. Refuse a malformed or too large one."""
+    given = [grid or {}] if isinstance(grid, Mapping | None) else grid
+    is_list = isinstance(given, Sequence) and bool(given)
+    if not is_list or not all(isinstance(one_grid, Mapping) for one_grid in given):
         raise SettingsError(
             f"grid must map each parameter to its values; got {grid!r}.",
             "Write it as in {'window': [20, 60]}.",
         )
-    axes = [{name: _values(name, values) for name, values in one.items()} for one in grids]
-    if (size := sum(math.prod(map(len, one.values())) for one in axes)) > MAX_CANDIDATES:
+    grids = []
+    n_candidates = 0
+    for one_grid in given:
+        checked = {name: _checked_values(name, values) for name, values in one_grid.items()}
+        grids.append(checked)
+        n_candidates += math.prod(len(values) for values in checked.values())
+    if n_candidates > MAX_CANDIDATES:
         raise SettingsError(
-            f"The grid has {size:,} candidates; the limit is {MAX_CANDIDATES:,}.",
+            f"The grid has {n_candidates:,} candidates; the limit is {MAX_CANDIDATES:,}.",
             "Try fewer values.",
         )
-    found: dict[str, dict[str, Any]] = {}
-    for one in axes:
-        for values in itertools.product(*one.values()):
-            params = {
-                k: v.item() if isinstance(v, np.generic) else v
-                for k, v in zip(one, values, strict=True)
-            }
-            label = ", ".join(f"{name}={_shown(value)}" for name, value in params.items())
-            if label in found and not all(map(_is_same, found[label].values(), params.values())):
-                label += f" ({len(found)})"
-            found[label or "default"] = params
-    return found
+    return grids
 
 
-def _is_same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, Hashable) and a == b)
-
-
-def _values(name: str, values: Any) -> Any:
+def _checked_values(name: str, values: Any) -> Collection[Any]:
+    """Return one parameter's values as something with a length, which must not be zero."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise SettingsError(
             f"The grid needs a list of values for {name!r}.",
             f"For just this one, write [{values!r}].",
         )
-    if not hasattr(values, "__len__"):
-        values = list(itertools.islice(values, MAX_CANDIDATES + 1))
-    if not len(values):
+    countable: Any = values
+    if not hasattr(values, "__len__"):  # an iterator may be endless, so take just enough to refuse
+        countable = list(itertools.islice(values, MAX_CANDIDATES + 1))
+    if not len(countable):
         raise SettingsError(f"The grid has no values for {name!r}.", "Give at least one.")
-    return values
+    return cast("Collection[Any]", countable)
 
 
-def _shown(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else getattr(value, "__name__", None) or model_name(value)
-    )
+def _as_python(value: object) -> object:
+    """Turn a NumPy scalar into Python's own, so that ``np.arange(3)`` acts as ``range(3)`` does."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _label_of(value: object) -> str:
+    """Return how a value appears in a label: text as it is, and a function or a class by name."""
+    if isinstance(value, str):
+        return value
+    return getattr(value, "__name__", None) or model_name(value)
+
+
+def _are_same(params: Mapping[str, object], others: Mapping[str, object]) -> bool:
+    """Whether two candidates with the same label also have the same values."""
+    return all(map(_is_same_value, params.values(), others.values()))
+
+
+def _is_same_value(a: object, b: object) -> bool:
+    if a is b:
+        return True
+    # Only hashable values are compared, since arrays and tables give no single answer to ==.
+    return type(a) is type(b) and isinstance(a, Hashable) and a == b
 
 
 def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
@@ -98,13 +133,16 @@ def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
     """
     is_instance = hasattr(model, "set_params") and not isinstance(model, type)
     combinations = expand(grid)
+    models = {}
     try:
-        return {
-            label: clone_model(model).set_params(**params) if is_instance else model(**params)
-            for label, params in combinations.items()
-        }
+        for label, params in combinations.items():
+            if is_instance:
+                models[label] = clone_model(model).set_params(**params)
+            else:
+                models[label] = model(**params)
     except (TypeError, ValueError) as error:
         raise SettingsError(
             f"The grid does not fit {model_name(model)} ({describe_error(error)}).",
             "Pass a class or an estimator, and name its parameters.",
         ) from error
+    return models

@@ -1,4 +1,8 @@
-"""Transform the target, forecast it, and transform the forecast back."""
+"""Transform the target, forecast it, and transform the forecast back.
+
+The steps pass a series to one another as a *column*, an array of shape ``(n, 1)``, because that is
+what scikit-learn's transformers take.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +11,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, Floats, TableLike, describe_rows, one_series, private_copy
+from backtest.data import PANDAS, Column, Floats, TableLike, describe_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.models.adapters import adapted
 from backtest.models.fitting import weight_keyword
+from backtest.models.inputs import FirstWindow, optional_argument, window_values
 from backtest.models.protocol import (
-    FirstWindow,
     Model,
+    ModelLike,
     clone_model,
-    history,
     is_baseline,
     is_forecaster,
     is_pooled,
@@ -26,13 +30,16 @@ from backtest.stats.coverage import Quantiles
 
 
 class TargetStep(Model):
-    """A transformer of one column. `inverse_transform` takes the values that come next.
+    """The base of the built-in steps, each of which transforms one column.
 
-    `start` is the period at which the column starts in the whole series.
+    `fit` and `transform` take a training window, and `start`, the period at which that window
+    starts in the whole series. `inverse_transform` takes forecasts of the periods that follow the
+    window that was last transformed.
     """
 
     keeps_quantiles = True
-    """Whether each value is taken back by itself, by a function that rises."""
+    """Whether the inverse of a quantile is the quantile of the inverse. That is so if each value is
+    taken back by itself, by an increasing function."""
 
     def fit(self, column: Floats, start: int = 0) -> Self:
         return self
@@ -56,10 +63,11 @@ class Log(TargetStep):
     """
 
     def transform(self, column: Floats, start: int = 0) -> Floats:
-        if (bad := np.ravel(column <= 0)).any():
+        is_not_positive = np.ravel(column <= 0)
+        if is_not_positive.any():
             raise DataError(
                 "Log needs positive values, and the training window has none at "
-                f"{describe_rows(pd.RangeIndex(len(column)), bad)}.",
+                f"{describe_rows(pd.RangeIndex(len(column)), is_not_positive)}.",
                 "Leave Log out, or put it before Difference.",
             )
         return np.log(column)
@@ -100,11 +108,12 @@ class Difference(TargetStep):
         require_count(1, lag=self.lag)
 
     def transform(self, column: Floats, start: int = 0) -> Floats:
-        self.last_ = history(column, self.lag + 1, self)[-self.lag :].copy()
+        self.last_ = window_values(column, self.lag + 1, self)[-self.lag :].copy()
         return column[self.lag :] - column[: -self.lag]
 
     def inverse_transform(self, column: Floats) -> Floats:
         levels = np.r_[self.last_, np.ravel(column)]
+        # Each change builds on the level `lag` rows before it, so there are `lag` running sums.
         for phase in range(self.lag):
             levels[phase :: self.lag] = levels[phase :: self.lag].cumsum()
         return np.asarray(levels[self.lag :, None])
@@ -140,7 +149,7 @@ class Detrend(TargetStep):
         require_count(0, degree=self.degree)
 
     def fit(self, column: Floats, start: int = 0) -> Self:
-        values = history(column, self.degree + 2, self)
+        values = window_values(column, self.degree + 2, self)
         rows = start + np.arange(len(values))
         self.trend_ = np.polynomial.Polynomial.fit(rows, values, self.degree)
         return self
@@ -153,6 +162,7 @@ class Detrend(TargetStep):
         return column + self._trend(self.next_row_, len(column))
 
     def _trend(self, first_row: int, size: int) -> Floats:
+        """Return the trend as a column of `size` rows, from `first_row` of the whole series on."""
         return np.asarray(self.trend_(first_row + np.arange(size)))[:, None]
 
 
@@ -193,7 +203,7 @@ class ForecastPipeline(Model):
     """
 
     steps: Sequence[Any]
-    forecaster: Any
+    forecaster: ModelLike
 
     def __post_init__(self) -> None:
         self.forecaster = adapted(self.forecaster)
@@ -229,12 +239,12 @@ class ForecastPipeline(Model):
         self.first_window_ = FirstWindow.of(y)
         self.steps_ = clone_model(list(self.steps))
         self.forecaster_ = clone_model(self.forecaster)
-        tables = self._transformed(y, X, fit=True)
-        weights = {}
-        if sample_weight is not None:  # a step may drop the first rows
-            n_rows = len(np.asarray(tables[0]))
-            weights[weight_keyword(self.forecaster)] = np.asarray(sample_weight)[-n_rows:]
-        self.forecaster_.fit(*tables, **weights)
+        target, features = self._transform(y, X, fit_steps=True)
+        options = {}
+        if sample_weight is not None:
+            kept_weights = np.asarray(sample_weight)[-len(target) :]  # a step may drop first rows
+            options[weight_keyword(self.forecaster)] = kept_weights
+        self.forecaster_.fit(target, *optional_argument(features), **options)
         self.choice_ = getattr(self.forecaster_, "choice_", None)
         return self
 
@@ -245,12 +255,12 @@ class ForecastPipeline(Model):
                 "take new history between refits.",
                 Message("Add one, or use ", Option("refit", 1), "."),
             )
-        self.forecaster_.update(*self._transformed(y, X, fit=False))
+        target, features = self._transform(y, X, fit_steps=False)
+        self.forecaster_.update(target, *optional_argument(features))
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        known = () if X is None else (X,)
-        return self._taken_back(self.forecaster_.forecast(steps, *known))
+        return self._inverse_transform(self.forecaster_.forecast(steps, *optional_argument(X)))
 
     def forecast_quantiles(
         self, steps: int, quantiles: Quantiles, X: TableLike | None = None
@@ -259,32 +269,45 @@ class ForecastPipeline(Model):
         are_kept = all(getattr(step, "keeps_quantiles", False) for step in self.steps_)
         if not are_kept or not hasattr(self.forecaster_, "forecast_quantiles"):
             return None
-        known = () if X is None else (X,)
-        own = self.forecaster_.forecast_quantiles(steps, quantiles, *known)
-        if own is None:
+        transformed = self.forecaster_.forecast_quantiles(steps, quantiles, *optional_argument(X))
+        if transformed is None:
             return None
-        return np.column_stack([self._taken_back(level) for level in np.asarray(own).T])
+        by_quantile = np.asarray(transformed).T
+        return np.column_stack([self._inverse_transform(values) for values in by_quantile])
 
-    def _taken_back(self, forecasts: TableLike) -> Floats:
-        column = _column(forecasts)
+    def _transform(
+        self, y: TableLike, X: TableLike | None, *, fit_steps: bool
+    ) -> tuple["Floats | Column", TableLike | None]:
+        """Pass a window through the steps, and return it with the rows of X that still match it.
+
+        A step that shortens the window is taken to drop its first rows, as `Difference` does. The
+        result keeps the times of y, if it has any.
+        """
+        column = _as_column(window_values(y, 1, self))
+        n_rows = len(column)
+        start = self.first_window_.period_of(y)
+        for step in self.steps_:
+            # To a transformer of scikit-learn's, a second argument would be a target.
+            placement = [start] if isinstance(step, TargetStep) else []
+            if fit_steps:
+                step.fit(column, *placement)
+            column = _as_column(step.transform(column, *placement))
+
+        kept = range(n_rows - len(column), n_rows)
+        target: Floats | Column = column.ravel()
+        if isinstance(y, PANDAS):
+            target = pd.Series(target, y.index[kept.start :], name=one_series(y).name)
+        features = None if X is None else private_copy(X, kept)
+        return target, features
+
+    def _inverse_transform(self, forecasts: TableLike) -> Floats:
+        """Take the forecasts of consecutive steps back to the units of y, as a flat array."""
+        column = _as_column(forecasts)
         for step in reversed(self.steps_):
-            column = _column(step.inverse_transform(column))
+            column = _as_column(step.inverse_transform(column))
         return column.ravel()
 
-    def _transformed(self, y: TableLike, X: TableLike | None, *, fit: bool) -> list[object]:
-        column, start = _column(history(y, 1, self)), self.first_window_.period_of(y)
-        rows = len(column)
-        for step in self.steps_:
-            where = [start] if isinstance(step, TargetStep) else []
-            if fit:
-                step.fit(column, *where)
-            column = _column(step.transform(column, *where))
-        kept, target = range(rows - len(column), rows), column.ravel()
-        transformed: list[object] = [target]
-        if isinstance(y, PANDAS):
-            transformed = [pd.Series(target, y.index[kept.start :], name=one_series(y).name)]
-        return transformed if X is None else [*transformed, private_copy(X, kept)]
 
-
-def _column(values: Any) -> Floats:
+def _as_column(values: Any) -> Floats:
+    """Return a copy of shape ``(n, 1)``, which a step is free to overwrite."""
     return np.array(values, dtype=float).reshape(len(values), 1)

@@ -1,4 +1,8 @@
-"""What the fold loop asks of a model, and what a model may ask of the loop."""
+"""What the loop over folds asks of a model, and what a model may ask of that loop.
+
+There are two kinds of model. A *forecaster* is fitted on a window of a series and continues it. An
+*estimator* is fitted on a table of features, and predicts each row from its own features.
+"""
 
 import copy
 import dataclasses
@@ -6,27 +10,14 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
-import numpy as np
-import pandas as pd
-
-from backtest.data import (
-    PANDAS,
-    Floats,
-    Ints,
-    TableLike,
-    TimeAxis,
-    Times,
-    abbreviate,
-    finite_values,
-    one_series,
-    pluralise,
-    real_values,
-    to_pandas,
-)
+from backtest.data import Ints, TableLike, TimeAxis, Times
 from backtest.errors import DataError, SettingsError
 from backtest.notes import Message, Option
+
+# A longer repr would crowd the line of a table or a message that it stands in.
+_MAX_NAME_LENGTH = 90
 
 
 class Forecaster(Protocol):
@@ -70,23 +61,50 @@ class Forecaster(Protocol):
     def forecast(self, steps: int, X: Any = None) -> TableLike: ...
 
 
+class ForecasterWithoutX(Protocol):
+    """A forecaster whose methods have no parameter X. It works as long as it is given no X."""
+
+    def fit(self, y: Any, /) -> object: ...
+
+    def forecast(self, steps: int, /) -> TableLike: ...
+
+
+class Estimator(Protocol):
+    """A model of scikit-learn's kind, which predicts each row from that row's features."""
+
+    def fit(self, X: Any, y: Any, /) -> object: ...
+
+    def predict(self, X: Any, /) -> Any: ...
+
+
+ModelLike: TypeAlias = Forecaster | ForecasterWithoutX | Estimator
+"""What may be passed as a model.
+
+To a type checker, the forecasters of other libraries count as an `Estimator`, since they too have a
+`fit` of two arguments and a `predict` of one. `adapters.adapted` turns them into a `Forecaster`.
+"""
+
+
 class FoldContext(NamedTuple):
     """Facts about the fold in progress, for built-in models however deeply they are wrapped.
 
     `fit(y, X)` has no place for them, and its caller may be a scikit-learn pipeline or the user's
-    own wrapper. So they alone travel in a context variable. Only public methods read it, and
-    pass them on as arguments.
+    own wrapper. So they travel in a context variable, which `current_fold` reads. The defaults are
+    what a model sees outside any fold.
     """
 
     first_period: int = 0
     """Where the training window starts in the whole series."""
     known_ahead: tuple[Hashable, ...] | None = None
-    """The columns of X that `forecast` will receive. Outside a fold, all of them."""
+    """The columns of X that `forecast` will receive. None stands for all of them."""
     label_ends: Callable[[TimeAxis], Ints] | None = None
-    """Given the axis of the training rows, the position at which each one's label is known."""
+    """Takes the axis of the training rows, and returns the position at which each one's label is
+    known. None if the fold says nothing about labels."""
     allow_future: bool = False
+    """Whether the user has allowed splitters that train on rows after their test rows."""
     future: Callable[[int], Times] | None = None
-    """The times of so many steps after the origin."""
+    """Takes a number of steps, and returns the times of that many periods after the training
+    window. Only a forecaster's fold has it."""
 
 
 _context: ContextVar[FoldContext] = ContextVar("fold_context")
@@ -94,6 +112,7 @@ _context: ContextVar[FoldContext] = ContextVar("fold_context")
 
 @contextmanager
 def fold_context(context: FoldContext) -> Iterator[None]:
+    """Make `current_fold` return this context for the length of a ``with`` block."""
     token = _context.set(context)
     try:
         yield
@@ -102,6 +121,7 @@ def fold_context(context: FoldContext) -> Iterator[None]:
 
 
 def current_fold() -> FoldContext:
+    """Return the facts about the fold in progress, or the defaults outside any fold."""
     return _context.get(FoldContext())
 
 
@@ -112,24 +132,25 @@ class Model:
     """
 
     def __sklearn_clone__(self) -> Self:
-        settings: Any = self
-        fields = dataclasses.fields(settings)
-        return type(self)(
-            **{field.name: clone_model(getattr(self, field.name)) for field in fields}
-        )
+        """Return an unfitted model with copies of the same settings."""
+        as_dataclass: Any = self
+        names = [field.name for field in dataclasses.fields(as_dataclass)]
+        settings = {name: clone_model(getattr(self, name)) for name in names}
+        return type(self)(**settings)
 
     def __getattr__(self, name: str) -> Any:
+        """Raise the error for a missing attribute, which for a learned one says to fit first."""
         if name.endswith("_") and not name.startswith("_"):
             raise NotFitted(f"{type(self).__name__} has no {name} until it is fitted: call fit.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-class NotFitted(SettingsError, AttributeError):
-    """A model was asked for something that it learns, before it was fitted."""
-
-
 def clone_model(model: Any) -> Any:
-    """An unfitted copy: scikit-learn's `clone`, without importing it for other objects."""
+    """Return an unfitted copy of a model, or a copy of a setting that may hold models.
+
+    This is scikit-learn's `clone`, without importing scikit-learn for other objects. An object
+    that follows none of its conventions is copied as it is, with whatever it has learned.
+    """
     if type(model) in (list, tuple):
         return type(model)(map(clone_model, model))
     if type(model) is dict:
@@ -146,44 +167,41 @@ def clone_model(model: Any) -> Any:
 
 
 def is_forecaster(model: object) -> bool:
+    """Whether a model continues a series. Any other is taken for an estimator."""
     return hasattr(model, "forecast")
 
 
 def is_pooled(model: object) -> bool:
+    """Whether a model is a forecaster that is fitted once on all the series of a panel."""
     return is_forecaster(model) and getattr(model, "pooled", False) is True
 
 
 def bridges_gaps(model: object) -> bool:
+    """Whether a forecaster accepts NaN in the place of a missing period."""
     return bool(getattr(model, "bridges_gaps", False))
 
 
 def uses_features(model: object) -> bool:
+    """Whether a model makes use of X, as it is taken to unless it says otherwise."""
     return bool(getattr(model, "uses_features", True))
 
 
 def is_baseline(model: object) -> bool:
-    """Whether it is there to be beaten, and so may ignore the features that its rivals get."""
+    """Whether a model is there to be beaten, and so may ignore the features that its rivals get."""
     return bool(getattr(model, "is_baseline", False))
 
 
 def model_name(model: object) -> str:
-    """For display: a model's repr on one line, or its class if it has none or a long one."""
+    """Return a name for display: the repr on one line, or the class if there is no short repr."""
     if type(model).__repr__ is object.__repr__:
         return type(model).__name__
-    text = re.sub(r" at 0x[0-9a-fA-F]+", "", " ".join(repr(model).split()))
-    return text if len(text) <= 90 else type(model).__name__
+    one_line = " ".join(repr(model).split())
+    name = re.sub(r" at 0x[0-9a-fA-F]+", "", one_line)  # an address differs from run to run
+    return name if len(name) <= _MAX_NAME_LENGTH else type(model).__name__
 
 
-def history(y: TableLike, least: int, model: object) -> Floats:
-    """The values of a training window, which must have at least `least` rows."""
-    series = y if isinstance(y, np.ndarray) and y.ndim == 1 else one_series(to_pandas(y))
-    values = real_values(series, "y")
-    if not np.isfinite(values).all():
-        is_bridged = bridges_gaps(model) and np.isfinite(values[[0, -1]]).all()
-        finite_values(series[~np.isnan(values)] if is_bridged else series)
-    if len(values) < least:
-        raise too_short(model, f"{pluralise(least, 'row')} and has {len(values):,}")
-    return values
+class NotFitted(SettingsError, AttributeError):
+    """A model was asked for something that it learns, before it was fitted."""
 
 
 class TooShort(DataError):
@@ -191,6 +209,7 @@ class TooShort(DataError):
 
 
 def too_short(model: object, needs: str) -> TooShort:
+    """Return the error for a short window. `needs` completes "The model needs at least ..."."""
     return TooShort(
         f"{model_name(model)} needs at least {needs}.",
         "Lengthen the training window, or use a smaller model.",
@@ -198,69 +217,11 @@ def too_short(model: object, needs: str) -> TooShort:
 
 
 def cannot_update(name: str, why: str = "") -> SettingsError:
+    """Return the error for a model that does not work with `refit` above 1.
+
+    `why` is added to the end of the sentence, so it must start with its own punctuation.
+    """
     return SettingsError(
         f"{name} cannot take new history under old parameters{why}.",
         Message("Use ", Option("refit", 1), "."),
     )
-
-
-class FirstWindow(NamedTuple):
-    """Where a model's first training window lay, by which it can place a later one."""
-
-    period: int
-    times: "Times | None"
-
-    @classmethod
-    def of(cls, y: object) -> "FirstWindow":
-        return cls(current_fold().first_period, y.index if isinstance(y, PANDAS) else None)
-
-    def period_of(self, y: object) -> int:
-        """The period at which another window starts. The fold says; else its times do."""
-        other = FirstWindow.of(y)
-        if current_fold().future or self.times is None or other.times is None:
-            return other.period
-        if other.times[0] < self.times[0]:
-            return self.period - int(other.times.searchsorted(self.times[0]))
-        return self.period + int(self.times.searchsorted(other.times[0]))
-
-
-class Regressors(NamedTuple):
-    """The columns of X whose future values a forecast will be given."""
-
-    names: tuple[Hashable, ...]
-    are_named: bool
-
-    @classmethod
-    def of(cls, X: TableLike | None) -> "Regressors":
-        if X is None:
-            return cls((), False)
-        columns, known = pd.DataFrame(to_pandas(X)).columns, current_fold().known_ahead
-        return cls(tuple(columns) if known is None else known, not isinstance(X, np.ndarray | list))
-
-    def table(self, X: TableLike | None) -> pd.DataFrame:
-        """Those columns of a table, by name. Only an array's go by position."""
-        table = pd.DataFrame(None if X is None else to_pandas(X))
-        if pd.Index(self.names, tupleize_cols=False).isin(table.columns).all():
-            return table[list(self.names)]
-        is_unnamed = isinstance(table.columns, pd.RangeIndex) or not self.are_named
-        if is_unnamed and table.shape[1] == len(self.names):
-            return table.set_axis(list(self.names), axis=1)
-        raise DataError(
-            f"The model was fitted with the columns {abbreviate(self.names)} of X, and now gets "
-            f"{abbreviate(table.columns) or 'none'}.",
-            "Pass X with those columns, and with one row for each step ahead.",
-        )
-
-    def values(self, X: TableLike | None, n_rows: int) -> Floats | None:
-        if not self.names:
-            return None
-        values = real_values(self.table(X), "X")
-        self.require_rows(len(values), n_rows)
-        return values
-
-    def require_rows(self, given: int, needed: int) -> None:
-        if given != needed:
-            raise DataError(
-                f"The model was fitted with X, so it needs X for all {needed} steps.",
-                "Pass one row of X for each step.",
-            )

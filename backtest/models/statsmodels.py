@@ -1,4 +1,9 @@
-"""statsmodels' time-series classes, as forecasters."""
+"""statsmodels' time-series classes, as forecasters.
+
+statsmodels takes the data when a model is built, so the user passes the class, and each fit builds
+a new model. The attribute `seen_` holds all the rows from the start of that fit to the end of the
+latest update: y in column 0, and after it the regressors, which statsmodels calls `exog`.
+"""
 
 import inspect
 from typing import Any, Self
@@ -7,14 +12,8 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import SettingsError
-from backtest.models.protocol import (
-    FirstWindow,
-    Model,
-    Regressors,
-    cannot_update,
-    clone_model,
-    history,
-)
+from backtest.models.inputs import FirstWindow, Regressors, window_values
+from backtest.models.protocol import Model, cannot_update, clone_model
 from backtest.stats.coverage import Quantiles
 
 
@@ -65,7 +64,9 @@ class Statsmodels(Model):
                 f"{type(model).__name__}.",
                 "Write, for example, Statsmodels(ARIMA, order=(1, 0, 0)).",
             )
-        self.model, self.fit_options, self.options = model, fit_options or {}, options
+        self.model = model
+        self.fit_options = fit_options or {}
+        self.options = options
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
@@ -73,13 +74,13 @@ class Statsmodels(Model):
 
     @property
     def bridges_gaps(self) -> bool:
-        """A state-space model's filter steps over a missing value."""
+        """Whether it is a state-space model, whose filter steps over a missing value."""
         from statsmodels.tsa.statespace.mlemodel import MLEModel
 
-        # Its exponential smoothing starts from a heuristic that has no room for gaps.
-        return issubclass(self.model, MLEModel) and "initialization_method" not in (
-            inspect.signature(self.model).parameters
-        )
+        if not issubclass(self.model, MLEModel):
+            return False
+        # Exponential smoothing, known by this option, starts from a heuristic that allows no gaps.
+        return "initialization_method" not in inspect.signature(self.model).parameters
 
     def __sklearn_clone__(self) -> Self:
         return type(self)(
@@ -92,33 +93,40 @@ class Statsmodels(Model):
                 "With simple_differencing, statsmodels forecasts the differences and not y.",
                 "Leave it out, or use ForecastPipeline([Difference()], ...).",
             )
-        self.first_window_, self.regressors_ = FirstWindow.of(y), Regressors.of(X)
-        self.seen_ = self._columns(y, X)
-        model = self._model()
+        self.first_window_ = FirstWindow.of(y)
+        self.regressors_ = Regressors.of(X)
+        self.seen_ = self._y_beside_regressors(y, X)
+        model = self._build()
         quiet = {"disp": False} if "disp" in inspect.signature(model.fit).parameters else {}
-        self.results_ = model.fit(**quiet | self.fit_options)
+        self.results_ = model.fit(**(quiet | self.fit_options))
         return self
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         """Trends, seasons and first states count from the fit's first row, so that row is kept."""
-        start, window = (
-            self.first_window_.period_of(y) - self.first_window_.period,
-            self._columns(y, X),
-        )
-        can_take = hasattr(self.results_, "apply") or hasattr(self.model, "smooth")
-        if not can_take or start > len(self.seen_):
-            why = ", where the windows leave rows out between them" if can_take else ""
+        offset = self.first_window_.period_of(y) - self.first_window_.period
+        window = self._y_beside_regressors(y, X)
+        can_apply = hasattr(self.results_, "apply")
+        if not can_apply and not hasattr(self.model, "smooth"):
+            raise cannot_update(self.model.__name__)
+        if offset > len(self.seen_):
+            why = ", where the windows leave rows out between them"
             raise cannot_update(self.model.__name__, why)
-        self.seen_ = np.vstack([self.seen_[: max(start, 0)], window[max(-start, 0) :]])
-        if hasattr(self.results_, "apply"):
-            self.results_ = self.results_.apply(self.seen_[:, 0], **self._exog(self.seen_[:, 1:]))
+
+        if offset >= 0:
+            self.seen_ = np.vstack([self.seen_[:offset], window])
+        else:  # the window starts before the fit's did, and those rows are left out
+            self.seen_ = window[-offset:]
+        # Both run the model over the new rows with the old parameters.
+        if can_apply:
+            exog = self._exog_keyword(self.seen_[:, 1:])
+            self.results_ = self.results_.apply(self.seen_[:, 0], **exog)
         else:
-            self.results_ = self._model().smooth(self.results_.params)
+            self.results_ = self._build().smooth(self.results_.params)
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        ahead = self._exog(self.regressors_.values(X, steps))
-        return np.asarray(self.results_.forecast(steps, **ahead))
+        exog = self._exog_keyword(self.regressors_.values(X, steps))
+        return np.asarray(self.results_.forecast(steps, **exog))
 
     def forecast_quantiles(
         self, steps: int, quantiles: Quantiles, X: TableLike | None = None
@@ -127,23 +135,31 @@ class Statsmodels(Model):
         from scipy.special import ndtri
         from statsmodels.tsa.ar_model import AutoReg
 
-        ahead, n = self.regressors_.values(X, steps), len(self.seen_)
+        regressors = self.regressors_.values(X, steps)
         if hasattr(self.results_, "get_forecast"):
-            made = self.results_.get_forecast(steps, **self._exog(ahead))
+            prediction = self.results_.get_forecast(steps, **self._exog_keyword(regressors))
         elif issubclass(self.model, AutoReg):
-            made = self.results_.get_prediction(n, n + steps - 1, exog_oos=ahead)
+            first = len(self.seen_)
+            last = first + steps - 1  # statsmodels includes it
+            prediction = self.results_.get_prediction(first, last, exog_oos=regressors)
         else:
             return None
-        return np.asarray(made.predicted_mean[:, None] + made.se_mean[:, None] * ndtri(quantiles))
+        means = prediction.predicted_mean[:, None]
+        standard_errors = prediction.se_mean[:, None]
+        return np.asarray(means + standard_errors * ndtri(quantiles))
 
-    def _columns(self, y: TableLike, X: TableLike | None) -> Floats:
-        values = history(y, 1, self)
-        known = self.regressors_.values(X, len(values))
-        return np.column_stack([values] if known is None else [values, known])
+    def _y_beside_regressors(self, y: TableLike, X: TableLike | None) -> Floats:
+        """Return a new array with the window's y in column 0, and any regressors after it."""
+        values = window_values(y, 1, self)
+        regressors = self.regressors_.values(X, len(values))
+        return np.column_stack([values] if regressors is None else [values, regressors])
 
-    def _exog(self, values: Floats | None) -> dict[str, Any]:
-        return {"exog": values} if self.regressors_.names else {}
+    def _exog_keyword(self, regressors: Floats | None) -> dict[str, Floats | None]:
+        """Return the keyword `exog`, or none without regressors, since some classes lack it."""
+        return {"exog": regressors} if self.regressors_.names else {}
 
-    def _model(self) -> Any:
+    def _build(self) -> Any:
+        """Return an unfitted model of statsmodels on the rows seen."""
         # Arrays, because statsmodels cannot forecast from dates that have no frequency.
-        return self.model(self.seen_[:, 0], **self._exog(self.seen_[:, 1:]), **self.options)
+        exog = self._exog_keyword(self.seen_[:, 1:])
+        return self.model(self.seen_[:, 0], **exog, **self.options)

@@ -1,4 +1,8 @@
-"""Forecasters of a variance, whose y is squared returns; and returns' quantiles from one."""
+"""Forecasters of the variance of returns.
+
+`EWMA`, `HAR` and `GARCH` take squared returns as their y, and forecast the next ones. `Volatility`
+takes the returns themselves, and turns such a forecast into their quantiles.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,25 +10,35 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from backtest.data import PANDAS, Floats, TableLike
 from backtest.errors import DataError, SettingsError, require_count
-from backtest.linear.gaps import continued
+from backtest.linear.gaps import forecast_ar
 from backtest.models.adapters import adapted
+from backtest.models.inputs import optional_argument, window_values
 from backtest.models.protocol import (
     Model,
+    ModelLike,
     cannot_update,
     clone_model,
-    history,
     is_forecaster,
     model_name,
     uses_features,
 )
 from backtest.stats.coverage import Quantiles
 
+# A rule of thumb for the shortest window on which GARCH's likelihood is worth maximising.
+_GARCH_ROWS_PER_PARAMETER = 10
+# More positive values in a row than this are taken for prices. Returns that rise as often as they
+# fall make such a run less than once in a billion tries.
+_MAX_POSITIVE_RUN = 30
 
-def _variances(y: TableLike, least: int, model: Model) -> Floats:
-    if ((values := history(y, least, model)) < 0).any():
+
+def _variances(y: TableLike, min_rows: int, model: Model) -> Floats:
+    """Return the values of a window of at least `min_rows` rows, none of which may be negative."""
+    values = window_values(y, min_rows, model)
+    if (values < 0).any():
         raise DataError(
             f"{model!r} forecasts a variance, and y is negative in places.",
             f"Pass squared returns; or, for the returns' own quantiles, use Volatility({model!r}).",
@@ -68,8 +82,9 @@ class EWMA(Model):
             )
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        values = history(y, 1, self)
-        self.level_ = np.average(values, weights=self.decay ** np.arange(len(values))[::-1])
+        values = window_values(y, 1, self)
+        ages = np.arange(len(values))[::-1]
+        self.level_ = np.average(values, weights=self.decay**ages)
         return self
 
     update = fit
@@ -115,34 +130,48 @@ class HAR(Model):
     uses_features = False
 
     def __post_init__(self) -> None:
-        for window in list(np.ravel(self.windows)) or [self.windows]:
+        windows = np.ravel(self.windows)
+        if not windows.size:
+            require_count(1, windows=self.windows)  # which refuses an empty list
+        for window in windows:
             require_count(1, windows=window)
 
     @property
     def _averaging(self) -> Floats:
-        """From lags 1, 2 and so on to each window's mean."""
+        """The matrix that turns lags 1, 2 and so on into the mean over each window.
+
+        It has a row for each lag up to the longest window, and a column for each window.
+        """
         windows = np.ravel(self.windows)
-        return np.asarray((np.arange(windows.max())[:, None] < windows) / windows)
+        lags = np.arange(1, windows.max() + 1)[:, None]
+        return np.where(lags <= windows, 1 / windows, 0.0)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         from scipy.optimize import nnls
 
-        longest, n_windows = self._averaging.shape
+        averaging = self._averaging
+        longest, n_windows = averaging.shape
         values = _variances(y, longest + n_windows + 2, self)
+        # Variances are tiny beside the intercept's column of ones, so they are scaled to mean 1.
         unit = values.mean() or 1.0
-        lags = np.lib.stride_tricks.sliding_window_view(values[:-1] / unit, longest)[:, ::-1]
-        design = np.column_stack([np.ones(len(lags)), lags @ self._averaging])
-        self.coef_ = nnls(design, values[longest:] / unit)[0] * np.r_[unit, np.ones(n_windows)]
+        scaled = values / unit
+        lags = sliding_window_view(scaled[:-1], longest)[:, ::-1]
+        design = np.column_stack([np.ones(len(lags)), lags @ averaging])
+        coef, _ = nnls(design, scaled[longest:])
+        coef[0] *= unit  # only the intercept has the units of y
+        self.coef_ = coef
         return self.update(values)
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
-        self.recent_ = _variances(y, longest := len(self._averaging), self)[-longest:].copy()
+        longest = len(self._averaging)
+        self.recent_ = _variances(y, longest, self)[-longest:].copy()
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        return continued(
-            self.recent_, np.r_[self.coef_[0], self._averaging @ self.coef_[1:]], steps
-        )
+        # A sum of means of lags is an autoregression on those lags.
+        recent = self.recent_
+        lag_weights = self._averaging @ self.coef_[1:]
+        return forecast_ar(recent, np.r_[self.coef_[0], lag_weights], steps)
 
 
 @dataclass
@@ -189,25 +218,29 @@ class GARCH(Model):
         require_count(0, q=self.q)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        self.unit_ = float(_variances(y, 10 * (1 + self.p + self.q), self).mean()) ** 0.5
+        n_parameters = 1 + self.p + self.q
+        squares = _variances(y, _GARCH_ROWS_PER_PARAMETER * n_parameters, self)
+        self.unit_ = float(squares.mean()) ** 0.5  # arch's optimiser wants values of about 1
         if not self.unit_:
             raise DataError("GARCH needs a variance, and y is all zero.", "Leave this series out.")
-        self.results_ = self._model(y).fit(disp="off")
+        self.results_ = self._arch_model(y).fit(disp="off")
         return self
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
-        self.results_ = self._model(y).fix(self.results_.params)
+        self.results_ = self._arch_model(y).fix(self.results_.params)
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         variances = self.results_.forecast(horizon=steps).variance.to_numpy()[-1]
         return np.asarray(variances * self.unit_**2)
 
-    def _model(self, y: TableLike) -> Any:
+    def _arch_model(self, y: TableLike) -> Any:
+        """Return arch's unfitted model of a window of squared returns, in units of `unit_`."""
         from arch import arch_model
 
-        sizes = np.sqrt(_variances(y, self.p + self.q, self)) / self.unit_  # signs do not matter
-        return arch_model(sizes, mean="Zero", p=self.p, q=self.q, rescale=False)
+        # arch wants returns. Their signs are lost, but with a mean of zero they do not matter.
+        absolute_returns = np.sqrt(_variances(y, self.p + self.q, self)) / self.unit_
+        return arch_model(absolute_returns, mean="Zero", p=self.p, q=self.q, rescale=False)
 
 
 @dataclass
@@ -246,14 +279,15 @@ class Volatility(Model):
     [[-0.046, -0.028]]
     """
 
-    variance: Any
+    variance: ModelLike
     dof: float | None = None
 
     def __post_init__(self) -> None:
         self.variance = adapted(self.variance)
         if not is_forecaster(self.variance) or isinstance(self.variance, type):
             raise SettingsError("Volatility needs a forecaster.", "Pass one such as GARCH().")
-        if self.dof is not None and not (isinstance(self.dof, int | float) and self.dof > 2):
+        has_variance = isinstance(self.dof, int | float) and self.dof > 2
+        if self.dof is not None and not has_variance:
             raise SettingsError(
                 f"Student's t has a variance only if dof is above 2; got {self.dof!r}.",
                 "Give one such as 5.",
@@ -264,18 +298,19 @@ class Volatility(Model):
         return uses_features(self.variance)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
-        if len(values := history(y, 1, self)) > 30 and values.min() > 0:
+        values = window_values(y, 1, self)
+        if len(values) > _MAX_POSITIVE_RUN and values.min() > 0:
             raise DataError(
                 "Volatility takes returns, and y is always positive.", "Use pct_change()."
             )
         self.model_ = clone_model(self.variance)
-        self.model_.fit(*self._squares(y, X))
+        self.model_.fit(self._squares(y), *optional_argument(X))
         return self
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
         if not hasattr(self.model_, "update"):
             raise cannot_update(model_name(self.variance))
-        self.model_.update(*self._squares(y, X))
+        self.model_.update(self._squares(y), *optional_argument(X))
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
@@ -284,18 +319,24 @@ class Volatility(Model):
     def forecast_quantiles(
         self, steps: int, quantiles: Quantiles, X: TableLike | None = None
     ) -> Floats:
-        from scipy.special import ndtri, stdtrit
-
-        variances = np.ravel(self.model_.forecast(steps, *([] if X is None else [X])))
+        variances = np.ravel(self.model_.forecast(steps, *optional_argument(X)))
         if not (variances >= 0).all():
             raise DataError(
                 f"{model_name(self.variance)} forecasts a negative variance.", "Use EWMA or GARCH."
             )
-        dof = self.dof
-        sizes = ndtri(quantiles) if dof is None else stdtrit(dof, quantiles) * (1 - 2 / dof) ** 0.5
-        return np.outer(np.sqrt(variances), sizes)
+        return np.outer(np.sqrt(variances), _unit_variance_quantiles(quantiles, self.dof))
 
-    def _squares(self, y: TableLike, X: TableLike | None) -> list[object]:
-        squares = history(y, 1, self) ** 2
-        timed = pd.Series(squares, y.index) if isinstance(y, PANDAS) else squares
-        return [timed] if X is None else [timed, X]
+    def _squares(self, y: TableLike) -> TableLike:
+        """Return the squared returns, with the times of y if it has any."""
+        squares = window_values(y, 1, self) ** 2
+        return pd.Series(squares, y.index) if isinstance(y, PANDAS) else squares
+
+
+def _unit_variance_quantiles(quantiles: Quantiles, dof: float | None) -> Floats:
+    """Return quantiles of Student's t scaled to a variance of 1; without `dof`, the normal's."""
+    from scipy.special import ndtri, stdtrit
+
+    if dof is None:
+        return np.asarray(ndtri(quantiles))
+    # The variance of Student's t is dof / (dof - 2).
+    return np.asarray(stdtrit(dof, quantiles) * (1 - 2 / dof) ** 0.5)

@@ -1,0 +1,101 @@
+"""The models of statsforecast, such as `AutoETS`. They take arrays, and know nothing of dates."""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import numpy as np
+
+from backtest.data import Floats, TableLike
+from backtest.errors import SettingsError
+from backtest.models.adapters.base import Adapter
+from backtest.models.inputs import window_values
+from backtest.models.protocol import cannot_update, clone_model
+from backtest.stats.coverage import Quantiles
+
+# A level is rounded to this many decimals, so that 0.05 and 0.95 ask for the very same interval.
+_LEVEL_DECIMALS = 8
+
+
+def refuse_list_of_models(model: object, packages: Collection[str]) -> None:
+    """Refuse `StatsForecast` and its sibling `MLForecast`, which hold models and are not ones.
+
+    `packages` names the packages that define the classes of `model`.
+    """
+    is_theirs = "statsforecast" in packages or "mlforecast" in packages
+    if is_theirs and hasattr(model, "cross_validation"):
+        raise SettingsError(
+            f"{type(model).__name__} runs a list of models, as evaluate and select do.",
+            "Pass one model, such as AutoETS() or Lagged(regressor, 12, pooled=True).",
+        )
+
+
+class StatsforecastModel(Adapter):
+    @property
+    def uses_features(self) -> bool:
+        """What statsforecast's own flag says, except for two models that use X without it."""
+        from statsforecast.models import AutoMFLES
+
+        model = getattr(self.model, "trend_forecaster", self.model)  # MSTL passes X on to it
+        return isinstance(model, AutoMFLES) or bool(getattr(model, "uses_exog", True))
+
+    def __sklearn_clone__(self) -> Self:
+        """Copy the model without any earlier fit, for which statsforecast has no method."""
+        model = clone_model(self.model)
+        vars(model).pop("model_", None)
+        return type(self)(model)
+
+    def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        self._begin_fit(X)
+        self._later: dict[str, Any] = {}  # the window of the latest update, once there is one
+        self.model_.fit(**self._window(y, X))
+        return self
+
+    def update(self, y: TableLike, X: TableLike | None = None) -> Self:
+        """Keep the window for `forward`, which applies a fit to it and forecasts in one call."""
+        if not hasattr(self.model_, "forward"):
+            raise cannot_update(repr(self))
+        self._later = self._window(y, X)
+        return self
+
+    def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
+        return np.asarray(self._predict(steps, X)["mean"])
+
+    def forecast_quantiles(
+        self, steps: int, quantiles: Quantiles, X: TableLike | None = None
+    ) -> Floats | None:
+        """Return a row for each step and a column for each quantile; None without intervals."""
+        levels = {_interval_level(quantile) for quantile in quantiles} - {0}
+        try:
+            outputs = self._predict(steps, X, level=sorted(levels) or None)
+        except Exception:  # a model that has no intervals of its own raises this very class
+            return None
+        keys = [_output_key(quantile) for quantile in quantiles]
+        if not all(key in outputs for key in keys):
+            return None
+        return np.column_stack([outputs[key] for key in keys])
+
+    def _window(self, y: TableLike, X: TableLike | None) -> dict[str, Any]:
+        """Return a window as the keywords of statsforecast's `fit` and `forward`."""
+        values = window_values(y, 1, self).copy()
+        return {"y": values, "X": self.regressors_.values(X, len(values))}
+
+    def _predict(self, steps: int, X: TableLike | None, **options: Any) -> Any:
+        """Forecast from the latest window. The result maps keys such as "mean" to arrays."""
+        regressors = self.regressors_.values(X, steps)
+        if self._later:
+            return self.model_.forward(h=steps, X_future=regressors, **self._later, **options)
+        return self.model_.predict(h=steps, X=regressors, **options)
+
+
+def _interval_level(quantile: float) -> float:
+    """Return the percentage that the central interval ending at a quantile covers: 90 for 0.05."""
+    return round(abs(200 * quantile - 100), _LEVEL_DECIMALS)
+
+
+def _output_key(quantile: float) -> str:
+    """Return statsforecast's name for a quantile, such as "lo-90.0". The median is its "mean"."""
+    level = _interval_level(quantile)
+    if level == 0:
+        return "mean"
+    side = "lo" if quantile < 0.5 else "hi"
+    return f"{side}-{level}"
