@@ -1,4 +1,7 @@
-"""Users' data, understood once: its time axis, its calendar, alignment and private copies."""
+"""Users' data, understood once: its time axis, its calendar, alignment and private copies.
+
+Start at `dataset.py`. A `Dataset` holds one or more `TimedTable`s, and each of those a `TimeAxis`.
+"""
 
 from backtest.data.alignment import on_bars
 from backtest.data.axis import TimeAxis

@@ -1,4 +1,11 @@
-"""Put a second series on the bars. Bar t runs from just after close t - 1 to close t."""
+"""Put a second series, such as a benchmark or a table of weights, on the times of the prices.
+
+A *bar* is one row of the prices, and its *close* is that row's time. Bar t runs from just after
+close t - 1 to close t. The *stamps* are the times of the second series. A short pause between two
+stamps is a *holiday*, which is bridged. A longer one is a *hole*, which gives NaN.
+
+Throughout, `holds` says what the series holds, and `name` is what an error calls it.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,21 +13,52 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from backtest.data.times import end_times, is_dated, is_zoned, positions_among, ticks_of, wall_clock
-from backtest.data.types import Flags, Floats, Ints, Times
-from backtest.data.values import any_in_row, real_values
+from backtest.data.times import (
+    DAY,
+    MICROSECONDS_PER_DAY,
+    end_times,
+    is_dated,
+    is_zoned,
+    positions_among,
+    ticks_of,
+    wall_clock,
+    weekday_of,
+)
+from backtest.data.types import Array, Flags, Floats, Ints, Times
+from backtest.data.values import real_values
 from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError
 from backtest.notes import Message, Option
 
 Quantity = Literal["prices", "returns", "rates", "orders"]
 
-_DAY = 86_400_000_000
-_LONG_WEEKEND, _LONGEST_HOLIDAY = 4 * _DAY, 11 * _DAY
+# From a Thursday's close to Monday's, or from a Friday's to Tuesday's.
+_LONG_WEEKEND = 4 * MICROSECONDS_PER_DAY
+# A week's closure, with its two weekends and one more day. A longer limit would bridge more
+# closures, and let staler prices pass.
+_LONGEST_HOLIDAY = 11 * MICROSECONDS_PER_DAY
+
+# A pause of more usual steps than this is a hole. One missing stamp makes a pause of 2, while
+# steps that are merely uneven, as months are, stay near 1.
+_MAX_STEPS_IN_PAUSE = 1.6
+# A series whose usual step is longer than this many bars is coarser than they are. It lies halfway
+# between the same frequency and half of it.
+_MAX_BARS_IN_STEP = 1.5
+# The first return is taken to span this many usual steps, since a month can be longer than usual.
+_STEPS_IN_FIRST_RETURN = 1.1
+# Times that are usually more days apart than this are monthly or rarer. It is a little under 28,
+# to allow for month ends that move to a working day.
+_MONTHLY_ABOVE_DAYS = 25
+
+# A rate may be listed only when it changes, so the last one holds on after the series ends. It is
+# stale once it is older than a quarter of a year, and also several times as old as any before it
+# became.
+_MIN_LIFE_OF_LAST_RATE = 92 * MICROSECONDS_PER_DAY
+_LIFE_OF_LAST_RATE_IN_PAUSES = 3
 
 
 def on_bars(series: pd.DataFrame, bars: Times, holds: Quantity, name: str) -> pd.DataFrame:
-    """A table with one row per time, moved to the times of the bars.
+    """Move a table with one row per time to the times of the bars.
 
     Prices are carried over their own holidays, and returns are compounded within each bar; a bar
     that they do not cover gets NaN. A rate holds until the next. An order waits for the next
@@ -36,154 +74,257 @@ def on_bars(series: pd.DataFrame, bars: Times, holds: Quantity, name: str) -> pd
             "Keep one row for each time.",
         )
     if len(series) and is_dated(series.index) != is_dated(bars):
-        raise _apart(series.index, bars, name)
+        raise _no_shared_time_error(series.index, bars, name)
     if holds == "orders":
-        return _waiting(series, bars, name)
-    series = series if holds == "returns" else series.dropna(how="all").ffill()
+        return _orders_at_closes(series, bars, name)
+    if holds != "returns":
+        series = series.dropna(how="all").ffill()
     if not len(series):
         raise DataError(f"{name} has no values.", "Check the filter or the file that it came from.")
     values = real_values(series, name)
-    if not series.index.equals(bars):
-        clock = _Clock.of(series.index, bars, holds, name)
-        values = clock.compounded(values) if holds == "returns" else clock.carried(values, holds)
-    return pd.DataFrame(values, bars, series.columns)
+    if series.index.equals(bars):
+        return pd.DataFrame(values, bars, series.columns)
+
+    timeline = _shared_timeline(series.index, bars, holds, name)
+    if holds == "rates":
+        return pd.DataFrame(timeline.current_rates(values), bars, series.columns)
+    _require_overlapping_and_fine(timeline, series.index, bars, name)
+    if holds == "returns":
+        return pd.DataFrame(timeline.compounded_returns(values), bars, series.columns)
+    return pd.DataFrame(timeline.carried_prices(values), bars, series.columns)
 
 
-def _waiting(orders: pd.DataFrame, bars: Times, name: str) -> pd.DataFrame:
+def _orders_at_closes(orders: pd.DataFrame, bars: Times, name: str) -> pd.DataFrame:
+    """Move each order to the first close at or after it. Of several for one close, keep the last.
+
+    Orders after the last close are dropped.
+    """
     if not len(orders):
         return orders.set_axis(bars[:0])
     if not isinstance(bars, pd.PeriodIndex) and not isinstance(orders.index, pd.PeriodIndex):
-        _require_alike_zones(orders.index, bars, name)
+        _require_both_zoned_or_neither(orders.index, bars, name)
     orders = orders.sort_index()
-    closes = positions_among(orders.index, bars)
-    is_latest = np.r_[closes[1:] != closes[:-1], True] & (closes < len(bars))
-    if not is_latest.any() or (len(orders) > 1 and not closes.any()):
-        raise _apart(orders.index, bars, name)
-    return orders.iloc[np.flatnonzero(is_latest)].set_axis(bars.take(closes[is_latest]))
+    bar_of_order = positions_among(orders.index, bars)
+    is_last_of_its_bar = np.r_[bar_of_order[1:] != bar_of_order[:-1], True]
+    is_kept = is_last_of_its_bar & (bar_of_order < len(bars))
+
+    are_all_late = not is_kept.any()
+    # One early order is a position to hold throughout. Several suggest the wrong dates.
+    are_all_early = len(orders) > 1 and (bar_of_order == 0).all()
+    if are_all_late or are_all_early:
+        raise _no_shared_time_error(orders.index, bars, name)
+    return orders.iloc[np.flatnonzero(is_kept)].set_axis(bars.take(bar_of_order[is_kept]))
 
 
 @dataclass(frozen=True, eq=False)
-class _Clock:
-    """A series' stamps and the bars' closes, as integers that can be compared."""
+class _Timeline:
+    """A series' stamps and the bars' closes, as integers that can be compared.
+
+    All fields are in microseconds if the times are dated, and else in the index's own numbers.
+    The public methods take an array with a row for each stamp, and return a row for each bar.
+    """
 
     stamps: Ints
     closes: Ints
     longest_pause: float
-    """The longest stretch between two stamps that is a holiday, and not a hole."""
+    """The longest stretch between two stamps that is not a hole."""
     slack: float
     """How far the bars may reach past either end of the series."""
 
-    @classmethod
-    def of(cls, index: Times, bars: Times, holds: Quantity, name: str) -> "_Clock":
-        if not is_dated(bars):
-            stamps, closes = ticks_of(index), ticks_of(bars)
-            clock = cls(stamps, closes, 1.6 * _spacing(stamps), 0)
-        else:
-            if holds == "rates" and isinstance(index, pd.PeriodIndex):
-                index = index.to_timestamp()  # a month's rate holds through that month
-            stamps, closes, daily = _moments(end_times(index), end_times(bars), holds, name)
-            pause = max(_LONGEST_HOLIDAY, 1.6 * _spacing(stamps))
-            clock = cls(stamps, closes, pause, _LONG_WEEKEND if daily else 0)
-        if holds == "rates":
-            return clock
-        if stamps[0] > closes[-1] or stamps[-1] < closes[0]:
-            raise _apart(index, bars, name)
-        if _spacing(stamps) > 1.5 * _spacing(closes):
-            raise DataError(
-                Message(
-                    name,
-                    f" is coarser than the bars: its times run {abbreviate(index, 3)}, and theirs "
-                    f"{abbreviate(bars, 3)}.",
-                ),
-                Message(
-                    "Pass a series as fine as the bars, or resample the prices to its frequency. "
-                    "For cash, ",
-                    Option("risk_free_rate"),
-                    " takes yearly rates at any frequency.",
-                ),
-            )
-        return clock
+    def carried_prices(self, prices: Floats) -> Floats:
+        """Return the latest price at each close, or NaN if there is no recent one."""
+        is_covered = self._has_recent_stamp(self.stamps)
+        return self._latest_values(prices, is_covered)
 
-    def carried(self, values: Floats, holds: Quantity) -> Floats:
-        latest = self.stamps.searchsorted(self.closes, side="right") - 1
-        known = self._current() if holds == "rates" else self._covered(self.stamps)
-        return np.where(known[:, None], values[latest], np.nan)
+    def current_rates(self, rates: Floats) -> Floats:
+        """Return the latest rate at each close; NaN before the first, or if the last is stale."""
+        if len(self.stamps) > 2:
+            longest_held = np.diff(self.stamps).max()
+            life = max(_LIFE_OF_LAST_RATE_IN_PAUSES * longest_held, _MIN_LIFE_OF_LAST_RATE)
+        else:  # too few to show how long a rate usually holds
+            life = np.inf
+        has_begun = self.closes >= self.stamps[0]
+        is_stale = self.closes - self.stamps[-1] > life
+        return self._latest_values(rates, has_begun & ~is_stale)
 
-    def _current(self) -> Flags:
-        """The last rate holds for a quarter of a year, and thrice as long as any before it did."""
-        longest = np.diff(self.stamps).max() if len(self.stamps) > 2 else np.inf
-        is_stale = self.closes - self.stamps[-1] > max(3 * longest, 92 * _DAY)
-        return np.asarray((self.closes >= self.stamps[0]) & ~is_stale)
+    def compounded_returns(self, returns: Floats) -> Floats:
+        """Return the compounded returns within each bar, or NaN if they cover only part of it.
 
-    def compounded(self, returns: Floats) -> Floats:
-        ends = self.stamps.searchsorted(self.closes, side="right")
-        starts = np.r_[ends[0], ends[:-1]]
+        The first bar always gets NaN, because no earlier close says when it opened.
+        """
+        # Bar t holds returns[starts[t] : stops[t]].
+        stops = self.stamps.searchsorted(self.closes, side="right")
+        starts = np.r_[stops[0], stops[:-1]]
+        counts = stops - starts
+
+        # The extra row is there because reduceat refuses an edge past the last row.
         padded = np.vstack([returns, np.zeros(returns.shape[1])])
-        growth = np.multiply.reduceat(1 + padded, np.r_[starts, ends[-1]])[:-1] - 1
-        counts = (ends - starts)[:, None]
-        compounded = np.where(counts > 1, growth, padded[starts] * (counts == 1))
-        compounded[any_in_row(counts == 0)] = 0.0
+        edges = np.r_[starts, stops[-1]]
+        growth = np.multiply.reduceat(1 + padded, edges)[:-1]
+        # A lone return is copied, since adding 1 and taking it away again would round it.
+        compounded = np.where(counts[:, None] > 1, growth - 1, padded[starts])
+        compounded[counts == 0] = 0.0
 
+        is_covered = self._is_covered_by_returns(starts, stops)
+        return np.where(is_covered[:, None], compounded, np.nan)
+
+    def _is_covered_by_returns(self, starts: Ints, stops: Ints) -> Flags:
+        """Flag the bars that the returns cover from open to close, with no hole in between."""
         # The first return began one step before its stamp, or before a long weekend.
-        began = self.stamps[0] - int(max(1.1 * _spacing(self.stamps), self.slack))
-        stamps = np.r_[began, self.stamps]
-        holes = np.r_[0, np.cumsum(np.diff(stamps) > self.longest_pause)]
-        covered = self._covered(stamps)
-        opened = np.r_[False, covered[:-1]] | (np.r_[began - 1, self.closes[:-1]] >= began) & (
-            starts == 0
+        first_span = max(_STEPS_IN_FIRST_RETURN * _usual_step(self.stamps), self.slack)
+        beginning = self.stamps[0] - int(first_span)
+        stamps = np.r_[beginning, self.stamps]
+
+        is_close_covered = self._has_recent_stamp(stamps)
+        # A bar opens at the previous close.
+        is_open_covered = np.r_[False, is_close_covered[:-1]]
+        opens_after_beginning = np.r_[False, self.closes[:-1] >= beginning]
+        opens_during_first_return = opens_after_beginning & (starts == 0)
+
+        spans_hole = np.diff(stamps) > self.longest_pause  # a flag for each return
+        n_holes_before = np.r_[0, np.cumsum(spans_hole)]
+        has_no_hole = n_holes_before[stops] == n_holes_before[starts]
+        return np.asarray(
+            (is_open_covered | opens_during_first_return) & is_close_covered & has_no_hole
         )
-        whole = covered & opened & (holes[ends] == holes[starts])
-        return np.where(whole[:, None], compounded, np.nan)
 
-    def _covered(self, stamps: Ints) -> Flags:
-        """The closes at which the latest stamp is no older than a holiday."""
-        latest = stamps.searchsorted(self.closes, side="right") - 1
-        oldest = min(self.longest_pause, _LONGEST_HOLIDAY)
-        allowed = np.where(latest == len(stamps) - 1, self.slack, oldest)
-        return np.asarray((latest >= 0) & (self.closes - stamps[latest] <= allowed))
+    def _has_recent_stamp(self, stamps: Ints) -> Flags:
+        """Flag the closes at which the latest of these stamps is no older than a holiday.
+
+        The very last stamp may be no older than the slack.
+        """
+        latest = stamps.searchsorted(self.closes, side="right") - 1  # -1 before the first stamp
+        age = self.closes - stamps[latest]
+        holiday = min(self.longest_pause, _LONGEST_HOLIDAY)
+        max_age = np.where(latest == len(stamps) - 1, self.slack, holiday)
+        return np.asarray((latest >= 0) & (age <= max_age))
+
+    def _latest_values(self, values: Floats, is_known: Flags) -> Floats:
+        """Return the latest row of values at each close that is flagged, and NaN at the others."""
+        latest = self.stamps.searchsorted(self.closes, side="right") - 1
+        return np.where(is_known[:, None], values[latest], np.nan)
 
 
-def _moments(index: Times, bars: Times, holds: Quantity, name: str) -> tuple[Ints, Ints, bool]:
-    """Microseconds, and whether the bars are days or longer.
+def _shared_timeline(index: Times, bars: Times, holds: Quantity, name: str) -> _Timeline:
+    """Put a series' index and the bars on one scale.
 
-    Such bars go by the local date, whatever the hour. Two weekly or monthly series go by the week
-    or the month, whichever of its days each is stamped with.
+    Bars of a day or longer are matched by the local date, whatever the hour, and shorter bars by
+    the moment.
     """
-    if isinstance(index, pd.DatetimeIndex) and is_zoned(index) and is_zoned(bars):
-        index = index if index.is_normalized else index.tz_convert(pd.DatetimeIndex(bars).tz)
-    stamps, closes = (wall_clock(times).astype("M8[D]") for times in (index, bars))
-    daily = bool(np.diff(closes).all())
-    if not daily:
-        if is_zoned(index) and is_zoned(bars):
-            index, bars = (pd.DatetimeIndex(times).tz_convert(None) for times in (index, bars))
-        elif holds != "rates":
-            _require_alike_zones(index, bars, name)
-        stamps, closes = wall_clock(index), wall_clock(bars)
+    if not is_dated(bars):
+        numbers = ticks_of(index)
+        longest_pause = _MAX_STEPS_IN_PAUSE * _usual_step(numbers)
+        return _Timeline(numbers, ticks_of(bars), longest_pause, slack=0)
+
+    if holds == "rates" and isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()  # a month's rate holds from the start of that month
+    bars = end_times(bars)
+    index = _in_zone_of_bars(end_times(index), bars)
+
+    stamps = wall_clock(index).astype("M8[D]")
+    closes = wall_clock(bars).astype("M8[D]")
+    is_intraday = not np.diff(closes).all()  # two closes share a date
+    if is_intraday:
+        if holds != "rates":  # a yearly rate changes too little for a few hours to matter
+            _require_both_zoned_or_neither(index, bars, name)
+        stamps, closes = _comparable_moments(index, bars)
     elif holds != "rates":
-        spacings = {_spacing(days.astype(int)) for days in (stamps, closes)}
-        if min(spacings) > 25:
-            stamps, closes = stamps.astype("M8[M]"), closes.astype("M8[M]")
-        elif spacings == {7}:  # back to Monday; 1970 began on a Thursday
-            stamps, closes = (days - (days.astype(int) + 3) % 7 for days in (stamps, closes))
-    return stamps.astype("M8[us]").astype(np.int64), closes.astype("M8[us]").astype(np.int64), daily
+        stamps, closes = _by_month_or_week(stamps, closes)
+
+    stamps = stamps.astype("M8[us]").astype(np.int64)
+    closes = closes.astype("M8[us]").astype(np.int64)
+    longest_pause = max(_LONGEST_HOLIDAY, _MAX_STEPS_IN_PAUSE * _usual_step(stamps))
+    slack = 0 if is_intraday else _LONG_WEEKEND
+    return _Timeline(stamps, closes, longest_pause, slack)
 
 
-def _spacing(ticks: Ints) -> float:
-    return float(np.median(np.diff(ticks))) if len(ticks) > 1 else 0.0
+def _in_zone_of_bars(index: Times, bars: Times) -> Times:
+    """Convert the stamps to the zone of the bars, if both have one.
+
+    Stamps that are all midnights stand for dates, which another zone could change, so they stay.
+    """
+    if not (is_zoned(index) and is_zoned(bars)):
+        return index
+    stamps = pd.DatetimeIndex(index)
+    if stamps.is_normalized:
+        return index
+    return stamps.tz_convert(pd.DatetimeIndex(bars).tz)
 
 
-def _require_alike_zones(index: Times, bars: Times, name: str) -> None:
-    if is_zoned(index) != is_zoned(bars):
-        zoned, naive = (name, "the prices") if is_zoned(index) else ("The prices", name.lower())
-        zone = str(pd.DatetimeIndex(index if is_zoned(index) else bars).tz)
+def _comparable_moments(index: Times, bars: Times) -> tuple[Array, Array]:
+    """Return stamps and closes as datetime64: in UTC if both have a zone, and else local."""
+    if is_zoned(index) and is_zoned(bars):
+        index = pd.DatetimeIndex(index).tz_convert(None)
+        bars = pd.DatetimeIndex(bars).tz_convert(None)
+    return wall_clock(index), wall_clock(bars)
+
+
+def _by_month_or_week(stamps: Array, closes: Array) -> tuple[Array, Array]:
+    """Round both sets of dates down to the month if both are monthly, or to Monday if weekly.
+
+    Then it does not matter with which of its days each side labels a month or a week. Other dates
+    come back as they are.
+    """
+    days_between_stamps = _usual_step(stamps.astype(int))
+    days_between_closes = _usual_step(closes.astype(int))
+    if min(days_between_stamps, days_between_closes) > _MONTHLY_ABOVE_DAYS:
+        return stamps.astype("M8[M]"), closes.astype("M8[M]")
+    if days_between_stamps == days_between_closes == 7:
+        return stamps - weekday_of(stamps) * DAY, closes - weekday_of(closes) * DAY
+    return stamps, closes
+
+
+def _usual_step(ticks: Ints) -> float:
+    """Return the median distance from one time to the next, or 0 for a single time."""
+    if len(ticks) < 2:
+        return 0.0
+    return float(np.median(np.diff(ticks)))
+
+
+def _require_overlapping_and_fine(
+    timeline: _Timeline, index: Times, bars: Times, name: str
+) -> None:
+    """Refuse a series that lies wholly before or after the bars, or is coarser than they are."""
+    stamps = timeline.stamps
+    closes = timeline.closes
+    if stamps[0] > closes[-1] or stamps[-1] < closes[0]:
+        raise _no_shared_time_error(index, bars, name)
+    if _usual_step(stamps) > _MAX_BARS_IN_STEP * _usual_step(closes):
         raise DataError(
-            f"{zoned} came with a time zone, {zone}, and {naive} without one.",
-            f"If both are on that clock, call .tz_localize({zone!r}) on {naive}, or "
-            f".tz_localize(None) on {zoned.lower()}.",
+            Message(
+                name,
+                f" is coarser than the bars: its times run {abbreviate(index, 3)}, and theirs "
+                f"{abbreviate(bars, 3)}.",
+            ),
+            Message(
+                "Pass a series as fine as the bars, or resample the prices to its frequency. "
+                "For cash, ",
+                Option("risk_free_rate"),
+                " takes yearly rates at any frequency.",
+            ),
         )
 
 
-def _apart(index: Times, bars: Times, name: str) -> DataError:
+def _require_both_zoned_or_neither(index: Times, bars: Times, name: str) -> None:
+    """Refuse a time zone on one side only, since the order of their times is then unknown."""
+    if is_zoned(index) == is_zoned(bars):
+        return
+    if is_zoned(index):
+        zone = str(pd.DatetimeIndex(index).tz)
+        zoned_name = name
+        naive_name = "the prices"
+    else:
+        zone = str(pd.DatetimeIndex(bars).tz)
+        zoned_name = "The prices"
+        naive_name = name.lower()
+    raise DataError(
+        f"{zoned_name} came with a time zone, {zone}, and {naive_name} without one.",
+        f"If both are on that clock, call .tz_localize({zone!r}) on {naive_name}, or "
+        f".tz_localize(None) on {zoned_name.lower()}.",
+    )
+
+
+def _no_shared_time_error(index: Times, bars: Times, name: str) -> DataError:
     return DataError(
         Message(
             name,

@@ -1,4 +1,12 @@
-"""The time axis of a table, and its checks."""
+"""The time axis of a table, and its checks.
+
+A *panel* is a table of several series, with one row for each time and id. There are three ways to
+count along a table, all from 0:
+
+- A *row* counts rows.
+- A *position* counts distinct times. It differs from the row only in a panel.
+- A *period* counts the steps of a regular calendar, so one that is missing keeps its number.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,27 +23,25 @@ from backtest.errors import DataError
 
 @dataclass(frozen=True, eq=False)
 class TimeAxis:
-    """The distinct times of a table, and the rows that belong to each.
-
-    A *position* counts distinct times and a *row* counts rows. They differ only in a panel.
-    A *period* counts as a position does, but a missing one keeps its number.
-    """
+    """The distinct times of a table, and the rows that belong to each."""
 
     times: Times
+    """The distinct times, in order."""
     starts: Ints
     """The first row of each time, and then the number of rows."""
     positions: Ints
     """The position of each row's time."""
     index: Times
+    """The time, or the (time, id), of each row."""
     labels: "Times | None" = None
-    """The rows' own labels, where their times came from a column."""
+    """The rows' own labels, if their times came from a column and not from the index."""
     panel: "TimeAxis | None" = None
-    """The axis whose calendar this one follows, if it belongs to one series of a panel."""
+    """For one series of a panel, the axis of the whole panel, whose calendar it follows."""
 
     @classmethod
     def of(cls, index: Times, name: str = "The data") -> "TimeAxis":
-        stamps = times_of(index)
-        _check_times(stamps, name)
+        """Check an index and return its axis. `name` is what an error calls the table."""
+        _require_sorted_times(times_of(index), name)
         if isinstance(index, pd.MultiIndex) and has_repeats(index):
             raise DataError(
                 f"{name} repeats {describe_rows(index, index.duplicated())}.",
@@ -46,15 +52,20 @@ class TimeAxis:
 
     @classmethod
     def unchecked(cls, index: Times) -> "TimeAxis":
-        """The axis of some rows of a table that has been checked."""
+        """Return the axis of an index that needs no check, such as part of a checked one."""
         stamps = times_of(index)
-        keys, is_first = ticks_of(stamps), np.ones(len(index), dtype=bool)
-        is_first[1:] = keys[1:] != keys[:-1]
-        starts = np.r_[np.flatnonzero(is_first), len(index)]
-        times = stamps if is_first.all() else stamps[is_first]
-        return cls(times, starts, np.cumsum(is_first) - 1, index)
+        ticks = ticks_of(stamps)
+        is_new_time = np.ones(len(index), dtype=bool)
+        is_new_time[1:] = ticks[1:] != ticks[:-1]
+        return cls(
+            times=stamps if is_new_time.all() else stamps[is_new_time],
+            starts=np.r_[np.flatnonzero(is_new_time), len(index)],
+            positions=np.cumsum(is_new_time) - 1,
+            index=index,
+        )
 
     def __len__(self) -> int:
+        """Return the number of distinct times, which in a panel is not the number of rows."""
         return len(self.times)
 
     @property
@@ -63,11 +74,12 @@ class TimeAxis:
 
     @property
     def is_panel(self) -> bool:
+        """Whether the rows have ids, or some of them share a time."""
         return self.n_rows > len(self) or isinstance(self.index, pd.MultiIndex)
 
     @property
     def ids(self) -> Times:
-        """Each row's id. Rows that merely share a time are numbered within it."""
+        """Each row's id. Without ids in the index, the rows of each time are numbered from 0."""
         if isinstance(self.index, pd.MultiIndex):
             return self.index.get_level_values(1)
         numbers: Ints = np.arange(self.n_rows) - self.starts[self.positions]
@@ -75,18 +87,24 @@ class TimeAxis:
 
     @cached_property
     def id_codes(self) -> tuple[Ints, Times]:
-        """Each row's place among the sorted ids, and those ids."""
+        """Each row's place among the sorted distinct ids, and those ids."""
         if not isinstance(self.index, pd.MultiIndex):
             return pd.factorize(self.ids, sort=True)
-        codes, labels = np.asarray(self.index.codes[1]), self.index.levels[1]
-        used = np.flatnonzero(np.bincount(codes, minlength=len(labels)))
-        ranks, (places, ids) = np.zeros(len(labels), int), pd.factorize(labels[used], sort=True)
-        ranks[used] = places
-        return ranks[codes], ids
+        # The index has codes already, but its level may be unsorted, and hold ids that no row has.
+        codes = np.asarray(self.index.codes[1])
+        level = self.index.levels[1]
+        used_codes = np.flatnonzero(np.bincount(codes, minlength=len(level)))
+        places, sorted_ids = pd.factorize(level[used_codes], sort=True)
+        place_of_code = np.zeros(len(level), dtype=int)
+        place_of_code[used_codes] = places
+        return place_of_code[codes], sorted_ids
 
     @cached_property
     def frequency(self) -> Frequency | None:
-        return frequency_of(self.times) if self.panel is None else self.panel.frequency
+        """The regular calendar that the times follow, or None if they follow none."""
+        if self.panel is not None:
+            return self.panel.frequency
+        return frequency_of(self.times)
 
     @cached_property
     def periods(self) -> Ints:
@@ -97,55 +115,63 @@ class TimeAxis:
 
     @property
     def has_gaps(self) -> bool:
+        """Whether some period between the first and the last has no row."""
         return bool(self.periods[-1] != self.positions[-1])
 
     @cached_property
     def calendar(self) -> Times:
-        """The times, with a stamp for every missing period."""
-        return (
-            self.frequency.completed(self.times) if self.frequency and self.has_gaps else self.times
-        )
+        """The time of each period: the distinct times, with the missing ones filled in."""
+        if self.frequency is not None and self.has_gaps:
+            return self.frequency.completed(self.times)
+        return self.times
 
     def after(self, row: int, steps: int) -> Times:
-        """The times of the periods that follow a row's, within the data or past its end."""
-        known = self.calendar[self.periods[row] + 1 :][:steps]
-        if len(known) == steps:
-            return known
-        return known.append(following_times(self.times, self.frequency, steps - len(known)))
+        """Return the times of the `steps` periods after a row's, even past the data's end."""
+        next_period = self.periods[row] + 1
+        within_data = self.calendar[next_period:][:steps]
+        n_past_end = steps - len(within_data)
+        if n_past_end == 0:
+            return within_data
+        return within_data.append(following_times(self.times, self.frequency, n_past_end))
 
     def first_gap(self, rows: range) -> str | None:
-        """The first period that is missing among some consecutive rows, as text."""
-        skips = np.flatnonzero(np.diff(self.periods[rows.start : rows.stop]) > 1)
-        if self.frequency is None or not len(skips):
+        """Return the first period that is missing among these rows, as text; None if none is."""
+        periods = self.periods[rows.start : rows.stop]
+        before_gaps = np.flatnonzero(np.diff(periods) > 1)
+        if self.frequency is None or not len(before_gaps):
             return None
-        missing = self.periods[rows.start + skips[:1]] + 1
-        return show_time(self.frequency.stamps(self.times, missing)[0])
+        first_missing = periods[before_gaps[:1]] + 1
+        return show_time(self.frequency.stamps(self.times, first_missing)[0])
 
     def at(self, rows: Ints) -> Times:
-        """The times of these rows."""
+        """Return the times of these rows."""
         return self.times.take(self.positions[rows])
 
     def label(self, row: int) -> str:
-        """The time of one row, as text."""
+        """Return the time of one row, as text."""
         return show_time(self.times[int(self.positions[row])])
 
 
 def has_repeats(index: Times) -> bool:
-    """A panel whose codes only rise has none, which is quicker to see than by hashing."""
+    """Return `index.has_duplicates`, without hashing the rows if they are a sorted panel's."""
+    # For 2,000 series of 730 days this takes 2 ms, where pandas 2 takes 27 ms and pandas 3 takes 4.
+    # On pandas 2 it saves a quarter of `evaluate` on such a table (tests/benchmarks/batches.py).
     if isinstance(index, pd.MultiIndex) and index.nlevels == 2:
-        keys = np.asarray(index.codes[0], int) * (len(index.levels[1]) + 1) + index.codes[1]
-        if (keys[1:] > keys[:-1]).all():
+        n_id_codes = len(index.levels[1]) + 1  # a missing id has the code -1
+        pair_codes = np.asarray(index.codes[0], int) * n_id_codes + index.codes[1]
+        if (pair_codes[1:] > pair_codes[:-1]).all():
             return False
     return index.has_duplicates
 
 
-def _check_times(stamps: Times, name: str) -> None:
+def _require_sorted_times(stamps: Times, name: str) -> None:
+    """Refuse labels that are not times, and times that are absent, missing or out of order."""
     if len(stamps) == 0:
         raise DataError(f"{name} has no rows.", "Check the filter or the file that it came from.")
     if not is_dated(stamps) and not pd.api.types.is_integer_dtype(stamps):
+        example = stamps[:1].tolist()[0]  # as a plain Python value, whose repr names no numpy type
         raise DataError(
-            f"{name} is indexed by {stamps.dtype} values such as {stamps[:1].tolist()[0]!r}, which "
-            f"are not times.",
+            f"{name} is indexed by {stamps.dtype} values such as {example!r}, which are not times.",
             "Use a datetime, period or integer index (pd.to_datetime makes one); in a panel, time "
             "is the first level (see swaplevel).",
         )
@@ -156,10 +182,12 @@ def _check_times(stamps: Times, name: str) -> None:
 
 
 def require_sorted(stamps: Times, name: str, remedy: str) -> None:
-    if not stamps.is_monotonic_increasing:
-        row = int(np.argmax(stamps[1:] < stamps[:-1])) + 1
-        raise DataError(
-            f"{name} is not sorted by time: row {row} ({show_time(stamps[row])}) comes after "
-            f"{show_time(stamps[row - 1])}.",
-            remedy,
-        )
+    """Refuse times that ever go back, and name the first row that does. They may repeat."""
+    if stamps.is_monotonic_increasing:
+        return
+    row = int(np.argmax(stamps[1:] < stamps[:-1])) + 1
+    raise DataError(
+        f"{name} is not sorted by time: row {row} ({show_time(stamps[row])}) comes after "
+        f"{show_time(stamps[row - 1])}.",
+        remedy,
+    )

@@ -1,4 +1,15 @@
-"""What the spacing of times says: which periods are missing, and how many bars make a year."""
+"""What the spacing of times says: which periods are missing, and how many bars make a year.
+
+Times follow a *regular calendar* if they are a fixed number of *ticks* apart, or a multiple of that
+where a *period* is missing. A tick is one of these:
+
+- "M", "W", "D" and "us" are months, weeks, days and microseconds.
+- "yyyymm" is a month, where the times are integers such as 202401.
+- "count" is one step of the index itself, where it holds other integers or pandas periods.
+
+A *closure* is an hour, weekday or month that is missing as a rule, as an exchange's nights and
+weekends are. Times with closures follow no regular calendar. A *bar* is one row of prices.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,19 +18,68 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from backtest.data.next_times import after_closures, in_months, in_weeks, on_days, week_of
-from backtest.data.times import is_dated, ticks_of, wall_clock
+from backtest.data.next_times import (
+    continue_weekly_pattern,
+    stamps_in_months,
+    stamps_in_weeks,
+    stamps_on_days,
+)
+from backtest.data.times import (
+    DAY,
+    MICROSECONDS_PER_DAY,
+    is_dated,
+    ticks_of,
+    wall_clock,
+    week_of,
+    weekday_of,
+)
 from backtest.data.types import Array, Ints, Times
 from backtest.data.words import show_time
 from backtest.errors import DataError
 
 Tick = Literal["count", "yyyymm", "us", "D", "W", "M"]
 
-_YEAR, _DAY = 365.25, 86_400_000_000
-_TIMES_LOOKED_AT = 1000
-_NEAR = 0.05
-"""How close the observed number of bars a year must be to a usual one, to be taken for it."""
-_CYCLES: dict[Tick, tuple[int, ...]] = {"us": (_DAY, 7 * _DAY), "D": (7,), "M": (12,)}
+# Any two times are evenly spaced, so it takes three to show a calendar.
+_MIN_TIMES_FOR_CALENDAR = 3
+# The ticks to try are chosen on the first times only, for speed. Each is then checked on all.
+_TIMES_TO_CHOOSE_TICKS = 1000
+# Integers such as 202401 or 20240131 are taken as dates only in these years.
+_FIRST_YEAR = 1000
+_LAST_YEAR = 2999
+
+# Integers with a quarter or more of their range missing may be codes, and not a count of periods.
+_MAX_MEAN_STEP_OF_INTEGERS = 4 / 3
+# Nor is it a calendar if three quarters of the periods are missing: any dates fit a fine tick.
+_MAX_MEAN_STEP_OF_DATES = 4
+# Weeks and shorter periods must mostly follow each other, or they are irregular events.
+_MIN_SHARE_OF_SINGLE_STEPS = 0.75
+
+# The cycles in which a closure may recur, in ticks: a day and a week; a week; a year.
+_CYCLES: dict[Tick, tuple[int, ...]] = {
+    "us": (MICROSECONDS_PER_DAY, 7 * MICROSECONDS_PER_DAY),
+    "D": (7,),
+    "M": (12,),
+}
+# A part of a cycle is closed if it has a row less often than this. It is not 0, so that the odd
+# special session does not hide a closure.
+_CLOSED_BELOW_SHARE_SEEN = 0.25
+
+_DAYS_PER_YEAR = 365.25
+_TRADING_DAYS_PER_YEAR = 252
+# The usual numbers of bars a year: days of an exchange or of the calendar; weeks to years.
+_USUAL_DAYS_PER_YEAR = (_TRADING_DAYS_PER_YEAR, 365)
+_USUAL_LONG_BARS_PER_YEAR = (52, 12, 4, 1)
+# An observed number of bars a year that is within this share of a usual one is taken for it. That
+# takes the 261 weekdays of a year for 252, and leaves 11 months a year as they are.
+_ROUNDING_TOLERANCE = 0.05
+# In fewer days than this, a long weekend can be the median distance between daily bars.
+_MIN_DAYS_FOR_MEDIAN_STEP = 10
+_LONG_WEEKEND_DAYS = 4
+# A weekday trades if it has more than this share of the bars of the busiest one. So a few stray
+# bars on a Saturday do not make it a trading day.
+_MIN_SHARE_OF_BUSIEST_WEEKDAY = 0.2
+# Fewer days than three working weeks cannot show that one of Monday to Friday never trades.
+_MIN_DAYS_TO_SHOW_CLOSED_WEEKDAY = 15
 
 
 @dataclass(frozen=True)
@@ -30,41 +90,46 @@ class Frequency:
     step: int
 
     def periods(self, times: Times) -> Ints:
-        """Each time's period, counted from the first. A missing period keeps its number."""
-        ticks = _ticks(times, self.tick)
+        """Return each time's period, where the first is 0. A missing period keeps its number."""
+        ticks = _count_ticks(times, self.tick)
         return np.asarray((ticks - ticks[0]) // self.step)
 
     def stamps(self, times: Times, periods: Ints) -> Times:
-        """Those of some periods, counted from the first of these times, and spelled as they are."""
-        ticks = _ticks(times[:1], self.tick) + self.step * periods
+        """Return the times of some periods, where the first of `times` is period 0.
+
+        They are of the same kind as `times`, and on their usual day and hour.
+        """
+        ticks_from_first = self.step * periods
+        ticks = _count_ticks(times[:1], self.tick) + ticks_from_first
         match self.tick:
             case "count":
-                return times[:1].repeat(len(periods)) + self.step * periods
+                return times[:1].repeat(len(periods)) + ticks_from_first
             case "yyyymm":
-                years, months = np.divmod(ticks, 12)
-                numbers: Ints = 100 * years + months + 1
+                years, months_since_january = np.divmod(ticks, 12)
+                numbers: Ints = 100 * years + months_since_january + 1
                 return pd.Index(numbers, name=times.name)
             case "M":
-                return in_months(times, ticks.astype("M8[M]"))
+                return stamps_in_months(times, ticks.astype("M8[M]"))
             case "W":
-                return in_weeks(times, ticks)
+                return stamps_in_weeks(times, ticks)
             case "D":
-                return on_days(times, ticks.astype("M8[D]"))
-        if isinstance(times, pd.PeriodIndex):
-            return pd.DatetimeIndex(ticks.astype("M8[us]")).to_period(times.freqstr)
-        first = pd.DatetimeIndex(times[:1])
-        moments = first.repeat(len(periods)) + (self.step * periods).astype("m8[us]")
-        return moments.as_unit(first.unit)
+                return stamps_on_days(times, ticks.astype("M8[D]"))
+            case "us":
+                if isinstance(times, pd.PeriodIndex):
+                    return pd.DatetimeIndex(ticks.astype("M8[us]")).to_period(times.freqstr)
+                first = pd.DatetimeIndex(times[:1])
+                moments = first.repeat(len(periods)) + ticks_from_first.astype("m8[us]")
+                return moments.as_unit(first.unit)
 
     def completed(self, times: Times) -> Times:
-        """The times, with a stamp for every missing period."""
+        """Return the times, with one filled in for every missing period."""
         periods = self.periods(times)
         missing = np.setdiff1d(np.arange(periods[-1]), periods, assume_unique=True)
         return times.append(self.stamps(times, missing)).sort_values().rename(times.name)
 
 
 def frequency_of(times: Times) -> Frequency | None:
-    """The regular calendar that the times follow, if they follow one.
+    """Return the regular calendar that sorted, distinct times follow, or None if they follow none.
 
     An exchange's calendar is not regular: it closes each night or weekend, and so a holiday
     cannot be told from a gap.
@@ -74,130 +139,222 @@ def frequency_of(times: Times) -> Frequency | None:
     >>> print(frequency_of(pd.bdate_range("2024", periods=30)))
     None
     """
-    for tick in _possible_ticks(times) if len(times) > 2 else ():
-        ticks = _ticks(times, tick)
-        steps = np.diff(ticks)
-        step = int(steps.min())
-        if step > 0 and not (steps % step).any() and _is_full_enough(times, tick, steps // step):
-            return None if _closes(ticks, tick, step) else Frequency(tick, step)
+    if len(times) < _MIN_TIMES_FOR_CALENDAR:
+        return None
+    for tick in _ticks_to_try(times):
+        ticks = _count_ticks(times, tick)
+        distances = np.diff(ticks)
+        step = int(distances.min())
+        is_on_grid = step > 0 and not (distances % step).any()
+        if is_on_grid and _is_dense_enough(times, tick, distances // step):
+            if _has_closures(ticks, tick, step):
+                return None
+            return Frequency(tick, step)
     return None
 
 
-def offset_of(times: pd.DatetimeIndex) -> pd.offsets.BaseOffset | None:
-    """The step of pandas that leads from each time to the next, if there is one."""
-    return pd.DatetimeIndex(times, freq="infer").freq
-
-
-def following_times(times: Times, frequency: Frequency | None, n: int) -> Times:
-    """The `n` stamps after the last, by the rule in `stamps.py`."""
-    if frequency is not None:
-        [_, last] = frequency.periods(times.take([0, -1]))
-        return frequency.stamps(times, last + np.arange(1, n + 1))
-    if (days := _as_yyyymmdd(times)) is not None:
-        coming = pd.DatetimeIndex(following_times(days, frequency_of(days), n))
-        return pd.Index(coming.strftime("%Y%m%d").astype(np.int64), name=times.name)
-    if not is_dated(times) or (len(times) < 3 and isinstance(times, pd.PeriodIndex)):
-        return Frequency("count", 1).stamps(times[-1:], np.arange(1, n + 1))
-    if (stamps := after_closures(times, n)) is None:
-        raise DataError(
-            f"The times keep to no calendar, so those after {show_time(times[-1])} are unknown.",
-            "Pass X with the coming times as its index; it needs no columns.",
-        )
-    return stamps
-
-
-def _as_yyyymmdd(times: Times) -> pd.DatetimeIndex | None:
-    if is_dated(times) or not 10_000_000 <= times[0] <= times[-1] < 30_000_000:
-        return None
-    days = pd.DatetimeIndex(pd.to_datetime(times.astype(str), format="%Y%m%d", errors="coerce"))
-    return None if days.hasnans else days
-
-
-def _possible_ticks(times: Times) -> tuple[Tick, ...]:
+def _ticks_to_try(times: Times) -> list[Tick]:
+    """Return the ticks in which the times may be evenly spaced. The first that fits is taken."""
     if not is_dated(times):
-        years, months = np.divmod(ticks_of(times), 100)
-        are_months = (years >= 1000) & (years < 3000) & (months >= 1) & (months <= 12)
-        return ("yyyymm",) if are_months.all() else ("count",)
-    if isinstance(times, pd.PeriodIndex) and (times[0].end_time - times[0].start_time).days > 1:
-        return ("count",)
-    wall = pd.DatetimeIndex(wall_clock(times[:_TIMES_LOOKED_AT]))
+        return ["yyyymm"] if _are_yyyymm(times) else ["count"]
+    if isinstance(times, pd.PeriodIndex):
+        length = times[0].end_time - times[0].start_time
+        if length.days > 1:  # shorter periods are counted on the clock, to find their closures
+            return ["count"]
+
+    wall = pd.DatetimeIndex(wall_clock(times[:_TIMES_TO_CHOOSE_TICKS]))
+    ticks: list[Tick] = []
+    # Month ends and third Fridays move about, but by less than a week.
+    if wall.day.max() - wall.day.min() < 7:
+        ticks.append("M")
     # Days are counted on the wall clock, on which one may have 23 hours, or no midnight.
-    clocks = wall - wall.normalize()
-    is_daily = 2 * clocks.value_counts().max() > len(clocks) and not wall.normalize().has_duplicates
-    ticks: tuple[Tick, ...] = ("D", "W") if is_daily else ("us", "D", "W")
-    return ("M", *ticks) if wall.day.max() - wall.day.min() < 7 else ticks
+    if not _keeps_one_time_of_day(wall):
+        ticks.append("us")
+    return [*ticks, "D", "W"]
 
 
-def _ticks(times: Times, tick: Tick) -> Ints:
+def _are_yyyymm(numbers: Times) -> bool:
+    years, months = np.divmod(ticks_of(numbers), 100)
+    is_year = (years >= _FIRST_YEAR) & (years <= _LAST_YEAR)
+    is_month = (months >= 1) & (months <= 12)
+    return bool((is_year & is_month).all())
+
+
+def _keeps_one_time_of_day(wall: pd.DatetimeIndex) -> bool:
+    """Return whether most times are at the same time of day, and no two are on the same date."""
+    dates = wall.normalize()
+    n_at_commonest_time = (wall - dates).value_counts().max()
+    return bool(n_at_commonest_time > len(wall) / 2 and not dates.has_duplicates)
+
+
+def _count_ticks(times: Times, tick: Tick) -> Ints:
+    """Return each time as a whole number of ticks since some fixed start."""
     if tick == "count":
         return ticks_of(times)
     if tick == "yyyymm":
         years, months = np.divmod(ticks_of(times), 100)
         return np.asarray(12 * years + months - 1)
     if tick == "us" and isinstance(times, pd.DatetimeIndex):
-        return ticks_of(times.as_unit("us"))
+        return ticks_of(times.as_unit("us"))  # in UTC, where the clocks never change
     if tick == "W":
         return week_of(wall_clock(times))
     return np.asarray(wall_clock(times).astype(f"M8[{tick}]").astype(np.int64))
 
 
-def _is_full_enough(times: Times, tick: Tick, steps: Ints) -> bool:
-    """Months and longer periods are a calendar however many are missing. Others must be dense."""
-    if not is_dated(times):  # numbers that are far apart may be codes
-        return bool(steps.mean() < 4 / 3)
-    return bool(steps.mean() < 4 and (tick in ("M", "count") or np.mean(steps == 1) >= 0.75))
+def _is_dense_enough(times: Times, tick: Tick, steps: Ints) -> bool:
+    """Return whether few enough periods are missing for the times to be a calendar with gaps.
+
+    `steps` is the number of periods from each time to the next: 1, unless some are missing.
+    """
+    if not is_dated(times):
+        return bool(steps.mean() < _MAX_MEAN_STEP_OF_INTEGERS)
+    if steps.mean() >= _MAX_MEAN_STEP_OF_DATES:
+        return False
+    if tick in ("M", "count"):  # events do not fall on months, or come as periods, by chance
+        return True
+    return bool(np.mean(steps == 1) >= _MIN_SHARE_OF_SINGLE_STEPS)
 
 
-def _closes(ticks: Ints, tick: Tick, step: int) -> bool:
-    """Whether some hour, weekday or month is missing as a rule, and not by accident."""
+def _has_closures(ticks: Ints, tick: Tick, step: int) -> bool:
+    """Return whether most of the missing periods are missing as a rule, and not by accident.
+
+    A *slot* is one period of a cycle, such as Sunday in the week or 3 o'clock in the day.
+    """
     periods = (ticks - ticks[0]) // step
-    missing = periods[-1] + 1 - len(periods)
-    for slots in (cycle // step for cycle in _CYCLES.get(tick, ()) if cycle % step == 0):
-        if 1 < slots <= periods[-1]:
-            due = (periods[-1] - np.arange(slots)) // slots + 1
-            seen = np.bincount(periods % slots, minlength=slots)
-            # What came round only once is a closure only if it is as long as a weekend.
-            recurs = (due > 1) | (tick != "M" and 7 * missing > periods[-1])
-            if 2 * (due - seen)[recurs & (4 * seen < due)].sum() > missing:
-                return True
+    last_period = periods[-1]
+    n_missing = last_period + 1 - len(periods)
+    for cycle in _CYCLES.get(tick, ()):
+        n_slots, remainder = divmod(cycle, step)
+        if remainder or not 1 < n_slots <= last_period:
+            continue
+        n_due = (last_period - np.arange(n_slots)) // n_slots + 1
+        n_seen = np.bincount(periods % n_slots, minlength=n_slots)
+        is_closed = n_seen < _CLOSED_BELOW_SHARE_SEEN * n_due
+        # A slot that came round only once may be missing by accident. It still counts if as much
+        # is missing as a weekend would take: more than one day in seven.
+        may_be_weekend = tick != "M" and 7 * n_missing > last_period
+        if not may_be_weekend:
+            is_closed &= n_due > 1
+        n_missing_in_closures = (n_due - n_seen)[is_closed].sum()
+        if 2 * n_missing_in_closures > n_missing:
+            return True
     return False
 
 
+def following_times(times: Times, frequency: Frequency | None, n: int) -> Times:
+    """Return the `n` times after the last. `frequency` is that of `times`, or None.
+
+    Without a frequency, integers count on, and dates keep to their weekly pattern. Dates that have
+    none are refused.
+    """
+    steps_ahead = np.arange(1, n + 1)
+    if frequency is not None:
+        last_period = frequency.periods(times.take([0, -1]))[-1]
+        return frequency.stamps(times, last_period + steps_ahead)
+
+    days = _read_yyyymmdd(times)
+    if days is not None:
+        coming_days = pd.DatetimeIndex(following_times(days, frequency_of(days), n))
+        return pd.Index(coming_days.strftime("%Y%m%d").astype(np.int64), name=times.name)
+
+    are_few_periods = isinstance(times, pd.PeriodIndex) and len(times) < _MIN_TIMES_FOR_CALENDAR
+    if not is_dated(times) or are_few_periods:
+        return Frequency("count", 1).stamps(times[-1:], steps_ahead)
+
+    coming = continue_weekly_pattern(times, n)
+    if coming is None:
+        raise DataError(
+            f"The times keep to no calendar, so those after {show_time(times[-1])} are unknown.",
+            "Pass X with the coming times as its index; it needs no columns.",
+        )
+    return coming
+
+
+def _read_yyyymmdd(times: Times) -> pd.DatetimeIndex | None:
+    """Return sorted integers such as 20240131 as dates, or None if they are not all such."""
+    if is_dated(times):
+        return None
+    first_year = times[0] // 10_000
+    last_year = times[-1] // 10_000
+    if not _FIRST_YEAR <= first_year <= last_year <= _LAST_YEAR:
+        return None
+    days = pd.DatetimeIndex(pd.to_datetime(times.astype(str), format="%Y%m%d", errors="coerce"))
+    return None if days.hasnans else days
+
+
+def offset_of(times: pd.DatetimeIndex) -> pd.offsets.BaseOffset | None:
+    """Return the pandas offset that leads from each time to the next, or None if none does."""
+    return pd.DatetimeIndex(times, freq="infer").freq
+
+
 def months_spanned(times: Times) -> int | None:
-    """The length of the periods whose first days the stamps all are: 1, 3, 6 or 12 months.
+    """Return the length in months of the periods that the times start: 3 for quarters, say.
+
+    It is the longest length that divides a year and fits every time. Return None unless all the
+    times are midnight on the first of a month.
 
     >>> months_spanned(pd.date_range("2024-01-01", periods=3, freq="QS"))
     3
     """
-    if not (isinstance(times, pd.DatetimeIndex) and times.is_normalized and (times.day == 1).all()):
+    if not isinstance(times, pd.DatetimeIndex):
         return None
-    months = np.unique(_ticks(times, "M"))
-    return math.gcd(12, *(np.diff(months) if len(months) > 1 else months).tolist())
+    if not times.is_normalized or not (times.day == 1).all():
+        return None
+    months = np.unique(_count_ticks(times, "M"))
+    # A lone month is measured from January 1970, so 1 January starts a year, and 1 April a quarter.
+    distances = np.diff(months) if len(months) > 1 else months
+    return math.gcd(12, *distances.tolist())
 
 
 def periods_per_year(times: Times) -> float:
-    """The usual number of bars a year, if the observed rate is within 5% of it; else that rate.
+    """Return the number of bars in a year, as measured from their times.
 
-    Undated bars are taken as trading days.
+    It is rounded to a usual number, such as 12 or 252, if it is within 5% of one. Undated bars are
+    taken as trading days.
     """
     if not is_dated(times) or len(times) < 2:
-        return 252
+        return _TRADING_DAYS_PER_YEAR
     wall = wall_clock(times)
-    days, bars = np.unique(wall.astype("M8[D]"), return_counts=True)
-    rate = float((len(wall) - 1) * _YEAR / ((wall[-1] - wall[0]) / np.timedelta64(1, "D")))
-    usual = [52, 12, 4, 1]
-    # In a handful of days, a weekend or a holiday can be the usual spacing.
-    if len(days) > 1 and np.median(np.diff(days).astype(int)) <= (4 if len(days) < 10 else 1):
-        whole = bars[1:-1] if len(bars) > 2 and len(wall) > len(days) else bars
-        rate = _trading_days_per_year(days, bars) * float(whole.mean())
-        usual = [per_year * int(np.bincount(whole).argmax()) for per_year in (252, 365)]
-    return next((number for number in usual if abs(rate / number - 1) <= _NEAR), rate)
+    days, bars_by_day = np.unique(wall.astype("M8[D]"), return_counts=True)
+    if not _are_consecutive_trading_days(days):
+        days_spanned = (wall[-1] - wall[0]) / DAY
+        observed = float((len(wall) - 1) * _DAYS_PER_YEAR / days_spanned)
+        return _round_to_usual(observed, list(_USUAL_LONG_BARS_PER_YEAR))
+
+    bars_by_whole_day = bars_by_day
+    is_intraday = len(wall) > len(days)
+    if is_intraday and len(days) > 2:  # the data may start and end in the middle of a day
+        bars_by_whole_day = bars_by_day[1:-1]
+    observed = _trading_days_per_year(days, bars_by_day) * float(bars_by_whole_day.mean())
+    usual_bars_a_day = int(np.bincount(bars_by_whole_day).argmax())
+    return _round_to_usual(observed, [n_days * usual_bars_a_day for n_days in _USUAL_DAYS_PER_YEAR])
 
 
-def _trading_days_per_year(days: Array, bars: Ints) -> float:
-    """Measured on the weekdays that trade, so that it does not matter where a weekend falls."""
-    by_weekday = np.bincount((days.astype(int) + 3) % 7, bars, minlength=7)
-    trades = by_weekday > 0.2 * by_weekday.max()
-    trades[:5] |= len(days) < 15  # too few to show that a weekday never trades
-    due = np.busday_count(days[0], days[-1] + np.timedelta64(1, "D"), weekmask=trades)
-    return float(len(days) / due * trades.sum() * _YEAR / 7)
+def _are_consecutive_trading_days(days: Array) -> bool:
+    """Return whether these distinct dates usually follow each other, as those of daily bars do."""
+    if len(days) < 2:
+        return False
+    longest_step = _LONG_WEEKEND_DAYS if len(days) < _MIN_DAYS_FOR_MEDIAN_STEP else 1
+    return bool(np.median(np.diff(days).astype(int)) <= longest_step)
+
+
+def _round_to_usual(observed: float, usual_numbers: list[int]) -> float:
+    """Return the first of the usual numbers that the observed one is near, or else the observed."""
+    for usual in usual_numbers:
+        if abs(observed / usual - 1) <= _ROUNDING_TOLERANCE:
+            return usual
+    return observed
+
+
+def _trading_days_per_year(days: Array, bars_by_day: Ints) -> float:
+    """Return the days with bars in a year, from the distinct dates and the bars on each.
+
+    It is measured on the weekdays that trade, so that it does not matter where a weekend falls.
+    """
+    bars_by_weekday = np.bincount(weekday_of(days), weights=bars_by_day, minlength=7)
+    is_trading_weekday = bars_by_weekday > _MIN_SHARE_OF_BUSIEST_WEEKDAY * bars_by_weekday.max()
+    if len(days) < _MIN_DAYS_TO_SHOW_CLOSED_WEEKDAY:
+        is_trading_weekday[:5] = True
+    n_days_due = np.busday_count(days[0], days[-1] + DAY, weekmask=is_trading_weekday)
+    share_traded = len(days) / n_days_due
+    return float(share_traded * is_trading_weekday.sum() * _DAYS_PER_YEAR / 7)

@@ -1,9 +1,14 @@
-"""Times and ids that stand in columns, as in a polars frame or a long table."""
+"""Times and ids that stand in columns, as in a polars frame or a long table.
+
+A *long table* holds several series, with a column of times and a column of ids. A *panel* holds the
+same rows on a (time, id) index. The *keys* of a table are the names of those columns: (time, id),
+or (time,) if it has no ids. Throughout, `name` is what an error calls the table.
+"""
 
 import datetime
 import warnings
 from collections.abc import Hashable
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,12 +18,26 @@ from backtest.data.dates import is_date, parse_dates
 from backtest.data.dtypes import TEXT
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.times import is_dated
-from backtest.data.types import Column, Flags, Ints, TableLike, Times
+from backtest.data.types import (
+    INTEGER_KINDS,
+    NUMBER_KINDS,
+    Column,
+    Flags,
+    Ints,
+    TableLike,
+    Times,
+)
 from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError, SettingsError
 
-TIME, ID, TARGET = "ds", "unique_id", "y"
-"""The names that forecasting libraries give to the columns of a long table."""
+# The names that forecasting libraries give to the columns of a long table.
+TIME = "ds"
+ID = "unique_id"
+TARGET = "y"
+
+# A column is judged by its first value that is not missing. The search for one stops after this
+# many rows, so that it costs nothing on a long table.
+_ROWS_SEARCHED_FOR_DATE = 100
 
 
 def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
@@ -62,85 +81,100 @@ def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
         raise DataError(
             f"as_panel got a {type(frame).__name__}.", "Pass a pandas or polars DataFrame."
         )
-    if levels := [name for name in (time, id) if name in table.index.names and name not in table]:
-        table = table.reset_index(levels)
-    if time == id or any(name not in table.columns for name in (time, id)):
+    keys = (time, id)
+    keys_in_index = [key for key in keys if key in table.index.names and key not in table]
+    if keys_in_index:
+        table = table.reset_index(keys_in_index)
+    if time == id or time not in table.columns or id not in table.columns:
         raise SettingsError(
             f"time={time!r} and id={id!r} are not two of the columns {abbreviate(table.columns)}.",
             "Name the column of times and the column of ids.",
         )
-    index = index_from(table, (time, id), "The table")
-    order = panel_order(index)
-    panel = table.drop(columns=[time, id]).set_axis(index).take(order)
-    TimeAxis.of(panel.index, "The table")
+    index = index_from(table, keys, "The table")
+    panel = table.drop(columns=list(keys)).set_axis(index).take(panel_order(index))
+    TimeAxis.of(panel.index, "The table")  # refuses an empty table, and rows that repeat
     return panel
 
 
 def key_columns(frame: pd.DataFrame, name: str) -> tuple[Hashable, ...]:
-    """The column of times and that of ids, or just the first; none if the index has the times."""
+    """Return the keys of a frame; () if its index has the times, or if no column has."""
     if frame.index.nlevels > 1 or is_dated(frame.index):
         return ()
-    ids = (ID,) if ID in frame.columns else ()
-    if TIME in frame.columns and (ids or holds_dates(frame[TIME])):
-        return (TIME, *ids)
-    worded = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in "biufc"]
-    dated = [frame.columns[at] for at in worded if holds_dates(frame.iloc[:, at])]
-    if len(dated) > 1:
+    id_keys = (ID,) if ID in frame.columns else ()
+    # Beside the column of ids, the name is proof enough, and the times may be integers.
+    if TIME in frame.columns and (id_keys or holds_dates(frame[TIME])):
+        return (TIME, *id_keys)
+
+    date_columns = []
+    for place, dtype in enumerate(frame.dtypes):
+        # The dtype is asked first, since taking each column out of a wide frame is slow.
+        if dtype.kind not in NUMBER_KINDS and holds_dates(frame.iloc[:, place]):
+            date_columns.append(frame.columns[place])
+    if not date_columns:
+        return ()
+    if len(date_columns) > 1:
         raise DataError(
-            f"{name} has no time index, and several columns of dates: {abbreviate(dated)}.",
-            f"Index it by the one at which each row is known, as with set_index({dated[0]!r}), or "
-            f"use as_panel. In polars, name that column {TIME!r}.",
+            f"{name} has no time index, and several columns of dates: {abbreviate(date_columns)}.",
+            f"Index it by the one at which each row is known, as with "
+            f"set_index({date_columns[0]!r}), or use as_panel. In polars, name that column "
+            f"{TIME!r}.",
         )
-    return (*dated, *ids) if dated else ()
+    return (date_columns[0], *id_keys)
 
 
 def holds_dates(values: "Column | Times") -> bool:
-    """Whether these are datetimes, periods, dates, or text that spells dates."""
+    """Return whether these are datetimes, periods, dates, or text that spells dates."""
     if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
         return True
-    if values.dtype.kind in "biufc":
+    if values.dtype.kind in NUMBER_KINDS:
         return False
-    return any(map(is_a_time, pd.Index(values.array[:100]).dropna()[:1]))
+    present = pd.Index(values.array[:_ROWS_SEARCHED_FOR_DATE]).dropna()
+    return len(present) > 0 and is_a_time(present[0])
 
 
 def is_a_time(cell: object) -> bool:
+    """Return whether one value is a date, a datetime, a period, or text that looks like a date."""
     if isinstance(cell, str):
         return is_date(cell.strip())
     return isinstance(cell, datetime.date | pd.Period | np.datetime64)
 
 
 def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Times:
-    """The index that a column of times, and perhaps one of ids, stand for."""
-
-    def require_known(key: Hashable, missing: Flags) -> None:
-        if missing.any():
-            raise DataError(
-                f"{name} has no {key} at {describe_rows(frame.index, missing)}.", "Drop those rows."
-            )
-
-    require_known(keys[0], frame[keys[0]].isna().to_numpy())
-    times = as_times(frame[keys[0]], name)
-    if not keys[1:]:
+    """Return the index that the key columns stand for: the times, or (time, id), in row order."""
+    time_column = frame[keys[0]]
+    _refuse_missing(frame, keys[0], time_column.isna().to_numpy(), name)
+    times = as_times(time_column, name)
+    if len(keys) == 1:
         return times
     index = pd.MultiIndex.from_arrays([times, frame[keys[1]]])
-    require_known(keys[1], np.asarray(index.codes[1]) < 0)
+    lacks_id = np.asarray(index.codes[1]) < 0
+    _refuse_missing(frame, keys[1], lacks_id, name)
     return index
 
 
+def _refuse_missing(frame: pd.DataFrame, key: Hashable, is_missing: Flags, name: str) -> None:
+    if is_missing.any():
+        raise DataError(
+            f"{name} has no {key} at {describe_rows(frame.index, is_missing)}.", "Drop those rows."
+        )
+
+
 def as_times(column: Column, name: str) -> Times:
-    """A column as datetimes, periods or integers. Text must have just one reading."""
+    """Return a column as datetimes, periods or integers. Text must have just one reading."""
     times = pd.Index(column)
-    if is_dated(times) or times.dtype.kind in "iu":
+    if is_dated(times) or times.dtype.kind in INTEGER_KINDS:
         return times
+    # A long table repeats each time for every series, so each is parsed only once.
     codes, distinct = pd.factorize(times)
     first = next(iter(distinct), None)
-    read: Times
+    parsed: Times
     try:
         if first is None or isinstance(first, datetime.date):
-            read = pd.Index(pd.to_datetime(distinct.astype(object)))
+            parsed = pd.Index(pd.to_datetime(distinct.astype(object)))
         else:
-            read = parse_dates(pd.Series(distinct.astype(str), dtype=TEXT), None, [])
-        if not is_dated(read):  # pandas 2 leaves times with several offsets as objects
+            texts = pd.Series(distinct.astype(str), dtype=TEXT)
+            parsed = parse_dates(texts, date_format=None, notes=[])
+        if not is_dated(parsed):  # pandas 2 leaves times with several offsets as objects
             raise TypeError("They have several offsets.")
     except (TypeError, ValueError) as error:
         raise DataError(
@@ -148,49 +182,65 @@ def as_times(column: Column, name: str) -> Times:
             f"read as times in just one way.",
             "Convert it, as with pd.to_datetime(column, format=...), and utc=True for offsets.",
         ) from error
-    return pd.Index(read.array.take(codes, allow_fill=True), name=times.name)
+    # A missing value has the code -1, which becomes NaT.
+    return pd.Index(parsed.array.take(codes, allow_fill=True), name=times.name)
 
 
 def rough_times(values: "Column | Times") -> Times:
-    """For checks that only look for dates, and must go on where `as_times` refuses.
+    """Return values as times, like `as_times`, but guess where that would refuse.
 
-    Text with several readings then gets pandas' first choice, and text with none NaT.
+    Text with several readings then gets pandas' first choice, and text with none gets NaT. This is
+    for checks that only look for dates, and must not stop a run.
     """
     try:
         return as_times(pd.Series(values), "The table")
     except DataError:
-        with warnings.catch_warnings(action="ignore"):  # of the order of day and month
-            read = pd.to_datetime(pd.Index(values), format="mixed", errors="coerce", utc=True)
-        return pd.DatetimeIndex(read)
+        with warnings.catch_warnings(action="ignore"):  # pandas warns of the order of day and month
+            guessed = pd.to_datetime(pd.Index(values), format="mixed", errors="coerce", utc=True)
+        return pd.DatetimeIndex(guessed)
 
 
 def panel_order(index: Times) -> Ints:
-    """The order that sorts rows by time, and then by id."""
-    panel: Any = index
-    ranks = (pd.factorize(panel.levels[level], sort=True)[0] for level in (1, 0))
-    return np.lexsort(
-        [
-            own.astype(panel.codes[at].dtype)[panel.codes[at]]
-            for at, own in zip((1, 0), ranks, strict=True)
-        ]
-    )
+    """Return the row numbers that sort a (time, id) index by time, and then by id."""
+    panel_index = cast(pd.MultiIndex, index)
+    id_ranks = _ranks_in_level(panel_index, 1)
+    time_ranks = _ranks_in_level(panel_index, 0)
+    return np.lexsort([id_ranks, time_ranks])  # the last key sorts first
+
+
+def _ranks_in_level(index: pd.MultiIndex, level: int) -> Ints:
+    """Return each row's rank among the labels of one level, which pandas may hold unsorted."""
+    codes = np.asarray(index.codes[level])
+    rank_of_code, _ = pd.factorize(index.levels[level], sort=True)
+    # Codes have the narrowest integer type that holds them, and such a type sorts faster.
+    return np.asarray(rank_of_code.astype(codes.dtype)[codes])
 
 
 def by_id(panel: Column) -> pd.DataFrame:
-    """A column for each id, as `unstack` gives; and much quicker for floats."""
-    index: Any = panel.index
-    is_plain = panel.dtype == np.float64 and index.nlevels == 2 and not has_repeats(index)
-    if (
-        not is_plain
-        or any(codes.min(initial=0) < 0 for codes in index.codes)
-        or not index.levels[0].is_monotonic_increasing
-    ):
+    """Return a panel's Series with a row for each time and a column for each id, like `unstack`."""
+    # For 2,000 series of 730 days, filling an array takes 20 ms where `unstack` takes 45, and saves
+    # a sixth of `simulate`. The panel in tests/benchmarks/universe.py takes this path.
+    if not _is_plain_float_panel(panel):
         return panel.unstack(1)
-    values = np.full(index.levshape, np.nan)
-    values[index.codes[0], index.codes[1]] = panel.to_numpy()
-    used = [
-        np.bincount(codes, minlength=n) > 0
-        for codes, n in zip(index.codes, index.levshape, strict=True)
-    ]
-    table = pd.DataFrame(values, index.levels[0], index.levels[1], copy=False)
-    return table if all(flags.all() for flags in used) else table.iloc[used[0], used[1]]
+    index = cast(pd.MultiIndex, panel.index)
+    times, ids = index.levels
+    time_codes, id_codes = index.codes
+    values = np.full((len(times), len(ids)), np.nan)
+    values[time_codes, id_codes] = panel.to_numpy()
+    table = pd.DataFrame(values, times, ids, copy=False)
+
+    # The levels of a sliced panel still hold the times and ids that it has lost.
+    is_time_used = np.bincount(time_codes, minlength=len(times)) > 0
+    is_id_used = np.bincount(id_codes, minlength=len(ids)) > 0
+    if is_time_used.all() and is_id_used.all():
+        return table
+    return table.iloc[is_time_used, is_id_used]
+
+
+def _is_plain_float_panel(panel: Column) -> bool:
+    """Return whether each value is a float with a (time, id) of its own, among sorted times."""
+    index = cast(pd.MultiIndex, panel.index)
+    if panel.dtype != np.float64 or index.nlevels != 2 or has_repeats(index):
+        return False
+    has_missing_labels = any(codes.min(initial=0) < 0 for codes in index.codes)
+    return not has_missing_labels and index.levels[0].is_monotonic_increasing

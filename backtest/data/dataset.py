@@ -1,4 +1,9 @@
-"""The door: whatever data a public call is given becomes a `Dataset`."""
+"""`Dataset`: the one form that the data of any public call takes, whatever was passed.
+
+A user may pass one table or a dict of them. The distinct times of all the tables make one axis, on
+which a *position* counts from 0. A *cut* is the position of the last time that a run may see. The
+*main* table is the one named "prices", or else the first that has times.
+"""
 
 import copy
 from collections.abc import Hashable, Mapping
@@ -13,7 +18,7 @@ from backtest.data.fingerprints import fingerprint
 from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.table import TimedTable, time_first
 from backtest.data.times import end_times, in_terms_of, is_zoned, positions_among, times_of
-from backtest.data.types import PANDAS, Flags, Ints, Times
+from backtest.data.types import INTEGER_KINDS, PANDAS, Flags, Ints, Times
 from backtest.errors import DataError
 
 PRICES = "prices"
@@ -22,42 +27,50 @@ PRICES = "prices"
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """One table or a dict of them, on one time axis, at any time of which all can be cut.
-
-    A *cut* is the position of the last time that a run may see.
-    """
+    """One table or a dict of them, on one time axis, at any time of which all can be cut."""
 
     tables: Mapping[Hashable, TimedTable]
-    """A table that was passed alone has the key None."""
+    """The tables that have times. A table that was passed alone has the key None."""
     times: Times
+    """The distinct times of all the tables, in order."""
     positions: Mapping[Hashable, Ints]
-    """For each table, the position of each of its rows."""
+    """For each table, the position of each of its rows among `times`."""
     undated: Mapping[Hashable, Any] = field(default_factory=dict)
     """The entries of a dict that have no times, such as sectors. They are passed whole."""
     entries: tuple[Hashable, ...] = ()
-    """The keys of the dict, in its order."""
+    """The keys of the dict, in its order; () if a table was passed alone."""
 
     @classmethod
     def of(cls, data: object, name: str = "The data") -> "Dataset":
+        """Check what a user passed, and return it as a dataset. Errors call a lone table `name`."""
         if isinstance(data, Dataset):
             return data
-        if not isinstance(data, Mapping):
-            table = data if isinstance(data, TimedTable) else TimedTable.of(data, name)
-            return cls({None: table}, table.axis.times, {None: table.axis.positions})
-        keys = [key for key in data if _is_dated(data[key], key)]
-        keys = keys or [key for key in data if _is_numbered(data[key])]
-        if not keys:
+        if isinstance(data, Mapping):
+            return cls._of_dict(data)
+        table = data if isinstance(data, TimedTable) else TimedTable.of(data, name)
+        return cls({None: table}, table.axis.times, {None: table.axis.positions})
+
+    @classmethod
+    def _of_dict(cls, data: Mapping[Hashable, object]) -> "Dataset":
+        """Put a dict's tables with times on one axis, and set its other entries aside."""
+        timed_keys = [key for key in data if _has_dates(data[key], key)]
+        if not timed_keys:  # row numbers stand for times only where nothing has dates
+            timed_keys = [key for key in data if _has_numbered_rows(data[key])]
+        if not timed_keys:
             raise DataError("None of the tables is indexed by time.", "Give them a datetime index.")
-        tables = {key: TimedTable.of(data[key], f"The table {key!r}") for key in keys}
-        times = _all_times([table.axis.times for table in tables.values()])
-        positions = {
-            k: positions_among(t.axis.times, times)[t.axis.positions] for k, t in tables.items()
-        }
+
+        tables = {key: TimedTable.of(data[key], f"The table {key!r}") for key in timed_keys}
+        times = _union_of_times([table.axis.times for table in tables.values()])
+        positions = {}
+        for key, table in tables.items():
+            position_of_own_time = positions_among(table.axis.times, times)
+            positions[key] = position_of_own_time[table.axis.positions]
         undated = {key: entry for key, entry in data.items() if key not in tables}
-        return cls(tables, times, positions, undated, tuple(data))
+        return cls(tables, times, positions, undated, entries=tuple(data))
 
     @property
     def last(self) -> int:
+        """The position of the last time, which is the cut that hides nothing."""
         return len(self.times) - 1
 
     @property
@@ -66,90 +79,122 @@ class Dataset:
 
     @property
     def main(self) -> TimedTable:
-        """The table whose rows a result without times follows."""
+        """The main table. A result that has no times of its own is matched to its rows."""
         return self.tables[self.main_key]
 
     @property
     def fingerprint(self) -> str:
+        """A short hash of the tables that have times."""
         return fingerprint({key: table.values for key, table in self.tables.items()})
 
     def n_rows(self, cut: int) -> int:
-        """How many rows of the main table are known at a cut."""
+        """Return how many rows of the main table are known at a cut."""
         return int(self.positions[self.main_key].searchsorted(cut, side="right"))
 
     def passed_positions(self, cut: int) -> Ints:
-        """The positions of the main table's rows, in the order in which `until` gives them."""
-        return self.positions[self.main_key][self.main.passed_order(range(self.n_rows(cut)))]
+        """Return the positions of the main table's rows, in the order that `until` gives them."""
+        rows = self.main.passed_order(range(self.n_rows(cut)))
+        return self.positions[self.main_key][rows]
 
     def until(self, cut: int, since: int = 0) -> Any:
-        """A private copy of what was known at a cut, as it was passed in.
+        """Return a private copy of what was known at a cut, in the form in which it was passed.
 
-        Only the main table starts at `since`.
+        The main table starts at the position `since`. The others keep all their earlier rows.
         """
+        if not self.entries:
+            return self._copy_entry(None, cut, since)
+        return {key: self._copy_entry(key, cut, since) for key in self.entries}
 
-        def known(key: Hashable) -> Any:
-            if key in self.undated:
-                return copy.deepcopy(self.undated[key])
-            at = self.positions[key]
-            start = at.searchsorted(since) if key == self.main_key else 0
-            return self.tables[key].as_passed(range(start, at.searchsorted(cut, side="right")))
-
-        return {key: known(key) for key in self.entries} if self.entries else known(None)
+    def _copy_entry(self, key: Hashable, cut: int, since: int) -> Any:
+        """Return one entry of what `until` returns."""
+        if key in self.undated:
+            return copy.deepcopy(self.undated[key])
+        positions = self.positions[key]
+        start = positions.searchsorted(since) if key == self.main_key else 0
+        stop = positions.searchsorted(cut, side="right")
+        return self.tables[key].as_passed(range(start, stop))
 
     def head(self, cut: int) -> "Dataset":
-        """The dataset as it was at a cut."""
-        known = self.keeping({key: at <= cut for key, at in self.positions.items()})
-        return replace(known, times=self.times[: cut + 1])
+        """Return the dataset as it was at a cut, without any later row or time."""
+        is_known = {key: positions <= cut for key, positions in self.positions.items()}
+        return replace(self.keeping(is_known), times=self.times[: cut + 1])
 
     def between(self, first: int, cut: int) -> "Dataset":
-        """The dataset at a cut, with its tables from `first` on. Those with few rows stay whole."""
-        tables, positions = {}, {}
-        for key, at in self.positions.items():
-            is_dense = key == self.main_key or 2 * len(self.tables[key].axis) > len(self.times)
-            rows = np.arange(*at.searchsorted([first * is_dense, cut + 1]))
-            tables[key], positions[key] = self.tables[key].take(rows), at[rows]
-        return replace(self, tables=tables, positions=positions, times=self.times[: cut + 1])
+        """Return the dataset as it was at a cut, without the rows before the position `first`.
+
+        A table with rows at no more than half of the times keeps its earlier rows, since its latest
+        value may lie far back. `times` keeps its start too, so that positions do not change.
+        """
+        tables = {}
+        kept_positions = {}
+        for key, positions in self.positions.items():
+            table = self.tables[key]
+            is_dense = key == self.main_key or len(table.axis) > len(self.times) / 2
+            start = positions.searchsorted(first) if is_dense else 0
+            stop = positions.searchsorted(cut + 1)
+            rows = np.arange(start, stop)
+            tables[key] = table.take(rows)
+            kept_positions[key] = positions[rows]
+        return replace(self, tables=tables, positions=kept_positions, times=self.times[: cut + 1])
 
     def keeping(self, rows: Mapping[Hashable, Flags]) -> "Dataset":
-        """The dataset with only the flagged rows of each table, on the same times."""
-        tables = {
-            key: table if rows[key].all() else table.take(np.flatnonzero(rows[key]))
-            for key, table in self.tables.items()
-        }
-        positions = {key: at[rows[key]] for key, at in self.positions.items()}
-        return replace(self, tables=tables, positions=positions)
+        """Return the dataset with only the flagged rows of each table, and with all its `times`."""
+        tables = {}
+        for key, table in self.tables.items():
+            is_kept = rows[key]
+            tables[key] = table if is_kept.all() else table.take(np.flatnonzero(is_kept))
+        kept_positions = {key: positions[rows[key]] for key, positions in self.positions.items()}
+        return replace(self, tables=tables, positions=kept_positions)
 
     def place(self, index: Times, *, earlier: bool = False) -> Ints | None:
-        """The first cut that includes each row of an index; None if it has no such times."""
-        ordered = time_first(index, self.times)
-        return (
-            None
-            if ordered is None
-            else positions_among(times_of(ordered), self.times, earlier=earlier)
-        )
+        """Return, for each row of an index, the position of the first time at or after its own.
+
+        With `earlier`, it is the last time at or before its own. Return None if no level of the
+        index holds the dataset's kind of times.
+        """
+        by_time = time_first(index, self.times)
+        if by_time is None:
+            return None
+        return positions_among(times_of(by_time), self.times, earlier=earlier)
 
 
-def _is_dated(entry: object, key: Hashable) -> bool:
+def _has_dates(entry: object, key: Hashable) -> bool:
+    """Return whether an entry of a dict is a table with dates, in its index or in a column."""
     if not (isinstance(entry, PANDAS) or is_foreign(entry)):
         return False
     table = to_pandas(entry)
-    if any(map(holds_dates, getattr(table.index, "levels", [table.index]))):
+    index = table.index
+    levels = index.levels if isinstance(index, pd.MultiIndex) else [index]
+    if any(holds_dates(level) for level in levels):
         return True
     return isinstance(table, pd.DataFrame) and bool(key_columns(table, f"The table {key!r}"))
 
 
-def _is_numbered(entry: object) -> bool:
+def _has_numbered_rows(entry: object) -> bool:
+    """Return whether an entry of a dict is a table with an index of integers, or with none."""
     if isinstance(entry, PANDAS):
-        return times_of(entry.index).dtype.kind in "iu"
-    return is_foreign(entry) or (isinstance(entry, np.ndarray) and entry.ndim > 0)
+        return times_of(entry.index).dtype.kind in INTEGER_KINDS
+    if isinstance(entry, np.ndarray):
+        return entry.ndim > 0
+    return is_foreign(entry)
 
 
-def _all_times(stamps: list[Times]) -> Times:
-    stamps = sorted(stamps, key=lambda times: isinstance(times, pd.PeriodIndex))
-    if len({times.dtype for times in stamps}) > 1:
-        if len({is_zoned(times) for times in stamps if times.dtype.kind == "M"}) > 1:
-            raise DataError("Only some of the tables have a time zone.", "Use tz_localize.")
-        if len({times.dtype.kind in "iu" for times in stamps}) > 1:
-            raise DataError("Only some of the tables have dates for times.", "Give all dates.")
-        stamps = [in_terms_of(times, end_times(stamps[0])) for times in stamps]
-    return stamps[0].append(stamps[1:]).unique().sort_values()
+def _union_of_times(indexes: list[Times]) -> Times:
+    """Return the distinct times of several tables, in order, as one kind of time."""
+    # Periods go last, so that the first table with datetimes, if any has them, sets the zone.
+    indexes = sorted(indexes, key=lambda times: isinstance(times, pd.PeriodIndex))
+    if len({times.dtype for times in indexes}) > 1:
+        _require_comparable(indexes)
+        template = end_times(indexes[0])
+        indexes = [in_terms_of(times, template) for times in indexes]
+    return indexes[0].append(indexes[1:]).unique().sort_values()
+
+
+def _require_comparable(indexes: list[Times]) -> None:
+    """Refuse zoned datetimes beside ones without a zone, and integers beside dates."""
+    are_zoned = [is_zoned(times) for times in indexes if times.dtype.kind == "M"]
+    if any(are_zoned) and not all(are_zoned):
+        raise DataError("Only some of the tables have a time zone.", "Use tz_localize.")
+    are_integers = [times.dtype.kind in INTEGER_KINDS for times in indexes]
+    if any(are_integers) and not all(are_integers):
+        raise DataError("Only some of the tables have dates for times.", "Give all dates.")

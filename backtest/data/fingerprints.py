@@ -1,43 +1,70 @@
-"""Recognise the same data again."""
+"""Recognise the same data again, by a hash.
+
+Studies store these hashes. So the bytes that are hashed, and their order, must never change.
+"""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from backtest.data.frames import is_sparse, to_pandas
-from backtest.data.types import Column, Times
+from backtest.data.types import REAL_KINDS, Array, Column, Times
+
+# 64 bits are short enough to print, and far too many for two tables to share by chance.
+_N_HEX_DIGITS = 16
 
 
 def fingerprint(*tables: Any) -> str:
-    """A short hash of values, times and column names, whatever unit the times are stored in."""
+    """Return a short hash of values, times and column names, whatever unit the times are stored in.
+
+    Each argument is any kind of table, a dict of tables, or None, which adds nothing.
+    """
     digest = hashlib.sha256()
     for table in tables:
+        if table is None:
+            continue
         if isinstance(table, Mapping):
-            digest.update(str([(key, fingerprint(part)) for key, part in table.items()]).encode())
+            entries = [(key, fingerprint(entry)) for key, entry in table.items()]
+            digest.update(str(entries).encode())
         elif is_sparse(table):
-            entries = table.tocoo()
-            digest.update(fingerprint(entries.row, entries.col, entries.data).encode())
-        elif table is not None:
+            cells = table.tocoo()
+            digest.update(fingerprint(cells.row, cells.col, cells.data).encode())
+        else:
             frame = pd.DataFrame(to_pandas(table), copy=False)
             digest.update(str(frame.columns.tolist()).encode())
-            index: Any = frame.index
-            if index.nlevels == 1 or any(codes.min(initial=0) < 0 for codes in index.codes):
-                for level in range(index.nlevels):
-                    digest.update(_as_numbers(index.get_level_values(level)))
-            else:
-                for labels, codes in zip(index.levels, index.codes, strict=True):
-                    digest.update(_as_numbers(labels).take(codes))
+            for level in _levels_as_numbers(frame.index):
+                digest.update(level.data)
             for _, column in frame.items():
-                digest.update(_as_numbers(column))
-    return digest.hexdigest()[:16]
+                digest.update(_as_numbers(column).data)
+    return digest.hexdigest()[:_N_HEX_DIGITS]
 
 
-def _as_numbers(part: "Column | Times") -> Any:
-    if part.dtype.kind == "M":
-        return np.ascontiguousarray(pd.DatetimeIndex(part).as_unit("us").view("i8"))
-    if isinstance(part.dtype, np.dtype) and part.dtype.kind in "biuf":
-        return np.ascontiguousarray(part.to_numpy())
-    return pd.util.hash_array(np.asarray(part.astype(str), dtype=object))
+def _levels_as_numbers(index: Times) -> Iterator[Array]:
+    """Yield, for each level of an index, one number for each row's label."""
+    if isinstance(index, pd.MultiIndex) and index.nlevels > 1 and not _lacks_labels(index):
+        # This gives the same numbers as the loop below, but converts each distinct label only once.
+        for labels, codes in zip(index.levels, index.codes, strict=True):
+            yield _as_numbers(labels).take(codes)
+    else:
+        for level in range(index.nlevels):
+            yield _as_numbers(index.get_level_values(level))
+
+
+def _lacks_labels(index: pd.MultiIndex) -> bool:
+    """Return whether some row has a missing label, which pandas gives the code -1."""
+    return any(codes.min(initial=0) < 0 for codes in index.codes)
+
+
+def _as_numbers(values: "Column | Times") -> Array:
+    """Return a contiguous array to hash, with one number for each value.
+
+    Datetimes give microseconds, numpy's numbers stay as they are, and all else is hashed as text.
+    """
+    if values.dtype.kind == "M":
+        return np.ascontiguousarray(pd.DatetimeIndex(values).as_unit("us").view("i8"))
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in REAL_KINDS:
+        return np.ascontiguousarray(values.to_numpy())
+    return pd.util.hash_array(np.asarray(values.astype(str), dtype=object))

@@ -1,4 +1,8 @@
-"""Other libraries' tables as pandas, and back. Polars and its kin go through narwhals."""
+"""Other libraries' tables as pandas, and back.
+
+A *foreign* table is a frame or a series of polars, or of another library that narwhals knows. Such
+tables are read and written through narwhals.
+"""
 
 import sys
 from typing import Any
@@ -9,79 +13,111 @@ import pandas as pd
 
 from backtest.data.types import PANDAS, Column, Flags, Frame
 
+# A sparse matrix is too large to unpack. As pandas it is one column, of this name, of row numbers.
+_SPARSE_ROW = "row"
+
 
 def is_sparse(table: object) -> bool:
+    """Return whether this is a sparse matrix of scipy, without the cost of importing scipy."""
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and bool(sparse.issparse(table))
 
 
 def is_foreign(table: object) -> bool:
-    """Whether this is a frame or a series of polars, or of another library that narwhals knows."""
-    if isinstance(table, (*PANDAS, np.ndarray)) or not hasattr(type(table), "__len__"):
+    """Return whether this is a foreign frame or series. A LazyFrame of polars counts as one."""
+    if isinstance(table, (*PANDAS, np.ndarray)):
+        return False
+    if not hasattr(type(table), "__len__"):  # of all tables, only a lazy one has no length
         return is_lazy(table)
     return bool(nw.dependencies.is_into_dataframe(table) or nw.dependencies.is_into_series(table))
 
 
 def is_lazy(table: object) -> bool:
+    """Return whether this is a LazyFrame of polars, which has no rows until it is collected."""
     return bool(nw.dependencies.is_polars_lazyframe(table))
 
 
 def to_pandas(table: Any) -> Frame:
-    """A table as pandas, with its rows numbered if it has no index."""
+    """Return any kind of table as pandas, with its rows numbered if it has no index.
+
+    An array of more than two dimensions gets one column for each cell of a row. A sparse matrix
+    gives only its row numbers.
+    """
     if isinstance(table, PANDAS):
         return table
     if is_foreign(table):
-        wrapped = nw.from_native(table.collect() if is_lazy(table) else table, allow_series=True)
-        if isinstance(wrapped, nw.Series):
-            return _column(wrapped)
-        return pd.DataFrame({column.name: _column(column) for column in wrapped.iter_columns()})
-    if is_sparse(table):  # too large to unpack, so each row is known by its number alone
-        return pd.DataFrame({"row": pd.Categorical(np.arange(table.shape[0]))})
+        return _foreign_to_pandas(table)
+    if is_sparse(table):
+        return pd.DataFrame({_SPARSE_ROW: pd.Categorical(np.arange(table.shape[0]))})
     array = np.asarray(table)
     if array.ndim == 1:
         return pd.Series(array, copy=False)
-    return pd.DataFrame(array.reshape(len(array), int(np.prod(array.shape[1:]))), copy=False)
+    n_columns = int(np.prod(array.shape[1:]))
+    return pd.DataFrame(array.reshape(len(array), n_columns), copy=False)
 
 
-def _column(series: "nw.Series[Any]") -> Column:
-    """Through numpy, which needs no pyarrow."""
-    dtype, name = series.dtype, series.name or None
+def _foreign_to_pandas(table: Any) -> Frame:
+    if is_lazy(table):
+        table = table.collect()
+    wrapped = nw.from_native(table, allow_series=True)
+    if isinstance(wrapped, nw.Series):
+        return _series_to_pandas(wrapped)
+    columns = {series.name: _series_to_pandas(series) for series in wrapped.iter_columns()}
+    return pd.DataFrame(columns)
+
+
+def _series_to_pandas(series: "nw.Series[Any]") -> Column:
+    """Convert a foreign series through numpy, because its own `to_pandas` would need pyarrow."""
+    dtype = series.dtype
+    name = series.name or None
     if dtype.is_nested():
         return pd.Series(series.to_list(), name=name, dtype=object)
-    if dtype == nw.Decimal or (dtype == nw.Boolean and series.null_count()):
-        series = series.cast(nw.Float64)
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:  # numpy has no zones
         utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
         return pd.Series(pd.DatetimeIndex(utc, tz="UTC").tz_convert(dtype.time_zone), name=name)
-    values = series.to_numpy()
-    return pd.Series(values.astype("M8[us]") if dtype == nw.Date else values, name=name)
+    if dtype == nw.Date:
+        return pd.Series(series.to_numpy().astype("M8[us]"), name=name)
+    # numpy would hold either of these as objects, and not as numbers.
+    if dtype == nw.Decimal or (dtype == nw.Boolean and series.null_count()):
+        series = series.cast(nw.Float64)
+    return pd.Series(series.to_numpy(), name=name)
 
 
-def overwritten(table: Any, values: Frame, rows: Flags) -> Any:
-    """A copy of a table, of its own kind, that holds `values` in the flagged rows."""
+def with_new_values(table: Any, values: Frame, rows: Flags) -> Any:
+    """Return a copy of a table, of its own kind, that holds `values` in the flagged rows.
+
+    `values` is the table as pandas, changed in those rows only. Columns that it lacks, such as one
+    of times, stay as they are.
+    """
     if isinstance(table, pd.DataFrame):
         copy = table.copy(deep=False)
         for name, column in pd.DataFrame(values).items():
-            copy[name] = column.array
+            copy[name] = column.array  # as an array, since the two indexes differ
         return copy
     if is_sparse(table):
-        return table[pd.DataFrame(values)["row"].to_numpy(int)]
+        return table[pd.DataFrame(values)[_SPARSE_ROW].to_numpy(int)]
     if not is_foreign(table):
         return values.to_numpy().reshape(table.shape)
     wrapped = nw.from_native(table, allow_series=True)
     if isinstance(wrapped, nw.Series):
-        return _spliced(wrapped, pd.DataFrame(values).iloc[:, 0], rows).to_native()
-    columns = [_spliced(wrapped[name], column, rows) for name, column in values.items()]
+        return _replace_rows(wrapped, pd.DataFrame(values).iloc[:, 0], rows).to_native()
+    columns = [_replace_rows(wrapped[name], column, rows) for name, column in values.items()]
     return wrapped.with_columns(columns).to_native()
 
 
-def _spliced(old: "nw.Series[Any]", new: Column, rows: Flags) -> "nw.Series[Any]":
-    """The other rows stay as they were, so that a null there is still not a NaN."""
-    later, backend = new[rows], old.implementation
+def _replace_rows(old: "nw.Series[Any]", new: Column, rows: Flags) -> "nw.Series[Any]":
+    """Return a foreign series with its flagged rows taken from `new`, where NaN becomes null.
+
+    The other rows are not rewritten: pandas cannot tell their nulls from their NaNs.
+    """
+    changed = new[rows]
+    backend = old.implementation
     if old.dtype.is_numeric() or old.dtype == nw.Boolean:
-        numbers = nw.new_series(old.name, later.to_numpy(float), backend=backend)
-        written = numbers.fill_nan(None).cast(old.dtype)
+        numbers = nw.new_series(old.name, changed.to_numpy(float), backend=backend)
+        replacements = numbers.fill_nan(None).cast(old.dtype)
     else:
-        cells = later.astype(object).where(later.notna(), None).tolist()
-        written = nw.new_series(old.name, cells, old.dtype, backend=backend)
-    return old.scatter(np.flatnonzero(rows).tolist(), written) if len(later) else old
+        cells = changed.astype(object).where(changed.notna(), None).tolist()
+        replacements = nw.new_series(old.name, cells, old.dtype, backend=backend)
+    if not len(changed):
+        return old
+    return old.scatter(np.flatnonzero(rows).tolist(), replacements)

@@ -1,20 +1,27 @@
-"""Set frames side by side, even where their labels repeat."""
+"""Set frames side by side, even where their row labels repeat."""
 
 import numpy as np
 import pandas as pd
 
 
 def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """Frames side by side on all their rows. Rows that share a label pair off in order."""
+    """Return the outer join of frames on their indexes.
+
+    Where a label repeats, its first row in one frame goes with its first row in the others, and so
+    on. The rows are sorted, unless all the frames have the same index.
+    """
     if all(frame.index.equals(frames[0].index) for frame in frames):
         return pd.concat(frames, axis=1, sort=False)
-    return pd.concat(map(numbered, frames), axis=1, sort=True).droplevel(-1)
+    joined = pd.concat(map(numbered, frames), axis=1, sort=True)
+    return joined.droplevel(-1)
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame with one more index level, which tells rows of the same label apart."""
-    repeats = np.zeros(len(frame), dtype=int)
+    """Return the frame with one more index level, which numbers the rows of each label from 0."""
     if frame.index.has_duplicates:
-        groups = frame.groupby(level=list(range(frame.index.nlevels)), dropna=False, observed=True)
-        repeats = groups.cumcount().to_numpy()
-    return frame.set_index(pd.Index(repeats), append=True)
+        all_levels = list(range(frame.index.nlevels))
+        rows_by_label = frame.groupby(level=all_levels, dropna=False, observed=True)
+        numbers = rows_by_label.cumcount().to_numpy()
+    else:
+        numbers = np.zeros(len(frame), dtype=int)
+    return frame.set_index(pd.Index(numbers), append=True)

@@ -1,30 +1,26 @@
-"""Restamp data by the time at which it was published."""
+"""Restamp data by the time at which it was published.
+
+A row's *stamp* is the time that it is indexed by, and its *release* is the time at which it became
+public. For a quarter's sales the stamp is that quarter, and the release is some weeks later.
+"""
 
 from collections.abc import Hashable, Mapping
 
 import pandas as pd
 
-from backtest.data import (
-    PANDAS,
-    Frame,
-    TableLike,
-    TimedTable,
-    Times,
-    abbreviate,
-    describe_rows,
-    end_times,
-    is_dated,
-    is_foreign,
-    times_of,
-    to_pandas,
-)
 from backtest.data.calendar import months_spanned
 from backtest.data.columns import as_times, index_from, key_columns
+from backtest.data.frames import is_foreign, to_pandas
 from backtest.data.joins import join
 from backtest.data.spans import Length, Size, shift
+from backtest.data.table import TimedTable
+from backtest.data.times import end_times, is_dated, times_of
+from backtest.data.types import PANDAS, Frame, TableLike, Times
+from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError, SettingsError, describe_error
 
 PERIOD = "period"
+"""The column that keeps the old stamps, when a column of releases takes their place."""
 
 
 def as_known(
@@ -87,89 +83,127 @@ def as_known(
             f"as_known got a {type(table).__name__}.", "Pass a Series or a DataFrame with times."
         )
     if delay is None:
-        return _released_at(pd.DataFrame(to_pandas(table)), at)
+        return _index_by_release_column(pd.DataFrame(to_pandas(table)), at)
     values = TimedTable.of(table, "The table").values
-    if not isinstance(delay, Mapping):
-        return _restamped(values, _delayed(times_of(values.index), delay))
-    frame = pd.DataFrame(values)
-    _require_columns(frame, list(delay))
+    if isinstance(delay, Mapping):
+        return _delay_each_column(pd.DataFrame(values), delay)
+    return _restamp(values, _release_times(times_of(values.index), delay))
+
+
+def _delay_each_column(frame: pd.DataFrame, delays: Mapping[Hashable, Size]) -> pd.DataFrame:
+    """Return each value at its own column's release, with NaN at the releases of the others."""
+    _require_columns(frame, list(delays))
     if frame.index.has_duplicates:
         raise DataError(
             "The table repeats times, so columns with their own delays cannot be lined up.",
             "Index it by (time, id).",
         )
-    on_time = "0D" if is_dated(times_of(frame.index)) else 0
-    return join([pd.DataFrame(as_known(frame[[name]], delay.get(name, on_time))) for name in frame])
+    no_delay = "0D" if is_dated(times_of(frame.index)) else 0
+    columns = []
+    for name in frame:
+        delayed = as_known(frame[[name]], delays.get(name, no_delay))
+        columns.append(pd.DataFrame(delayed))
+    return join(columns)
 
 
-def _require_columns(table: pd.DataFrame, names: list[Hashable]) -> None:
-    if unknown := [name for name in names if name not in table.columns]:
-        raise SettingsError(
-            f"The table has no column {abbreviate(unknown)}.",
-            f"Choose among: {abbreviate(table.columns)}.",
-        )
+def _release_times(stamps: Times, delay: Size) -> Times:
+    """Return the time at which each row is released, if that is `delay` after its stamp.
 
-
-def _delayed(times: Times, delay: Size) -> Times:
+    If the stamps are periods, or the first days of periods, the delay counts from each one's end.
+    """
     length = Length.of(delay, "delay", least=0)
-    if is_dated(times) == (length.unit == "times") and length.amount:
-        wanted = "a span such as '45D'" if is_dated(times) else "a whole number"
+    is_span = length.unit != "times"
+    if length.amount != 0 and is_span != is_dated(stamps):
+        wanted = "a span such as '45D'" if is_dated(stamps) else "a whole number"
         raise SettingsError(
-            f"delay={delay!r} does not fit an index of {times.dtype}.", f"Give it as {wanted}."
+            f"delay={delay!r} does not fit an index of {stamps.dtype}.", f"Give it as {wanted}."
         )
-    if not is_dated(times):
-        return times + length.amount
-    if isinstance(times, pd.PeriodIndex):
-        next_starts = (times + 1).to_timestamp()
-    elif months := months_spanned(times):
-        next_starts = shift(pd.DatetimeIndex(times), months, "months")
+    if not is_dated(stamps):
+        return stamps + length.amount
+
+    if isinstance(stamps, pd.PeriodIndex):
+        next_period_starts = (stamps + 1).to_timestamp()
     else:
-        return _moments_delayed(pd.DatetimeIndex(times), length)
-    return shift(next_starts, length.amount, length.unit) - pd.Timedelta(1, "us")
+        months_per_period = months_spanned(stamps)
+        if months_per_period is None:
+            return _delay_moments(pd.DatetimeIndex(stamps), length)
+        next_period_starts = shift(pd.DatetimeIndex(stamps), months_per_period, "months")
+    # A period ends one microsecond before the next one starts.
+    return shift(next_period_starts, length.amount, length.unit) - pd.Timedelta(1, "us")
 
 
-def _moments_delayed(times: pd.DatetimeIndex, length: Length) -> Times:
-    """Counting from the next day takes a month's end to a month's end, as for periods."""
-    from_next_day = shift(shift(shift(times, 1, "days"), length.amount, length.unit), -1, "days")
-    to_the_end = times.is_month_end & (length.unit == "months")
-    return from_next_day.where(to_the_end, shift(times, length.amount, length.unit))
+def _delay_moments(moments: pd.DatetimeIndex, length: Length) -> Times:
+    """Add a delay to each moment. A delay in months takes a month's end to a month's end."""
+    delayed = shift(moments, length.amount, length.unit)
+    if length.unit != "months":
+        # Releases carry no `freq`, though a delay in hours would keep that of the stamps.
+        return pd.DatetimeIndex(delayed, freq=None)  # type: ignore[arg-type]
+    # A month after 30 April would be 30 May. Counted from 1 May, it is the day before 1 June.
+    next_days = shift(moments, 1, "days")
+    delayed_next_days = shift(next_days, length.amount, "months")
+    delayed_month_ends = shift(delayed_next_days, -1, "days")
+    return delayed_month_ends.where(moments.is_month_end, delayed)
 
 
-def _released_at(table: pd.DataFrame, at: Hashable) -> Frame:
+def _index_by_release_column(table: pd.DataFrame, at: Hashable) -> Frame:
+    """Return the table indexed by its column `at`, with its old stamps in a column of their own."""
     _require_columns(table, [at])
-    if (missing := table[at].isna().to_numpy()).any():
+    is_missing = table[at].isna().to_numpy()
+    if is_missing.any():
         raise DataError(
-            f"The column {at!r} is missing at {describe_rows(table.index, missing)}.",
+            f"The column {at!r} is missing at {describe_rows(table.index, is_missing)}.",
             "Drop those rows, or give them a time by which they were surely public.",
         )
-    released, table = end_times(as_times(table[at], "The table")), table.drop(columns=[at])
-    if keys := key_columns(table, "The table"):
-        table = table.drop(columns=list(keys)).set_axis(index_from(table, keys, "The table"))
-    described = times_of(table.index)
-    if is_dated(released) and not is_dated(described):  # row numbers say nothing of time
-        return _restamped(table, released)
-    ends = end_times(described)
+    releases = end_times(as_times(table[at], "The table"))
+    table = table.drop(columns=[at])
+    keys = key_columns(table, "The table")
+    if keys:
+        index = index_from(table, keys, "The table")
+        table = table.drop(columns=list(keys)).set_axis(index)
+
+    stamps = times_of(table.index)
+    if is_dated(releases) and not is_dated(stamps):  # row numbers say nothing of time
+        return _restamp(table, releases)
+    stamp_ends = end_times(stamps)
+    _refuse_early_releases(releases, stamp_ends, table.index, at)
+    # A release that is given as a date may be earlier in the day than its row's stamp.
+    releases = releases.where(releases >= stamp_ends, stamp_ends)
+    stamp_column = f"{PERIOD}_described" if PERIOD in table.columns else PERIOD
+    return _restamp(table.assign(**{stamp_column: stamps}), releases)
+
+
+def _refuse_early_releases(releases: Times, stamp_ends: Times, index: Times, at: Hashable) -> None:
+    """Refuse a release before the day on which the time that its row describes ends."""
+    earliest = stamp_ends.normalize() if isinstance(stamp_ends, pd.DatetimeIndex) else stamp_ends
     try:
-        early = released < (ends.normalize() if isinstance(ends, pd.DatetimeIndex) else ends)
+        is_early = releases < earliest
     except TypeError as error:
         raise DataError(
             f"The column {at!r} must hold times like the index's ({describe_error(error)}).",
             "Convert it with pd.to_datetime.",
         ) from error
-    if early.any():
+    if is_early.any():
         raise DataError(
-            f"The column {at!r} is before the row's own stamp at "
-            f"{describe_rows(table.index, early)}.",
+            f"The column {at!r} is before the row's own stamp at {describe_rows(index, is_early)}.",
             "Name the column that says when each row was published.",
         )
-    name = PERIOD if PERIOD not in table.columns else f"{PERIOD}_described"
-    within_its_day = released.where(released >= ends, ends)
-    return _restamped(table.assign(**{name: described}), within_its_day)
 
 
-def _restamped(table: Frame, times: Times) -> Frame:
-    index = table.index
-    times = times.rename(index.names[0])
-    others = [index.get_level_values(level) for level in range(1, index.nlevels)]
-    restamped = table.set_axis(pd.MultiIndex.from_arrays([times, *others]) if others else times)
-    return restamped.iloc[times.argsort(kind="stable")].copy()
+def _restamp(table: Frame, times: Times) -> Frame:
+    """Return a copy of the table with these times for its rows, sorted by them. Ids are kept."""
+    old_index = table.index
+    times = times.rename(old_index.names[0])
+    new_index = times
+    if old_index.nlevels > 1:
+        ids = [old_index.get_level_values(level) for level in range(1, old_index.nlevels)]
+        new_index = pd.MultiIndex.from_arrays([times, *ids])
+    return table.set_axis(new_index).iloc[times.argsort(kind="stable")].copy()
+
+
+def _require_columns(table: pd.DataFrame, names: list[Hashable]) -> None:
+    unknown = [name for name in names if name not in table.columns]
+    if unknown:
+        raise SettingsError(
+            f"The table has no column {abbreviate(unknown)}.",
+            f"Choose among: {abbreviate(table.columns)}.",
+        )

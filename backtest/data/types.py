@@ -1,4 +1,4 @@
-"""The types that data has before the door, and after it."""
+"""Names for the types of data: as users may pass it, and as the library holds it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -23,11 +23,17 @@ DataLike: TypeAlias = TableLike | Mapping[Any, Any]
 Column: TypeAlias = "pd.Series[Any]"
 Frame: TypeAlias = "pd.Series[Any] | pd.DataFrame"
 Times: TypeAlias = "pd.Index[Any]"
-"""Datetimes, periods or integers."""
+"""An index of datetimes, periods or integers; for a panel, a (time, id) MultiIndex."""
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = range | Ints
+"""Row numbers, counted from 0. A range must have a step of 1."""
 
 PANDAS = (pd.Series, pd.DataFrame)
+
+# Values of `dtype.kind`: b is boolean, i and u are integers, f is float and c is complex.
+INTEGER_KINDS = "iu"
+REAL_KINDS = "biuf"
+NUMBER_KINDS = "biufc"

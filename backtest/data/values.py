@@ -1,4 +1,4 @@
-"""The numbers in users' data, and their checks."""
+"""The numbers in users' data, and their checks. `name` is what an error calls the data."""
 
 import numpy as np
 import pandas as pd
@@ -7,28 +7,40 @@ from backtest.data.types import PANDAS, Array, Column, Flags, Floats, Frame, Tim
 from backtest.data.words import abbreviate, describe_rows
 from backtest.errors import DataError
 
+# Complex numbers, durations and datetimes. They would convert to floats, but meaningless ones.
+_UNREAL_KINDS = "cmM"
+
 
 def real_values(table: "Frame | Array", name: str) -> Floats:
-    """The values of a numeric table as floats, with NaN where they are missing."""
+    """Return the values of a numeric table as floats, with NaN where they are missing.
+
+    The array has the table's shape, and may share its memory.
+    """
     if isinstance(table, pd.Series) and table.dtype == np.float64:
         return table.to_numpy()
-    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
     try:
-        if wrong := [d for d in dtypes if d.kind in "cmM" or isinstance(d, pd.PeriodDtype)]:
-            raise TypeError(f"its type is {wrong[0]}")
-        if not isinstance(table, PANDAS):
-            return np.asarray(table, dtype=float)
-        if all(dtype.kind != "O" and isinstance(dtype, np.dtype) for dtype in dtypes):
-            return np.asarray(table.to_numpy(), dtype=float)
-        return np.asarray(table.to_numpy(float, na_value=np.nan))
+        return _as_floats(table)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"{name} must hold real numbers ({error}).", "Convert it with pd.to_numeric."
         ) from error
 
 
+def _as_floats(table: "Frame | Array") -> Floats:
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
+    for dtype in dtypes:
+        if dtype.kind in _UNREAL_KINDS or isinstance(dtype, pd.PeriodDtype):
+            raise TypeError(f"its type is {dtype}")
+    if not isinstance(table, PANDAS):
+        return np.asarray(table, dtype=float)
+    may_hold_na = any(dtype.kind == "O" or not isinstance(dtype, np.dtype) for dtype in dtypes)
+    if may_hold_na:  # pd.NA has no float of its own
+        return np.asarray(table.to_numpy(float, na_value=np.nan))
+    return np.asarray(table.to_numpy(), dtype=float)
+
+
 def finite_values(table: "Frame | Array", name: str = "y") -> Floats:
-    """The values of a numeric table, which must all be finite."""
+    """Return the values of a numeric table as floats, and refuse missing and infinite ones."""
     values = real_values(table, name)
     if not np.isfinite(values).all():
         index = table.index if isinstance(table, PANDAS) else pd.RangeIndex(len(values))
@@ -37,28 +49,29 @@ def finite_values(table: "Frame | Array", name: str = "y") -> Floats:
 
 
 def require_finite(values: Floats, index: Times, name: str) -> None:
-    """Refuse missing and infinite values, and name their rows."""
-    missing, infinite = any_in_row(np.isnan(values)), any_in_row(np.isinf(values))
-    if missing.any():
-        apart = " If each column is a series to forecast, pass .stack().dropna()."
+    """Refuse missing and infinite values, and name their rows by `index`."""
+    is_missing = any_in_row(np.isnan(values))
+    if is_missing.any():
+        remedy = "Drop those rows with dropna(), or fill them from the past with ffill()."
+        if values.ndim > 1 and values.shape[1] > 1:
+            remedy += " If each column is a series to forecast, pass .stack().dropna()."
+        raise DataError(f"{name} is missing (NaN) at {describe_rows(index, is_missing)}.", remedy)
+    is_infinite = any_in_row(np.isinf(values))
+    if is_infinite.any():
         raise DataError(
-            f"{name} is missing (NaN) at {describe_rows(index, missing)}.",
-            "Drop those rows with dropna(), or fill them from the past with ffill()."
-            + apart * (values.ndim > 1 and values.shape[1] > 1),
-        )
-    if infinite.any():
-        raise DataError(
-            f"{name} is infinite at {describe_rows(index, infinite)}.",
+            f"{name} is infinite at {describe_rows(index, is_infinite)}.",
             "Look for a division by zero or the log of zero, and drop or correct those rows.",
         )
 
 
 def any_in_row(flags: "Frame | Array") -> Flags:
-    return np.asarray(np.asarray(flags).any(axis=tuple(range(1, np.ndim(flags)))))
+    """Return, for each row, whether any of its flags is set. Rows may have any number of axes."""
+    axes_of_a_row = tuple(range(1, np.ndim(flags)))
+    return np.asarray(np.asarray(flags).any(axis=axes_of_a_row))
 
 
 def one_series(table: Frame, name: str = "y") -> Column:
-    """A Series; a frame must have a single column."""
+    """Return a Series as it is, or the only column of a frame. Refuse any other frame."""
     if isinstance(table, pd.Series):
         return table
     if table.shape[1] != 1:
