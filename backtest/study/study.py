@@ -1,29 +1,39 @@
-"""`Study`: a file that remembers every trial, and guards a vault."""
+"""`Study`: a file that remembers every trial, and guards a vault. `Overview` sums one up.
+
+A *run* is one call of `validate` or `validate_vault`, and a *trial* is one candidate in it. The
+*vault* is the last stretch of the data, and the rows before it are the *development* data. Each use
+of the vault is an *opening*. A *call* is a hash of the arguments of `validate_vault`, by which one
+that stopped without a result is known when it is repeated.
+"""
 
 import json
 import os
-import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from backtest.data import DataLike, Dataset
+from backtest.data import DataLike, Dataset, pluralise
 from backtest.data.spans import Size
 from backtest.errors import SettingsError, VaultError
-from backtest.notes import Message, Option
+from backtest.report.charts import Chart, Curve
+from backtest.report.parts import Headline, Report, Table
+from backtest.report.result import Result
+from backtest.study.encoding import StoredTimes, decode_floats
 from backtest.study.markets import Market
-from backtest.study.overview import Overview
-from backtest.study.rows import insert, now
-from backtest.study.store import prepare, require_writable, transaction
-from backtest.study.trials import Entry, Run
+from backtest.study.store import insert, now, prepare, require_writable, transaction
+from backtest.study.trials import Run, RunRecorder
 from backtest.study.vault import Vault
 
-_SHARED = "strategy, code_hash, fingerprint, first_time, last_time, recorded"
-_MARKET = "JOIN markets ON markets.id = runs.market"
+# Pieces of the queries. The columns say where a run came from, and both public tables have them.
+_PROVENANCE_COLUMNS = "strategy, code_hash, fingerprint, first_time, last_time, recorded"
+_JOIN_MARKET = "JOIN markets ON markets.id = runs.market"
+# In both public tables, `cost_bps` goes right after the verdict, which is a query's fifth column.
+_PLACE_OF_COST_COLUMN = 5
 
 
 class Study:
@@ -104,21 +114,22 @@ class Study:
     @property
     def trials(self) -> pd.DataFrame:
         """One row per distinct candidate, with the figures and the verdict of its latest run."""
-        table = self._table(
+        table = self._read_table(
             f"SELECT trials.id AS trial, run, params, trials.sharpe, verdict, terms, "
-            f"periods_per_year, {_SHARED} FROM trials JOIN runs ON runs.id = run {_MARKET} "
-            f"ORDER BY trials.id"
+            f"periods_per_year, {_PROVENANCE_COLUMNS} "
+            f"FROM trials JOIN runs ON runs.id = run {_JOIN_MARKET} ORDER BY trials.id"
         )
-        table["sharpe"] *= np.sqrt(table.pop("periods_per_year").astype(float))
+        periods_per_year = table.pop("periods_per_year").astype(float)
+        table["sharpe"] *= np.sqrt(periods_per_year)  # a trial's ratio is stored per bar
         table["params"] = table["params"].map(json.loads)
         return table
 
     @property
     def runs(self) -> pd.DataFrame:
         """One row per distinct run, with its walk-forward Sharpe ratio, level and verdict."""
-        table = self._table(
-            f"SELECT runs.id AS run, kind, number, sharpe, verdict, reasons, cv, terms, {_SHARED}, "
-            f"level FROM runs {_MARKET} ORDER BY runs.id"
+        table = self._read_table(
+            f"SELECT runs.id AS run, kind, number, sharpe, verdict, reasons, cv, terms, "
+            f"{_PROVENANCE_COLUMNS}, level FROM runs {_JOIN_MARKET} ORDER BY runs.id"
         )
         table["vouched"] = [tuple(terms.get("vouch", ())) for terms in table["terms"]]
         table["reasons"] = table["reasons"].map(json.loads)
@@ -139,18 +150,18 @@ class Study:
         """
         with transaction(self.path) as db:
             row = db.execute(
-                f"SELECT trial_returns.returns, times, clock FROM trial_returns JOIN runs ON "
-                f"runs.id = run {_MARKET} WHERE trial = ? ORDER BY run DESC",
+                f"SELECT trial_returns.returns, times, clock FROM trial_returns "
+                f"JOIN runs ON runs.id = run {_JOIN_MARKET} WHERE trial = ? ORDER BY run DESC",
                 [int(trial)],
             ).fetchone()
         if row is None:
             raise SettingsError(
                 f"The study has no trial {trial}.", "See study.trials for the numbers."
             )
-        times = np.frombuffer(row["times"], "<i8" if row["clock"] == "integers" else "<M8[us]")
-        return pd.Series(np.frombuffer(row["returns"], "<f8"), times, name="returns")
+        times = StoredTimes.decode(row["clock"], row["times"])
+        return pd.Series(decode_floats(row["returns"]), times.as_labels(), name="returns")
 
-    def overview(self) -> Overview:
+    def overview(self) -> "Overview":
         """Sum up the study, as a result to print or share.
 
         Returns
@@ -159,14 +170,14 @@ class Study:
             A result with the `runs` and the `trials`, the vault's first time as `vault_start`, the
             number of its `openings`, and whether it `is_open`.
         """
-        vault = self._vault()
+        vault = self._read_vault()
         return Overview(
             runs=self.runs,
             trials=self.trials,
             vault_start=vault.first_time if vault else None,
             openings=vault.openings if vault else 0,
-            is_open=bool(vault and vault.is_open),
-            notes=tuple(vault.notes() if vault else ()),
+            is_open=vault.is_open if vault else False,
+            notes=vault.notes() if vault else (),
             settings={"study": self.path.name},
         )
 
@@ -196,18 +207,21 @@ class Study:
             If the study is already sealed, and `last` would move the boundary.
         """
         dataset = Dataset.of(data)
-        new = Vault.around(dataset, last)
+        proposed = Vault.at_end_of(dataset, last)
         with transaction(self.path, write=True) as db:
             vault = Vault.read(db)
             if vault is None:
-                new.store(db)
-            elif last is not None and vault.size != new.size and vault.boundary != new.boundary:
-                raise VaultError(
-                    f"The study is already sealed from {vault.first_time} (last={vault.size}), "
-                    "and the boundary cannot move.",
-                    "Start another study for another vault.",
-                )
-        return dataset.until((vault or new).last_known(dataset))
+                proposed.store(db)
+                vault = proposed
+        # The same size on more rows is the same call, and so is another size for the same boundary.
+        is_another_vault = vault.size != proposed.size and vault.boundary != proposed.boundary
+        if last is not None and is_another_vault:
+            raise VaultError(
+                f"The study is already sealed from {vault.first_time} (last={vault.size}), "
+                "and the boundary cannot move.",
+                "Start another study for another vault.",
+            )
+        return dataset.until(vault.last_position_before(dataset))
 
     def open(self, data: DataLike, *, again: bool = False) -> Any:
         """Record that the vault was opened, and return all of the data.
@@ -236,28 +250,42 @@ class Study:
         self.record_opening(again=again)
         return dataset.until(dataset.last)
 
+    # The methods from here on are for `validate`, `validate_vault` and the command, not for users.
+
     def development(self, data: Dataset) -> tuple[Dataset, str | None]:
-        """The rows that may be used now, and the vault's first time if it held some back."""
-        vault = self._vault()
-        if vault is None or vault.is_open or vault.last_known(data) == data.last:
+        """Return the rows that may be used now, and the vault's first time as text.
+
+        If no row has to be held back, return all of the data and None.
+        """
+        vault = self._read_vault()
+        if vault is None or vault.is_open:
             return data, None
-        return data.head(vault.last_known(data)), vault.first_time
+        cut = vault.last_position_before(data)
+        if cut == data.last:
+            return data, None
+        return data.head(cut), vault.first_time
 
     def admit(self, data: Dataset) -> None:
         """Refuse, before the work, a run that could not be recorded or that sees the vault."""
         require_writable(self.path)
-        if first_time := self.development(data)[1]:
+        _, vault_start = self.development(data)
+        if vault_start:
             raise VaultError(
-                f"The data reaches into the study's vault, which starts at {first_time}.",
+                f"The data reaches into the study's vault, which starts at {vault_start}.",
                 "Validate the rows that study.seal returned; when you are done, use "
                 "validate_vault.",
             )
 
     def rehearse(self, data: Dataset, *, again: bool, call: str | None = None) -> Dataset:
-        """Check that the vault could be opened on this data, and return the rows before it."""
+        """Check that the vault could be opened on this data, and return the rows before it.
+
+        Nothing is recorded, so a strategy can be tried on those rows without using up the opening.
+        """
         require_writable(self.path)
-        vault = _openable(self._vault(), again, call)
-        if (cut := vault.last_known(data)) == data.last:
+        vault = _require_vault(self._read_vault())
+        vault.require_openable(again=again, call=call)
+        cut = vault.last_position_before(data)
+        if cut == data.last:
             raise VaultError(
                 f"This data ends before the vault, which starts at {vault.first_time}.",
                 "Pass all of it.",
@@ -265,45 +293,89 @@ class Study:
         return data.head(cut)
 
     def record_opening(self, *, again: bool, call: str | None = None) -> int:
-        """The opening's number. A `call` that never came to a result takes its own opening back."""
+        """Record an opening of the vault, and return its number, from 1.
+
+        A `call` that made the last opening and came to no result gets that opening's number again.
+        """
         with transaction(self.path, write=True) as db:
-            vault = _openable(Vault.read(db), again, call)
-            if call and call == vault.unfinished_call:
+            vault = _require_vault(Vault.read(db))
+            # Another process may have opened it since the rehearsal.
+            vault.require_openable(again=again, call=call)
+            if vault.is_resumed_by(call):
                 return vault.openings
             return insert(db, "openings", opened=now(), unfinished_call=call)
 
     @contextmanager
-    def recording(self, run: Run) -> Iterator[Entry]:
-        """Hold the study while a run is judged at its entry's level, and stored."""
-        market = Market.of(run.market)
+    def recording(self, run: Run) -> Iterator[RunRecorder]:
+        """Lock the study for a block that judges a run at the recorder's `level` and stores it."""
+        market = Market.of(run.market)  # before the lock, so that other processes wait less
         with transaction(self.path, write=True) as db:
-            yield Entry(db, run, market)
+            yield RunRecorder(db, run, market)
 
-    def _vault(self) -> Vault | None:
+    def _read_vault(self) -> Vault | None:
         with transaction(self.path) as db:
             return Vault.read(db)
 
-    def _table(self, query: str) -> pd.DataFrame:
+    def _read_table(self, query: str) -> pd.DataFrame:
+        """Return the rows of a query as a frame, indexed by its first column.
+
+        The query must select `sharpe` and `terms`. The terms come back as dicts, and their
+        `cost_bps` gets a column of its own.
+        """
         with transaction(self.path) as db:
-            cursor: sqlite3.Cursor = db.execute(query)
-            table = pd.DataFrame(map(tuple, cursor), columns=[c[0] for c in cursor.description])
-        terms: dict[str, Any] = {text: json.loads(text) for text in table["terms"].unique()}
-        table.insert(5, "cost_bps", [terms[text]["cost_bps"] for text in table["terms"]])
-        table["terms"] = table["terms"].map(lambda text: dict(terms[text]))
-        return table.astype({"sharpe": float}).set_index(table.columns[0])
+            cursor = db.execute(query)
+            names = [name for name, *_ in cursor.description]
+            table = pd.DataFrame(map(tuple, cursor), columns=names)
+        # Many rows have the same terms, so each text is parsed once, and each row gets a copy.
+        terms_of_text = {text: json.loads(text) for text in table["terms"].unique()}
+        costs = [terms_of_text[text]["cost_bps"] for text in table["terms"]]
+        table.insert(_PLACE_OF_COST_COLUMN, "cost_bps", costs)
+        table["terms"] = table["terms"].map(lambda text: dict(terms_of_text[text]))
+        return table.astype({"sharpe": float}).set_index(names[0])
 
 
-def _openable(vault: Vault | None, again: bool, call: str | None) -> Vault:
+def _require_vault(vault: Vault | None) -> Vault:
     if vault is None:
         raise VaultError("The study has no vault.", "Seal one first, with the study's seal.")
-    if vault.openings and not again and not (call and call == vault.unfinished_call):
-        unfinished = " That call came to no result, and may be repeated with the same strategy."
-        raise VaultError(
-            "The vault has already been opened." + unfinished * bool(vault.unfinished_call),
-            Message(
-                "To open it again, pass ",
-                Option("again", True),
-                "; every later result of the study will say so.",
-            ),
-        )
     return vault
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Overview(Result):
+    """What a study holds: its tables of runs and of trials, and the state of its vault."""
+
+    runs: pd.DataFrame
+    trials: pd.DataFrame
+    vault_start: str | None
+    """The first time in the vault, as text; None if there is no vault."""
+    openings: int
+    is_open: bool
+
+    def headline(self) -> Headline:
+        n_passed = int((self.runs["verdict"] == "pass").sum())
+        counts = (
+            f"The study holds {pluralise(len(self.trials), 'trial')} in "
+            f"{pluralise(len(self.runs), 'run')}, of which {n_passed:,} passed."
+        )
+        if not self.vault_start:
+            return Headline(counts, "There is no vault.")
+        state = "open" if self.is_open else "sealed"
+        return Headline(counts, f"The vault, from {self.vault_start} on, is {state}.")
+
+    def report(self) -> Report:
+        evidence: list[Table | Chart] = []
+        if len(self.runs):
+            evidence = [self._table_of_runs(), self._chart_of_trials()]
+        return Report("Study", self.headline(), evidence, self.notes)
+
+    def _table_of_runs(self) -> Table:
+        runs = self.runs[["kind", "strategy", "first_time", "last_time", "sharpe", "verdict"]]
+        if any(self.runs["vouched"]):
+            runs = runs.assign(vouched=self.runs["vouched"].map(", ".join))
+        return Table("Runs, with their walk-forward Sharpe", runs, {"sharpe": ".2f"})
+
+    def _chart_of_trials(self) -> Chart:
+        sharpe = self.trials["sharpe"].dropna()
+        curves = [Curve("trial", sharpe, "points"), Curve("best so far", sharpe.cummax(), "dashed")]
+        caption = "The best so far can only rise, with or without skill."
+        return Chart("In-sample Sharpe of each trial", curves, caption, "trial", level=0)

@@ -1,4 +1,12 @@
-"""Record runs and their trials, and count the trials that were made on one series."""
+"""Record runs and their trials, and count the trials that were made on one series.
+
+A *run* is one call of `validate` or `validate_vault`. A *trial* is one candidate in it: the code of
+a strategy, with one set of parameters and the terms of trade. Each has a *key*, a hash by which the
+study knows it again. Users' files hold those keys, so what goes into them must not change.
+
+A *market* is the table of asset returns that a run traded. Markets that share an asset are the same
+*series*. A run's *level* is the one-sided significance level at which it is judged.
+"""
 
 import hashlib
 import json
@@ -14,145 +22,198 @@ from backtest.data import Floats
 from backtest.notes import Note
 from backtest.portfolio.settings import RANGES
 from backtest.report.result import jsonable
-from backtest.study.clock import Ticks
-from backtest.study.markets import Market
-from backtest.study.rows import blob, insert, now
+from backtest.study.encoding import StoredTimes, decode_floats, encode_floats
+from backtest.study.markets import Market, ways_to_pair_bars
 from backtest.study.significance import LEVEL, Charge, charge
+from backtest.study.store import insert, now
 from backtest.study.vault import Vault
+
+_TERMS_THAT_CHANGE_NO_RETURN = ("periods_per_year", "vouch")
+_TERMS_THAT_MAY_BE_TABLES = ("risk_free", "risk_free_rate", "universe", *RANGES)
+# 128 bits, which two different trials will not share by chance.
+_HEX_DIGITS_IN_KEY = 32
+# A floor under a divisor, so that a run that never trades has a correlation of 0 and not NaN.
+_TINY = 1e-300
 
 
 class Trial(NamedTuple):
+    """One candidate of a run, and how it did on all the bars."""
+
     params: Mapping[str, Any]
     params_hash: str
     sharpe: float
-    """Per bar, in sample."""
+    """Its Sharpe ratio in sample: per bar, and not yearly."""
     returns: Floats
+    """Its net return in each bar."""
 
 
 class Run(NamedTuple):
+    """What a validation hands to a study. Every array has a value for each bar of `market`."""
+
     strategy: str
+    """The strategy's name."""
     code_hash: str
     terms: Mapping[str, Any]
+    """The terms of trade, such as `cost_bps`. A table among them is given as text: its hash."""
     cv: str
+    """The splitter, as text."""
     design: str
     """A hash of the folds and the benchmark."""
     fingerprint: str
+    """A hash of the data."""
     market: pd.DataFrame
     """The returns of the traded assets."""
     returns: Floats
+    """The net returns of the walk forward."""
     residuals: Floats
-    """Two rows: the test bars' excess returns less their mean, then less the benchmark's part."""
+    """Two rows: the excess returns less their mean, and less their regression on the benchmark too.
+
+    Both are 0 outside the test bars.
+    """
     sharpe: float
+    """The yearly Sharpe ratio of the walk forward."""
     periods_per_year: float
     trials: list[Trial]
     opening: int | None
+    """The number, from 1, of the vault's opening that this run scores; None in development."""
 
 
 class TrialHistory(NamedTuple):
-    """Where a run stands among the others of its study."""
+    """What a study knows that bears on a run's result."""
 
     sharpe_ratios: list[float]
-    """One for each trial on this series."""
+    """The Sharpe ratio per bar of each trial on this series, including the run's own."""
     reasons: tuple[str, ...] = ()
-    """Why it faces its level."""
+    """Sentences that say why the run is judged at its level."""
     notes: tuple[Note, ...] = ()
+    """Warnings about the vault."""
 
 
-class Entry:
-    """A run's place in the study, inside the transaction that will store it."""
+class _Placement(NamedTuple):
+    """A run's place among the others of its study."""
+
+    number: int
+    """Its number, from 1, among the development runs or among the openings of the vault."""
+    charge: Charge
+    reason: str
+    """The sentence that explains its level, up to the figure itself."""
+
+
+class RunRecorder:
+    """Finds the level for a run, and then stores the run with the verdict reached at that level.
+
+    Both happen in one write transaction, `db`, so that no other process's run can come between.
+    """
 
     def __init__(self, db: sqlite3.Connection, run: Run, market: Market) -> None:
-        self._db, self._run, self._ticks = db, run, market.ticks
-        self._same_series, self._market = market.same_series(db), market.stored(db)
-        self._keys = [_hash(run.code_hash, _terms(run), one.params_hash) for one in run.trials]
-        parts = sorted(self._keys), run.design, run.fingerprint, self._market, run.opening
-        self._key = _hash(*parts, *run.terms.get("vouch", ()))
+        self._db = db
+        self._run = run
+        self._times = market.times
+        same_series = market.find_same_series(db)
+        self._market_id = market.store(db)
+        self._market_ids_of_series = {self._market_id, *same_series}
+        self._trial_keys = _trial_keys(run)
+        self._run_key = _run_key(run, self._trial_keys, self._market_id)
+
         query = "SELECT number, level, share FROM runs WHERE key = ?"
-        self._stored = db.execute(query, [self._key]).fetchone()
-        if self._stored:
-            self._number, self._charge = self._stored[0], Charge(*self._stored[1:])
-            self._reason = f"This repeats {self._called}, so the level is"
+        stored_run = db.execute(query, [self._run_key]).fetchone()
+        self._is_repeat = stored_run is not None
+        if self._is_repeat:
+            self._placement = _place_repeat(run, stored_run)
         elif run.opening:
-            self._number, self._charge = run.opening, Charge(LEVEL / run.opening**2, 1.0)
-            self._reason = f"This is {self._called}, so the level is 5%/{run.opening}² ="
+            self._placement = _place_opening(run.opening)
         else:
-            self._place_among_earlier_runs()
+            self._placement = self._place_among_earlier_runs()
 
     @property
     def level(self) -> float:
-        """The one-sided level at which the run is to be judged."""
-        return self._charge.level
+        """The one-sided significance level at which the run is to be judged."""
+        return self._placement.charge.level
 
-    @property
-    def _called(self) -> str:
-        if self._run.opening:
-            return f"opening {self._number} of the vault"
-        return f"run {self._number} of the study"
-
-    def _place_among_earlier_runs(self) -> None:
-        rows = self._db.execute(
+    def _place_among_earlier_runs(self) -> _Placement:
+        """Charge a new development run by how much it resembles each earlier one, on any series."""
+        earlier_runs = self._db.execute(
             "SELECT level, share, clock, times, local_times, residuals, runs.returns FROM runs "
             "JOIN markets ON markets.id = runs.market "
             "JOIN signatures ON signatures.market = runs.market "
             "WHERE kind = 'development' ORDER BY number"
         )
-        earlier = np.array([(self._correlation(row), row[0], row[1]) for row in rows]).reshape(
-            -1, 3
-        )
-        self._number, self._charge = len(earlier) + 1, charge(*earlier.T)
-        self._reason = f"This is {self._called}, so the level is"
-        if len(earlier):
-            likest = int(earlier[:, 0].argmax())
-            self._reason = (
-                f"This is {self._called}. Each new idea is one more chance of a lucky pass, so it "
-                f"is tested more strictly. It is most like run {likest + 1} (correlation "
-                f"{earlier[likest, 0]:.2f}), and its level is"
-            )
+        correlations = []
+        levels = []
+        shares = []
+        for earlier in earlier_runs:
+            correlations.append(self._correlation_with(earlier))
+            levels.append(earlier["level"])
+            shares.append(earlier["share"])
 
-    def _correlation(self, row: sqlite3.Row) -> float:
-        """Between two runs' test statistics: the lesser of that of the means and of the alphas."""
-        ticks, own = Ticks.read(row["clock"], row["times"], row["local_times"]), self._run.residuals
-        if row["residuals"] is None:  # format 1 kept just the returns
-            own, other = own[:1], np.frombuffer(row["returns"], "<f8")[None]
+        number = len(levels) + 1
+        if number == 1:
+            reason = "This is run 1 of the study, so the level is"
         else:
-            other = np.frombuffer(row["residuals"], "<f8").reshape(2, -1)
-        sizes = np.maximum(np.linalg.norm(own, axis=1) * np.linalg.norm(other, axis=1), 1e-300)
-        return max(
-            (
-                float(((own[:, here] * other[:, there]).sum(axis=1) / sizes).min())
-                for here, there in self._ticks.pairings(ticks)
-            ),
-            default=0.0,
-        )
+            most_alike = int(np.argmax(correlations))
+            reason = (
+                f"This is run {number} of the study. Each new idea is one more chance of a lucky "
+                f"pass, so it is tested more strictly. It is most like run {most_alike + 1} "
+                f"(correlation {correlations[most_alike]:.2f}), and its level is"
+            )
+        run_charge = charge(np.array(correlations), np.array(levels), np.array(shares))
+        return _Placement(number, run_charge, reason)
+
+    def _correlation_with(self, earlier: sqlite3.Row) -> float:
+        """Return the correlation between this run's test statistics and a stored run's.
+
+        A run has two tests, of its mean and of its alpha, with a row of residuals for each. The
+        lesser of the two correlations is taken. Bars that only one run has lower it, and with no
+        bar in common it is 0.
+        """
+        if earlier["residuals"] is None:  # format 1 kept just the returns
+            own = self._run.residuals[:1]
+            other = decode_floats(earlier["returns"]).reshape(1, -1)
+        else:
+            own = self._run.residuals
+            other = decode_floats(earlier["residuals"]).reshape(2, -1)
+        norms = np.maximum(np.linalg.norm(own, axis=1) * np.linalg.norm(other, axis=1), _TINY)
+
+        other_times = StoredTimes.decode(earlier["clock"], earlier["times"], earlier["local_times"])
+        correlations = []
+        for own_bars, other_bars in ways_to_pair_bars(self._times, other_times):
+            by_test = (own[:, own_bars] * other[:, other_bars]).sum(axis=1) / norms
+            correlations.append(float(by_test.min()))
+        # The way of pairing the bars that fits best is taken to be the true one.
+        return max(correlations, default=0.0)
 
     def store(self, verdict: str, reasons: list[str]) -> TrialHistory:
-        """Store the run with its verdict, unless it is there already."""
-        db, run = self._db, self._run
-        on_series = f"runs.market IN ({', '.join(map(str, {self._market, *self._same_series}))})"
-        if not self._stored:
+        """Store the run with its verdict, unless it is there already, and return its history."""
+        db = self._db
+        market_ids = ", ".join(map(str, self._market_ids_of_series))
+        on_series = f"runs.market IN ({market_ids})"
+        if not self._is_repeat:
             run_id = self._insert_run(verdict, reasons)
-            for key, trial in dict(zip(self._keys, run.trials, strict=True)).items():
+            distinct_trials = dict(zip(self._trial_keys, self._run.trials, strict=True))
+            for key, trial in distinct_trials.items():
                 _store_trial(db, key, trial, run_id, on_series)
-        query = f"SELECT trials.sharpe FROM trials JOIN runs ON runs.id = run WHERE {on_series}"
-        ratios = [np.nan if row[0] is None else row[0] for row in db.execute(query)]
+        sharpe_ratios = _sharpe_ratios_of_trials(db, on_series)
+
         vault = Vault.read(db)
-        if vault and vault.is_reached_by(run.market.index):
-            db.execute("UPDATE openings SET unfinished_call = NULL")  # the vault has been seen
-        reason = f"{self._reason} {100 * self.level:.3g}%."
-        return TrialHistory(ratios, (reason,), vault.notes() if vault else ())
+        if vault and vault.is_reached_by(self._run.market.index):
+            # This result shows the vault's rows, so no call on it may be repeated for free.
+            db.execute("UPDATE openings SET unfinished_call = NULL")
+        reason = f"{self._placement.reason} {100 * self.level:.3g}%."
+        return TrialHistory(sharpe_ratios, (reason,), vault.notes() if vault else ())
 
     def _insert_run(self, verdict: str, reasons: list[str]) -> int:
+        """Add the run's own row, and return its id."""
         run = self._run
         return insert(
             self._db,
             "runs",
-            key=self._key,
+            key=self._run_key,
             kind="vault" if run.opening else "development",
-            number=self._number,
+            number=self._placement.number,
             recorded=now(),
             strategy=run.strategy,
             code_hash=run.code_hash,
-            market=self._market,
+            market=self._market_id,
             fingerprint=run.fingerprint,
             cv=run.cv,
             terms=json.dumps(jsonable(run.terms)),
@@ -160,43 +221,90 @@ class Entry:
             sharpe=run.sharpe,
             verdict=verdict,
             reasons=json.dumps(reasons),
-            returns=blob(run.returns),
-            residuals=blob(run.residuals),
+            returns=encode_floats(run.returns),
+            residuals=encode_floats(run.residuals),
             level=self.level,
-            share=self._charge.share,
+            share=self._placement.charge.share,
         )
 
 
-_MAY_BE_TABLES = ("risk_free", "risk_free_rate", "universe", *RANGES)
+def _place_repeat(run: Run, stored_run: sqlite3.Row) -> _Placement:
+    """Give a run that the study already holds the number and the level that it had then."""
+    number = stored_run["number"]
+    name = f"opening {number} of the vault" if run.opening else f"run {number} of the study"
+    stored_charge = Charge(stored_run["level"], stored_run["share"])
+    return _Placement(number, stored_charge, f"This repeats {name}, so the level is")
 
 
-def _terms(run: Run) -> dict[str, float | str]:
-    """The terms that make a trial what it is."""
-    terms = {name: float(v) if isinstance(v, Real) else str(v) for name, v in run.terms.items()}
-    for name in ("periods_per_year", "vouch"):  # which change no return
-        terms.pop(name, None)
-    for name in _MAY_BE_TABLES:
-        if isinstance(terms.get(name), str):  # a series, which grows with the prices
-            terms[name] = "series"
-    return terms
+def _place_opening(opening: int) -> _Placement:
+    """Judge the k-th opening of the vault at 5% / k², whatever was tried in development.
+
+    Those levels sum to less than 8.3%, however often the vault is opened.
+    """
+    reason = f"This is opening {opening} of the vault, so the level is 5%/{opening}² ="
+    return _Placement(opening, Charge(LEVEL / opening**2, share=1.0), reason)
 
 
-def _store_trial(db: sqlite3.Connection, key: str, trial: Trial, run: int, on_series: str) -> None:
-    """A candidate that was tried on this series before keeps its row, with the newer figures."""
+def _store_trial(
+    db: sqlite3.Connection, key: str, trial: Trial, run_id: int, on_series: str
+) -> None:
+    """Store a trial and its returns. One that was tried on this series before keeps its row.
+
+    That row then gets the newer figures. `on_series` is the SQL condition for the series' runs.
+    """
     query = (
         f"SELECT trials.id FROM trials JOIN runs ON runs.id = run WHERE trials.key = ? "
         f"AND {on_series}"
     )
-    if known := db.execute(query, [key]).fetchone():
-        trial_id = known[0]
+    known = db.execute(query, [key]).fetchone()
+    if known:
+        trial_id = known["id"]
         db.execute(
-            "UPDATE trials SET run = ?, sharpe = ? WHERE id = ?", [run, trial.sharpe, trial_id]
+            "UPDATE trials SET run = ?, sharpe = ? WHERE id = ?", [run_id, trial.sharpe, trial_id]
         )
     else:
         params = json.dumps(jsonable(trial.params))
-        trial_id = insert(db, "trials", key=key, params=params, run=run, sharpe=trial.sharpe)
-    insert(db, "trial_returns", trial=trial_id, run=run, returns=blob(trial.returns))
+        trial_id = insert(db, "trials", key=key, params=params, run=run_id, sharpe=trial.sharpe)
+    insert(db, "trial_returns", trial=trial_id, run=run_id, returns=encode_floats(trial.returns))
 
 
-def _hash(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+def _sharpe_ratios_of_trials(db: sqlite3.Connection, on_series: str) -> list[float]:
+    """Return the Sharpe ratio per bar of each trial whose run meets an SQL condition."""
+    query = f"SELECT trials.sharpe FROM trials JOIN runs ON runs.id = run WHERE {on_series}"
+    # SQLite stores NaN as NULL.
+    return [np.nan if sharpe is None else sharpe for (sharpe,) in db.execute(query)]
+
+
+def _trial_keys(run: Run) -> list[str]:
+    """Return the key of each of a run's trials. The data is no part of it."""
+    terms = _identifying_terms(run.terms)
+    return [_hash(run.code_hash, terms, trial.params_hash) for trial in run.trials]
+
+
+def _run_key(run: Run, trial_keys: list[str], market_id: int) -> str:
+    """Return a run's key. The order of its trials is no part of it, but what was vouched for is."""
+    vouched = run.terms.get("vouch", ())
+    return _hash(sorted(trial_keys), run.design, run.fingerprint, market_id, run.opening, *vouched)
+
+
+def _identifying_terms(terms: Mapping[str, Any]) -> dict[str, float | str]:
+    """Return the terms of trade that tell one trial from another, as floats and text."""
+    identifying: dict[str, float | str] = {}
+    for name, value in terms.items():
+        if name in _TERMS_THAT_CHANGE_NO_RETURN:
+            continue
+        if isinstance(value, Real):
+            identifying[name] = float(value)  # so that 5 and 5.0 are the same
+        elif name in _TERMS_THAT_MAY_BE_TABLES:
+            # What is not a number here stands for a table. Its hash is left out, because the table
+            # grows with the prices, and more rows must make no new trial.
+            identifying[name] = "series"
+        else:
+            identifying[name] = str(value)
+    return identifying
+
+
+def _hash(*parts: object) -> str:
+    """Return a hash of values that JSON can hold."""
+    text = json.dumps(parts, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:_HEX_DIGITS_IN_KEY]
