@@ -46,7 +46,7 @@ def evaluate(
             cv=cv,
             refit=refit,
             quantiles=parse_numbers(quantiles),
-            fallback=fallback and parse_model(fallback),
+            fallback=None if fallback is None else parse_model(fallback),
             n_jobs=n_jobs,
         )
     output.show(result, notes)

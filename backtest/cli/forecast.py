@@ -91,7 +91,7 @@ def forecast(
             loss=loss,
             season=season,
             quantiles=parse_numbers(quantiles),
-            fallback=fallback and parse_model(fallback),
+            fallback=None if fallback is None else parse_model(fallback),
             n_jobs=n_jobs,
         )
         result = Forecast.of(selection, y, steps)

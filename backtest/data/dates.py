@@ -349,7 +349,7 @@ def _plausible_readings(readings: Readings, n_dates: int) -> Readings:
     if "%y%m%d" in plausible and n_dates >= _MIN_DATES_TO_COMPARE_SPANS:
         spans = {form: days.max() - days.min() for form, days in plausible.items()}
         limit = _MAX_SPAN_RATIO * min(spans.values())
-        plausible = {form: days for form, days in plausible.items() if spans[form] < limit}
+        plausible = {form: days for form, days in plausible.items() if spans[form] <= limit}
     return plausible
 
 

@@ -347,10 +347,12 @@ def _require_same_index(own: Times, other: Times, other_name: str) -> None:
     """Refuse y and a table beside it if their indexes differ. Either may be the "other" one."""
     if same_index(other, own):
         return
+    of_y = other if other_name == "y" else own
+    of_partner = own if other_name == "y" else other
     raise DataError(
         f"y and {_partner_of_y(other_name)} have different indexes: they start at "
-        f"{abbreviate(own[:1])} and {abbreviate(other[:1])}, and end at {abbreviate(own[-1:])} and "
-        f"{abbreviate(other[-1:])}.",
+        f"{abbreviate(of_y[:1])} and {abbreviate(of_partner[:1])}, and end at "
+        f"{abbreviate(of_y[-1:])} and {abbreviate(of_partner[-1:])}.",
         "Give them the same index, in the same order.",
     )
 

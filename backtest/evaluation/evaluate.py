@@ -21,25 +21,26 @@ from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.models.adapters import adapted
 from backtest.models.baselines import Naive
 from backtest.models.fitting import weight_keyword
-from backtest.models.protocol import is_baseline, model_name, uses_features
+from backtest.models.protocol import ModelLike, is_baseline, model_name, uses_features
 from backtest.notes import Note
 from backtest.splits.forward import LastFolds
 from backtest.splits.purged import LabelEnd
+from backtest.splits.splitter import SplitterLike
 
 
 def evaluate(
-    model: Any,
+    model: ModelLike,
     y: TableLike | CheckedTable,
     X: TableLike | None = None,
     *,
-    cv: Any,
+    cv: SplitterLike,
     label_end: "LabelEnd | None" = None,
     known_ahead: Iterable[Hashable] = (),
     refit: int = 1,
     method: str = "predict",
     quantiles: Iterable[float] | None = None,
     sample_weight: TableLike | None = None,
-    fallback: Any = None,
+    fallback: ModelLike | None = None,
     allow_future: bool = False,
     n_jobs: int = 1,
 ) -> Evaluation:
@@ -186,7 +187,7 @@ def _require_runnable(model: Any, problem: Problem) -> None:
     task_type(model).require_usable(model, problem)
 
 
-def plan_for(models: Collection[Any], problem: Problem, cv: Any) -> CheckedPlan:
+def plan_for(models: Collection[Any], problem: Problem, cv: SplitterLike) -> CheckedPlan:
     """Make folds on which all of these models can run, and have the guard check them."""
     kinds = set(map(task_type, models))
     checked = plan_folds(
@@ -200,6 +201,7 @@ def plan_for(models: Collection[Any], problem: Problem, cv: Any) -> CheckedPlan:
         unbroken=any(kind.forecasts for kind in kinds),
         allow_future=problem.allow_future,
     )
+    checked = checked._replace(quantiles=problem.quantiles)
     if problem.weighting is not None and problem.weighting.values is not None:
         checked = _without_weightless_folds(checked, problem.weighting.values)
     if isinstance(cv, LastFolds) and cv.per_series is not False:

@@ -1,7 +1,6 @@
 """Show where a splitter's folds fall on some data."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from backtest.report.parts import Headline, Listing, Report, Table
 from backtest.report.result import Result
 from backtest.splits.plan import Plan
 from backtest.splits.purged import LabelEnd
+from backtest.splits.splitter import SplitterLike
 
 # The drawing in text is this many characters wide, which fits a narrow terminal.
 _WIDTH = 60
@@ -129,7 +129,11 @@ def _consecutive_pieces(rows: Ints) -> list[Ints]:
 
 
 def show_folds(
-    data: TableLike, *, cv: Any, label_end: "LabelEnd | None" = None, allow_future: bool = False
+    data: TableLike,
+    *,
+    cv: SplitterLike,
+    label_end: "LabelEnd | None" = None,
+    allow_future: bool = False,
 ) -> Folds:
     """Show the folds that a splitter makes on some data, without fitting a model.
 

@@ -20,7 +20,8 @@ from backtest.models.protocol import FoldContext
 from backtest.notes import Note
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.purged import LabelEnd, Purged, label_ends, purge, unwrapped
-from backtest.splits.splitter import BoundSplitter, Splitter, plan_of
+from backtest.splits.splitter import BoundSplitter, Splitter, SplitterLike, plan_of
+from backtest.stats.coverage import Quantiles
 
 # A result keeps every prediction, at some dozens of bytes each.
 MAX_PREDICTIONS = 50_000_000
@@ -59,6 +60,8 @@ class CheckedPlan(NamedTuple):
     lookback: Lookback = Lookback()
     per_series: Ints | None = None
     """Where each series counts the folds from its own end: its `Panel.bounds` in each."""
+    quantiles: Quantiles = ()
+    """The levels that the run asks for. A model that scores its own candidates may need them."""
 
     @property
     def label_reach(self) -> int:
@@ -69,7 +72,9 @@ class CheckedPlan(NamedTuple):
         """What a model may ask about the fold with these training rows, while it is fitted."""
         ends = None if self.ends is None else partial(self._ends_within, train)
         first_period = int(self.plan.axis.periods[train[0]])
-        return FoldContext(first_period, known_ahead, ends, self.allow_future)
+        return FoldContext(
+            first_period, known_ahead, ends, self.allow_future, quantiles=self.quantiles
+        )
 
     def _ends_within(self, train: Rows, inner: TimeAxis) -> Ints:
         """When the training rows' labels end, as positions on those rows' own axis, `inner`.
@@ -102,7 +107,7 @@ class CheckedPlan(NamedTuple):
 
 
 def plan_folds(
-    cv: Any,
+    cv: SplitterLike,
     axis: TimeAxis,
     X: object,
     y: object = None,

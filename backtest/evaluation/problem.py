@@ -33,6 +33,7 @@ from backtest.errors import DataError, SettingsError, require_choice, require_co
 from backtest.evaluation import guard
 from backtest.evaluation.panel import Panel
 from backtest.models.adapters import adapted
+from backtest.models.protocol import ModelLike
 from backtest.notes import Note
 from backtest.parallel import require_jobs
 from backtest.splits.purged import LabelEnd, label_ends
@@ -48,7 +49,7 @@ class EvaluateKeywords(TypedDict, total=False):
     method: str | None
     quantiles: Iterable[float] | None
     sample_weight: TableLike | None
-    fallback: Any
+    fallback: ModelLike | None
     allow_future: bool
     n_jobs: int
 

@@ -97,6 +97,8 @@ def _signature(value: object) -> object:
         return _signature_of_code(value.__code__)
     if isinstance(value, type | FunctionType | ModuleType):
         return value.__name__
+    if isinstance(value, np.ndarray) and value.dtype.names:  # records, as a fitted tree's nodes are
+        return [_signature(value[name]) for name in value.dtype.names]
     if isinstance(value, np.ndarray | pd.Index):
         return fingerprint(np.ravel(value))
     if isinstance(value, PANDAS) or is_foreign(value):

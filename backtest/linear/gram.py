@@ -111,6 +111,8 @@ class _RunningSums:
         # Their places are clipped, and no window's sums reach that far.
         recent = y.take(distinct[:, None] - 1 - np.arange(SHIFT_SAMPLE), mode="clip")
         shifts = np.median(recent, axis=1)
+        # A missing period among those may lie before the window, which must not suffer for it.
+        shifts = np.where(np.isnan(shifts), recent[:, 0], shifts)
         z = y.take(distinct[:, None] + np.arange(-back - order, ahead), mode="clip")
         z -= shifts[:, None]
         self.shifts: Floats = shifts[anchor_of_window]

@@ -131,7 +131,7 @@ class Lagged(Model):
         lags = np.ravel(self.lags)
         if not lags.size:
             require_count(1, lags=self.lags)  # which refuses an empty list
-        for lag in lags:
+        for lag in lags.tolist():
             require_count(1, lags=lag)
         self.pooled = bool(self.pooled)
         self.calendar = (self.calendar,) if isinstance(self.calendar, str) else tuple(self.calendar)

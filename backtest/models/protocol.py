@@ -105,6 +105,8 @@ class FoldContext(NamedTuple):
     future: Callable[[int], Times] | None = None
     """Takes a number of steps, and returns the times of that many periods after the training
     window. Only a forecaster's fold has it."""
+    quantiles: tuple[float, ...] = ()
+    """The levels at which the run asks for quantiles."""
 
 
 _context: ContextVar[FoldContext] = ContextVar("fold_context")

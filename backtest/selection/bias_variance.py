@@ -11,6 +11,7 @@ import pandas as pd
 from backtest.data import Floats, finite_values
 from backtest.errors import DataError, FitError, SettingsError, describe_error, require_count
 from backtest.evaluation.evaluate import evaluate
+from backtest.models.protocol import ModelLike
 from backtest.parallel import parallel_map
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
@@ -67,7 +68,7 @@ class BiasVariance(Result):
 
 
 def bias_variance(
-    candidates: Mapping[Any, Any],
+    candidates: Mapping[Any, ModelLike],
     process: Process,
     *,
     draws: int = 200,

@@ -16,6 +16,7 @@ from backtest.evaluation.problem import EvaluateKeywords
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import Task
 from backtest.models.grids import expand
+from backtest.models.protocol import ModelLike
 from backtest.selection.select import (
     Criterion,
     Selection,
@@ -34,7 +35,7 @@ _FEWEST_TEST_TIMES = 2
 
 
 def select_lookback(
-    model: Any,
+    model: ModelLike | Mapping[Any, ModelLike],
     y: TableLike | CheckedTable,
     X: TableLike | None = None,
     *,
@@ -84,7 +85,7 @@ def select_lookback(
     """
     criterion = Criterion.of(loss, season, rule)
     is_several = isinstance(model, Mapping)
-    models = adapted_candidates(model if is_several else {None: model})
+    models = adapted_candidates(model if isinstance(model, Mapping) else {None: model})
     problem = criterion.problem(models.values(), y, X, **options)
     windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
     lengths = [_length_in_times(window, problem.axis) for window in windows]

@@ -1,7 +1,6 @@
 """Choose the order of an autoregression."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,6 +31,7 @@ from backtest.report.result import Result
 from backtest.selection.rules import RULES, choose, loss_curve, loss_error
 from backtest.splits.forward import ExpandingWindow
 from backtest.splits.plan import Plan, Windows
+from backtest.splits.splitter import SplitterLike
 from backtest.stats.criteria import CRITERIA
 from backtest.stats.serial import mean_by
 
@@ -159,7 +159,9 @@ def first_window(n_rows: int, max_order: int) -> int:
     return max(min(wanted, most), least)
 
 
-def select_order(y: TableLike, max_order: int = 12, *, cv: Any = None) -> OrderSelection:
+def select_order(
+    y: TableLike, max_order: int = 12, *, cv: SplitterLike | None = None
+) -> OrderSelection:
     """Score the orders of an autoregression by information criteria and by cross-validation.
 
     Every order has an intercept. All are fitted on the same rows, both for the criteria and in each

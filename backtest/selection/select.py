@@ -20,13 +20,14 @@ from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.evaluation.tasks.estimator import with_shared_sums
 from backtest.models.adapters import adapted
-from backtest.models.protocol import model_name
+from backtest.models.protocol import ModelLike, model_name
 from backtest.parallel import jobs_for, parallel_map
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
 from backtest.report.result import Result
 from backtest.selection.comparable import on_shared_points
 from backtest.selection.rules import RULES, Scoreboard, loss_curve
+from backtest.splits.splitter import SplitterLike
 from backtest.stats.coverage import levels_of
 from backtest.stats.losses import Loss, LossLike, loss_to_rank_by
 from backtest.stats.needs import Needs
@@ -195,11 +196,11 @@ class Selection(Result):
 
 
 def select(
-    candidates: Mapping[Any, Any],
+    candidates: Mapping[Any, ModelLike],
     y: TableLike | CheckedTable,
     X: TableLike | None = None,
     *,
-    cv: Any,
+    cv: SplitterLike,
     loss: LossLike = "mse",
     season: int = 1,
     rule: str = "min",
@@ -293,7 +294,7 @@ class Criterion(NamedTuple):
         return problem
 
 
-def adapted_candidates(candidates: Mapping[Any, Any]) -> dict[Any, Any]:
+def adapted_candidates(candidates: Mapping[Any, ModelLike]) -> dict[Any, Any]:
     """Check the dict of candidates, and put other libraries' models into their adapters."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(

@@ -18,6 +18,7 @@ from backtest.models.fitting import tags_of, weight_keyword
 from backtest.models.protocol import (
     FoldContext,
     Model,
+    ModelLike,
     bridges_gaps,
     clone_model,
     current_fold,
@@ -30,7 +31,7 @@ from backtest.models.protocol import (
 )
 from backtest.selection.select import Criterion, Selection, adapted_candidates, compete, tasks_on
 from backtest.splits.purged import LabelEnd
-from backtest.splits.splitter import require_splitter
+from backtest.splits.splitter import SplitterLike, require_splitter
 from backtest.stats.losses import LossLike
 
 # The methods that are passed on to the winner.
@@ -53,7 +54,8 @@ class Tuned(Model):
     cv
         The splitter that makes the inner folds. It must fit inside the shortest training window.
     loss, season, rule
-        How to score the candidates and choose one, as in `select`.
+        How to score the candidates and choose one, as in `select`. "pinball" scores the quantiles
+        that the outer run asks for.
     label_end, known_ahead, allow_future
         As in `evaluate`, for the inner folds. Inside `evaluate` they are inherited from the outer
         run, so they can be left out.
@@ -85,9 +87,9 @@ class Tuned(Model):
     2     2  order=9      273.0
     """
 
-    candidates: Mapping[Any, Any]
+    candidates: Mapping[Any, ModelLike]
     _: KW_ONLY
-    cv: Any
+    cv: SplitterLike
     loss: LossLike = "mse"
     season: int = 1
     rule: str = "min"
@@ -202,6 +204,12 @@ class Tuned(Model):
             known_ahead = fold.known_ahead or ()
             y, X, weights = self._without_gaps(y, X, weights)
         criterion = Criterion.of(self.loss, self.season, self.rule)
+        if criterion.loss.of_quantiles and not fold.quantiles:
+            raise SettingsError(
+                f"Tuned chooses by {criterion.loss.name}, at the quantiles of the run around it, "
+                f"and there are none.",
+                "Pass quantiles to evaluate or select.",
+            )
         models = list(self.candidates.values())
         problem = criterion.problem(
             models,
@@ -214,6 +222,7 @@ class Tuned(Model):
             allow_future=self.allow_future or fold.allow_future,
             n_jobs=self.n_jobs,
             sample_weight=weights,
+            quantiles=fold.quantiles if criterion.loss.of_quantiles else None,
         )
         if fold.label_ends and not self.pooled:  # the inner folds are purged as the outer are
             problem = replace(problem, least_ends=fold.label_ends(problem.axis))

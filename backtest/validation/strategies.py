@@ -1,9 +1,10 @@
 """Strategies behind one protocol: whether fitted or not, each gives a rule for every fold."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,18 @@ from backtest.validation.predictive import ForecastStrategy
 from backtest.validation.schedule import Schedule
 
 _CUTS, _CUTS_IN_ALL_FOLDS, _FEWEST_CUTS = 32, 64, 6
+
+
+class Fittable(Protocol):
+    """A user's strategy that learns: it is fitted in each fold, and then gives weights."""
+
+    def fit(self, history: Any, /) -> object: ...
+
+    def weights(self, data: Any, /) -> object: ...
+
+
+StrategyLike: TypeAlias = Callable[..., object] | Fittable
+"""What may be passed as a strategy: a function of the data, a `Fittable`, or what makes one."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from backtest.portfolio.benchmark import benchmark_of
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.settings import RANGES, TradingKeywords, TradingSettings, VouchedKeywords
 from backtest.splits.forward import ExpandingWindow
+from backtest.splits.splitter import SplitterLike
 from backtest.study.study import Study
 from backtest.study.trials import TrialHistory
 from backtest.validation.evidence import Evidence
@@ -23,16 +24,17 @@ from backtest.validation.grid import candidates_of, strategy_name
 from backtest.validation.procedure import Procedure
 from backtest.validation.result import Validation
 from backtest.validation.schedule import Schedule, default_cv
+from backtest.validation.strategies import StrategyLike
 from backtest.validation.verdict import Verdict
 from backtest.validation.walk_forward import WalkForward, walk_forward
 
 
 def validate(
-    strategy: Any,
+    strategy: StrategyLike,
     data: DataLike,
     *,
     grid: Grid | None = None,
-    cv: Any = None,
+    cv: SplitterLike | None = None,
     benchmark: TableLike | None = None,
     study: Study | None = None,
     vouch: str | Collection[str] = (),
@@ -154,7 +156,7 @@ def validate(
 
 
 def validate_vault(
-    strategy: Any,
+    strategy: StrategyLike,
     data: DataLike,
     *,
     study: Study,

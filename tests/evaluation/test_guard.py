@@ -288,3 +288,22 @@ def test_a_cross_fitting_step_never_sees_its_own_label_however_deep_it_lies(tabl
     result = run(model, y, X, cv=bt.RollingOrigin(80, 40))
     assert "uses earlier rows" in result.notes[-1]
     assert result.score() < 1.3 * run(Ridge(), y, X, cv=bt.RollingOrigin(80, 40)).score() + 1
+
+
+def test_a_fitted_booster_inside_a_model_is_a_leak(table):
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    class Keeping:
+        def __init__(self, booster):
+            self.booster = booster
+
+        def fit(self, X, y):
+            return self
+
+        def predict(self, X):
+            return self.booster.predict(X)
+
+    y, X = table
+    model = Keeping(HistGradientBoostingRegressor(max_iter=2).fit(X, y))
+    with pytest.raises(bt.LeakageError, match="already fitted"):
+        bt.evaluate(model, y, X, cv=bt.LastFolds(2, 5), label_end=0)

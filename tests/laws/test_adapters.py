@@ -121,6 +121,4 @@ def test_a_model_that_takes_no_features_does_not_seem_to():
 
 
 def test_features_reach_the_model_inside_a_decomposition():
-    model = models.MSTL(3, trend_forecaster=models.ARIMA())
-    told = bt.evaluate(model, Y, X, cv=CV, known_ahead=["price"])
-    assert told.score() < bt.evaluate(model, Y, cv=CV).score()
+    test_statsforecast(models.MSTL(3, trend_forecaster=models.ARIMA()), ["price"], refit=1)

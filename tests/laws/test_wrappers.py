@@ -9,7 +9,16 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import backtest as bt
-from tests.laws.catalogue import INNER, assert_same, for_every_model, job_for, tables
+from tests.laws.catalogue import (
+    INNER,
+    MODELS,
+    MONTHS,
+    assert_same,
+    for_every_model,
+    job_for,
+    plain_job,
+    tables,
+)
 
 
 @for_every_model(n_jobs=4)
@@ -80,3 +89,15 @@ def test_a_metric_of_scikit_learn_is_the_loss_of_its_name(name, function, n_clas
         assert choose(function).loss == pytest.approx(choose(name).loss)
     with_chances = bt.evaluate(LogisticRegression(), classes, X, method="predict_proba", **options)
     assert with_chances.score(function) == pytest.approx(with_chances.score(name))
+
+
+@pytest.mark.parametrize("name", ["AR", "a linear estimator", "Lagged, pooled"])
+def test_tuned_scores_the_quantiles_of_the_run_around_it(name):
+    job = plain_job(MODELS[name])
+    tuned = bt.Tuned({"only": job.entry.model}, cv=INNER, loss="pinball")
+    with pytest.raises(bt.SettingsError, match="Pass quantiles"):
+        job.evaluate(tuned)
+    job = job.with_options(quantiles=[0.2, 0.9])
+    first = job.evaluate(tuned).choices["inner_pinball"][0]
+    window = replace(job.until(MONTHS[57]), cv=INNER)
+    assert first == pytest.approx(window.evaluate().score("pinball"))

@@ -5,7 +5,7 @@ from hypothesis import given, strategies as st
 from scipy.signal import lfilter
 
 from backtest import AR, ExpandingWindow, RollingOrigin, evaluate, select_order
-from tests.generated import seeds
+from tests.generated import noise, seeds
 
 
 class SlowAR(AR):
@@ -106,3 +106,10 @@ def test_windows_of_unequal_length_match_the_loop():
     y, cv = pd.Series(process(len(days), 2), index=days), RollingOrigin("4M", "1W", gap="2D")
     fast, slow = (evaluate(kind(3), y, cv=cv).predictions for kind in (AR, SlowAR))
     pd.testing.assert_frame_equal(fast, slow, rtol=1e-9)
+
+
+def test_a_gap_before_a_window_does_not_make_it_ill_conditioned():
+    y = noise(120)
+    y.index = pd.date_range("2020", periods=120)
+    result = evaluate(AR(1), y.drop(y.index[10]), cv=RollingOrigin(10))
+    assert [note.kind for note in result.notes] == ["assumed"]

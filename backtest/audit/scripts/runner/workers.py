@@ -88,9 +88,6 @@ class _FinishedResult:
         future: Future[Any],
         callback: _Task | None = None,
         error_callback: _Task | None = None,
-        future: Future[Any],
-        callback: _Task | None = None,
-        error_callback: _Task | None = None,
     ) -> None:
         self.get = future.result
         self.wait = future.exception  # which, unlike `result`, does not raise the task's error
