@@ -1,5 +1,7 @@
 """An adapter equals the library's own loop. These libraries need pandas 2."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -33,7 +35,7 @@ def test_statsforecast(model, features, refit):
     y, table, _ = tables(0, "long")
     long = table[features].assign(y=y).rename_axis(["ds", "unique_id"]).reset_index()
     long["ds"] = long["ds"].dt.to_timestamp()
-    theirs = StatsForecast([model], "MS").cross_validation(
+    theirs = StatsForecast([deepcopy(model)], "MS").cross_validation(
         3, long, n_windows=3, step_size=3, refit=refit
     )
     ours = bt.evaluate(model, long, cv=CV, refit=refit, known_ahead=features).predictions
