@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, strategies as st
 
 from backtest.audit.scripts.lineage.graph import Role
-from backtest.audit.scripts.lineage.registry import Registry, Where
+from backtest.audit.scripts.lineage.operands import Where
+from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.lineage.rows import Clock
 from backtest.audit.scripts.operations import Kind, kind_of
 from backtest.audit.scripts.runner.sources import returned_table

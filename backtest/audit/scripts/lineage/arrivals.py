@@ -1,4 +1,10 @@
-"""Notice the data that a script takes in, by whatever way it comes."""
+"""Notice the data that a script takes in, by whatever way it comes.
+
+A *source* is a table of data that later runs can alter: a text file, whose bytes are then changed,
+or the result of a call such as a download, which is then replaced. Each of its columns is a *root*:
+a node without parents, from which other values descend. A table is *built* if a constructor or an
+operator made it from cells that it was given, and so cannot have fetched it.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -9,8 +15,8 @@ from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import RESULT, Node, Role
 from backtest.audit.scripts.lineage.models import Models
 from backtest.audit.scripts.lineage.numbers import Numbers
-from backtest.audit.scripts.lineage.registry import Operand, Registry, Where, tracked_columns
-from backtest.audit.scripts.lineage.roles import Operation
+from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
+from backtest.audit.scripts.lineage.registry import Registry, tracked_columns
 from backtest.audit.scripts.lineage.tables import follow_table
 from backtest.audit.scripts.operations import Kind, is_a_random_draw, is_a_reader
 from backtest.audit.scripts.runner.inputs import Inputs
@@ -24,6 +30,8 @@ _FEWEST_DRAWS = 50
 
 
 class Arrivals:
+    """Adds the script's sources to `inputs`, and their roots to the registry."""
+
     def __init__(
         self,
         registry: Registry,
@@ -38,53 +46,65 @@ class Arrivals:
         self._numbers = numbers
         self._models = models
         self._written: set[Path] = set()
-        self._roots: dict[Path, list[Node]] = {}
-        self._n_looked_into = 0
+        self._roots_by_file: dict[Path, list[Node]] = {}
+        self._n_looked_into = 0  # among `inputs.opened`
 
     def read_files(self, where: Where) -> list[Node]:
-        """Look into the files that were opened. Most hold no data, so this waits until it must."""
+        """Look for data in the files that were opened since the last call, and return its roots.
+
+        Most files hold none, so this is put off until a value turns up that may come from one.
+        A file that the script wrote itself is no source.
+        """
         roots = []
         opened = self._inputs.opened
         for path, writes in opened[self._n_looked_into :]:
             if writes:
                 self._written.add(path)
-            elif path not in self._written and path not in self._roots:
-                self._roots[path] = []
-                if source := text_file(path):
+            elif path not in self._written and path not in self._roots_by_file:
+                self._roots_by_file[path] = []
+                source = text_file(path)
+                if source:
                     self._inputs.files[path] = source
-                    self._roots[path] = self._registry.add_source(source, where)
-                    roots += self._roots[path]
+                    self._roots_by_file[path] = self._registry.add_source(source, where)
+                    roots += self._roots_by_file[path]
         self._n_looked_into = len(opened)
         return roots
 
-    def take_in(self, step: Execution, action: Operation, result: Any) -> list[Node]:
-        """The nodes of a result that was made from no known value."""
-        where = action.where.part(RESULT)
-        if (number := number_of(result)) is not None:
-            return self._parsed(action, result, number, where)
+    def take_in(self, step: Execution, operation: Operation, result: object) -> list[Node]:
+        """Return the nodes of a result that was made from no known value, and so may be data."""
+        where = operation.where.part(RESULT)
+        number = number_of(result)
+        if number is not None:
+            return self._parsed_number(operation, result, number, where)
+
         notes = self._executions.notes(step)
         opened = self._inputs.opened[notes.n_opened :]
         paths = list(dict.fromkeys(path for path, writes in opened if not writes))
-        if self._inputs.requests > notes.n_requests and not paths:
-            self._inputs.keep(step.place, result)
-        if action.kind is Kind.LOAD and learned_state(result):
+        went_to_the_network = self._inputs.requests > notes.n_requests
+        if went_to_the_network and not paths:
+            self._inputs.keep(step.place, result)  # so that later runs do not download it again
+        if operation.kind is Kind.LOAD and learned_state(result):
             return self._loaded_model(result, where)
         cells = cells_from(result)
         if cells is None or not cells.values.size:
             return []
+
         inner = self._executions.inner_nodes(step)
         self.read_files(where)
-        roots = self._roots_behind(step, action, result, cells, paths)
+        roots = self._roots_behind(step, operation, result, cells, paths)
         if roots:
             self._registry.forget_content(cells)
-        action.kind = Kind.LOAD
-        action.operands = [Operand(None, roots, labels=[root.label for root in roots])]
-        return follow_table(self._registry, action, result, cells, where, () if roots else inner)
+            inner = []  # what the user's callbacks made on the way is not where it comes from
+        operation.kind = Kind.LOAD
+        operation.operands = [Operand(None, roots, labels=[root.label for root in roots])]
+        return follow_table(self._registry, operation, result, cells, where, inner)
 
-    def _parsed(self, action: Operation, result: Any, number: float, where: Where) -> list[Node]:
-        """A number that a loop has made from a file's text."""
-        is_from_text = any(isinstance(operand.value, str) for operand in action.operands)
-        if not (is_from_text and action.keeps_meaning and action.is_repeated):
+    def _parsed_number(
+        self, operation: Operation, result: object, number: float, where: Where
+    ) -> list[Node]:
+        """Return the node of ``float(row["close"])`` in a loop over a file's lines."""
+        is_from_text = any(isinstance(operand.value, str) for operand in operation.operands)
+        if not (is_from_text and operation.keeps_meaning and operation.is_repeated):
             return []
         self.read_files(where)
         node = self._numbers.read(where, number, None, (), lambda: self._registry.roots)
@@ -93,8 +113,12 @@ class Arrivals:
         self._registry.remember_number(result, node)
         return [node]
 
-    def _loaded_model(self, model: Any, where: Where) -> list[Node]:
-        """One that the script has fitted and saved itself is known. Any other may know anything."""
+    def _loaded_model(self, model: object, where: Where) -> list[Node]:
+        """Return the node of a fitted model that is loaded from a file.
+
+        If the script has fitted one and saved anything, it is taken to be that one. Any other
+        is marked as loaded, since it may have been fitted on any rows.
+        """
         has_saved = any(writes for _, writes in self._inputs.opened)
         node = self._models.latest if has_saved else None
         if node is None:
@@ -104,33 +128,46 @@ class Arrivals:
         return [node]
 
     def _roots_behind(
-        self, step: Execution, action: Operation, table: Any, cells: Cells, paths: list[Path]
+        self, step: Execution, operation: Operation, table: object, cells: Cells, paths: list[Path]
     ) -> list[Node]:
-        """The columns of the data that a table holds. It becomes a source if it holds none yet."""
-        inputs = self._inputs
-        # A constructor or an operator was given its cells. Anything else may have fetched them.
-        is_built = action.keeps_meaning and not paths and not is_a_reader(step.module)
-        is_built &= not step.site.is_attribute and step.site.name != "import"
-        if is_a_random_draw(step.module) and cells.values.shape[0] >= _FEWEST_DRAWS:
-            inputs.has_draws = True
-            source = returned_table(f"{step.site.name}() at line {step.site.line}", table)
-            if not (source and inputs.counts_draws and table.dtype.kind == "f"):
-                return []
-            inputs.made_up.append(source)
-            inputs.tables[step.place] = source
-            return self._registry.add_source(source, action.where.part(RESULT))
+        """Return the roots that a table comes from. It becomes a source itself if it is new data.
+
+        `paths` are the files that the operation read. There are no roots for a table that is no
+        data, nor for one that the script has made from data that is known already.
+        """
+        where = operation.where.part(RESULT)
+        if is_a_random_draw(step.module) and len(cells.values) >= _FEWEST_DRAWS:
+            return self._add_random_draws(step, table, where)
+        is_built = _is_built(step, operation, paths)
         if is_built and cells.index is None and cells.labels is None:
             return []  # a bare array, which has no dates
         if any(path in self._written for path in paths):
             return []
-        from_files = [root for path in paths for root in self._roots.get(path, ())]
+        from_files = [root for path in paths for root in self._roots_by_file.get(path, ())]
         if (from_files or is_built) and self._is_mostly_known(cells, from_files):
             return from_files
-        name = str(paths[0]) if paths else f"{step.site.name}() at line {step.site.line}"
+        return self._add_returned_table(step, table, paths, where, is_built=is_built)
+
+    def _add_random_draws(self, step: Execution, draws: Any, where: Where) -> list[Node]:
+        """Make an array of random floats a source, if this run counts such draws as data."""
+        self._inputs.has_draws = True
+        source = returned_table(_name_of_call(step), draws)
+        if not (source and self._inputs.counts_draws and draws.dtype.kind == "f"):
+            return []
+        self._inputs.made_up.append(source)
+        self._inputs.tables[step.place] = source
+        return self._registry.add_source(source, where)
+
+    def _add_returned_table(
+        self, step: Execution, table: object, paths: list[Path], where: Where, *, is_built: bool
+    ) -> list[Node]:
+        """Make an operation's result a source, if it has dates or was read from a file."""
+        inputs = self._inputs
+        name = str(paths[0]) if paths else _name_of_call(step)
         source = returned_table(name, table)
         if source is None or not (source.is_dated or paths):
             return []
-        if is_built and not inputs.requests:
+        if is_built and not inputs.requests:  # after a request, it may be built from the reply
             if not self._may_be_the_data(source):
                 return []
             if not inputs.opened:
@@ -140,19 +177,43 @@ class Arrivals:
         inputs.tables[step.place] = source
         if step.site.is_call and not is_built:
             inputs.keep(step.place, table)
-        return self._registry.add_source(source, action.where.part(RESULT))
+        return self._registry.add_source(source, where)
 
     def _is_mostly_known(self, cells: Cells, candidates: list[Node]) -> bool:
-        registry = self._registry
+        """Whether at least half of a table's columns hold the cells of some candidate.
+
+        Without candidates, any known column will do. Columns of a few values could match by
+        chance, and are left out unless there are no others.
+        """
+        index = self._registry.cell_index
         columns = [cells.values[:, at] for at in tracked_columns(cells)]
         telling = [values for values in columns if not is_discrete(values)] or columns
-        originals = [registry.original(one, candidates or registry.holders(one)) for one in telling]
-        return 2 * sum(original is not None for original in originals) >= len(telling)
+        n_known = 0
+        for values in telling:
+            if index.original(values, candidates or index.candidates(values)):
+                n_known += 1
+        return 2 * n_known >= len(telling)
 
     def _may_be_the_data(self, built: Source) -> bool:
-        """Once real data has come in, a table that the script builds is a grid or random draws."""
+        """Whether a dated table that the script built could be the data that it studies.
+
+        Once real data has come in, such a table is a grid of settings or random draws. And one
+        whose columns all move in a few fixed steps is a counter or a constant.
+        """
         known = [*self._inputs.files.values(), *self._inputs.tables.values()]
         if any(source.is_dated and source not in self._inputs.made_up for source in known):
             return False
         steps = np.diff(built.numbers.to_numpy(), axis=0)
         return any(not is_discrete(column) for column in steps.T)
+
+
+def _is_built(step: Execution, operation: Operation, paths: list[Path]) -> bool:
+    """Whether it only arranged cells that it was given, as ``pd.DataFrame(rows)`` does."""
+    if paths or is_a_reader(step.module) or not operation.keeps_meaning:
+        return False
+    # An attribute or an import may hand over a table that a library loaded earlier.
+    return not step.site.is_attribute and step.site.name != "import"
+
+
+def _name_of_call(step: Execution) -> str:
+    return f"{step.site.name}() at line {step.site.line}"

@@ -1,4 +1,10 @@
-"""Follow a script's branches, loops and variables."""
+"""Follow a script's branches, assignments and loops.
+
+A *node* records a value that came from the data, and a *site* is the number of one operation in the
+source. A flag, a small whole number or a word cannot be recognised by its value. So its node is
+carried along: as `Executions.last` from one operation to the next, and in `Executions.variables`
+under the name that it is assigned to.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -6,12 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.lineage import pairs
+from backtest.audit.scripts.lineage.alignment import observed_names
 from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, ancestry, numbers_of
 from backtest.audit.scripts.lineage.numbers import Numbers
+from backtest.audit.scripts.lineage.operands import Operand, Where
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
+from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.watcher import Loop
@@ -22,6 +29,8 @@ INNERMOST_CONDITIONS = 2
 
 
 class Control:
+    """Records what a script's flow depends on. `loops` is the live list of the loops under way."""
+
     def __init__(
         self,
         registry: Registry,
@@ -36,116 +45,147 @@ class Control:
         self._numbers = numbers
         self._loops = loops
 
-    def branch(self, site: int, value: Any) -> None:
+    # Branches
+
+    def branch(self, site: int, value: object) -> None:
+        """Note the test of an `if` or a `while`, as a condition of the code under it."""
         executions = self._executions
-        node = executions.just_seen(value, self._recording.sites[site].variables[0])
+        variable = self._recording.sites[site].variables[0]
+        node = executions.just_seen(value, variable)
         if node is None and number_of(value) is not None:
             node = self._registry.number_node(value)
         executions.last = None
-        executions.tests[site] = [node] if node else []
-        if node is None:
+        if node is None:  # the test does not come from the data
+            executions.tests[site] = []
             return
+        executions.tests[site] = [node]
         self._recording.ways.setdefault(node.site, set()).add(bool(value))
         if self._loops:
             loop = self._loops[-1]
             self._recording.loops[loop.place] = loop
-            laps = self._recording.decisions.setdefault(loop.place, {})
-            laps.setdefault(loop.lap, []).append(node.number)
+            tests_by_lap = self._recording.decisions.setdefault(loop.place, {})
+            tests_by_lap.setdefault(loop.lap, []).append(node.number)
         if node.pair and node.pair.evidence is Evidence.FIRM:
-            # Hits that are counted by hand go into a plain integer, which cannot be followed.
-            shown = Shown((site, 0, 0), node.callers, (node.number,), "printed", node.number)
+            # `if predicted == actual: hits += 1` counts in a plain integer, which cannot be
+            # followed to where it is printed. So the test itself counts as printed.
+            shown = Shown(_place_of(site), node.callers, (node.number,), "printed", node.number)
             self._recording.shown.append(shown)
 
-    def bind(self, site: int, value: Any) -> Any:
-        """The value that the variables are to get."""
+    # Assignments
+
+    def bind(self, site: int, value: object) -> object:
+        """Note an assignment, and return the value that its variables are to get.
+
+        An arm of ``a if test else b`` counts as an assignment to no variable.
+        """
         executions = self._executions
-        given, *names = self._recording.sites[site].variables
+        assigned_from, *names = self._recording.sites[site].variables
         if len(names) > 1 and isinstance(value, np.ndarray | pd.Series) and value.ndim == 1:
             value = self._unpacked(site, value)
-        node = executions.just_seen(value, given) or self._chosen(site, value)
+        node = executions.just_seen(value, assigned_from) or self._add_chosen_constant(site, value)
         executions.last = (value, node) if node and not names else None
-        for name in names:
-            if node and len(names) == 1:
-                executions.variables[name] = value, node
-            else:
+        if node and len(names) == 1:
+            executions.variables[names[0]] = value, node
+        else:
+            for name in names:
                 executions.variables.pop(name, None)
         return value
 
-    def _chosen(self, site: int, value: Any) -> Node | None:
-        """A node for a constant that is assigned under a condition, as in `position = 1`."""
+    def _add_chosen_constant(self, site: int, value: object) -> Node | None:
+        """Make a node for a constant that the data chose, as in ``if is_cheap: position = 1``."""
         number = number_of(value)
-        is_a_constant = isinstance(value, str)
-        is_a_constant |= number is not None and not self._registry.number_node(value)
-        conditions = self._executions.conditions(site) if is_a_constant else []
-        if not conditions or not self._executions.has_room(site):
+        is_an_unknown_number = number is not None and not self._registry.number_node(value)
+        if not (is_an_unknown_number or isinstance(value, str)):
             return None
-        where = Where((site, 0, 0), (), ())
+        conditions = self._executions.conditions(site)
+        if not conditions or not self._executions.charge_number(site):
+            return None
+        where = Where(_place_of(site), slot=(), callers=())
         keys = conditions[-INNERMOST_CONDITIONS:]
         node = self._registry.add(where, Kind.WHERE, Role.CLASS, [], keys)
         node.value = number
         return node
 
-    def _unpacked(self, site: int, column: Any) -> tuple[Any, ...]:
-        """An array makes its numbers anew each time, so do it once, as in `a, b = polyfit(...)`."""
+    def _unpacked(self, site: int, column: Iterable[object]) -> tuple[object, ...]:
+        """Return the numbers of ``slope, level = np.polyfit(...)`` as a tuple, each with its node.
+
+        An array makes new objects each time that it is unpacked, so the script must get these.
+        """
         items = tuple(column)
-        where = Where((site, 0, 0), (), ())
+        where = Where(_place_of(site), slot=(), callers=())
         columns = self._registry.operand(column, where).nodes
         for row, item in enumerate(items):
-            self._item(where, item, None, row, columns)
+            self._read_item(where, item, None, row, columns)
         return items
 
-    def run_over(self, place: Place, iterable: Iterable[Any]) -> Operand:
-        """What a loop is about to run over."""
+    # Loops
+
+    def begin_loop(self, place: Place, iterable: Iterable[object]) -> Operand:
+        """Note the start of a `for` loop, and return what it runs over, with its nodes."""
         site = place[0]
         where = Where(place, (), self._executions.callers())
-        if conditions := self._executions.conditions(site):
+        conditions = self._executions.conditions(site)
+        if conditions:
             self._recording.loop_conditions[place] = numbers_of(conditions)
-        source = Operand(iterable, where=where)
-        if self._executions.has_room((site, where.callers)):
+        if self._executions.charge_number((site, where.callers)):
             source = self._registry.operand(iterable, where)
-        is_picked = source.role >= Role.CLASS and pairs.names_of(source, self._registry)
+        else:
+            source = Operand(iterable, where=where)
+        # `for ticker in winners` is a decision too: the data chose which passes are made.
+        is_picked = source.role >= Role.CLASS and observed_names(source, self._registry) is not None
         self._executions.tests[site] = source.nodes[:1] if is_picked else []
         if is_picked and self._loops:
-            self._recording.loops[self._loops[-1].place] = self._loops[-1]
+            loop = self._loops[-1]
+            self._recording.loops[loop.place] = loop
         return source
 
     def items(self, source: Operand, iterable: Iterable[Any]) -> Iterator[Any]:
-        """Each item, once the numbers in it are known."""
+        """Yield each item of a loop, once its numbers have their nodes.
+
+        `source` is what `begin_loop` returned for the iterable.
+        """
         assert source.where
         variables = self._executions.variables
-        names = self._recording.sites[source.where.place[0]].variables[1:]
+        _, *names = self._recording.sites[source.where.place[0]].variables
         columns = [node for node in source.nodes if node.rows]
         classes = self._classes_inside(source)
         n_rows_before = 0
         for lap, item in enumerate(iterable):
             self._executions.last = None
             if classes:
-                n_rows_before += self._batch(source.where, item, classes, n_rows_before)
+                n_rows_before += self._note_batch(source.where, item, classes, n_rows_before)
             parts = _flattened(item) if len(names) > 1 else [item]
             for at, (name, part) in enumerate(zip(names, parts, strict=False)):
                 variables.pop(name, None)
+                # The `i` of `for i, price in enumerate(close)` is no cell of the data.
                 is_a_counter = type(part) is int and at == 0 and source.via is Kind.ITERATOR
                 if not columns or is_a_counter:
                     continue
-                if node := self._item(source.where, part, at, lap, columns):
+                node = self._read_item(source.where, part, at, lap, columns)
+                if node:
                     variables[name] = part, node
             yield item
 
     def _classes_inside(self, loader: Operand) -> list[Node]:
-        """The columns of class labels that were handed to an object, such as a DataLoader."""
+        """Return the columns of classes that were handed to an object, such as a DataLoader."""
+
+        def up_to_columns(node: Node) -> tuple[int, ...]:
+            return () if node.rows else node.parents
+
         objects = [node.number for node in loader.nodes if not node.rows]
-        given = ancestry(objects, self._registry.nodes, lambda n: () if n.rows else n.parents)
+        given = ancestry(objects, self._registry.nodes, up_to_columns)
         return [node for node in given.values() if node.rows and is_discrete(node.values)]
 
-    def _batch(self, where: Where, item: Any, classes: list[Node], offset: int) -> int:
-        """Know a batch of labels by its place, since any two hold the same few values.
+    def _note_batch(self, where: Where, item: object, classes: list[Node], offset: int) -> int:
+        """Give a batch of class labels its node, and return how many rows it has.
 
-        Returns its number of rows.
+        Any two batches hold the same few values, so one is known by its place instead: it must
+        equal one of the `classes` from row `offset` on.
         """
-        tensor = item
-        while isinstance(tensor, tuple | list) and tensor:
-            tensor = tensor[-1]
-        cells = cells_from(tensor)
+        labels = item
+        while isinstance(labels, tuple | list) and labels:  # they come last, as in `(X, y)`
+            labels = labels[-1]
+        cells = cells_from(labels)
         if cells is None:
             return 0
         n_rows = len(cells.values)
@@ -153,20 +193,24 @@ class Control:
             if np.array_equal(column.values[offset : offset + n_rows], cells.values.ravel()):
                 node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)
                 node.offset = offset
-                self._registry.remember_columns(tensor, cells, where, {0: node})
+                self._registry.remember_columns(labels, cells, where, {0: node})
                 break
         return n_rows
 
-    def _item(
-        self, where: Where, item: Any, position: int | None, row: int, columns: list[Node]
+    def _read_item(
+        self, where: Where, item: object, position: int | None, row: int, columns: list[Node]
     ) -> Node | None:
+        """Return the node of a number that a loop or an unpacking takes from one of some columns.
+
+        `position` tells the loop's variables apart, and `row` is where the number is expected.
+        """
         number = number_of(item)
         if number is None:
             return None
         known = self._registry.number_node(item)
-        if known and not known.is_copy:
+        if known and not known.is_copy:  # it was computed, and has only been kept in a list
             return known
-        if not self._executions.has_room((where.place[0], where.callers)):
+        if not self._executions.charge_number((where.place[0], where.callers)):
             return known
         aligned = [one for one in columns if row < one.rows and one.values[row] == number]
         node = self._numbers.read(where, number, position, [row], lambda: aligned or columns)
@@ -175,9 +219,19 @@ class Control:
         return node
 
 
-def _flattened(item: Any) -> list[Any]:
-    """The values that a loop's variables take."""
+def _place_of(site: int) -> Place:
+    """Return a stand-in place for a branch or an assignment, whose executions are not counted."""
+    return site, 0, 0
+
+
+def _flattened(item: object) -> list[object]:
+    """Return the values that the variables of ``for i, (a, b) in ...`` take, in their order."""
     if not isinstance(item, tuple):
         return []
-    nested = (_flattened(part) if type(part) is tuple else [part] for part in item)
-    return [value for values in nested for value in values]
+    values: list[object] = []
+    for part in item:
+        if type(part) is tuple:  # a named tuple is a row, and goes to one variable
+            values += _flattened(part)
+        else:
+            values.append(part)
+    return values

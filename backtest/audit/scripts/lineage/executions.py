@@ -1,125 +1,171 @@
-"""What the recorder knows of the operations that are under way: their operands and conditions."""
+"""What the recorder knows of the operations that are under way: their operands and conditions.
+
+A *site* is one operation in the source, and an *execution* is one run of it. A loop over the bars
+may execute a site millions of times, so each site has an allowance of work. Once that is spent
+the site is *saturated*, and its further executions are not recorded. A site in a function has one
+allowance for each chain of calls that leads to it.
+"""
 
 import time
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
 
 from backtest.audit.scripts.lineage.graph import Node, Slot
-from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
-from backtest.audit.scripts.lineage.roles import Operation
+from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
+from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.operations import Kind, keeps_meaning
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.watcher import Execution, Watcher
 from backtest.audit.scripts.values import number_of
 
-# Each site is recorded until it has used up this much work, counted in cells. A single number
-# counts as 250 cells, and a table as 1,000 more than it has, since that is about what they cost.
+# A site's allowance, counted in cells. More would record longer loops in full, and take longer.
 _WORK_PER_SITE = 5_000_000
+# Recording a single number costs about as much as this many cells of a table.
 _WORK_PER_NUMBER = 250
+# A table costs about this much on top of its cells.
 _WORK_PER_TABLE = 1000
-# Where the record matters less, or time is short, a site gets this many times less.
-_BRIEFLY = 25
+# The allowance where the record matters less, or when time is short.
+_BRIEF_WORK_PER_SITE = _WORK_PER_SITE // 25
 # However large its tables, a site is recorded this often, which is enough to tell a search.
 _FEWEST_EXECUTIONS = 16
 
 
 @dataclass(slots=True, eq=False)
 class Notes:
-    """On one execution. The counts are those from when it began."""
+    """What is kept about one execution while it is under way."""
 
     callers: tuple[int, ...]
+    """The sites of the calls that it is inside."""
     is_saturated: bool
     """Whether its site has run too often to be recorded any more."""
     n_cells: int
+    """How many cells the recorder had looked at when it began."""
     n_opened: int
+    """How many files the script had opened by then."""
     n_requests: int
+    """How often the script had gone to the network by then."""
     n_nodes: int = 0
-    """From when its last operand was known."""
+    """How many nodes there were when its last operand was known."""
     began: float = 0.0
+    """The time at that point, by `time.monotonic`."""
     operands: dict[int, Operand] = field(default_factory=dict)
+    """The operands that have been looked up, by position."""
 
 
 class Executions:
+    """Turns the watcher's executions into operations on nodes, and keeps the sites' allowances."""
+
     def __init__(self, watcher: Watcher, registry: Registry, inputs: Inputs) -> None:
         self._watcher = watcher
         self._registry = registry
         self._inputs = inputs
-        # A flag, a small whole number or a word cannot be known by its value. So these keep the
-        # last result, which may be the next operand, and what each variable was last given.
-        self.last: tuple[Any, Node] | None = None
-        self.variables: dict[str | None, tuple[Any, Node]] = {}
+        # A flag, a small whole number or a word cannot be recognised by its value. The next two
+        # attributes carry it from the operation that made it to the one that uses it.
+        self.last: tuple[object, Node] | None = None
+        """The latest result with its node. It may be the next operand."""
+        self.variables: dict[str | None, tuple[object, Node]] = {}
+        """For the name of a variable: the value that it was last given, with its node."""
         self.tests: dict[int, list[Node]] = {}
         """For each branch or loop, what it last tested or ran over, if that came from the data."""
         self.is_in_a_hurry = False
+        """Whether the recorder has used up its share of the audit's time."""
         self._work: Counter[Hashable] = Counter()
-        self._counts: Counter[Hashable] = Counter()
+        self._n_recorded: Counter[Hashable] = Counter()
 
     def notes(self, step: Execution) -> Notes:
+        """Return the notes on an execution. They are begun when first asked for."""
         if step.notes is None:
             callers = self.callers(step)
             key = step.place[0], callers
-            is_saturated = self._work[key] > self._most_work()
-            is_saturated &= self._counts[key] >= _FEWEST_EXECUTIONS
-            counts = self._registry.cells_seen, len(self._inputs.opened), self._inputs.requests
-            step.notes = Notes(callers, is_saturated, *counts)
+            is_spent = self._work[key] > self._allowance()
+            is_saturated = is_spent and self._n_recorded[key] >= _FEWEST_EXECUTIONS
+            step.notes = Notes(
+                callers,
+                is_saturated,
+                self._registry.cells_seen,
+                len(self._inputs.opened),
+                self._inputs.requests,
+            )
             self.start_clock(step.notes)
         notes: Notes = step.notes
         return notes
 
-    def _most_work(self) -> int:
-        is_brief = self.is_in_a_hurry or self.is_in_a_library_run()
-        return _WORK_PER_SITE // _BRIEFLY if is_brief else _WORK_PER_SITE
-
-    def is_in_a_library_run(self) -> bool:
-        """There the orders are what is judged, and the record serves only to blame."""
-        return any(step.kind is Kind.ENGINE for step in self._watcher.under_way)
-
-    def start_clock(self, notes: Notes) -> None:
-        notes.n_nodes = len(self._registry.nodes)
-        notes.began = time.monotonic()
-
-    def seconds(self, step: Execution) -> float:
-        return time.monotonic() - self.notes(step).began
-
     def callers(self, step: Execution | None = None) -> tuple[int, ...]:
-        """The sites of the calls that the running code is inside."""
+        """Return the sites of the calls that the running code is inside, outermost first.
+
+        A call in the same frame as `step` is left out: in ``f(a * b)``, `f` has yet to begin.
+        """
         frame = step.frame if step else None
         calls = (one for one in self._watcher.under_way if one.callee is not None)
         return tuple(call.place[0] for call in calls if call.frame is not frame)
 
-    def charge(self, step: Execution) -> None:
-        """Count what an execution has cost against its site."""
-        notes = self.notes(step)
-        key = step.place[0], notes.callers
-        n_cells = self._registry.cells_seen - notes.n_cells
-        self._work[key] += n_cells + _WORK_PER_TABLE if n_cells else _WORK_PER_NUMBER
-        self._counts[key] += 1
-
-    def has_room(self, key: Hashable) -> bool:
-        """Whether one more number may be recorded at a site that is no operation."""
-        self._work[key] += _WORK_PER_NUMBER
-        return self._work[key] <= self._most_work()
-
-    def just_seen(self, value: Any, variable: str | None) -> Node | None:
-        for candidate in (self.last, self.variables.get(variable) if variable else None):
-            if candidate and candidate[0] is value:
-                return candidate[1]
-        return None
-
-    def note_if_just_seen(self, step: Execution, at: int) -> None:
-        value = step.values[at]
-        variables = step.site.variables
-        if node := self.just_seen(value, variables[at] if at < len(variables) else None):
-            operand = Operand(value, [node], self.where(step, (at,)), number_of(value))
-            self.notes(step).operands[at] = operand
-
     def where(self, step: Execution, slot: Slot = ()) -> Where:
         return Where(step.place, slot, self.notes(step).callers)
 
+    # Time and work
+
+    def start_clock(self, notes: Notes) -> None:
+        """Mark the start of the operation itself, for `seconds` and `inner_nodes` to count from."""
+        notes.n_nodes = len(self._registry.nodes)
+        notes.began = time.monotonic()
+
+    def seconds(self, step: Execution) -> float:
+        """Return how long an execution has taken since its last operand was known."""
+        return time.monotonic() - self.notes(step).began
+
+    def _allowance(self) -> int:
+        is_brief = self.is_in_a_hurry or self.is_in_a_library_run()
+        return _BRIEF_WORK_PER_SITE if is_brief else _WORK_PER_SITE
+
+    def is_in_a_library_run(self) -> bool:
+        """Whether a backtesting library is running a strategy, as inside ``cerebro.run()``.
+
+        The audit then judges the strategy's orders, and needs the record only to name a line.
+        """
+        return any(step.kind is Kind.ENGINE for step in self._watcher.under_way)
+
+    def charge(self, step: Execution) -> None:
+        """Count what an execution has cost against its site's allowance."""
+        notes = self.notes(step)
+        key = step.place[0], notes.callers
+        n_cells = self._registry.cells_seen - notes.n_cells
+        if n_cells:
+            self._work[key] += n_cells + _WORK_PER_TABLE
+        else:
+            self._work[key] += _WORK_PER_NUMBER
+        self._n_recorded[key] += 1
+
+    def charge_number(self, key: Hashable) -> bool:
+        """Charge an assignment or a loop for one number, and return whether it may be recorded."""
+        self._work[key] += _WORK_PER_NUMBER
+        return self._work[key] <= self._allowance()
+
+    # Operands
+
+    def just_seen(self, value: object, variable: str | None) -> Node | None:
+        """Return a value's node if it is the latest result, or what `variable` was last given."""
+        assigned = self.variables.get(variable) if variable else None
+        for candidate in (self.last, assigned):
+            if candidate:
+                seen, node = candidate
+                if seen is value:
+                    return node
+        return None
+
+    def note_if_just_seen(self, step: Execution, at: int) -> None:
+        """Keep the node of the operand at a position, before a later result takes over `last`."""
+        value = step.values[at]
+        variables = step.site.variables
+        variable = variables[at] if at < len(variables) else None
+        node = self.just_seen(value, variable)
+        if node:
+            operand = Operand(value, [node], self.where(step, (at,)), number_of(value))
+            self.notes(step).operands[at] = operand
+
     def operand(self, step: Execution, at: int) -> Operand:
+        """Return the operand at a position, with its nodes as they were when first asked for."""
         operands = self.notes(step).operands
         if at not in operands:
             operands[at] = self._registry.operand(step.values[at], self.where(step, (at,)))
@@ -127,18 +173,20 @@ class Executions:
         site = step.site
         operand.keyword = site.keywords[at] if at < len(site.keywords) else None
         operand.is_literal = at < len(site.literals) and site.literals[at]
-        if operand.is_literal:
+        if operand.is_literal:  # it can equal a number of the data only by chance
             operand.nodes = []
         return operand
 
-    def operation(self, step: Execution, which: Iterable[int] | None = None) -> Operation:
-        """With all of its operands, or some."""
+    def operation(self, step: Execution, positions: Iterable[int] | None = None) -> Operation:
+        """Describe an execution with all of its operands, or with those at some positions."""
         assert step.kind
         watcher = self._watcher
-        which = range(len(step.values)) if which is None else which
-        operands = [self.operand(step, at) for at in which]
+        if positions is None:
+            positions = range(len(step.values))
+        operands = [self.operand(step, at) for at in positions]
         if step.site.is_method and operands and isinstance(operands[0].value, ModuleType | type):
-            del operands[0]
+            del operands[0]  # the `np` of `np.mean(x)`
+        # As in `df.apply(rule)`: a library's operation is under way in another frame.
         is_a_callback = any(one.kind and one.frame is not step.frame for one in watcher.under_way)
         return Operation(
             step.kind,
@@ -152,16 +200,22 @@ class Executions:
         )
 
     def conditions(self, site: int) -> list[Node]:
-        """The tests on the data under which a site runs, innermost last."""
+        """Return the tests on the data under which a site runs, innermost last.
+
+        In a function of the user's, these include the tests under which it was called.
+        """
         watcher = self._watcher
-        where = watcher.sites[site]
-        if not watcher.loops and where.loop is None and not watcher.under_way:
+        own_site = watcher.sites[site]
+        if not watcher.loops and own_site.loop is None and not watcher.under_way:
             return []  # it runs once, and so is no decision on a bar
-        sites = [*(step.site for step in watcher.under_way if step.kind is None), where]
-        guards = (guard for one in sites for guard in one.guards)
-        return [node for guard in guards for node in self.tests.get(guard, ())]
+        users_calls = [step.site for step in watcher.under_way if step.kind is None]
+        tests: list[Node] = []
+        for guarded in (*users_calls, own_site):
+            for guard in guarded.guards:
+                tests += self.tests.get(guard, ())
+        return tests
 
     def inner_nodes(self, step: Execution) -> list[Node]:
-        """Those that the user's functions made while a library called them back."""
+        """Return the nodes that the user's functions made while this operation called them."""
         made = self._registry.nodes[self.notes(step).n_nodes :]
         return [node for node in made if step.place[0] in node.callers]

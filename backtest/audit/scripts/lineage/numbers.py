@@ -1,22 +1,20 @@
-"""Follow single numbers, as a loop over the bars reads them and keeps its accounts."""
+"""Follow single numbers, as a loop over the bars reads them and keeps its accounts.
+
+A *node* records a value and its parents. A number that is taken out of a column, as by
+``close[i]``, is a *read*: it remembers its column, its row, and the loop's pass (its *lap*). The
+numbers that are computed from it carry that read for as long as the pass lasts. An operation's
+*conditions* are the tests on the data under which it runs, such as ``if signal[i] > 0``.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
 
-from backtest.audit.scripts.lineage import pairs
-from backtest.audit.scripts.lineage.graph import (
-    Node,
-    Observed,
-    Read,
-    Reads,
-    Role,
-    Target,
-)
+from backtest.audit.scripts.lineage.alignment import Grid, new_pair
+from backtest.audit.scripts.lineage.computations import add_computed, first_reads
+from backtest.audit.scripts.lineage.graph import Node, Observed, Read, Reads, Role, Target
+from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.lineage.registry import Operand, Registry, Where
-from backtest.audit.scripts.lineage.roles import Operation
-from backtest.audit.scripts.lineage.tables import computed
+from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.watcher import Loop
 from backtest.io.parse.names import field_of
@@ -24,16 +22,19 @@ from backtest.io.parse.names import field_of
 # A difference of two prices that spans the same number of rows this many times is a bar's return.
 # One whose span varies is a trade's.
 _STEADY_SPANS = 12
-_MOST_READS = 4
-_SPENDING = (Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.APPEND)
+# By these a loop puts a price or a return into its accounts.
+_BOOKKEEPING = (Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.APPEND)
 
 
 class Numbers:
+    """Makes the nodes of single numbers. `loops` is the live list of the loops under way."""
+
     def __init__(self, registry: Registry, recording: Recording, loops: list[Loop]) -> None:
         self._registry = registry
         self._recording = recording
         self._loops = loops
-        self._columns: dict[Hashable, dict[Hashable, Node]] = defaultdict(dict)
+        # Both are kept for each site in each run of an outermost loop.
+        self._last_read: dict[Hashable, dict[Hashable, Node]] = defaultdict(dict)
         self._spans: dict[Hashable, list[int]] = defaultdict(list)
 
     def read(
@@ -41,16 +42,18 @@ class Numbers:
         where: Where,
         number: float,
         label: Hashable,
-        guesses: Sequence[Any],
+        guesses: Sequence[object],
         columns: Callable[[], Iterable[Node]],
     ) -> Node | None:
-        """A node for a cell that is taken out of a column.
+        """Make a node for a cell that is taken out of a column; None if no column holds it.
 
-        The column is nearly always the one that this site read last, so `columns` is seldom asked.
-        `guesses` are the rows that it is likely to be in.
+        The column is nearly always the one that this site last read under this `label`, so
+        `columns` is seldom called for others. `guesses` are the rows that it is likely to be in.
         """
-        laps = [loop.lap for loop in self._loops[-1:]]
-        last_read = self._columns[where.place[0], self._loops[0].place] if self._loops else {}
+        last_read: dict[Hashable, Node] = {}
+        if self._loops:
+            last_read = self._last_read[where.place[0], self._loops[0].place]
+            guesses = (*guesses, self._loops[-1].lap)
 
         def candidates() -> Iterable[Node]:
             if label in last_read:
@@ -58,129 +61,196 @@ class Numbers:
             yield from columns()
 
         for column in candidates():
-            row = self._registry.row_of(column, number, (*guesses, *laps)) if column.rows else None
+            if not column.rows:
+                continue
+            row = self._registry.cell_index.row_of(column, number, guesses)
             if row is not None:
                 last_read[label] = column
-                return self._cell(where, column, row, number)
+                return self._add_cell(where, column, row, number)
         return None
 
-    def _cell(self, where: Where, column: Node, row: int, number: float) -> Node:
+    def _add_cell(self, where: Where, column: Node, row: int, number: float) -> Node:
         node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)
         node.value = number
-        loop = self._loops[-1] if self._loops else None
-        lap = loop.lap if loop else 0
-        node.reads = (Read(column.number, row, where.place[0], loop.place if loop else None, lap),)
+        site = where.place[0]
+        if self._loops:
+            loop = self._loops[-1]
+            node.reads = (Read(column.number, row, site, loop.place, loop.lap),)
+        else:
+            node.reads = (Read(column.number, row, site, loop=None, lap=0),)
         return node
 
-    def follow(self, action: Operation, number: float, where: Where) -> Node | None:
-        """A node for a number that an operation computed."""
-        registry = self._registry
-        parents = list(dict.fromkeys(action.nodes))
-        is_the_best_score = action.kind is Kind.EXTREME and parents and parents[0].is_score
-        if is_the_best_score and (best := self.read(where, number, None, (), lambda: parents)):
-            return best
-        node = computed(registry, action, where, parents, (), None)
+    def follow(self, operation: Operation, number: float, where: Where) -> Node | None:
+        """Make a node for a number that an operation computed; None if it is not from the data."""
+        parents = list(dict.fromkeys(operation.nodes))
+        if operation.kind is Kind.EXTREME and parents and parents[0].is_score:
+            best = self.read(where, number, None, (), lambda: parents)  # `sharpes.max()` is a cell
+            if best:
+                return best
+        node = add_computed(self._registry, operation, where, parents)
         if node is None:
             return None
         node.value = number
-        if any(parent.rows for parent in parents):
-            node.probe = registry.probe(where, number)  # a statistic
+        if any(parent.rows for parent in parents):  # a statistic, which later runs can compare
+            node.probe = self._registry.probe(where, number)
             return node
-        is_plain = action.kind is Kind.PLAIN and len(parents) == 1 and parents[0].value == number
-        node.is_copy = is_plain
-        node.reads = self._fresh(parents)
+
+        converts_one_number = operation.kind is Kind.PLAIN and len(parents) == 1  # `float(price)`
+        node.is_copy = converts_one_number and parents[0].value == number
+        node.reads = self._fresh_reads(parents)
         if node.role is Role.CHANGE and all(parent.role is Role.LEVEL for parent in parents):
-            node.role = self._of_two_prices(action, parents)
-        if node.role is Role.LEVEL and action.kind in (Kind.SUM, Kind.DIFFERENCE) and node.reads:
-            is_carried = [
-                not one.is_literal and not self._fresh(one.nodes) for one in action.operands
-            ]
-            if any(is_carried) and action.conditions:  # cash, from which a price is paid
-                node.role = Role.GAIN
-            elif any(is_carried) and len(parents) > 1:  # a running average
-                node.role = Role.SIGNAL
-        if action.conditions and action.kind in _SPENDING:
-            self.note_use(action, parents)
-            is_added = action.kind is Kind.SUM and not any(o.is_literal for o in action.operands)
-            if is_added and node.role is Role.CHANGE and self.is_earned(action, parents):
+            node.role = self._role_of_two_prices(operation, parents)
+        if node.role is Role.LEVEL and operation.kind in (Kind.SUM, Kind.DIFFERENCE) and node.reads:
+            node.role = self._role_of_running_total(operation, parents)
+        if operation.conditions and operation.kind in _BOOKKEEPING:
+            self._note_guarded_uses(operation, parents)
+            if node.role is Role.CHANGE and _adds_to_a_total(operation, parents):
                 node.role = Role.GAIN
         return node
 
-    def _fresh(self, parents: Iterable[Node]) -> tuple[Read, ...]:
-        """The reads behind some numbers that were made in the passes now under way."""
-        now = {loop.place: loop.lap for loop in self._loops}
-        reads = (read for parent in parents if not parent.is_score for read in parent.reads)
-        fresh = (read for read in reads if read.loop is None or now.get(read.loop) == read.lap)
-        return tuple(dict.fromkeys(fresh))[:_MOST_READS]
+    def _fresh_reads(self, nodes: Iterable[Node]) -> tuple[Read, ...]:
+        """Return the reads behind some numbers, except those from passes that are over.
 
-    def _of_two_prices(self, action: Operation, prices: list[Node]) -> Role:
-        """A difference of two prices is a bar's return, a trade's gain, or a spread."""
+        A score hands on none, since its reads have been accounted for where it was made.
+        """
+        laps_under_way = {loop.place: loop.lap for loop in self._loops}
+        fresh = []
+        for node in nodes:
+            if node.is_score:
+                continue
+            for read in node.reads:
+                if read.loop is None or laps_under_way.get(read.loop) == read.lap:
+                    fresh.append(read)
+        return first_reads(fresh)
+
+    def _role_of_two_prices(self, operation: Operation, prices: list[Node]) -> Role:
+        """Tell what a difference or a ratio of two prices is.
+
+        ``close[i] - close[i - 1]`` is a bar's return, a `CHANGE`. ``close[i] - entry`` is a
+        trade's `GAIN`. ``high[i] - low[i]`` is a spread, which is a `LEVEL`.
+        """
         reads = [price.reads[-1] for price in prices if price.reads]
-        if not self._loops:
+        if not self._loops:  # prices that a loop has kept for afterwards are those of its trades
             return Role.GAIN if any(read.loop for read in reads) else Role.CHANGE
-        if len(reads) < 2:
+        if len(reads) < 2:  # one was computed from earlier passes alone, as `entry * 0.95` is
             return Role.GAIN
         span = abs(reads[0].row - reads[1].row)
-        if not span and reads[0].lap == reads[1].lap and not any(map(self._is_an_open, prices)):
+        are_of_one_pass = reads[0].lap == reads[1].lap
+        # `close[i] - open[i]` is on one row too, but is what the bar returned.
+        if span == 0 and are_of_one_pass and not any(map(self._is_an_open, prices)):
             return Role.LEVEL
-        spans = self._spans[action.where.place[0], self._loops[0].place]
-        if len(spans) < _STEADY_SPANS or spans[0] != span:
+
+        spans = self._spans[operation.where.place[0], self._loops[0].place]
+        if len(spans) < _STEADY_SPANS or spans[0] != span:  # after that, only the exceptions
             spans.append(span)
-        if span > 1 and reads[0].lap != reads[1].lap:
+        if span > 1 and not are_of_one_pass:
             return Role.GAIN
-        is_steady = min(spans[-_STEADY_SPANS - 1 :]) == max(spans[-_STEADY_SPANS - 1 :]) == spans[0]
-        is_proved = len(spans) >= _STEADY_SPANS or not action.conditions
+        latest = spans[-_STEADY_SPANS - 1 :]
+        is_steady = min(latest) == max(latest) == spans[0]
+        # Under a condition, the first few trades may last equally long by chance.
+        is_proved = len(spans) >= _STEADY_SPANS or not operation.conditions
         return Role.CHANGE if is_steady and is_proved else Role.GAIN
 
-    def _is_an_open(self, node: Node) -> bool:
-        sources = [self._registry.nodes[root] for root in node.roots]
-        return bool(sources) and all(field_of(str(root.label)) == "open" for root in sources)
+    def _role_of_running_total(self, operation: Operation, parents: list[Node]) -> Role:
+        """Tell what a price becomes when it is added to, or taken from, another number."""
+        is_carried_over = any(
+            not operand.is_literal and not self._fresh_reads(operand.nodes)
+            for operand in operation.operands
+        )
+        if not is_carried_over:  # `high[i] + low[i]`
+            return Role.LEVEL
+        if operation.conditions:  # `if buys: cash -= close[i]`
+            return Role.GAIN
+        if len(parents) > 1:  # `total += close[i]`, towards a running average
+            return Role.SIGNAL
+        return Role.LEVEL
+
+    def _is_an_open(self, price: Node) -> bool:
+        """Whether a number comes from nothing but the data's opening prices."""
+        roots = [self._registry.nodes[root] for root in price.roots]
+        return bool(roots) and all(field_of(str(root.label)) == "open" for root in roots)
 
     def _is_a_stop(self, price: Node, condition: Node) -> bool:
-        """Whether a trade is made at a level that it waited for, and so later than at the open."""
-        tests = [condition, *map(self._registry.nodes.__getitem__, condition.parents)]
-        return not price.is_copy and any(price.number in test.parents for test in tests)
+        """Whether a trade is made at a level that it waited for, and so later than at the open.
 
-    def is_earned(self, action: Operation, used: Sequence[Node]) -> bool:
-        """Whether a return is taken under a condition that is not merely about that return."""
-        own = {read[:2] for node in used if node.role is Role.CHANGE for read in node.reads}
-        asked = {read[:2] for condition in action.conditions[-1:] for read in condition.reads}
-        return bool(own) and not (asked and asked <= own)
+        Such is ``stop = open[i] * 0.99``, if it is then used under ``if low[i] < stop``.
+        """
+        if price.is_copy:
+            return False
+        parts = [self._registry.nodes[number] for number in condition.parents]  # of an `and`, say
+        return any(price.number in test.parents for test in (condition, *parts))
 
-    def note_use(self, action: Operation, used: Sequence[Node]) -> None:
-        """The condition of a trade may know its close, but neither its return nor past its open."""
+    def _note_guarded_uses(self, operation: Operation, used: Sequence[Node]) -> None:
+        """Record a pair for each return or open that an operation uses under a condition.
+
+        A trade's condition may know the close that it is filled at. It may not know the return
+        that it earns, as in ``if signal[i]: total += ret[i]``, nor anything later than
+        an open that it is filled at. The pair's forecast is whether the operation runs at all.
+        """
         for node in used:
-            reads = self._fresh([node])
-            if not reads or reads[-1].loop is None:
+            reads = self._fresh_reads([node])
+            if not reads:
                 continue
-            if node.role is Role.CHANGE and self.is_earned(action, [node]):
-                target = Target.RETURN
-            elif node.role is Role.LEVEL and self._is_an_open(node):
-                if self._is_a_stop(node, action.conditions[-1]):
-                    continue
-                target = Target.PRICE
-            else:
+            latest = reads[-1]
+            if latest.loop is None:
                 continue
-            probe = self._registry.probe(action.where._replace(slot=()), 0.0)
-            conditions = tuple(condition.number for condition in action.conditions)
+            target = self._guarded_target(operation, node)
+            if target is None:
+                continue
+            probe = self._registry.probe(operation.where._replace(slot=()), 0.0)  # value unused
+            conditions = tuple(condition.number for condition in operation.conditions)
             has_run = Observed(probe, conditions, needs_to_run=True)
-            outcome = Reads([reads], (node.number,))
-            pair = pairs.new_pair(action, self._registry, has_run, outcome, (1, 1), target)
-            key = reads[-1].loop, reads[-1].lap
-            self._recording.guarded.setdefault(key, []).append(pair)
+            grid = Grid(has_run, Reads([reads], (node.number,)), (1, 1))
+            pair = new_pair(operation, self._registry, grid, target)
+            self._recording.guarded.setdefault((latest.loop, latest.lap), []).append(pair)
 
-    def stored(self, action: Operation, stored: Operand) -> list[Node]:
-        """The nodes of what a loop puts into a list or a column, as picked by its conditions."""
-        if not action.conditions:
+    def _guarded_target(self, operation: Operation, node: Node) -> Target | None:
+        """Return `RETURN` for a return that is earned, `PRICE` for an open that is traded at."""
+        if node.role is Role.CHANGE and _is_earned(operation, [node]):
+            return Target.RETURN
+        is_an_open = node.role is Role.LEVEL and self._is_an_open(node)
+        if is_an_open and not self._is_a_stop(node, operation.conditions[-1]):
+            return Target.PRICE
+        return None
+
+    def stored(self, operation: Operation, stored: Operand) -> list[Node]:
+        """Return the nodes of what a loop puts into a list or a column.
+
+        Under a condition, as in ``if is_long: gains.append(ret[i])``, a return becomes a gain, and
+        a price is marked as picked for a trade.
+        """
+        if not operation.conditions:
             return stored.nodes
-        cells = [node for node in stored.nodes if node.value is not None]
-        if stored.number is not None:
-            self.note_use(action, cells)
-        for node in cells:
-            node.is_picked |= node.role is Role.LEVEL and bool(node.reads)
-        if stored.number is not None and self.is_earned(action, cells):
-            gain = self._registry.add(action.where, Kind.APPEND, Role.GAIN, cells)
+        numbers = [node for node in stored.nodes if node.value is not None]
+        is_one_number = stored.number is not None
+        if is_one_number:
+            self._note_guarded_uses(operation, numbers)
+        for node in numbers:
+            if node.role is Role.LEVEL and node.reads:
+                node.is_picked = True
+        if is_one_number and _is_earned(operation, numbers):
+            gain = self._registry.add(operation.where, Kind.APPEND, Role.GAIN, numbers)
             gain.value = stored.number
             self._registry.remember_number(stored.value, gain)
             return [gain]
         return stored.nodes
+
+
+def _adds_to_a_total(operation: Operation, parents: list[Node]) -> bool:
+    """Whether it is like ``if is_long: total += ret[i]``, and not merely ``1 + ret[i]``."""
+    if operation.kind is not Kind.SUM or any(operand.is_literal for operand in operation.operands):
+        return False
+    return _is_earned(operation, parents)
+
+
+def _is_earned(operation: Operation, used: Sequence[Node]) -> bool:
+    """Whether a return is used under a condition that is not merely about that very return.
+
+    ``if change > 0: gains += change`` only sorts changes by their sign, as an RSI does.
+    """
+    returns = [node for node in used if node.role is Role.CHANGE]
+    cells_used = {(read.column, read.row) for node in returns for read in node.reads}
+    innermost = operation.conditions[-1]
+    cells_tested = {(read.column, read.row) for read in innermost.reads}
+    tests_only_itself = bool(cells_tested) and cells_tested <= cells_used
+    return bool(cells_used) and not tests_only_itself

@@ -1,4 +1,9 @@
-"""The watcher of the first run. It hands each operation to the part that can follow it."""
+"""The watcher of the first run. It hands each operation to the part that can follow it.
+
+The rewritten script calls the watcher's hooks around every operation. A *site* is one operation in
+the source, and `step` is one execution of it. To *follow* a result is to give it *nodes*: a record
+of what each of its columns, numbers or objects was made from.
+"""
 
 import time
 from collections.abc import Callable, Hashable, Iterable
@@ -15,8 +20,9 @@ from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import Node, ancestry, numbers_of
 from backtest.audit.scripts.lineage.models import Models
 from backtest.audit.scripts.lineage.numbers import Numbers
+from backtest.audit.scripts.lineage.operands import Operand
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.lineage.registry import Operand, Registry
+from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.lineage.results import CODE, Results
 from backtest.audit.scripts.lineage.subscripts import Subscripts
 from backtest.audit.scripts.operations import Kind
@@ -26,18 +32,26 @@ from backtest.audit.scripts.values import number_of
 from backtest.errors import describe_error
 
 ValueT = TypeVar("ValueT")
-# These shares of the budget may go into the recorder's own work, and into training networks.
-# After that, loops are recorded more briefly and training is cut short.
+
+# This share of the budget may go into the recorder's own work. Loops are then recorded briefly.
 _SHARE_FOR_RECORDING = 0.08
+# This share may go into training networks, which are then stopped early.
 _SHARE_FOR_TRAINING = 0.3
+
+# These give nothing to follow. None is the kind of a call of the user's own code.
 _IGNORED = {None, Kind.STRUCTURE, Kind.INDEXER, Kind.EXISTS, Kind.EXECUTOR, Kind.ORDER}
-# These change no table, so their operands are looked at only if they turn out to be needed.
+# The operands of these are looked at only if they turn out to be needed, and not beforehand.
 _LAZY = {*_IGNORED, Kind.SUBSCRIPT, Kind.STORE, Kind.APPEND, Kind.LABELS}
+# These are recorded however often they run, since a score could be lost with any one of them.
 _NEVER_SKIPPED = {Kind.FIT, Kind.PREDICT, Kind.PRINT, Kind.APPEND, Kind.ENGINE}
 
 
 class Recorder(Watcher):
-    """`budget` is the seconds that the whole audit may take."""
+    """Builds the `Recording` of a run, without changing what the script computes.
+
+    `budget` is the seconds that the whole audit may take. `is_protected` says whether the system
+    itself refuses the script's writes to real files.
+    """
 
     def __init__(
         self, audit_folder: Path, run_folder: Path, budget: float, is_protected: bool
@@ -45,19 +59,25 @@ class Recorder(Watcher):
         super().__init__(audit_folder, run_folder)
         self._is_protected = is_protected
         self._seconds_left = _SHARE_FOR_RECORDING * budget
-        self.recording = recording = Recording(self.sites, orders=self.orders)
-        self.inputs = recording.inputs
-        self._registry = registry = Registry()
-        self._executions = executions = Executions(self, registry, self.inputs)
+        # By site and callers: the nodes of the last result that was recorded there.
+        self._latest_results: dict[Hashable, list[Node]] = {}
+
+        recording = Recording(self.sites, orders=self.orders)
+        registry = Registry()
+        executions = Executions(self, registry, recording.inputs)
         numbers = Numbers(registry, recording, self.loops)
+        self.recording = recording
+        self.inputs = recording.inputs
+        self._registry = registry
+        self._executions = executions
         self._models = Models(registry, recording, _SHARE_FOR_TRAINING * budget)
         self._control = Control(registry, recording, executions, numbers, self.loops)
         self._results = Results(registry, recording, executions, numbers, self._models)
         self._subscripts = Subscripts(self, registry, executions, numbers, self._results)
         self._displays = Displays(registry, recording, self.user_modules)
-        self._latest_results: dict[Hashable, list[Node]] = {}
 
     def complete(self) -> Recording:
+        """Finish the recording, once the script has ended, and return it."""
         self._displays.finish_chart()
         recording = self.recording
         recording.nodes = dict(enumerate(self._registry.nodes))
@@ -65,9 +85,15 @@ class Recorder(Watcher):
         recording.ran = set(self.counts)
         return recording
 
-    def _carefully(self, site: int, work: Callable[..., ValueT], *args: Any) -> ValueT | None:
-        """A value that the audit cannot follow must not stop the script, nor pass unnoticed."""
-        thread, self.thread = self.thread, None  # any of the user's code that this runs is ours
+    def _carefully(self, site: int, work: Callable[..., ValueT], *args: object) -> ValueT | None:
+        """Do some of the recorder's own work, and count its time. Returns None if it fails.
+
+        A value that cannot be followed must not stop the script, nor pass unnoticed. So the error
+        is recorded as a lapse at the site.
+        """
+        # Any of the user's code that this runs, such as a property, is not the script's doing.
+        thread = self.thread
+        self.thread = None
         began = time.monotonic()
         try:
             with np.errstate(all="ignore"):
@@ -80,12 +106,16 @@ class Recorder(Watcher):
             self._seconds_left -= time.monotonic() - began
             self._executions.is_in_a_hurry = self._seconds_left < 0
 
+    # Before an operation
+
     def opened(self, path: Path, writes: bool) -> None:
         self.inputs.opened.append((path, writes))
 
     def given(self, step: Execution, value: Any) -> None:
+        """Look at an operand that has just been evaluated."""
         if not self._is_protected and isinstance(value, str | Path):
-            self.scratch.remember(str(value))
+            self.scratch.remember(str(value))  # to tell afterwards if a real file was changed
+        # The `df` of `df.dropna()` comes before its method, so the kind is not known yet.
         awaits_its_callee = step.site.is_call and step.callee is None
         if step.kind in _IGNORED and not awaits_its_callee:
             return
@@ -94,6 +124,7 @@ class Recorder(Watcher):
         self._look_beforehand(step, at)
 
     def called(self, step: Execution, function: Any) -> Any:
+        """Look at the object of a method, and return the function that is to be called."""
         if step.values:
             self._look_beforehand(step, 0)
         if step.kind is Kind.FIT:
@@ -101,97 +132,119 @@ class Recorder(Watcher):
         return function
 
     def _look_beforehand(self, step: Execution, at: int) -> None:
-        """The operation may change its operand in place."""
+        """Find the nodes of the operand at a position, before the operation can change it."""
         if step.kind not in _LAZY and not self._is_skipped(step):
             self._carefully(step.place[0], self._executions.operand, step, at)
             self._executions.start_clock(step.notes)
 
     def _is_skipped(self, step: Execution) -> bool:
+        """Whether an execution goes unrecorded, because its site has run too often."""
         executions = self._executions
         if not executions.notes(step).is_saturated:
             return False
         return step.kind not in _NEVER_SKIPPED or executions.is_in_a_library_run()
 
+    # Branches, assignments and loops
+
     def branched(self, site: int, value: Any) -> None:
         self._control.branch(site, value)
 
     def bind(self, site: int, value: Any) -> Any:
+        """Note an assignment, and return the value that its variables are to get."""
         if not self.is_watching:
             return value
         bound = self._carefully(site, self._control.bind, site, value)
         return value if bound is None else bound
 
     def iterated(self, place: Place, iterable: Iterable[Any]) -> Iterable[Any]:
-        source = self._carefully(place[0], self._control.run_over, place, iterable)
+        """Return the same items for a loop to run over, each followed as it is taken."""
+        source = self._carefully(place[0], self._control.begin_loop, place, iterable)
         return self._control.items(source, iterable) if source else iterable
 
     def left(self, loop: Loop) -> None:
         if not self.loops:
             self._subscripts.forget_tables()
 
+    # After an operation
+
     def finished(self, step: Execution, result: Any) -> Any:
+        """Follow an operation's result, and return it unchanged."""
         executions = self._executions
-        if step.kind is None:  # the user's own function, whose insides have been followed
-            if executions.last and executions.last[0] is not result:
-                executions.last = None
+        if step.kind is None:
+            # The user's own function, whose insides have been followed. If it returns its last
+            # result, as with `return close > average`, that stays the latest.
+            if executions.last:
+                last_result, _ = executions.last
+                if last_result is not result:
+                    executions.last = None
             return result
         executions.last = None
-        if step.kind in _IGNORED or (isinstance(result, CODE) and not step.site.is_call):
+        is_a_lookup_of_code = isinstance(result, CODE) and not step.site.is_call  # `np.random`
+        if step.kind in _IGNORED or is_a_lookup_of_code:
             return result
-        key = step.place[0], executions.notes(step).callers
+
+        site = step.place[0]
+        key = site, executions.notes(step).callers
         if self._is_skipped(step):
-            self.recording.saturated.add(step.place[0])
-            self._take_for(result, self._latest_results.get(key, []))
+            self.recording.saturated.add(site)
+            self._reuse_nodes(result, self._latest_results.get(key, []))
             return result
-        if nodes := self._carefully(step.place[0], self._follow, step, result):
+        nodes = self._carefully(site, self._follow, step, result)
+        if nodes:
             self._latest_results[key] = nodes
-            if len(nodes) == 1 and not nodes[0].rows:
+            if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
                 executions.last = result, nodes[0]
         executions.charge(step)
         return result
 
-    def _take_for(self, result: Any, nodes: list[Node]) -> None:
+    def _reuse_nodes(self, result: object, nodes: list[Node]) -> None:
         """Let the result of a site that is no longer recorded count as its last recorded one."""
         if not nodes:
             return
-        if (number := number_of(result)) is not None:
+        number = number_of(result)
+        if number is not None:
             self._executions.last = result, nodes[0]
-            if not nodes[0].is_copy:
+            if not nodes[0].is_copy:  # a copy is one particular cell, and this is another
                 self._registry.remember_number(result, replace(nodes[0], value=number))
         elif isinstance(result, np.ndarray | pd.Series | pd.DataFrame):
             labels = [node.label for node in nodes]
             self._registry.remember_object(result, Operand(None, nodes, labels=labels))
 
-    def _follow(self, step: Execution, result: Any) -> list[Node]:
+    def _follow(self, step: Execution, result: object) -> list[Node]:
+        """Record an operation by its kind, and return the nodes of its result."""
+        # These look up only the operands that they need.
         match step.kind:
             case Kind.SUBSCRIPT:
                 return self._subscripts.read(step, result)
             case Kind.LABELS:
-                return self._subscripts.labels(step, result)
+                return self._subscripts.read_labels(step, result)
             case Kind.STORE:
                 self._subscripts.store(step)
                 return []
             case Kind.APPEND:
                 self._subscripts.append(step)
                 return []
-        action = self._executions.operation(step)
+        operation = self._executions.operation(step)
         match step.kind:
             case Kind.FIT:
-                return self._results.fitted(step, action, result)
+                return self._results.follow_fit(step, operation, result)
             case Kind.ENGINE | Kind.OPTIMISE:
-                return self._results.backtested(step, action, result)
+                return self._results.follow_backtest(step, operation, result)
             case Kind.PRINT | Kind.DRAW | Kind.SAVE:
-                self._displays.show(action)
+                self._displays.show(operation)
             case Kind.NEW_CHART:
                 self._displays.finish_chart()
             case Kind.BACKPROPAGATION:
-                self._note_training_loss(action.nodes)
+                self._note_training_loss(operation.nodes)
             case _:
-                return self._results.follow(step, action, result)
+                return self._results.follow(step, operation, result)
         return []
 
     def _note_training_loss(self, loss: list[Node]) -> None:
-        """What a network learns from is a score on its training rows, and claims nothing."""
+        """Note the sites at which the loss of ``loss.backward()`` was scored.
+
+        It is a score on the training rows, and claims nothing about forecasts.
+        """
 
         def up_to_pairs(node: Node) -> tuple[int, ...]:
             return () if node.pair else node.parents

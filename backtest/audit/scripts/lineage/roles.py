@@ -1,166 +1,203 @@
-"""What a new value stands for: a price, a return, a signal, a prediction or a score."""
+"""Decide what a computed value stands for: a price, a return, a signal, a prediction or a score.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+That is its *role*. From the lowest to the highest the roles are `LEVEL` (prices), `CHANGE`
+(returns), `CLASS` (answers such as ``close > 100``), `SIGNAL` (indicators and statistics),
+`PREDICTION`, and the scores `GAIN` and `ERROR`. A result takes the highest role among its inputs,
+unless a rule here says otherwise.
+
+Throughout, `values` holds the result's cells if it is a column, and is None if it is not.
+"""
 
 import numpy as np
 
-from backtest.audit.scripts.lineage.graph import Node, Pair, Role
-from backtest.audit.scripts.lineage.registry import Operand, Where
+from backtest.audit.scripts.lineage.graph import Node, Role
+from backtest.audit.scripts.lineage.operands import Operation
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind, is_a_power
-from backtest.audit.scripts.runner.watcher import Loop
 from backtest.audit.scripts.values import is_discrete, persistence
 from backtest.data import Floats
 
-# A series is a level, and no return, if each row correlates this much with the next.
-PERSISTENT = 0.8
 # With fewer rows than this, a value is a cross-section or a window, and has no statistics to read.
 SHORTEST_SERIES = 20
+# A series is a level, and no return, if each row correlates this much with the next.
+_PERSISTENT = 0.8
 # A return that is net of costs, or scaled by risk, still correlates this much with the plain one.
 _STILL_A_RETURN = 0.7
+# Two columns are one series, shifted, if one holds more than this share of the other's values.
+_SHARED_VALUES = 0.5
+# That share is estimated from at most this many values, to keep it quick.
+_VALUES_COMPARED = 50
+# A single return lies near 0, and one plus a return near 1. This is halfway.
+_SMALLEST_GROSS_RETURN = 0.5
 
-_ASKING = {
-    *(Kind.COMPARISON, Kind.EQUALITY, Kind.WHERE, Kind.CHANGE),
-    *(Kind.PREDICT, Kind.TRANSFORM, Kind.COEFFICIENTS),
+# What these make of a possible score, such as `close - average`, is an indicator or a forecast.
+_MAKES_A_SIGNAL = {
+    Kind.COMPARISON,
+    Kind.EQUALITY,
+    Kind.WHERE,
+    Kind.CHANGE,
+    Kind.PREDICT,
+    Kind.TRANSFORM,
+    Kind.COEFFICIENTS,
 }
 
 
-@dataclass(slots=True, eq=False)
-class Operation:
-    """An execution that has ended, with what is known of its operands."""
-
-    kind: Kind
-    name: str
-    where: Where
-    operands: list[Operand]
-    within: tuple[Loop, ...]
-    """The loops that it is in, outermost first."""
-    is_repeated: bool
-    """Whether it is in a loop, or in a function that a library calls for each row."""
-    conditions: Sequence[Node] = field(default_factory=tuple)
-    """The tests on the data under which it ran."""
-    keeps_meaning: bool = False
-    """Whether it comes from numpy, pandas or Python, whose formulas are of single cells."""
-    pair: Pair | None = None
-    """The pair that it scores."""
-    is_pending: bool = False
-    is_clipped: bool = False
-
-    @property
-    def nodes(self) -> list[Node]:
-        return [node for operand in self.operands for node in operand.nodes]
-
-    @property
-    def via(self) -> Kind | None:
-        return self.operands[0].via if self.operands else None
-
-    def argument(self, keyword: str, position: int | None = None) -> Operand | None:
-        positional = [operand for operand in self.operands if operand.keyword is None]
-        default = positional[position] if position is not None and positional[position:] else None
-        return next((one for one in self.operands if one.keyword == keyword), default)
-
-
-def describe(node: Node, action: Operation, parents: list[Node], values: Floats | None) -> None:
-    """Set the role and the traits of a computed value. `values` is None unless it is a column."""
-    rows = 0 if values is None else len(values)
-    # One number, or a model, leaves a column much what it was.
-    peers = [parent for parent in parents if 2 * parent.rows >= rows > 1]
-    if action.kind is Kind.PLAIN:  # it may be joining pieces end to end
-        peers = [parent for parent in parents if parent.rows > 1 and rows > 1]
+def set_role_and_traits(
+    node: Node, operation: Operation, parents: list[Node], values: Floats | None
+) -> None:
+    """Set the role of a computed value, and the traits that it takes over from its parents."""
+    kind = operation.kind
+    peers = _peers(operation, parents, values)
+    # One number, or a model, leaves a column much what it was: `close / close.iloc[0]` is a price.
     inputs = peers or parents
-    node.role = _role(action, inputs, values)
-    is_local = action.kind in ROW_BY_ROW and action.via is not Kind.WINDOW
-    is_a_longer_return = action.kind in (Kind.TOTAL, Kind.AVERAGE) and node.role is Role.CHANGE
-    node.is_pure = (is_local or is_a_longer_return) and all(parent.is_pure for parent in parents)
-    node.is_pure &= len(peers) in (0, len(parents))
-    node.is_picked = any(parent.is_picked for parent in inputs) and node.role <= Role.CHANGE
-    node.is_clipped = all(parent.is_clipped for parent in inputs) and node.role.is_score
-    becomes_a_signal = action.kind in _ASKING or action.via is Kind.WINDOW
-    node.may_score = any(parent.may_score for parent in inputs) and not becomes_a_signal
-    if node.role is Role.ERROR and action.kind is Kind.COMPARISON and rows:
-        # The share of small errors is a score, but a large residual may be a signal to trade.
-        node.role = Role.SIGNAL
-        node.may_score = True
-    node.is_coefficient = action.kind is Kind.COEFFICIENTS
+    role = _role(operation, inputs, values)
+    is_over_a_window = operation.via is Kind.WINDOW
+    is_row_by_row = kind in ROW_BY_ROW and not is_over_a_window
+
+    is_a_longer_return = kind in (Kind.TOTAL, Kind.AVERAGE) and role is Role.CHANGE
+    mixes_sizes = 0 < len(peers) < len(parents)
+    keeps_purity = (is_row_by_row or is_a_longer_return) and not mixes_sizes
+    node.is_pure = keeps_purity and all(parent.is_pure for parent in parents)
+    node.is_picked = role <= Role.CHANGE and any(parent.is_picked for parent in inputs)
+    node.is_clipped = role.is_score and all(parent.is_clipped for parent in inputs)
+    becomes_a_signal = kind in _MAKES_A_SIGNAL or is_over_a_window
+    node.may_score = not becomes_a_signal and any(parent.may_score for parent in inputs)
+    node.is_coefficient = kind is Kind.COEFFICIENTS
     node.selector = next((parent.selector for parent in inputs if parent.selector), None)
-    if node.is_picked and node.role is Role.CHANGE:  # from a trade's entry to its exit
-        node.role = Role.GAIN
-    if is_local and node.role not in (Role.CLASS, Role.ERROR) and action.kind is not Kind.CHANGE:
+
+    has_rows = values is not None and len(values) > 0
+    if role is Role.ERROR and kind is Kind.COMPARISON and has_rows:
+        # `errors < 0.1`: the share of small errors is a score, but a large one may be traded on.
+        role = Role.SIGNAL
+        node.may_score = True
+    if node.is_picked and role is Role.CHANGE:  # `exits - entries`, the prices of a loop's trades
+        role = Role.GAIN
+    node.role = role
+
+    # A residual that is only scaled or shifted is still a score once it is squared.
+    stays_pending = is_row_by_row and kind is not Kind.CHANGE
+    if stays_pending and role not in (Role.CLASS, Role.ERROR):
         node.pending = next((parent.pending for parent in inputs if parent.pending), None)
 
 
-def _role(action: Operation, inputs: list[Node], values: Floats | None) -> Role:
-    kind = action.kind
-    role = max(parent.role for parent in inputs)
-    has_coefficients = any(node.is_coefficient for node in action.nodes)
-    if kind in (Kind.PREDICT, Kind.ROLLING_FORECAST, Kind.COEFFICIENTS) or has_coefficients:
+def _peers(operation: Operation, parents: list[Node], values: Floats | None) -> list[Node]:
+    """Return the parents that are columns at least half as long as the resulting column."""
+    if values is None or len(values) <= 1:
+        return []
+    if operation.kind is Kind.PLAIN:  # it may be joining short pieces end to end, as `concat` does
+        return [parent for parent in parents if parent.rows > 1]
+    return [parent for parent in parents if 2 * parent.rows >= len(values)]
+
+
+def _role(operation: Operation, inputs: list[Node], values: Floats | None) -> Role:
+    """Return the role of a result, from the operation and the parents that count."""
+    kind = operation.kind
+    highest = max(parent.role for parent in inputs)
+    if kind in (Kind.PREDICT, Kind.ROLLING_FORECAST, Kind.COEFFICIENTS):
         return Role.PREDICTION
-    if action.via is Kind.WINDOW:
-        is_an_indicator = all(parent.is_clipped for parent in inputs)
-        is_a_longer_return = role is Role.CHANGE and kind in (Kind.TOTAL, Kind.FORMULA)
-        if is_an_indicator:
-            return Role.SIGNAL
-        return role if is_a_longer_return else max(role, Role.SIGNAL)
-    if kind is Kind.CHANGE and role is Role.PREDICTION and inputs[0].pending:
-        return Role.CHANGE  # of a spread, which is a regression's residual
-    if role >= Role.PREDICTION:
-        return role
-    if kind in (Kind.COMPARISON, Kind.EQUALITY):
-        return max(role, Role.CLASS)
-    if kind is Kind.CHANGE:
-        is_of_a_signal = role >= Role.CLASS or (values is not None and is_discrete(values))
-        return max(role, Role.CLASS) if is_of_a_signal else Role.CHANGE
-    if kind in (Kind.RUNNING, Kind.MAGNITUDE) and role is Role.CHANGE:
-        is_compounded = is_a_power(action.name) and _is_gross(inputs[0])
-        return Role.CHANGE if is_compounded else Role.LEVEL
-    if kind in (Kind.TOTAL, Kind.AVERAGE):
-        is_grouped = action.via is Kind.GROUPING or len(inputs) > 1
-        return role if role is Role.CHANGE or is_grouped else Role.SIGNAL
+    if any(node.is_coefficient for node in operation.nodes):  # `slope * x + intercept`
+        return Role.PREDICTION
+    if operation.via is Kind.WINDOW:
+        return _role_over_a_window(kind, inputs, highest)
+    if kind is Kind.CHANGE and highest is Role.PREDICTION and inputs[0].pending:
+        return Role.CHANGE  # `(y - beta * x).diff()`: a spread is a regression's residual
+    if highest >= Role.PREDICTION:
+        return highest
     if kind in (Kind.DIFFERENCE, Kind.QUOTIENT, Kind.SUM):
-        return _of_arithmetic(action, inputs, values)
-    if kind is Kind.FORMULA and action.keeps_meaning:
-        is_classed = values is not None and is_discrete(values)
-        return max(role, Role.CLASS) if is_classed else role
-    if kind in (Kind.STATISTIC, Kind.EXTREME, Kind.FORMULA, Kind.CORRELATION, Kind.DOT):
+        return _role_of_arithmetic(operation, inputs, values)
+    return _role_of_function(operation, inputs, highest, values)
+
+
+def _role_over_a_window(kind: Kind, inputs: list[Node], highest: Role) -> Role:
+    """Return the role of a statistic over a rolling window, which is usually an indicator."""
+    if all(parent.is_clipped for parent in inputs):  # the average gain of an RSI
         return Role.SIGNAL
-    if values is not None and len(values) >= SHORTEST_SERIES and is_discrete(values):
-        was_discrete = all(parent.rows and is_discrete(parent.values) for parent in inputs)
-        return role if was_discrete else max(role, Role.CLASS)
-    return role
+    if highest is Role.CHANGE and kind in (Kind.TOTAL, Kind.FORMULA):
+        return Role.CHANGE  # `returns.rolling(5).sum()` is a week's return
+    return max(highest, Role.SIGNAL)
 
 
-def _of_arithmetic(action: Operation, inputs: list[Node], values: Floats | None) -> Role:
+def _role_of_function(
+    operation: Operation, inputs: list[Node], highest: Role, values: Floats | None
+) -> Role:
+    """Return the role of what a function or a comparison makes of data, classes or signals."""
+    match operation.kind:
+        case Kind.COMPARISON | Kind.EQUALITY:
+            return max(highest, Role.CLASS)
+        case Kind.CHANGE:
+            # `close.diff()` is a change, but `position.diff()` marks trades.
+            is_of_a_signal = highest >= Role.CLASS or _holds_classes(values)
+            return max(highest, Role.CLASS) if is_of_a_signal else Role.CHANGE
+        case Kind.RUNNING | Kind.MAGNITUDE if highest is Role.CHANGE:
+            # `returns.cumsum()` and `returns.abs()` are no returns, but `(1 + returns) ** 5` is.
+            is_compounded = is_a_power(operation.name) and _is_gross_return(inputs[0])
+            return Role.CHANGE if is_compounded else Role.LEVEL
+        case Kind.TOTAL | Kind.AVERAGE:
+            # Sales that are summed by month or across shops are sales. Their one mean is not.
+            is_grouped = operation.via is Kind.GROUPING or len(inputs) > 1
+            return highest if highest is Role.CHANGE or is_grouped else Role.SIGNAL
+        case Kind.FORMULA if operation.keeps_meaning:  # `returns.apply(...)`
+            return max(highest, Role.CLASS) if _holds_classes(values) else highest
+        case Kind.STATISTIC | Kind.EXTREME | Kind.FORMULA | Kind.CORRELATION | Kind.DOT:
+            return Role.SIGNAL
+    # Anything else answers a question if it turns a series of many values into one of a few.
+    if values is None or len(values) < SHORTEST_SERIES or not is_discrete(values):
+        return highest
+    was_discrete = all(parent.rows and is_discrete(parent.values) for parent in inputs)
+    return highest if was_discrete else max(highest, Role.CLASS)
+
+
+def _role_of_arithmetic(operation: Operation, inputs: list[Node], values: Floats | None) -> Role:
+    """Return the role of a sum, a difference or a quotient of data, classes or signals."""
+    kind = operation.kind
     roles = [parent.role for parent in inputs]
-    role = max(roles)
-    is_series = values is not None and len(values) >= SHORTEST_SERIES
-    if action.kind is Kind.QUOTIENT and roles == [Role.LEVEL] and not action.operands[0].nodes:
-        return Role.SIGNAL  # money over a price is a number of shares
-    if action.kind is not Kind.SUM and len(roles) > 1 and role is Role.LEVEL:
-        if values is None or not is_series:
-            return Role.CHANGE
-        neutral = int(action.kind is Kind.QUOTIENT)
-        goes_both_ways = (values > neutral).any() and (values < neutral).any()
-        is_of_one_series = all(parent.rows for parent in inputs) and _share_values(*inputs[:2])
-        is_a_spread = persistence(values) > PERSISTENT or not goes_both_ways
-        return Role.CHANGE if is_of_one_series or not is_a_spread else Role.LEVEL
-    if Role.CHANGE in roles and role > Role.CHANGE and values is not None and is_series:
+    highest = max(roles)
+    if kind is Kind.QUOTIENT and roles == [Role.LEVEL] and not operation.operands[0].nodes:
+        return Role.SIGNAL  # `10_000 / close`: money over a price is a number of shares
+    compares_levels = kind is not Kind.SUM and len(roles) > 1 and highest is Role.LEVEL
+    if values is None or len(values) < SHORTEST_SERIES:
+        return Role.CHANGE if compares_levels else highest
+    if compares_levels:
+        return _role_of_two_levels(kind, inputs, values)
+    if Role.CHANGE in roles and highest > Role.CHANGE:  # `returns - costs`, `returns / volatility`
         change = inputs[roles.index(Role.CHANGE)]
         if change.rows == len(values) and _correlation(change.values, values) > _STILL_A_RETURN:
             return Role.CHANGE
-    return role
+    return highest
+
+
+def _role_of_two_levels(kind: Kind, levels: list[Node], values: Floats) -> Role:
+    """Tell a return, such as ``close / close.shift()``, from a spread, such as ``high - low``.
+
+    A spread is a level. It moves slowly, or keeps to one side of "no change".
+    """
+    no_change = 1 if kind is Kind.QUOTIENT else 0
+    goes_both_ways = (values > no_change).any() and (values < no_change).any()
+    are_columns = all(level.rows for level in levels)
+    is_of_one_series = are_columns and _share_values(levels[0], levels[1])
+    is_a_spread = persistence(values) > _PERSISTENT or not goes_both_ways
+    return Role.LEVEL if is_a_spread and not is_of_one_series else Role.CHANGE
+
+
+def _holds_classes(values: Floats | None) -> bool:
+    """Whether the result is a column that takes only a few values."""
+    return values is not None and is_discrete(values)
 
 
 def _share_values(first: Node, second: Node) -> bool:
-    some = first.values[:: first.rows // 50 + 1]
-    return bool(np.isin(some, second.values).mean() > 0.5)
+    """Whether most values of one column are in the other, as when one is the other shifted."""
+    some = first.values[:: first.rows // _VALUES_COMPARED + 1]
+    return bool(np.isin(some, second.values).mean() > _SHARED_VALUES)
 
 
-def _is_gross(node: Node) -> bool:
-    """Whether it is one plus a return."""
-    return bool(np.nanmin(node.values) > 0 if node.rows else (node.value or 0) > 0.5)
+def _is_gross_return(node: Node) -> bool:
+    """Whether a column or a number of changes is one plus a return."""
+    if node.rows:
+        return bool(np.nanmin(node.values) > 0)
+    return node.value is not None and node.value > _SMALLEST_GROSS_RETURN
 
 
 def _correlation(first: Floats, second: Floats) -> float:
+    """Return the correlation on the rows where both are finite; 0 if there are too few."""
     is_known = np.isfinite(first) & np.isfinite(second)
     if is_known.sum() < SHORTEST_SERIES:
         return 0.0

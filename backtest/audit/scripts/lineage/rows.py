@@ -1,6 +1,14 @@
-"""Which rows of its parents a column's rows come from, and so which times they belong to."""
+"""Which rows of its parents a column's rows come from, and so which times they belong to.
 
-from collections.abc import Mapping
+A *node* records a column and the parents that it was made from. A *copy* is a node that holds its
+parent's cells, perhaps shifted, filtered or reordered. A map of rows is an array that has, for
+each row of a node, the position of a row in the parent, or -1 if there is none.
+
+A *moment* is twice a time's integer tick, less one for a bar's open, so that the open comes before
+the rest of its bar. `NEVER` is the moment of a cell that has no time.
+"""
+
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,98 +18,130 @@ from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.sources import Source
 from backtest.audit.scripts.runner.timing import Timing
 from backtest.audit.scripts.values import NEVER, in_single_precision, is_discrete
-from backtest.data import Array, Ints
+from backtest.data import Array, Ints, Times
 
 # A difference or a window may lose this many of an array's first rows.
 _MOST_LOST_ROWS = 2
+# The offsets at which a copy may lie in its parent are first sifted on this many cells.
+_CELLS_SIFTED = 32
+# Of those that are left, this many are checked, since each check reads the whole column.
 _MOST_OFFSETS_TRIED = 200
+# The rows of these results are not their operands' rows, even if there are about as many.
 _NOT_BY_ROW = (Kind.STATISTIC, Kind.EXTREME, Kind.COEFFICIENTS, Kind.METRIC, Kind.CORRELATION)
 
 
 def same_rows(node: Node, parent: Node) -> Ints | None:
-    """For each row, the parent's row with the same label or position; -1 if it has none."""
-    ours, theirs = node.cells, parent.cells
-    if ours is None or theirs is None:
+    """Map each row to the parent's row with the same label or position.
+
+    Returns None if either is no column, or if their rows cannot be matched.
+    """
+    if node.cells is None or parent.cells is None:
         return None
-    is_numbered = any(
-        index is None or isinstance(index, pd.RangeIndex) for index in (ours.index, theirs.index)
-    )
-    if node.rows == parent.rows and (is_numbered or ours.index.equals(theirs.index)):  # type: ignore[union-attr]
+    index = node.cells.index
+    parents_index = parent.cells.index
+    are_equally_long = node.rows == parent.rows
+    if index is None or parents_index is None:
+        return np.arange(node.rows) if are_equally_long else _rows_of_a_difference(node, parent)
+
+    is_numbered = isinstance(index, pd.RangeIndex) or isinstance(parents_index, pd.RangeIndex)
+    if are_equally_long and (is_numbered or index.equals(parents_index)):
         return np.arange(node.rows)
-    if ours.index is not None and theirs.index is not None:
-        if theirs.index.is_unique and ours.index.nlevels == theirs.index.nlevels:
-            rows = theirs.index.get_indexer(ours.index)
-            if (rows >= 0).any():
-                return rows
-        return np.arange(node.rows) if node.rows == parent.rows else None
-    lost = parent.rows - node.rows
-    is_a_difference = 0 < lost <= _MOST_LOST_ROWS < node.rows and node.kind not in _NOT_BY_ROW
-    return np.arange(lost, parent.rows) if is_a_difference and not node.is_copy else None
+    rows = _rows_by_label(index, parents_index)
+    if rows is None and are_equally_long:
+        return np.arange(node.rows)
+    return rows
 
 
-def source_rows(node: Node, parent: Node) -> Ints | None:
-    """For each row, the parent's row that its value comes from. A shift makes that another."""
-    if not node.is_copy or not parent.rows:
-        return same_rows(node, parent)
-    if node.offset is not None:
-        return node.offset + np.arange(node.rows)
-    ours = in_single_precision(node.values)
-    theirs = in_single_precision(parent.values)
-    rows = same_rows(node, parent)
-    if rows is not None and _agree(ours, theirs, rows):
-        return rows
-    rows = _by_offset(ours, theirs)
-    if rows is None:
-        rows = _by_offset(ours[::-1], theirs)
-        rows = None if rows is None else rows[::-1]
-    return _by_value(ours, theirs) if rows is None and not is_discrete(parent.values) else rows
-
-
-def _agree(ours: Array, theirs: Array, rows: Ints) -> bool:
-    is_known = ~np.isnan(ours) & (rows >= 0) & (rows < len(theirs))
-    there = theirs[rows[is_known]]
-    is_same = there == ours[is_known]
-    is_filled = np.isnan(there) & (ours[is_known] == 0)
-    return bool(
-        is_known.any()
-        and (is_same | is_filled).all()
-        and 2 * is_known.sum() > (~np.isnan(ours)).sum()
-    )
-
-
-def _by_offset(ours: Array, theirs: Array) -> Ints | None:
-    """The rows, if the column is a stretch of its parent."""
-    telling = np.flatnonzero(~np.isnan(ours) & (ours != 0))
-    if not len(telling):
+def _rows_by_label(index: Times, parents_index: Times) -> Ints | None:
+    """Map rows by their labels; None if no label can be found in the parent."""
+    if not parents_index.is_unique or index.nlevels != parents_index.nlevels:
         return None
-    anchor = telling[len(telling) // 2]
-    offsets = np.flatnonzero(theirs == ours[anchor]) - anchor
-    head = slice(anchor, anchor + 32)
-    for step in range(1, len(ours[head])):  # in a column of signals, few offsets survive this
-        there = theirs[np.minimum(offsets + anchor + step, len(theirs) - 1)]
-        is_outside = offsets + anchor + step >= len(theirs)
-        offsets = offsets[
-            (there == ours[anchor + step])
-            | is_outside
-            | np.isnan(ours[anchor + step])
-            | np.isnan(there)
-        ]
-    for offset in offsets[::-1][:_MOST_OFFSETS_TRIED]:
-        rows = np.arange(len(ours)) + offset
-        if _agree(ours, theirs, rows):
-            return np.where((rows >= 0) & (rows < len(theirs)), rows, -1)
+    rows = parents_index.get_indexer(index)
+    return rows if (rows >= 0).any() else None
+
+
+def _rows_of_a_difference(node: Node, parent: Node) -> Ints | None:
+    """Map a slightly shorter array, such as ``np.diff(close)``, to its parent's last rows."""
+    n_lost = parent.rows - node.rows
+    has_lost_a_few = 0 < n_lost <= _MOST_LOST_ROWS < node.rows
+    if has_lost_a_few and node.kind not in _NOT_BY_ROW and not node.is_copy:
+        return np.arange(n_lost, parent.rows)
     return None
 
 
-def _by_value(ours: Array, theirs: Array) -> Ints:
-    """A value that occurs twice says nothing of its row."""
-    values, rows, counts = np.unique(theirs, return_index=True, return_counts=True)
-    at = np.minimum(values.searchsorted(ours), len(values) - 1)
-    return np.where((values[at] == ours) & (counts[at] == 1), rows[at], -1)
+def source_rows(node: Node, parent: Node) -> Ints | None:
+    """Map each row to the parent's row that its value comes from; None if that cannot be told.
+
+    For a computed column that is the same row. For a copy such as ``close.shift()`` it is another,
+    which is found by the values.
+    """
+    if not node.is_copy or not parent.rows:
+        return same_rows(node, parent)
+    if node.offset is not None:  # a batch, whose place was noted when it was made
+        return node.offset + np.arange(node.rows)
+    copy = in_single_precision(node.values)
+    original = in_single_precision(parent.values)
+    rows = same_rows(node, parent)
+    if rows is not None and _is_copied_from(copy, original, rows):
+        return rows
+    rows = _rows_by_offset(copy, original)
+    if rows is not None:
+        return rows
+    reversed_rows = _rows_by_offset(copy[::-1], original)
+    if reversed_rows is not None:
+        return reversed_rows[::-1]
+    if is_discrete(parent.values):  # the few values of a shuffled signal do not tell its rows
+        return None
+    return _rows_by_value(copy, original)
+
+
+def _is_copied_from(copy: Array, original: Array, rows: Ints) -> bool:
+    """Whether a map of rows places most of a copy's values, and each on an equal one."""
+    has_value = ~np.isnan(copy)
+    is_placed = has_value & (rows >= 0) & (rows < len(original))
+    copied = copy[is_placed]
+    originals = original[rows[is_placed]]
+    is_filled = np.isnan(originals) & (copied == 0)  # by `fillna(0)`
+    all_agree = ((originals == copied) | is_filled).all()
+    return bool(all_agree and 2 * is_placed.sum() > has_value.sum())
+
+
+def _rows_by_offset(copy: Array, original: Array) -> Ints | None:
+    """Map a copy that is one stretch of its original, as a shift or a slice is; or return None.
+
+    Of several offsets that fit, the latest is taken.
+    """
+    # Gaps and zeros may have been filled in, so the search starts from some other value.
+    telling = np.flatnonzero(~np.isnan(copy) & (copy != 0))
+    if not len(telling):
+        return None
+    anchor = telling[len(telling) // 2]
+    offsets = np.flatnonzero(original == copy[anchor]) - anchor
+    # A signal has the anchor's value in many rows, but few of those go on as the copy does.
+    for row in range(anchor + 1, min(anchor + _CELLS_SIFTED, len(copy))):
+        there = original[np.minimum(offsets + row, len(original) - 1)]
+        is_outside = offsets + row >= len(original)
+        is_unknown = is_outside | np.isnan(copy[row]) | np.isnan(there)
+        offsets = offsets[(there == copy[row]) | is_unknown]
+    for offset in offsets[::-1][:_MOST_OFFSETS_TRIED]:
+        rows = np.arange(len(copy)) + offset
+        if _is_copied_from(copy, original, rows):
+            return np.where((rows >= 0) & (rows < len(original)), rows, -1)
+    return None
+
+
+def _rows_by_value(copy: Array, original: Array) -> Ints:
+    """Map each value to the one row that holds it. One that occurs twice gets -1."""
+    values, rows, counts = np.unique(original, return_index=True, return_counts=True)
+    at = np.minimum(values.searchsorted(copy), len(values) - 1)
+    return np.where((values[at] == copy) & (counts[at] == 1), rows[at], -1)
 
 
 class Clock:
-    """The latest moment that each cell is made from, leaving aside models and statistics."""
+    """The latest moment that each cell is made from, leaving aside models and statistics.
+
+    `timings` says when the cells of each table of data are known.
+    """
 
     def __init__(self, nodes: Nodes, timings: Mapping[Source, Timing]) -> None:
         self._nodes = nodes
@@ -109,50 +149,66 @@ class Clock:
         self._moments: dict[int, Ints] = {}
 
     def of_column(self, number: int) -> Ints:
+        """Return the moment of each row of the column with this node number."""
         if number not in self._moments:
-            for node in ancestry([number], self._nodes, self._needed).values():
+            # Oldest first, so that each finds its parents done, however long the chain is.
+            for node in ancestry([number], self._nodes, self._columns_needed).values():
                 if node.rows and node.number not in self._moments:
                     self._moments[node.number] = self._work_out(node)
         return self._moments[number]
 
-    def of_reads(self, reads: "tuple[Read, ...] | list[Read]") -> int:
+    def of_reads(self, reads: Iterable[Read]) -> int:
+        """Return the latest moment among some cells that were read from columns."""
         return max((int(self.of_column(read.column)[read.row]) for read in reads), default=NEVER)
 
-    def _needed(self, node: Node) -> list[int]:
+    def of_number(self, node: Node) -> int:
+        """Return the moment of a number, by the cells behind it, or else behind its parents."""
+        if node.reads or node.rows:
+            return self.of_reads(node.reads)
+        parents = (self._nodes[number] for number in node.parents)
+        return max((self.of_reads(parent.reads) for parent in parents), default=NEVER)
+
+    def _columns_needed(self, node: Node) -> list[int]:
+        """Return the parents whose moments must be worked out before this node's."""
         if node.number in self._moments:
             return []
         return [parent for parent in node.parents if self._nodes[parent].rows]
 
     def _work_out(self, node: Node) -> Ints:
-        moments = np.full(node.rows, NEVER)
+        """Return the moments of a column whose parents have theirs already."""
         if node.source:
-            timing = self._timings.get(node.source[0])
-            return timing.moments(node.source[1]) if timing else moments
-        if node.reads:
+            source, column = node.source
+            timing = self._timings.get(source)
+            return timing.moments(column) if timing else np.full(node.rows, NEVER)
+        if node.reads:  # one bar's row, across the assets
             return np.full(node.rows, self.of_reads(node.reads))
-        if node.items:
-            items = (self._nodes[item] if item >= 0 else None for item in node.items)
-            return np.array([self.of_number(item) if item else NEVER for item in items])
+        if node.items:  # it was put together from single numbers
+            return np.array([self._of_item(item) for item in node.items])
+        return self._from_parents(node)
+
+    def _of_item(self, number: int) -> int:
+        return self.of_number(self._nodes[number]) if number >= 0 else NEVER
+
+    def _from_parents(self, node: Node) -> Ints:
+        """Return the latest moment among each row's parents, or else its own date."""
+        moments = np.full(node.rows, NEVER)
         is_placed = False
-        for parent in map(self._nodes.__getitem__, node.parents):
-            rows = source_rows(node, parent)
+        for number in node.parents:
+            rows = source_rows(node, self._nodes[number])
             if rows is not None:
                 is_placed = True
-                theirs = np.where(rows >= 0, self._moments[parent.number][rows], NEVER)
-                moments = np.maximum(moments, theirs)
+                inherited = np.where(rows >= 0, self._moments[number][rows], NEVER)
+                moments = np.maximum(moments, inherited)
+
         assert node.cells
         stamps = node.cells.stamps()
         if stamps is None:
             return moments
-        if not (is_placed or node.is_copy):
-            return 2 * stamps
+        own_dates = 2 * stamps
+        if not node.is_copy:
+            return moments if is_placed else own_dates
         # A value that recurs cannot be placed. If all the others are at their own dates, so is it.
         is_dated = moments > NEVER
-        if node.is_copy and is_dated.any() and (moments == 2 * stamps)[is_dated].all():
-            return np.where(np.isnan(node.values), NEVER, 2 * stamps)
+        if is_dated.any() and (moments == own_dates)[is_dated].all():
+            return np.where(np.isnan(node.values), NEVER, own_dates)
         return moments
-
-    def of_number(self, node: Node) -> int:
-        if node.reads or node.rows:
-            return self.of_reads(node.reads)
-        return max((self.of_reads(self._nodes[one].reads) for one in node.parents), default=NEVER)

@@ -1,6 +1,11 @@
-"""Follow what is taken out of tables, and what is put into them.
+"""Follow what is taken out of tables and containers, and what is put into them.
 
-A loop over the bars does this in every pass. So a table is looked at only when it must be.
+A *node* records a value that came from the data, and its parents. A loop over the bars subscripts
+its tables in every pass, and looking up a table's nodes means hashing all of its cells. So a table
+is looked at only when it must be.
+
+`step` is the execution of a subscript. Its `values` are the container and then the key, except in
+a store.
 """
 
 from collections import Counter
@@ -13,14 +18,15 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.scripts.lineage import pairs
+from backtest.audit.scripts.lineage.alignment import observed_names, pair_from
 from backtest.audit.scripts.lineage.control import INNERMOST_CONDITIONS
 from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Node, Role
 from backtest.audit.scripts.lineage.numbers import Numbers
-from backtest.audit.scripts.lineage.registry import Operand, Registry, parts_of
+from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
+from backtest.audit.scripts.lineage.registry import Registry, parts_of
 from backtest.audit.scripts.lineage.results import Results
-from backtest.audit.scripts.lineage.roles import Operation
-from backtest.audit.scripts.lineage.tables import follow_table, select_by
+from backtest.audit.scripts.lineage.tables import follow_table, note_selection
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.watcher import Execution, Watcher
 from backtest.audit.scripts.values import Cells, behind_indexer, cells_from, code_of, number_of
@@ -29,8 +35,19 @@ _TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 # A row is placed in its table by one of its first few cells.
 _CELLS_TRIED = 8
 
+# The positions of the operands of `container[key]`.
+_CONTAINER = 0
+_KEY = 1
+# Those of `table[key] = value`, in the order of their evaluation. With `+=`, the sum comes last.
+_STORED_VALUE = 0
+_STORED_INTO = 1
+_STORED_KEY = 2
+_UPDATED_VALUE = 3
+
 
 class Subscripts:
+    """Follows subscripts, attributes, stores and appends."""
+
     def __init__(
         self,
         watcher: Watcher,
@@ -44,86 +61,110 @@ class Subscripts:
         self._executions = executions
         self._numbers = numbers
         self._results = results
+        # The tables that the loops under way take rows from, by site and `id`.
         self._tables: dict[Hashable, Operand] = {}
 
     def forget_tables(self) -> None:
-        """Once a loop has ended, its tables may be others."""
+        """Forget the tables of loops that have ended, since they may now change."""
         self._tables.clear()
 
+    # Taking out
+
     def read(self, step: Execution, result: Any) -> list[Node]:
-        """``container[key]``, or ``container.key``."""
-        container = behind_indexer(step.values[0])
-        key = step.values[1] if step.values[1:] else step.site.name
+        """Return the nodes of ``container[key]`` or ``container.key``.
+
+        There are none for what existed already, which is recognised wherever it is used.
+        """
+        container = behind_indexer(step.values[_CONTAINER])
+        key = step.values[_KEY] if len(step.values) > _KEY else step.site.name
         if isinstance(result, str) or number_of(result) is not None:
-            return self._cell(step, container, key, result)
-        if known := self._registry.object_operand(container):
-            if known.via and not cells_from(result):
-                self._registry.remember_object(result, _narrowed(known, key))
-                return []
-        elif not self._may_be_new(step, container, key, result):
+            return self._read_cell(step, container, key, result)
+
+        known = self._registry.object_operand(container)
+        if known and known.via and not cells_from(result):  # `df.groupby("id")["close"]`
+            self._registry.remember_object(result, _narrowed(known, key))
             return []
-        is_a_row = isinstance(container, pd.DataFrame) and isinstance(result, pd.Series)
-        if is_a_row and result.name not in container.columns and (row := self._row(step, result)):
+        if not known and not self._may_be_new(step, container, key, result):
+            return []
+        row = self._read_row(step, result) if _is_a_row_of(container, result) else None
+        if row:
             return [row]
-        action = self._executions.operation(step)
-        nodes = self._results.follow(step, action, result)
-        if action.operands[1:]:
-            select_by(self._registry, action, action.operands[1], nodes)
+        operation = self._executions.operation(step)
+        nodes = self._results.follow(step, operation, result)
+        if len(operation.operands) > _KEY:
+            note_selection(self._registry, operation, operation.operands[_KEY], nodes)
         return nodes
 
-    def _may_be_new(self, step: Execution, container: Any, key: Any, result: Any) -> bool:
-        """What existed already is known by its content wherever it is used."""
-        if step.site.is_attribute:  # but a library may hand over data that it holds
+    def _may_be_new(self, step: Execution, container: object, key: object, result: object) -> bool:
+        """Whether a subscript may make a value, and not just hand over one that existed."""
+        if step.site.is_attribute:  # a library may hand over data that it holds: `dataset.data`
             is_a_librarys = type(container).__module__ not in self._watcher.user_modules
             is_a_holder = isinstance(container, ModuleType) or not hasattr(container, "__len__")
             return is_a_librarys and is_a_holder and isinstance(result, pd.DataFrame)
         if isinstance(container, pd.DataFrame):
+            # `df["close"]` is nothing new, unless the data chose the name, as in `prices[best]`.
+            is_key_from_the_data = _KEY in self._executions.notes(step).operands
             is_a_column = isinstance(result, pd.Series) and isinstance(key, str)
-            is_picked = 1 in self._executions.notes(step).operands
-            return is_picked or not (is_a_column and step.values[0] is container)
+            is_through_an_indexer = step.values[_CONTAINER] is not container
+            return is_key_from_the_data or is_through_an_indexer or not is_a_column
         if isinstance(container, dict | list | tuple):
             return isinstance(key, slice)
         return hasattr(container, "__len__")
 
-    def _cell(self, step: Execution, container: Any, key: Any, result: Any) -> list[Node]:
-        registry = self._registry
+    def _read_cell(
+        self, step: Execution, container: object, key: object, result: object
+    ) -> list[Node]:
+        """Return the node of one number or word, as from ``close[i]`` or ``row["ticker"]``."""
         is_a_word = isinstance(result, str)
-        number = code_of(result) if is_a_word else number_of(result)
+        number = code_of(result) if isinstance(result, str) else number_of(result)
         assert number is not None
-        known = None if is_a_word else registry.number_node(result)
+        known = None if is_a_word else self._registry.number_node(result)
         is_a_table = isinstance(container, (*_TABLES, list))
-        # A price that is read again is a new read, with its own site and pass.
-        is_a_datum = known and known.is_copy and known.role <= Role.CHANGE
-        if known and not (is_a_table and is_a_datum):
-            return [known]
+        if known:
+            # A price that is read again is a new read, with its own site and pass.
+            is_read_again = is_a_table and known.is_copy and known.role <= Role.CHANGE
+            if not is_read_again:
+                return [known]
+
         label, rows = _label_and_rows(container, key)
         is_a_record = isinstance(container, pd.Series | dict) or hasattr(container, "_fields")
         is_a_field = is_a_record and isinstance(key, str)
 
         def columns() -> Iterator[Node]:
+            # A row from `iterrows` or `apply` does not know its table, but its fields have names.
             if is_a_field and (self._watcher.loops or self._watcher.under_way):
-                yield from registry.named(label)
+                yield from self._registry.columns_labelled(label)
             if is_a_table and not is_a_word:
-                table = self._executions.operand(step, 0)
-                labelled = zip(table.nodes, table.labels, strict=False)
-                yield from [node for node, name in labelled if name == label] or table.nodes
+                table = self._executions.operand(step, _CONTAINER)
+                yield from table.nodes_labelled(label) or table.nodes
 
         where = self._executions.where(step, (RESULT,))
-        if node := self._numbers.read(where, number, label, rows, columns) or known:
-            if not is_a_word:
-                registry.remember_number(result, node)
-            return [node]
-        if registry.object_operand(container):  # such as a library's table of statistics
+        node = self._numbers.read(where, number, label, rows, columns) or known
+        if node is None:
+            return self._read_from_no_column(step, container, result, number, where)
+        if not is_a_word:
+            self._registry.remember_number(result, node)
+        return [node]
+
+    def _read_from_no_column(
+        self, step: Execution, container: object, result: object, number: float, where: Where
+    ) -> list[Node]:
+        """Return the node of a number or word that depends on its container, or on its key."""
+        if self._registry.object_operand(container):  # `stats["Sharpe Ratio"]`, from a library
             return self._results.follow(step, self._executions.operation(step), result)
-        picker = self._executions.notes(step).operands.get(1)
-        if not picker or not picker.nodes:
+        key = self._executions.notes(step).operands.get(_KEY)
+        if not key or not key.nodes:
             return []
-        node = registry.add(where, Kind.SUBSCRIPT, Role.CLASS, [], picker.nodes)
+        # A constant that the data picked, as in `windows[np.argmax(sharpes)]`.
+        node = self._registry.add(where, Kind.SUBSCRIPT, Role.CLASS, [], key.nodes)
         node.value = number
         return [node]
 
-    def _row(self, step: Execution, row: "pd.Series[Any]") -> Node | None:
-        """One time's row of a table, which holds its fields or its assets."""
+    def _read_row(self, step: Execution, row: "pd.Series[Any]") -> Node | None:
+        """Make one node for ``df.iloc[i]``, which holds the fields or the assets at one time.
+
+        Returns None if it has no known cell, or is a row of a table of results.
+        """
         table = self._table(step)
         cells = cells_from(row)
         is_of_results = any(node.is_score for node in table.nodes) and not self._watcher.loops
@@ -134,39 +175,46 @@ class Subscripts:
         labels = [label for label in numbers if label in by_label and not np.isnan(numbers[label])]
         if not labels:
             return None
-        columns = [by_label[label] for label in labels]
+
+        # One cell tells which row this is. A whole number may recur, so a fraction is preferred.
         where = self._executions.where(step, (RESULT,))
+        key = step.values[_KEY]
         label = max(labels[:_CELLS_TRIED], key=lambda name: numbers[name] % 1 != 0)
-        rows = _label_and_rows(None, step.values[1])[1]
+        _, rows = _label_and_rows(None, key)
         cell = self._numbers.read(where, numbers[label], label, rows, lambda: [by_label[label]])
-        role = Counter(column.role for column in columns).most_common(1)[0][0]
-        node = self._registry.add(where, Kind.SUBSCRIPT, role, columns)
+
+        columns = [by_label[label] for label in labels]
+        commonest_role, _ = Counter(column.role for column in columns).most_common(1)[0]
+        node = self._registry.add(where, Kind.SUBSCRIPT, commonest_role, columns)
         node.is_pure = all(column.is_pure for column in columns)
         node.reads = cell.reads if cell else ()
         node.selector = columns[0].selector
-        if isinstance(step.values[1], tuple):  # as in `returns.loc[day, winners]`
-            names = self._registry.operand(step.values[1][1], where._replace(slot=(1, 1)))
+        if isinstance(key, tuple):  # `returns.loc[day, winners]`
+            names = self._registry.operand(key[1], where._replace(slot=(_KEY, 1)))
             if names.role >= Role.CLASS:
-                node.selector = pairs.names_of(names, self._registry)
+                node.selector = observed_names(names, self._registry)
         self._registry.remember_columns(row, cells, where, {0: node})
         return node
 
     def _table(self, step: Execution) -> Operand:
-        """A loop goes back to the same table in each pass, and it is looked at only once."""
+        """Return the table that is subscripted. In a loop it is looked at in one pass only."""
         if not self._watcher.loops:
-            return self._executions.operand(step, 0)
-        key = step.place[0], id(behind_indexer(step.values[0]))
+            return self._executions.operand(step, _CONTAINER)
+        key = step.place[0], id(behind_indexer(step.values[_CONTAINER]))
         if key not in self._tables:
-            self._tables[key] = self._executions.operand(step, 0)
+            self._tables[key] = self._executions.operand(step, _CONTAINER)
         return self._tables[key]
 
-    def labels(self, step: Execution, labels: Any) -> list[Node]:
-        """The names of the assets that a ranking or a mask has picked."""
-        table = step.values[0]
+    def read_labels(self, step: Execution, labels: Any) -> list[Node]:
+        """Return a node for the names of picked assets, as in ``momentum.nlargest(3).index``.
+
+        Any other index, such as the dates or the names of all the assets, gets none.
+        """
+        table = step.values[_CONTAINER]
         is_the_index = isinstance(table, pd.Series | pd.DataFrame) and labels is table.index
         if not is_the_index or labels.inferred_type != "string":
             return []
-        picked = [node for node in self._executions.operand(step, 0).nodes if node.keys]
+        picked = [node for node in self._executions.operand(step, _CONTAINER).nodes if node.keys]
         if not picked:
             return []
         where = self._executions.where(step, (RESULT,))
@@ -174,68 +222,96 @@ class Subscripts:
         self._registry.remember_object(labels, Operand(None, [node]))
         return [node]
 
-    def append(self, step: Execution) -> None:
-        action = self._executions.operation(step, [len(step.values) - 1])
-        self._note_write(action, step.values[0], None)
+    # Putting in
 
-    def _note_write(self, action: Operation, target: Any, label: Hashable) -> None:
-        stored = self._numbers.stored(action, action.operands[0]) if action.operands else []
-        if stored or action.conditions:
-            conditions = action.conditions[-INNERMOST_CONDITIONS:]
-            self._registry.note_write(target, label, stored, conditions)
+    def append(self, step: Execution) -> None:
+        """Follow ``items.append(value)`` and its like, whose last operand is the value."""
+        operation = self._executions.operation(step, [len(step.values) - 1])
+        self._note_write(operation, step.values[_CONTAINER], None)
 
     def store(self, step: Execution) -> None:
-        """``table[key] = value``. After ``+=`` the new value is a fourth operand."""
-        _, target, key, *updated = step.values
-        value_at = 3 if updated else 0
+        """Follow ``table[key] = value`` and ``table[key] += value``."""
+        target = step.values[_STORED_INTO]
+        key = step.values[_STORED_KEY]
+        value_at = _UPDATED_VALUE if len(step.values) > _UPDATED_VALUE else _STORED_VALUE
         table = behind_indexer(target)
-        is_a_column = table is target and isinstance(table, pd.DataFrame)
-        is_a_column &= isinstance(key, Hashable) and not isinstance(key, slice)
-        label = key if is_a_column else _label_and_rows(table, key)[0]
-        if isinstance(table, dict) or not (is_a_column or isinstance(label, str | tuple)):
-            label = None
-        rows = key[0] if isinstance(key, tuple) else key
-        sets_many = isinstance(rows, (list, pd.Index, *_TABLES))
-        sets_many |= isinstance(rows, slice) and not self._watcher.loops
-        if not isinstance(table, _TABLES) or not (is_a_column or sets_many):
+        is_one_label = isinstance(key, Hashable) and not isinstance(key, slice)
+        sets_a_column = table is target and isinstance(table, pd.DataFrame) and is_one_label
+        label = key if sets_a_column else _label_stored_under(table, key)
+        sets_many_rows = self._picks_many_rows(key)
+        if not isinstance(table, _TABLES) or not (sets_a_column or sets_many_rows):
+            # `position[i] = 1`. The column gets its node when it is next used as a whole.
             self._note_write(self._executions.operation(step, [value_at]), table, label)
             return
-        action = self._executions.operation(step, [value_at, 2])
+
+        operation = self._executions.operation(step, [value_at, _STORED_KEY])
         cells = _column_or_all(table, label)
         if cells is None:
             return
-        if not is_a_column:
-            self._overlay(action, table, label)
-        if action.conditions:
-            self._registry.note_write(table, label, [], action.conditions[-INNERMOST_CONDITIONS:])
-        where = action.where._replace(slot=(AFTERWARDS, 1))
-        follow_table(self._registry, action, table, cells, where)
+        if not sets_a_column:
+            self._treat_as_where(operation, table, label)
+        if operation.conditions:
+            conditions = operation.conditions[-INNERMOST_CONDITIONS:]
+            self._registry.note_write(table, label, [], conditions)
+        where = operation.where._replace(slot=(AFTERWARDS, _STORED_INTO))
+        follow_table(self._registry, operation, table, cells, where)
 
-    def _overlay(self, action: Operation, table: Any, label: Hashable) -> None:
-        """Some cells are set and the rest stay, so the result is as that of `where`."""
-        mask = action.operands[1]
+    def _picks_many_rows(self, key: object) -> bool:
+        """Whether a key is a mask or a list of rows; or a slice, unless a loop fills by slices."""
+        rows = key[0] if isinstance(key, tuple) else key
+        if isinstance(rows, slice):
+            return not self._watcher.loops
+        return isinstance(rows, (list, pd.Index, *_TABLES))
+
+    def _note_write(self, operation: Operation, target: object, label: Hashable) -> None:
+        """Remember one value, the operation's only operand, that is put into a list or a column."""
+        stored = []
+        if operation.operands:
+            stored = self._numbers.stored(operation, operation.operands[0])
+        if stored or operation.conditions:
+            conditions = operation.conditions[-INNERMOST_CONDITIONS:]
+            self._registry.note_write(target, label, stored, conditions)
+
+    def _treat_as_where(self, operation: Operation, table: Any, label: Hashable) -> None:
+        """Recast ``gain[mask] = returns`` as ``np.where(mask, returns, gain)``.
+
+        The cells that are not set stay as they were, so the earlier column becomes an operand.
+        """
+        mask = operation.operands[1]
         if mask.nodes:
-            action.kind = Kind.WHERE
-            if found := pairs.match(action, self._registry):
-                action.pair = pairs.pair_from(found, action, self._registry)
+            operation.kind = Kind.WHERE
+            found = pairs.match(operation, self._registry)
+            if found:
+                operation.pair = pair_from(found, operation, self._registry)
         if isinstance(table, pd.DataFrame) and label is not None:
-            earlier = self._registry.named(label)[:1]
+            candidates = self._registry.columns_labelled(label)[:1]
         else:
-            earlier = self._registry.last_columns_of(table)
-        if earlier := [node for node in earlier if node.rows == len(table)]:
-            action.operands.append(Operand(None, earlier, labels=[one.label for one in earlier]))
+            candidates = self._registry.last_columns_of(table)
+        earlier = [node for node in candidates if node.rows == len(table)]
+        if earlier:
+            labels = [node.label for node in earlier]
+            operation.operands.append(Operand(None, earlier, labels=labels))
 
 
-def _column_or_all(table: Any, label: Hashable) -> Cells | None:
+def _is_a_row_of(table: object, result: object) -> bool:
+    """Whether a subscript of a data frame gave a series that is none of its columns."""
+    if not (isinstance(table, pd.DataFrame) and isinstance(result, pd.Series)):
+        return False
+    return result.name not in table.columns
+
+
+def _column_or_all(table: object, label: Hashable) -> Cells | None:
+    """Return the cells of the one column with this label, or else those of the whole table."""
     if isinstance(table, pd.DataFrame) and label is not None and label in table.columns:
         column = table[label]
-        if isinstance(column, pd.Series) and (cells := cells_from(column)):
+        cells = cells_from(column) if isinstance(column, pd.Series) else None
+        if cells:
             return replace(cells, labels=(label,))
     return cells_from(table)
 
 
-def _narrowed(view: Operand, key: Any) -> Operand:
-    """A grouping or a window, with only some of its columns."""
+def _narrowed(view: Operand, key: object) -> Operand:
+    """Return a grouping or a window with only the columns that a key names, if it names any."""
     names = parts_of(key) or [key]
     kept = [at for at, label in enumerate(view.labels) if label in names]
     if not kept:
@@ -244,13 +320,28 @@ def _narrowed(view: Operand, key: Any) -> Operand:
     return replace(view, nodes=nodes, labels=[view.labels[at] for at in kept])
 
 
-def _label_and_rows(container: Any, key: Any) -> tuple[Hashable, list[Any]]:
-    """What a subscript says of the column that it reads, and of the row."""
+def _label_stored_under(table: object, key: object) -> Hashable:
+    """Return the name of the column that ``df.loc[i, "position"] = 1`` writes to, or None."""
+    label, _ = _label_and_rows(table, key)
+    is_a_name = isinstance(label, str | tuple) and not isinstance(table, dict)
+    return label if is_a_name else None
+
+
+def _label_and_rows(container: object, key: object) -> tuple[Hashable, list[object]]:
+    """Return what a subscript says of its column, and of its row.
+
+    The column is a name, a position or None. The list holds the row's position, or is empty.
+    So ``df.loc[3, "close"]`` gives ``("close", [3])``, and ``array[3, 1]`` gives ``(1, [3])``.
+    """
     parts = key if isinstance(key, tuple) else (key,)
-    rows = [part for part in parts[:1] if isinstance(part, int | np.integer)]
-    if names := [part for part in parts if isinstance(part, str)]:
+    rows: list[object] = []
+    if parts and isinstance(parts[0], int | np.integer):
+        rows = [parts[0]]
+    names = [part for part in parts if isinstance(part, str)]
+    if names:
         return names[-1], rows
     if isinstance(container, pd.Series) and isinstance(container.name, str | tuple):
         return container.name, rows
-    positions = [part for part in parts[1:2] if isinstance(part, int)]
-    return (positions[0] if positions else None), rows
+    if len(parts) > 1 and isinstance(parts[1], int):
+        return parts[1], rows
+    return None, rows

@@ -1,304 +1,314 @@
-"""Give each new column of an operation's result a node, with the columns that it came from."""
+"""Give each new column of an operation's result a node, with the columns that it came from.
+
+A *node* records a value and its parents. A column whose cells have been seen before keeps the node
+that it has. Any other is a *copy* of a parent's cells, as ``close.shift()`` is, or is put together
+from known numbers, or is computed. A *pair* is a forecast or a position with its outcome.
+
+Throughout, `inner` holds the nodes that the user's own functions made while the operation called
+them, as ``df.apply(rule)`` does.
+"""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import pandas as pd
 
 from backtest.audit.scripts.lineage import pairs
-from backtest.audit.scripts.lineage.graph import Evidence, Node, Pair, Reads, Role, Stamps, Target
-from backtest.audit.scripts.lineage.registry import Operand, Registry, Where, tracked_columns
-from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES, Operation, describe
-from backtest.audit.scripts.operations import Kind, is_a_power
+from backtest.audit.scripts.lineage.alignment import observed_names, pair_from
+from backtest.audit.scripts.lineage.computations import PREDICTING, add_computed, mark_as_scoring
+from backtest.audit.scripts.lineage.graph import Node, Role
+from backtest.audit.scripts.lineage.operands import Operand, Operation, Where, label_at
+from backtest.audit.scripts.lineage.registry import Registry, tracked_columns
+from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
+from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.values import Cells, is_discrete, signatures
 from backtest.data import Floats
 
+# These do nothing but move cells about.
+_ONLY_MOVES_CELLS = {Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW}
 # Only these can hand cells on as they are. A rolling maximum holds prices too, but is no copy.
-_MAY_COPY = {
-    *(Kind.PLAIN, Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW, Kind.APPEND),
-    *(Kind.FORMULA, Kind.AVERAGE, Kind.LOAD, Kind.ITERATOR, Kind.STORE),
+_MAY_COPY = _ONLY_MOVES_CELLS | {
+    Kind.PLAIN,
+    Kind.APPEND,
+    Kind.FORMULA,
+    Kind.AVERAGE,
+    Kind.LOAD,
+    Kind.ITERATOR,
+    Kind.STORE,
 }
-_PREDICTING = (Kind.PREDICT, Kind.ROLLING_FORECAST)
-_ADDING_UP = (Kind.TOTAL, Kind.AVERAGE, Kind.RUNNING)
+# Only this many parents are searched for a column's cells, since each search may sort one.
 _MOST_CANDIDATES = 64
+
+
+class _Column(NamedTuple):
+    """One column of an operation's result."""
+
+    table: object
+    """The result, as the script has it."""
+    width: int
+    """How many columns the result has."""
+    position: int
+    label: Hashable
+    values: Floats
 
 
 def follow_table(
     registry: Registry,
-    action: Operation,
-    value: Any,
+    operation: Operation,
+    table: object,
     cells: Cells,
     where: Where,
     inner: Sequence[Node] = (),
-    columns: Sequence[int] | None = None,
 ) -> list[Node]:
-    """The nodes of a table's columns, or of some.
+    """Return the nodes of a result's columns, and make those that are new.
 
-    `inner` holds the nodes that the user's functions made while the operation called them.
+    `cells` holds the numbers of `table`. A column that owes nothing to the data has no node.
     """
-    columns = tracked_columns(cells) if columns is None else columns
+    columns = tracked_columns(cells)
     found = []
     new: dict[int, Node] = {}
-    given = {node.signature: node for node in action.nodes}
-    picks_by_name = _picks_by_name(action)
-    is_of_picked_assets = any(node.selector for node in action.nodes)
+    given = {node.signature: node for node in operation.nodes}
+    picks_by_name = _picks_by_name(operation)
+    is_of_picked_assets = any(node.selector for node in operation.nodes)
     for at, signature in zip(columns, signatures(cells.values[:, columns]), strict=True):
-        label = cells.labels[at] if cells.labels else None
-        known = registry.column_node(value, label, signature, given.get(signature))
-        if known and _has_another_source(known, label, action):
-            known = None
-        is_its_own = action.pair or (action.kind in _PREDICTING and not _is_carried(known, label))
-        # The same numbers say more if a signal has picked their asset.
-        says_more = picks_by_name or (is_of_picked_assets and not (known and known.selector))
-        if known and not (is_its_own or says_more):
-            found.append(known)
-            if label is not None:
-                registry.name(known, label, signature)
-        elif node := _new_column(registry, action, value, cells, at, where, inner):
+        label = label_at(cells, at)
+        known = registry.column_node(table, label, signature, given.get(signature))
+        if known and not _needs_its_own_node(known, label, operation):
+            # The same numbers say more if a signal has picked their asset.
+            says_more = picks_by_name or (is_of_picked_assets and not known.selector)
+            if not says_more:
+                found.append(known)
+                if label is not None:
+                    registry.remember_label(known, label, signature)
+                continue
+        column = _Column(table, cells.values.shape[1], at, label, cells.values[:, at])
+        node = _add_column(registry, operation, column, where, inner)
+        if node:
             found.append(node)
             new[at] = node
-    registry.remember_columns(value, cells, where, new)
+    registry.remember_columns(table, cells, where, new)
     registry.cells_seen += cells.values.size
     return found
 
 
-def _has_another_source(known: Node, label: Hashable, action: Operation) -> bool:
-    """Two files may hold the same column, and the operands tell which of them this one is from."""
-    namesakes = [
-        node
-        for operand in action.operands
-        if label is not None and label in operand.labels
-        for node, name in zip(operand.nodes, operand.labels, strict=False)
-        if name == label
-    ]
+def _needs_its_own_node(known: Node, label: Hashable, operation: Operation) -> bool:
+    """Whether a column of the result is another thing than a known column with the same cells."""
+    if _has_another_source(known, label, operation):
+        return True
+    if operation.pair:  # the gain of a position that is always long equals the return
+        return True
+    if operation.kind in PREDICTING:
+        # A perfect forecast equals its outcome. But a table of forecasts may also carry one of
+        # the data's columns beside them, under its own label.
+        is_carried = label is not None and known.label == label
+        return not is_carried
+    return False
+
+
+def _has_another_source(known: Node, label: Hashable, operation: Operation) -> bool:
+    """Whether the operands' columns with this label come from other data than `known` does.
+
+    Two files may hold the same column, and only the operands tell which of them this one is from.
+    """
+    if label is None:
+        return False
+    namesakes = []
+    for operand in operation.operands:
+        if label in operand.labels:
+            namesakes += operand.nodes_labelled(label)
     return bool(namesakes) and all(known.roots.isdisjoint(node.roots) for node in namesakes)
 
 
-def _picks_by_name(action: Operation) -> bool:
-    """Whether it takes the columns that a signal has named. They then depend on that signal."""
-    if action.kind is not Kind.SUBSCRIPT:
+def _picks_by_name(operation: Operation) -> bool:
+    """Whether it takes the columns that a signal has named, as ``returns[winners]`` does."""
+    if operation.kind is not Kind.SUBSCRIPT:
         return False
-    keys = [node for operand in action.operands[1:] for node in operand.nodes]
-    return any(not key.rows and key.value is None for key in keys)
+    keys = [node for operand in operation.operands[1:] for node in operand.nodes]
+    return any(not key.rows and key.value is None for key in keys)  # neither a mask nor a number
 
 
-def _is_carried(column: Node | None, label: Hashable) -> bool:
-    """Whether a table of forecasts merely has one of the data's columns beside them."""
-    return column is not None and label is not None and column.label == label
-
-
-def _new_column(
-    registry: Registry,
-    action: Operation,
-    value: Any,
-    cells: Cells,
-    at: int,
-    where: Where,
-    inner: Sequence[Node],
+def _add_column(
+    registry: Registry, operation: Operation, column: _Column, where: Where, inner: Sequence[Node]
 ) -> Node | None:
-    values = cells.values[:, at]
-    label = cells.labels[at] if cells.labels else None
-    parents, keys = _parents(action, cells, at)
-    if action.kind in _PREDICTING:
-        namesakes = registry.named(label)
-        namesakes = [node for node in namesakes if node.role < Role.PREDICTION]
-        if isinstance(value, pd.DataFrame) and (copied := registry.original(values, namesakes)):
-            return registry.add_copy(where, Kind.PLAIN, copied)
-        return computed(registry, action, where, action.nodes, [], values)
-    may_copy = action.kind in _MAY_COPY and action.via is not Kind.WINDOW and not action.pair
-    if may_copy and (copied := _copied_from(registry, action, values, parents)):
-        copy = registry.add_copy(where, action.kind, copied, keys)
-        copy.reads = copied.reads
+    """Make the node of a new column, or return None if it owes nothing to the data."""
+    parents, keys = _parents_and_keys(operation, column)
+    if operation.kind in PREDICTING:
+        return _add_predicted(registry, operation, column, where)
+
+    is_over_a_window = operation.via is Kind.WINDOW
+    may_copy = operation.kind in _MAY_COPY and not is_over_a_window and not operation.pair
+    original = _original_of(registry, operation, column.values, parents) if may_copy else None
+    if original:
+        copy = registry.add_copy(where, operation.kind, original, keys)
+        copy.reads = original.reads
         return copy
-    has_tables = any(parent.rows for parent in parents) and not isinstance(value, list)
-    may_copy |= isinstance(value, list) and not action.pair
-    if may_copy and (inner or not has_tables or len(values) < len(parents)):
-        if node := registry.adopt(value, label, values, where):
-            return node
-        is_of_words = isinstance(value, pd.DataFrame) and value.dtypes.iloc[at].kind not in "biuf"
-        if (
-            not has_tables
-            and cells.values.shape[1] > 1
-            and not is_of_words
-            and action.keeps_meaning
-        ):
-            return None  # a column of settings, in a table of results
-    if inner and (returned := _returned(inner, label)):
-        node = registry.add(where, action.kind, returned[-1].role, returned, parents)
-        node.is_pure = returned[-1].is_pure
-        node.may_score = returned[-1].may_score
-        if action.via is Kind.WINDOW:
-            node.role = max(node.role, Role.SIGNAL)
-        return node
-    return computed(registry, action, where, parents, keys, values)
 
-
-def _copied_from(
-    registry: Registry, action: Operation, values: Floats, parents: list[Node]
-) -> Node | None:
-    """Any two signals hold the same few values, so for those the operation must say it too."""
-    if len(values) > 1 and is_discrete(values):
-        only_moves_cells = action.kind in (Kind.SUBSCRIPT, Kind.SPLIT, Kind.RANKING, Kind.PREVIEW)
-        if not (
-            only_moves_cells or (action.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1)
-        ):
+    # It may be put together from single numbers, as by `pd.Series(gains)` or a comprehension.
+    is_a_list = isinstance(column.table, list)
+    may_collect = may_copy or (is_a_list and not operation.pair)
+    is_from_columns = not is_a_list and any(parent.rows for parent in parents)
+    has_more_parents_than_rows = len(parents) > len(column.values)
+    if may_collect and (inner or not is_from_columns or has_more_parents_than_rows):
+        adopted = registry.adopt(column.table, column.label, column.values, where)
+        if adopted:
+            return adopted
+        if not is_from_columns and _may_hold_settings(operation, column):
             return None
-        if len(values) >= SHORTEST_SERIES:
+
+    if inner:
+        return _add_returned(registry, operation, _returned(inner, column.label), parents, where)
+    return add_computed(registry, operation, where, parents, keys, column.values)
+
+
+def _add_predicted(
+    registry: Registry, operation: Operation, column: _Column, where: Where
+) -> Node | None:
+    """Make the node of a column that a model gave: a forecast, or data that it hands back."""
+    if isinstance(column.table, pd.DataFrame):  # such as the `y` beside Prophet's `yhat`
+        namesakes = registry.columns_labelled(column.label)
+        data = [node for node in namesakes if node.role < Role.PREDICTION]
+        original = registry.cell_index.original(column.values, data)
+        if original:
+            return registry.add_copy(where, Kind.PLAIN, original)
+    return add_computed(registry, operation, where, operation.nodes, values=column.values)
+
+
+def _may_hold_settings(operation: Operation, column: _Column) -> bool:
+    """Whether unknown numbers may be settings, like the windows in a table of results."""
+    if isinstance(column.table, pd.DataFrame):
+        holds_numbers = column.table.dtypes.iloc[column.position].kind in "biuf"
+        if not holds_numbers:
+            return False
+    return column.width > 1 and operation.keeps_meaning
+
+
+def _original_of(
+    registry: Registry, operation: Operation, values: Floats, parents: list[Node]
+) -> Node | None:
+    """Return the parent whose cells these values are, or None if they are no copy."""
+    if len(values) > 1 and is_discrete(values):
+        # Any two signals hold the same few values, so the operation must show that it copies.
+        is_plain = operation.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1
+        if operation.kind not in _ONLY_MOVES_CELLS and not is_plain:
+            return None
+        if len(values) >= SHORTEST_SERIES:  # a long signal can only be a copy of a signal
             parents = [one for one in parents if one.rows and is_discrete(one.values)]
-    return registry.original(values, parents[:_MOST_CANDIDATES])
+    return registry.cell_index.original(values, parents[:_MOST_CANDIDATES])
 
 
 def _returned(inner: Sequence[Node], label: Hashable) -> list[Node]:
-    """What a function that was called for each group or row seems to have returned."""
+    """Return what a function that was called for each group or row seems to have returned.
+
+    That is all that it made at the site which ran last, among the columns with this label if any.
+    """
     namesakes = [node for node in inner if label is not None and node.label == label]
-    last = (namesakes or inner)[-1]
-    return [node for node in namesakes or inner if node.site == last.site]
+    candidates = namesakes or inner
+    last_site = candidates[-1].site
+    return [node for node in candidates if node.site == last_site]
 
 
-def _parents(action: Operation, cells: Cells, at: int) -> tuple[list[Node], list[Node]]:
-    """The columns that a column of the result may come from, and those that picked its cells."""
-    label = cells.labels[at] if cells.labels else None
-    operands = [operand for operand in action.operands if operand.nodes]
-    keys = [key for operand in operands for key in operand.keys]
-    if action.kind is Kind.SUBSCRIPT and action.operands[0].nodes:
-        keys += [node for operand in operands[1:] for node in operand.nodes]
-        operands = operands[:1]
-    elif action.kind is Kind.RANKING:
-        keys += action.nodes[:1]
-    is_labelled = label is not None and any(label in operand.labels for operand in operands)
-    width = cells.values.shape[1]
-    likely: list[Node] = []
-    others: list[Node] = []
-    for operand in operands:
-        has_same_width = operand.cells is not None and operand.cells.values.shape[1] == width
-        if is_labelled and label in operand.labels:
-            named = zip(operand.nodes, operand.labels, strict=True)
-            likely += [node for node, name in named if name == label]
-        elif has_same_width and width > 1:
-            placed = zip(operand.nodes, operand.positions, strict=True)
-            likely += [node for node, position in placed if position == at]
-        elif has_same_width:
-            likely += operand.nodes
-        elif not (is_labelled and len(operand.nodes) > 1 and action.kind in _MAY_COPY):
-            others += operand.nodes
-    if action.kind is Kind.SPLIT and likely:  # each part comes from one of the operands
-        others = []
-    return list(dict.fromkeys(likely + others)), keys
-
-
-def computed(
+def _add_returned(
     registry: Registry,
-    action: Operation,
+    operation: Operation,
+    returned: list[Node],
+    given: list[Node],
     where: Where,
-    parents: list[Node],
-    keys: Sequence[Node],
-    values: Floats | None,
-) -> Node | None:
-    """A node for a column, a number or an object that is no copy."""
-    if not parents and action.kind not in _PREDICTING:
-        return None
-    node = registry.add(where, action.kind, Role.PREDICTION, parents, keys)
-    if parents:
-        describe(node, action, parents, values)
-    if values is not None and all(parent.reads for parent in parents):  # rows across assets
-        node.reads = tuple(dict.fromkeys(read for parent in parents for read in parent.reads))[:4]
-    if action.pair:
-        mark_as_scoring(node, action.pair, is_pending=action.is_pending)
-        node.is_clipped = action.is_clipped
-    elif not node.role.is_score:
-        _settle(registry, action, node, parents)
+) -> Node:
+    """Make the node of a column that holds what a user's function returned for `given` columns."""
+    last = returned[-1]
+    node = registry.add(where, operation.kind, last.role, returned, keys=given)
+    node.is_pure = last.is_pure
+    node.may_score = last.may_score
+    if operation.via is Kind.WINDOW:  # `close.rolling(20).apply(slope)` is an indicator
+        node.role = max(node.role, Role.SIGNAL)
     return node
 
 
-def mark_as_scoring(node: Node, pair: Pair, *, is_pending: bool) -> None:
-    node.pair = pair
-    if is_pending:
-        node.pending = pair
-    else:
-        _count_as_score(node, pair)
+def _parents_and_keys(operation: Operation, column: _Column) -> tuple[list[Node], list[Node]]:
+    """Return the nodes that a column of the result may come from, and those that picked its cells.
+
+    Of the parents, the likeliest come first.
+    """
+    operands = [operand for operand in operation.operands if operand.nodes]
+    keys = [key for operand in operands for key in operand.keys]
+    if operation.kind is Kind.SUBSCRIPT and operation.operands[0].nodes:  # `table[mask]`
+        for subscript in operands[1:]:
+            keys += subscript.nodes
+        operands = operands[:1]
+    elif operation.kind is Kind.RANKING:  # the first column is taken to decide the order
+        keys += operation.nodes[:1]
+    return _parents(operation.kind, operands, column), keys
 
 
-def _count_as_score(node: Node, pair: Pair) -> None:
-    node.pending = None
-    if pair.evidence is Evidence.FIRM:
-        node.role = Role.ERROR if pair.target is Target.OUTCOME else Role.GAIN
-    else:
-        node.may_score = True
+def _parents(kind: Kind, operands: list[Operand], column: _Column) -> list[Node]:
+    """Return the operands' columns that line up with a column, then any others that bear on it."""
+    label = column.label
+    is_labelled = label is not None and any(label in operand.labels for operand in operands)
+    lined_up: list[Node] = []
+    others: list[Node] = []
+    for operand in operands:
+        counterparts = _counterparts(operand, column)
+        if counterparts is not None:
+            lined_up += counterparts
+            continue
+        # In `left.join(right)`, a column of one table owes nothing to the other table.
+        is_another_table = is_labelled and len(operand.nodes) > 1 and kind in _MAY_COPY
+        if not is_another_table:
+            others += operand.nodes
+    if kind is Kind.SPLIT and lined_up:  # each part comes from one of the operands
+        others = []
+    return list(dict.fromkeys(lined_up + others))
 
 
-def _settle(registry: Registry, action: Operation, node: Node, parents: list[Node]) -> None:
-    """Make a score of what completes one: a squared residual, or a sum of picked returns."""
-    pending = [parent.pending for parent in parents if parent.pending]
-    residuals = [pair for pair in pending if pair.target is Target.OUTCOME]
-    is_squared = action.kind in (Kind.PRODUCT, Kind.DOT) and len(parents) == 1
-    is_squared &= sum(bool(operand.nodes) for operand in action.operands) == 2
-    adds_up = action.kind in _ADDING_UP and action.via is not Kind.WINDOW
-    returns = [parent for parent in parents if parent.role is Role.CHANGE]
-    selections = [one.pending for one in returns if one.pending and one.pending not in residuals]
-    # As an exponent, a position compounds a return.
-    is_an_exponent = is_a_power(action.name) and action.operands[-1].rows > 1
-    drops_the_sign = action.kind is Kind.MAGNITUDE and not is_an_exponent
-    if residuals and (drops_the_sign or is_squared):
-        _count_as_score(node, residuals[0])
-    elif adds_up and selections:
-        _count_as_score(node, selections[0])
-    elif pair := _unlisted_pair(registry, action, parents, returns if adds_up else []):
-        mark_as_scoring(node, pair, is_pending=False)
+def _counterparts(operand: Operand, column: _Column) -> list[Node] | None:
+    """Return an operand's columns with the same label as `column`, or else the same position.
 
-
-def _unlisted_pair(
-    registry: Registry, action: Operation, parents: list[Node], returns: list[Node]
-) -> Pair | None:
-    """A pair that no single operation shows, or that is in a formula which the table lacks."""
-    if returns and (selector := returns[0].selector):
-        picked = returns[0]
-        stamps = picked.cells.stamps() if picked.cells else None
-        if picked.reads:
-            facts: Any = Reads([picked.reads]), (1, 1)
-        elif stamps is not None:
-            facts = Stamps(stamps, (picked.number,)), (len(stamps), 1)
-        else:
-            return None
-        return pairs.new_pair(action, registry, selector, *facts, Target.RETURN, Evidence.LIKELY)
-    signals = [key for key in action.operands[0].keys if key.role >= Role.CLASS and key.rows]
-    if returns and returns[0].rows and signals:
-        found: pairs.Match | None = pairs.Match(
-            pairs.operand_of(signals[0]), pairs.operand_of(returns[0]), Target.RETURN
-        )
-        found = found and found._replace(evidence=Evidence.LIKELY)
-    elif action.kind in (Kind.FORMULA, Kind.TOTAL) or is_a_power(action.name):
-        found = pairs.in_any_formula(action, parents) if _mixes(action) else None
-    else:
+    None means that the operand has neither that label nor the width of the result.
+    """
+    if column.label is not None and column.label in operand.labels:
+        labelled = zip(operand.nodes, operand.labels, strict=True)
+        return [node for node, label in labelled if label == column.label]
+    if operand.cells is None or operand.cells.values.shape[1] != column.width:
         return None
-    return found and pairs.pair_from(found, action, registry)
+    if column.width == 1:
+        return operand.nodes
+    placed = zip(operand.nodes, operand.positions, strict=True)
+    return [node for node, position in placed if position == column.position]
 
 
-def _mixes(action: Operation) -> bool:
-    """A sum down each column of a table leaves the columns apart."""
-    axis = action.argument("axis", 1)
-    return action.kind is not Kind.TOTAL or (axis is not None and axis.value in (1, "columns"))
-
-
-def select_by(registry: Registry, action: Operation, key: Operand, results: list[Node]) -> None:
-    """Note on a subscript's new columns which mask, or which list of assets, picked them."""
-    new = [node for node in results if node.is_copy and node.site == action.where.place[0]]
+def note_selection(
+    registry: Registry, operation: Operation, key: Operand, results: list[Node]
+) -> None:
+    """Note on the new columns of ``table[key]`` which mask, or list of assets, picked them."""
+    site = operation.where.place[0]
+    new = [node for node in results if node.is_copy and node.site == site]
     if key.role < Role.CLASS or not new:
         return
-    parts = key.value if isinstance(key.value, tuple) else [key.value]
-    for at, part in enumerate(parts):
-        assert key.where
-        where = key.where.part(at) if isinstance(key.value, tuple) else key.where
-        picker = registry.operand(part, where) if isinstance(key.value, tuple) else key
-        if picker.role < Role.CLASS:
+    assert key.where
+    if not isinstance(key.value, tuple):
+        _note_picker(registry, operation, key, new)
+        return
+    for at, part in enumerate(key.value):  # `returns.loc[is_long, winners]`
+        picker = registry.operand(part, key.where.part(at))
+        if picker.role >= Role.CLASS:
+            _note_picker(registry, operation, picker, new)
+
+
+def _note_picker(
+    registry: Registry, operation: Operation, picker: Operand, picked: list[Node]
+) -> None:
+    """Give the picked columns their list of assets, or else a pending pair with their mask."""
+    names = observed_names(picker, registry)
+    if names:
+        for node in picked:
+            node.selector = names
+        return
+    for node in picked:
+        whole = registry.nodes[node.parents[0]]
+        # A source's own column is no value in any run, so later runs could not compare it.
+        if whole.rows != picker.rows or whole.source:
             continue
-        if names := pairs.names_of(picker, registry):
-            for node in new:
-                node.selector = names
-            continue
-        for node in new:
-            column = registry.nodes[node.parents[0]]
-            if column.rows != picker.rows or column.source:
-                continue
-            found = pairs.by_mask(picker, pairs.operand_of(column), registry)
-            if found and (pair := pairs.pair_from(found, action, registry)):
-                mark_as_scoring(node, pair, is_pending=True)
+        found = pairs.match_mask(picker, pairs.operand_of(whole), registry)
+        pair = pair_from(found, operation, registry) if found else None
+        if pair:
+            mark_as_scoring(node, pair, is_pending=True)
