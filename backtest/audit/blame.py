@@ -1,4 +1,8 @@
-"""Where the future enters: at the first value whose past moved, on each path to a result."""
+"""Find where the future enters a computation.
+
+A value is *tainted* if its past changed when the later rows were altered. Whatever is made from a
+tainted value inherits the fault, so only the first tainted value on each path is to blame.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
@@ -11,9 +15,9 @@ def first_tainted(
     inputs_of: Callable[[ValueT], Iterable[ValueT]],
     is_tainted: Callable[[ValueT], bool],
 ) -> list[ValueT]:
-    """The tainted values that were made from no tainted one, however indirectly.
+    """Return the tainted values that were made from no tainted one, directly or indirectly.
 
-    `values` must come in the order in which they were made.
+    `values` must come in the order in which they were made, and the result keeps that order.
     """
     downstream: set[ValueT] = set()
     origins = []

@@ -11,7 +11,12 @@ from backtest.report.parts import Listing
 
 AuditVerdict = Literal["leak", "no leak found", "inconclusive"]
 
-# These only word the advice. What a line is called never decides a verdict or a location.
+# A line is shown with a little of the code around it, and more of what leads up to it.
+_LINES_BEFORE = 2
+_LINES_AFTER = 1
+
+# Pairs of a pattern in a line's text and the advice for it. The first that matches is given.
+# They only word the advice: a line's text never decides a verdict or a location.
 _REMEDIES = [
     (
         r"(shift|diff|pct_change|roll)\([^)]*-\s*\w",
@@ -83,54 +88,94 @@ class Location:
     source: str
     cell: int | None = None
     _context: tuple[tuple[int, str], ...] = field(default=(), repr=False, compare=False)
+    """The number and the text of this line and of its neighbours that are not blank."""
 
     @classmethod
     def at(cls, file: str, line: int, text: str | None = None, cell: int | None = None) -> Self:
+        """Look up a line in `text`, the source of a file or a cell, or else in the file itself."""
         lines = linecache.getlines(file) if text is None else text.split("\n")
-        near = {at: s.rstrip() for at, s in enumerate(lines, start=1) if -2 <= at - line <= 1}
-        context = tuple((at, text) for at, text in near.items() if text or at == line)
-        return cls(file, line, near.get(line, "").strip(), cell, context)
+        nearby = {
+            number: code.rstrip()
+            for number, code in enumerate(lines, start=1)
+            if line - _LINES_BEFORE <= number <= line + _LINES_AFTER
+        }
+        context = tuple((number, code) for number, code in nearby.items() if code or number == line)
+        source = nearby.get(line, "").strip()
+        return cls(file, line, source, cell, context)
 
     def __str__(self) -> str:
         file = short_path(self.file)
-        if not self.line:
+        if not self.line:  # line 0 stands for the whole file
             return file
-        return f"{file}, cell {self.cell}, line {self.line}" if self.cell else f"{file}:{self.line}"
+        if self.cell:
+            return f"{file}, cell {self.cell}, line {self.line}"
+        return f"{file}:{self.line}"
 
     def beside(self, file: str) -> str:
-        """Without the file's name, if it is the one that has just been named."""
+        """Word this location for a text that has just named `file`, without repeating that name."""
         if short_path(self.file) != short_path(file) or not self.line:
             return str(self)
-        return f"cell {self.cell}, line {self.line}" if self.cell else f"line {self.line}"
+        if self.cell:
+            return f"cell {self.cell}, line {self.line}"
+        return f"line {self.line}"
 
     @property
     def remedy(self) -> str:
-        return next((text for pattern, text in _REMEDIES if re.search(pattern, self.source)), "")
+        for pattern, advice in _REMEDIES:
+            if re.search(pattern, self.source):
+                return advice
+        return ""
 
     def listing(self, title: str, remarks: Sequence[str]) -> Listing:
+        """Return this line, marked among its neighbours, as a part of a report."""
         return source_listing(title, self._context, [self.line], remarks)
 
 
 def short_path(file: str) -> str:
-    """From the working folder, or from the folder of installed packages."""
-    return re.sub(r".*(site|dist)-packages.", "", file.removeprefix(os.getcwd() + os.sep))
+    """Return a path relative to the working folder or to the folder of installed packages.
+
+    A path that lies in neither stays as it is.
+    """
+    relative = file.removeprefix(os.getcwd() + os.sep)
+    return re.sub(r".*(site|dist)-packages.", "", relative)
 
 
 def source_listing(
     title: str, lines: Sequence[tuple[int, str]], marked: Collection[int], remarks: Sequence[str]
 ) -> Listing:
-    texts = [f"{'>' if at in marked else ' '} {at:>4} | {text}" for at, text in lines]
-    places = [place for place, (at, _) in enumerate(lines) if at in marked]
-    return Listing(title, texts, places, list(filter(None, remarks)))
+    """Return numbered lines of code as a part of a report.
+
+    `lines` holds each line's number and text. Those whose numbers are in `marked` get a ">".
+    The `remarks` follow the code, without the empty ones.
+    """
+    texts = []
+    marked_rows = []
+    for row, (number, code) in enumerate(lines):
+        marker = " "
+        if number in marked:
+            marker = ">"
+            marked_rows.append(row)
+        texts.append(f"{marker} {number:>4} | {code}")
+    return Listing(title, texts, marked_rows, [remark for remark in remarks if remark])
 
 
 def verdict_of(findings: Collection[object], reasons: Collection[object]) -> AuditVerdict:
-    """A leak is a leak whatever else went unchecked, and what went unchecked is never clean."""
+    """Return the verdict, given the leaks found and the reasons why something went unchecked.
+
+    A leak is a leak whatever else went unchecked, and what went unchecked is never clean.
+    """
     if findings:
         return "leak"
-    return "inconclusive" if reasons else "no leak found"
+    if reasons:
+        return "inconclusive"
+    return "no leak found"
 
 
 def worst_verdict(verdicts: Iterable[AuditVerdict]) -> AuditVerdict:
+    """Return the verdict on several audits together, which is the worst among them."""
     found = set(verdicts)
-    return verdict_of(found & {"leak"}, found & {"inconclusive"})
+    if "leak" in found:
+        return "leak"
+    if "inconclusive" in found:
+        return "inconclusive"
+    return "no leak found"
