@@ -1,7 +1,15 @@
-"""Altered futures: the same past and the same calendar, and everything else changed after a cut."""
+"""Alter the data after a cut, to see whether results from before the cut move.
+
+A *position* is the number of a time among the data's sorted times, and a *cut* is the position of
+the last time that stays as it is. A *perturbation* is one way to alter the rows after the cut. It
+keeps the past and the calendar, so honest code gives the same earlier results under all of them.
+
+A *quantity* is a column of measurements, such as prices, as opposed to codes, flags and dates. A
+*series* is one id of a panel, or one column of any other table.
+"""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -14,6 +22,7 @@ from backtest.data import (
     Dataset,
     Flags,
     Floats,
+    Frame,
     Ints,
     TimedTable,
     Times,
@@ -23,10 +32,38 @@ from backtest.data import (
 from backtest.data.columns import holds_dates
 from backtest.io.parse.names import field_of
 
-_MANY_VALUES = 20
+# A column with at most this many distinct values is taken for codes or flags. The line is a
+# judgement: a code that is scaled may break the user's code, and a count that is not hides a leak.
+_MAX_CODES = 20
+# About this many rows are enough to judge a column's range, or whether it has many values.
+_SAMPLE_ROWS = 2000
+# The typical range of a wide table is judged from its first columns, to save time.
+_SAMPLE_COLUMNS = 20
 _DATE_PARTS = ("year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour")
-_SAMPLE = 2000
-_FURTHEST = math.log(100)
+
+# "up" and "down" scale by this many times the typical ratio of a column's highest value to its
+# lowest, so that even a series that was at one end of its range passes the other.
+_RANGE_MARGIN = 3
+# That factor is capped, since absurd values may break the code under audit.
+_MAX_FACTOR = 100
+# After the first jump, the logarithm of the factor grows by up to this share, with a time constant
+# of `_DRIFT_TIMES`. So the later returns have the direction of the jump too.
+_DRIFT_SHARE = 0.5
+_DRIFT_TIMES = 8
+# The standard deviation of the noise on that logarithm, which changes the later returns' sizes.
+_FACTOR_NOISE = 0.05
+# "up" also postpones the dates that later rows hold, such as filing dates. Any delay would do.
+_DATE_DELAY = pd.Timedelta(days=3)
+# The relative size of the last bit of a double.
+_LAST_BIT = 2.0**-52
+
+# In `pushed_apart`, a cell's own move changes its logarithm by at most this.
+_CELL_NOISE = 1 / 8
+# A high rises and a low falls by this many such moves, so that no two moves can swap their order.
+_HIGH_LOW_OFFSETS = {"high": 2, "low": -2}
+# The shift of a column with negative values is capped at this many standard deviations, so that
+# one outlier does not set it.
+_MAX_SHIFT_IN_STD = 8
 
 
 class Perturbation(NamedTuple):
@@ -39,236 +76,386 @@ class Perturbation(NamedTuple):
     flat
         Each series stays at its last value, so that gaps are filled.
     gaps, exits
-        One half of the series loses its values, or its rows. `half` says which.
+        One half of the series loses its values, or its rows.
+    diverging
+        One half of the series goes up, and the other down.
     """
 
-    kind: Literal["up", "down", "scrambled", "flat", "gaps", "exits"]
+    kind: Literal["up", "down", "scrambled", "flat", "gaps", "exits", "diverging"]
     half: int = 0
+    """Which series lose their values or rows, or go up: 0 for the even ones, 1 for the odd."""
 
 
-STRONG_PERTURBATIONS = (Perturbation("up"), Perturbation("down"), Perturbation("scrambled"))
+UP = Perturbation("up")
+DOWN = Perturbation("down")
+
+STRONG_PERTURBATIONS = (UP, DOWN, Perturbation("scrambled"))
+"""Those that change nearly every later value, and so show most leaks."""
+
 PERTURBATIONS = (
     *STRONG_PERTURBATIONS,
     Perturbation("flat"),
-    *(Perturbation(k, half) for k in ("gaps", "exits") for half in (0, 1)),
+    Perturbation("gaps", half=0),
+    Perturbation("gaps", half=1),
+    Perturbation("exits", half=0),
+    Perturbation("exits", half=1),
 )
+"""Those that need no more than one series, in the order in which they are tried."""
+
+DIVERGING_PERTURBATIONS = (Perturbation("diverging", half=1), Perturbation("diverging", half=0))
+"""When all assets rise or fall together, the five largest stay the five largest. So a choice of
+assets by their whole history shows only if they are treated differently."""
 
 
-def altered(data: Dataset, cut: int, future: Perturbation, seed: int) -> Dataset | None:
-    """The data with another future; None if that kind of change has nothing to work on."""
+def altered(data: Dataset, cut: int, perturbation: Perturbation, seed: int) -> Dataset | None:
+    """Return the data with its rows after a cut perturbed.
+
+    The result is None if the perturbation has nothing to work on, as "up" has in a table of text.
+    """
+    if perturbation.kind == "diverging":
+        return _diverging(data, cut, seed, rising_half=perturbation.half)
     rng = np.random.default_rng([seed, cut])
-    later = {
-        key: _LaterRows(table, data.positions[key] - cut, future, rng)
+    later_rows = {
+        key: _LaterRows(table, data.positions[key] - cut, perturbation, rng)
         for key, table in data.tables.items()
     }
-    if future.kind == "exits":
-        kept = {key: rows.staying(key == data.main_key) for key, rows in later.items()}
-        return None if all(flags.all() for flags in kept.values()) else data.keeping(kept)
-    tables = {key: _rewritten(rows.table, rows.flags, rows.alter) for key, rows in later.items()}
-    is_same = all(tables[key] is table for key, table in data.tables.items())
-    return None if is_same else replace(data, tables=tables)
+    if perturbation.kind == "exits":
+        kept = {
+            key: rows.kept_after_exits(key == data.main_key) for key, rows in later_rows.items()
+        }
+        if all(is_kept.all() for is_kept in kept.values()):
+            return None
+        return data.keeping(kept)
+    tables = {
+        key: _rewritten(rows.table, rows.is_later, rows.alter) for key, rows in later_rows.items()
+    }
+    if all(tables[key] is table for key, table in data.tables.items()):
+        return None
+    return replace(data, tables=tables)
 
 
 def with_gaps(data: Dataset, positions: list[int]) -> Dataset:
-    """The same data with its quantities missing at some times."""
+    """Return the data with its quantities missing at these positions."""
+    tables = {
+        key: _with_missing_quantities(table, np.isin(data.positions[key], positions))
+        for key, table in data.tables.items()
+    }
+    return replace(data, tables=tables)
 
-    def blanked(key: Hashable) -> TimedTable:
-        rows = np.isin(data.positions[key], positions)
-        return _rewritten(
-            data.tables[key], rows, lambda _, c: c.mask(rows) if _is_quantity(c) else c
-        )
 
-    return replace(data, tables={key: blanked(key) for key in data.tables})
+def _with_missing_quantities(table: TimedTable, rows: Flags) -> TimedTable:
+    def blank(_: int, column: Column) -> Column:
+        return column.mask(rows) if _is_quantity(column) else column
+
+    return _rewritten(table, rows, blank)
 
 
 def jittered(data: Dataset) -> Dataset:
-    """The same data but for the last bit of its floats."""
+    """Return the data with the last bit of its doubles changed at random, as rounding would."""
     rng = np.random.default_rng(0)
 
     def jitter(_: int, column: Column) -> Column:
         if column.dtype != np.float64:
             return column
-        return column * (1 + 2.0**-52 * rng.integers(-1, 2, len(column)))
+        return column * (1 + _LAST_BIT * rng.integers(-1, 2, len(column)))
 
-    tables = data.tables.items()
-    every = {key: _rewritten(t, np.ones(t.axis.n_rows, dtype=bool), jitter) for key, t in tables}
-    return replace(data, tables=every)
+    tables = {}
+    for key, table in data.tables.items():
+        every_row = np.ones(table.axis.n_rows, dtype=bool)
+        tables[key] = _rewritten(table, every_row, jitter)
+    return replace(data, tables=tables)
 
 
 def _rewritten(
     table: TimedTable, rows: Flags, change: Callable[[int, Column], Column]
 ) -> TimedTable:
-    """The table with `change(its place, a column)` for each column, which keeps the other rows."""
+    """Return the table with each column replaced by ``change(its number, the column)``.
+
+    `change` may alter only the flagged `rows`. If it hands every column back, or if no row is
+    flagged, the result is the very same table.
+    """
+    if not rows.any():
+        return table
     frame = pd.DataFrame(table.values)
-    old = [column for _, column in frame.items()]
-    new = [change(at, column) for at, column in enumerate(old)] if rows.any() else old
-    if all(a is b for a, b in zip(old, new, strict=True)):
+    old_columns = [column for _, column in frame.items()]
+    new_columns = [change(number, column) for number, column in enumerate(old_columns)]
+    if all(old is new for old, new in zip(old_columns, new_columns, strict=True)):
         return table
     if isinstance(table.values, pd.Series):
-        return table.with_values(pd.Series(new[0], name=table.values.name), rows)
-    columns = {at: column.array for at, column in enumerate(new)}
-    values = pd.DataFrame(columns, frame.index).set_axis(frame.columns, axis=1)
+        return table.with_values(pd.Series(new_columns[0], name=table.values.name), rows)
+    # The columns go by number at first, because their names may repeat.
+    by_number = {number: column.array for number, column in enumerate(new_columns)}
+    values = pd.DataFrame(by_number, frame.index).set_axis(frame.columns, axis=1)
     return table.with_values(values, rows)
+
+
+def _diverging(data: Dataset, cut: int, seed: int, rising_half: int) -> Dataset | None:
+    """Return the data with every second series going up after a cut, and the others down.
+
+    The result is None if no table has several series, or if there are no quantities.
+    """
+    if not any(map(_has_several_series, data.tables.values())):
+        return None
+    up = altered(data, cut, UP, seed)
+    down = altered(data, cut, DOWN, seed)
+    if up is None or down is None:
+        return None
+    even = up if rising_half == 0 else down
+    odd = down if rising_half == 0 else up
+    tables = {}
+    for key, table in data.tables.items():
+        values = _interleaved(even.tables[key], odd.tables[key])
+        tables[key] = table.with_values(values, data.positions[key] > cut)
+    return replace(data, tables=tables)
+
+
+def _has_several_series(table: TimedTable) -> bool:
+    if table.axis.is_panel:
+        return True
+    return isinstance(table.values, pd.DataFrame) and table.values.shape[1] > 1
+
+
+def _interleaved(even: TimedTable, odd: TimedTable) -> Frame:
+    """Return the even series of one version of a table, with the odd series of another."""
+    direction: Literal[0, 1]
+    if even.axis.is_panel:
+        direction = 0
+        series_numbers = even.axis.id_codes[0]
+    elif even.values.ndim == 2:
+        direction = 1
+        series_numbers = np.arange(even.values.shape[1])
+    else:
+        return even.values
+    both: Any = pd.concat([even.values, odd.values], axis=direction)
+    in_even = np.arange(len(series_numbers))
+    in_odd = in_even + len(series_numbers)
+    mixed: Frame = both.take(np.where(series_numbers % 2 == 1, in_odd, in_even), axis=direction)
+    return mixed
 
 
 @dataclass(frozen=True, eq=False)
 class _LaterRows:
-    """The rows of one table that come after a cut."""
+    """Applies a perturbation to the rows of one table that come after a cut."""
 
     table: TimedTable
-    ahead: Ints
-    """How many times after the cut each row is."""
-    future: Perturbation
+    times_ahead: Ints
+    """How many times after the cut each row is. It is zero or negative for the past."""
+    perturbation: Perturbation
     rng: np.random.Generator
 
     @cached_property
-    def flags(self) -> Flags:
-        return self.ahead > 0
+    def is_later(self) -> Flags:
+        return self.times_ahead > 0
 
     @cached_property
-    def _ids(self) -> Ints:
+    def _id_numbers(self) -> Ints:
+        """For each row, the number of its id in order of appearance. Outside a panel it is 0."""
         axis = self.table.axis
-        return pd.factorize(axis.ids)[0] if axis.is_panel else np.zeros(axis.n_rows, dtype=int)
+        if not axis.is_panel:
+            return np.zeros(axis.n_rows, dtype=int)
+        return pd.factorize(axis.ids)[0]
 
-    def staying(self, is_main: bool) -> Flags:
-        """The main table keeps a row at each of its times, since those are the calendar."""
+    def kept_after_exits(self, is_main: bool) -> Flags:
+        """Flag the rows that stay when half of a panel's ids leave, or else half of the times.
+
+        The main table keeps a row at each of its times, since those are the calendar.
+        """
         axis = self.table.axis
-        series = self._ids if axis.is_panel else axis.positions
-        stays = ~self.flags | (series % 2 != self.future.half)
+        numbers = self._id_numbers if axis.is_panel else axis.positions
+        is_kept = ~self.is_later | (numbers % 2 != self.perturbation.half)
         if is_main:
-            stays[axis.starts[:-1]] |= np.bincount(axis.positions, stays) == 0
-        return np.asarray(stays)
+            is_time_emptied = np.bincount(axis.positions, is_kept) == 0
+            first_row_of_time = axis.starts[:-1]
+            is_kept[first_row_of_time] |= is_time_emptied
+        return np.asarray(is_kept)
 
-    def alter(self, place: int, column: Column) -> Column:
-        kind = self.future.kind
-        if column.dtype.kind != "f" and self._is_calendar(column):
+    def alter(self, number: int, column: Column) -> Column:
+        """Return the table's column of this number, with its later rows perturbed.
+
+        A column that the perturbation leaves alone comes back as the same object.
+        """
+        kind = self.perturbation.kind
+        is_float = column.dtype.kind == "f"
+        if not is_float and self._is_calendar(column):
             return column
-        if holds_dates(column):  # an earlier date would put a later row into the past
-            is_movable = kind == "up" and column.dtype.kind == "M"
-            return column.mask(self.flags, column + pd.Timedelta(days=3)) if is_movable else column
-        if column.dtype.kind != "f" and _counts_up(column):  # and so would an earlier number
-            return self._moved(column) if kind == "up" and column.dtype.kind in "iu" else column
+
+        # Dates and period numbers may only rise: a lower one would put a later row into the past.
+        if holds_dates(column):
+            if kind == "up" and column.dtype.kind == "M":
+                return column.mask(self.is_later, column + _DATE_DELAY)
+            return column
+        if not is_float and _may_number_periods(column):
+            if kind == "up" and column.dtype.kind in "iu":
+                return self._pushed(column)
+            return column
+
         if kind in ("up", "down"):
-            return self._moved(column) if _is_quantity(column) else column
+            return self._pushed(column) if _is_quantity(column) else column
         if kind == "gaps":
-            series = self._ids if self.table.axis.is_panel else place
-            blank = self.flags & (series % 2 == self.future.half)
-            return column.mask(blank) if blank.any() and column.dtype.kind != "b" else column
-        if kind == "scrambled" and column.dtype.kind == "b":
-            return column ^ self.flags
-        sources = self._last_known(column) if kind == "flat" else self._unlike(column)
-        rows = np.where(self.flags, sources, np.arange(len(column)))
-        return column.take(rows).set_axis(column.index)
+            return self._blanked(number, column)
+        if kind == "flat":
+            return self._copied_from(self._last_known_rows(column), column)
+        if column.dtype.kind == "b":  # a flag is scrambled by turning it over
+            return column ^ self.is_later
+        return self._copied_from(self._rows_with_other_values(column), column)
 
     def _is_calendar(self, column: Column) -> bool:
         """Whether a column only repeats the rows' times or ids, or a part of their dates."""
-        axis, values = self.table.axis, pd.Index(column)
-        if any(axis.index.get_level_values(at).equals(values) for at in range(axis.index.nlevels)):
-            return True
+        axis = self.table.axis
+        values = pd.Index(column)
+        for level in range(axis.index.nlevels):
+            if axis.index.get_level_values(level).equals(values):
+                return True
         return column.dtype.kind in "iu" and is_date_part(column, axis.times[axis.positions])
 
     @cached_property
-    def _push(self) -> Floats:
-        """The logarithm of a factor that all columns share, so that a high stays above its low."""
-        size = _out_of_range(pd.DataFrame(self.table.values))
-        steps = self.ahead[self.flags] - 1
-        push = size * (1.5 - np.exp(-steps / 8) / 2) + self.rng.normal(0, 0.05, len(steps))
-        return np.asarray(push if self.future.kind == "up" else -push)
+    def _log_factors(self) -> Floats:
+        """For each later row, the logarithm of the factor by which "up" or "down" scales it.
 
-    def _moved(self, column: Column) -> Column:
+        All columns share it, so that a high stays above its low.
+        """
+        jump = _log_factor_out_of_range(pd.DataFrame(self.table.values))
+        times_since_jump = self.times_ahead[self.is_later] - 1
+        drift = 1 + _DRIFT_SHARE - _DRIFT_SHARE * np.exp(-times_since_jump / _DRIFT_TIMES)
+        upward = jump * drift + self.rng.normal(0, _FACTOR_NOISE, len(times_since_jump))
+        return np.asarray(upward if self.perturbation.kind == "up" else -upward)
+
+    def _pushed(self, column: Column) -> Column:
+        """Return a column of numbers with its later rows far up or far down, in the same dtype."""
         numbers = column.to_numpy(float, na_value=np.nan)
-        later, known = numbers[self.flags], numbers[np.isfinite(numbers)]
-        largest = np.abs(known).max(initial=0) or 1.0
-        if known.min(initial=0) < 0:  # returns, whose sign no factor would change
-            moved = later + largest * (self._push + np.sign(self._push))
+        later = numbers[self.is_later]
+        finite = numbers[np.isfinite(numbers)]
+        largest = np.abs(finite).max(initial=0) or 1.0
+        log_factors = self._log_factors
+        if finite.min(initial=0) < 0:  # returns, whose sign no factor would change
+            pushed = later + largest * (log_factors + np.sign(log_factors))
         else:
-            moved = np.where(later == 0, largest * (self._push > 0), later) * np.exp(self._push)
-        values: Any = column.array.copy()
+            # No factor moves a zero, so on the way up it starts from the largest value.
+            instead_of_zero = np.where(log_factors > 0, largest, 0.0)
+            pushed = np.where(later == 0, instead_of_zero, later) * np.exp(log_factors)
+
         dtype: Any = getattr(column.dtype, "numpy_dtype", column.dtype)  # under a nullable type
-        if dtype.kind == "f":
-            values[self.flags] = moved.astype(dtype)
-        else:
+        if dtype.kind != "f":
             limits = np.iinfo(dtype)
-            whole = np.nan_to_num(moved).round().clip(limits.min // 2, limits.max // 2)
-            values[self.flags] = whole.astype(dtype)
+            pushed = np.nan_to_num(pushed).round().clip(limits.min // 2, limits.max // 2)
+        values: Any = column.array.copy()
+        values[self.is_later] = pushed.astype(dtype)
         return pd.Series(values, column.index, name=column.name, copy=False)
 
-    def _last_known(self, column: Column) -> Ints:
-        """For each row, the last one of its series that has a value by the cut."""
-        rows = np.flatnonzero(column.notna().to_numpy() & ~self.flags)
-        last = np.full(self._ids.max() + 1, rows[-1] if len(rows) else 0)
-        last[self._ids[rows]] = rows
-        return np.asarray(last[self._ids])
+    def _blanked(self, number: int, column: Column) -> Column:
+        """Return a column without the later values of the chosen half of the series.
 
-    def _unlike(self, column: Column) -> Ints:
-        """For each row, a random one that holds another value."""
-        if column.dtype.kind == "f" and column.iloc[:_SAMPLE].nunique() > _MANY_VALUES:
+        A column of booleans stays as it is, since it may have no way to hold a gap.
+        """
+        series_numbers = self._id_numbers if self.table.axis.is_panel else number
+        is_blank = self.is_later & (series_numbers % 2 == self.perturbation.half)
+        if not is_blank.any() or column.dtype.kind == "b":
+            return column
+        return column.mask(is_blank)
+
+    def _copied_from(self, source_rows: Ints, column: Column) -> Column:
+        """Return a column in which each later row has the value of its source row."""
+        rows = np.where(self.is_later, source_rows, np.arange(len(column)))
+        return column.take(rows).set_axis(column.index)
+
+    def _last_known_rows(self, column: Column) -> Ints:
+        """For each row, return the last row of its id that has a value by the cut.
+
+        An id that has none borrows the last such row of any id, or else row 0.
+        """
+        known_rows = np.flatnonzero(column.notna().to_numpy() & ~self.is_later)
+        fallback = known_rows[-1] if len(known_rows) else 0
+        last_by_id = np.full(self._id_numbers.max() + 1, fallback)
+        last_by_id[self._id_numbers[known_rows]] = known_rows  # the last row of each id wins
+        return np.asarray(last_by_id[self._id_numbers])
+
+    def _rows_with_other_values(self, column: Column) -> Ints:
+        """For each row, return a random row that holds another value, if there is one."""
+        if column.dtype.kind == "f" and column.iloc[:_SAMPLE_ROWS].nunique() > _MAX_CODES:
+            # Among so many values, nearly any row holds another.
             return self.rng.integers(len(column), size=len(column))
         codes = pd.factorize(column.astype(str), use_na_sentinel=False)[0]
-        examples = np.unique(codes, return_index=True)[1]
-        steps = self.rng.integers(1, max(len(examples), 2), len(codes))
-        return np.asarray(examples[(codes + steps) % len(examples)])
+        row_of_code = np.unique(codes, return_index=True)[1]
+        n_codes = len(row_of_code)
+        offsets = self.rng.integers(1, max(n_codes, 2), len(codes))
+        return np.asarray(row_of_code[(codes + offsets) % n_codes])
 
 
 def pushed_apart(
-    numbers: pd.DataFrame, ticks: Ints, future: Perturbation, seed: int, strength: float = 1.0
+    numbers: pd.DataFrame, ticks: Ints, perturbation: Perturbation, seed: int, strength: float = 1.0
 ) -> pd.DataFrame:
-    """Every row as it is in a future that is "up" or "down", for code that may drop odd rows.
+    """Return every row of a table as it would be under "up" or "down", for the audit of a script.
 
-    Signs, zeros and gaps stay, a high stays above its low, and returns stay above -1. Each cell
-    also moves on its own, in opposite ways in the two futures, so that ratios and ranks change.
-    That move depends on the cell's value and on the tick of its time alone. So a datum is altered
-    in the same way wherever the cut is, and in whichever table it comes.
+    A script may drop odd rows, so the values stay plausible: zeros and gaps stay, a positive column
+    stays positive, a high stays above its low, and returns stay above -1. Each cell also moves on
+    its own, in opposite ways under "up" and "down", so that ratios and ranks change.
+
+    `ticks` holds an integer for each row's time. A cell's own move depends on its value and its
+    tick alone, so a datum is altered in the same way wherever the cut is, and in whichever table
+    it comes. `strength` scales all moves.
     """
-    sign = 1 if future.kind == "up" else -1
-    size = _out_of_range(numbers)
+    sign = 1 if perturbation.kind == "up" else -1
+    log_factor = _log_factor_out_of_range(numbers)
     moved = {}
-    for at, (name, column) in enumerate(numbers.items()):
-        noise = _noise(column, ticks, seed)
+    for number, (name, column) in enumerate(numbers.items()):
+        noise = _hashed_noise(column, ticks, seed)
         lowest = column.min()
         if lowest < 0:
-            shift = min(column.abs().max(), 8 * column.std())
-            if lowest > -1:  # they may be returns
+            shift = min(column.abs().max(), _MAX_SHIFT_IN_STD * column.std())
+            if lowest > -1:
+                # They may be returns. A cell moves by up to two shifts, so this keeps it above -1.
                 shift = min(shift, (1 + lowest) / 3)
-            moved[at] = column + strength * sign * shift * (0.5 + 1.5 * noise)
+            n_shifts = 0.5 + 1.5 * noise  # from -1 to 2, so most cells go the way of `sign`
+            moved[number] = column + strength * sign * shift * n_shifts
         else:
-            edge = {"high": 2, "low": -2}.get(field_of(str(name)) or "", 0)
-            moved[at] = column * np.exp(strength * (sign * size + (sign * noise + edge) / 8))
+            offset = _HIGH_LOW_OFFSETS.get(field_of(str(name)) or "", 0)
+            own_move = (sign * noise + offset) * _CELL_NOISE
+            moved[number] = column * np.exp(strength * (sign * log_factor + own_move))
     return pd.DataFrame(moved).set_axis(numbers.columns, axis=1).mask(numbers == 0, 0.0)
 
 
-def _noise(column: Column, ticks: Ints, seed: int) -> Floats:
-    """Numbers that are spread evenly between -1 and 1."""
+def _hashed_noise(column: Column, ticks: Ints, seed: int) -> Floats:
+    """Return a number for each cell, uniform from -1 to 1, that its value, tick and seed fix."""
     bits = column.to_numpy(float).view(np.uint64) + np.uint64(seed % 2**63)
     hashes = pd.util.hash_array(pd.util.hash_array(bits) + ticks.astype(np.uint64))
     return np.asarray(hashes / 2.0**63 - 1)
 
 
-def _out_of_range(table: pd.DataFrame) -> float:
-    """The logarithm of a factor that takes a table's quantities past all that they have been."""
-    frame = table.select_dtypes(["float64", "float32"])
-    sample = frame.iloc[:: max(len(frame) // _SAMPLE, 1), :_MANY_VALUES].astype(float)
-    ranges = (sample.max() / sample.min())[sample.min() > 0]
-    return min(math.log(3 * (ranges.median() if len(ranges) else 1)), _FURTHEST)
+def _log_factor_out_of_range(table: pd.DataFrame) -> float:
+    """Return the logarithm of a factor that takes a typical positive column out of its range."""
+    floats = table.select_dtypes(["float64", "float32"])
+    stride = max(len(floats) // _SAMPLE_ROWS, 1)
+    sample = floats.iloc[::stride, :_SAMPLE_COLUMNS].astype(float)
+    lowest = sample.min()
+    ratios = (sample.max() / lowest)[lowest > 0]
+    typical_ratio = ratios.median() if len(ratios) else 1
+    return min(math.log(_RANGE_MARGIN * typical_ratio), math.log(_MAX_FACTOR))
 
 
 def is_date_part(column: Column, times: Times) -> bool:
-    """Whether it holds the year, the hour, the week or the like of each row's time."""
+    """Whether a column holds the year, the hour, the week or the like of each row's time."""
     if not is_dated(times):
         return False
-    weeks = pd.DatetimeIndex(wall_clock(times)).isocalendar()["week"]
-    parts = (*(getattr(times, part) for part in _DATE_PARTS), weeks)
-    steps = (column.to_numpy(float, na_value=np.nan) - np.asarray(part, float) for part in parts)
-    return any(step[0] in (-1, 0, 1) and not np.ptp(step) for step in steps)
+    parts = [getattr(times, name) for name in _DATE_PARTS]
+    parts.append(pd.DatetimeIndex(wall_clock(times)).isocalendar()["week"])
+    numbers = column.to_numpy(float, na_value=np.nan)
+    for part in parts:
+        offsets = numbers - np.asarray(part, float)
+        # It may count from 0 where pandas counts from 1, or the other way round.
+        if offsets[0] in (-1, 0, 1) and np.ptp(offsets) == 0:
+            return True
+    return False
 
 
-def _counts_up(column: Column) -> bool:
-    """Whether it may number the periods, as 202401 or '2024Q1' does."""
-    is_ordered = column.dtype.kind != "b" and column.is_monotonic_increasing
-    return bool(is_ordered and column.nunique() > 2)
+def _may_number_periods(column: Column) -> bool:
+    """Whether a column never falls and is more than a flag, as with 202401 or '2024Q1'."""
+    if column.dtype.kind == "b" or not column.is_monotonic_increasing:
+        return False
+    return column.nunique() > 2
 
 
 def _is_quantity(column: Column) -> bool:
-    """Integers that take few values are codes or flags."""
-    kind = column.dtype.kind
-    return kind == "f" or (kind in "iu" and column.nunique() > _MANY_VALUES)
+    """Whether a column holds floats, or integers with too many values to be codes or flags."""
+    if column.dtype.kind == "f":
+        return True
+    return column.dtype.kind in "iu" and column.nunique() > _MAX_CODES

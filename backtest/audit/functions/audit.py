@@ -1,35 +1,45 @@
-"""`audit`: does what a function gives for a time change when later rows are taken away?"""
+"""`audit`: does what a function gives for a time change when later rows are taken away?
+
+A *cut* is the position, among the data's times, of the last time that a run sees unchanged.
+`policy.py` searches the cuts for a leak. They reach only the function's argument, so if they show
+none, this module asks two more questions before it says so. Does the function read *outside
+tables*, from a global or a file? And does it keep something from one call to the next?
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import cycle
-from typing import Literal
+from typing import Literal, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.captured import CapturedData, tables_loaded, tables_met
-from backtest.audit.functions.cuts import Cutter
-from backtest.audit.functions.findings import Audit, Finding
-from backtest.audit.functions.hints import all_hints, gap_starts
-from backtest.audit.functions.locating import MOST_TRACES, findings_of
+from backtest.audit.functions.captured import (
+    MAX_VALUES_NAMED,
+    CapturedData,
+    tables_loaded,
+    tables_with_later_rows,
+)
+from backtest.audit.functions.findings import MAX_COLUMNS_NAMED, Audit
 from backtest.audit.functions.memory import Memory, early_cut
+from backtest.audit.functions.policy import CutPlan, SearchOutcome, search_for_leaks
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Function, Subject, TimedOutput
 from backtest.audit.functions.tracer import Tracer
-from backtest.audit.functions.windows import Windowed
-from backtest.audit.perturbations import STRONG_PERTURBATIONS, with_gaps
 from backtest.audit.result import verdict_of
-from backtest.data import DataLike, abbreviate, any_in_row, pluralise, show_time
-from backtest.errors import BacktestError, LeakageError, SettingsError, require_count
+from backtest.data import DataLike, abbreviate, pluralise
+from backtest.errors import LeakageError, SettingsError, require_count
 from backtest.notes import Note
 from backtest.parallel import require_jobs
 
+# Each cut is a call on the whole past, so the work for all cuts grows with the square of the
+# data's length. A request for more than this is refused, and not left to run.
 MAX_CUTS = 50_000
-_SPARE_CUTS, _FEWEST_CUTS = 20, 8
-_GUIDING_STEPS, _WATCHED_STEPS = 3_000, 300
+# Tracing slows a run, so the trace that guides the cuts stops after this many statements.
+_GUIDING_TRACE_STEPS = 3_000
+# The trace that looks for outside tables is shorter still: code tends to fetch its data first.
+_OUTSIDE_TRACE_STEPS = 300
 
 Cuts = int | Literal["all"]
+"""How many cuts to try, or "all" for one at every time."""
 
 
 def audit(
@@ -132,269 +142,189 @@ def examine(
     since: int = 0,
     output: TimedOutput | None = None,
 ) -> Audit:
-    """Audit at cuts from `since` on, and `also` at some.
+    """Audit a function on its data. This is `audit`, with some more settings for `validate`.
 
-    Given the `output` on all the data, it is sparing: on large data, most cuts get a window.
+    Parameters
+    ----------
+    captured
+        What the code held before it first ran, if it has run already.
+    also
+        Cuts to try besides those that the audit picks.
+    since
+        The first position at which the audit may pick a cut.
+    output
+        The output on all the data, if the caller has it. Giving it also lets most cuts on large
+        data run on a short window.
     """
     data = subject.data
-    require_cuts(cuts, data.last)
+    plan = CutPlan(require_cuts(cuts, data.last), also, since)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
     captured = captured or CapturedData.of(subject.fn, data)
-    search, trace = Search(subject, seed, n_jobs, output), Tracer(data.last + 1, _GUIDING_STEPS)
-    midway = captured.state.now()
-    result, is_stable = _searched(search, trace, cuts, also, since, is_sparing=output is not None)
-    if is_stable and not result.findings:
-        memory = Memory.of(captured.code, captured.state, midway, search.reference)
-        tables, matters = _outside_tables(search, captured, memory, since)
-        reasons = captured.reasons([*tables, *tables_loaded(trace, data)])
-        if matters and not reasons:
-            result = _as_first_calls(result, search, memory, also, since)
-        elif matters:
-            reasons.append(_keeps(memory.names, "and its result depends on what was kept"))
-        if stuck := memory.stuck:
-            reasons.append(_keeps(stuck, "and the audit could not make it start afresh"))
+    search = Search(subject, seed, n_jobs, output)
+    state_after_first_call = captured.state.now()
+
+    trace = Tracer(data.last + 1, _GUIDING_TRACE_STEPS)
+    outcome = search_for_leaks(search, trace, plan, may_use_windows=output is not None)
+    result = _audit_of(search, outcome, cuts)
+    if outcome.is_repeatable and not outcome.findings:
+        memory = Memory.of(captured.code, captured.state, state_after_first_call, search.reference)
+        outside = _look_outside_the_argument(search, captured, memory, since)
+        reasons = captured.reasons([*outside.tables, *tables_loaded(trace, data)])
+        if outside.memory_matters and reasons:
+            reasons.append(
+                _reason_for_kept(memory.names, "and its result depends on what was kept")
+            )
+        elif outside.memory_matters:
+            result = _audit_as_first_calls(result, search, memory, plan)
+        if memory.stuck:
+            why = "and the audit could not make it start afresh"
+            reasons.append(_reason_for_kept(memory.stuck, why))
         result = _with_reasons(result, reasons)
     return replace(result, notes=(*captured.notes(), *result.notes))
 
 
-def _searched(
-    search: Search,
-    trace: Tracer,
-    cuts: Cuts,
-    also: Sequence[int],
-    since: int,
-    *,
-    is_sparing: bool,
-) -> tuple[Audit, bool]:
-    """What the cuts and the altered futures show, and whether two runs agree at all."""
-    subject, data = search.subject, search.subject.data
-    number = require_cuts(cuts, data.last)
-    findings: tuple[Finding, ...] = ()
-    latent: tuple[Finding, ...] = ()
-    if unstable := search.reference.changes(subject.run(data.last, trace), data.last):
-        reasons = [_unstable(list(unstable))]
+def require_cuts(cuts: Cuts, possible: int) -> int:
+    """Check the setting `cuts`, and return how many of the `possible` cuts it asks for."""
+    if isinstance(cuts, str) and cuts == "all":
+        n_cuts = possible
     else:
-        search.try_cuts(also)
-        if is_sparing and not search.suspects:
-            search.windowed = Windowed.of(search.reference)
-        _look_everywhere(search, trace, number, since)
-        between = _between(search, since)
-        latent = () if between else _latent(search, since)
-        if latent and not search.moved():
-            _look_in_gaps(search, number, since)
-            latent = () if search.moved() else latent
-        search.measure(_SPARE_CUTS - MOST_TRACES - min(len(search.futures), 4))
-        findings = findings_of(search) + between
-        reasons = _unexplained(search) + _too_few(search, number, since)
-
-    calendar = tuple(name for name in search.changed() if name not in search.moved())
-    tried = sorted(search.cuts)
-    outcomes = [search.cuts[at].outcome for at in tried]
-    result = Audit(
-        function=subject.name,
-        verdict=verdict_of(findings, reasons),
-        findings=findings,
-        latent=latent,
-        calendar=() if search.unexplained else calendar,
-        reasons=tuple(reasons),
-        cuts=pd.DataFrame({"time": data.times.take(tried), "outcome": outcomes}),
-        n_times=data.last + 1,
-        notes=tuple(_notes(search, calendar)),
-        settings={"cuts": cuts, "seed": search.seed, "data": data.fingerprint},
-    )
-    return result, not unstable
-
-
-def _outside_tables(
-    search: Search, captured: CapturedData, memory: Memory, since: int
-) -> tuple[list[str], bool]:
-    """The tables that no cut can reach, and whether what the function keeps changes its result."""
-    subject, data = search.subject, search.subject.data
-    cut = early_cut(data, since)
-    trace = Tracer(cut + 1, _WATCHED_STEPS)
-    if not memory.names:
-        if tables := captured.held + captured.tables_now(data):
-            return tables, False
-        subject.attempt(cut, trace)
-        return tables_met(trace, data, cut, since), False
-    # A cache that is keyed by its input holds tables too, but a first call does not find them.
-    with memory.blank.in_place():
-        tables, short = captured.tables_kept(subject, cut, trace)
-    tables += tables_loaded(trace, data)
-    matters = memory.matters(search.reference, since, short)
-    if matters or short is None:
-        tables += captured.tables_kept(subject, cut).tables
-    return tables or tables_met(trace, data, cut, since), matters
-
-
-def _as_first_calls(
-    result: Audit, search: Search, memory: Memory, also: Sequence[int], since: int
-) -> Audit:
-    """Audit again, taking away before each call what the function has kept."""
-    subject, cuts = memory.first_calls(search.subject), result.settings["cuts"]
-    output = subject.attempt(search.last)
-    if output is None:
-        return _with_reasons(result, [_keeps(memory.names, "and it fails without that")])
-    again = Search(subject, search.seed, output=output)
-    trace = Tracer(search.last + 1, _GUIDING_STEPS)
-    first, _ = _searched(again, trace, cuts, also, since, is_sparing=False)
-    if first.findings and search.reference.changes(output, search.last):
-        # What it held came from other rows, which may or may not have been earlier ones.
-        why = "from other data than this, and computes it from later rows if it is missing"
-        return _with_reasons(result, [_keeps(memory.names, why)])
-    text = (
-        f"{subject.name} keeps {abbreviate(memory.names, 3)} between calls, so the audit took that "
-        f"away before each run, and put it back afterwards."
-    )
-    return replace(first, notes=(Note("method", text), *first.notes))
-
-
-def _keeps(names: list[str], why: str) -> str:
-    return (
-        f"It keeps {abbreviate(names, 3)} between calls, {why}. Compute it from the data in every "
-        f"call, and keep it in a local variable."
-    )
-
-
-def _with_reasons(result: Audit, more: list[str]) -> Audit:
-    reasons = (*result.reasons, *more)
-    return replace(result, reasons=reasons, verdict=verdict_of(result.findings, reasons))
+        require_count(1, cuts=cuts)
+        n_cuts = min(int(cuts), possible)
+    if n_cuts > MAX_CUTS:
+        raise SettingsError(
+            f"This would call the function {n_cuts:,} times; the limit is {MAX_CUTS:,}.",
+            "Use a shorter stretch of the data.",
+        )
+    return n_cuts
 
 
 def require_no_leak(result: Audit) -> None:
+    """Raise a `LeakageError` if an audit found a leak. An inconclusive one passes."""
     if result.findings:
         raise LeakageError(result.summary(), "Correct that, and run it again.", result)
 
 
-def require_cuts(cuts: Cuts, possible: int) -> int:
-    if not (isinstance(cuts, str) and cuts == "all"):
-        require_count(1, cuts=cuts)
-    number = possible if cuts == "all" else min(int(cuts), possible)
-    if number > MAX_CUTS:
-        raise SettingsError(
-            f"This would call the function {number:,} times; the limit is {MAX_CUTS:,}.",
-            "Use a shorter stretch of the data.",
-        )
-    return number
-
-
-def _look_everywhere(search: Search, trace: Tracer, number: int, since: int) -> None:
-    """Try `number` cuts. With no leak to explain, try more, and then some extreme futures."""
-    cutter = cutter_for(search, trace)
-    search.try_cuts(cutter.deal(number, since))
-    search.decide()
-    for _ in range(2):  # in two rounds, as the first shows how many rows the function needs
-        if not search.moved():
-            spare = min(number, 32) * _SPARE_CUTS // 64
-            search.try_cuts(cutter.deal(spare, max(search.shortest_usable, since)))
-            search.decide()
-    if search.suspects and not search.moved():  # its rows may lie where few cuts fell
-        filled = search.filled[search.filled >= since]
-        search.try_cuts(filled[:: len(filled) // (2 * _FEWEST_CUTS) + 1].tolist())
-        search.decide()
-    if not search.moved() and number > 1:
-        search.provoke(since)
-
-
-def _look_in_gaps(search: Search, number: int, since: int) -> None:
-    """A fill that would leak in a gap gets further cuts, in the gaps that the data has."""
-    gaps = np.random.default_rng(search.seed).permutation(gap_starts(search.subject.data))
-    untried = [cut for cut in gaps.tolist() if since <= cut and cut not in search.cuts]
-    search.try_cuts(untried[: 2 * number])
-    search.decide()
-
-
-def cutter_for(search: Search, trace: Tracer | None = None) -> Cutter:
-    rng = np.random.default_rng(search.seed)
-    hints = all_hints(search.reference.output, search.subject.data, trace, rng)
-    return Cutter(search.last, hints, rng)
-
-
-def _between(search: Search, since: int) -> tuple[Finding, ...]:
-    """Find rows that are stamped between two input times, and read the later one.
-
-    Every cut that includes such a row includes that time too, so only another future shows it.
-    """
-    subject, output = replace(search.subject, earlier=True), search.reference.output
-    earlier = subject.output(output.frame, search.last)._replace(is_series=output.is_series)
-    if not (is_between := earlier.positions < output.positions).any():
-        return ()
-    cuts = np.unique(earlier.positions[is_between & any_in_row(output.frame.notna())])
-    cuts = cuts[(cuts >= since) & (cuts < search.last)]
-    again, rng = Search(subject, search.seed, output=earlier), np.random.default_rng(search.seed)
-    again.try_futures(zip(rng.permutation(cuts)[:3].tolist(), cycle(STRONG_PERTURBATIONS[:2])))
-    return findings_of(again, skip=search.moved())
-
-
-def _latent(search: Search, since: int) -> tuple[Finding, ...]:
-    """A fill from later rows is idle on complete data, so make gaps and cut inside them."""
-    subject = search.subject
-    if search.windowed:
-        since = max(since, search.last - search.windowed.length)
-        subject = replace(
-            subject, data=subject.data.between(since - search.windowed.length, search.last)
-        )
-    span = search.last - since
-    gaps = sorted({since + span * 7 // 10, since + span * 9 // 10})
-    try:
-        again = Search(replace(subject, data=with_gaps(subject.data, gaps)), search.seed)
-    except BacktestError:  # it refuses gaps, which is safe
-        return ()
-    again.try_cuts(gaps)
-    no_fills = {
-        name for name, cuts in again.changed().items() if cuts[0].changes[name].first < gaps[0]
-    }
-    skip = no_fills | search.changed().keys() | search.moved().keys()
-    if again.changed().keys() - skip:
-        again.decide(skip)
-    return findings_of(again, skip)
-
-
-def _unstable(columns: list[Hashable]) -> str:
-    return (
-        f"Two runs on the same data differ in {abbreviate(columns, 4)}. Seed the randomness "
-        f"inside the function, and keep no state between calls."
+def _audit_of(search: Search, outcome: SearchOutcome, cuts: Cuts) -> Audit:
+    """Return the result of a finished search. `cuts` is the setting as the user gave it."""
+    data = search.subject.data
+    # A column that changes without the later rows, but never moves when they are perturbed,
+    # depends on the calendar alone. That cannot be said if some perturbed runs failed.
+    calendar: tuple[Hashable, ...] = ()
+    if not search.unexplained:
+        moved = search.moved()
+        calendar = tuple(column for column in search.changed() if column not in moved)
+    positions = sorted(search.cuts)
+    outcomes = [search.cuts[position].outcome for position in positions]
+    return Audit(
+        function=search.subject.name,
+        verdict=verdict_of(outcome.findings, outcome.reasons),
+        findings=outcome.findings,
+        latent=outcome.latent,
+        calendar=calendar,
+        reasons=outcome.reasons,
+        cuts=pd.DataFrame({"time": data.times.take(positions), "outcome": outcomes}),
+        n_times=data.last + 1,
+        notes=tuple(_method_notes(search, calendar)),
+        settings={"cuts": cuts, "seed": search.seed, "data": data.fingerprint},
     )
 
 
-def _unexplained(search: Search) -> list[str]:
-    if not (cuts := search.unexplained):
-        return []
-    first = min(cuts, key=lambda cut: cut.position)
-    runs = (search.futures.get((first.position, future)) for future in STRONG_PERTURBATIONS)
-    return [
-        f"At {pluralise(len(cuts), 'cut')}, first at "
-        f"{show_time(search.subject.data.times[first.position])}, it "
-        f"{'fails' if first.outcome == 'failed' else 'gives another past'} without the later "
-        f"rows, and it fails when they are altered, so nothing shows whether it reads them. "
-        f"{next(run.error for run in runs if run and run.error)} Let it accept other values."
-    ]
-
-
-def _too_few(search: Search, number: int, since: int) -> list[str]:
-    first = max(int(search.filled.min(initial=search.last)), since)
-    usable = sum(at >= first and cut.outcome != "failed" for at, cut in search.cuts.items())
-    if usable >= max(min(_FEWEST_CUTS, (min(number, search.last - first) + 1) // 2), 1):
-        return []
-    return [
-        f"Only {usable} of {pluralise(len(search.cuts), 'cut')} had any output to compare. Use "
-        f"more data, and let the function run on a part of it."
-    ]
-
-
-def _notes(search: Search, calendar: Sequence[Hashable]) -> list[Note]:
-    notes, name = [], search.subject.name
-    if calendar and not search.unexplained:
+def _method_notes(search: Search, calendar: Sequence[Hashable]) -> list[Note]:
+    """Return notes on the columns that depend on the `calendar`, and on the cuts that failed."""
+    notes = []
+    if calendar:
+        columns = abbreviate(calendar, MAX_COLUMNS_NAMED)
         text = (
-            f"The calendar or the length of the data affects {abbreviate(calendar, 4)}: the past "
-            f"changed when the data was cut short, but never when later rows were altered. That "
-            f"is no leak."
+            f"The calendar or the length of the data affects {columns}: the past changed when the "
+            f"data was cut short, but never when later rows were altered. That is no leak."
         )
         notes.append(Note("method", text))
-    if failed := sum(cut.outcome == "failed" for cut in search.cuts.values()):
-        text = f"{name} failed at {pluralise(failed, 'cut')}"
-        checked = any(cut.outcome == "failed" for cut in search.suspects)
-        ending = ", so the later rows were altered instead." if checked else ", before any output."
+    n_failed = sum(cut.outcome == "failed" for cut in search.cuts.values())
+    if n_failed:
+        text = f"{search.subject.name} failed at {pluralise(n_failed, 'cut')}"
+        if any(cut.outcome == "failed" for cut in search.suspects):
+            ending = ", so the later rows were altered instead."
+        else:
+            ending = ", before any output."
         notes.append(Note("method", text, ending))
     return notes
+
+
+class _OutsideInputs(NamedTuple):
+    """What a function gets by other ways than its argument."""
+
+    tables: list[str]
+    """The names of the tables that hold data for the audited times."""
+    memory_matters: bool
+    """Whether its result depends on what it keeps between calls."""
+
+
+def _look_outside_the_argument(
+    search: Search, captured: CapturedData, memory: Memory, since: int
+) -> _OutsideInputs:
+    """Find the outside tables that a function reads, and whether what it keeps matters.
+
+    Tables that the code does not simply hold are found by a traced run on early rows alone: any
+    table with later rows in that run has come from outside.
+    """
+    subject = search.subject
+    data = subject.data
+    cut = early_cut(data, since)
+    trace = Tracer(cut + 1, _OUTSIDE_TRACE_STEPS)
+    if not memory.names:
+        tables = captured.held + captured.tables_now(data)
+        if not tables:
+            subject.attempt(cut, trace)
+            tables = tables_with_later_rows(trace, data, cut, since)
+        return _OutsideInputs(tables, memory_matters=False)
+
+    # A cache that is keyed by its input holds tables too, but a first call does not find them.
+    with memory.blank.in_place():
+        first_call = captured.run_and_find_tables(subject, cut, trace)
+    tables = first_call.tables + tables_loaded(trace, data)
+    memory_matters = memory.matters(search.reference, since, first_call.output)
+    if memory_matters or first_call.output is None:
+        tables += captured.run_and_find_tables(subject, cut).tables
+    if not tables:
+        tables = tables_with_later_rows(trace, data, cut, since)
+    return _OutsideInputs(tables, memory_matters)
+
+
+def _audit_as_first_calls(result: Audit, search: Search, memory: Memory, plan: CutPlan) -> Audit:
+    """Audit again, taking away before each call what the function has kept.
+
+    `result` and `search` are those of the first audit. If the second cannot stand in for it, the
+    first is returned with a reason why it is inconclusive.
+    """
+    subject = memory.first_calls(search.subject)
+    output = subject.attempt(search.last)
+    if output is None:
+        return _with_reasons(result, [_reason_for_kept(memory.names, "and it fails without that")])
+    second_search = Search(subject, search.seed, output=output)
+    trace = Tracer(search.last + 1, _GUIDING_TRACE_STEPS)
+    outcome = search_for_leaks(second_search, trace, plan, may_use_windows=False)
+    if outcome.findings and search.reference.changes(output, search.last):
+        # What it held came from other rows, which may or may not have been earlier ones.
+        why = "from other data than this, and computes it from later rows if it is missing"
+        return _with_reasons(result, [_reason_for_kept(memory.names, why)])
+    second_result = _audit_of(second_search, outcome, result.settings["cuts"])
+    text = (
+        f"{subject.name} keeps {abbreviate(memory.names, MAX_VALUES_NAMED)} between calls, so the "
+        f"audit took that away before each run, and put it back afterwards."
+    )
+    return replace(second_result, notes=(Note("method", text), *second_result.notes))
+
+
+def _reason_for_kept(names: list[str], why: str) -> str:
+    """Word the reason that a function keeps some values. `why` is a clause on what follows."""
+    return (
+        f"It keeps {abbreviate(names, MAX_VALUES_NAMED)} between calls, {why}. Compute it from the "
+        f"data in every call, and keep it in a local variable."
+    )
+
+
+def _with_reasons(result: Audit, more: list[str]) -> Audit:
+    """Return a result with more reasons for doubt, and the verdict that follows from them."""
+    reasons = (*result.reasons, *more)
+    return replace(result, reasons=reasons, verdict=verdict_of(result.findings, reasons))

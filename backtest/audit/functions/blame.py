@@ -1,30 +1,44 @@
 """From two traces of a function, find the statement at which the future first enters.
 
-A value is *tainted* if it differs between the runs on the rows that they share. The search
-walks back from the output through tainted values only, so a forward label that never reaches
-the output is passed over. It ends at statements whose own inputs are clean.
+The *full* run is on the data as it is, and in the *other* run the later rows are perturbed. A
+*step* is one execution of one statement, and its *twin* is the same step in the other run. A step's
+values are taken apart into *parts*: columns, arrays, lists and scalars. A part is *tainted* if it
+differs from its twin's on the rows of the past that the runs share. A step is *opaque* if it has no
+twin or no part to compare.
+
+The search walks back from the output through tainted parts and opaque steps only, so a forward
+label that never reaches the output is passed over. It ends at statements whose inputs are clean.
 """
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from backtest.audit.blame import first_tainted
-from backtest.audit.functions.snapshots import Path, parts
+from backtest.audit.functions.snapshots import PartPath, parts_in
+from backtest.audit.functions.statements import Formula
 from backtest.audit.functions.tracer import RESULT, Step, Tracer
 from backtest.audit.tolerance import as_matrix, differences, scale_of
 from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Times, is_dated
 from backtest.errors import DataError
 
-Place = tuple[str, int]
-Node = tuple[Step, Path | None]
-"""A tainted part of a step's value; or, with no path, a step that cannot be compared."""
+# A finding names at most this many lines, since more would no longer point anywhere.
+MAX_PLACES = 3
+# This many lines where the future enters come first, which leaves room for one that is related.
+_LEADING_ORIGINS = 2
+# To match the columns of a rescaled table, each is compared with every other. So that is done only
+# up to this many columns, and on about this many rows.
+_MAX_RESCALED_COLUMNS = 64
+_RESCALED_SAMPLE_ROWS = 200
 
 
-_SAMPLE, _MOST_COLUMNS = 200, 64
+class Place(NamedTuple):
+    file: str
+    line: int
 
 
 class TracedRun(NamedTuple):
@@ -32,266 +46,469 @@ class TracedRun(NamedTuple):
     data: Dataset
 
 
+class _Node(NamedTuple):
+    """A part of a step's values; or, without a path, an opaque step."""
+
+    step: Step
+    path: PartPath | None
+    """The variable's name, and then any attributes, keys and column that lead to the part."""
+
+    @property
+    def labels(self) -> PartPath:
+        """The path without the variable's name. It is empty for a whole variable, or no path."""
+        return self.path[1:] if self.path else ()
+
+    @property
+    def formula(self) -> Formula | None:
+        """The expression that made this part, if its statement names it as a column."""
+        return self.step.statement.formulas.get(self.labels[-1]) if self.labels else None
+
+
+class _TaintedCall(NamedTuple):
+    """A call into pandas or its like whose result differs between the runs."""
+
+    line: int
+    parts: list[Any]
+    """The tainted parts of the result."""
+
+
 class Blame:
-    """Compares two runs on their shared past, which ends at the position `upto`."""
+    """Compares two traced runs on their shared past, to find the lines that let the future in.
+
+    The past ends at `upto`, a position among the data's times. With `earlier`, a row that is
+    stamped between two of those times belongs to the earlier one.
+    """
 
     def __init__(self, full: TracedRun, other: TracedRun, upto: int, earlier: bool = False) -> None:
-        self._full, self._data, self._upto = full.trace, full.data, upto
-        self._earlier = earlier
+        self._trace = full.trace
+        self._past = _SharedPast(full.data, other.data, upto, earlier)
         self._twins = {step.key: step for step in other.trace.steps}
-        self._latest = {
-            (step.key[0], step.key[2], name): step
-            for step in other.trace.steps
-            for name in step.values
-        }
-        self._rows = [run.data.passed_positions(run.data.last) for run in (full, other)]
-        self._parts: dict[Step, dict[Path, Any]] = {}
-        self._tainted: dict[Node, bool] = {}
-        self._calls: dict[Step, list[tuple[int, list[Any]]]] = {}
-        self._pasts: dict[int, tuple[Any, Array, Floats]] = {}
+        # The other run's last write to each variable, by file, function and name.
+        self._last_writes: dict[tuple[str, str, Hashable], Step] = {}
+        for step in other.trace.steps:
+            for name in step.values:
+                self._last_writes[step.key.file, step.key.function, name] = step
+        self._parts_cache: dict[Step, dict[PartPath, Any]] = {}
+        self._tainted_cache: dict[_Node, bool] = {}
+        self._calls_cache: dict[Step, list[_TaintedCall]] = {}
 
     def places(self, column: Hashable) -> list[Place]:
-        """The files and lines to look at, likeliest first."""
-        origins, next_step = self._origins(column)
+        """Return the lines to look at for one output column, likeliest first. There may be none."""
+        origins, consumers = self._origins(column)
         if not origins:  # the trace was cut short, so take the first value that differs
-            nodes = (node for step in self._full.steps for node in self._nodes(step, None))
-            origins = [next((node for node in nodes if node[1]), None)]  # type: ignore[list-item]
-        if origins[0] is None:
-            return []
-        places = [self._place(node) for node in origins]
-        first, context = origins[0], []
-        caller = first[0].caller
-        while caller and caller.caller and caller.key[0] == first[0].key[0]:
-            caller = caller.caller  # out of a library, to the line of the user's that called it
-        if caller:
-            context.append(caller.key[:2])
-        user = next_step.get(first)
-        while user and isinstance(self._value(user), pd.Series):
-            user = next_step.get(user)
-        if user:  # if the origin is a label, the fault may be in the fit that learns from it
-            context.append(user[0].key[:2])
-        return list(dict.fromkeys(places[:2] + context + places[2:]))[:3]
+            origin = self._first_tainted_part()
+            if origin is None:
+                return []
+            origins = [origin]
+        places = [self._place(origin) for origin in origins]
+        related = [_outside_caller(origins[0].step), self._later_use(origins[0], consumers)]
+        related_places = [Place(step.key.file, step.key.line) for step in related if step]
+        in_order = places[:_LEADING_ORIGINS] + related_places + places[_LEADING_ORIGINS:]
+        return list(dict.fromkeys(in_order))[:MAX_PLACES]
 
-    def _origins(self, column: Hashable) -> tuple[list[Node], dict[Node, Node]]:
-        if not (result := self._full.result):
+    def _first_tainted_part(self) -> _Node | None:
+        for step in self._trace.steps:
+            for node in self._suspect_nodes(step, None):
+                if node.path:
+                    return node
+        return None
+
+    def _later_use(self, origin: _Node, consumers: dict[_Node, _Node]) -> Step | None:
+        """Return the first step from `origin` to the output whose value is not a Series, if any.
+
+        If the origin is a label, that is likely the fit which learns from it, and may be at fault.
+        """
+        node = consumers.get(origin)
+        while node and isinstance(self._value(node), pd.Series):
+            node = consumers.get(node)
+        return node.step if node else None
+
+    def _origins(self, column: Hashable) -> tuple[list[_Node], dict[_Node, _Node]]:
+        """Walk back from an output column, and return the nodes at which the future enters it.
+
+        With them comes a map from each node on the way to one that was made from it.
+        """
+        result = self._trace.result
+        if not result:
             return [], {}
-        start = self._nodes(result, RESULT) or [(result, None)]
-        queue = [node for node in start if node[1] and node[1][-1] == column] or start
-        next_step: dict[Node, Node] = {}
-        sources: dict[Node, list[Node]] = {}
-        aside: set[Hashable] = set()  # the columns that feed only this one's neighbours
-        while queue:
-            if (node := queue.pop()) not in sources:
-                sources[node] = self._sources(node, aside)
-                next_step.update(dict.fromkeys(sources[node], node))
-                queue += sources[node]
-        in_order = sorted(sources, key=lambda node: _finished(node[0]))
+        outputs = self._suspect_nodes(result, RESULT) or [_Node(result, None)]
+        named = [node for node in outputs if node.path and node.path[-1] == column]
+        to_visit = named or outputs
 
-        def is_tainted(node: Node) -> bool:
-            return node[1] is not None or bool(self._tainted_calls(node[0]))
+        sources: dict[_Node, list[_Node]] = {}
+        consumers: dict[_Node, _Node] = {}
+        unrelated_labels: set[Hashable] = set()
+        while to_visit:
+            node = to_visit.pop()
+            if node in sources:
+                continue
+            sources[node] = self._sources(node, unrelated_labels)
+            for source in sources[node]:
+                consumers[source] = node
+            to_visit += sources[node]
 
-        origins = first_tainted(in_order, sources.__getitem__, is_tainted)
-        return origins, next_step
+        in_order = sorted(sources, key=lambda node: _finishing_order(node.step))
+        return first_tainted(in_order, sources.__getitem__, self._shows_taint), consumers
 
-    def _sources(self, node: Node, aside: set[Hashable]) -> list[Node]:
-        """The tainted or opaque inputs from which a part was made."""
-        step, path = node
-        if path:  # the commonest case, and a cheap one: a column that was merely carried along
-            for used, name in step.uses:
-                same = (used, (name, *path[1:]))
-                if len(path) > 1 and self._is_tainted(same) and self._is_copy(node, same):
-                    return [same]
-        inputs = [self._nodes(used, name) for used, name in step.uses]
-        if copies := [other for nodes in inputs for other in nodes if self._is_copy(node, other)]:
-            return [max(copies, key=lambda other: other[0].order)]
-        aside |= self._feeding_neighbours(node)
-        formula = step.statement.formulas.get(path[-1]) if path and path[1:] else None
-        mentions, found = (formula or step.statement).mentions, []
-        for (used, name), nodes in zip(step.uses, inputs, strict=True):
-            labels = {
-                label for part in self._parts_of(used) if part[0] == name for label in part[1:]
-            }
-            carried = {path[-1]} & {n[1][-1] for n in nodes if n[1]} if path and path[1:] else set()
-            wanted = (labels & mentions) | carried
-            # A table that the column is merely put into feeds it nothing but what it names.
-            is_read = not formula or name in (None, RESULT, *formula.reads)
-            whole = is_read and not wanted
-            found += [
-                n for n in nodes if (is_read and not n[1]) or whole or wanted & set(n[1] or ())
-            ]
-        return [n for n in found if not (n[1] and n[1][1:] and n[1][-1] in aside)]
+    def _shows_taint(self, node: _Node) -> bool:
+        """Whether a node of the walk is a tainted part, or an opaque step with a tainted call."""
+        return node.path is not None or bool(self._tainted_calls(node.step))
 
-    def _feeding_neighbours(self, node: Node) -> set[Hashable]:
-        """Where a statement rescales a table column by column, the labels of the other columns."""
-        step, path = node
-        made = {p: v for p, v in self._parts_of(step).items() if path and p[:-1] == path[:-1]}
-        given = [
-            (p[-1], value)
-            for used, name in step.uses
-            for p, value in self._parts_of(used).items()
-            if p[0] == name and p[1:]
-        ]
-        if not (path and path[1:] and max(len(made), len(given)) <= _MOST_COLUMNS):
+    def _sources(self, node: _Node, unrelated_labels: set[Hashable]) -> list[_Node]:
+        """Return the tainted parts and opaque steps from which a node was made.
+
+        `unrelated_labels` names the columns that feed only the neighbours of the column which the
+        walk follows. They are left out, and those that this step shows are added to the set.
+        """
+        carried = self._carried_column(node)
+        if carried:
+            return [carried]
+        uses = node.step.uses
+        inputs = [self._suspect_nodes(used, name) for used, name in uses]
+        copies = []
+        for candidates in inputs:
+            copies += [other for other in candidates if self._is_copy(node, other)]
+        if copies:
+            return [max(copies, key=lambda other: other.step.order)]
+
+        unrelated_labels.update(self._labels_feeding_neighbours(node))
+        sources = []
+        for (used, name), candidates in zip(uses, inputs, strict=True):
+            for source in self._feeding_parts(node, used, name, candidates):
+                is_unrelated = source.labels and source.labels[-1] in unrelated_labels
+                if not is_unrelated:
+                    sources.append(source)
+        return sources
+
+    def _carried_column(self, node: _Node) -> _Node | None:
+        """Return the same column in an input, if the step merely carried it along.
+
+        That is the commonest case, and is cheap to test.
+        """
+        if not node.labels:
+            return None
+        for used, name in node.step.uses:
+            same = _Node(used, (name, *node.labels))
+            if self._is_tainted(same) and self._is_copy(node, same):
+                return same
+        return None
+
+    def _feeding_parts(
+        self, node: _Node, used: Step, name: str | None, candidates: list[_Node]
+    ) -> list[_Node]:
+        """Choose among the tainted or opaque nodes of one input those that may have fed `node`.
+
+        The input is the variable `name`, as the step `used` left it. If the code mentions some of
+        its columns, or it has one of the node's own name, only those count. Otherwise all do.
+        """
+        formula = node.formula
+        mentions = formula.mentions if formula else node.step.statement.mentions
+        wanted: set[Hashable] = set()
+        for path in self._parts(used):
+            if path[0] == name:
+                wanted.update(label for label in path[1:] if label in mentions)
+        if node.labels:
+            last_labels = {candidate.path[-1] for candidate in candidates if candidate.path}
+            if node.labels[-1] in last_labels:
+                wanted.add(node.labels[-1])
+
+        # A table that the column is merely put into feeds it nothing but what it names.
+        is_read = formula is None or name in (None, RESULT, *formula.reads)
+        if is_read and not wanted:
+            return candidates
+        feeding = []
+        for candidate in candidates:
+            feeds = is_read if candidate.path is None else not wanted.isdisjoint(candidate.path)
+            if feeds:
+                feeding.append(candidate)
+        return feeding
+
+    def _labels_feeding_neighbours(self, node: _Node) -> set[Hashable]:
+        """If a step rescales a table column by column, name the inputs of the other columns.
+
+        A scaler returns an array without labels, so columns are matched by their values. The set
+        is empty unless `node` itself is such a rescaled column.
+        """
+        if not node.path or not node.labels:
+            return set()
+        table_path = node.path[:-1]
+        outputs = {
+            path: part for path, part in self._parts(node.step).items() if path[:-1] == table_path
+        }
+        inputs = []
+        for used, name in node.step.uses:
+            for path, part in self._parts(used).items():
+                if path[0] == name and len(path) > 1:
+                    inputs.append((path[-1], part))
+        if max(len(outputs), len(inputs)) > _MAX_RESCALED_COLUMNS:
             return set()
 
-        def origins(column: Any) -> set[Hashable]:
-            return {label for label, value in given if _is_rescaled(column, value)}
+        def labels_behind(output: Any) -> set[Hashable]:
+            return {label for label, part in inputs if _is_rescaled(output, part)}
 
-        own = origins(made.pop(path, None))
-        return set().union(*map(origins, made.values())) - own if own else set()
+        own_labels = labels_behind(outputs.pop(node.path, None))
+        if not own_labels:
+            return set()
+        labels: set[Hashable] = set()
+        for neighbour in outputs.values():
+            labels |= labels_behind(neighbour)
+        return labels - own_labels
 
-    def _nodes(self, step: Step, name: str | None) -> list[Node]:
+    def _suspect_nodes(self, step: Step, name: str | None) -> list[_Node]:
+        """Return the tainted parts of one of a step's variables, or of all if `name` is None.
+
+        If there is nothing to compare, the one node returned is the opaque step itself.
+        """
         twin = self._twin(step, name)
-        in_either = self._parts_of(step) | self._parts_of(twin) if twin else {}
-        paths = [path for path in in_either if name in (None, path[0])]
-        if not paths:
-            return [(step, None)]
-        return [(step, path) for path in paths if self._is_tainted((step, path))]
+        if not twin:
+            return [_Node(step, None)]
+        in_either_run = self._parts(step) | self._parts(twin)
+        nodes = [_Node(step, path) for path in in_either_run if name in (None, path[0])]
+        if not nodes:
+            return [_Node(step, None)]
+        return [node for node in nodes if self._is_tainted(node)]
 
     def _twin(self, step: Step, name: Hashable) -> Step | None:
-        """The same step in the other run; or, for a write that it skipped, its last write."""
-        if step.statement.loops:  # a shorter run leaves the loop with the last pass's values
-            file, line, function, count = step.key
-            return (
-                self._twins.get(step.key)
-                if (file, line, function, count + 1) in self._twins
-                else None
-            )
-        if step.key in self._twins or name not in step.statement.changes:
-            return self._twins.get(step.key)
-        is_table = isinstance(step.values.get(str(name)), (*PANDAS, np.ndarray))
-        return self._latest.get((step.key[0], step.key[2], str(name))) if is_table else None
+        """Return the step of the other run in which to look at the variable `name`, if any.
 
-    def _parts_of(self, step: Step) -> dict[Path, Any]:
-        if step not in self._parts:
-            self._parts[step] = dict(parts(step.values))
-        return self._parts[step]
+        That is the same step. If the other run skipped it, and it writes into a table, it is that
+        run's last write to the table.
+        """
+        key = step.key
+        if step.statement.is_loop:
+            # A run that leaves the loop here still holds the values of the pass before.
+            goes_on = key._replace(execution=key.execution + 1) in self._twins
+            return self._twins.get(key) if goes_on else None
+        if key in self._twins:
+            return self._twins[key]
+        if name not in step.statement.changes:
+            return None
+        if not isinstance(step.values.get(str(name)), (*PANDAS, np.ndarray)):
+            return None
+        return self._last_writes.get((key.file, key.function, name))
 
-    def _is_tainted(self, node: Node) -> bool:
-        if node not in self._tainted:
-            twin = self._twin(node[0], (node[1] or [None])[0])
-            differs = twin and self._differ(self._value(node), self._value((twin, node[1])))
-            self._tainted[node] = bool(differs)
-        return self._tainted[node]
+    def _parts(self, step: Step) -> dict[PartPath, Any]:
+        if step not in self._parts_cache:
+            self._parts_cache[step] = dict(parts_in(step.values))
+        return self._parts_cache[step]
 
-    def _value(self, node: Node) -> Any:
-        return self._parts_of(node[0]).get(node[1] or ())
+    def _value(self, node: _Node) -> Any:
+        """Return a node's part, or None if it is opaque or its step has no such part."""
+        return self._parts(node.step).get(node.path) if node.path else None
 
-    def _is_copy(self, a: Node, b: Node) -> bool:
-        left, right = self._value(a), self._value(b)
-        return left is not None and right is not None and self._equal(left, right)
+    def _is_tainted(self, node: _Node) -> bool:
+        if node not in self._tainted_cache:
+            twin = self._twin(node.step, node.path[0] if node.path else None)
+            is_tainted = False
+            if twin:
+                twin_value = self._value(_Node(twin, node.path))
+                is_tainted = self._past.differs(self._value(node), twin_value)
+            self._tainted_cache[node] = is_tainted
+        return self._tainted_cache[node]
 
-    def _equal(self, a: Any, b: Any) -> bool:
-        (left, scale), (right, _) = map(self._as_past, (a, b))
-        if left.shape != right.shape or differences(left[-1:], right[-1:], scale).any():
-            return False
-        return not differences(left, right, scale).any()
+    def _is_copy(self, a: _Node, b: _Node) -> bool:
+        """Whether two parts of the full run have the same past."""
+        left = self._value(a)
+        right = self._value(b)
+        return left is not None and right is not None and self._past.are_equal(left, right)
 
-    def _as_past(self, value: Any) -> tuple[Array, Floats]:
-        """Kept with the value, since each column of a table is compared with every other."""
-        if id(value) not in self._pasts:
-            matrix = as_matrix(self._past(value, 0))
-            self._pasts[id(value)] = value, matrix, scale_of(matrix)
-        return self._pasts[id(value)][1:]
+    def _tainted_calls(self, step: Step) -> list[_TaintedCall]:
+        """Return a step's calls whose results differ from those of its twin's, paired in order."""
+        if step in self._calls_cache:
+            return self._calls_cache[step]
+        twin = self._twins.get(step.key)
+        twin_calls = twin.calls if twin else []
+        tainted = []
+        for call, twin_call in zip(step.calls, twin_calls, strict=False):
+            twin_parts = dict(parts_in(twin_call.value))
+            parts = [
+                part
+                for path, part in parts_in(call.value)
+                if self._past.differs(part, twin_parts.get(path))
+            ]
+            if parts:
+                tainted.append(_TaintedCall(call.line, parts))
+        self._calls_cache[step] = tainted
+        return tainted
 
-    def _differ(self, value: Any, twin: Any) -> bool:
-        if value is None or twin is None:
-            return value is not twin
-        a, b = self._past(value, 0), self._past(twin, 1)
-        if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
-            a, b = a.dropna(), b.dropna()
-            if not (a.index.is_unique and len(a) == len(b) and b.index.isin(a.index).all()):
-                return True
-            a = a.reindex(b.index)
-        left, right = as_matrix(a), as_matrix(b)
-        return left.shape != right.shape or bool(differences(left, right, scale_of(left)).any())
-
-    def _past(self, value: Any, run: int) -> Any:
-        """The rows of a value that belong to the shared past. A statistic is all past."""
-        is_past = self._rows[run] <= self._upto
-        if isinstance(value, list):
-            past = _rows_in(is_past, len(value), 0)
-            return pd.Series(value, dtype=object)[past].infer_objects()
-        if isinstance(value, pd.Series):
-            return value[self._past_labels(value.index, is_past)]
-        if not isinstance(value, np.ndarray):
-            return np.array([value])
-        if 2 * len(value) > len(is_past):  # as from a difference or a window, which lose early rows
-            return value[_rows_in(is_past, len(value), max(len(is_past) - len(value), 0))]
-        return value.T[is_past] if value.shape[-1] == len(is_past) else value
-
-    def _past_labels(self, index: Times, is_past: Flags) -> Flags:
-        data, labels = self._data, self._data.main.axis.labels
-        with suppress(DataError):
-            at = data.place(index, earlier=self._earlier)
-            if at is not None and (labels is None or is_dated(data.times)):
-                return at <= self._upto
-        if index.dtype.kind not in "iu" or 2 * len(index) <= len(is_past):
-            return np.ones(len(index), dtype=bool)
-        if labels is not None and labels.is_unique and index.isin(labels).all():
-            return data.positions[data.main_key][labels.get_indexer(index)] <= self._upto
-        return np.asarray(np.r_[is_past, False][np.clip(index, 0, len(is_past))])
-
-    def _tainted_calls(self, step: Step) -> list[tuple[int, list[Any]]]:
-        """The line and the tainted parts of each library call in a step that has any."""
-        if step in self._calls:
-            return self._calls[step]
-        twin, found = self._twins.get(step.key), self._calls.setdefault(step, [])
-        for call, other in zip(step.calls, twin.calls if twin else (), strict=False):
-            others = dict(parts(other.value))
-            values = [v for path, v in parts(call.value) if self._differ(v, others.get(path))]
-            if values:
-                found.append((call.line, values))
-        return found
-
-    def _place(self, node: Node) -> Place:
-        """Within a long statement, the line of the first call that leads to this part."""
-        step, path = node
+    def _place(self, node: _Node) -> Place:
+        """Return the line to blame for a node: in a long statement, that of its first bad call."""
+        step = node.step
+        file = step.key.file
         header = step.statement.header
-        if step.key not in self._twins and header and not header.loops:
-            return step.key[0], header.line  # the condition that only one run met
-        lines = self._lines_for(step, path)
-        formula = step.statement.formulas.get(path[-1]) if path and path[1:] else None
+        if step.key not in self._twins and header and not header.is_loop:
+            return Place(file, header.line)  # the condition that only one run met
+        lines = self._lines_of_tainted_calls(node)
+        formula = node.formula
         if formula:
             lines = [line for line in lines if line >= formula.line]
-        return step.key[0], lines[0] if lines else (formula or step.statement).line
+        if lines:
+            return Place(file, lines[0])
+        return Place(file, formula.line if formula else step.statement.line)
 
-    def _lines_for(self, step: Step, path: Path | None) -> list[int]:
-        own = self._parts_of(step)
+    def _lines_of_tainted_calls(self, node: _Node) -> list[int]:
+        """Return the lines of the tainted calls that lead up to a node, in the order of the calls.
+
+        One statement may make several columns, each by a chain of calls that ends in its values.
+        """
+        step_parts = self._parts(node.step)
         lines: list[int] = []
-        for line, values in self._tainted_calls(step):
-            lines.append(line)
-            made = [
-                p for p, part in own.items() if len(values) == 1 and self._equal(part, values[0])
-            ]
-            if path in made:
+        for call in self._tainted_calls(node.step):
+            lines.append(call.line)
+            if len(call.parts) != 1:
+                continue
+            result = call.parts[0]
+            made = [path for path, part in step_parts.items() if self._past.are_equal(part, result)]
+            if node.path in made:
                 break
-            if made and path and len(path) > 1:
+            if made and node.labels:
                 lines.clear()  # these calls made another column
         return lines
 
 
-def _rows_in(is_past: Flags, size: int, first: int) -> Flags:
-    """The flags of `size` rows that start at row `first`."""
-    return np.asarray(np.r_[is_past[first:], np.zeros(size, dtype=bool)][:size])
+@dataclass(frozen=True, eq=False)
+class _CachedPast:
+    part: Any
+    """The whole part, kept alive so that its id is not used again."""
+    matrix: Array
+    scales: Floats
+
+
+class _SharedPast:
+    """Compares parts on those of their rows that lie at or before the position `upto`.
+
+    A part computed on the way may have no times, so its rows are placed by their labels or by
+    their number. One that cannot be placed, such as a statistic, counts as all past.
+    """
+
+    def __init__(self, full: Dataset, other: Dataset, upto: int, earlier: bool) -> None:
+        self._data = full
+        self._upto = upto
+        self._earlier = earlier
+        # Which rows of each run's input are past, in the order in which the function got them.
+        self._is_past_in_full = full.passed_positions(full.last) <= upto
+        self._is_past_in_other = other.passed_positions(other.last) <= upto
+        self._cache: dict[int, _CachedPast] = {}
+
+    def differs(self, part: Any, twin_part: Any) -> bool:
+        """Whether a part of the full run differs from the other run's. None is a missing part."""
+        if part is None or twin_part is None:
+            return part is not twin_part
+        a = self._past_of(part, self._is_past_in_full)
+        b = self._past_of(twin_part, self._is_past_in_other)
+        if isinstance(a, pd.Series) and isinstance(b, pd.Series) and not a.index.equals(b.index):
+            # The order of the rows does not count, and a missing value is as good as no row.
+            a = a.dropna()
+            b = b.dropna()
+            has_same_rows = a.index.is_unique and len(a) == len(b) and b.index.isin(a.index).all()
+            if not has_same_rows:
+                return True
+            a = a.reindex(b.index)
+        left = as_matrix(a)
+        right = as_matrix(b)
+        return left.shape != right.shape or bool(differences(left, right, scale_of(left)).any())
+
+    def are_equal(self, a: Any, b: Any) -> bool:
+        """Whether two parts, both of the full run, have the same values in their past rows."""
+        left = self._cached_past(a)
+        right = self._cached_past(b)
+        if left.matrix.shape != right.matrix.shape:
+            return False
+        # The last row alone tells most pairs apart, and is cheap.
+        if differences(left.matrix[-1:], right.matrix[-1:], left.scales).any():
+            return False
+        return not differences(left.matrix, right.matrix, left.scales).any()
+
+    def _cached_past(self, part: Any) -> _CachedPast:
+        """Return a part's past. It is kept, since each column is compared with many others."""
+        if id(part) not in self._cache:
+            matrix = as_matrix(self._past_of(part, self._is_past_in_full))
+            self._cache[id(part)] = _CachedPast(part, matrix, scale_of(matrix))
+        return self._cache[id(part)]
+
+    def _past_of(self, part: Any, is_past: Flags) -> Any:
+        """Return a part's past rows as a Series or an array. `is_past` flags the input's rows."""
+        if isinstance(part, list):  # a loop fills it from the first row on
+            return pd.Series(part, dtype=object)[_resized(is_past, len(part))].infer_objects()
+        if isinstance(part, pd.Series):
+            return part[self._are_past(part.index, is_past)]
+        if not isinstance(part, np.ndarray):
+            return np.array([part])
+        n_input_rows = len(is_past)
+        if 2 * len(part) > n_input_rows:
+            # One that is a little shorter has lost its first rows, to a difference or a window.
+            n_lost = max(n_input_rows - len(part), 0)
+            return part[_resized(is_past[n_lost:], len(part))]
+        if part.shape[-1] == n_input_rows:  # time runs along its last axis
+            return part.T[is_past]
+        return part
+
+    def _are_past(self, index: Times, is_past: Flags) -> Flags:
+        """Flag the past rows of an index that holds times, the input's labels or row numbers."""
+        data = self._data
+        # The input's rows have labels of their own if their times came from a column.
+        row_labels = data.main.axis.labels
+        with suppress(DataError):
+            positions = data.place(index, earlier=self._earlier)
+            # Where times are integers, they cannot be told from such labels.
+            if positions is not None and (row_labels is None or is_dated(data.times)):
+                return positions <= self._upto
+        may_number_rows = index.dtype.kind in "iu" and 2 * len(index) > len(is_past)
+        if not may_number_rows:
+            return np.ones(len(index), dtype=bool)
+        if row_labels is not None and row_labels.is_unique and index.isin(row_labels).all():
+            return data.positions[data.main_key][row_labels.get_indexer(index)] <= self._upto
+        row_numbers = np.clip(index, 0, len(is_past))
+        return np.asarray(np.r_[is_past, False][row_numbers])  # beyond the last row is not past
+
+
+def _resized(flags: Flags, size: int) -> Flags:
+    """Return the first `size` flags, padded with False if there are too few."""
+    return np.asarray(np.r_[flags, np.zeros(size, dtype=bool)][:size])
+
+
+def _outside_caller(step: Step) -> Step | None:
+    """Return the nearest calling step in another file, or else the outermost one, if there is any.
+
+    From within a library, that is the line of the user's that called it.
+    """
+    caller = step.caller
+    while caller and caller.caller and caller.key.file == step.key.file:
+        caller = caller.caller
+    return caller
 
 
 def _is_rescaled(a: Any, b: Any) -> bool:
-    """Whether two columns of numbers differ, but never put two rows in opposite orders."""
-    is_column = (np.ndim(c) == 1 and np.asarray(c).dtype.kind in "biuf" for c in (a, b))
-    if not (all(is_column) and len(a) == len(b)):
+    """Whether two columns of numbers vary and differ, but never put two rows in opposite orders."""
+    if not (_is_number_column(a) and _is_number_column(b) and len(a) == len(b)):
         return False
-    pairs = np.column_stack([a, b]).astype(float)[:: max(len(a) // _SAMPLE, 1)]
+    stride = max(len(a) // _RESCALED_SAMPLE_ROWS, 1)
+    pairs = np.column_stack([a, b]).astype(float)[::stride]
     pairs = pairs[np.isfinite(pairs).all(axis=1)]
-    left, right = pairs[np.lexsort(pairs.T)].T
-    if not len(left):  # as for an asset that a filter has left without values
+    if not len(pairs):  # as for an asset that a filter has left without values
         return False
-    return bool((np.diff(left) >= 0).all() and left.std() * right.std() and (left != right).any())
+    left, right = pairs[np.lexsort(pairs.T)].T  # sorted by `right`, and its ties by `left`
+    if not (np.diff(left) >= 0).all():
+        return False
+    both_vary = left.std() * right.std() != 0
+    return bool(both_vary and (left != right).any())
 
 
-def _finished(step: Step) -> tuple[int, int]:
-    """Sorts steps as they ended: one that calls a helper ends after the helper's steps."""
-    last, depth = step, 0
-    while inner := [used for used, _ in last.uses if used.order > last.order]:
-        last, depth = inner[-1], depth + 1
-    return last.order, depth
+def _is_number_column(part: Any) -> bool:
+    return np.ndim(part) == 1 and np.asarray(part).dtype.kind in "biuf"
+
+
+def _finishing_order(step: Step) -> tuple[int, int]:
+    """Return a key that sorts steps as they ended, and not as they began.
+
+    A step that calls a helper ends just after the helper's last step. So the key is the order of
+    the last step within it, and then how many calls deep that one lies.
+    """
+    last = step
+    depth = 0
+    while True:
+        inner_steps = [used for used, _ in last.uses if used.order > last.order]
+        if not inner_steps:
+            return last.order, depth
+        last = inner_steps[-1]
+        depth += 1

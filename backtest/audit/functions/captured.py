@@ -1,6 +1,12 @@
-"""Data that a function gets by other ways than its argument, where no cut can follow."""
+"""Find the data that a function gets by other ways than its argument, where no cut can follow.
 
-from collections.abc import Iterable, Mapping
+A *position* is the number of a time among the data's sorted times. An audit takes away the rows
+after a position, the *cut*, but only from the argument. An *outside table* is any other value that
+holds data for the audited times: a global, a closure's variable, a cache or a file's contents. A
+function that reads one, or uses a model that was fitted beforehand, cannot be cleared.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,12 +15,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.arrays import has_a_value_a_row, made_from
-from backtest.audit.functions.snapshots import tables
+from backtest.audit.functions.arrays import has_one_value_per_row, made_from
+from backtest.audit.functions.snapshots import tables_in
 from backtest.audit.functions.subject import Subject, TimedOutput
-from backtest.audit.functions.tracer import Tracer
+from backtest.audit.functions.tracer import Step, Tracer
 from backtest.audit.result import Location
-from backtest.data import PANDAS, Dataset, Ints, Times, abbreviate, is_dated, is_foreign, to_pandas
+from backtest.data import (
+    PANDAS,
+    Array,
+    Dataset,
+    Frame,
+    Ints,
+    Times,
+    abbreviate,
+    is_dated,
+    is_foreign,
+    to_pandas,
+)
 from backtest.data.columns import holds_dates, is_a_time, rough_times
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
@@ -22,212 +39,299 @@ from backtest.introspection.objects import Reached, attributes_of, reachable
 from backtest.introspection.state import State
 from backtest.notes import Note
 
-_CELLS_TO_SEARCH = 5
-"""How far into a record its date is looked for."""
+# A message names this many values, which is enough to know where to look.
+MAX_VALUES_NAMED = 3
+# A record's date is looked for in this many of its first cells, where a date usually stands.
+_CELLS_SEARCHED_FOR_DATE = 5
+# A table covers the times after a cut only if it has this many of them, so that a few dates which
+# happen to lie there do not count when the cut is near the end.
+_MIN_TIMES_COVERED = 6
+# Dates without values are a calendar, such as of holidays, if there are fewer than one for this
+# many of the data's times. A denser list may be a signal's dates. On short data the limit is the
+# second number, since a calendar may span many more years than the data does.
+_TIMES_PER_CALENDAR_DATE = 4
+_CALENDAR_DATES_ON_SHORT_DATA = 150
 
-_Fitted = dict[str, tuple[object, dict[str, Any]]]
+
+@dataclass(frozen=True, eq=False)
+class _FittedModel:
+    model: object
+    attributes: dict[str, Any]
+    """Its attributes before the audit ran any code."""
 
 
-class Kept(NamedTuple):
+class EarlyRun(NamedTuple):
+    """A run on the rows up to a cut."""
+
     tables: list[str]
+    """The names of the outside tables that the code held afterwards."""
     output: TimedOutput | None
+    """What it gave, or None if it failed."""
 
 
 @dataclass(frozen=True, eq=False)
 class CapturedData:
-    """What some code held before it first ran."""
+    """What some code held before it first ran. Values go by the names that reach them."""
 
     code: object
+    """A function, or any container of functions and objects."""
     state: State
+    """The contents of its globals, closures and attributes."""
     held: list[str]
-    """The values that the code reaches, and that hold data for the audited times."""
+    """The outside tables that the code reaches."""
     others: list[str]
-    """Such values elsewhere: in a fitted model, or in the data's entries that have no times."""
-    fitted: _Fitted
-    """The models that had been fitted, each with the attributes that it had then."""
+    """Those elsewhere: in a fitted model, or in the data's entries that have no times."""
+    fitted: dict[str, _FittedModel]
+    """The models that had been fitted."""
     unchecked: list[str]
+    """Clauses on values that no cut reaches, but that show no sign of holding the data."""
 
     @classmethod
     def of(cls, code: object, data: Dataset) -> "CapturedData":
-        uncut = {f"data[{key!r}]": entry for key, entry in data.undated.items()}
-        in_code, in_data = list(reachable(code)), list(reachable(uncut))
-        held, others = _overlapping(in_code, data), _overlapping(in_data, data)
-        unchecked = [f"{name} has no times, and was passed whole" for name in uncut]
-        unchecked += [
-            f"{found.name} has about one value a row, and was not cut"
-            for found in in_code + in_data
-            if has_a_value_a_row(found.value, data) and found.name not in (*held, *others, *uncut)
-        ]
-        return cls(code, State.of(code), held, others, _fitted(in_code + in_data), unchecked)
+        """Survey some code, and the entries of the data that have no times and so are not cut."""
+        undated = {f"data[{key!r}]": entry for key, entry in data.undated.items()}
+        in_code = list(reachable(code))
+        in_data = list(reachable(undated))
+        held = _outside_tables(in_code, data)
+        others = _outside_tables(in_data, data)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _in_worker, (self.code, self.held, self.others, self.fitted, self.unchecked)
+        unchecked = [f"{name} has no times, and was passed whole" for name in undated]
+        reported = {*held, *others, *undated}
+        for found in in_code + in_data:
+            if has_one_value_per_row(found.value, data) and found.name not in reported:
+                unchecked.append(f"{found.name} has about one value a row, and was not cut")
+        return cls(code, State.of(code), held, others, _fitted_models(in_code + in_data), unchecked)
+
+    def __reduce__(self) -> tuple[Callable[..., "CapturedData"], tuple[object, ...]]:
+        # The state refers to this process's own objects, so a worker takes it anew.
+        return _rebuild_in_worker, (self.code, self.held, self.others, self.fitted, self.unchecked)
 
     @property
     def names(self) -> list[str]:
+        """The names of all the outside tables."""
         return self.held + self.others
 
     def including(self, model: object, data: Dataset, cut: int) -> "CapturedData":
-        """With the tables in a model that cover times after the cut at which it was fitted."""
-        later = [found.name for found in reachable(model) if _covers(found.value, data, cut)]
+        """Add the tables in a model that cover the times after the cut at which it was fitted."""
+        later = [one.name for one in reachable(model) if _covers_later_times(one.value, data, cut)]
         return replace(self, others=self.others + later)
 
     def notes(self) -> list[Note]:
-        stale = [f"{name} was fitted before the audit, beyond any cut" for name in self._stale()]
-        return [Note("unchecked", f"Unchecked: {what}.") for what in (*stale, *self.unchecked)]
+        """Return a note on each thing that went unchecked, whatever the verdict is."""
+        clauses = [
+            f"{name} was fitted before the audit, beyond any cut" for name in self._prefitted()
+        ]
+        clauses += self.unchecked
+        return [Note("unchecked", f"Unchecked: {clause}.") for clause in clauses]
 
     def tables_now(self, data: Dataset) -> list[str]:
-        """What the code reaches now that holds data for the audited times."""
-        return _overlapping(list(reachable(self.code)), data)
+        """Name the outside tables that the code reaches now, after it has run."""
+        return _outside_tables(list(reachable(self.code)), data)
 
-    def tables_kept(self, subject: Subject, cut: int, trace: Tracer | None = None) -> Kept:
+    def run_and_find_tables(
+        self, subject: Subject, cut: int, trace: Tracer | None = None
+    ) -> EarlyRun:
         """Run on the rows up to a cut, and name the tables that cannot have come from them.
 
-        Those were there before the run, or they hold later rows.
+        Those are the tables that the code held before the run, and new ones with later rows.
         """
         data = subject.data
+        # The values are kept with their ids, or a new value could take an old one's id.
         before = {id(found.value): found.value for found in reachable(self.code)}
         output = subject.attempt(cut, trace)
         after = list(reachable(self.code))
-        names = _overlapping([found for found in after if id(found.value) in before], data)
+        old = [found for found in after if id(found.value) in before]
         new = [(found.name, found.value) for found in after if id(found.value) not in before]
-        names += [name for name, value in new if _reaches_past(value, data, cut)]
-        return Kept(names + made_from(new, data, after=cut), output)
+        names = _outside_tables(old, data)
+        names += [name for name, value in new if len(_later_positions(value, data, cut))]
+        names += made_from(new, data, after=cut)
+        return EarlyRun(names, output)
 
     def reasons(self, tables: Iterable[str]) -> list[str]:
-        """Why the code cannot be cleared, given the outside tables that its runs have shown."""
+        """Say why the code cannot be cleared, given the outside tables that its runs have shown.
+
+        The list is empty if nothing stands in the way.
+        """
         reasons = []
-        if names := list(dict.fromkeys([*tables, *self.others])):
+        names = list(dict.fromkeys([*tables, *self.others]))
+        if names:
             reasons.append(
-                f"It also reads {abbreviate(names, 3)}, with data for the same dates that no cut "
-                f"can reach. Pass it in, indexed by time, in a dict of tables."
+                f"It also reads {abbreviate(names, MAX_VALUES_NAMED)}, with data for the same "
+                f"dates that no cut can reach. Pass it in, indexed by time, in a dict of tables."
             )
-        if stale := self._stale():
+        models = self._prefitted()
+        if models:
             reasons.append(
-                f"It uses {abbreviate(stale, 3)}, fitted beforehand on rows that may be these. Fit "
-                f"it inside the function, or in a strategy's fit method."
+                f"It uses {abbreviate(models, MAX_VALUES_NAMED)}, fitted beforehand on rows that "
+                f"may be these. Fit it inside the function, or in a strategy's fit method."
             )
         return reasons
 
-    def _stale(self) -> list[str]:
-        """A model that the code has fitted again since has lost what it knew."""
-        return [
-            name or "a model"
-            for name, (model, before) in self.fitted.items()
-            if all(item is before.get(key) for key, item in attributes_of(model).items())
-        ]
+    def _prefitted(self) -> list[str]:
+        """Name the models that are still as they were fitted before the audit.
+
+        One that the code has fitted again since has lost what it knew, and is harmless.
+        """
+        names = []
+        for name, fitted in self.fitted.items():
+            now = attributes_of(fitted.model)
+            if all(value is fitted.attributes.get(key) for key, value in now.items()):
+                names.append(name or "a model")
+        return names
 
 
-def _in_worker(
-    code: object, held: list[str], others: list[str], fitted: _Fitted, unchecked: list[str]
+def _rebuild_in_worker(
+    code: object,
+    held: list[str],
+    others: list[str],
+    fitted: dict[str, _FittedModel],
+    unchecked: list[str],
 ) -> CapturedData:
-    """A worker imports its own copy of the user's modules, which its earlier jobs may have used."""
-    fitted = fitted | _fitted(reachable(code))
+    """Unpickle a `CapturedData`, with the state and the models of this process.
+
+    A worker imports its own copy of the user's modules, which its earlier jobs may have used.
+    """
+    fitted = fitted | _fitted_models(reachable(code))
     return CapturedData(code, State.of(code), held, others, fitted, unchecked)
 
 
-def _fitted(reached: Iterable[Reached]) -> _Fitted:
-    models = (found for found in reached if learned_state(found.value))
-    return {found.name: (found.value, attributes_of(found.value)) for found in models}
+def _fitted_models(reached: Iterable[Reached]) -> dict[str, _FittedModel]:
+    return {
+        found.name: _FittedModel(found.value, attributes_of(found.value))
+        for found in reached
+        if learned_state(found.value)
+    }
 
 
 def tables_loaded(trace: Tracer, data: Dataset) -> list[str]:
-    """The tables for the audited times that a run read from a file."""
-    return [
-        f"the table loaded at {Location.at(step.key[0], call.line)}"
-        for step in trace.steps
-        for call in step.calls
-        if call.loads and _overlapping([Reached("table", call.value, "")], data)
-    ]
-
-
-def tables_met(trace: Tracer, data: Dataset, cut: int, since: int) -> list[str]:
-    """Given only early rows, did the function come by later ones, through a file or a query?"""
+    """Name, by their lines, the outside tables that a traced run read from a file."""
+    names = []
     for step in trace.steps:
-        bound = [step.values.get(name) for name in step.statement.binds]
-        for table in tables(dict(enumerate([*bound, *(call.value for call in step.calls)]))):
-            name = f"the table that it gets at {Location.at(*step.key[:2])}"
-            if is_dated(data.times) and _covers(table, data, cut):
-                return [name]
-            is_long = not since and has_a_value_a_row(table, data)
-            # A table of the rows that it was given is as long as a panel has times, or longer.
-            if is_long and len(table) != data.n_rows(cut) and made_from([(name, table)], data, cut):
-                return [name]
+        for call in step.calls:
+            if call.loads and _outside_tables([Reached("table", call.value, "")], data):
+                names.append(f"the table loaded at {Location.at(step.key.file, call.line)}")
+    return names
+
+
+def tables_with_later_rows(trace: Tracer, data: Dataset, cut: int, since: int) -> list[str]:
+    """Name the first table with later rows in the trace of a run up to a cut, if there is one.
+
+    The function was not given those rows, so it has got them from a file, a query or the like.
+    `since` is the first position that is audited.
+    """
+    for step in trace.steps:
+        for table in _tables_made_by(step):
+            if _has_later_rows(table, data, cut, since):
+                return [f"the table that it gets at {Location.at(step.key.file, step.key.line)}"]
     return []
+
+
+def _tables_made_by(step: Step) -> "list[Frame | Array]":
+    """Return the tables that a statement assigned to variables, or got back from its calls."""
+    tables: list[Frame | Array] = []
+    for name in step.statement.binds:
+        tables += tables_in(step.values.get(name))
+    for call in step.calls:
+        tables += tables_in(call.value)
+    return tables
+
+
+def _has_later_rows(table: "Frame | Array", data: Dataset, cut: int, since: int) -> bool:
+    """Whether a table holds data for the times after a cut, going by its dates or its values.
+
+    Its values are judged only if the audit starts at the first row, and it is about as long as all
+    the data.
+    """
+    if is_dated(data.times) and _covers_later_times(table, data, cut):
+        return True
+    if since > 0 or not has_one_value_per_row(table, data):
+        return False
+    if len(table) == data.n_rows(cut):  # a panel's early rows may be as many as all its times
+        return False
+    return bool(made_from([("table", table)], data, after=cut))
 
 
 def holds_dated_rows(value: object) -> bool:
     """Whether this is a table of values by date. Dates alone, such as label ends, are not."""
     table = _as_frame(value)
-    return (
-        table is not None
-        and bool(_dates_in(table))
-        and not all(holds_dates(column) for _, column in table.items())
-    )
+    if table is None or not _dates_in(table):
+        return False
+    return not all(holds_dates(column) for _, column in table.items())
 
 
-def _covers(value: object, data: Dataset, cut: int) -> bool:
-    """Whether a value holds data for most of the times after a cut."""
-    at = _positions(value, data)
-    return len(np.unique(at[(at > cut) & (at <= data.last)])) >= max((data.last - cut) // 2, 6)
+def _outside_tables(reached: list[Reached], data: Dataset) -> list[str]:
+    """Name those of some values that hold data for the audited times.
 
-
-def _reaches_past(value: object, data: Dataset, cut: int) -> bool:
-    at = _positions(value, data)
-    return bool(((at > cut) & (at <= data.last)).any())
-
-
-def _overlapping(reached: list[Reached], data: Dataset) -> list[str]:
-    """The names of the values that hold data for the audited times."""
+    A table shows that by its dates or, if the data has none, by its length. Any other value shows
+    it by moving with the data.
+    """
     if is_dated(data.times):
-        indexed = [one.name for one in reached if _reaches_past(one.value, data, 0)]
+        names = [one.name for one in reached if len(_later_positions(one.value, data, cut=0))]
     else:
-        frames = (one for one in reached if isinstance(one.value, PANDAS))
-        indexed = [one.name for one in frames if has_a_value_a_row(one.value, data)]
-    bare = [(one.name, one.value) for one in reached if one.name not in indexed]
-    return indexed + made_from(bare, data)
+        tables = [one for one in reached if isinstance(one.value, PANDAS)]
+        names = [one.name for one in tables if has_one_value_per_row(one.value, data)]
+    rest = [(one.name, one.value) for one in reached if one.name not in names]
+    return names + made_from(rest, data)
 
 
-def _positions(value: object, data: Dataset) -> Ints:
-    """Where the rows of a table fall. Bare or merely named dates are a calendar, not data."""
-    table, placed = _as_frame(value), []
-    if table is not None and not _is_calendar(table, len(data.times)):
-        with suppress(DataError):
-            placed = [data.place(stamps) for stamps in _dates_in(table) or [table.index]]
-    return np.concatenate([np.empty(0, int), *(at for at in placed if at is not None)])
+def _covers_later_times(value: object, data: Dataset, cut: int) -> bool:
+    """Whether a value holds data for at least half of the times after a cut."""
+    n_covered = len(np.unique(_later_positions(value, data, cut)))
+    return n_covered >= max((data.last - cut) // 2, _MIN_TIMES_COVERED)
+
+
+def _later_positions(value: object, data: Dataset, cut: int) -> Ints:
+    """Return the positions of a table's rows that fall after a cut, and within the data's times.
+
+    A row is placed once for each date that it has. A value that is no table has no such rows, and
+    neither has a mere calendar.
+    """
+    table = _as_frame(value)
+    if table is None or _is_calendar(table, len(data.times)):
+        return np.empty(0, int)
+    placed = []
+    with suppress(DataError):  # its times cannot be compared with the data's
+        placed = [data.place(stamps) for stamps in _dates_in(table) or [table.index]]
+    positions = np.concatenate([np.empty(0, int), *(one for one in placed if one is not None)])
+    return np.asarray(positions[(positions > cut) & (positions <= data.last)])
 
 
 def _as_frame(value: Any) -> pd.DataFrame | None:
-    """A frame of any library, a dict by date, or a list of dated records."""
+    """Convert a table of any library, a dict by date, or a list of dated records; else None."""
     if isinstance(value, PANDAS) or is_foreign(value):
         return pd.DataFrame(to_pandas(value))
     if isinstance(value, Mapping) and _has_a_date(islice(value, 1)):
-        return pd.DataFrame(
-            pd.Series([v if np.isscalar(v) else id(v) for v in value.values()], list(value))
-        )
-    if (
-        isinstance(value, list | tuple)
-        and len(value) > 1
-        and isinstance(value[0], tuple | list | dict)
-    ):
-        alike = all(type(row) is type(value[0]) and len(row) == len(value[0]) for row in value)
-        if alike and _has_a_date(value[0].values() if isinstance(value[0], dict) else value[0]):
-            return pd.DataFrame(list(value))
+        # An id stands in for anything but a scalar, as it only matters whether the values vary.
+        cells = [item if np.isscalar(item) else id(item) for item in value.values()]
+        return pd.DataFrame(pd.Series(cells, list(value)))
+    if isinstance(value, list | tuple) and _are_dated_records(value):
+        return pd.DataFrame(list(value))
     return None
 
 
+def _are_dated_records(rows: list[Any] | tuple[Any, ...]) -> bool:
+    """Whether these are several tuples, lists or dicts of one length, the first with a date."""
+    if len(rows) < 2 or not isinstance(rows[0], tuple | list | dict):
+        return False
+    first = rows[0]
+    if not all(type(row) is type(first) and len(row) == len(first) for row in rows):
+        return False
+    return _has_a_date(first.values() if isinstance(first, dict) else first)
+
+
 def _has_a_date(cells: Iterable[object]) -> bool:
-    return any(map(is_a_time, islice(cells, _CELLS_TO_SEARCH)))
+    return any(map(is_a_time, islice(cells, _CELLS_SEARCHED_FOR_DATE)))
 
 
 def _dates_in(table: pd.DataFrame) -> list[Times]:
-    levels = [table.index.get_level_values(at) for at in range(table.index.nlevels)]
-    worded = [pd.Index(column) for _, column in table.select_dtypes(exclude="number").items()]
-    return [rough_times(stamps) for stamps in filter(holds_dates, [*levels, *worded])]
+    """Return each level of a table's index, and each of its columns, that holds dates."""
+    levels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    columns = [pd.Index(column) for _, column in table.select_dtypes(exclude="number").items()]
+    return [rough_times(stamps) for stamps in levels + columns if holds_dates(stamps)]
 
 
 def _is_calendar(table: pd.DataFrame, n_times: int) -> bool:
-    """A few dates, with at most names or a constant."""
-    if len(table) >= max(n_times, 600) // 4:
+    """Whether a table is just a few dates, with at most names or constants beside them."""
+    if len(table) >= max(n_times // _TIMES_PER_CALENDAR_DATE, _CALENDAR_DATES_ON_SHORT_DATA):
         return False
     return bool((table.select_dtypes(["number", "bool"]).nunique() <= 1).all())

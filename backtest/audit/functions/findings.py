@@ -1,7 +1,7 @@
-"""The result of an audit, told as a compiler would tell it."""
+"""The result of a function's audit, and its report, which marks each line as a compiler would."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,10 @@ from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Listing, Report
 from backtest.report.result import Result
 
-_MOST_SHOWN = 8
+# These keep the text readable when very many columns leak. The result's fields hold them all.
+MAX_COLUMNS_NAMED = 4
+_MAX_LINES_SHOWN = 8
+_MAX_LATENT_CAVEATS = 3
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -62,10 +65,12 @@ class Finding:
     rows: int
     size: float | None
     locations: tuple[Location, ...]
-    _altered: bool = field(repr=False)
-    """Whether only altered futures showed it."""
-    _written: "pd.Series[Any] | None" = field(repr=False)
-    _at_cuts: "pd.Series[Any]" = field(repr=False)
+    _needed_perturbation: bool = field(repr=False)
+    """Whether it showed only when the later rows were altered, and not when they were removed."""
+    _full_values: "pd.Series[Any] | None" = field(repr=False)
+    """The column as computed on all the data, or None if that run has no such column."""
+    _values_at_cuts: "pd.Series[Any]" = field(repr=False)
+    """By the time of each cut that showed the leak, what the run at that cut gave for that time."""
 
     @property
     def remedy(self) -> str:
@@ -73,7 +78,7 @@ class Finding:
 
     @property
     def fault(self) -> str:
-        if self._written is None:
+        if self._full_values is None:
             return f"later rows decide whether there is a column {self.column!r}"
         if self.reach == math.inf:
             return f"{self.column!r} reads the whole sample"
@@ -130,12 +135,7 @@ class Audit(Result):
 
     def headline(self) -> Headline:
         if self.findings:
-            first, more = self.findings[0], [finding.column for finding in self.findings[1:]]
-            return Headline(
-                f"Leak in {self.function}: {first.fault}.",
-                f"The future enters at {first.locations[0]}." if first.locations else "",
-                f"Also leaking: {abbreviate(more, 4)}." if more else "",
-            )
+            return self._leak_headline()
         if self.reasons:
             return Headline(f"The audit of {self.function} is inconclusive.", *self.reasons)
         return Headline(
@@ -145,69 +145,108 @@ class Audit(Result):
             f"time.",
         )
 
+    def _leak_headline(self) -> Headline:
+        first, *others = self.findings
+        details = []
+        if first.locations:
+            details.append(f"The future enters at {first.locations[0]}.")
+        if others:
+            columns = [finding.column for finding in others]
+            details.append(f"Also leaking: {abbreviate(columns, MAX_COLUMNS_NAMED)}.")
+        return Headline(f"Leak in {self.function}: {first.fault}.", *details)
+
     @property
     def n_cuts(self) -> int:
         """How many cuts gave an output to compare."""
         return int((self.cuts["outcome"] != "failed").sum())
 
     def caveats(self) -> list[Note]:
-        """What a result that rests on this audit must pass on."""
-        latent = [Note("latent", f"Latent, if the data has a gap: {f}.") for f in self.latent[:3]]
-        return [*latent, *(note for note in self.notes if note.kind == "unchecked")]
+        """Return the notes that a result which rests on this audit must pass on."""
+        latent = [
+            Note("latent", f"Latent, if the data has a gap: {finding}.")
+            for finding in self.latent[:_MAX_LATENT_CAVEATS]
+        ]
+        unchecked = [note for note in self.notes if note.kind == "unchecked"]
+        return latent + unchecked
 
     def report(self) -> Report:
-        evidence = [*_evidence(self.findings, ""), *_evidence(self.latent, "Latent, given a gap: ")]
+        evidence = _evidence(self.findings, is_latent=False)
+        evidence += _evidence(self.latent, is_latent=True)
         if not self.findings and len(self.cuts):
-            outcomes = Curve(
-                "cut", self.cuts.set_index("time")["outcome"].astype("category"), "points"
-            )
-            evidence.append(
-                Chart("Cuts", [outcomes], "At each, the function ran without the later rows.")
-            )
-        notes = (*(self.reasons if self.findings else ()), *self.notes)
+            evidence.append(self._chart_of_cuts())
+        # Without a leak, the reasons are in the headline already.
+        notes = (*self.reasons, *self.notes) if self.findings else self.notes
         return Report(f"Audit of {self.function}", self.headline(), evidence, notes, self.verdict)
 
+    def _chart_of_cuts(self) -> Chart:
+        outcomes = self.cuts.set_index("time")["outcome"].astype("category")
+        caption = "At each, the function ran without the later rows."
+        return Chart("Cuts", [Curve("cut", outcomes, "points")], caption)
 
-def _evidence(findings: tuple[Finding, ...], prefix: str) -> Iterator[Listing | Chart]:
-    """One entry for each guilty line, however many columns it spoils."""
+
+def _evidence(findings: tuple[Finding, ...], *, is_latent: bool) -> list[Listing | Chart]:
+    """Return a listing for each guilty line, however many columns it spoils.
+
+    A leak that is not latent also gets a chart, where its column can be drawn.
+    """
     by_line: dict[tuple[Location, ...], list[Finding]] = {}
     for finding in findings:
         by_line.setdefault(finding.locations[:1], []).append(finding)
-    for first, *others in list(by_line.values())[:_MOST_SHOWN]:
-        size = "" if first.size is None else f", by up to {first.size:.3g}"
-        said = [
-            f"{'With other' if first._altered else 'Without the'} later rows, "
-            f"{pluralise(first.rows, 'row')} changed at the cuts{size}; the first is "
-            f"{show_time(first.first_time)}.",
-            f"The same line spoils {abbreviate([f.column for f in others])}." if others else "",
-            first.remedy,
-        ]
-        said += [f"See also {place}: {place.source}" for place in first.locations[1:]]
-        title = f"{prefix}{first}"
-        places = first.locations
-        yield places[0].listing(title, said) if places else source_listing(title, (), (), said)
-        if not prefix:
-            yield from _chart(first)
-    if len(by_line) > _MOST_SHOWN:
-        yield Listing(f"{len(by_line) - _MOST_SHOWN:,} more lines are among the findings.", [])
+    evidence: list[Listing | Chart] = []
+    for first, *others in list(by_line.values())[:_MAX_LINES_SHOWN]:
+        title = f"Latent, given a gap: {first}" if is_latent else str(first)
+        remarks = _remarks(first, others)
+        if first.locations:
+            evidence.append(first.locations[0].listing(title, remarks))
+        else:
+            evidence.append(source_listing(title, (), (), remarks))
+        chart = None if is_latent else _chart_of_leak(first)
+        if chart is not None:
+            evidence.append(chart)
+    n_left_out = len(by_line) - _MAX_LINES_SHOWN
+    if n_left_out > 0:
+        evidence.append(Listing(f"{n_left_out:,} more lines are among the findings.", []))
+    return evidence
 
 
-def _chart(finding: Finding) -> Iterator[Chart]:
-    written, known = finding._written, finding._at_cuts
-    if written is None or written.dtype.kind not in "biuf" or not written.index.is_unique:
-        return
-    if written.index.nlevels > 1:
-        return
-    known = pd.to_numeric(known[~known.index.duplicated()], errors="coerce").astype(float)
-    traces = [
-        Curve("as written, on all the data", written.astype(float), "context"),
-        Curve("as written, at a cut", written.astype(float).reindex(known.index).dropna(), "ring"),
-        Curve(
-            "with another future" if finding._altered else "as known at the cut",
-            known.dropna(),
-            "points",
-        ),
-        Curve("not known at the cut", known[known.isna()], "rug"),
+def _remarks(finding: Finding, on_same_line: list[Finding]) -> list[str]:
+    """Return the sentences that follow a finding's line of code."""
+    condition = "With other" if finding._needed_perturbation else "Without the"
+    size = "" if finding.size is None else f", by up to {finding.size:.3g}"
+    remarks = [
+        f"{condition} later rows, {pluralise(finding.rows, 'row')} changed at the cuts{size}; the "
+        f"first is {show_time(finding.first_time)}."
+    ]
+    if on_same_line:
+        columns = [other.column for other in on_same_line]
+        remarks.append(f"The same line spoils {abbreviate(columns)}.")
+    if finding.remedy:
+        remarks.append(finding.remedy)
+    for location in finding.locations[1:]:
+        remarks.append(f"See also {location}: {location.source}")
+    return remarks
+
+
+def _chart_of_leak(finding: Finding) -> Chart | None:
+    """Draw a column as computed on all the data, against what each cut gave for its own time.
+
+    The result is None unless the column is one series of numbers, with one row for each time.
+    """
+    full = finding._full_values
+    if full is None or full.dtype.kind not in "biuf":
+        return None
+    if not full.index.is_unique or full.index.nlevels > 1:
+        return None
+    full = full.astype(float)
+    at_cuts = finding._values_at_cuts
+    at_cuts = at_cuts[~at_cuts.index.duplicated()]
+    at_cuts = pd.to_numeric(at_cuts, errors="coerce").astype(float)
+    label = "with another future" if finding._needed_perturbation else "as known at the cut"
+    curves = [
+        Curve("as written, on all the data", full, "context"),
+        Curve("as written, at a cut", full.reindex(at_cuts.index).dropna(), "ring"),
+        Curve(label, at_cuts.dropna(), "points"),
+        Curve("not known at the cut", at_cuts[at_cuts.isna()], "rug"),
     ]
     caption = "Honest code would put each dot inside its ring."
-    yield Chart(f"{finding.column}, as written and as known at the time", traces, caption)
+    return Chart(f"{finding.column}, as written and as known at the time", curves, caption)

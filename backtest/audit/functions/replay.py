@@ -1,4 +1,4 @@
-"""What a function would have given on each day."""
+"""`point_in_time`: what a function would have given on each day, from the rows known then."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,7 @@ import pandas as pd
 
 from backtest.audit.functions.audit import require_cuts
 from backtest.audit.functions.subject import UNNAMED, Function, Subject, TimedOutput
-from backtest.data import DataLike, Frame, show_time
+from backtest.data import DataLike, Frame, Times, show_time
 from backtest.errors import BacktestError
 from backtest.introspection.state import State
 from backtest.parallel import parallel_map
@@ -54,22 +54,19 @@ def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
     >>> bt.point_in_time(centred, close).tolist()
     [0.0, 1.0, 4.0]
     """
+    # A row that is stamped between two times gets the value that the earlier one could give it.
     subject = replace(Subject.of(fn, data), earlier=True)
     last = require_cuts("all", subject.data.last)
     with State.of(fn).in_place():  # or what it caches from all the rows would reach each day
         full = subject.run(last)
     days = parallel_map(partial(_newest_rows, subject, full), range(last + 1), "days", n_jobs)
-    frames: list[pd.DataFrame] = []
-    for cut, day in enumerate(days):
-        if isinstance(day, pd.DataFrame):
-            frames.append(day)
-        elif frames:
-            time = show_time(subject.data.times[cut])
-            raise day.within(f"On the data up to {time}:")
-    replayed = pd.concat(frames)
-    written = full.frame.index
-    if written.is_unique and replayed.index.is_unique and not replayed.index.equals(written):
-        replayed = replayed.reindex(written.union(replayed.index))
+    replayed = _concatenate_days(days, subject.data.times)
+
+    # The rows that only the run on all the data has become missing values.
+    full_index = full.frame.index
+    can_align = full_index.is_unique and replayed.index.is_unique
+    if can_align and not replayed.index.equals(full_index):
+        replayed = replayed.reindex(full_index.union(replayed.index))
     if not full.is_series:
         return replayed
     series = replayed.iloc[:, 0]
@@ -77,6 +74,11 @@ def point_in_time(fn: Function, data: DataLike, *, n_jobs: int = 1) -> Frame:
 
 
 def _newest_rows(subject: Subject, full: TimedOutput, cut: int) -> pd.DataFrame | BacktestError:
+    """Run on the data up to the position `cut`, and return the output rows of that last time.
+
+    An error is returned and not raised, since it is allowed on the first days. `full` is the
+    output on all the data, whose name a Series takes.
+    """
     try:
         output = subject.run(cut)
     except BacktestError as error:
@@ -84,3 +86,14 @@ def _newest_rows(subject: Subject, full: TimedOutput, cut: int) -> pd.DataFrame 
     rows: pd.DataFrame = output.frame[output.positions == cut].copy()
     rows.index = rows.index.copy(deep=True)  # or each day would keep its whole index alive
     return rows.set_axis(full.frame.columns, axis=1) if full.is_series else rows
+
+
+def _concatenate_days(days: list[pd.DataFrame | BacktestError], times: Times) -> pd.DataFrame:
+    """Stack the rows of each time. An error is raised unless every earlier time failed too."""
+    frames: list[pd.DataFrame] = []
+    for position, day in enumerate(days):
+        if isinstance(day, pd.DataFrame):
+            frames.append(day)
+        elif frames:
+            raise day.within(f"On the data up to {show_time(times[position])}:")
+    return pd.concat(frames)

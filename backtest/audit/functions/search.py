@@ -1,194 +1,240 @@
-"""The audit's work. Cutting the data finds suspects, and an altered future decides."""
+"""Run a function at many cuts, and decide which of its output columns leak.
+
+A *cut* is the position, among the data's times, of the last time that a run sees unchanged. The
+*past* is the output up to the cut, which is compared with that of the *full run* on all the data.
+
+There are two kinds of run. One takes the later rows away. If the past then *changes*, or the run
+fails, the cut is a *suspect*. That is no proof, since honest code may depend on the data's length.
+The other kind keeps the later times and perturbs their values. If the past of a column then
+*moves*, that column leaks.
+
+The caller chooses the cuts. Those of `audit` are chosen in `policy.py`.
+"""
 
 import math
 from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
-import numpy as np
-
 from backtest.audit.functions.diff import Cut, Reference
-from backtest.audit.functions.futures import APART
 from backtest.audit.functions.subject import Subject, TimedOutput
-from backtest.audit.functions.windows import Windowed
-from backtest.audit.perturbations import PERTURBATIONS, STRONG_PERTURBATIONS, Perturbation
-from backtest.data import Ints, any_in_row
+from backtest.audit.functions.windows import WindowCheck
+from backtest.audit.perturbations import (
+    DIVERGING_PERTURBATIONS,
+    PERTURBATIONS,
+    STRONG_PERTURBATIONS,
+    Perturbation,
+)
 from backtest.parallel import parallel_map
 
-_THOROUGH_CUTS = 3
-"""At how many of a column's suspect cuts every kind of future is tried."""
-_CLEAR_MOVE = 0.01
-"""A leak that no cut showed is a step, so a move below this share of a column is rounding."""
+# Every perturbation is tried at this many of a column's suspects, and only the strong ones at the
+# rest. All of them everywhere would about triple the cost of clearing an honest column.
+_THOROUGH_SUSPECTS = 3
+# To clear a suspect, the function must not fail on this many of the three strong perturbations.
+# One failure is allowed, since code may rightly refuse one kind of odd data.
+_MIN_WORKING_PERTURBATIONS = 2
+# Suspects are tried in order of their distance from this share of the data, which is clear of the
+# warm-up and of the end. On long data, the position below is already past any usual warm-up.
+_PREFERRED_SHARE = 0.6
+_MAX_PREFERRED_POSITION = 1000
+# A reach that only one cut shows is taken for a fixed one up to this share of the data. Beyond
+# that, it more likely grows with the sample.
+_MAX_FIXED_REACH_SHARE = 0.25
+
+_ANY_COLUMN = None
+"""Stands for the columns in doubt after a failed run, which shows none of them."""
 
 
 class Search:
-    """Runs of one function at many cuts, on data that is cut short or has another future."""
+    """The runs of one function so far, and what they show.
+
+    `output` is that of the full run, if the caller has it. Otherwise that run is made here, and
+    its failure is raised.
+    """
 
     def __init__(
         self, subject: Subject, seed: int = 0, n_jobs: int = 1, output: TimedOutput | None = None
     ) -> None:
-        self.subject, self.last, self.seed, self._n_jobs = subject, subject.data.last, seed, n_jobs
+        self.subject = subject
+        self.seed = seed
+        self.last = subject.data.last
+        """The position of the data's last time."""
         self.reference = Reference(subject, output or subject.run(self.last))
         self.cuts: dict[int, Cut] = {}
-        self.futures: dict[tuple[int, Perturbation], Cut | None] = {}
-        """None where that future has nothing to alter, or alters the function's own calendar."""
-        self.windowed: Windowed | None = None
-        """If set, each cut and each future is first tried on a window."""
+        """The runs without the later rows, by cut."""
+        self.perturbed: dict[tuple[int, Perturbation], Cut | None] = {}
+        """The runs with perturbed later rows, by cut and perturbation. None stands for one that
+        had nothing to alter, or that altered the function's own calendar."""
+        self._n_jobs = n_jobs
+        self._window_check: WindowCheck | None = None
+
+    def use_windows(self) -> None:
+        """From now on, try to clear each cut on a short window first, where that saves time."""
+        self._window_check = WindowCheck.of(self.reference)
+
+    @property
+    def window_length(self) -> int | None:
+        """How many times a window holds, or None if every run sees the whole past."""
+        return self._window_check.length if self._window_check else None
 
     def try_cuts(self, positions: Iterable[int]) -> None:
+        """Run without the later rows at each of these cuts that is new and has later rows."""
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
-        self.cuts.update(zip(new, parallel_map(self._cut, new, "cuts", self._n_jobs), strict=True))
+        runs = parallel_map(self._run_cut_short, new, "cuts", self._n_jobs)
+        self.cuts.update(zip(new, runs, strict=True))
 
-    def try_futures(self, pairs: Iterable[tuple[int, Perturbation]], least_move: float = 0) -> None:
-        new = [pair for pair in dict.fromkeys(pairs) if pair not in self.futures]
-        run = partial(self._future, least_move)
-        self.futures.update(zip(new, parallel_map(run, new, "futures", self._n_jobs), strict=True))
-
-    def _cut(self, position: int) -> Cut:
-        if self.windowed and self.windowed.confirms(position):
+    def _run_cut_short(self, position: int) -> Cut:
+        if self._window_check and self._window_check.clears(position):
             return Cut(position, "same")
         return self.reference.cut(position)
 
-    def _future(self, least_move: float, at: tuple[int, Perturbation]) -> Cut | None:
-        """Only a future that is tried without a suspicion may be settled on a window."""
-        if least_move and self.windowed and self.windowed.confirms(*at, self.seed):
-            return Cut(at[0], "same", at[1])
-        return self.reference.altered(at, self.seed, least_move)
+    def try_perturbations(
+        self, pairs: Iterable[tuple[int, Perturbation]], least_move: float = 0
+    ) -> None:
+        """Run with perturbed later rows, for each pair of a cut and a perturbation that is new.
+
+        `least_move` is for cuts that are no suspects. A move below that share of a column's
+        typical size is then ignored, and a window may clear the cut.
+        """
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self.perturbed]
+        run = partial(self._run_perturbed, least_move)
+        runs = parallel_map(run, new, "futures", self._n_jobs)
+        self.perturbed.update(zip(new, runs, strict=True))
+
+    def _run_perturbed(self, least_move: float, pair: tuple[int, Perturbation]) -> Cut | None:
+        position, perturbation = pair
+        window_check = self._window_check if least_move else None
+        if window_check and window_check.clears(position, perturbation, self.seed):
+            return Cut(position, "same", perturbation)
+        return self.reference.altered(pair, self.seed, least_move)
 
     def decide(self, skip: Collection[Hashable] = ()) -> None:
-        """Alter the future at each suspect cut, until the past has moved or the futures run out."""
-        for _ in range(_THOROUGH_CUTS):
-            spoken_for: set[Hashable] = set()
-            for cut in self._undecided(skip):
-                questions = self._questions(cut, skip) - spoken_for
-                if questions and (cut.position, PERTURBATIONS[-1]) not in self.futures:
-                    spoken_for |= questions
-                    for future in (*PERTURBATIONS, *APART):
-                        if self._questions(cut, skip):
-                            self.try_futures([(cut.position, future)])
-        self.try_futures(
-            (cut.position, f) for cut in self._undecided(skip) for f in STRONG_PERTURBATIONS
-        )
+        """Perturb the later rows at the suspects, until each changed column moves or none is left.
 
-    def provoke(self, since: int = 0) -> None:
-        """Try a few extreme futures, for a leak that this data never triggered."""
-        frame, positions = self.reference.output.frame, self.reference.output.positions
-        numbers = frame.iloc[:, :100].select_dtypes(["number", "bool"])
-        is_active = any_in_row(np.nan_to_num(numbers.to_numpy(float, na_value=np.nan)) != 0)
-        for places in (positions[is_active], self.filled):
-            if len(places := places[(places >= since) & (places < self.last)]):
-                cuts = places[[len(places) * tenths // 10 for tenths in (6, 7, 8)]].tolist()
-                self.try_futures(zip(cuts, STRONG_PERTURBATIONS, strict=True), _CLEAR_MOVE)
-                if self._has_assets() and not self.moved():
-                    # Early, so that the later rows outweigh the earlier ones in an asset's mean.
-                    early = int(places[len(places) // 20])
-                    self.try_futures([(early, APART[0])], _CLEAR_MOVE)
-                return
+        No runs are spent on the columns in `skip`.
+        """
+        for _ in range(_THOROUGH_SUSPECTS):
+            self._try_one_suspect_per_column(skip)
+        pairs = []
+        for suspect in self._undecided(skip):
+            pairs += [(suspect.position, perturbation) for perturbation in STRONG_PERTURBATIONS]
+        self.try_perturbations(pairs)
 
-    def _has_assets(self) -> bool:
-        """Whether the output may be a choice among several series of the data."""
-        tables = self.subject.data.tables.values()
-        if any(table.axis.is_panel for table in tables):
-            return True
-        names = [name for table in tables for name in getattr(table.values, "columns", ())]
-        return len(names) > 1 and bool(set(names) & set(self.reference.output.frame.columns))
+    def _try_one_suspect_per_column(self, skip: Collection[Hashable]) -> None:
+        """For each column in doubt, try every perturbation at a suspect that has not had them."""
+        served: set[Hashable] = set()
+        for suspect in self._undecided(skip):
+            columns = self._columns_in_doubt(suspect, skip) - served
+            has_had_all = (suspect.position, PERTURBATIONS[-1]) in self.perturbed
+            if not columns or has_had_all:
+                continue
+            served |= columns
+            for perturbation in (*PERTURBATIONS, *DIVERGING_PERTURBATIONS):
+                if not self._columns_in_doubt(suspect, skip):
+                    break
+                self.try_perturbations([(suspect.position, perturbation)])
+
+    def _columns_in_doubt(self, suspect: Cut, skip: Collection[Hashable]) -> set[Hashable]:
+        """Return the columns that changed at a suspect, and that no perturbation has moved yet.
+
+        A failure casts doubt on `_ANY_COLUMN`, unless some column has moved or is to be skipped.
+        """
+        moved: set[Hashable] = set()
+        for run in self.perturbed.values():
+            if run:
+                moved.update(run.changes)
+        if suspect.outcome != "failed":
+            return suspect.changes.keys() - moved - set(skip)
+        if moved or skip:
+            return set()
+        return {_ANY_COLUMN}
+
+    def _undecided(self, skip: Collection[Hashable] = ()) -> list[Cut]:
+        """Return the suspects that leave a column in doubt, with those that change most first."""
+        preferred = min(_PREFERRED_SHARE * self.last, _MAX_PREFERRED_POSITION)
+        undecided = [cut for cut in self.suspects if self._columns_in_doubt(cut, skip)]
+        return sorted(undecided, key=lambda cut: (-len(cut.changes), abs(cut.position - preferred)))
 
     @property
-    def filled(self) -> Ints:
-        """The positions at which the full run has a value."""
-        return self.reference.filled
+    def first_filled(self) -> int:
+        """The first position at which the full run has a value, or `last` if there is none."""
+        return int(self.reference.filled.min(initial=self.last))
 
     @property
     def suspects(self) -> list[Cut]:
-        """The cuts that changed the past, or failed although there was a past to compare."""
-        first = self.filled.min(initial=self.last)
-        return [
-            cut
-            for at, cut in sorted(self.cuts.items())
-            if cut.outcome == "changed" or (cut.outcome == "failed" and at >= first)
-        ]
+        """The cuts that changed the past, or failed although there was a past, in time order."""
+        first_filled = self.first_filled
+        suspects = []
+        for position, cut in sorted(self.cuts.items()):
+            fails_with_a_past = cut.outcome == "failed" and position >= first_filled
+            if cut.outcome == "changed" or fails_with_a_past:
+                suspects.append(cut)
+        return suspects
 
     @property
     def unexplained(self) -> list[Cut]:
-        """The suspects past the warm-up at which the function fails on other futures too."""
+        """The suspects past the warm-up that cannot be decided, as the perturbed runs fail."""
+        shortest_usable = self.shortest_usable
+        unexplained = []
+        for suspect in self._undecided():
+            n_working = len(STRONG_PERTURBATIONS) - len(self.strong_failures(suspect.position))
+            if suspect.position >= shortest_usable and n_working < _MIN_WORKING_PERTURBATIONS:
+                unexplained.append(suspect)
+        return unexplained
 
-        def worked(cut: Cut) -> int:
-            runs = (self.futures.get((cut.position, future)) for future in STRONG_PERTURBATIONS)
-            return sum(run is None or run.outcome != "failed" for run in runs)
-
-        warm = self.shortest_usable
-        return [cut for cut in self._undecided(()) if cut.position >= warm and worked(cut) < 2]
+    def strong_failures(self, position: int) -> list[Cut]:
+        """Return the runs at a cut that failed under one of the strong perturbations."""
+        runs = [self.perturbed.get((position, one)) for one in STRONG_PERTURBATIONS]
+        return [run for run in runs if run and run.outcome == "failed"]
 
     @property
     def shortest_usable(self) -> int:
-        """The first cut past those at which the function fails for want of rows."""
-        worked = (at for at, cut in self.cuts.items() if cut.outcome != "failed")
-        first = min(worked, default=self.last)
-        return max((at + 1 for at in self.cuts if at < first), default=0)
+        """The position just after the early cuts that failed for want of rows; 0 if none did."""
+        working = [position for position, cut in self.cuts.items() if cut.outcome != "failed"]
+        first_working = min(working, default=self.last)
+        too_short = [position for position in self.cuts if position < first_working]
+        return max(too_short, default=-1) + 1
 
     def changed(self) -> dict[Hashable, list[Cut]]:
-        """For each column that changes when the data is cut short, the cuts that show it."""
+        """For each column that changes when the later rows go, return the runs that show it."""
         return self._by_column(self.cuts.values())
 
     def moved(self) -> dict[Hashable, list[Cut]]:
-        """For each column that leaks, the altered futures that moved its past."""
-        return self._by_column(filter(None, self.futures.values()))
+        """For each column that leaks, return the perturbed runs that moved its past."""
+        return self._by_column(run for run in self.perturbed.values() if run)
 
     def leaks(self) -> dict[Hashable, list[Cut]]:
-        """For each column that leaks, the cuts by which to measure it."""
+        """For each column that leaks, return the runs by which to measure the leak.
+
+        Those are the runs without later rows that changed it, or if none did, the perturbed ones.
+        """
         changed = self.changed()
-        return {column: changed.get(column, cuts) for column, cuts in self.moved().items()}
+        return {column: changed.get(column, runs) for column, runs in self.moved().items()}
 
-    def _by_column(self, cuts: Iterable[Cut]) -> dict[Hashable, list[Cut]]:
-        found: dict[Hashable, list[Cut]] = {}
-        for cut in sorted(cuts, key=lambda cut: cut.position):
-            for column in cut.changes:
-                found.setdefault(column, []).append(cut)
-        columns = self.reference.output.frame.columns.tolist() if found else []
-        return {column: found[column] for column in columns if column in found} | found
+    def _by_column(self, runs: Iterable[Cut]) -> dict[Hashable, list[Cut]]:
+        """Group runs, in time order, by the columns that differ in them.
 
-    def _questions(self, cut: Cut, skip: Collection[Hashable]) -> set[Hashable]:
-        """The columns that a cut casts doubt on. None stands for all, as a failure does."""
-        moved = {column for run in self.futures.values() if run for column in run.changes}
-        if cut.outcome == "failed":
-            return set() if moved or skip else {None}
-        return cut.changes.keys() - moved - set(skip)
+        The columns come in the full run's order, followed by any that it lacks.
+        """
+        by_column: dict[Hashable, list[Cut]] = {}
+        for run in sorted(runs, key=lambda run: run.position):
+            for column in run.changes:
+                by_column.setdefault(column, []).append(run)
+        if not by_column:
+            return {}
+        columns = self.reference.output.frame.columns.tolist()
+        in_order = {column: by_column[column] for column in columns if column in by_column}
+        return in_order | by_column
 
-    def _undecided(self, skip: Collection[Hashable]) -> list[Cut]:
-        """The most telling first: those that show most, clear of the warm-up and the end."""
-        aim = min(0.6 * self.last, 1000)
-        cuts = [cut for cut in self.suspects if self._questions(cut, skip)]
-        return sorted(cuts, key=lambda cut: (-len(cut.changes), abs(cut.position - aim)))
+    def reach(self, column: Hashable, runs: list[Cut]) -> float:
+        """Return how many times ahead a column reads, going by runs in which it differs.
 
-    def measure(self, calls: int) -> None:
-        """Spend some calls on each leak's true reach, and then on its first affected time."""
-        most = len(self.cuts) + calls
-        for wanted in (self._longer_reach, self._earlier_start):
-            while len(self.cuts) < most:
-                moved = self.moved()
-                cuts = (
-                    wanted(name, cuts) for name, cuts in self.changed().items() if name in moved
-                )
-                if (cut := next((cut for cut in cuts if cut is not None), None)) is None:
-                    break
-                self.try_cuts([cut])
-
-    def _longer_reach(self, column: Hashable, cuts: list[Cut]) -> int | None:
-        """Find the last cut that still changes the row which is known to read furthest."""
-        reaches = [cut.reach(column) for cut in cuts]
-        is_settled = reaches.count(max(reaches)) > max(len(cuts) // 4, 3)
-        if is_settled or self.reach(column, cuts) == math.inf:
-            return None
-        low = cuts[reaches.index(max(reaches))].position
-        high = min((at for at in self.cuts if at > low), default=self.last)
-        return min(low + max(reaches), (low + high) // 2) if high - low > 1 else None
-
-    def _earlier_start(self, column: Hashable, cuts: list[Cut]) -> int | None:
-        high = min(cut.changes[column].first for cut in cuts)
-        low = max((at for at in self.cuts if at < high), default=-1)
-        return (low + high) // 2 if high - low > 1 else None
-
-    def reach(self, column: Hashable, cuts: list[Cut]) -> float:
-        """How many times ahead a column reads; infinite if that grows with the sample."""
-        reaches = list({cut.position: cut.reach(column) for cut in cuts}.values())
-        recurs = reaches.count(max(reaches)) > 1
-        return max(reaches) if recurs or 4 * max(reaches) <= self.last + 4 else math.inf
+        The reach is infinite if it seems to grow with the sample: if the longest one shows at a
+        single cut, and spans much of the data.
+        """
+        reach_by_cut = {run.position: run.reach(column) for run in runs}
+        reaches = list(reach_by_cut.values())
+        longest = max(reaches)
+        recurs = reaches.count(longest) > 1
+        if recurs or longest <= _MAX_FIXED_REACH_SHARE * self.last + 1:
+            return longest
+        return math.inf

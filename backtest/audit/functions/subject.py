@@ -1,9 +1,14 @@
-"""The function under audit: call it on what was known at a cut, and put times to its output."""
+"""Call the function under audit on what was known at a cut, and put times to its output.
+
+A *position* is the number of a time among the data's sorted times. A *cut* is the position of the
+last time that a run may see.
+"""
 
 import traceback
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +18,7 @@ from backtest.audit.functions.tracer import Tracer
 from backtest.data import (
     PANDAS,
     Dataset,
+    Frame,
     Ints,
     TimedTable,
     abbreviate,
@@ -27,37 +33,49 @@ from backtest.errors import BacktestError, DataError, FitError, SettingsError, d
 from backtest.introspection.ownership import is_platform
 
 UNNAMED = "output"
+"""The column name that a Series without a name gets."""
+
+# An error names this many of a table's columns: all of a usual table's, and still on a few lines.
+_MAX_COLUMNS_NAMED = 12
 
 Function = Callable[[Any], object]
 """A function of the user's data, which it gets as the user passed it."""
 
 
 class TimedOutput(NamedTuple):
+    """What a function returned, as one frame whose rows are placed among the data's times."""
+
     frame: pd.DataFrame
-    """Sorted by time, with distinct column names."""
+    """The values, sorted by time, with distinct column names."""
     positions: Ints
-    """The first cut that includes each row."""
+    """For each row, the first cut that includes it."""
     is_series: bool
+    """Whether the function returned a single Series, or the like of one."""
 
     def until(self, cut: int) -> "TimedOutput":
-        size = int(self.positions.searchsorted(cut, side="right"))
-        if size == len(self.positions):
+        """Return the rows up to and including a cut."""
+        n_rows = int(self.positions.searchsorted(cut, side="right"))
+        if n_rows == len(self.positions):
             return self
-        return TimedOutput(self.frame.iloc[:size], self.positions[:size], self.is_series)
+        return TimedOutput(self.frame.iloc[:n_rows], self.positions[:n_rows], self.is_series)
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
+    """A function under audit, with the data that it runs on and its name for messages."""
+
     fn: Function
     data: Dataset
     name: str
     earlier: bool = False
-    """Whether a stamp between two times belongs to the earlier cut, and not to the later."""
+    """Whether an output row stamped between two times belongs to the earlier, and not the later."""
     convert: Callable[[object, TimedTable, int], object] | None = None
-    """Given a result, the main table and how many of its rows made it: what is to be compared."""
+    """Turns what `fn` returns into what is compared. It also gets the main table, and the number
+    of that table's rows that the run saw."""
 
     @classmethod
     def of(cls, fn: Function, data: object) -> "Subject":
+        """Check a user's function and data, and pair them."""
         if not callable(fn):
             raise SettingsError(
                 f"Got a {type(fn).__name__} where the function belongs.",
@@ -66,6 +84,10 @@ class Subject:
         return cls(fn, Dataset.of(data), function_name(fn))
 
     def call(self, cut: int, trace: Tracer | None = None) -> object:
+        """Return what the function gives for a private copy of the data up to a cut.
+
+        A `trace` records the run. An error in the user's code is raised as a `FitError`.
+        """
         data = self.data.until(cut)
         try:
             with warnings.catch_warnings(action="ignore"):  # short prefixes provoke them
@@ -74,85 +96,118 @@ class Subject:
             raise
         except BaseException as error:  # an exit, or a panic in polars, is a failure too
             raise failure(self.name, error) from error
-        return self.convert(value, self.data.main, self.data.n_rows(cut)) if self.convert else value
+        if not self.convert:
+            return value
+        return self.convert(value, self.data.main, self.data.n_rows(cut))
 
     def run(self, cut: int, trace: Tracer | None = None) -> TimedOutput:
+        """Return the output at a cut, or raise a `BacktestError` if there is none."""
         return self.output(self.call(cut, trace), cut)
 
     def attempt(self, cut: int, trace: Tracer | None = None) -> TimedOutput | None:
-        """The output at a cut, or None if the function cannot give one there."""
+        """Return the output at a cut, or None if the function cannot give one there."""
         try:
             return self.run(cut, trace)
         except BacktestError:
             return None
 
     def output(self, value: Any, cut: int) -> TimedOutput:
-        """Put times to what the function gave at a cut."""
+        """Put times to what the function returned at a cut, or raise a `DataError`."""
+        table = self._indexed_by_time(self._as_one_table(value, cut), cut)
+        frame = pd.DataFrame(table, copy=False)
+        if isinstance(table, pd.Series):
+            name = UNNAMED if table.name is None else table.name
+            frame.columns = pd.Index([name], tupleize_cols=False)
+        positions = positions_among(times_of(frame.index), self.data.times, earlier=self.earlier)
+        if (np.diff(positions) < 0).any():
+            order = np.argsort(positions, kind="stable")
+            frame = frame.iloc[order]
+            positions = positions[order]
+        if frame.columns.has_duplicates:
+            distinct_names = [f"{name} ({number})" for number, name in enumerate(frame)]
+            frame = frame.set_axis(distinct_names, axis=1)
+        return TimedOutput(frame, positions, isinstance(table, pd.Series))
+
+    def _as_one_table(self, value: Any, cut: int) -> Any:
+        """Join a tuple or a dict of results side by side, and refuse a result that has no rows."""
         if hasattr(value, "__backtest_tables__"):  # as Signals have
             value = value.__backtest_tables__()
-        if isinstance(value, tuple) and value and _dimensions(value[0]):
+        # A tuple of scalars is one column, and any other tuple is several results.
+        if isinstance(value, tuple) and value and _n_dimensions(value[0]) > 0:
             value = dict(enumerate(value))
         if isinstance(value, Mapping) and value:
             value = _side_by_side({key: self.output(part, cut) for key, part in value.items()})
-        if _dimensions(value) not in (1, 2):
+        if _n_dimensions(value) not in (1, 2):
             given = "None" if value is None else f"one {type(value).__name__}"
             raise DataError(
                 f"{self.name} returned {given}.",
                 "Return a Series or a DataFrame with one row per time, or an array, a tuple or a "
                 "dict of those.",
             )
-        timed = self.data.main.timed(value, n_rows := self.data.n_rows(cut))
+        return value
+
+    def _indexed_by_time(self, table: Any, cut: int) -> Frame:
+        """Return a result as pandas, on its own times or on those of the rows that it was given."""
+        n_rows = self.data.n_rows(cut)
+        timed = self.data.main.timed(table, n_rows)
         if timed is None:
             raise DataError(
-                f"{self.name} returned {pluralise(len(value), 'row')} without times for the data's "
+                f"{self.name} returned {pluralise(len(table), 'row')} without times for the data's "
                 f"{n_rows:,}, so nothing says when each is known.",
                 "Return them on the data's index, or with its column of times.",
             )
-        frame = pd.DataFrame(timed, copy=False)
-        if isinstance(timed, pd.Series):
-            name = UNNAMED if timed.name is None else timed.name
-            frame.columns = pd.Index([name], tupleize_cols=False)
-        positions = positions_among(times_of(frame.index), self.data.times, earlier=self.earlier)
-        if (np.diff(positions) < 0).any():
-            order = np.argsort(positions, kind="stable")
-            frame, positions = frame.iloc[order], positions[order]
-        if frame.columns.has_duplicates:
-            frame = frame.set_axis([f"{name} ({at})" for at, name in enumerate(frame)], axis=1)
-        return TimedOutput(frame, positions, isinstance(timed, pd.Series))
+        return timed
 
 
-def _dimensions(value: Any) -> int:
+def _n_dimensions(value: Any) -> int:
     if isinstance(value, PANDAS):
         return value.ndim
-    return to_pandas(value.head(0)).ndim if is_foreign(value) else int(np.ndim(value))
+    if is_foreign(value):
+        return to_pandas(value.head(0)).ndim
+    return int(np.ndim(value))
 
 
-def _side_by_side(parts: Mapping[Any, TimedOutput]) -> pd.DataFrame:
-    frames = [
-        part.frame.set_axis([key if part.is_series else f"{key}.{c}" for c in part.frame], axis=1)
-        for key, part in parts.items()
-    ]
+def _side_by_side(outputs: Mapping[Hashable, TimedOutput]) -> pd.DataFrame:
+    """Join outputs by time. A Series is named for its key, and a frame's columns "key.column"."""
+    frames = []
+    for key, output in outputs.items():
+        names = [key if output.is_series else f"{key}.{column}" for column in output.frame]
+        frames.append(output.frame.set_axis(names, axis=1))
     return join(frames)
 
 
 def function_name(fn: object) -> str:
+    """Return the name of a function, of the function in a `partial`, or of a callable's class."""
     fn = getattr(fn, "func", fn)
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
 def failure(name: str, error: BaseException) -> FitError:
-    """An error in the user's function, with the line of theirs that raised it."""
-    calls = list(traceback.walk_tb(error.__traceback__))
-    own = [(frame, line) for frame, line in calls if not is_platform(frame.f_globals)]
-    where = f" at {own[-1][0].f_code.co_filename}:{own[-1][1]}" if own else ""
+    """Return a `FitError` for an error in the user's function, with their line that raised it."""
+    where = ""
+    platform_frames = []  # those of pandas, numpy and their like
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_platform(frame.f_globals):
+            platform_frames.append(frame)
+        else:  # the innermost of the user's lines is named
+            where = f" at {frame.f_code.co_filename}:{line}"
     remedy = "Correct the code, or the data that it was given."
-    asked = (frame.f_locals.get("self") for frame, _ in calls if is_platform(frame.f_globals))
-    is_lookup = isinstance(error, KeyError | AttributeError)
-    if is_lookup and (tables := [table for table in asked if isinstance(table, pd.DataFrame)]):
-        remedy = f"The table's columns are {abbreviate(tables[-1].columns, 12)}. {remedy}"
-        if "close" in tables[-1].columns:
-            remedy += (
-                " A file's prices are renamed as they are read, so write 'close' for 'Close' or "
-                "'Adj Close', and 'open', 'high', 'low' and 'volume' in lower case."
-            )
+    if isinstance(error, KeyError | AttributeError):
+        remedy = _with_advice_on_columns(remedy, platform_frames)
     return FitError(f"{name} failed{where}: {describe_error(error)}.", remedy)
+
+
+def _with_advice_on_columns(remedy: str, frames: list[FrameType]) -> str:
+    """Add to a remedy the columns of the DataFrame in which a lookup failed, if it was one."""
+    receivers = [frame.f_locals.get("self") for frame in frames]
+    tables = [receiver for receiver in receivers if isinstance(receiver, pd.DataFrame)]
+    if not tables:
+        return remedy
+    columns = tables[-1].columns
+    remedy = f"The table's columns are {abbreviate(columns, _MAX_COLUMNS_NAMED)}. {remedy}"
+    if "close" in columns:
+        remedy += (
+            " A file's prices are renamed as they are read, so write 'close' for 'Close' or "
+            "'Adj Close', and 'open', 'high', 'low' and 'volume' in lower case."
+        )
+    return remedy

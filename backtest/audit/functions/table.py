@@ -1,4 +1,8 @@
-"""`make_table`: audited features, and labels whose reach was measured."""
+"""`make_table`: audited features, and labels whose reach was measured.
+
+A label's *reach* is how many times ahead of its row it reads, and its *end* is the time at which
+it is known. A *position* is the number of a time among the data's sorted times.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,7 +16,17 @@ from backtest.audit.functions.captured import CapturedData
 from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.labels import Labels, labels_of, uniqueness
 from backtest.audit.functions.subject import UNNAMED, Function, Subject
-from backtest.data import DataLike, Dataset, Flags, Ints, TimeAxis, abbreviate, pluralise, times_of
+from backtest.data import (
+    Column,
+    DataLike,
+    Dataset,
+    Flags,
+    Ints,
+    TimeAxis,
+    abbreviate,
+    pluralise,
+    times_of,
+)
 from backtest.errors import DataError, LeakageError, require_choice
 from backtest.notes import Note
 from backtest.report.charts import Chart, Curve
@@ -67,9 +81,10 @@ class CheckedTable(Result):
     sample_weight: "pd.Series[float] | None" = None
 
     def headline(self) -> Headline:
-        reach = "each label has its own end time"
         if isinstance(self.label_end, int):
             reach = f"the label reaches {pluralise(self.label_end, 'row')} ahead"
+        else:
+            reach = "each label has its own end time"
         found = "The audit is inconclusive" if self.audit.reasons else "No leak was found"
         return Headline(
             f"{pluralise(len(self.X), 'row')} of {pluralise(self.X.shape[1], 'feature')}; {reach}.",
@@ -78,14 +93,12 @@ class CheckedTable(Result):
 
     def report(self) -> Report:
         rows = pd.DataFrame([{"kept": len(self.X), **self.dropped}])
-        values = (
-            self.y
-            if self.y.dtype.kind in "biuf"
-            else pd.Series(pd.factorize(self.y)[0], self.y.index)
-        )
-        label = Curve("label", values.astype(float).groupby(level=0).mean(), "context")
-        evidence: list[Table | Chart] = [Table("Rows", rows), Chart("The label", [label])]
-        return Report("Table", self.headline(), evidence, self.notes)
+        numbers = self.y
+        if self.y.dtype.kind not in "biuf":  # classes are drawn by their codes
+            numbers = pd.Series(pd.factorize(self.y)[0], self.y.index)
+        mean_by_time = numbers.astype(float).groupby(level=0).mean()
+        chart = Chart("The label", [Curve("label", mean_by_time, "context")])
+        return Report("Table", self.headline(), [Table("Rows", rows), chart], self.notes)
 
 
 def make_table(
@@ -158,10 +171,14 @@ def make_table(
         for name in captured.names
     ]
     if sample_weight is not None:
-        axis = TimeAxis.of(table.y.index)
-        weights = uniqueness(axis.positions, label_ends(table.label_end, axis), axis.id_codes[0])
-        table = replace(table, sample_weight=pd.Series(weights, axis.index, name="uniqueness"))
+        table = replace(table, sample_weight=_uniqueness_weights(table))
     return replace(table, notes=(*table.notes, *unchecked))
+
+
+def _uniqueness_weights(table: CheckedTable) -> "pd.Series[float]":
+    axis = TimeAxis.of(table.y.index)
+    weights = uniqueness(axis.positions, label_ends(table.label_end, axis), axis.id_codes[0])
+    return pd.Series(weights, axis.index, name="uniqueness")
 
 
 def table_of(
@@ -174,56 +191,75 @@ def table_of(
     *,
     bounded: bool,
 ) -> CheckedTable:
-    """`bounded` refuses a label that reads all of the data, which within one fold does no harm."""
-    subject, labeller = Subject.of(features, data), Subject.of(label, data)
-    audit = examine(subject, cuts, seed, n_jobs)
+    """Audit the features, measure the label, and keep the rows that have both.
+
+    With `bounded`, a label that reads all of the data is refused. Such a label does no harm if the
+    data is only one fold's training rows.
+    """
+    feature_subject = Subject.of(features, data)
+    label_subject = Subject.of(label, data)
+    audit = examine(feature_subject, cuts, seed, n_jobs)
     require_no_leak(audit)
-    labels = labels_of(labeller, cuts, seed, n_jobs)
-    if labels.reach == math.inf and bounded:
-        raise _unbounded(examine(labeller, cuts, seed, n_jobs))
-    X = subject.run(data.last).until(data.last).frame
-    y, ends = _on_rows_of(X, labels, data.last + 1)
-    warm, labelled = _warmed_up(X), y.notna().to_numpy() & (ends <= data.last)
-    if not (kept := warm & labelled).any():
+    labels = labels_of(label_subject, cuts, seed, n_jobs)
+    if bounded and labels.reach == math.inf:
+        raise _unbounded_label_error(examine(label_subject, cuts, seed, n_jobs))
+
+    X = feature_subject.run(data.last).until(data.last).frame
+    y, ends = _labels_on_rows_of(X, labels, never=data.last + 1)
+    is_warm = _is_past_warm_up(X)
+    is_labelled = y.notna().to_numpy() & (ends <= data.last)
+    is_kept = is_warm & is_labelled
+    if not is_kept.any():
         raise DataError(
-            f"No row has both its features and its label: of {len(X):,}, {warm.sum():,} are past "
-            f"the warm-up and {labelled.sum():,} have a label on the same index.",
+            f"No row has both its features and its label: of {len(X):,}, {is_warm.sum():,} are "
+            f"past the warm-up and {is_labelled.sum():,} have a label on the same index.",
             "Shorten the windows, or load more history.",
         )
-    X, y = X[kept], y[kept].infer_objects()
-    label_end: Any = labels.reach
-    if not (isinstance(label_end, int) and _on_the_calendar(X, data)):
-        label_end = pd.Series(data.times.take(ends[kept]), index=y.index)
-    notes = [
-        Note(
-            "method",
-            f"The features were audited ({audit.verdict}). As for the label, {labels.note}.",
-        ),
-        *(Note("unchecked", f"Unchecked: {reason}") for reason in audit.reasons),
-        *audit.caveats(),
-    ]
+    X = X[is_kept]
+    y = y[is_kept].infer_objects()
+
+    label_end: int | Column
+    if isinstance(labels.reach, int) and _has_consecutive_times(X, data):
+        label_end = labels.reach
+    else:
+        label_end = pd.Series(data.times.take(ends[is_kept]), index=y.index)
     return CheckedTable(
         X=X,
         y=y.rename(None) if y.name == UNNAMED else y,
         label_end=label_end,
-        dropped={"warm_up": int((~warm).sum()), "unlabelled": int((warm & ~labelled).sum())},
+        dropped={
+            "warm_up": int((~is_warm).sum()),
+            "unlabelled": int((is_warm & ~is_labelled).sum()),
+        },
         audit=audit,
-        notes=tuple(notes),
+        notes=_notes(audit, labels),
         settings=audit.settings,
     )
 
 
-def _unbounded(evidence: Audit) -> LeakageError:
-    places = [f" ({place})" for finding in evidence.findings for place in finding.locations]
+def _notes(audit: Audit, labels: Labels) -> tuple[Note, ...]:
+    """Say how the features and the label were checked, and what the audit left unchecked."""
+    method = f"The features were audited ({audit.verdict}). As for the label, {labels.note}."
+    unchecked = [Note("unchecked", f"Unchecked: {reason}") for reason in audit.reasons]
+    return (Note("method", method), *unchecked, *audit.caveats())
+
+
+def _unbounded_label_error(label_audit: Audit) -> LeakageError:
+    """Return the error for a label that reads the whole sample, with its line if one was found."""
+    located = [finding for finding in label_audit.findings if finding.locations]
+    where = f" ({located[0].locations[0]})" if located else ""
     return LeakageError(
-        f"The label reads the whole sample{''.join(places[:1])}, so no purge can separate it from "
-        f"a test block.",
+        f"The label reads the whole sample{where}, so no purge can separate it from a test block.",
         "Compute it from a fixed stretch ahead, or return its end times too.",
-        audit=evidence,
+        audit=label_audit,
     )
 
 
-def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series[Any]", Ints]:
+def _labels_on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple[Column, Ints]:
+    """Return the label for each row of `X`, and the position of its end.
+
+    A row without a label gets a missing value, and the end `never`.
+    """
     y = labels.y
     if X.index.equals(y.index):
         return y, labels.ends
@@ -232,23 +268,28 @@ def _on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple["pd.Series
             "The features and the label repeat times and have different rows.",
             "Index both by (time, id).",
         )
-    return y.reindex(X.index), np.r_[labels.ends, never][y.index.get_indexer(X.index)]
+    label_rows = y.index.get_indexer(X.index)  # -1 for none, which picks `never` below
+    return y.reindex(X.index), np.r_[labels.ends, never][label_rows]
 
 
-def _warmed_up(X: pd.DataFrame) -> Flags:
-    """The rows from the first complete one on, within each id. Later gaps are the model's."""
-    if empty := X.columns[X.isna().all()].tolist():
-        raise DataError(f"The feature {abbreviate(empty)} has no values.", "Shorten its window.")
-    complete = X.notna().all(axis=1)
-    return np.asarray(
-        complete.groupby(level=1, observed=True).cummax()
-        if X.index.nlevels > 1
-        else complete.cummax()
-    )
+def _is_past_warm_up(X: pd.DataFrame) -> Flags:
+    """Flag the rows from the first complete one on, within each id.
+
+    Later gaps are left for the model to handle. A feature with no values at all is an error.
+    """
+    empty_columns = X.columns[X.isna().all()].tolist()
+    if empty_columns:
+        raise DataError(
+            f"The feature {abbreviate(empty_columns)} has no values.", "Shorten its window."
+        )
+    is_complete = X.notna().all(axis=1)
+    if X.index.nlevels > 1:
+        return np.asarray(is_complete.groupby(level=1, observed=True).cummax())
+    return np.asarray(is_complete.cummax())
 
 
-def _on_the_calendar(X: pd.DataFrame, data: Dataset) -> bool:
-    """Whether the rows' times are a run of the data's, so that a count means the same on both."""
+def _has_consecutive_times(X: pd.DataFrame, data: Dataset) -> bool:
+    """Whether the rows skip none of the data's times, so that a reach means the same on both."""
     times = times_of(X.index).unique()
     first = data.times.get_indexer(times[:1])[0]
     return bool(first >= 0 and data.times[first : first + len(times)].equals(times))

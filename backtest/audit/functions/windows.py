@@ -1,7 +1,9 @@
 """Audit large data at the cost of a few full runs, by running on just the rows before each cut.
 
-If a function gives its last rows from a short window of the past, exactly as it did on all the
-data, then those rows needed nothing later. Whatever else happens is settled on the whole past.
+A *cut* is the position, among the data's times, of the last time that a run sees unchanged. A
+*window* is a short stretch of the data that ends there. If a function gives the same last rows
+from a window as it did in the *full run* on all the data, then those rows needed nothing later.
+A window can only clear a cut: in every other case the caller runs on the whole past.
 """
 
 from dataclasses import dataclass, replace
@@ -9,71 +11,107 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from backtest.audit.functions.diff import Reference
-from backtest.audit.functions.futures import with_future
 from backtest.audit.functions.subject import TimedOutput
-from backtest.audit.perturbations import Perturbation
+from backtest.audit.perturbations import Perturbation, altered
 from backtest.audit.tolerance import differences
 from backtest.data import Dataset, any_in_row
 
-_FEWEST_CELLS, _FEWEST_TIMES = 300_000, 1000
-_COMPARED, _AHEAD, _FIRST_TRY, _LONGEST_SHARE = 24, 32, 128, 3
+# On data with fewer cells or times than these, runs on the whole past are cheap enough, and they
+# compare more rows.
+_FEWEST_CELLS = 300_000
+_FEWEST_TIMES = 1000
+# The output must agree at this many times up to the cut. More would make every window longer.
+_TIMES_COMPARED = 24
+# A window has this many times to spare, in case the warm-up is a little longer at another cut.
+_SPARE_TIMES = 2
+# A perturbed window goes on for this many times after the cut, so it shows only a near look-ahead.
+_TIMES_AHEAD = 32
+# The first length to try, and the factor from one try to the next. Each try costs a run, so the
+# lengths grow fast. The one that works is then trimmed to the function's warm-up.
+_FIRST_LENGTH = 128
+_LENGTH_GROWTH = 2.5
+# Unless the data is more than this many windows long, they would save too little.
+_FEWEST_WINDOWS = 3
 
 
-@dataclass(eq=False)
-class Windowed:
+@dataclass(frozen=True, eq=False)
+class WindowCheck:
+    """Clears cuts by running the function on windows of one length."""
+
     reference: Reference
     length: int
-    """How many times a window holds: the function's warm-up, and then the rows to compare."""
+    """How many times a window holds: the function's warm-up, and then the times to compare."""
 
     @classmethod
-    def of(cls, reference: Reference) -> "Windowed | None":
-        """None if the data is small, or if the function remembers too much of it."""
-        data, frame = reference.subject.data, reference.output.frame
-        cells = sum(table.values.size for table in data.tables.values())
-        if (
-            cells < _FEWEST_CELLS
-            or data.last < _FEWEST_TIMES
-            or set(frame.dtypes) != {np.dtype(float)}
-        ):
+    def of(cls, reference: Reference) -> "WindowCheck | None":
+        """Find the length of window that a function needs, by trying some at the end of the data.
+
+        The result is None if the data is small, if the output is not all doubles, or if the
+        function needs too long a history.
+        """
+        data = reference.subject.data
+        n_cells = sum(table.values.size for table in data.tables.values())
+        if n_cells < _FEWEST_CELLS or data.last < _FEWEST_TIMES:
             return None
-        trial, cut = cls(reference, _FIRST_TRY), data.last - 1
-        while trial.length * _LONGEST_SHARE < data.last:
-            agreed = trial._agreed(data.between(cut - trial.length + 1, cut), cut, trial.length)
-            if agreed >= _COMPARED and trial._varies(cut - agreed, cut):
-                return cls(reference, trial.length - agreed + _COMPARED + 2)
-            trial.length = trial.length * 5 // 2
+        if set(reference.output.frame.dtypes) != {np.dtype(float)}:
+            return None
+        cut = data.last - 1
+        length = _FIRST_LENGTH
+        while length * _FEWEST_WINDOWS < data.last:
+            window = data.between(cut - length + 1, cut)
+            n_agreeing = _count_agreeing_times(reference, window, cut, at_most=length)
+            if n_agreeing >= _TIMES_COMPARED:
+                agreeing = _rows_between(reference.output, cut - n_agreeing, cut)
+                # Zeros and gaps would agree with a warm-up, and so say nothing about its length.
+                if np.nan_to_num(agreeing.frame).any():
+                    warm_up = length - n_agreeing
+                    return cls(reference, warm_up + _TIMES_COMPARED + _SPARE_TIMES)
+            length = int(length * _LENGTH_GROWTH)
         return None
 
-    def confirms(self, cut: int, future: Perturbation | None = None, seed: int = 0) -> bool:
-        """Whether the rows up to a cut come out the same from a window; with a future, on to it."""
-        data = self.reference.subject.data
-        if cut < 2 * self.length:
+    def clears(self, cut: int, perturbation: Perturbation | None = None, seed: int = 0) -> bool:
+        """Whether a window gives the full run's output at the last times up to a cut.
+
+        With a `perturbation`, the window goes on past the cut, and its rows there are perturbed.
+        """
+        if cut < 2 * self.length:  # the whole past is hardly longer than a window
             return False
-        window = data.between(cut - self.length + 1, min(cut + _AHEAD * bool(future), data.last))
-        other = with_future(window, cut, future, seed) if future else window
-        return other is not None and self._agreed(other, cut, _COMPARED) >= _COMPARED
-
-    def _agreed(self, window: Dataset, cut: int, most: int) -> int:
-        """For how many times up to the cut, at `most`, the output on a window is the full one's."""
-        output = replace(self.reference.subject, data=window).attempt(window.last)
-        if output is None or not output.frame.columns.equals(self.reference.output.frame.columns):
-            return 0
-        full, own = (_between(one, cut - most, cut) for one in (self.reference.output, output))
-        if len(own.frame) < len(full.frame):  # it drops the rows of its warm-up
-            most = cut - int(own.positions.min(initial=cut + 1)) + 1
-            full = _between(full, cut - most, cut)
-        if not own.frame.index.equals(full.frame.index):
-            return 0
-        differ = any_in_row(
-            differences(full.frame.to_numpy(), own.frame.to_numpy(), self.reference.scales)
-        )
-        return cut - int(full.positions[differ].max(initial=cut - most))
-
-    def _varies(self, after: int, cut: int) -> bool:
-        """A flat stretch would agree with a warm-up, and so says nothing about its length."""
-        return bool(np.nan_to_num(_between(self.reference.output, after, cut).frame).any())
+        data = self.reference.subject.data
+        last = cut + _TIMES_AHEAD if perturbation else cut
+        window = data.between(cut - self.length + 1, min(last, data.last))
+        if perturbation:
+            perturbed = altered(window, cut, perturbation, seed)
+            if perturbed is None:
+                return False
+            window = perturbed
+        n_agreeing = _count_agreeing_times(self.reference, window, cut, at_most=_TIMES_COMPARED)
+        return n_agreeing >= _TIMES_COMPARED
 
 
-def _between(output: TimedOutput, after: int, until: int) -> TimedOutput:
-    rows = slice(*output.positions.searchsorted([after, until], side="right"))
-    return output._replace(frame=output.frame.iloc[rows], positions=output.positions[rows])
+def _count_agreeing_times(reference: Reference, window: Dataset, cut: int, at_most: int) -> int:
+    """Run on a window, and count the times, back from the cut, until it differs from the full run.
+
+    The count is 0 if the run fails, or gives other columns or rows.
+    """
+    output = replace(reference.subject, data=window).attempt(window.last)
+    if output is None or not output.frame.columns.equals(reference.output.frame.columns):
+        return 0
+    after = cut - at_most
+    expected = _rows_between(reference.output, after, cut)
+    actual = _rows_between(output, after, cut)
+    if len(actual.frame) < len(expected.frame):  # it drops the rows of its warm-up
+        after = int(actual.positions.min(initial=cut + 1)) - 1
+        expected = _rows_between(expected, after, cut)
+    if not actual.frame.index.equals(expected.frame.index):
+        return 0
+    differ = differences(expected.frame.to_numpy(), actual.frame.to_numpy(), reference.scales)
+    last_difference = int(expected.positions[any_in_row(differ)].max(initial=after))
+    return cut - last_difference
+
+
+def _rows_between(output: TimedOutput, after: int, until: int) -> TimedOutput:
+    """Return the rows whose positions are above `after`, up to and including `until`."""
+    start, stop = output.positions.searchsorted([after, until], side="right")
+    return output._replace(
+        frame=output.frame.iloc[start:stop], positions=output.positions[start:stop]
+    )
