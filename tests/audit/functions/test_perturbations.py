@@ -20,7 +20,9 @@ RAGGED.iloc[70:, 1] = RAGGED.iloc[:30, 2] = np.nan
 
 
 @given(indexes(), st.sampled_from(PERTURBATIONS), st.integers(0, 20), seeds, st.booleans())
-def test_an_altered_future_keeps_the_past_and_the_calendar(index, future, cut, seed, as_polars):
+def test_an_altered_future_keeps_the_past_and_the_calendar(
+    index, perturbation, cut, seed, as_polars
+):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
@@ -34,7 +36,7 @@ def test_an_altered_future_keeps_the_past_and_the_calendar(index, future, cut, s
     )
     before = frame.copy()
     data = Dataset.of(pl.from_pandas(frame.reset_index(drop=True)) if as_polars else frame)
-    if other := altered(data, cut, future, seed):
+    if other := altered(data, cut, perturbation, seed):
         past, same_past = (pd.DataFrame(dict(one.until(cut).to_dict())) for one in (data, other))
         pd.testing.assert_frame_equal(past, same_past, check_dtype=False, check_index_type=False)
         assert other.main.axis.times.equals(data.times)
