@@ -1,4 +1,8 @@
-"""The one table of what operations do, by their names. No other module knows a name.
+"""The one table of what operations do, by their names, and what is known of certain libraries.
+
+An *operation* is a call, an operator, an attribute or a subscript in the user's script. Operators
+go by their names in the module `operator`, so `a * b` and `a.mul(b)` are both "mul". The rest of
+the audit asks for an operation's `Kind`. To teach it a new metric or library, add a row here.
 
 The table serves to find scores and to word findings. An operation that it lacks is still
 followed, by its values. If such an operation mixes a signal with returns, the result is treated
@@ -12,87 +16,108 @@ from typing import Any, NamedTuple
 
 
 class Kind(Enum):
+    """What an operation does. `_TABLE` lists the operations of each kind."""
+
     # What says nothing of the values
-    STRUCTURE = auto()
-    LABELS = auto()
+    STRUCTURE = auto()  # a shape, a type, or where values are missing
+    LABELS = auto()  # the names of the rows or columns
     # Arithmetic
     SUM = auto()
     DIFFERENCE = auto()
     PRODUCT = auto()
     DOT = auto()
     QUOTIENT = auto()
-    MAGNITUDE = auto()
+    MAGNITUDE = auto()  # drops the sign, as an absolute or a squared error does
     EQUALITY = auto()
     COMPARISON = auto()
-    WHERE = auto()
+    WHERE = auto()  # picks cells by a condition
     # Along the rows
-    CHANGE = auto()
-    RUNNING = auto()
+    CHANGE = auto()  # from one row to the next
+    RUNNING = auto()  # a cumulative sum or product
     WINDOW = auto()
     GROUPING = auto()
     TOTAL = auto()
     AVERAGE = auto()
-    STATISTIC = auto()
+    STATISTIC = auto()  # any other summary of many rows
     EXTREME = auto()
     RANKING = auto()
     # Moving cells about
     SUBSCRIPT = auto()
-    STORE = auto()
-    INDEXER = auto()
+    STORE = auto()  # `table[key] = value`
+    INDEXER = auto()  # `.loc` and its like, before the brackets
     ITERATOR = auto()
-    APPEND = auto()
-    SPLIT = auto()
-    PLAIN = auto()
-    """Any other rearrangement, or function of single cells."""
-    FORMULA = auto()
-    """Any other computation."""
+    APPEND = auto()  # puts a value into a list or an object
+    SPLIT = auto()  # splits, samples or shuffles rows
+    PLAIN = auto()  # any other rearrangement, or function of single cells
+    FORMULA = auto()  # any other computation
     # Models
     FIT = auto()
     TRANSFORM = auto()
     PREDICT = auto()
-    COEFFICIENTS = auto()
-    SCORE = auto()
+    COEFFICIENTS = auto()  # a regression's, or a call that gives them
+    SCORE = auto()  # a model scores itself
     CROSS_VALIDATION = auto()
-    ROLLING_FORECAST = auto()
+    ROLLING_FORECAST = auto()  # a library fits and forecasts from many origins
     METRIC = auto()
     CORRELATION = auto()
-    SEARCH_RESULT = auto()
-    BACKPROPAGATION = auto()
+    SEARCH_RESULT = auto()  # the scores that a grid search has kept
+    BACKPROPAGATION = auto()  # marks a loss as one that a network learns from
     # Backtesting libraries
-    ENGINE = auto()
-    OPTIMISE = auto()
+    ENGINE = auto()  # runs a strategy bar by bar
+    OPTIMISE = auto()  # runs it for many settings, and picks the best
     ORDER = auto()
-    SIMULATION = auto()
+    SIMULATION = auto()  # is given all of its signals or weights at once
     # The world outside
     PRINT = auto()
-    PREVIEW = auto()
+    PREVIEW = auto()  # a glance at a table
     DRAW = auto()
     NEW_CHART = auto()
     SAVE = auto()
     LOAD = auto()
-    EXISTS = auto()
-    EXECUTOR = auto()
-    WORKER = auto()
-    NAMED = auto()
+    EXISTS = auto()  # asks whether a file is there
+    EXECUTOR = auto()  # a pool, whose work the audit does in the watched thread
+    WORKER = auto()  # another process, which cannot be watched
+    NAMED = auto()  # the forecast and outcome that the user has named
 
 
 ROW_BY_ROW = {
-    *(Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.MAGNITUDE, Kind.WHERE),
-    *(Kind.EQUALITY, Kind.COMPARISON, Kind.CHANGE, Kind.PLAIN, Kind.SUBSCRIPT, Kind.STORE),
+    Kind.SUM,
+    Kind.DIFFERENCE,
+    Kind.PRODUCT,
+    Kind.QUOTIENT,
+    Kind.MAGNITUDE,
+    Kind.WHERE,
+    Kind.EQUALITY,
+    Kind.COMPARISON,
+    Kind.CHANGE,
+    Kind.PLAIN,
+    Kind.SUBSCRIPT,
+    Kind.STORE,
     Kind.APPEND,
 }
-"""Each row of their results comes from one or two rows of their operands."""
+"""The kinds for which each row of the result comes from one or two rows of the operands."""
 
 
 class _Row(NamedTuple):
+    """Some operations of one kind. Names and modules are separated by spaces."""
+
     kind: Kind
     names: str
     """Empty for everything in the modules."""
     modules: str = ""
     """Where the operation must come from, if its name alone says too little."""
 
+    def matches(self, name: str, module: str) -> bool:
+        """Return whether this row covers an operation. A module covers its submodules."""
+        if self.names and name not in self.names.split():
+            return False
+        if not self.modules:
+            return True
+        return any(f"{module}.".startswith(f"{listed}.") for listed in self.modules.split())
+
 
 _ENGINES = "backtesting backtrader bt"
+# The first row that matches decides.
 _TABLE = (
     _Row(
         Kind.STRUCTURE,
@@ -203,9 +228,27 @@ _TABLE = (
 )
 # What these packages do beyond the table is taken to leave a price a price, and a return a return.
 _PLAIN_PACKAGES = {
-    *("", "builtins", "math", "copy", "collections", "_operator"),
-    *("numpy", "pandas", "polars", "torch"),
+    "",  # an operator
+    "builtins",
+    "math",
+    "copy",
+    "collections",
+    "_operator",
+    "numpy",
+    "pandas",
+    "polars",
+    "torch",
 }
+# An attribute keeps its kind only if it is one of these.
+_ATTRIBUTE_KINDS = (
+    Kind.STRUCTURE,
+    Kind.LABELS,
+    Kind.INDEXER,
+    Kind.COEFFICIENTS,
+    Kind.SEARCH_RESULT,
+)
+# A callback that stops a fit early has one of these, as those of Keras, LightGBM and XGBoost do.
+_STOPPING_ATTRIBUTES = ("patience", "stopping_rounds", "rounds")
 
 VALIDATION_KEYWORDS = ("eval_set", "evals", "valid_sets", "validation_data")
 """Under these a fit is given rows that it watches, and does not learn from."""
@@ -221,35 +264,36 @@ CLOCKS: dict[str, Callable[[Any], Any]] = {
 
 @cache
 def kind_of(name: str, module: str) -> Kind:
-    """What an operation does, given the module that it comes from; "" for an operator."""
+    """Return what an operation does, given the module that it comes from; "" for an operator."""
     for row in _TABLE:
-        is_named = not row.names or name in row.names.split()
-        homes = row.modules.split()
-        is_at_home = not homes or any(f"{module}.".startswith(f"{home}.") for home in homes)
-        if is_named and is_at_home:
+        if row.matches(name, module):
             return row.kind
     return Kind.PLAIN if keeps_meaning(module) else Kind.FORMULA
 
 
 @cache
 def kind_of_attribute(name: str) -> Kind:
-    """A column may be called anything, so most attributes are just another way to subscript."""
+    """Return what reading an attribute does.
+
+    A column may be called anything, so `df.score` is mostly just another way to subscript.
+    """
     kind = kind_of(name, "")
-    special = (Kind.STRUCTURE, Kind.LABELS, Kind.INDEXER, Kind.COEFFICIENTS, Kind.SEARCH_RESULT)
-    return kind if kind in special else Kind.SUBSCRIPT
+    return kind if kind in _ATTRIBUTE_KINDS else Kind.SUBSCRIPT
 
 
 def keeps_meaning(module: str) -> bool:
-    return module.partition(".")[0] in _PLAIN_PACKAGES
+    """Return whether a module's unlisted operations leave a price a price, as `fillna` does."""
+    package = module.partition(".")[0]
+    return package in _PLAIN_PACKAGES
 
 
 def points_to_the_best(name: str) -> bool:
-    """Whether an extreme says whose it is, and not only how large."""
+    """Return whether an extreme says whose it is, as `idxmax` does, and not only how large."""
     return name.startswith(("idx", "arg", "nanarg"))
 
 
 def is_a_reader(module: str) -> bool:
-    """Whether a function of pandas or polars is told where the data is, and not given it."""
+    """Return whether a module's functions are told where the data is, as `read_csv` is."""
     return module.startswith(("pandas.io", "polars.io"))
 
 
@@ -266,7 +310,10 @@ def is_a_power(name: str) -> bool:
 
 
 def stops_early(model: Any, keywords: dict[str, Any]) -> bool:
-    """Whether a fit decides by the rows that it watches when to stop, or which step to keep."""
+    """Return whether a fit's validation rows decide when it stops, or which step it keeps.
+
+    `keywords` are those of the call to `fit`. Otherwise the validation rows are only logged.
+    """
     settings = dict(model.get_params()) if hasattr(model, "get_params") else {}
     settings |= keywords
     if settings.get("early_stopping_rounds") or settings.get("early_stopping_round"):
@@ -274,37 +321,48 @@ def stops_early(model: Any, keywords: dict[str, Any]) -> bool:
     if type(model).__module__.startswith("catboost"):  # it keeps the best step unless told not to
         return settings.get("use_best_model") is not False
     for callback in settings.get("callbacks") or ():
+        # Keras' callbacks say what they watch, such as "val_loss". Others watch validation rows.
         watches_validation = str(getattr(callback, "monitor", "val")).startswith("val")
-        stops = any(hasattr(callback, name) for name in ("patience", "stopping_rounds", "rounds"))
-        if stops and watches_validation:
+        can_stop = any(hasattr(callback, name) for name in _STOPPING_ATTRIBUTES)
+        if can_stop and watches_validation:
             return True
     return False
 
 
 def reads_every_feature(model: Any) -> bool:
-    """Whether a model surely uses all the columns that it is given, as one that picks does not."""
+    """Return whether a fitted model surely uses all the columns that it is given.
+
+    A pipeline may not, if it has a `ColumnTransformer`, a `FunctionTransformer`, or a step from an
+    unknown library.
+    """
     if not hasattr(model, "get_params"):
         return False
-    parts = [model, *model.get_params().values()]
-    for step in (part for part in parts if hasattr(part, "transform")):
-        picks = hasattr(step, "transformers") or hasattr(step, "func")
-        if picks or not type(step).__module__.startswith(("sklearn", "xgboost", "lightgbm")):
+    for part in (model, *model.get_params().values()):
+        if not hasattr(part, "transform"):
+            continue
+        may_drop_columns = hasattr(part, "transformers") or hasattr(part, "func")
+        is_known = type(part).__module__.startswith(("sklearn", "xgboost", "lightgbm"))
+        if may_drop_columns or not is_known:
             return False
     return hasattr(model, "n_features_in_")
 
 
 def is_a_network(callee: Any) -> bool:
-    """Whether calling it makes a prediction, as with a model of PyTorch or Keras."""
-    return not isinstance(callee, type) and (
-        hasattr(type(callee), "state_dict") or hasattr(type(callee), "trainable_weights")
-    )
+    """Return whether calling an object makes a prediction, as with a model of PyTorch or Keras."""
+    if isinstance(callee, type):  # calling the class makes a model
+        return False
+    return hasattr(type(callee), "state_dict") or hasattr(type(callee), "trainable_weights")
 
 
 def runs_a_grid(engine: Any) -> bool:
-    """Whether backtrader was given a grid of settings, so that one run holds many strategies."""
+    """Return whether backtrader was given a grid of settings, so that one run holds many."""
     return bool(getattr(engine, "_dooptimize", False))
 
 
 def can_skip_fit(model: Any) -> bool:
-    """arch's models hold all of the data, and are told in `fit` which part to learn from."""
+    """Return whether later runs may load a model's fit from the first run, and not repeat it.
+
+    arch's models hold all of the data, and are told in `fit` which part to learn from. A loaded one
+    would forecast from the unaltered data.
+    """
     return not type(model).__module__.startswith("arch.")

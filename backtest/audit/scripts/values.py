@@ -1,5 +1,11 @@
-"""The numbers in a script's values, as matrices that can be recognised and compared."""
+"""The numbers in a script's values, as matrices that can be recognised and compared.
 
+A script may keep its data in frames, arrays, lists or tensors. `cells_from` turns each of them into
+`Cells`, a matrix of floats. A column is then recognised by a hash of its contents, and so can be
+followed through any container or library. A *tick* is a time as an integer.
+"""
+
+import math
 import zlib
 from collections import deque
 from collections.abc import Hashable, Sequence
@@ -25,15 +31,34 @@ from backtest.data.frames import is_lazy
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 NEVER = np.iinfo(np.int64).min
-"""The time of a cell that has none."""
+"""The time of a cell that has none. It is what NaT is as an integer, and before any other time."""
 
-# A shorter tuple is a record or a setting, and no column.
+# The kinds of numpy type that hold real numbers: booleans, integers and floats.
+_NUMERIC_KINDS = "biuf"
+# Those that hold durations, dates and complex numbers, which are not compared.
+_IGNORED_KINDS = "mMc"
+# A float overflows at 1,024 bits.
+_MOST_INTEGER_BITS = 1000
+# A shorter tuple, or list of rows, is a record or a setting, and no column.
 _SHORTEST_COLUMN_AS_TUPLE = 9
-# Signals and classes take a handful of values.
-_MOST_CLASSES = 5
+# Signals and classes take a handful of values in a sample of their cells. The whole column may
+# hold a few rare ones more.
+_MOST_CLASSES_IN_SAMPLE = 5
+_MOST_CLASSES = 10
 # Text with more different values than this, such as dates, is neither a signal nor a class.
 _MOST_WORDS = 50
-_SAMPLE = 400
+# About this many cells are looked at to tell what a column holds, so that long ones cost no more.
+_SAMPLE_SIZE = 400
+# For the same reason, a correlation is taken from this many rows and columns at most.
+_MOST_ROWS_CORRELATED = 4000
+_MOST_COLUMNS_CORRELATED = 8
+# A correlation of fewer pairs than this is mostly chance.
+_FEWEST_PAIRS_CORRELATED = 9
+# NaN has many patterns of bits. This one, in single precision, stands for all.
+_NAN_BITS = np.uint32(0x7FC00000)
+# Multiplying by a large odd number spreads a change in one bit over the higher ones. This is
+# 2**64 divided by the golden ratio.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -41,19 +66,28 @@ class Cells:
     """A table's numbers. Words are numbers that tell them apart, and dates are NaN."""
 
     values: Floats
+    """Rows by columns. A single column is a matrix too."""
     index: "Times | None" = None
+    """The labels of its rows, if it comes from pandas."""
     labels: tuple[Hashable, ...] | None = None
+    """The names of its columns, if it has any."""
     dates: "Times | None" = None
-    """Its column of dates, if it has one."""
+    """Its first column of dates, if it has one."""
 
     def take(self, columns: Sequence[int]) -> "Cells":
+        """Return the columns at some positions. As many as there are is taken to mean all."""
         if len(columns) == self.values.shape[1]:
             return self
-        labels = self.labels and tuple(self.labels[at] for at in columns)
+        labels = self.labels
+        if labels:
+            labels = tuple(labels[position] for position in columns)
         return replace(self, values=self.values[:, columns], labels=labels)
 
     def stamps(self) -> Ints | None:
-        """The date that each row carries. A row without one counts as the latest."""
+        """Return the tick of each row's date, from the index or a column; None if there is none.
+
+        A row whose date is missing counts as the latest.
+        """
         for dates in (self.index, self.dates):
             if dates is not None and is_dated(times_of(dates)):
                 ticks = ticks_from(times_of(dates))
@@ -62,103 +96,116 @@ class Cells:
 
 
 def ticks_from(times: Times) -> Ints:
-    """Times as integers: microseconds on the wall clock, or the numbers that they are."""
+    """Return times as integers: microseconds on the wall clock, or the numbers that they are."""
     clock = wall_clock(times)
-    return np.asarray(clock.astype("M8[us]") if is_dated(times) else clock).astype(np.int64)
+    if is_dated(times):
+        clock = clock.astype("M8[us]")
+    return np.asarray(clock).astype(np.int64)
+
+
+# From a script's values to numbers
 
 
 def number_of(value: object) -> float | None:
-    """The value as a float, if it is a single number."""
+    """Return the value as a float if it is a single number, and otherwise None."""
     if isinstance(value, NUMBERS):
-        is_too_large = type(value) is int and value.bit_length() > 1000
-        return None if is_too_large or isinstance(value, np.timedelta64) else float(value)
-    if type(value) is np.ndarray and not value.ndim and value.dtype.kind in "biuf":
+        is_too_large = type(value) is int and value.bit_length() > _MOST_INTEGER_BITS
+        if is_too_large or isinstance(value, np.timedelta64):  # numpy counts that as an integer
+            return None
+        return float(value)
+    if type(value) is np.ndarray and not value.ndim and value.dtype.kind in _NUMERIC_KINDS:
         return float(value)
     return None
 
 
 def cells_from(value: Any) -> Cells | None:
-    """A copy of the numbers in a table, an array or a list. None for anything else."""
+    """Return a copy of the numbers in a table, an array or a list, and None for anything else."""
     if isinstance(value, pd.Series):
         name = value.name if isinstance(value.name, Hashable) else None
-        return Cells(_floats(value).reshape(-1, 1), value.index, (name,))
+        return Cells(_as_floats(value).reshape(-1, 1), value.index, (name,))
     if isinstance(value, pd.DataFrame):
-        return _of_frame(value)
+        return _cells_from_frame(value)
     if isinstance(value, pd.Index):
-        return Cells(_floats(value).reshape(-1, 1))
+        return Cells(_as_floats(value).reshape(-1, 1))
     if isinstance(value, np.ndarray):
-        return _of_array(value)
+        return _cells_from_array(value)
     if isinstance(value, list | deque | tuple):
-        return _of_sequence(value)
-    if (table := behind_indexer(value)) is not value:
+        return _cells_from_sequence(value)
+    table = behind_indexer(value)
+    if table is not value:
         return cells_from(table)
-    kind = type(value)
-    if not hasattr(kind, "shape"):
+    # The class is asked, since asking the object could run the user's `__getattr__`.
+    if not hasattr(type(value), "shape"):
         return None
-    if hasattr(kind, "detach"):  # a tensor
-        return _of_array(value.detach().cpu().numpy())
-    if is_sparse(value):
-        return _of_array(value.toarray())
-    if is_foreign(value) and not is_lazy(value):
-        cells = cells_from(to_pandas(value))
-        return cells and replace(cells, index=None)
-    return _of_array(value.numpy()) if hasattr(kind, "numpy") else None
+    return _cells_from_other_library(value)
 
 
 def behind_indexer(value: Any) -> Any:
-    """The table behind `.loc` and its like, or else the value itself."""
+    """Return the table behind `table.loc` and its like, or else the value itself."""
     return value.obj if type(value).__module__ == "pandas.core.indexing" else value
 
 
 def labels_as_cells(value: Any) -> Cells | None:
-    """A name or a list of names, as a column."""
+    """Return a name or a collection of names as a column, in which their order does not count.
+
+    It is None for anything else.
+    """
     if isinstance(value, str):
         value = [value]
     if not isinstance(value, list | tuple | set | pd.Index | np.ndarray):
         return None
-    return Cells(np.array(sorted(code_of(str(name)) for name in value)).reshape(-1, 1))
+    codes = sorted(code_of(str(name)) for name in value)
+    return Cells(np.array(codes).reshape(-1, 1))
 
 
-def _of_frame(frame: pd.DataFrame) -> Cells:
-    labels = tuple(map(_short_label, frame.columns))
+def _cells_from_frame(frame: pd.DataFrame) -> Cells:
+    labels = tuple(map(_unpadded, frame.columns))
     dtypes = frame.dtypes.tolist()
-    if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+    if all(isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS for dtype in dtypes):
         return Cells(frame.to_numpy(float, copy=True), frame.index, labels)
-    values = np.empty(frame.shape, order="F")
+    values = np.empty(frame.shape, order="F")  # it is filled column by column
     dates = None
-    for at, (_, column) in enumerate(frame.items()):
-        values[:, at] = _floats(column)
+    for position, (_, column) in enumerate(frame.items()):
+        values[:, position] = _as_floats(column)
         if dates is None and column.dtype.kind == "M":
             dates = pd.Index(column)
     return Cells(values, frame.index, labels, dates)
 
 
-def _short_label(label: Hashable) -> Hashable:
-    """pandas pads a plain name that is set beside columns of several levels, as yfinance's are."""
-    is_padded = isinstance(label, tuple) and all(part == "" for part in label[1:])
-    return label[0] if is_padded and label else label  # type: ignore[index]
+def _unpadded(label: Hashable) -> Hashable:
+    """Return "signal" for the label ("signal", ""), and any other label as it is.
+
+    pandas pads a plain name that is set beside columns of several levels, as yfinance's are.
+    """
+    if isinstance(label, tuple) and label and all(part == "" for part in label[1:]):
+        name: Hashable = label[0]
+        return name
+    return label
 
 
-def _of_array(array: Array) -> Cells | None:
-    if array.dtype.names:
-        return replace(_of_frame(pd.DataFrame(array)), index=None)
+def _cells_from_array(array: Array) -> Cells | None:
+    """Return an array's cells, with all axes after the first as columns. None if it has no rows."""
+    if array.dtype.names:  # a record array
+        return replace(_cells_from_frame(pd.DataFrame(array)), index=None)
     if not array.ndim or not array.size:
         return None
     # One row of features is recognised as a column would be.
-    matrix = np.asarray(array).reshape(len(array) if len(array) > 1 else array.size, -1)
-    if matrix.dtype.kind in "biuf":
+    n_rows = len(array) if len(array) > 1 else array.size
+    matrix = np.asarray(array).reshape(n_rows, -1)
+    if matrix.dtype.kind in _NUMERIC_KINDS:
         return Cells(matrix.astype(float))
-    return Cells(np.column_stack([_floats(column) for column in matrix.T]))
+    return Cells(np.column_stack([_as_floats(column) for column in matrix.T]))
 
 
-def _of_sequence(items: Sequence[Any]) -> Cells | None:
-    if not items or (isinstance(items, tuple) and len(items) < _SHORTEST_COLUMN_AS_TUPLE):
-        return None
-    ends = items[0], items[-1]
-    is_flat = all(isinstance(item, NUMBERS) for item in ends)
+def _cells_from_sequence(items: Sequence[Any]) -> Cells | None:
+    """Return the cells of a list of numbers or of rows, and None for any other list."""
     is_long = len(items) >= _SHORTEST_COLUMN_AS_TUPLE
-    is_nested = is_long and all(isinstance(item, np.ndarray | list) for item in ends)
-    if not (is_flat or is_nested):
+    if not items or (isinstance(items, tuple) and not is_long):
+        return None
+    ends = items[0], items[-1]  # enough to turn most other lists away cheaply
+    holds_numbers = all(isinstance(item, NUMBERS) for item in ends)
+    holds_rows = is_long and all(isinstance(item, np.ndarray | list) for item in ends)
+    if not (holds_numbers or holds_rows):
         return None
     try:
         return Cells(np.array(items, dtype=float).reshape(len(items), -1))
@@ -166,84 +213,129 @@ def _of_sequence(items: Sequence[Any]) -> Cells | None:
         return None
 
 
-def _floats(column: Any) -> Floats:
+def _cells_from_other_library(value: Any) -> Cells | None:
+    """Return the cells of a tensor, a sparse matrix or a frame such as polars', or else None."""
+    if hasattr(type(value), "detach"):  # PyTorch
+        return _cells_from_array(value.detach().cpu().numpy())
+    if is_sparse(value):
+        return _cells_from_array(value.toarray())
+    if is_foreign(value) and not is_lazy(value):
+        cells = cells_from(to_pandas(value))
+        # The index is only what the conversion has added.
+        return None if cells is None else replace(cells, index=None)
+    if hasattr(type(value), "numpy"):  # TensorFlow
+        return _cells_from_array(value.numpy())
+    return None
+
+
+def _as_floats(column: Any) -> Floats:
+    """Return a series, an index or a flat array as new floats.
+
+    Words of a small vocabulary get codes, and whatever else is no number becomes NaN.
+    """
     kind = column.dtype.kind
-    if kind in "biuf":
+    if kind in _NUMERIC_KINDS:
         if isinstance(column.dtype, np.dtype):
             return np.array(column, dtype=float)
-        return np.array(column.to_numpy(float, na_value=np.nan))
-    blank = np.full(len(column), np.nan)
-    if kind in "mMc" or isinstance(column, pd.MultiIndex):
-        return blank
-    array = getattr(column, "array", column)
-    sample = np.asarray(array[:: len(array) // _SAMPLE + 1], dtype=object)
+        return np.array(column.to_numpy(float, na_value=np.nan))  # a nullable type
+    if kind in _IGNORED_KINDS or isinstance(column, pd.MultiIndex):
+        return np.full(len(column), np.nan)
+    return _objects_as_floats(getattr(column, "array", column))
+
+
+def _objects_as_floats(items: Any) -> Floats:
+    """Return an array of words or of mixed objects as floats. A sample tells which it is."""
+    sample = np.asarray(items[:: len(items) // _SAMPLE_SIZE + 1], dtype=object)
     is_text = [isinstance(item, str) for item in sample]
-    if any(is_text) and not any(isinstance(item, float) and item == item for item in sample):
+    # A column of words may have NaN for those that are missing, but no other float.
+    known_floats = (isinstance(item, float) and not math.isnan(item) for item in sample)
+    if any(is_text) and not any(known_floats):
         if len(set(sample[is_text])) > _MOST_WORDS:
-            return blank
-        codes, words = pd.factorize(np.asarray(array, dtype=object).astype(str))
-        return np.array([code_of(word) for word in words])[codes]
+            return np.full(len(items), np.nan)
+        positions, words = pd.factorize(np.asarray(items, dtype=object).astype(str))
+        return np.array([code_of(word) for word in words])[positions]
     if not any(isinstance(item, NUMBERS) for item in sample):
-        return blank
-    return np.array([float(item) if isinstance(item, NUMBERS) else np.nan for item in array])
+        return np.full(len(items), np.nan)
+    return np.array([float(item) if isinstance(item, NUMBERS) else np.nan for item in items])
 
 
 def code_of(word: str) -> float:
-    """A number for a word, small enough to be exact in single precision."""
+    """Return a number for a word. It has 24 bits, and so is exact in single precision."""
     return float(zlib.crc32(word.encode(errors="replace")) >> 8)
 
 
+# Recognising values
+
+
 def in_single_precision(values: Floats) -> Array:
-    """Values are recognised in single precision, which parsers and networks all keep."""
+    """Round values for hashing, to the single precision that parsers and networks all keep."""
     with np.errstate(over="ignore"):
-        return np.asarray(values, dtype=np.float32) + np.float32(0)  # which makes -0 into 0
+        return np.asarray(values, dtype=np.float32) + np.float32(0)  # adding 0 makes -0 into 0
 
 
 def signatures(values: Floats) -> list[int]:
-    """A hash of each column of a matrix."""
+    """Return a hash of 64 bits for each column of a matrix. The order of the rows counts."""
     single = in_single_precision(values)
-    bits = np.where(np.isnan(single), np.uint32(0x7FC00000), single.view(np.uint32))
-    mixed = bits.astype(np.uint64) + np.arange(1, len(bits) + 1, dtype=np.uint64)[:, None] * _ODD
+    bits = np.where(np.isnan(single), _NAN_BITS, single.view(np.uint32))
+    # Each cell is combined with its row's number and scrambled, so that a plain sum can join them.
+    row_numbers = np.arange(1, len(bits) + 1, dtype=np.uint64)[:, None]
+    mixed = bits.astype(np.uint64) + row_numbers * _MIXER
     mixed ^= mixed >> np.uint64(29)
-    mixed *= _ODD
+    mixed *= _MIXER
     mixed ^= mixed >> np.uint64(32)
     return list(mixed.sum(axis=0, dtype=np.uint64).tolist())
 
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-
-
 def row_hashes(values: Floats) -> Floats:
-    """A number for each row, which changes when any of its cells does."""
-    return np.asarray(np.array(signatures(values.T), dtype=np.uint64) >> np.uint64(44), float)
+    """Return a hash of 20 bits for each row of a matrix, as a float."""
+    hashes = np.array(signatures(values.T), dtype=np.uint64)
+    return np.asarray(hashes >> np.uint64(44), float)
 
 
 def digest_of(value: Any) -> tuple[int, int]:
-    """How many rows all the tables in a value have, and a hash of their cells."""
-    if (cells := cells_from(value)) is not None:
+    """Return how many rows all the tables in a value have, and a hash of their cells.
+
+    It looks inside lists, tuples and dicts. Anything else that is no table gives (0, 0).
+    """
+    cells = cells_from(value)
+    if cells is not None:
         return len(cells.values), hash(tuple(signatures(cells.values)))
     if not isinstance(value, list | tuple | dict):
         return 0, 0
-    parts = [digest_of(item) for item in (value.values() if isinstance(value, dict) else value)]
-    return sum(rows for rows, _ in parts), hash(tuple(parts))
+    items = value.values() if isinstance(value, dict) else value
+    digests = [digest_of(item) for item in items]
+    return sum(n_rows for n_rows, _ in digests), hash(tuple(digests))
+
+
+# Telling what values stand for
 
 
 def is_discrete(values: Floats) -> bool:
-    """Whether they are signals or classes."""
-    sample = values.ravel()[:: values.size // _SAMPLE + 1]
+    """Return whether some values are a few that recur, as signals and classes are."""
+    sample = values.ravel()[:: values.size // _SAMPLE_SIZE + 1]
     sample = sample[~np.isnan(sample)]
-    if sample.size < 2 or len(np.unique(sample)) > min(_MOST_CLASSES, max(sample.size // 2, 2)):
+    if sample.size < 2:
         return False
-    return len(np.unique(values[~np.isnan(values)])) <= 2 * _MOST_CLASSES
+    # In a short column, values must occur twice on average, unless there are only two.
+    most_in_sample = min(_MOST_CLASSES_IN_SAMPLE, max(sample.size // 2, 2))
+    if len(np.unique(sample)) > most_in_sample:
+        return False
+    return len(np.unique(values[~np.isnan(values)])) <= _MOST_CLASSES
 
 
 def persistence(values: Floats) -> float:
-    """The correlation of each row with the next: near 0 for returns, and near 1 for prices."""
-    matrix = values.reshape(len(values), -1)[: 10 * _SAMPLE, :8]
-    is_known = np.isfinite(matrix[1:]) & np.isfinite(matrix[:-1])
-    if is_known.sum() < _SHORTEST_COLUMN_AS_TUPLE:
+    """Return the correlation of each row with the next: near 0 for returns, near 1 for prices.
+
+    It is 0 for too few rows, and 1 for values that never change.
+    """
+    matrix = values.reshape(len(values), -1)[:_MOST_ROWS_CORRELATED, :_MOST_COLUMNS_CORRELATED]
+    is_finite = np.isfinite(matrix)
+    both_known = is_finite[1:] & is_finite[:-1]
+    if both_known.sum() < _FEWEST_PAIRS_CORRELATED:
         return 0.0
     with np.errstate(all="ignore"):
-        centred = matrix - np.nanmean(np.where(np.isfinite(matrix), matrix, np.nan), axis=0)
-        later, earlier = centred[1:][is_known], centred[:-1][is_known]
-        return float(np.nan_to_num(np.corrcoef(later, earlier)[0, 1], nan=1.0))
+        centred = matrix - np.nanmean(np.where(is_finite, matrix, np.nan), axis=0)
+        later = centred[1:][both_known]
+        earlier = centred[:-1][both_known]
+        correlation = np.corrcoef(later, earlier)[0, 1]
+        return float(np.nan_to_num(correlation, nan=1.0))
