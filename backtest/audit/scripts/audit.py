@@ -11,8 +11,8 @@ from numbers import Real
 from pathlib import Path
 
 from backtest.audit.result import worst_verdict
+from backtest.audit.scripts.driver import AuditOptions, audit_files
 from backtest.audit.scripts.experiment import MOST_CUTS
-from backtest.audit.scripts.inquiry import AuditOptions, audit_files
 from backtest.audit.scripts.result import FolderAudit, ScriptAudit
 from backtest.audit.scripts.runner.cells import (
     NAMED,
@@ -22,14 +22,17 @@ from backtest.audit.scripts.runner.cells import (
     imported_by,
     is_a_program,
 )
-from backtest.audit.scripts.server import news_of
+from backtest.audit.scripts.server import call_in_server
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Message, Note, Option
 from backtest.parallel import report_progress, require_jobs
 
-MOST_FILES = 200
-# Two for each cut, the first, a repeat of it, and two with all of the data altered.
+# A folder with more scripts than this is likely to be named by mistake, and could take many hours.
+_MOST_FILES = 200
+# The runs of one file: two for each cut, the first run, a repeat of it, and two with all of the
+# data altered.
 _MOST_RUNS = 2 * MOST_CUTS + 4
+# A time limit must be finite. This one is over eleven days.
 _MOST_SECONDS = 1e6
 
 
@@ -146,57 +149,95 @@ def audit_script(
     _require_seconds("budget", budget)
     if timeout is not None:
         _require_seconds("timeout", timeout)
-        if timeout > budget:  # which would otherwise mean nothing
+        if timeout > budget:  # the budget would end a run first, and the timeout mean nothing
             budget = timeout * _MOST_RUNS
     options = AuditOptions(
         budget=budget,
         timeout=timeout or budget,
         seed=seed,
-        n_jobs=1 if n_jobs == 1 else 2,
-        known_ahead=_names(known_ahead),
-        known_later=_names(known_later),
-        named=_named(forecast, outcome),
+        n_jobs=1 if n_jobs == 1 else 2,  # a cut has two runs, and the next cut depends on them
+        known_ahead=_as_tuple(known_ahead),
+        known_later=_as_tuple(known_later),
+        naming_cell=_naming_cell(forecast, outcome),
         working_folder=Path.cwd(),
-        arguments=_split(arguments),
+        arguments=_split_arguments(arguments),
     )
-    if both := set(options.known_ahead) & set(options.known_later):
+    named_twice = set(options.known_ahead) & set(options.known_later)
+    if named_twice:
         problem = Message(Option("known_ahead"), " and ", Option("known_later"), " both name ")
-        raise SettingsError(Message(problem, f"{min(both)!r}."), "Keep it in one of them.")
+        raise SettingsError(Message(problem, f"{min(named_twice)!r}."), "Keep it in one of them.")
+
     target = Path(os.path.abspath(Path(path).expanduser()))
-    if not target.is_dir():
-        if exclude:
-            raise SettingsError(Message(Option("exclude"), " is for a folder."), "Leave it out.")
-        if target.suffix.lower() not in SUFFIXES:
-            raise DataError(
-                f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder."
-            )
-        imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
-        return _audits([target], options)[0]
-    files, modules = _scripts_in(target, _names(exclude))
-    names = [file.relative_to(target).as_posix() for file in files]
-    audits = dict(zip(names, _audits(files, options), strict=True))
-    verdict = worst_verdict(audit.verdict for audit in audits.values())
-    text = f"These were audited only where others use them: {', '.join(modules)}."
-    notes = [Note("method", text)] if modules else []
-    notes += [
-        Note(n.kind, f"{k}: ", n) for k, a in audits.items() for n in a.notes if n.kind != "method"
-    ]
-    settings = {"folder": str(path), "seed": seed}
-    return FolderAudit(verdict=verdict, audits=audits, notes=tuple(notes), settings=settings)
+    if target.is_dir():
+        return _audit_folder(target, str(path), _as_tuple(exclude), options)
+    if exclude:
+        raise SettingsError(Message(Option("exclude"), " is for a folder."), "Leave it out.")
+    if target.suffix.lower() not in SUFFIXES:
+        raise DataError(f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder.")
+    imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
+    return _audit_in_server([target], options)[0]
 
 
-def _require_seconds(name: str, seconds: object) -> None:
-    is_a_number = isinstance(seconds, Real) and not isinstance(seconds, bool)
-    if not (is_a_number and 0 < seconds < _MOST_SECONDS):  # type: ignore[operator]
+def _audit_folder(
+    folder: Path, as_given: str, exclude: Collection[str], options: AuditOptions
+) -> FolderAudit:
+    """Audit each script in a folder. `as_given` is its path as the user spelled it."""
+    files = _find_files(folder, exclude)
+    imported = _imported_names(files)
+    scripts = [file for file in files if _is_to_be_run(file, imported)]
+    if not scripts:
+        raise DataError(f"{folder} holds no script or notebook.", "Name a folder that does.")
+    names = [script.relative_to(folder).as_posix() for script in scripts]
+    audits = dict(zip(names, _audit_in_server(scripts, options), strict=True))
+
+    notes = []
+    modules = [file.name for file in files if file not in scripts]
+    if modules:
+        text = f"These were audited only where others use them: {', '.join(modules)}."
+        notes.append(Note("method", text))
+    for name, audit in audits.items():
+        for note in audit.notes:
+            if note.kind != "method":
+                notes.append(Note(note.kind, f"{name}: ", note))
+    return FolderAudit(
+        verdict=worst_verdict(audit.verdict for audit in audits.values()),
+        audits=audits,
+        notes=tuple(notes),
+        settings={"folder": as_given, "seed": options.seed},
+    )
+
+
+def _audit_in_server(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
+    """Audit some files in a fresh interpreter, and report its progress here."""
+    audits: list[ScriptAudit] = []
+    for message in call_in_server(partial(audit_files, paths, options, time.time())):
+        if isinstance(message, ScriptAudit):
+            audits.append(message)
+            runs_of_this_file = 0
+        else:  # a count of runs
+            runs_of_this_file = min(message, _MOST_RUNS)
+        done = len(audits) * _MOST_RUNS + runs_of_this_file
+        report_progress("Running the script", done, len(paths) * _MOST_RUNS)
+    return audits
+
+
+# The options
+
+
+def _require_seconds(name: str, seconds: float) -> None:
+    given: object = seconds  # a user may pass anything
+    is_a_number = isinstance(given, Real) and not isinstance(given, bool)
+    if not (is_a_number and 0 < seconds < _MOST_SECONDS):
         problem = Message(Option(name), f" must be a number of seconds; got {seconds!r}.")
         raise SettingsError(problem, Message("Give, for example, ", Option(name, 300), "."))
 
 
-def _names(given: str | Collection[str]) -> tuple[str, ...]:
+def _as_tuple(given: str | Collection[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _split(arguments: str) -> tuple[str, ...]:
+def _split_arguments(arguments: str) -> tuple[str, ...]:
+    """Split a script's arguments into words, as a shell would."""
     try:
         return tuple(shlex.split(arguments))
     except (ValueError, AttributeError) as error:
@@ -204,65 +245,68 @@ def _split(arguments: str) -> tuple[str, ...]:
         raise SettingsError(problem, "Give one text, and close its quotes.") from error
 
 
-def _named(forecast: str | None, outcome: str | None) -> CodeCell | None:
+def _naming_cell(forecast: str | None, outcome: str | None) -> CodeCell | None:
+    """Return code to run after the script, which hands the audit the two expressions as a score.
+
+    It is None if neither is given.
+    """
     if forecast is None and outcome is None:
         return None
     try:
         for text in (forecast, outcome):
-            ast.parse(text or "", mode="eval")
+            ast.parse(text or "", mode="eval")  # "" is no expression, so both must be given
     except (SyntaxError, TypeError) as error:
-        raise SettingsError(
-            Message(
-                Option("forecast"), " and ", Option("outcome"), " take a Python expression each."
-            ),
-            "Give both, such as predicted and y_test.",
-        ) from error
+        options = Message(Option("forecast"), " and ", Option("outcome"))
+        problem = Message(options, " take a Python expression each.")
+        raise SettingsError(problem, "Give both, such as predicted and y_test.") from error
     return CodeCell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
 
 
-def _scripts_in(folder: Path, exclude: Collection[str]) -> tuple[list[Path], list[str]]:
-    """The files to run, and the names of those that only serve others."""
+# The files of a folder
+
+
+def _find_files(folder: Path, exclude: Collection[str]) -> list[Path]:
+    """Return the Python files and notebooks under a folder, but for those that match `exclude`."""
     files = []
-    for parent, folders, names in os.walk(folder):
-        is_environment = [name for name in folders if Path(parent, name, "pyvenv.cfg").exists()]
-        folders[:] = sorted(f for f in folders if f[0] not in "._" and f not in is_environment)
-        files += [
-            Path(parent, n)
-            for n in sorted(names)
-            if n.lower().endswith(SUFFIXES) and n[0] not in "._"
-            if not any(map(Path(parent, n).match, exclude))
-        ]
-        if len(files) > MOST_FILES:
+    for parent, subfolders, names in os.walk(folder):
+        # os.walk goes on only into the folders that are left in its list.
+        subfolders[:] = sorted(name for name in subfolders if _is_searched(Path(parent, name)))
+        for name in sorted(names):
+            file = Path(parent, name)
+            is_code = name.lower().endswith(SUFFIXES)
+            if is_code and not _is_hidden(file) and not any(map(file.match, exclude)):
+                files.append(file)
+        if len(files) > _MOST_FILES:
             raise DataError(
-                f"{folder} holds over {MOST_FILES} scripts.", "Name a smaller folder, or a file."
+                f"{folder} holds over {_MOST_FILES} scripts.", "Name a smaller folder, or a file."
             )
+    return files
+
+
+def _is_searched(folder: Path) -> bool:
+    is_a_virtual_environment = (folder / "pyvenv.cfg").exists()
+    return not is_a_virtual_environment and not _is_hidden(folder)
+
+
+def _is_hidden(path: Path) -> bool:
+    return path.name.startswith((".", "_"))
+
+
+def _imported_names(files: list[Path]) -> set[str]:
+    """Return the names of the modules that some file imports, split at their dots."""
     imported: set[str] = set()
     for file in files:
-        with suppress(DataError):  # its own audit will say so
-            names = [part for name in imported_by(cells_of(file)) for part in name.split(".")]
-            imported |= set(names) - {file.stem}
-    scripts = [file for file in files if _is_to_be_run(file, imported)]
-    if not scripts:
-        raise DataError(f"{folder} holds no script or notebook.", "Name a folder that does.")
-    return scripts, [file.name for file in files if file not in scripts]
+        with suppress(DataError):  # its own audit will say that it cannot be read
+            modules = imported_by(cells_of(file))
+            names = {name for module in modules for name in module.split(".")}
+            imported |= names - {file.stem}
+    return imported
 
 
 def _is_to_be_run(file: Path, imported: set[str]) -> bool:
+    """Return whether a file is a script of its own, and not only a module for others."""
     is_imported = file.suffix == ".py" and file.stem in imported
-    with suppress(DataError):
+    try:
         return is_a_program(cells_of(file), is_imported=is_imported)
-    return True
-
-
-def _audits(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
-    audits: list[ScriptAudit] = []
-    for news in news_of(partial(audit_files, paths, options, time.time())):
-        runs_done = 0
-        if isinstance(news, ScriptAudit):
-            audits.append(news)
-        else:
-            runs_done = min(news, _MOST_RUNS)
-        report_progress(
-            "Running the script", len(audits) * _MOST_RUNS + runs_done, len(paths) * _MOST_RUNS
-        )
-    return audits
+    except DataError:  # its own audit will say that it cannot be read
+        return True

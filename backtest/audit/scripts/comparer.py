@@ -1,5 +1,12 @@
-"""The watcher of every run after the first. It finds the cells that differ from the first run's."""
+"""The watcher of every run after the first. It finds the cells that differ from the first run's.
 
+A *probe* holds a value of the first run, and says where to find it again: at which *place* (one
+execution of one operation), and in which *slot* there (an operand or the result, then positions
+inside it). A cell has *moved* if this run has another value for it. It is *lost* if this run has
+none, as when a filter drops its row.
+"""
+
+import math
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -17,7 +24,7 @@ from backtest.audit.scripts.lineage.registry import parts_of
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.timing import Alteration
 from backtest.audit.scripts.runner.watcher import Execution, Loop, Watcher
-from backtest.audit.scripts.stand_ins import loading, nudged
+from backtest.audit.scripts.stand_ins import fit_by_loading, nudge_predictions
 from backtest.audit.scripts.values import (
     Cells,
     cells_from,
@@ -27,53 +34,72 @@ from backtest.audit.scripts.values import (
     row_hashes,
 )
 from backtest.audit.tolerance import RELATIVE, differences, scale_of
-from backtest.data import Flags, Floats, Ints, Times
+from backtest.data import Flags, Floats, Ints
 
-_YES = np.ones((1, 1), dtype=bool)
+# These broadcast to a table of any shape.
+ALL_CELLS = np.ones((1, 1), dtype=bool)
+NO_CELLS = np.zeros((1, 1), dtype=bool)
+# The kinds of numpy type that classes come in: booleans, integers, objects and text.
+_CLASS_DTYPES = "biuOU"
 
 
 @dataclass(eq=False)
-class Observation:
-    """How one run differs from the first. Probes go by their numbers."""
+class RunDiff:
+    """How one run differs from the first.
+
+    Probes go by their numbers. Flags broadcast to the shape of the probe's value in the first run,
+    and a probe that has no such cell has no entry.
+    """
 
     moved: dict[int, Flags] = field(default_factory=dict)
+    """For each probe, the cells that have other values in this run."""
     lost: dict[int, Flags] = field(default_factory=dict)
-    """The cells that could not be compared, because this run lacks them."""
+    """For each probe, the cells that could not be compared, because this run lacks them."""
     unseen: set[int] = field(default_factory=set)
     """The probes whose operations did not run."""
     outcomes: dict[int, Floats] = field(default_factory=dict)
-    """The values of the outcomes, on the first run's rows."""
+    """For each probe of outcomes, this run's values on the first run's rows."""
     dropped: dict[int, Flags] = field(default_factory=dict)
-    """The outcomes of the assets that this run does not hold at all."""
+    """For each probe of outcomes, the cells of the assets that this run does not hold at all."""
     moved_inputs: set[Input] = field(default_factory=set)
+    """The tables that models were fitted on, and that differ in any way."""
     resized_inputs: set[Input] = field(default_factory=set)
+    """Those of `moved_inputs` that have another number of rows."""
     moved_features: dict[int, Flags] = field(default_factory=dict)
-    """By the probe of their prediction."""
+    """For the probe of each prediction, a flag for each row: whether its features moved."""
     branches: dict[Place, list[int]] = field(default_factory=dict)
+    """For each loop that branches on the data, a hash of the ways that each pass went."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)
+    """For each run of a backtesting library, a hash of the orders on each bar."""
     is_complete: bool = True
     """False if the script failed on the way."""
 
     def has_moved(self, fits: Iterable[Fit]) -> bool:
-        return any(one in self.moved_inputs for fit in fits for one in fit.inputs)
+        """Return whether any of these fits was given other data than in the first run."""
+        return any(table in self.moved_inputs for fit in fits for table in fit.inputs)
 
     def has_resized(self, fits: Iterable[Fit]) -> bool:
-        return any(one in self.resized_inputs for fit in fits for one in fit.inputs)
+        """Return whether any of these fits was given more or fewer rows than in the first run."""
+        return any(table in self.resized_inputs for fit in fits for table in fit.inputs)
 
 
 @dataclass(frozen=True, eq=False)
 class Watchlist:
-    """What the later runs are to look at."""
+    """What the later runs are to compare."""
 
     probes: list[Probe]
     essential: set[int]
-    """The probes of the pairs. The others serve to blame."""
-    last: Place
-    """Where the last score is shown."""
+    """The numbers of the probes that decide the verdict. The others serve to blame a line."""
+    last_score: Place
+    """Where the last score is shown. A run may stop there."""
 
 
 class Comparer(Watcher):
-    """`finish` ends the run, once there is nothing more to see."""
+    """Feeds a run its altered data, and fills a `RunDiff` as the script's operations go by.
+
+    `alteration` is None for a run on unaltered data. `finish` ends the run, and is called once
+    there is nothing more to see.
+    """
 
     def __init__(
         self,
@@ -81,114 +107,138 @@ class Comparer(Watcher):
         run_folder: Path,
         recording: Recording,
         watchlist: Watchlist,
-        change: Alteration | None,
+        alteration: Alteration | None,
         finish: Callable[[], None],
     ) -> None:
         super().__init__(audit_folder, run_folder)
         self.inputs = recording.inputs
         self._recording = recording
         self._watchlist = watchlist
-        self._change = change
+        self._alteration = alteration
         self._finish = finish
-        self._seen = Observation(unseen={probe.number for probe in watchlist.probes})
+        self._diff = RunDiff(unseen={probe.number for probe in watchlist.probes})
+
         self._probes: dict[tuple[Place, int], list[Probe]] = defaultdict(list)
         for probe in watchlist.probes:
             # An operand is compared as it is given, and anything else when the operation ends.
             is_an_operand = bool(probe.slot) and probe.slot[0] >= 0
-            self._probes[probe.place, probe.slot[0] if is_an_operand else RESULT].append(probe)
-        self._fit_inputs = {one[:2]: one for fit in recording.fits for one in fit.inputs}
+            when = probe.slot[0] if is_an_operand else RESULT
+            self._probes[probe.place, when].append(probe)
+
+        fit_inputs = (table for fit in recording.fits for table in fit.inputs)
+        self._fit_inputs = {(table.place, table.slot): table for table in fit_inputs}
         self._saved_fits = {fit.place: fit.saved for fit in recording.fits if fit.saved}
         self._predictions = {one.probe.place: one for one in recording.predictions}
-        places = [
-            *(probe.place for probe in watchlist.probes),
-            *self._predictions,
-            *self.inputs.tables,
-        ]
+
+        places = [probe.place for probe in watchlist.probes]
+        places += self._predictions
+        places += self.inputs.tables
         self.wanted_sites = {place[0] for place in places}
 
-    def observation(self) -> Observation:
+    def diff(self) -> RunDiff:
+        """Return how the run has differed so far, with the loops that are still under way."""
         for loop in self.loops:
             self.left(loop)
-        self._seen.orders = self.orders
-        return self._seen
+        self._diff.orders = self.orders
+        return self._diff
+
+    # The hooks that the running script calls
 
     def content(self, path: Path) -> bytes | None:
-        return self.inputs.content(path, self._change)
+        """Return the altered bytes of a data file, or None if the file is to be read as it is."""
+        return self.inputs.content(path, self._alteration)
 
     def left(self, loop: Loop) -> None:
+        """Keep the ways that a loop's branches went, now that it has ended."""
         if loop.place in self._recording.loops:
-            self._seen.branches[loop.place] = loop.branches
+            self._diff.branches[loop.place] = loop.branches
 
     def given(self, step: Execution, value: Any) -> None:
-        at = len(step.values) - 1
-        for probe in self._probes.get((step.place, at), ()):
+        """Compare an operand, before the operation can change it."""
+        operand = len(step.values) - 1
+        for probe in self._probes.get((step.place, operand), ()):
             self._compare(probe, value, probe.slot[1:])
-        if fitted_on := self._fit_inputs.get((step.place, at)):
-            digest = digest_of(value)
-            if digest != fitted_on.digest:
-                self._seen.moved_inputs.add(fitted_on)
-            if digest[0] != fitted_on.digest[0]:
-                self._seen.resized_inputs.add(fitted_on)
+
+        fit_input = self._fit_inputs.get((step.place, operand))
+        if fit_input:
+            n_rows, cells_hash = digest_of(value)
+            first_n_rows, first_cells_hash = fit_input.digest
+            if n_rows != first_n_rows:
+                self._diff.resized_inputs.add(fit_input)
+            if n_rows != first_n_rows or cells_hash != first_cells_hash:
+                self._diff.moved_inputs.add(fit_input)
 
     def called(self, step: Execution, function: Any) -> Any:
+        """Return the function to call: the script's own, or a stand-in for a slow one."""
         place = step.place
-        if place in self.inputs.replies:
+        if place in self.inputs.replies:  # a download or a query
             return lambda *_, **__: self.inputs.reply(place)
-        if place in self._recording.replies:
+        if place in self._recording.replies:  # a cross-validation
             return lambda *_, **__: pickle.loads(self._recording.replies[place])
         if place in self._saved_fits:
-            return loading(self._saved_fits[place], function)
+            return fit_by_loading(self._saved_fits[place], function)
         return function
 
     def finished(self, step: Execution, result: Any) -> Any:
+        """Compare an operation's result, and return the result that the script is to get."""
         place = step.place
         if place in self.inputs.tables:
-            result = self.inputs.table(place, result, self._change)
-        if prediction := self._predictions.get(place):
+            result = self.inputs.table(place, result, self._alteration)
+        prediction = self._predictions.get(place)
+        if prediction:
             with suppress(Exception):  # this run has a value of another kind there
-                result = self._made_sensitive(prediction, step, result)
+                result = self._responsive_predictions(prediction, step, result)
+
         for probe in self._probes.get((place, RESULT), ()):
-            if not probe.slot:  # only whether it runs is asked
-                self._seen.unseen.discard(probe.number)
-            elif probe.slot[0] == AFTERWARDS:
+            if not probe.slot:  # it only asks whether the operation runs
+                self._diff.unseen.discard(probe.number)
+            elif probe.slot[0] == AFTERWARDS:  # an operand that was changed in place
                 self._compare(probe, step.values[probe.slot[1]], ())
             else:
                 self._compare(probe, result, probe.slot[1:])
-        if place == self._watchlist.last and self._seen.unseen.isdisjoint(
-            self._watchlist.essential
-        ):
+
+        is_the_last_score = place == self._watchlist.last_score
+        if is_the_last_score and self._diff.unseen.isdisjoint(self._watchlist.essential):
             self._finish()
         return result
 
+    # Comparing values
+
     def _compare(self, probe: Probe, value: Any, path: tuple[int, ...]) -> None:
-        self._seen.unseen.discard(probe.number)
+        """Compare a value with a probe's. `path` leads into it, if it is a tuple or the like."""
+        self._diff.unseen.discard(probe.number)
         try:
             for position in path:
                 value = parts_of(value)[position]
             if isinstance(probe.value, Cells):
-                self._compare_cells(probe, probe.value, value)
-            elif _differ(float(value), probe.value):
-                self._seen.moved[probe.number] = _YES
+                self._compare_table(probe, probe.value, value)
+            elif _numbers_differ(float(value), probe.value):
+                self._diff.moved[probe.number] = ALL_CELLS
         except Exception:  # this run has a value of another kind there
-            self._seen.lost[probe.number] = _YES
+            self._diff.lost[probe.number] = ALL_CELLS
 
-    def _compare_cells(self, probe: Probe, first: Cells, value: Any) -> None:
-        seen = self._seen
-        cells = labels_as_cells(value) if probe.holds_names else cells_from(value)
-        ours, lost = _on_the_rows_of(probe, cells)
-        if ours.tobytes() != first.values.tobytes():
-            moved = differences(first.values, ours, scale_of(first.values)) & ~lost
+    def _compare_table(self, probe: Probe, first: Cells, value: Any) -> None:
+        """Note which cells moved or are lost. It raises if `value` is no table in this run."""
+        diff = self._diff
+        now = labels_as_cells(value) if probe.holds_names else cells_from(value)
+        assert now is not None
+        values, lost = _aligned_with_first_run(probe, first, now)
+        if values.tobytes() != first.values.tobytes():
+            moved = differences(first.values, values, scale_of(first.values)) & ~lost
             if moved.any():
-                seen.moved[probe.number] = moved
+                diff.moved[probe.number] = moved
         if lost.any():
-            seen.lost[probe.number] = lost
+            diff.lost[probe.number] = lost
         if probe.is_outcome:
-            seen.outcomes[probe.number] = ours
-            if cells and (dropped := _dropped_assets(first, cells)).any():
-                seen.dropped[probe.number] = np.broadcast_to(dropped, ours.shape)
+            diff.outcomes[probe.number] = values
+            dropped = _dropped_assets(first, now)
+            if dropped.any():
+                diff.dropped[probe.number] = np.broadcast_to(dropped, values.shape)
 
-    def _made_sensitive(self, prediction: Prediction, step: Execution, result: Any) -> Any:
-        """Move each prediction whose inputs moved, where the model itself would not show it.
+    # Making predictions respond
+
+    def _responsive_predictions(self, prediction: Prediction, step: Execution, result: Any) -> Any:
+        """Return a model's predictions, changed in the rows where they hide that inputs moved.
 
         A classifier may give the same class whatever it is told, and a model that was loaded
         knows nothing of the altered rows that it would have been fitted on.
@@ -196,85 +246,126 @@ class Comparer(Watcher):
         probe = prediction.probe
         first = probe.value
         assert isinstance(first, Cells)
-        rows = self._moved_features(prediction, step, len(first.values))
-        rows = rows & prediction.reads_every_feature
-        is_classed = is_discrete(first.values) or np.asarray(result).dtype.kind in "biuOU"
-        is_classed &= not isinstance(result, pd.DataFrame)
-        if self._seen.has_moved(prediction.fits):
-            is_loaded = any(fit.saved for fit in prediction.fits)
-            rows[:] = is_loaded or is_classed
-        elif not is_classed:
-            return result
-        if not rows.any() or probe.slot != (RESULT,) or not self._change:
-            return result
-        ours, _ = _on_the_rows_of(probe, cells_from(result))
-        rows &= ~differences(first.values, ours, scale_of(ours)).any(axis=1)
-        classes = getattr(step.values[0], "classes_", None)
-        is_up = self._change.direction == "up"
-        return nudged(result, rows, first.labels, is_up=is_up, classes=classes)
+        n_rows = len(first.values)
+        moved_features = self._compare_features(prediction, step, n_rows)
+        are_classes = _are_classes(first, result)
 
-    def _moved_features(self, prediction: Prediction, step: Execution, n_rows: int) -> Flags:
+        should_move = np.zeros(n_rows, dtype=bool)
+        if self._diff.has_moved(prediction.fits):
+            was_loaded = any(fit.saved for fit in prediction.fits)
+            should_move[:] = was_loaded or are_classes
+        elif are_classes and prediction.reads_every_feature:
+            should_move[:] = moved_features
+        is_the_whole_result = probe.slot == (RESULT,)
+        if not should_move.any() or not is_the_whole_result or not self._alteration:
+            return result
+
+        now = cells_from(result)
+        assert now is not None
+        values, _ = _aligned_with_first_run(probe, first, now)
+        has_moved = differences(first.values, values, scale_of(values)).any(axis=1)
+        model = step.values[0]
+        return nudge_predictions(
+            result,
+            should_move & ~has_moved,
+            first.labels,
+            is_up=self._alteration.direction == "up",
+            classes=getattr(model, "classes_", None),
+        )
+
+    def _compare_features(self, prediction: Prediction, step: Execution, n_rows: int) -> Flags:
+        """Note and return, for each row of a prediction, whether its features moved."""
         features = None if prediction.slot is None else cells_from(step.values[prediction.slot])
-        if features is None:
+        if features is None:  # as in `model.forecast(12)`
             return np.zeros(n_rows, dtype=bool)
         moved: Flags = row_hashes(features.values) != prediction.row_hashes
         if len(moved) != n_rows:  # one row of features, for several steps ahead
             moved = np.full(n_rows, moved.any())
-        self._seen.moved_features[prediction.probe.number] = moved
+        self._diff.moved_features[prediction.probe.number] = moved
         return moved
 
 
-def _differ(ours: float, first: float) -> bool:
-    if ours == first or (ours != ours and first != first):
+def _are_classes(first: Cells, predictions: Any) -> bool:
+    """Return whether a model predicts classes, by its values in the first run or by their type."""
+    if isinstance(predictions, pd.DataFrame):
         return False
-    return not abs(ours - first) <= RELATIVE * min(abs(ours), abs(first))
+    return is_discrete(first.values) or np.asarray(predictions).dtype.kind in _CLASS_DTYPES
 
 
-def _dropped_assets(first: Cells, cells: Cells) -> Flags:
-    """For each of the first run's columns, whether it has a name that this run's table lacks."""
-    names = set(cells.labels or ())
-    if not all(isinstance(name, str) for name in names) or not names:
-        return ~_YES
+def _numbers_differ(now: float, first: float) -> bool:
+    """Return whether two numbers differ by more than rounding. NaN equals only NaN."""
+    if now == first or (math.isnan(now) and math.isnan(first)):
+        return False
+    is_close = abs(now - first) <= RELATIVE * min(abs(now), abs(first))
+    return not is_close
+
+
+def _dropped_assets(first: Cells, now: Cells) -> Flags:
+    """Return one row of flags: for each of the first run's columns, whether this run lacks it.
+
+    Only columns that are named by text, as tickers are, count as assets.
+    """
+    names = set(now.labels or ())
+    if not names or not all(isinstance(name, str) for name in names):
+        return NO_CELLS
     return np.array([[label not in names for label in first.labels or ()]], dtype=bool)
 
 
-def _on_the_rows_of(probe: Probe, cells: Cells | None) -> tuple[Floats, Flags]:
-    """This run's values, laid out as the probe's are, and the cells for which it has none."""
-    first = probe.value
-    assert isinstance(first, Cells)
-    assert cells is not None
+def _aligned_with_first_run(probe: Probe, first: Cells, now: Cells) -> tuple[Floats, Flags]:
+    """Return this run's values in the shape of the first run's, and the cells that are lost."""
+    column_positions = _matching_columns(probe, first, now)
+    first_columns = np.flatnonzero(column_positions >= 0)
+    columns_now = column_positions[first_columns]
+
+    matching_rows = _matching_rows(first, now)
+    if matching_rows is None:
+        by_position: Ints = np.arange(min(len(first.values), len(now.values)))
+        first_rows = by_position
+        rows_now = by_position
+    else:
+        first_rows, rows_now = matching_rows
+
     values = np.full(first.values.shape, np.nan)
     lost = np.ones(first.values.shape, dtype=bool)
-    theirs = _columns(probe, first, cells)
-    columns = np.flatnonzero(theirs >= 0)
-    rows = _rows(first.index, cells.index, len(values), len(cells.values))
-    shared = np.arange(min(len(values), len(cells.values)))
-    here, there = rows or (shared, shared)
-    at = np.ix_(here, columns)
-    values[at] = cells.values[np.ix_(there, theirs[columns])]
-    lost[at] = False
-    if rows is None:  # a row that differs may be another row
+    matched = np.ix_(first_rows, first_columns)
+    values[matched] = now.values[np.ix_(rows_now, columns_now)]
+    lost[matched] = False
+    if matching_rows is None:  # a row that differs may be another row, and not one that moved
         lost |= differences(first.values, values, scale_of(first.values))
     return values, lost
 
 
-def _columns(probe: Probe, first: Cells, cells: Cells) -> Ints:
-    """Where this run has each of the probe's columns, or -1."""
-    width = cells.values.shape[1]
-    is_a_frame = cells.index is not None and (width > 1 or bool(probe.columns))
-    is_relabelled = bool(first.labels) and first.labels != cells.labels
-    places = {label: at for at, label in enumerate(cells.labels or ())}
-    if is_a_frame and is_relabelled and len(places) == width:
-        return np.array([places.get(label, -1) for label in first.labels or ()])
-    columns = np.arange(first.values.shape[1]) if probe.columns is None else np.array(probe.columns)
-    return np.where(columns < width, columns, -1)
+def _matching_columns(probe: Probe, first: Cells, now: Cells) -> Ints:
+    """Return the position in this run's table of each of the first run's columns, or -1.
+
+    Columns go by name if a frame's names have changed and are unique, and otherwise by position.
+    """
+    width = now.values.shape[1]
+    is_a_frame = now.index is not None and (width > 1 or bool(probe.columns))
+    is_relabelled = bool(first.labels) and first.labels != now.labels
+    by_label = {label: position for position, label in enumerate(now.labels or ())}
+    if is_a_frame and is_relabelled and len(by_label) == width:
+        return np.array([by_label.get(label, -1) for label in first.labels or ()])
+    if probe.columns is None:
+        positions = np.arange(first.values.shape[1])
+    else:
+        positions = np.array(probe.columns)
+    return np.where(positions < width, positions, -1)
 
 
-def _rows(ours: "Times | None", theirs: "Times | None", n: int, m: int) -> tuple[Ints, Ints] | None:
-    """The positions of the same rows in two runs; None if nothing tells."""
-    if ours is not None and theirs is not None and not ours.equals(theirs):
-        if theirs.is_unique and not isinstance(ours, pd.RangeIndex):
-            there = theirs.get_indexer(ours)
-            return np.flatnonzero(there >= 0), there[there >= 0]
+def _matching_rows(first: Cells, now: Cells) -> tuple[Ints, Ints] | None:
+    """Return the positions of the rows that both runs have: in the first, and in this one.
+
+    It is None if the rows differ and have no labels to be matched by.
+    """
+    if first.index is None or now.index is None or first.index.equals(now.index):
+        n_rows = len(first.values)
+        if len(now.values) != n_rows:
+            return None
+        return np.arange(n_rows), np.arange(n_rows)
+    # Plain row numbers, as after `reset_index()`, do not tell which row is which.
+    if not now.index.is_unique or isinstance(first.index, pd.RangeIndex):
         return None
-    return (np.arange(n), np.arange(n)) if n == m else None
+    positions = now.index.get_indexer(first.index)
+    is_found = positions >= 0
+    return np.flatnonzero(is_found), positions[is_found]

@@ -1,36 +1,45 @@
-"""Run a script again and again, with its data altered from one cut after another."""
+"""Run a script again and again, with its data altered from one cut after another.
+
+A *cut* is the moment from which the data is altered: upward in one run, and downward in another.
+Two *reference* runs alter all of it. A *sample* is the scored rows of a forecast and its outcome,
+and a *violation* is a cut at which its forecasts moved too soon.
+"""
 
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from backtest.audit.scripts.comparer import Observation, Watchlist
-from backtest.audit.scripts.cuts import cuts_for
+from backtest.audit.scripts.comparer import RunDiff, Watchlist
+from backtest.audit.scripts.cuts import choose_cuts
 from backtest.audit.scripts.judgements import Judge
 from backtest.audit.scripts.lineage.graph import Observed, Target
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.readings import Readings, Runs
 from backtest.audit.scripts.runner.processes import Pool
 from backtest.audit.scripts.runner.run import Failure, Script
 from backtest.audit.scripts.runner.timing import EVERYTHING, Alteration, Cut, Direction
 from backtest.audit.scripts.runs import compare
-from backtest.audit.scripts.samples import Samples
-from backtest.audit.scripts.scores import ReportedScore, Sample
+from backtest.audit.scripts.samples import Layout, Sample
+from backtest.audit.scripts.scores import ReportedScore, distinct_samples
+from backtest.audit.scripts.violations import AlteredRuns, RunsAtCut
 
 MOST_CUTS = 16
 """After this many, more cuts seldom show more."""
+# Once more runs than this have failed, further cuts would only spend the budget.
 _MOST_FAILURES = 8
 # How far the data is moved. If a script fails on such data, or drops its rows, the next is tried.
 _STRENGTHS = (1.0, 0.02, 0.0002)
 _BOTH_WAYS: tuple[Direction, ...] = ("up", "down")
 # A cut is begun only if there is time for its two runs, and for one more to confirm a leak.
 _TIME_TO_SPARE = 1.5
-# With more of its outcomes lost than this, a run says nothing of a sample.
+# If a larger share of its outcomes cannot be compared, a run says nothing of a sample.
 _MOST_LOST = 0.9
 
 
 class Experiment:
-    """`count_run` hears of each run that is done."""
+    """The runs on altered data that one script's audit makes.
+
+    `count_run` is called whenever a run is done. After `run`, `judge` can judge the scores.
+    """
 
     def __init__(
         self,
@@ -45,117 +54,141 @@ class Experiment:
         self.recording = recording
         self.watchlist = watchlist
         self.pool = pool
-        self._scores = scores
-        self._count_run = count_run
-        samples = list(dict.fromkeys(sample for score in scores for sample in score.samples))
-        self.readings = Readings(Samples(recording), samples)
-        self.judge = Judge(self.readings, scores)
+        self.runs = AlteredRuns(Layout(recording), distinct_samples(scores))
+        self.judge = Judge(self.runs, scores)
         self.failures: list[Failure] = []
         self.refused: list[str] = []
+        """The paths that the system did not let some run write to."""
         self.is_out_of_time = False
+        self._count_run = count_run
         self._strength = _STRENGTHS[0]
         self._seconds_per_cut = 0.0
-        self._is_repeated = False
+        self._has_repeated = False
 
     def run(self) -> None:
-        """Until every score is judged, the cuts are used up, or the time is."""
+        """Make cuts until a leak is confirmed, or the cuts or the time are used up."""
         for strength in _STRENGTHS:
             self._strength = strength
-            self.readings.start_again()
+            self.runs.clear()
             self.failures.clear()
-            if self._try_cuts() or self.is_out_of_time:
+            could_take_it = self._try_cuts()
+            if could_take_it or self.is_out_of_time:
                 break
-        self._confirm()
+        self._repeat_unaltered()
 
     def _try_cuts(self) -> bool:
-        """False if the script cannot take data that is altered this much."""
-        readings = self.readings
-        for cut in cuts_for(readings):
-            runs = self._run_at(cut)
-            is_the_first = not readings.runs
-            can_be_gentler = self._strength != _STRENGTHS[-1] and not self.is_out_of_time
-            if is_the_first and can_be_gentler and not self._are_usable(runs, cut):
+        """Make cuts at the present strength. Return False if the first needs a gentler one."""
+        for cut in choose_cuts(self.runs):
+            runs_at_cut = self._run_at(cut)
+            is_the_first = not self.runs.by_cut
+            if is_the_first and self._should_be_gentler(runs_at_cut, cut):
                 return False
-            if runs:
-                readings.runs[cut] = runs
-            if is_the_first and runs and self._needs_references():
-                readings.add_references(self._run_at(EVERYTHING))
-            is_used_up = len(readings.runs) >= MOST_CUTS or len(self.failures) > _MOST_FAILURES
-            if is_used_up or self.is_out_of_time or self._has_found_a_leak():
+            if runs_at_cut:
+                self.runs.by_cut[cut] = runs_at_cut
+                if is_the_first and self._needs_references():
+                    self.runs.add_references(self._run_at(EVERYTHING))
+            if self._is_exhausted() or self._confirm_a_leak():
                 break
         return True
 
-    def _are_usable(self, runs: Runs, cut: Cut) -> bool:
-        samples = self.readings.all_samples
-        in_each_run = [(sample, run) for sample in samples for run in runs.values()]
-        if any(self.readings.is_screened_otherwise(*one, cut) for one in in_each_run):
-            return True  # which explains whatever else went wrong
-        if len(runs) < len(_BOTH_WAYS) or not all(run.is_complete for run in runs.values()):
-            return False
-        return not any(self._is_upset(sample, run) for sample, run in in_each_run)
+    def _is_exhausted(self) -> bool:
+        has_all_cuts = len(self.runs.by_cut) >= MOST_CUTS
+        return has_all_cuts or len(self.failures) > _MOST_FAILURES or self.is_out_of_time
 
-    def _is_upset(self, sample: Sample, run: Observation) -> bool:
-        """Whether the script kept other rows in this run, so that a sample cannot be compared."""
-        if run.has_resized(self.readings.samples.facts(sample).fits):
+    def _should_be_gentler(self, runs_at_cut: RunsAtCut, cut: Cut) -> bool:
+        """Return whether the altered data upset the script, and a smaller change can be tried.
+
+        `assert returns.abs().max() < 0.5` fails on a large change, and a filter drops its rows.
+        """
+        if self._strength == _STRENGTHS[-1] or self.is_out_of_time:
+            return False
+        diffs = runs_at_cut.values()
+        cases = [(sample, run) for sample in self.runs.samples for run in diffs]
+        if any(self.runs.has_moved_screen(sample, run, cut) for sample, run in cases):
+            return False  # later data picks other rows, which is a finding and explains the rest
+        if len(diffs) < len(_BOTH_WAYS) or not all(run.is_complete for run in diffs):
+            return True
+        return any(self._has_other_rows(sample, run) for sample, run in cases)
+
+    def _has_other_rows(self, sample: Sample, run: RunDiff) -> bool:
+        """Return whether the script kept other rows in a run, which spoils the comparison."""
+        if run.has_resized(self.runs.layout.facts(sample).fits):
             return True
         pair = sample.pair
         is_one_table = len(sample.parts) == 1 and pair.shape[0] > 1
-        # A list of trades is another list on other data, and an account beside it can be judged.
-        is_needed = pair.target is Target.OUTCOME or len(self.readings.all_samples) == 1
+        # A list of trades is another list on other data, and an equity curve beside it can be
+        # judged in its place.
+        is_needed = pair.target is Target.OUTCOME or len(self.runs.samples) == 1
         if not (is_one_table and is_needed and isinstance(pair.outcome, Observed)):
             return False
         probe = pair.outcome.probe.number
-        return probe in run.unseen or (probe in run.lost and run.lost[probe].mean() > _MOST_LOST)
+        if probe in run.unseen:
+            return True
+        return probe in run.lost and bool(run.lost[probe].mean() > _MOST_LOST)
 
     def _needs_references(self) -> bool:
-        """They date the outcomes that the lineage cannot, and tell where a return begins."""
-        readings = self.readings
-        open_samples = (
-            sample for sample in readings.all_samples if not readings.violations(sample)
-        )
-        return any(sample.pair.target is not Target.PRICE for sample in open_samples)
+        """Return whether the two runs with all of the data altered are worth their time.
 
-    def _has_found_a_leak(self) -> bool:
-        """Once a score is spoiled, each of the others gets one cut and no more."""
+        They place the outcomes that have no dates, and tell where a return begins. Trades at a
+        price need neither, and nor does a sample that already has a violation.
+        """
+        unaccused = (sample for sample in self.runs.samples if not self.runs.violations(sample))
+        return any(sample.pair.target is not Target.PRICE for sample in unaccused)
+
+    def _confirm_a_leak(self) -> bool:
+        """Return whether a leak is sure and no score is left unchecked, so that cuts can stop.
+
+        To be sure of it, this may make one more run, on unaltered data.
+        """
         spoiled = []
         for score, by_sample in self.judge.judgements().items():
-            if "unchecked" in by_sample.values():
-                return False
-            spoiled += [(score, one) for one, judged in by_sample.items() if judged == "leak"]
-        # A chart of a model may begin among its training rows and end past them. A later cut tells.
-        facts = self.readings.samples.facts
-        if all(score.shown.how == "drawn" and facts(sample).fits for score, sample in spoiled):
+            for sample, judgement in by_sample.items():
+                if judgement == "unchecked":
+                    return False
+                if judgement == "leak":
+                    spoiled.append((score, sample))
+        if not spoiled:
             return False
-        self._confirm()
-        return any(sample not in self.readings.unsteady for _, sample in spoiled)
+        # A chart of a model may begin among its training rows and end past them. A later cut tells.
+        layout = self.runs.layout
+        if all(score.shown.how == "drawn" and layout.facts(one).fits for score, one in spoiled):
+            return False
+        self._repeat_unaltered()
+        return any(sample not in self.runs.unsteady for _, sample in spoiled)
 
-    def _confirm(self) -> None:
-        """What moved must stand still when nothing is altered."""
-        readings = self.readings
-        if self._is_repeated or not any(map(readings.violations, readings.all_samples)):
+    def _repeat_unaltered(self) -> None:
+        """Check, once, that forecasts which moved do stand still when nothing is altered."""
+        if self._has_repeated or not any(map(self.runs.violations, self.runs.samples)):
             return
-        self._is_repeated = True
-        for run in filter(None, self._run([None])):
-            readings.add_repeat(run)
+        self._has_repeated = True
+        [run] = self._run_with([None])
+        if run:
+            self.runs.add_repeat(run)
 
-    def _run_at(self, cut: Cut) -> Runs:
+    def _run_at(self, cut: Cut) -> RunsAtCut:
+        """Make the two runs of a cut if there is time, and return those that gave a result."""
         if self.pool.seconds_left <= _TIME_TO_SPARE * self._seconds_per_cut:
             self.is_out_of_time = True
             return {}
         began = time.monotonic()
-        changes = [Alteration(cut, way, self._strength, self.script.seed) for way in _BOTH_WAYS]
-        runs = self._run(changes)
+        alterations = [Alteration(cut, way, self._strength, self.script.seed) for way in _BOTH_WAYS]
+        diffs = self._run_with(alterations)
         self._seconds_per_cut = time.monotonic() - began
-        return {way: run for way, run in zip(_BOTH_WAYS, runs, strict=True) if run}
+        return {way: run for way, run in zip(_BOTH_WAYS, diffs, strict=True) if run}
 
-    def _run(self, changes: Sequence[Alteration | None]) -> list[Observation | None]:
-        facts = self.script, self.recording, self.watchlist
-        runs = []
-        for outcome in self.pool.run([partial(compare, *facts, change) for change in changes]):
+    def _run_with(self, alterations: Sequence[Alteration | None]) -> list[RunDiff | None]:
+        """Make a run for each alteration. A run that crashes or takes too long gives None."""
+        jobs = [
+            partial(compare, self.script, self.recording, self.watchlist, alteration)
+            for alteration in alterations
+        ]
+        diffs = []
+        for outcome in self.pool.run(jobs):
             self._count_run()
             self.refused += outcome.refused
             if outcome.failure:
                 self.failures.append(outcome.failure)
-                self.is_out_of_time |= outcome.failure.kind == "time"
-            runs.append(outcome.result)
-        return runs
+                if outcome.failure.kind == "time":
+                    self.is_out_of_time = True
+            diffs.append(outcome.result)
+        return diffs

@@ -1,10 +1,18 @@
-"""How the cells of a sample moved in a later run."""
+"""Work out which forecasts and outcomes of a sample moved in a run on altered data.
+
+A *pair* is a forecast and its outcome, and a *sample* is the scored rows of one or more pairs, its
+*parts*. The data is altered from one moment on, the *cut*. A cell has *moved* if it differs from
+the first run's, and is *lost* if it cannot be compared. The run reports both by *probe*, which is
+one recorded value. This module turns that into flags on each pair's grid of cells.
+
+A *screen* is a value that decides which assets or rows are scored at all, such as a ranking.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from backtest.audit.scripts.comparer import Observation
+from backtest.audit.scripts.comparer import ALL_CELLS, NO_CELLS, RunDiff
 from backtest.audit.scripts.lineage.graph import (
     Branches,
     Node,
@@ -18,195 +26,257 @@ from backtest.audit.scripts.lineage.graph import (
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.timing import Cut
-from backtest.audit.scripts.samples import Samples, in_grid
-from backtest.audit.scripts.scores import Part, Sample
+from backtest.audit.scripts.samples import Layout, Part, Sample, on_pair_grid
 from backtest.audit.scripts.values import NEVER, Cells, is_discrete
 from backtest.audit.tolerance import differences, scale_of
 from backtest.data import Flags
 
-# Either of these stands for all the cells of a grid.
-_NONE = np.zeros((1, 1), dtype=bool)
-_ALL = np.ones((1, 1), dtype=bool)
-
 
 class Movement(NamedTuple):
-    """For each cell of a sample, in one run."""
+    """What one run did to a sample. Each array has a flag for each scored cell."""
 
-    forecast: Flags
-    by_fit_alone: Flags
+    forecast_moved: Flags
+    moved_by_fit_alone: Flags
     """The forecasts that moved with their model, while their own features stood still."""
-    outcome: Flags
+    outcome_moved: Flags
     is_lost: Flags
+    """The cells whose forecast or outcome could not be compared."""
 
 
 class _Side(NamedTuple):
-    moved: Flags = _NONE
-    is_lost: Flags = _NONE
+    """What one run did to a pair's forecasts, or to its outcomes. Both broadcast to its grid."""
+
+    moved: Flags = NO_CELLS
+    is_lost: Flags = NO_CELLS
     """The cells that could not be compared, or that are not scored."""
 
-    def with_known(self, cells: Flags, moved: Flags) -> "_Side":
+    def overridden(self, cells: Flags, moved: Flags) -> "_Side":
+        """Return a copy in which some cells are not lost, and have moved as `moved` says."""
         return _Side(np.where(cells, moved, self.moved), self.is_lost & ~cells)
 
 
 def movement_of(
-    samples: Samples, sample: Sample, parts: list[Part], run: Observation, cut: Cut
+    layout: Layout, sample: Sample, parts: list[Part], run: RunDiff, cut: Cut
 ) -> Movement:
-    forecasts = {pair: _forecast(samples, pair, run) for pair, _ in parts}
-    outcomes = {pair: _outcome(samples, pair, run, cut) for pair, _ in parts}
+    """Return what a run did to some parts of a sample."""
+    forecasts = {}
+    outcomes = {}
     for pair, _ in parts:
-        # To hold other assets is to take other positions, whatever their weights.
-        if (cells := reselected(samples, pair, run, cut)).any():
-            is_later = samples.moments(pair) >= cut.moment
-            forecasts[pair] = forecasts[pair].with_known(cells, _ALL)
-            outcomes[pair] = outcomes[pair].with_known(cells, is_later)
-    own = samples.laid_out(parts, lambda pair: forecasts[pair].moved)
-    inherited = samples.laid_out(parts, lambda pair: _inherited(pair, run))
-    by_fit_alone = inherited & ~own
-    if (is_still := _with_still_features(samples, sample, parts, run, cut)) is not None:
-        by_fit_alone = own & is_still
+        forecasts[pair] = _compare_forecasts(layout, pair, run)
+        outcomes[pair] = _compare_outcomes(layout, pair, run, cut)
+        reselected = reselected_cells(layout, pair, run, cut)
+        if reselected.any():
+            # To hold other assets is to take other positions, whatever their weights. The outcomes
+            # are then other assets' too, so only their dates can place them.
+            is_after_the_cut = layout.outcome_moments(pair) >= cut.moment
+            forecasts[pair] = forecasts[pair].overridden(reselected, ALL_CELLS)
+            outcomes[pair] = outcomes[pair].overridden(reselected, is_after_the_cut)
+
+    seen_to_move = layout.gather(parts, lambda pair: forecasts[pair].moved)
+    moved_with_training = layout.gather(parts, lambda pair: _moved_with_training_rows(pair, run))
+    has_still_features = _still_features_of_moved_model(layout, sample, parts, run, cut)
+    if has_still_features is None:
+        moved_by_fit_alone = moved_with_training & ~seen_to_move
+    else:
+        moved_by_fit_alone = seen_to_move & has_still_features
     return Movement(
-        own | inherited,
-        by_fit_alone,
-        samples.laid_out(parts, lambda pair: outcomes[pair].moved),
-        samples.laid_out(parts, lambda pair: forecasts[pair].is_lost | outcomes[pair].is_lost),
+        forecast_moved=seen_to_move | moved_with_training,
+        moved_by_fit_alone=moved_by_fit_alone,
+        outcome_moved=layout.gather(parts, lambda pair: outcomes[pair].moved),
+        is_lost=layout.gather(parts, lambda pair: forecasts[pair].is_lost | outcomes[pair].is_lost),
     )
 
 
-def reselected(samples: Samples, pair: Pair, run: Observation, cut: Cut) -> Flags:
-    """The dated cells whose assets a run does not hold, or whose screen has moved in it."""
+def reselected_cells(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> Flags:
+    """Return the dated cells of a pair that a run did not pick, or might not have.
+
+    If a screen has moved, that is all of them. Otherwise it is those of the assets that the run
+    does not hold, as when `returns[winners]` has other columns.
+    """
     outcome = pair.outcome
-    cells = _NONE
-    if moved_screens(samples, pair, run, cut):
-        cells = _ALL
-    elif pair.target is not Target.OUTCOME and isinstance(outcome, Observed):
-        cells = in_grid(run.dropped.get(outcome.probe.number, _NONE), outcome)
-    return np.asarray(cells & (samples.moments(pair) > NEVER)) if cells.any() else _NONE
+    is_of_positions = pair.target is not Target.OUTCOME
+    cells = NO_CELLS
+    if moved_screens(layout, pair, run, cut):
+        cells = ALL_CELLS
+    elif is_of_positions and isinstance(outcome, Observed):
+        cells = on_pair_grid(run.dropped.get(outcome.probe.number, NO_CELLS), outcome)
+    if not cells.any():
+        return NO_CELLS
+    return np.asarray(cells & (layout.outcome_moments(pair) > NEVER))
 
 
-def moved_screens(samples: Samples, pair: Pair, run: Observation, cut: Cut) -> list[Node]:
-    """A mask is free to move from the cut on, so only its earlier rows count."""
+def moved_screens(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> list[Node]:
+    """Return the screens of a pair that moved in a run."""
     found = []
-    for node in pair.screens:
-        assert node.probe
-        moved = run.moved.get(node.probe.number, _NONE)
-        if node.rows >= SHORTEST_SERIES and is_discrete(node.values):
-            moments = samples.clock.of_column(node.number)[:, None]
+    for screen in pair.screens:
+        assert screen.probe
+        moved = run.moved.get(screen.probe.number, NO_CELLS)
+        is_a_mask_of_rows = screen.rows >= SHORTEST_SERIES and is_discrete(screen.values)
+        if is_a_mask_of_rows:
+            # `volume > 1000` is free to move from the cut on, so only its earlier rows count.
+            moments = layout.clock.of_column(screen.number)[:, None]
             moved = moved & (moments > NEVER) & (moments < cut.moment)
         if moved.any():
-            found.append(node)
+            found.append(screen)
     return found
 
 
-def _with_still_features(
-    samples: Samples, sample: Sample, parts: list[Part], run: Observation, cut: Cut
-) -> "Flags | None":
-    """The forecasts of a model that moved, for which its features did not. None if unknown."""
-    facts = samples.facts(sample)
-    forecast = sample.pair.forecast
+def begun_before_the_cut(run: RunDiff, reference: RunDiff, pair: Pair) -> Flags:
+    """Return the outcomes of a pair that rest on some data from before a run's cut.
+
+    `reference` is a run in which all of the data was altered in the same direction. A datum is
+    altered in the same way wherever the cut is. So an outcome that lies wholly after the cut is
+    equal in the two runs, and one that differs begins before it.
+    """
+    outcome = pair.outcome
+    if not isinstance(outcome, Observed):
+        return NO_CELLS
+    at_the_cut = run.outcomes.get(outcome.probe.number)
+    all_altered = reference.outcomes.get(outcome.probe.number)
+    if at_the_cut is None or all_altered is None:
+        return NO_CELLS
+    are_known = np.isfinite(at_the_cut) & np.isfinite(all_altered)
+    differ = differences(at_the_cut, all_altered, scale_of(all_altered))
+    return on_pair_grid(differ & are_known, outcome)
+
+
+# Forecasts
+
+
+def _compare_forecasts(layout: Layout, pair: Pair, run: RunDiff) -> _Side:
+    """Return which forecasts of a pair moved, be they a table, a loop's branches or orders."""
+    forecast = pair.forecast
+    if isinstance(forecast, Orders):
+        return _compare_orders(layout, pair, forecast, run)
+    if isinstance(forecast, Branches):
+        return _compare_branches(layout, forecast, run)
+    if forecast.probe.number in run.unseen:
+        # In `if signal[i]: equity *= 1 + returns[i]`, whether the line runs is the position.
+        if forecast.needs_to_run and run.is_complete:
+            return _Side(moved=ALL_CELLS)
+        return _Side(is_lost=ALL_CELLS)
+    side = _compare_table(forecast, run)
+    if forecast.how == "whole":  # such as a list of assets, which has changed if it lacks one
+        return _Side(moved=side.moved | side.is_lost)
+    return side
+
+
+def _compare_orders(layout: Layout, pair: Pair, forecast: Orders, run: RunDiff) -> _Side:
+    """Return the bars on which a strategy gave a backtesting library other orders."""
+    first = layout.orders_by_bar(pair, layout.recording.orders.get(forecast.run, {}))
+    now = layout.orders_by_bar(pair, run.orders.get(forecast.run, {}))
+    # Without any order, the strategy may be trading by a way that was not seen.
+    can_compare = run.is_complete and first.any()
+    return _Side(moved=(first != now)[:, None], is_lost=NO_CELLS if can_compare else ALL_CELLS)
+
+
+def _compare_branches(layout: Layout, forecast: Branches, run: RunDiff) -> _Side:
+    """Return the passes of a loop that went another way. Those that were not reached are lost."""
+    first = layout.recording.loops[forecast.loop].branches
+    # The last entry is for a pass that was not finished, or not begun.
+    now = run.branches.get(forecast.loop, [])[:-1]
+    moved = [[lap < len(now) and now[lap] != first[lap]] for lap in forecast.laps]
+    is_lost = [[lap >= len(now)] for lap in forecast.laps]
+    return _Side(np.array(moved), np.array(is_lost))
+
+
+def _moved_with_training_rows(pair: Pair, run: RunDiff) -> Flags:
+    """Return the unseen forecasts that must have moved, because their training rows did.
+
+    `model.score(X, y)` and `cross_val_score(model, X, y)` never show their forecasts. The pair
+    holds the features in their place, and this adds what comes in through the fit.
+    """
+    if not pair.folds:
+        return ALL_CELLS if run.has_moved(pair.fits) else NO_CELLS
+    row_moved = np.zeros(pair.shape[0], dtype=bool)
+    for side in (pair.forecast, pair.outcome):
+        assert isinstance(side, Observed)
+        row_moved |= _compare_table(side, run).moved.any(axis=1)
+    forecast_moved = np.zeros((len(row_moved), 1), dtype=bool)
+    for train, test in pair.folds:
+        forecast_moved[test] |= row_moved[train].any()
+    return forecast_moved
+
+
+def _still_features_of_moved_model(
+    layout: Layout, sample: Sample, parts: list[Part], run: RunDiff, cut: Cut
+) -> Flags | None:
+    """Return the scored cells whose features stood still, although their model's fit moved.
+
+    It is None if no fit moved, or if the cells cannot be matched with their features.
+    """
+    facts = layout.facts(sample)
     if not facts.prediction or len(parts) > 1 or not run.has_moved(facts.fits):
         return None
-    features = run.moved_features.get(facts.prediction.probe.number)
-    if features is not None and len(features) == sample.pair.shape[0]:
-        return ~samples.laid_out(parts, lambda _: features[:, None])
-    # The forecasts of many models may be put together. Then their dates tell.
+    features_moved = run.moved_features.get(facts.prediction.probe.number)
+    if features_moved is not None and len(features_moved) == sample.pair.shape[0]:
+        return ~layout.gather(parts, lambda _: features_moved[:, None])
+
+    # `pd.concat(forecasts)` joins the forecasts of many models. Then their dates must tell.
+    forecast = sample.pair.forecast
     if not isinstance(forecast, Observed) or not isinstance(forecast.probe.value, Cells):
         return None
     stamps = forecast.probe.value.stamps()
     if stamps is None:
         return None
-    return samples.laid_out(parts, lambda _: in_grid(stamps[:, None] < cut.tick, forecast))
+    return layout.gather(parts, lambda _: on_pair_grid(stamps[:, None] < cut.tick, forecast))
 
 
-def has_begun(run: Observation, reference: Observation, pair: Pair) -> Flags:
-    """The outcomes that are not as they are when all of the data is altered.
-
-    A datum is altered in the same way wherever the cut is. So these begin before the cut.
-    """
-    outcome = pair.outcome
-    if not isinstance(outcome, Observed):
-        return _NONE
-    ours = run.outcomes.get(outcome.probe.number)
-    theirs = reference.outcomes.get(outcome.probe.number)
-    if ours is None or theirs is None:
-        return _NONE
-    are_known = np.isfinite(ours) & np.isfinite(theirs)
-    return in_grid(differences(ours, theirs, scale_of(theirs)) & are_known, outcome)
+# Outcomes
 
 
-def _forecast(samples: Samples, pair: Pair, run: Observation) -> _Side:
-    forecast = pair.forecast
-    if isinstance(forecast, Orders):
-        first = samples.by_bar(pair, samples.recording.orders.get(forecast.run, {}))
-        moved = first != samples.by_bar(pair, run.orders.get(forecast.run, {}))
-        # Without any order, the strategy may be trading by a way that was not seen.
-        return _Side(moved[:, None], _NONE if run.is_complete and first.any() else _ALL)
-    if isinstance(forecast, Branches):
-        return _branches(samples, forecast, run)
-    if forecast.probe.number in run.unseen:
-        return (
-            _Side(moved=_ALL) if forecast.needs_to_run and run.is_complete else _Side(_NONE, _ALL)
-        )
-    side = _observed(forecast, run)
-    return _Side(side.moved | side.is_lost) if forecast.how == "whole" else side
-
-
-def _branches(samples: Samples, forecast: Branches, run: Observation) -> _Side:
-    first = samples.recording.loops[forecast.loop].branches
-    # The last entry is for a pass that was not finished, or not begun.
-    ours = run.branches.get(forecast.loop, [])[:-1]
-    moved = [[lap < len(ours) and ours[lap] != first[lap]] for lap in forecast.laps]
-    return _Side(np.array(moved), np.array([[lap >= len(ours)] for lap in forecast.laps]))
-
-
-def _inherited(pair: Pair, run: Observation) -> Flags:
-    """Inside a model's own score or a cross-validation, what moves with the training rows."""
-    if not pair.folds:
-        return _ALL if run.has_moved(pair.fits) else _NONE
-    rows = np.zeros(pair.shape[0], dtype=bool)
-    for side in (pair.forecast, pair.outcome):
-        assert isinstance(side, Observed)
-        rows |= _observed(side, run).moved.any(axis=1)
-    inherited = np.zeros((len(rows), 1), dtype=bool)
-    for train, test in pair.folds:
-        inherited[test] |= rows[train].any()
-    return inherited
-
-
-def _outcome(samples: Samples, pair: Pair, run: Observation, cut: Cut) -> _Side:
+def _compare_outcomes(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> _Side:
+    """Return which outcomes of a pair moved."""
     outcome = pair.outcome
     if isinstance(outcome, Reads):
-        rows = [[_cell(samples, read, run, cut) for read in row] for row in outcome.rows]
-        flags = np.array([np.any(cells, axis=0) for cells in rows])
-        return _Side(flags[:, :1], flags[:, 1:])
-    if not isinstance(outcome, Observed):
-        return _Side(samples.moments(pair) >= cut.moment)
+        return _compare_reads(layout, outcome, run, cut)
+    if not isinstance(outcome, Observed):  # there are only dates, and no values to compare
+        return _Side(moved=layout.outcome_moments(pair) >= cut.moment)
     if outcome.probe.number in run.unseen:
-        return _Side(is_lost=_ALL)
-    side = _observed(outcome, run)
+        return _Side(is_lost=ALL_CELLS)
+    side = _compare_table(outcome, run)
     if not pair.folds:
         return side
+    # A cross-validation scores only the rows that are in some fold's test set.
     is_untested = np.ones((pair.shape[0], 1), dtype=bool)
     for _, test in pair.folds:
         is_untested[test] = False
-    return side._replace(is_lost=side.is_lost | is_untested)
+    return _Side(side.moved, side.is_lost | is_untested)
 
 
-def _cell(samples: Samples, read: Read, run: Observation, cut: Cut) -> tuple[bool, bool]:
-    """Whether it moved and whether it is lost. Its column tells, since the read may not recur."""
-    column = samples.recording.nodes[read.column]
+def _compare_reads(layout: Layout, outcome: Reads, run: RunDiff, cut: Cut) -> _Side:
+    """Return which outcomes moved, where each is made of a few cells such as `close[i]`."""
+    by_row = []
+    for reads in outcome.rows:
+        by_read = [_compare_read(layout, read, run, cut) for read in reads]
+        by_row.append(np.any(by_read, axis=0))
+    flags = np.array(by_row)
+    return _Side(moved=flags[:, :1], is_lost=flags[:, 1:])
+
+
+def _compare_read(layout: Layout, read: Read, run: RunDiff, cut: Cut) -> tuple[bool, bool]:
+    """Return whether a cell that the first run read has moved, and whether it is lost.
+
+    The cell is looked up in its column, since this run may take another branch and never read it.
+    """
+    column = layout.recording.nodes[read.column]
     assert column.probe
     probe = column.probe.number
-    if column.source or (probe in run.unseen and column.kind is Kind.SUBSCRIPT):
-        return bool(samples.clock.of_column(read.column)[read.row] >= cut.moment), False
+    is_unseen = probe in run.unseen
+    # A column of the data, or a mere selection that did not run, is altered as its dates say.
+    if column.source or (is_unseen and column.kind is Kind.SUBSCRIPT):
+        moment = layout.clock.of_column(read.column)[read.row]
+        return bool(moment >= cut.moment), False
 
-    def is_flagged(found: dict[int, Flags]) -> bool:
-        flags = found.get(probe, _NONE)
+    def is_flagged(flags_by_probe: dict[int, Flags]) -> bool:
+        flags = flags_by_probe.get(probe, NO_CELLS)
         return bool(flags[0, 0] if flags.size == 1 else flags[read.row, column.column])
 
-    return is_flagged(run.moved), probe in run.unseen or is_flagged(run.lost)
+    return is_flagged(run.moved), is_unseen or is_flagged(run.lost)
 
 
-def _observed(side: Observed, run: Observation) -> _Side:
-    moved = run.moved.get(side.probe.number, _NONE)
-    is_lost = run.lost.get(side.probe.number, _NONE)
-    return _Side(in_grid(moved, side), in_grid(is_lost, side))
+def _compare_table(side: Observed, run: RunDiff) -> _Side:
+    """Return what a run reports of a recorded table or number, on the grid of its pair."""
+    moved = run.moved.get(side.probe.number, NO_CELLS)
+    is_lost = run.lost.get(side.probe.number, NO_CELLS)
+    return _Side(on_pair_grid(moved, side), on_pair_grid(is_lost, side))

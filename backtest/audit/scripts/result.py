@@ -1,59 +1,132 @@
-"""The result of a script's audit."""
+"""The results of `audit_script`, for one file and for a folder, and how they are reported."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import pandas as pd
 
 from backtest.audit.result import AuditVerdict, Location, short_path, source_listing
-from backtest.audit.scripts.kinds import Judgement, LeakKind
 from backtest.audit.scripts.runner.cells import CodeCell
 from backtest.data import abbreviate, pluralise
 from backtest.report.parts import Headline, Listing, Part, Report, Section, Table
 from backtest.report.result import Result
 
-_READINGS: dict[Judgement, str] = {
+Judgement = Literal["clean", "leak", "in sample", "unchecked"]
+LeakKind = Literal[
+    "target in features",
+    "same-time features",
+    "known label",
+    "shuffled split",
+    "whole sample",
+    "later rows",
+    "scaler",
+    "training rows",
+    "tuning",
+    "early stopping",
+    "newest first",
+    "unpurged labels",
+    "same bar",
+]
+
+_JUDGEMENT_TEXTS: dict[Judgement, str] = {
     "clean": "no leak found",
     "leak": "spoiled by a leak",
     "in sample": "in sample, beside a score that is not",
     "unchecked": "could not be checked",
 }
+# To stay short, a report names at most this many places in a sentence, and this many columns.
+_MOST_PLACES = 3
+_MOST_COLUMNS = 8
+# From this size on, four significant digits would need an exponent.
+_SHOWN_WHOLE_FROM = 1e4
 
 
 @dataclass(frozen=True)
 class Score:
-    """A figure that the script shows, and that scores forecasts or positions."""
+    """A figure that a script shows and that judges forecasts or positions, such as a Sharpe ratio.
+
+    Attributes
+    ----------
+    location
+        The line that prints, draws or saves it, as a `Location`.
+    value
+        The number that the script gave on its own data. It is None for a table or a curve, and
+        for the many numbers that one line shows in a loop.
+    judgement
+        "clean" if its forecasts were seen to come before their outcomes; "leak" if a leak spoils
+        it; "in sample" if it is on training rows, beside a score that is not; "unchecked" if the
+        audit could not tell.
+
+    Examples
+    --------
+    Here `rule.py` holds the leaky script from the example of `audit_script`.
+
+    >>> import backtest as bt
+    >>> score = bt.audit_script("rule.py").scores[0]  # doctest: +SKIP
+    >>> score.location.line, score.judgement  # doctest: +SKIP
+    (4, 'leak')
+    """
 
     location: Location
     value: float | None
-    """None for a table or a curve."""
     judgement: Judgement
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Leak:
+    """A place in a script where later data reaches a forecast, as found by `audit_script`.
+
+    Attributes
+    ----------
+    kind
+        The sort of leak, such as "same bar" or "shuffled split". `ScriptAudit` lists them all.
+    explanation
+        What is wrong, in a sentence.
+    remedy
+        How to mend it.
+    locations
+        The lines to change, each a `Location`. There are one to three, the likeliest first.
+    evidence
+        What the runs showed, such as the time from which altered data moved earlier forecasts.
+    scores
+        The figures that it spoils, each a `Score`.
+
+    Examples
+    --------
+    Here `rule.py` holds the leaky script from the example of `audit_script`.
+
+    >>> import backtest as bt
+    >>> leak = bt.audit_script("rule.py").findings[0]  # doctest: +SKIP
+    >>> leak.kind, leak.locations[0].source  # doctest: +SKIP
+    ('same bar', 'profit = (returns > 0) * returns')
+    >>> leak.remedy  # doctest: +SKIP
+    'Hold it from the next bar on, with shift(1).'
+    """
+
     kind: LeakKind
     explanation: str
     remedy: str
     locations: tuple[Location, ...]
-    """The lines to change: at most three, likeliest first."""
     evidence: str
-    """What the altered runs showed."""
     scores: tuple[Score, ...]
-    """The figures that it spoils."""
 
     def __str__(self) -> str:
         return f"{self.locations[0]}: {self.explanation}"
 
     def listing(self, *, explains: bool) -> Listing:
+        """Return the leak as a part of a report: its source lines, the evidence and the remedy.
+
+        The explanation is included only if `explains` is true.
+        """
         first, *others = self.locations
-        spoiled = dict.fromkeys(score.location.beside(first.file) for score in self.scores)
-        said = [self.evidence, self.remedy]
+        spoiled = list(dict.fromkeys(score.location.beside(first.file) for score in self.scores))
+        remarks = [self.evidence, self.remedy]
         if explains:
-            said.insert(0, self.explanation)
-        said.append(f"It spoils what is shown at {'; '.join(list(spoiled)[:3])}.")
-        said += [f"See also {at.beside(first.file)}: {at.source}" for at in others]
-        return first.listing(f"{first}: {self.kind}", said)
+            remarks.insert(0, self.explanation)
+        remarks.append(f"It spoils what is shown at {'; '.join(spoiled[:_MOST_PLACES])}.")
+        remarks += [f"See also {other.beside(first.file)}: {other.source}" for other in others]
+        return first.listing(f"{first}: {self.kind}", remarks)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -129,38 +202,45 @@ class ScriptAudit(Result):
 
     def headline(self) -> Headline:
         if self.findings:
-            first, more = self.findings[0], [str(leak.locations[0]) for leak in self.findings[1:]]
-            also = f"There is more at {abbreviate(more, 3)}." if more else ""
+            first, *others = self.findings
+            other_places = [str(leak.locations[0]) for leak in others]
+            also = f"There is more at {abbreviate(other_places, _MOST_PLACES)}." if others else ""
             return Headline(f"Leak at {first.locations[0]}.", first.explanation, also)
         if self.reasons:
             return Headline(f"The audit of {self.script} is inconclusive.", *self.reasons)
-        clean = sum(score.judgement == "clean" for score in self.scores)
-        return Headline(
-            f"No leak found in {self.script}.",
+        n_clean = sum(score.judgement == "clean" for score in self.scores)
+        evidence = (
             f"In {pluralise(self.n_runs, 'run')}, the forecasts or positions behind "
-            f"{pluralise(clean, 'score')} did not move with the data from their outcomes' time on.",
-            f"That takes {abbreviate(self.known_ahead, 8)} to be known in advance."
-            if self.known_ahead
-            else "",
+            f"{pluralise(n_clean, 'score')} did not move with the data from their outcomes' "
+            f"time on."
         )
+        assumption = ""
+        if self.known_ahead:
+            columns = abbreviate(self.known_ahead, _MOST_COLUMNS)
+            assumption = f"That takes {columns} to be known in advance."
+        return Headline(f"No leak found in {self.script}.", evidence, assumption)
 
     def report(self) -> Report:
+        # The headline has already explained the first leak.
         evidence: list[Part] = [
-            leak.listing(explains=at > 0) for at, leak in enumerate(self.findings)
+            leak.listing(explains=position > 0) for position, leak in enumerate(self.findings)
         ]
         if self.scores:
-            rows = [
-                (s.location.beside(self.script), _shown(s.value), _READINGS[s.judgement])
-                for s in self.scores
-            ]
-            evidence.append(
-                Table("Scores", pd.DataFrame(rows, columns=["shown at", "value", "judged"]))
-            )
-        notes = (*(self.reasons if self.findings else ()), *self.notes)
-        title = f"Audit of {self.script}"
-        return Report(title, self.headline(), [*evidence, *self._source()], notes, self.verdict)
+            evidence.append(self._table_of_scores())
+        evidence += self._source_listings()
+        # Without a leak, the reasons stand in the headline.
+        notes = (*self.reasons, *self.notes) if self.findings else self.notes
+        return Report(f"Audit of {self.script}", self.headline(), evidence, notes, self.verdict)
 
-    def _source(self) -> Iterator[Listing]:
+    def _table_of_scores(self) -> Table:
+        rows = []
+        for score in self.scores:
+            place = score.location.beside(self.script)
+            rows.append((place, _show_value(score.value), _JUDGEMENT_TEXTS[score.judgement]))
+        return Table("Scores", pd.DataFrame(rows, columns=["shown at", "value", "judged"]))
+
+    def _source_listings(self) -> Iterator[Listing]:
+        """Yield each file or cell for the HTML page, with its leaks and spoiled scores marked."""
         places = [leak.locations[0] for leak in self.findings]
         places += [score.location for score in self.scores if score.judgement == "leak"]
         for cell in self._cells:
@@ -172,10 +252,34 @@ class ScriptAudit(Result):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FolderAudit(Result):
+    """The result of `audit_script` for a folder: the audits of its scripts and notebooks.
+
+    Attributes
+    ----------
+    verdict
+        The worst of the files' verdicts: "leak", then "inconclusive", then "no leak found".
+    audits
+        Each file's `ScriptAudit`, by its path within the folder. A file that only serves others
+        has none of its own, and a note names it.
+    findings
+        The leaks of all the files, each a `Leak`.
+    scores
+        The figures that were judged in all the files, each a `Score`.
+
+    Examples
+    --------
+    Here the folder holds only `rule.py`, the leaky script from the example of `audit_script`.
+
+    >>> import backtest as bt
+    >>> result = bt.audit_script("research")  # doctest: +SKIP
+    >>> result.verdict  # doctest: +SKIP
+    'leak'
+    >>> {name: audit.verdict for name, audit in result.audits.items()}  # doctest: +SKIP
+    {'rule.py': 'leak'}
+    """
+
     verdict: AuditVerdict
-    """The worst of the verdicts."""
     audits: dict[str, ScriptAudit]
-    """By the path of each file within the folder."""
 
     @property
     def findings(self) -> tuple[Leak, ...]:
@@ -203,5 +307,9 @@ class FolderAudit(Result):
         return Report("Audit", self.headline(), evidence, self.notes, self.verdict)
 
 
-def _shown(value: float | None) -> str:
-    return "several" if value is None else f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+def _show_value(value: float | None) -> str:
+    if value is None:
+        return "several"
+    if abs(value) >= _SHOWN_WHOLE_FROM:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"

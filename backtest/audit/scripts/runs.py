@@ -1,146 +1,194 @@
-"""The three kinds of run. Each is called in a process of its own."""
+"""The three kinds of run of a script. Each is called in a process of its own.
+
+`record` is the first run, on unaltered data. It notes what each value was made from, and finds the
+scores. `compare` is any later run, which reports how it differs from the first. `run_plainly`
+watches nothing.
+
+In the recording, a *node* is a value, and a *probe* is where later runs find that value to compare
+it. A *pair* is a forecast and its outcome, and a *sample* is its scored rows.
+"""
 
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtest.audit.scripts.comparer import Comparer, Observation, Watchlist
-from backtest.audit.scripts.lineage.graph import Node, Observed, Probe, Reads, Role, ancestry
+from backtest.audit.scripts.comparer import Comparer, RunDiff, Watchlist
+from backtest.audit.scripts.lineage.graph import Node, Observed, Pair, Probe, Reads, Role, ancestry
 from backtest.audit.scripts.lineage.recorder import Recorder
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.runner.processes import Workplace
 from backtest.audit.scripts.runner.run import Outcome, Run, Script
 from backtest.audit.scripts.runner.timing import Alteration, Timing
 from backtest.audit.scripts.runner.watcher import Watcher
-from backtest.audit.scripts.samples import Samples
-from backtest.audit.scripts.scores import ReportedScore, Sample, find_scores
-from backtest.audit.scripts.screens import screens_of
+from backtest.audit.scripts.samples import Layout, Sample
+from backtest.audit.scripts.scores import ReportedScore, distinct_samples, find_scores
+from backtest.audit.scripts.screens import find_screens
 from backtest.audit.scripts.tuning import mark_tuned_scores
 
-# For blame, this many of a site's values are compared. The rest are taken to be like them.
+# An operation in a loop makes many values. For blame, the last this many are compared, and the
+# rest are taken to be like them.
 _PROBES_PER_SITE = 24
 
 
 class FirstRun(NamedTuple):
+    """What `record` has found."""
+
     recording: Recording
     scores: list[ReportedScore]
     watchlist: Watchlist | None
+    """What the later runs must compare, or None if there is no score."""
     modules: list[str]
-    """Those that were imported on the way, and that later runs can start with."""
+    """The libraries' modules that were imported on the way, which later runs can start with."""
 
 
 def run_plainly(script: Script, workplace: Workplace) -> Outcome[None]:
-    """Without any hooks, to tell whether a failure is the script's or the audit's."""
+    """Run a script without hooks, to tell whether a failure is the script's or the audit's."""
     watcher = Watcher(workplace.audit_folder, workplace.folder)
     return Run(script, watcher, is_rewritten=False).outcome(lambda: None)
 
 
 def record(script: Script, budget: float, workplace: Workplace) -> Outcome[FirstRun]:
-    folders = workplace.audit_folder, workplace.folder
-    recorder = Recorder(*folders, budget, workplace.is_protected)
-    loaded = set(sys.modules)
+    """Run a script on its own data, and find its scores. `budget` is the audit's, in seconds."""
+    recorder = Recorder(workplace.audit_folder, workplace.folder, budget, workplace.is_protected)
+    modules_before = set(sys.modules)
 
-    def first_run() -> FirstRun:
+    def analyse() -> FirstRun:
+        """Find the scores once the script has ended, and keep only what they rest on."""
         recording = recorder.complete()
-        known = loaded | recorder.user_modules
-        modules = [name for name in sys.modules if name not in known]
+        not_to_preload = modules_before | recorder.user_modules
+        modules = [name for name in sys.modules if name not in not_to_preload]
         scores = find_scores(recording) if recording.inputs.sources else []
         _set_timings(script, recording, scores)
         if not scores:
             recording.nodes = {}
             return FirstRun(recording, [], None, modules)
-        mark_tuned_scores(recording, scores, Samples(recording))
-        return FirstRun(recording, scores, _pruned(recording, scores), modules)
+
+        mark_tuned_scores(recording, scores, Layout(recording))
+        samples = distinct_samples(scores)
+        pairs = [pair for sample in samples for pair, _ in sample.parts]
+        for pair in pairs:
+            pair.screens = find_screens(pair, recording)
+            if isinstance(pair.outcome, Observed):
+                pair.outcome.probe.is_outcome = True
+        _prune(recording, samples)
+        return FirstRun(recording, scores, _watchlist(recording, scores, pairs), modules)
 
     recorder.inputs.counts_draws = script.draws_its_data
     recorder.inputs.listen()
-    return Run(script, recorder).outcome(first_run)
+    return Run(script, recorder).outcome(analyse)
 
 
 def compare(
     script: Script,
     recording: Recording,
     watchlist: Watchlist,
-    change: Alteration | None,
+    alteration: Alteration | None,
     workplace: Workplace,
-) -> Outcome[Observation]:
-    def finish() -> None:
-        workplace.finish(run.ended(comparer.observation))
+) -> Outcome[RunDiff]:
+    """Run a script again, on altered data, and report how it differs from the first run.
 
-    folders = workplace.audit_folder, workplace.folder
-    comparer = Comparer(*folders, recording, watchlist, change, finish)
+    If `alteration` is None, the data stays as it is.
+    """
+
+    def finish_early() -> None:
+        workplace.finish(run.ended(comparer.diff))
+
+    comparer = Comparer(
+        workplace.audit_folder, workplace.folder, recording, watchlist, alteration, finish_early
+    )
     comparer.inputs.listen()
     run = Run(script, comparer)
-    outcome = run.outcome(comparer.observation)
+    outcome = run.outcome(comparer.diff)
     if outcome.failure:  # what it showed before it failed still counts
-        observation = comparer.observation()
-        observation.is_complete = False
-        return outcome._replace(result=observation)
+        diff = comparer.diff()
+        diff.is_complete = False
+        return outcome._replace(result=diff)
     return outcome
 
 
 def _set_timings(script: Script, recording: Recording, scores: list[ReportedScore]) -> None:
-    """When a column is known depends on whether the outcomes come from it."""
+    """Work out when each column of the data is known.
+
+    That has to wait for the scores. A column of zeros and ones may be a promotion, which is known
+    in advance, but not if it is the outcome.
+    """
     nodes = recording.nodes
 
-    def before_any_statistic(node: Node) -> list[int]:
+    def parents_but_statistics(node: Node) -> list[int]:
         parents = (nodes[number] for number in node.parents)
-        return [one.number for one in parents if one.rows or one.role <= Role.CLASS]
+        return [parent.number for parent in parents if parent.rows or parent.role <= Role.CLASS]
 
-    outcomes = {number for score in scores for one in score.samples for number in one.outcome_nodes}
-    roots = [node.source for node in ancestry(outcomes, nodes, before_any_statistic).values()]
+    outcomes = {number for sample in distinct_samples(scores) for number in sample.outcome_nodes}
+    ancestors = ancestry(outcomes, nodes, parents_but_statistics).values()
+    outcome_columns = [node.source for node in ancestors if node.source]
     for source in recording.inputs.sources:
-        columns = {at for table, at in filter(None, roots) if table is source}
-        timing = Timing(source, script.known_ahead, script.known_later, columns)
+        positions = {position for table, position in outcome_columns if table is source}
+        timing = Timing(source, script.known_ahead, script.known_later, positions)
         recording.inputs.timings[source] = timing
-        _ = timing.known, timing.leads  # worked out once, for all the later runs
+        _ = timing.known, timing.leads  # cached now, so that no later run computes them again
 
 
-def _pruned(recording: Recording, scores: list[ReportedScore]) -> Watchlist:
-    """Forget all that no score rests on, and list what the later runs must compare."""
-    samples: list[Sample] = list(dict.fromkeys(one for score in scores for one in score.samples))
-    essential: dict[int, Probe] = {}
-    starts: set[int] = set()
+def _prune(recording: Recording, samples: list[Sample]) -> None:
+    """Forget all that no sample rests on, since the recording is handed to every later run."""
+    needed: set[int] = set()
     for sample in samples:
-        starts.update(sample.forecast_nodes, sample.outcome_nodes)
+        needed.update(sample.forecast_nodes, sample.outcome_nodes)
         for pair, _ in sample.parts:
-            pair.screens = screens_of(pair, recording)
-            starts.update(node.number for node in pair.screens)
-            starts.update(pair.conditions if pair.screens else ())
-            essential |= {node.probe.number: node.probe for node in pair.screens if node.probe}
-            for side in (pair.forecast, pair.outcome):
-                if isinstance(side, Observed):
-                    essential[side.probe.number] = side.probe
-                    side.probe.is_outcome |= side is pair.outcome
-                elif isinstance(side, Reads):
-                    columns = (recording.nodes[read.column] for row in side.rows for read in row)
-                    essential |= {
-                        one.probe.number: one.probe
-                        for one in columns
-                        if one.probe and not one.source
-                    }
+            if pair.screens:
+                needed.update(node.number for node in pair.screens)
+                needed.update(pair.conditions)
 
     def inputs(node: Node) -> list[int]:
         return [*node.parents, *node.keys, *(read.column for read in node.reads)]
 
-    recording.nodes = ancestry(starts, recording.nodes, inputs)
-    kept = {
-        node.probe.number: node.probe
-        for node in recording.nodes.values()
-        if node.probe and not node.source
-    }
-    fits = {fit for node in recording.nodes.values() for fit in node.fits}
-    recording.fits = [fit for fit in recording.fits if fit in fits or fit.saved]
-    recording.predictions = [one for one in recording.predictions if one.probe.number in kept]
+    recording.nodes = ancestry(needed, recording.nodes, inputs)
+
+    # A saved fit stays even if no score needs it, so that later runs need not wait for it.
+    used_fits = {fit for node in recording.nodes.values() for fit in node.fits}
+    recording.fits = [fit for fit in recording.fits if fit in used_fits or fit.saved]
+    probes = _probes_of_computed_values(recording)
+    recording.predictions = [one for one in recording.predictions if one.probe.number in probes]
     recording.shown = []
     recording.scored = []
     recording.choices = []
     recording.guarded = {}
+
+
+def _watchlist(recording: Recording, scores: list[ReportedScore], pairs: list[Pair]) -> Watchlist:
+    """List what the later runs must compare: all that the rule needs, and some more for blame."""
+    essential = {}
+    for pair in pairs:
+        for probe in _probes_for_the_rule(pair, recording):
+            essential[probe.number] = probe
+
     probes = dict(essential)
-    per_site: Counter[int] = Counter()
-    for probe in reversed(kept.values()):
-        per_site[probe.place[0]] += 1
-        if per_site[probe.place[0]] <= _PROBES_PER_SITE and probe.slot:
+    seen_at_site: Counter[int] = Counter()
+    for probe in reversed(_probes_of_computed_values(recording).values()):
+        site = probe.place[0]
+        seen_at_site[site] += 1
+        has_a_value = bool(probe.slot)  # others only ask whether their operation runs
+        if has_a_value and seen_at_site[site] <= _PROBES_PER_SITE:
             probes[probe.number] = probe
-    last = max(scores, key=lambda score: score.shown.order).shown.place
-    return Watchlist(list(probes.values()), set(essential), last)
+
+    last_score = max(scores, key=lambda score: score.shown.order)
+    return Watchlist(list(probes.values()), set(essential), last_score.shown.place)
+
+
+def _probes_for_the_rule(pair: Pair, recording: Recording) -> Iterator[Probe]:
+    """Yield the probes of a pair's screens, its forecasts and its outcomes."""
+    for screen in pair.screens:
+        if screen.probe:
+            yield screen.probe
+    for side in (pair.forecast, pair.outcome):
+        if isinstance(side, Observed):
+            yield side.probe
+        elif isinstance(side, Reads):  # cells that a loop read, which are compared in their columns
+            columns = (recording.nodes[read.column] for row in side.rows for read in row)
+            yield from (column.probe for column in columns if column.probe and not column.source)
+
+
+def _probes_of_computed_values(recording: Recording) -> dict[int, Probe]:
+    """Return the probes by number, oldest first, without those of the data's own columns."""
+    nodes = recording.nodes.values()
+    return {node.probe.number: node.probe for node in nodes if node.probe and not node.source}

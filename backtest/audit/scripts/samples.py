@@ -1,8 +1,18 @@
-"""The cells of a sample: their times and their values in the first run."""
+"""Samples, and the times and values that their cells had in the first run.
+
+A *pair* is a forecast and its outcome, such as the two sides of `position * returns`. A *sample*
+is the rows of a pair that go into a score: `(position * returns)[200:].sum()` scores those from
+200 on. A pair's *grid* has a row for each of its rows, and a column for each asset or series.
+
+A *tick* is a time of the data, as an integer. A *moment* counts half bars: a bar's close is at
+twice its tick, and its open one before. `NEVER` is the moment of a cell that cannot be dated.
+Values are named by the numbers of their nodes in the recording.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,188 +32,305 @@ from backtest.audit.scripts.lineage.graph import (
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.rows import Clock
 from backtest.audit.scripts.runner.timing import Cut
-from backtest.audit.scripts.scores import Part, Sample
 from backtest.audit.scripts.values import NEVER, Cells, is_discrete
-from backtest.data import Array, Floats, Ints
+from backtest.data import Array, Flags, Floats, Ints
 
-# Of a loop's many pairs, a cut looks at this many beside it, and as many again all over.
+# A loop may make thousands of pairs. To save time, a cut looks at this many that lie beside it,
+# and about as many again from all over.
 _PARTS_PER_CUT = 200
+# Outcomes count as classes by their values only if there are more than this many. A few outcomes
+# take few values, whatever they are.
+_TOO_FEW_TO_TELL_CLASSES = 20
+# A hash is reduced to this range so that a float holds it exactly.
+_HASH_RANGE = 2**40
+# This broadcasts to a grid of any shape.
 _UNDATED = np.full((1, 1), NEVER)
 
 
+class Part(NamedTuple):
+    """One pair of a sample."""
+
+    pair: Pair
+    rows: Flags | None
+    """Which of its rows are scored, or None for all."""
+
+
+@dataclass(eq=False)
+class Sample:
+    """The scored rows of one pair, or of the many small pairs that one line makes in a loop.
+
+    `misses.append(abs(actual - level))` makes a pair in each pass, and together they are a sample.
+    """
+
+    parts: list[Part]
+
+    @property
+    def pair(self) -> Pair:
+        """The first pair, which stands for the others."""
+        return self.parts[0].pair
+
+    @property
+    def forecast_nodes(self) -> list[int]:
+        return [number for pair, _ in self.parts for number in pair.forecast.nodes]
+
+    @property
+    def outcome_nodes(self) -> list[int]:
+        """The outcomes, and the columns out of which a loop read outcomes one at a time."""
+        numbers = [number for pair, _ in self.parts for number in pair.outcome.nodes]
+        for pair, _ in self.parts:
+            if isinstance(pair.outcome, Reads):
+                numbers += {read.column for row in pair.outcome.rows for read in row}
+        return numbers
+
+
 @dataclass(frozen=True, eq=False)
-class Facts:
-    """What the first run tells of a sample."""
+class SampleFacts:
+    """What the first run tells about the models and the outcomes of a sample."""
 
     fits: tuple[Fit, ...]
+    """The fits of the models that made its forecasts."""
     prediction: Prediction | None
-    """The latest that its forecasts come from."""
-    is_pure: bool
-    is_discrete: bool
-    """Of its outcomes."""
+    """The latest call of a model that its forecasts come from, if there is one."""
+    has_pure_outcomes: bool
+    """Whether each outcome follows from a few cells of the data, with no statistic in between."""
+    has_discrete_outcomes: bool
+    """Whether the outcomes are classes, such as up and down."""
 
 
-class Samples:
-    """Lays out any side of any pair as a grid, so that the rule needs to know none of them."""
+class Layout:
+    """Lays out the times and values of any pair as a grid.
+
+    A forecast may be a table, the branches that a loop took, or the orders that a library was
+    given. As grids they all look alike, so the rule needs to know none of them. The methods that
+    take a pair return an array that broadcasts to its grid, and `gather` picks the scored rows.
+    """
 
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._nodes = recording.nodes
         self.clock = Clock(recording.nodes, recording.inputs.timings)
+        self._nodes = recording.nodes
         self._predictions = {one.probe.number: one for one in recording.predictions}
-        self.facts = cache(self._facts)
-        self.span = cache(self._span)
-        self._part_moments = cache(self._moments_of)
+        self._facts: dict[Sample, SampleFacts] = {}
+        self._spans: dict[Sample, Ints] = {}
+        self._outcome_moments: dict[Pair, Ints] = {}
 
     @cached_property
     def ticks(self) -> Ints:
-        """All the times of the data."""
+        """All the distinct times of the data, in order."""
         return np.unique(np.concatenate([source.ticks for source in self.recording.inputs.timings]))
 
-    def outcome_roots(self, sample: Sample) -> frozenset[int]:
-        return frozenset().union(
-            *(self._nodes[number].roots for number in set(sample.outcome_nodes))
-        )
+    # Whole samples
 
-    def _facts(self, sample: Sample) -> Facts:
-        def up_to_models(node: Node) -> tuple[int, ...]:
+    def facts(self, sample: Sample) -> SampleFacts:
+        if sample not in self._facts:
+            self._facts[sample] = self._find_facts(sample)
+        return self._facts[sample]
+
+    def _find_facts(self, sample: Sample) -> SampleFacts:
+        """Walk back from a sample's forecasts to their nearest models, and look at its outcomes."""
+
+        def parents_up_to_models(node: Node) -> tuple[int, ...]:
             return () if node.fits else node.parents
 
-        nodes = ancestry(sample.forecast_nodes, self._nodes, up_to_models).values()
-        fits = [*sample.pair.fits, *(fit for node in nodes for fit in node.fits)]
-        probes = [node.probe.number for node in nodes if node.probe]
-        predictions = [self._predictions[probe] for probe in probes if probe in self._predictions]
+        fits = list(sample.pair.fits)
+        prediction = None
+        for node in ancestry(sample.forecast_nodes, self._nodes, parents_up_to_models).values():
+            fits += node.fits
+            if node.probe and node.probe.number in self._predictions:
+                prediction = self._predictions[node.probe.number]
+
         outcomes = [self._nodes[number] for number in set(sample.outcome_nodes)]
-        values = self.laid_out(sample.parts[:_PARTS_PER_CUT], self.outcome_values)
-        is_classed = all(node.role is Role.CLASS for node in outcomes) and bool(outcomes)
-        return Facts(
-            tuple(dict.fromkeys(fits)),
-            predictions[-1] if predictions else None,
-            is_pure=all(node.is_pure for node in outcomes),
-            is_discrete=is_classed or (values.size > 20 and is_discrete(values)),
+        values = self.gather(sample.parts[:_PARTS_PER_CUT], self.outcome_values)
+        are_classes = bool(outcomes) and all(node.role is Role.CLASS for node in outcomes)
+        has_enough_values = values.size > _TOO_FEW_TO_TELL_CLASSES
+        return SampleFacts(
+            fits=tuple(dict.fromkeys(fits)),
+            prediction=prediction,
+            has_pure_outcomes=all(node.is_pure for node in outcomes),
+            has_discrete_outcomes=are_classes or (has_enough_values and is_discrete(values)),
         )
 
-    def _span(self, sample: Sample) -> Ints:
-        """The moments of its outcomes, in order, as far as they are known."""
-        moments = self.laid_out(sample.parts, self.moments)
-        if (moments == NEVER).all():
-            moments = self.laid_out(sample.parts, self.forecast_moments)
-        return np.unique(moments[moments > NEVER])
+    def outcome_roots(self, sample: Sample) -> frozenset[int]:
+        """Return the columns of the data that a sample's outcomes come from."""
+        roots = (self._nodes[number].roots for number in set(sample.outcome_nodes))
+        return frozenset().union(*roots)
+
+    def span(self, sample: Sample) -> Ints:
+        """Return the distinct moments of a sample's outcomes, in order.
+
+        If no outcome can be dated, the forecasts' moments serve. It is empty if neither can be.
+        """
+        if sample not in self._spans:
+            moments = self.gather(sample.parts, self.outcome_moments)
+            if (moments == NEVER).all():
+                moments = self.gather(sample.parts, self.forecast_moments)
+            self._spans[sample] = np.unique(moments[moments > NEVER])
+        return self._spans[sample]
 
     def training_span(self, sample: Sample) -> Ints:
-        """The moments of the data that its latest model was fitted on."""
+        """Return the distinct moments that a sample's latest model was fitted on, in order.
+
+        It is empty if there is no model.
+        """
         fits = self.facts(sample).fits
-        return self._moments_behind(fits[-1].columns if fits else ())
+        return self._moments_of_tables(fits[-1].columns if fits else ())
 
     def parts_near(self, sample: Sample, cut: Cut) -> list[Part]:
+        """Return the parts to check at a cut: all of them, unless a loop has made very many."""
         parts = sample.parts
         if len(parts) <= 2 * _PARTS_PER_CUT:
             return parts
-        moments = np.array([self.moments(pair).max() for pair, _ in parts])
-        nearest = np.argsort(np.abs(moments // 2 - cut.tick), kind="stable")[:_PARTS_PER_CUT]
+        last_moments = np.array([self.outcome_moments(pair).max() for pair, _ in parts])
+        distances = np.abs(last_moments // 2 - cut.tick)
+        nearest = np.argsort(distances, kind="stable")[:_PARTS_PER_CUT]
         spread = np.arange(0, len(parts), len(parts) // _PARTS_PER_CUT)
         return [parts[at] for at in np.union1d(nearest, spread)]
 
-    def laid_out(self, parts: list[Part], grid: Callable[[Pair], Array]) -> Array:
-        """The scored rows of one pair's grid; or those of many, as one column."""
+    def gather(self, parts: list[Part], grid_of: Callable[[Pair], Array]) -> Array:
+        """Return the scored rows of what `grid_of` gives for each part's pair.
+
+        One part keeps its columns. The cells of several parts are stacked into a single column.
+        """
         grids = []
         for pair, rows in parts:
-            cells = grid(pair)
-            if cells.shape != (shape := self.shape(pair)):
+            cells = grid_of(pair)
+            shape = self._shape(pair)
+            if cells.shape != shape:
                 cells = np.broadcast_to(cells, shape)
             grids.append(cells if rows is None else cells[rows])
-        return grids[0] if len(grids) == 1 else np.concatenate([g.reshape(-1, 1) for g in grids])
+        if len(grids) == 1:
+            return grids[0]
+        return np.concatenate([grid.reshape(-1, 1) for grid in grids])
 
-    def shape(self, pair: Pair) -> tuple[int, int]:
-        return (len(self.moments(pair)), 1) if isinstance(pair.forecast, Orders) else pair.shape
+    def _shape(self, pair: Pair) -> tuple[int, int]:
+        if isinstance(pair.forecast, Orders):  # a row for each bar
+            return len(self.outcome_moments(pair)), 1
+        return pair.shape
 
-    def moments(self, pair: Pair) -> Ints:
-        """When each outcome is known; `NEVER` where the lineage does not tell."""
-        return self._part_moments(pair)
+    # The times of one pair
 
-    def _moments_of(self, pair: Pair) -> Ints:
+    def outcome_moments(self, pair: Pair) -> Ints:
+        """Return when each outcome is known, or `NEVER` where that cannot be told."""
+        if pair not in self._outcome_moments:
+            self._outcome_moments[pair] = self._date_outcomes(pair)
+        return self._outcome_moments[pair]
+
+    def _date_outcomes(self, pair: Pair) -> Ints:
+        """Work out `outcome_moments`: from a library's bars, dates, a table or a loop's reads."""
         outcome = pair.outcome
         if isinstance(pair.forecast, Orders):
-            return self._bars(pair)[:, None]
+            return self._closes_given_to_library(pair)[:, None]
         if isinstance(outcome, Stamps):
             return 2 * outcome.ticks[:, None]
-        if isinstance(outcome, Reads):
-            moments = np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
-            if isinstance(pair.forecast, Branches):
-                # A pass may go on to its close. A trade at its open is a pair of its own.
-                return np.where(moments > NEVER, moments + moments % 2, moments)
+        if isinstance(outcome, Observed):
+            return self._date_cells(outcome)
+        moments = np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
+        if not isinstance(pair.forecast, Branches):
             return moments
-        return self._of_side(outcome)
+        # A pass that reads a bar's open may go on to its close, so opens (odd moments) are rounded
+        # up. A trade at the open is a pair of its own.
+        return np.where(moments > NEVER, moments + moments % 2, moments)
 
     def forecast_moments(self, pair: Pair) -> Ints:
-        """The latest data that each forecast is made from, leaving aside models and statistics."""
+        """Return, for each row, the moment of the latest data that its forecasts are made from.
+
+        Data that comes in through a model or a statistic does not count.
+        """
         forecast = pair.forecast
         if not isinstance(forecast, Observed) or forecast.how in ("turned", "whole"):
             return _UNDATED
-        return np.asarray(self._of_side(forecast).max(axis=1, keepdims=True))
+        return np.asarray(self._date_cells(forecast).max(axis=1, keepdims=True))
 
-    def _of_side(self, side: Observed) -> Ints:
+    def _date_cells(self, side: Observed) -> Ints:
+        """Return the moment of the latest data behind each cell of a forecast or an outcome."""
         cells = side.probe.value
         nodes = [self._nodes[number] for number in side.nodes]
-        if not isinstance(cells, Cells):
+        if not isinstance(cells, Cells):  # a single number
             return np.full((1, 1), max(map(self.clock.of_number, nodes), default=NEVER))
-        columns = [self.clock.of_column(n.number) for n in nodes if n.rows == len(cells.values)]
+        n_rows = len(cells.values)
+        columns = [self.clock.of_column(node.number) for node in nodes if node.rows == n_rows]
         if not columns:
             return _UNDATED
         moments = np.column_stack(columns)
-        if moments.shape != cells.values.shape:
+        if moments.shape != cells.values.shape:  # not every column has a node, so go by rows
             moments = moments.max(axis=1, keepdims=True)
-        return in_grid(moments, side._replace(how="aligned"))
+        return on_pair_grid(moments, side._replace(how="aligned"))
 
-    def _bars(self, pair: Pair) -> Ints:
-        """The moments of the closes that a backtesting library was given."""
-        ticks = np.unique((self._moments_behind(pair.outcome.nodes) + 1) // 2)
-        return np.asarray(2 * (ticks if len(ticks) else self.ticks))
+    def _closes_given_to_library(self, pair: Pair) -> Ints:
+        """Return the moments at which a backtesting library's bars close.
 
-    def _moments_behind(self, numbers: Iterable[int]) -> Ints:
-        """Those of the tables that some objects were given."""
-        given = ancestry(numbers, self._nodes, lambda node: () if node.rows else node.parents)
-        columns = [self.clock.of_column(node.number) for node in given.values() if node.rows]
-        moments = np.unique(np.concatenate([[NEVER], *columns]))
+        If its bars cannot be dated, they are taken to be all those of the data.
+        """
+        moments = self._moments_of_tables(pair.outcome.nodes)
+        ticks = np.unique((moments + 1) // 2)
+        if not len(ticks):
+            ticks = self.ticks
+        return np.asarray(2 * ticks)
+
+    def _moments_of_tables(self, numbers: Iterable[int]) -> Ints:
+        """Return the distinct moments of some columns, or of those that some objects were given."""
+
+        def parents_up_to_columns(node: Node) -> tuple[int, ...]:
+            return () if node.rows else node.parents
+
+        nodes = ancestry(numbers, self._nodes, parents_up_to_columns).values()
+        columns = [self.clock.of_column(node.number) for node in nodes if node.rows]
+        moments = np.unique(np.concatenate([[NEVER], *columns]))  # there may be no columns
         return np.asarray(moments[moments > NEVER])
 
+    # The values of one pair
+
     def outcome_values(self, pair: Pair) -> Floats:
+        """Return the outcomes of the first run. Where only their times were kept, they are 1."""
         outcome = pair.outcome
         if not isinstance(outcome, Observed):
             return np.ones((1, 1))
         value = outcome.probe.value
-        return (
-            in_grid(value.values, outcome) if isinstance(value, Cells) else np.full((1, 1), value)
-        )
+        if isinstance(value, Cells):
+            return on_pair_grid(value.values, outcome)
+        return np.full((1, 1), value)
 
     def forecast_values(self, pair: Pair) -> Floats:
-        """Numbers that change where the forecast, the position or the decision does."""
+        """Return numbers that change from row to row where the forecast or the position does.
+
+        For a loop they are hashes of its branches, and for a library they count the bars that
+        have had orders so far.
+        """
         forecast = pair.forecast
         if isinstance(forecast, Branches):
-            branches = self.recording.loops[forecast.loop].branches
-            return np.array([[branches[lap] % 2**40] for lap in forecast.laps], dtype=float)
+            hashes = self.recording.loops[forecast.loop].branches
+            return np.array([[hashes[lap] % _HASH_RANGE] for lap in forecast.laps], dtype=float)
         if isinstance(forecast, Orders):
-            orders = self.by_bar(pair, self.recording.orders.get(forecast.run, {}))
+            orders = self.orders_by_bar(pair, self.recording.orders.get(forecast.run, {}))
             return np.asarray(np.cumsum(orders != 0)[:, None], dtype=float)
         value = forecast.probe.value
         if not isinstance(value, Cells):
             return np.full((1, 1), value)
         if forecast.how in ("by row", "whole"):
             return np.full((1, 1), np.nansum(value.values))
-        return in_grid(value.values, forecast)
+        return on_pair_grid(value.values, forecast)
 
-    def by_bar(self, pair: Pair, orders: dict[int, int]) -> Ints:
-        """A hash of the orders on each bar, and zero where there are none."""
-        bars = self.moments(pair)[:, 0]
-        by_bar = np.zeros(len(bars), dtype=np.int64)
-        for tick, order in orders.items():  # a library may stamp a day's bar at its end
-            bar = int(bars.searchsorted(2 * tick, side="right")) - 1
-            by_bar[max(bar, 0)] ^= order | 1  # which is never zero
+    def orders_by_bar(self, pair: Pair, orders: dict[int, int]) -> Ints:
+        """Return a hash of the orders on each of a pair's bars, and zero where there are none.
+
+        `orders` holds a hash for each tick at which some were given.
+        """
+        closes = self.outcome_moments(pair)[:, 0]
+        by_bar = np.zeros(len(closes), dtype=np.int64)
+        for tick, order_hash in orders.items():
+            # A library may stamp a day's bar at the day's end, so take the last bar by that time.
+            bar = int(closes.searchsorted(2 * tick, side="right")) - 1
+            by_bar[max(bar, 0)] ^= order_hash | 1  # an odd hash is never zero
         return by_bar
 
 
-def in_grid(cells: Array, side: Observed) -> Array:
-    """A probe's cells, as one side of a pair has them."""
+def on_pair_grid(cells: Array, side: Observed) -> Array:
+    """Rearrange an array that is shaped like a recorded table, so that it fits a pair's grid.
+
+    `side` is the pair's forecast or outcome. It says which of the table's rows and columns the
+    pair uses, as after pandas has aligned `position * returns`. Where a row or the whole table
+    counts as one cell, that cell gets their maximum, which for flags means "any".
+    """
     if cells.size == 1:
         return cells
     if side.how == "whole":

@@ -1,4 +1,14 @@
-"""Find: the scores that a script shows, and the forecasts and outcomes behind each."""
+"""Find the scores that a script shows, and the forecasts and outcomes behind each.
+
+    profit = position * returns     # a *pair*: a forecast or a position meets its outcome
+    print(profit[200:].mean())      # a *score*, whose *sample* is the pair's rows from 200 on
+
+The first run has recorded a *node* for each column and number, with the nodes that it was made
+from, and has marked the pairs. This module walks back from each node that is shown to its pairs,
+and works out on the way which rows count. Rows are given as flags, where None stands for all.
+
+A *site* is one operation in the source, and a *lap* is one pass of a loop.
+"""
 
 import heapq
 from collections import defaultdict
@@ -29,50 +39,38 @@ from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.lineage.rows import source_rows
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind
 from backtest.audit.scripts.runner.rewriting import Place
+from backtest.audit.scripts.samples import Part, Sample
+from backtest.audit.scripts.values import Cells
 from backtest.data import Flags
 
 # A line that shows more numbers than this is in a loop, and they count as one score.
 _MOST_FROM_ONE_LINE = 12
-
-Part = tuple[Pair, "Flags | None"]
-"""A pair, and which of its rows are scored; None for all."""
-
-
-@dataclass(eq=False)
-class Sample:
-    """The scored rows of one pair, or of the many small ones that a loop makes at one site."""
-
-    parts: list[Part]
-
-    @property
-    def pair(self) -> Pair:
-        return self.parts[0][0]
-
-    @property
-    def forecast_nodes(self) -> list[int]:
-        return [number for pair, _ in self.parts for number in pair.forecast.nodes]
-
-    @property
-    def outcome_nodes(self) -> list[int]:
-        numbers = [number for pair, _ in self.parts for number in pair.outcome.nodes]
-        for pair, _ in self.parts:
-            if isinstance(pair.outcome, Reads):
-                numbers += {read.column for row in pair.outcome.rows for read in row}
-        return numbers
+# Of the forecasts that are shown without their outcomes, only this many are checked: the last.
+_MOST_BARE_FORECASTS = 12
+# If a larger share of a copy's rows cannot be traced to its parent, all the parent's rows count.
+_MOST_UNTRACED_ROWS = 0.5
+# In a loop over the bars, a single column with fewer rows than this is taken for a piece of one
+# sample, such as a test window. A longer one is a sample by itself.
+_FEWEST_ROWS_TO_STAND_ALONE = 1000
+# A row of the result of any other operation may read all the earlier rows, as in `cumprod()`.
+_READ_THEIR_OWN_ROWS = {*ROW_BY_ROW, Kind.TOTAL}
 
 
 @dataclass(eq=False)
 class ReportedScore:
-    """A number, a table or a curve that is shown, and that scores something."""
+    """A number, a table or a curve that the script shows, and that scores forecasts."""
 
     shown: Shown
+    """Where and how it is shown."""
     nodes: list[Node]
+    """What is shown: one node, or the many that one line shows in a loop."""
     samples: list[Sample]
     tuned_by: Choice | None = None
-    """The search on the same rows of which it reports the winner."""
+    """The search whose winner it reports, if it does so on the rows that chose the winner."""
 
     @cached_property
     def value(self) -> float | None:
+        """The number that is shown, or None if there are several."""
         return self.nodes[0].value if len(self.nodes) == 1 else None
 
     @property
@@ -80,22 +78,34 @@ class ReportedScore:
         return {pair for sample in self.samples for pair, _ in sample.parts}
 
 
+def distinct_samples(scores: list[ReportedScore]) -> list[Sample]:
+    """Return the samples of some scores, each once. A Sharpe ratio and a drawdown may share one."""
+    return list(dict.fromkeys(sample for score in scores for sample in score.samples))
+
+
 def find_scores(recording: Recording) -> list[ReportedScore]:
-    """What is printed or drawn comes first. Failing that, what is saved or merely computed."""
-    finder = Finder(recording)
-    public = [shown for shown in recording.shown if shown.how != "saved"]
-    scores = finder.scores(public)
+    """Return the scores that the script prints or draws.
+
+    A score is *firm* if it surely judges forecasts, as an error does and a correlation may not.
+    If no firm score is shown, the search widens step by step: to what is saved, to what is merely
+    computed, and at last to forecasts that are shown without any outcome.
+    """
+    finder = ScoreFinder(recording)
+    displayed = [shown for shown in recording.shown if shown.how != "saved"]
     saved = [shown for shown in recording.shown if shown.how == "saved"]
+
+    scores = finder.scores_in(displayed)
     for fallback in (saved, recording.scored):
-        if not any(_is_firm(score) for score in scores):
-            scores += [score for score in finder.scores(fallback) if _is_firm(score)]
-    # A library may print its own results, so its run is a score wherever they go.
-    known = {pair for score in scores for pair in score.pairs}
-    runs = [shown for shown in recording.scored if _is_a_run(recording, shown)]
-    if not any(isinstance(pair.forecast, Orders) for pair in known):
-        scores += finder.scores(runs)
-    if not any(_is_firm(score) for score in scores):
-        scores += finder.decisions(public)
+        if not any(map(_is_firm, scores)):
+            scores += filter(_is_firm, finder.scores_in(fallback))
+
+    # A backtesting library may print its own results, so its run is a score wherever they go.
+    if not any(map(_rests_on_orders, scores)):
+        library_runs = [shown for shown in recording.scored if _is_a_library_run(recording, shown)]
+        scores += finder.scores_in(library_runs)
+
+    if not any(map(_is_firm, scores)):
+        scores += finder.bare_forecasts_in(displayed)
     return scores
 
 
@@ -103,41 +113,55 @@ def _is_firm(score: ReportedScore) -> bool:
     return any(sample.pair.evidence is Evidence.FIRM for sample in score.samples)
 
 
-def _is_a_run(recording: Recording, shown: Shown) -> bool:
+def _rests_on_orders(score: ReportedScore) -> bool:
+    return any(isinstance(pair.forecast, Orders) for pair in score.pairs)
+
+
+def _is_a_library_run(recording: Recording, shown: Shown) -> bool:
     return any(recording.nodes[number].kind is Kind.ENGINE for number in shown.nodes)
 
 
 @dataclass
-class Reach:
-    """What a walk back from some scores has come to."""
+class _Ingredients:
+    """What some scores were computed from."""
 
-    pairs: dict[Pair, "Flags | None"] = field(default_factory=dict)
-    reads: dict[Place, dict[int, list[Read]]] = field(default_factory=dict)
-    """The prices and returns that loops put into their accounts, by loop and pass."""
+    pairs: dict[Pair, Flags | None] = field(default_factory=dict)
+    """Each pair, with its rows that count."""
+    loop_reads: dict[Place, dict[int, list[Read]]] = field(default_factory=dict)
+    """The prices and returns that loops booked, as in `cash -= close[i]`, by loop and lap."""
 
 
-class Finder:
+class ScoreFinder:
+    """Walks back through one recording, from what is shown to the samples behind it."""
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._nodes = recording.nodes
         self._samples: dict[Hashable, Sample] = {}
-        self._accounts: dict[Hashable, Pair] = {}
+        self._loop_pairs: dict[Hashable, Pair] = {}
 
-    def scores(self, shown: Iterable[Shown]) -> list[ReportedScore]:
-        lines: dict[Hashable, dict[Node, Shown]] = defaultdict(dict)
-        for one in shown:
-            for node in self._numbers_in(one.nodes):
-                lines[one.place[0], one.callers, one.how][node] = one
-        found = []
-        for line in lines.values():
-            is_a_loop = len(line) > _MOST_FROM_ONE_LINE
-            for nodes in [list(line)] if is_a_loop else [[node] for node in line]:
-                if samples := self.samples_behind(nodes):
-                    found.append(ReportedScore(line[nodes[-1]], nodes, samples))
-        return found
+    def scores_in(self, displays: Iterable[Shown]) -> list[ReportedScore]:
+        """Return the scores among the values that some calls print, draw or save."""
+        by_line: dict[Hashable, dict[Node, Shown]] = defaultdict(dict)
+        for shown in displays:
+            line = shown.place[0], shown.callers, shown.how
+            for node in self._score_nodes_in(shown.nodes):
+                by_line[line][node] = shown
 
-    def _numbers_in(self, numbers: Iterable[int]) -> Iterator[Node]:
-        """Through any text, to the scores that were put into it."""
+        scores = []
+        for shown_by_node in by_line.values():
+            if len(shown_by_node) > _MOST_FROM_ONE_LINE:
+                groups = [list(shown_by_node)]
+            else:
+                groups = [[node] for node in shown_by_node]
+            for nodes in groups:
+                samples = self.samples_behind(nodes)
+                if samples:
+                    scores.append(ReportedScore(shown_by_node[nodes[-1]], nodes, samples))
+        return scores
+
+    def _score_nodes_in(self, numbers: Iterable[int]) -> Iterator[Node]:
+        """Yield the scores among some nodes, looking inside text such as `f"Sharpe {sharpe}"`."""
         waiting = list(numbers)[::-1]
         seen = set()
         while waiting:
@@ -145,169 +169,252 @@ class Finder:
             if node.number in seen or not node.is_score:
                 continue
             seen.add(node.number)
-            if node.rows or node.value is not None or node.pair:
+            holds_numbers = node.rows > 0 or node.value is not None
+            if holds_numbers or node.pair:
                 yield node
             else:
                 waiting += reversed(node.parents)
 
     def samples_behind(self, nodes: Iterable[Node]) -> list[Sample]:
-        reach = self._walk(nodes)
-        for loop, laps in reach.reads.items():
-            if loop in self._recording.loops:
-                reach.pairs[self._account(loop, laps)] = None
-            for lap in laps:
-                reach.pairs |= dict.fromkeys(self._recording.guarded.get((loop, lap), ()))
-        groups: dict[Hashable, list[Part]] = defaultdict(list)
-        for pair, rows in sorted(reach.pairs.items(), key=lambda part: part[0].order):
-            if pair.site not in self._recording.training_sites and (rows is None or rows.any()):
-                groups[_group_of(pair)].append((pair, rows))
-        return [self._sample(parts) for parts in groups.values()]
+        """Return the samples that some scores were computed from, oldest first."""
+        ingredients = self._walk_back(nodes)
+        rows_by_pair = ingredients.pairs
+        for loop, reads_by_lap in ingredients.loop_reads.items():
+            if loop in self._recording.loops:  # it branches on the data
+                rows_by_pair[self._loop_pair(loop, reads_by_lap)] = None
+            # `if signal[i]: equity *= 1 + returns[i]` sets a condition against a return.
+            for lap in reads_by_lap:
+                for pair in self._recording.guarded.get((loop, lap), ()):
+                    rows_by_pair[pair] = None
 
-    def _sample(self, parts: list[Part]) -> Sample:
-        """The same rows are the same sample, whichever scores they go into."""
+        groups: dict[Hashable, list[Part]] = defaultdict(list)
+        for pair in sorted(rows_by_pair, key=lambda pair: pair.order):
+            rows = rows_by_pair[pair]
+            is_a_training_loss = pair.site in self._recording.training_sites
+            if not is_a_training_loss and (rows is None or rows.any()):
+                groups[_sample_key(pair)].append(Part(pair, rows))
+        return [self._shared_sample(parts) for parts in groups.values()]
+
+    def _shared_sample(self, parts: list[Part]) -> Sample:
+        """Return the one `Sample` for these rows, whichever scores they go into."""
         key = tuple((id(pair), None if rows is None else rows.tobytes()) for pair, rows in parts)
         return self._samples.setdefault(key, Sample(parts))
 
-    def _account(self, place: Place, laps: dict[int, list[Read]]) -> Pair:
-        """A loop's decisions, against the prices at which it then traded or marked its book."""
-        passes = sorted(laps)
-        key = place, tuple(passes)
-        if key not in self._accounts:
-            decisions = self._recording.decisions.get(place, {})
-            tests = tuple(number for lap in passes for number in decisions.get(lap, ()))
-            outcome = Reads([list(dict.fromkeys(laps[lap])) for lap in passes])
-            order = min((numbers[0] for numbers in decisions.values()), default=0)
-            forecast = Branches(place, passes, tests)
-            pair = Pair(place[0], (), order, forecast, outcome, (len(passes), 1), Target.PRICE)
-            pair.callers = self._nodes[order].callers if decisions else ()
-            pair.conditions = self._recording.loop_conditions.get(place, ())
-            self._accounts[key] = pair
-        return self._accounts[key]
+    def _loop_pair(self, loop: Place, reads_by_lap: dict[int, list[Read]]) -> Pair:
+        """Return the pair of a loop that keeps its own cash and shares.
 
-    def _walk(self, starts: Iterable[Node]) -> Reach:
-        """Back through scores only, with the rows of each that count, as far as the pairs."""
-        reach = Reach()
-        wanted: dict[int, Flags | None] = {node.number: None for node in starts}
-        waiting = [-number for number in wanted]
+            if close[i] > average[i]:       # the forecast: which way each lap's branches go
+                cash -= shares * close[i]   # the outcome: the prices that the lap books
+
+        It has a row for each lap that books a price.
+        """
+        laps = sorted(reads_by_lap)
+        key = loop, tuple(laps)
+        if key in self._loop_pairs:
+            return self._loop_pairs[key]
+
+        tests_by_lap = self._recording.decisions.get(loop, {})
+        tests = tuple(number for lap in laps for number in tests_by_lap.get(lap, ()))
+        first_test = min((numbers[0] for numbers in tests_by_lap.values()), default=0)
+        pair = Pair(
+            site=loop[0],
+            within=(),
+            order=first_test,
+            forecast=Branches(loop, laps, tests),
+            outcome=Reads([list(dict.fromkeys(reads_by_lap[lap])) for lap in laps]),
+            shape=(len(laps), 1),
+            target=Target.PRICE,
+            callers=self._nodes[first_test].callers if tests_by_lap else (),
+            conditions=self._recording.loop_conditions.get(loop, ()),
+        )
+        self._loop_pairs[key] = pair
+        return pair
+
+    def _walk_back(self, starts: Iterable[Node]) -> _Ingredients:
+        """Follow some scores back to their pairs, keeping track of the rows that count.
+
+        The newest node is taken first, so all of a node's uses are known when its turn comes.
+        """
+        found = _Ingredients()
+        wanted_rows: dict[int, Flags | None] = {node.number: None for node in starts}
+        waiting = [-number for number in wanted_rows]  # a heap gives its smallest item first
         heapq.heapify(waiting)
         while waiting:
             node = self._nodes[-heapq.heappop(waiting)]
-            rows = wanted.pop(node.number)
+            rows = wanted_rows.pop(node.number)
             if node.pair:
-                scored = _rows_of_pair(node, rows)
-                earlier = reach.pairs.get(node.pair, scored)
-                reach.pairs[node.pair] = _union(earlier, scored)
-            for parent, its_rows in self._parents(node, rows):
-                if not parent.is_score and not parent.rows:
-                    for read in (read for read in parent.reads if read.loop):
-                        if self._nodes[read.column].role <= Role.CHANGE:
-                            laps = reach.reads.setdefault(read.loop, {})  # type: ignore[arg-type]
-                            laps.setdefault(read.lap, []).append(read)
-                if _leads_on(node, parent):
-                    if parent.number in wanted:
-                        its_rows = _union(wanted[parent.number], its_rows)
-                    else:
-                        heapq.heappush(waiting, -parent.number)
-                    wanted[parent.number] = its_rows
-        return reach
+                scored = _rows_of_pair(node, node.pair, rows)
+                found.pairs[node.pair] = _union(found.pairs.get(node.pair, scored), scored)
+            for parent, parent_rows in self._parents_with_rows(node, rows):
+                if parent.reads and not parent.is_score and not parent.rows:
+                    self._note_loop_reads(parent, found)
+                if not _is_part_of_the_score(parent, node):
+                    continue
+                if parent.number in wanted_rows:
+                    parent_rows = _union(wanted_rows[parent.number], parent_rows)
+                else:
+                    heapq.heappush(waiting, -parent.number)
+                wanted_rows[parent.number] = parent_rows
+        return found
 
-    def _parents(self, node: Node, rows: "Flags | None") -> Iterator[tuple[Node, "Flags | None"]]:
+    def _note_loop_reads(self, number: Node, found: _Ingredients) -> None:
+        """Note the prices and returns, read inside a loop, that a single number was made from."""
+        for read in number.reads:
+            if read.loop and self._nodes[read.column].role <= Role.CHANGE:
+                reads_by_lap = found.loop_reads.setdefault(read.loop, {})
+                reads_by_lap.setdefault(read.lap, []).append(read)
+
+    def _parents_with_rows(
+        self, node: Node, rows: Flags | None
+    ) -> Iterator[tuple[Node, Flags | None]]:
+        """Yield each node that goes into some rows of `node`, with its own rows that do."""
         if node.items and rows is not None:
-            numbers = {item for item, counts in zip(node.items, rows, strict=True) if counts}
-            yield from ((self._nodes[number], None) for number in numbers if number >= 0)
+            # In `np.array(errors)[-10:]`, each row is a node of its own, and only ten count.
+            items = {item for item, counts in zip(node.items, rows, strict=True) if counts}
+            for item in items:
+                if item >= 0:  # -1 is a number that does not come from the data
+                    yield self._nodes[item], None
             return
-        for parent in map(self._nodes.__getitem__, node.parents):
-            is_followed = parent.rows and _leads_on(node, parent)
-            yield parent, _rows_in(parent, node, rows) if is_followed else None
+        for number in node.parents:
+            parent = self._nodes[number]
+            if parent.rows and _is_part_of_the_score(parent, node):
+                yield parent, _rows_of_parent(node, parent, rows)
+            else:
+                yield parent, None
 
-    def decisions(self, shown: list[Shown]) -> list[ReportedScore]:
-        """Where no pair is found: the predictions and the lines that are shown, by their dates."""
-        found = []
-        labels = {number for fit in self._recording.fits for number in fit.columns}
-        for one in shown:
-            for node in map(self._nodes.__getitem__, one.nodes):
-                samples = self._dated(node, one) if node.number not in labels else []
+    def bare_forecasts_in(self, displays: list[Shown]) -> list[ReportedScore]:
+        """Return the forecasts that are shown without outcomes, as by `plt.plot(predicted)`.
+
+        Each counts as a score, whose rows are checked against the dates that they carry.
+        """
+        fitted_on = {number for fit in self._recording.fits for number in fit.columns}
+        scores = []
+        for shown in displays:
+            for number in shown.nodes:
+                if number in fitted_on:
+                    continue
+                node = self._nodes[number]
+                samples = self._samples_by_date(node, shown)
                 if samples:
-                    found.append(ReportedScore(one, [node], samples))
-        return found[-_MOST_FROM_ONE_LINE:]
+                    scores.append(ReportedScore(shown, [node], samples))
+        return scores[-_MOST_BARE_FORECASTS:]
 
-    def _dated(self, node: Node, shown: Shown) -> list[Sample]:
-        is_a_line = (
-            shown.how == "drawn" and node.role >= Role.CLASS and node.rows >= SHORTEST_SERIES
-        )
+    def _samples_by_date(self, node: Node, shown: Shown) -> list[Sample]:
+        """Return a sample that sets a shown column against its own dates.
+
+        If a model made the column, a second sample sets that model's features against its labels.
+        There is none unless the column has dates, and is a prediction or a drawn signal.
+        """
+        is_a_long_signal = node.role >= Role.CLASS and node.rows >= SHORTEST_SERIES
+        is_a_drawn_signal = is_a_long_signal and shown.how == "drawn"
         is_a_prediction = node.role is Role.PREDICTION and node.rows > 1
         stamps = node.cells.stamps() if node.cells else None
-        if not (is_a_line or is_a_prediction) or stamps is None or not node.probe:
+        if not (is_a_drawn_signal or is_a_prediction) or stamps is None or not node.probe:
             return []
-        forecast = Observed(node.probe, (node.number,), columns=np.array([node.column]))
-        shape = node.rows, 1
-        pair = Pair(node.site, (), node.number, forecast, Stamps(stamps), shape, Target.PRICE)
-        pair.evidence = Evidence.LOOSE
-        fits = {fit for one in ancestry([node.number], self._nodes).values() for fit in one.fits}
-        checks = [fit.check for fit in fits if fit.check][-1:]
-        return [self._sample([(one, None)]) for one in (pair, *checks)]
+
+        against_dates = Pair(
+            site=node.site,
+            within=(),
+            order=node.number,
+            forecast=Observed(node.probe, (node.number,), columns=np.array([node.column])),
+            outcome=Stamps(stamps),
+            shape=(node.rows, 1),
+            target=Target.PRICE,  # so a row may know the data of its own date
+            evidence=Evidence.LOOSE,
+        )
+        ancestors = ancestry([node.number], self._nodes).values()
+        fits = {fit for ancestor in ancestors for fit in ancestor.fits}
+        against_labels = [fit.check for fit in fits if fit.check]
+        pairs = [against_dates, *against_labels[-1:]]
+        return [self._shared_sample([Part(pair, None)]) for pair in pairs]
 
 
-def _leads_on(node: Node, parent: Node) -> bool:
-    """Whether a parent is a part of the same score, and not of the forecast that is scored."""
+def _is_part_of_the_score(parent: Node, node: Node) -> bool:
+    """Return whether the walk goes on from a node to its parent.
+
+    It stops at a pair, whose parents are the forecast and the outcome, unless one of them is
+    itself a gain that is carried along.
+    """
     if node.pair is None:
         return parent.is_score or parent.pending is not None or parent.is_picked
+    if parent.role is not Role.GAIN:
+        return False
+    # The gain so far, as in `equity *= 1 + returns[i]`; or a strategy's returns, traded in turn.
     is_compounded = parent.value is not None or parent.number in node.pair.outcome.nodes
-    is_handed_over = isinstance(node.pair.forecast, Orders)
-    return parent.role is Role.GAIN and (is_compounded or is_handed_over)
+    is_given_to_a_library = isinstance(node.pair.forecast, Orders)
+    return is_compounded or is_given_to_a_library
 
 
-def _rows_in(parent: Node, node: Node, rows: "Flags | None") -> "Flags | None":
-    """The rows of a parent that go into some rows of a node."""
-    flags = np.zeros(parent.rows, dtype=bool)
+def _rows_of_parent(node: Node, parent: Node, rows: Flags | None) -> Flags | None:
+    """Return the rows of a parent that go into some rows of a node.
+
+    None stands for all the rows, and is also the answer when they cannot be told.
+    """
     if not node.rows:
-        if not (node.is_copy and node.reads):
-            return None
-        flags[node.reads[0].row] = True
-        is_a_list_of_results = bool(parent.items) or parent.is_copy
-        return flags if is_a_list_of_results or parent.kind is Kind.RUNNING else None
-    there = source_rows(node, parent)
-    if there is None or (node.is_copy and (there < 0).mean() > 0.5):
+        return _row_behind_number(node, parent)
+    sources = source_rows(node, parent)  # -1 for a row that cannot be traced
+    if sources is None or (node.is_copy and (sources < 0).mean() > _MOST_UNTRACED_ROWS):
         return None
-    there = there if rows is None else there[rows]
-    flags[there[there >= 0]] = True
-    if not node.is_copy and node.kind not in (
-        *ROW_BY_ROW,
-        Kind.TOTAL,
-    ):  # it may read all earlier rows
-        flags = np.maximum.accumulate(flags[::-1])[::-1]
-    return None if flags.all() else flags
+    if rows is not None:
+        sources = sources[rows]
+    counts = np.zeros(parent.rows, dtype=bool)
+    counts[sources[sources >= 0]] = True
+    if not node.is_copy and node.kind not in _READ_THEIR_OWN_ROWS:
+        counts = np.maximum.accumulate(counts[::-1])[::-1]  # all rows up to the last that counts
+    return None if counts.all() else counts
 
 
-def _rows_of_pair(node: Node, rows: "Flags | None") -> "Flags | None":
-    """The rows of a pair that go into some rows of its result."""
-    pair = node.pair
-    assert pair
+def _row_behind_number(number: Node, parent: Node) -> Flags | None:
+    """Return the one row that `errors[3]` or `equity.iloc[-1]` takes, or None if all rows count."""
+    if not number.is_a_cell:  # a total, a mean or the like
+        return None
+    counts = np.zeros(parent.rows, dtype=bool)
+    counts[number.reads[0].row] = True
+    is_a_list_of_results = bool(parent.items) or parent.is_copy
+    if is_a_list_of_results or parent.kind is Kind.RUNNING:
+        return counts
+    return None
+
+
+def _rows_of_pair(node: Node, pair: Pair, rows: Flags | None) -> Flags | None:
+    """Return the rows of a pair that go into some rows of its result, `node`. None is for all."""
     if rows is None or node.is_copy:
         return None
     if len(rows) == pair.shape[0]:
         return rows
+    # pandas has aligned two indexes, and the result has other rows than the pair. Match by label.
     outcome = pair.outcome
-    if not isinstance(outcome, Observed) or outcome.rows is None or not node.cells:
+    if not isinstance(outcome, Observed) or outcome.rows is None:
         return None
-    theirs = getattr(outcome.probe.value, "index", None)
-    if theirs is None or node.cells.index is None:
+    outcome_cells = outcome.probe.value
+    outcome_index = outcome_cells.index if isinstance(outcome_cells, Cells) else None
+    result_index = node.cells.index if node.cells else None
+    if outcome_index is None or result_index is None:
         return None
-    return np.asarray(theirs[outcome.rows].isin(node.cells.index[rows]))
+    return np.asarray(outcome_index[outcome.rows].isin(result_index[rows]))
 
 
-def _union(first: "Flags | None", second: "Flags | None") -> "Flags | None":
-    return None if first is None or second is None else first | second
+def _union(first: Flags | None, second: Flags | None) -> Flags | None:
+    if first is None or second is None:
+        return None
+    return first | second
 
 
-def _group_of(pair: Pair) -> Hashable:
-    """Small pairs belong with those that the same loop over the bars made at the same site."""
-    is_a_row = isinstance(pair.outcome, Observed) and pair.shape[1] == 1 and pair.shape[0] < 1000
-    loops = [loop for loop in pair.within if len(loop.branches) > SHORTEST_SERIES]
-    is_small = pair.shape[0] < SHORTEST_SERIES or (is_a_row and bool(loops))
+def _sample_key(pair: Pair) -> Hashable:
+    """Return a key that is equal for the pairs that make up one sample.
+
+    A large pair is a sample by itself. A small one, such as one step of a walk forward, belongs
+    with the others that the same loop made at the same site.
+    """
+    n_rows, n_columns = pair.shape
+    loops_over_bars = [loop for loop in pair.within if len(loop.branches) > SHORTEST_SERIES]
+    is_one_column = isinstance(pair.outcome, Observed) and n_columns == 1
+    is_a_piece = bool(loops_over_bars) and is_one_column and n_rows < _FEWEST_ROWS_TO_STAND_ALONE
+    is_small = n_rows < SHORTEST_SERIES or is_a_piece
     if not is_small or isinstance(pair.forecast, Orders):
         return pair
     if isinstance(pair.forecast, Branches):
         return pair.site, pair.callers
-    loop = tuple(loops[-1:] or pair.within[:1])
+    # The innermost loop over the bars, or else the outermost loop, if there is any.
+    loop = tuple(loops_over_bars[-1:] or pair.within[:1])
     return pair.site, pair.callers, loop, pair.target, pair.forecast.needs_to_run

@@ -1,7 +1,8 @@
-"""The process that imports a script's libraries and starts its runs, and how to talk to it.
+"""The *server*: a process that imports a script's libraries and starts its runs.
 
-It reads its task from its input, and writes its news to its output. Until it has given up the
-right to write outside its folder, it must import nothing that starts a thread.
+It reads one pickled task from its input, and writes pickled messages to its output, the last of
+which is None. Until it has given up the right to write outside its folder, it must import nothing
+that starts a thread.
 """
 
 import os
@@ -13,11 +14,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from backtest.audit.scripts.runner.protection import cache_folders, refuse_writes_outside
 from backtest.errors import BacktestError, FitError
 
+# No chart opens a window, and sets of text have the same order in every run.
 _ENVIRONMENT = {
     "MPLBACKEND": "Agg",
     "PLOTLY_RENDERER": "json",
@@ -35,66 +37,81 @@ from backtest.audit.scripts.server import serve
 serve(sys.argv[2])
 """
 
+Send = Callable[[object], None]
+Task = Callable[[Path, bool, Send], None]
+"""It is given a scratch folder, whether writes outside that are refused, and a way to send."""
 
-def news_of(task: Callable[..., None]) -> Iterator[Any]:
-    """Call ``task(folder, is_protected, tell)`` in a fresh interpreter, and yield what it tells.
 
-    So neither the script nor its libraries leave a trace in this one.
+def call_in_server(task: Task) -> Iterator[Any]:
+    """Call a task in a fresh interpreter, and yield the messages that it sends.
+
+    So neither the script nor its libraries leave a trace in this interpreter. A `BacktestError`
+    that the task raises is raised here.
     """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
         folder = Path(name).resolve()
-        search = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
-        environment = os.environ | _ENVIRONMENT | cache_folders(folder) | {"PYTHONPATH": search}
-        home = Path(__file__).parents[3]
-        with (
-            (folder / "errors").open("w+b") as errors,
-            subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, home, folder],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                env=environment,
-                start_new_session=sys.platform == "linux",  # to clean up when this one is killed
-            ) as server,
-        ):
+        with (folder / "errors").open("w+b") as errors, _start_server(folder, errors) as server:
             assert server.stdin
             assert server.stdout
             try:
                 pickle.dump(task, server.stdin)
                 server.stdin.flush()
-                while (news := pickle.load(server.stdout)) is not None:
-                    if isinstance(news, BacktestError):
-                        raise news
-                    yield news
+                while (message := pickle.load(server.stdout)) is not None:
+                    if isinstance(message, BacktestError):
+                        raise message
+                    yield message
             except (EOFError, BrokenPipeError):
-                errors.seek(0)
-                last = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
                 raise FitError(
-                    f"The audit broke off ({last or 'it was killed'}).",
+                    f"The audit broke off ({_last_line(errors) or 'it was killed'}).",
                     "If the memory ran out, give the script less data.",
                 ) from None
             finally:
                 server.terminate()
 
 
-def serve(name: str) -> None:
-    folder = Path(name)
+def _start_server(folder: Path, errors: IO[bytes]) -> subprocess.Popen[bytes]:
+    """Start an interpreter that finds the same libraries as this one, and calls `serve`."""
+    # The first entry is the folder of the program that asks for the audit, and not the script's.
+    import_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path[1:] if entry)
+    environment = os.environ | _ENVIRONMENT | cache_folders(folder) | {"PYTHONPATH": import_path}
+    folder_of_this_package = Path(__file__).parents[3]
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", _START, folder_of_this_package, folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        env=environment,
+        start_new_session=sys.platform == "linux",  # so it can clean up when this one is killed
+    )
+
+
+def _last_line(file: IO[bytes]) -> str:
+    file.seek(0)
+    text = file.read().decode(errors="replace")
+    return text.strip().rpartition("\n")[2]
+
+
+def serve(scratch_folder: str) -> None:
+    """Be the server: give up writing outside the folder, then read one task and call it."""
+    folder = Path(scratch_folder)
     is_protected = refuse_writes_outside(folder)
-    news = os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a library may print as it loads
+    # A library may print as it loads. So the messages get a copy of the standard output (file
+    # descriptor 1), and the original is silenced.
+    messages = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the runs end too
 
-    def tell(message: object) -> None:
-        pickle.dump(message, news)
-        news.flush()
+    def send(message: object) -> None:
+        pickle.dump(message, messages)
+        messages.flush()
 
     task = pickle.load(os.fdopen(0, "rb", closefd=False))
     try:
         try:
-            task(folder, is_protected, tell)
+            task(folder, is_protected, send)
         except BacktestError as error:
-            tell(error)
-        tell(None)
+            send(error)
+        send(None)
     except BrokenPipeError:  # the audit was killed, and will not remove its folder
         shutil.rmtree(folder, ignore_errors=True)
         os._exit(1)

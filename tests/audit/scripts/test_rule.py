@@ -22,10 +22,10 @@ def read(forecasts, outcomes="...xxx", *, moments=range(6), may_tie=False, **oth
         moments=np.array(moments)[:, None],
         **{name: flags(text) for name, text in (facts | others).items()},
     )
-    reading = apply_rule(grid, CUT, may_tie=may_tie)
-    early, tied = (np.flatnonzero(cells).tolist() for cells in (reading.early, reading.tied))
-    assert reading.breaks_the_rule == bool(early or tied)
-    return early, tied, reading.leads
+    check = apply_rule(grid, CUT, may_tie=may_tie)
+    early, tied = (np.flatnonzero(cells).tolist() for cells in (check.early, check.tied))
+    assert check.breaks_the_rule == bool(early or tied)
+    return early, tied, check.forecast_comes_first
 
 
 def test_a_forecast_that_moves_after_its_outcome_leads():

@@ -1,224 +1,332 @@
-"""The lines to change for a spoiled sample, each with its kind of leak."""
+"""Name the kind of leak behind a spoiled sample, and the lines to change.
 
-from collections.abc import Iterator
+The verdict is settled by now. A `Backtrace` holds the values (*nodes*) that moved on the way to the
+forecasts, in a run with the data altered from a *cut* on. An *origin* is the first of them on some
+path that looks ahead. The forecasts are *early* if they moved before their outcomes' time, and not
+only with it. A *pair* is where a forecast meets its outcome, as in `position * returns`.
+
+Each `blame_` function returns a `Cause`, whose *sites* are operations in the source, the likeliest
+first. Where it may return None, that means "this is not the cause".
+"""
 
 import numpy as np
 
 from backtest.audit.scripts.blame import features, selection, training
-from backtest.audit.scripts.blame.lines import Cause, assignments, on_its_line, passed_as
-from backtest.audit.scripts.blame.trail import Trail
-from backtest.audit.scripts.kinds import LeakKind
-from backtest.audit.scripts.lineage.graph import (
-    Choice,
-    Fit,
-    Node,
-    Observed,
-    Target,
-    numbers_of,
+from backtest.audit.scripts.blame.backtrace import Backtrace, site_and_caller
+from backtest.audit.scripts.blame.lines import (
+    Cause,
+    keyword_assignments,
+    last_assignments,
+    sites_on_line,
 )
+from backtest.audit.scripts.lineage.graph import Fit, Node, Observed, Target, numbers_of
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.lineage.rows import same_rows
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind
-from backtest.audit.scripts.runner.rewriting import Site
-from backtest.audit.scripts.scores import ReportedScore
+from backtest.audit.scripts.result import LeakKind
 from backtest.audit.scripts.values import NEVER
 
+# One sample gives at most this many findings. Any others show up once these are mended.
 _MOST_ORIGINS = 3
-# What holds for this share of a column's rows is taken to hold for the column.
+# Of a forecast's columns of weights, the last this many are searched for a statistic.
+_WEIGHTS_LOOKED_AT = 3
+# What holds for more than this share of a column's rows is taken to hold for the column.
 _MOSTLY = 0.9
+# A shorter column, such as a few folds' errors, does not tell which way the data runs.
 _FEWEST_ROWS = 9
+# A column reads the whole sample if more than this share of its first quarter moved. A shift or a
+# centred window moves only the rows just before the cut.
+_MOVED_AT_THE_START = 0.5
 
 
-def causes_of(trail: Trail) -> list[Cause]:
-    cut = trail.violation.cut
-    earliest = trail.earliest_tick()
-    return [cause._replace(cut=cut, earliest=earliest) for cause in _causes(trail)]
+def find_causes(trace: Backtrace) -> list[Cause]:
+    """Return the causes of a violation, each with the cut that showed it."""
+    earliest = trace.earliest_tick()
+    return [cause._replace(cut=trace.cut, earliest=earliest) for cause in _causes(trace)]
 
 
-def of_tuning(choice: Choice, score: ReportedScore, sites: list[Site]) -> Cause:
-    """The lines that pick the winner, that score the candidates, and that score the winner."""
-    chooser = sites[choice.site]
+def _causes(trace: Backtrace) -> list[Cause]:
+    """Try the explanations in turn, beginning with those that would make all else look ahead."""
+    newest_first = _blame_row_order(trace)
+    if newest_first:
+        return [newest_first]
+    if trace.is_reselected:
+        return [selection.blame_screening(trace)]
 
-    def nearest(candidates: list[int]) -> int:
-        """Of a site and the calls that it is in, the one beside the choice."""
-        return min(
-            candidates,
-            key=lambda at: (sites[at].cell is not chooser.cell, abs(sites[at].line - chooser.line)),
-        )
+    origins = trace.origins(trace.forecast_steps)[:_MOST_ORIGINS]
+    fits = trace.layout.facts(trace.sample).fits
+    fit = fits[-1] if trace.run.has_moved(fits) else None
+    feature_nodes = numbers_of(features.feature_columns(trace))
+    shuffled = training.blame_shuffling(trace, fit, feature_nodes) if fit else None
+    if shuffled:
+        # That explains the model, and a label in the table may be one that the model ignores.
+        not_models = [origin for origin in origins if not origin.fits]
+        others = [origin for origin in not_models if origin.number not in trace.outcome_ancestors]
+        return [shuffled, *(_blame_origin(trace, origin) for origin in others)]
 
-    places = [choice.site]
-    if search := choice.search:
-        places.append(nearest([*choice.scored_at, *search.callers, search.site]))
-    winner = score.samples[0].pair
-    places.append(nearest([*winner.callers, winner.site]))
-    return Cause("tuning", places + assignments(sites, places[-1]))
-
-
-def _causes(trail: Trail) -> Iterator[Cause]:
-    if backward := _of_row_order(trail):
-        yield backward
-        return
-    pair = trail.pair
-    origins = trail.origins(trail.steps)[:_MOST_ORIGINS]
-    if trail.is_reselected:
-        yield selection.of_screening(trail)
-        return
-    fits = trail.samples.facts(trail.sample).fits
-    fit = fits[-1] if trail.run.has_moved(fits) else None
-    given = numbers_of(features.features_of(trail))
-    if fit and (shuffled := training.of_shuffling(trail, fit, given)):
-        yield shuffled
-        # The model is explained by that, and a label in the table may be one that it ignores.
-        others = [one for one in origins if not one.fits]
-        origins = [one for one in others if one.number not in trail.behind_the_outcome]
-        yield from (_of_origin(trail, origin) for origin in origins)
-        return
-    yield from (_of_origin(trail, origin) for origin in origins)
-    if pair.folds and (trail.violation.by_fit_alone or (trail.is_early and not origins)):
-        yield Cause("shuffled split", [pair.site, *passed_as(trail.sites, pair.site, ["cv"])])
-    elif not origins and fit and pair.fits:
-        yield _of_model(trail, fit, pair.site, given)
-    elif not origins:
-        yield _of_weights(trail) or _of_timing(trail)
-    elif _reads_its_own_bar(trail, origins):
-        yield Cause("same bar", [pair.site])
+    causes = [_blame_origin(trace, origin) for origin in origins]
+    at_the_score = _blame_scoring(trace, origins, fit, feature_nodes)
+    if at_the_score:
+        causes.append(at_the_score)
+    return causes
 
 
-def _of_row_order(trail: Trail) -> Cause | None:
-    def runs_backward(node: Node) -> bool:
-        moments = trail.samples.clock.of_column(node.number)
+def _blame_scoring(
+    trace: Backtrace, origins: list[Node], fit: Fit | None, feature_nodes: tuple[int, ...]
+) -> Cause | None:
+    """Blame what the origins leave unexplained. If there are none, this always finds a cause.
+
+    `fit` is the latest fit behind the forecasts, or None if no fit moved.
+    """
+    pair = trace.pair
+    if pair.folds and (trace.violation.by_fit_alone or (trace.is_early and not origins)):
+        # `cross_val_score(model, X, y, cv=KFold(5))` trains on later folds.
+        splitters = keyword_assignments(trace.sites, pair.site, ["cv"])
+        return Cause("shuffled split", [pair.site, *splitters])
+    if origins:
+        return Cause("same bar", [pair.site]) if _also_reads_its_own_bar(trace, origins) else None
+    if fit and pair.fits:  # `model.score(X, y)`, whose predictions are never seen
+        return _blame_model(trace, fit, pair.site, feature_nodes)
+    return _blame_constant_weights(trace) or _blame_timing(trace)
+
+
+def _blame_row_order(trace: Backtrace) -> Cause | None:
+    """Blame a table that runs from newest to oldest, on which `shift(1)` reads tomorrow."""
+
+    def runs_backward(column: Node) -> bool:
+        moments = trace.layout.clock.of_column(column.number)
         steps = np.diff(moments[moments > NEVER])
         return len(steps) > 0 and (steps < 0).mean() > _MOSTLY
 
-    columns = [node for node in trail.behind_the_outcome.values() if node.rows >= _FEWEST_ROWS]
-    if not trail.is_early or not columns or not runs_backward(columns[-1]):
+    columns = [node for node in trace.outcome_ancestors.values() if node.rows >= _FEWEST_ROWS]
+    if not trace.is_early or not columns or not runs_backward(columns[-1]):
         return None
-    return Cause("newest first", [next(filter(runs_backward, columns)).site])
+    first_backward = next(filter(runs_backward, columns))
+    return Cause("newest first", [first_backward.site])
 
 
-def _of_origin(trail: Trail, origin: Node) -> Cause:
-    """For a value that looks ahead."""
-    pooled = [one for one in trail.inputs(origin) if same_rows(origin, one) is None]
-    fits = [fit for one in (origin, *pooled) for fit in one.fits]
-    if trail.run.has_moved(fits):
-        return _of_model(trail, fits[-1], origin.site, origin.parents)
-    if origin.kind is Kind.PREDICT and not pooled:
+# A value that looks ahead
+
+
+def _blame_origin(trace: Backtrace, origin: Node) -> Cause:
+    """Say why a column looks ahead: through a model, a statistic, or its own operation."""
+    # A model, a mean or a short table can carry later data into every row.
+    unaligned = [one for one in trace.moved_inputs(origin) if same_rows(origin, one) is None]
+
+    fits = [fit for node in (origin, *unaligned) for fit in node.fits]
+    if trace.run.has_moved(fits):
+        return _blame_model(trace, fits[-1], origin.site, origin.parents)
+    if origin.kind is Kind.PREDICT and not unaligned:
         # A fit that is known and stood still is not the cause. Another model has won, then.
-        return _of_model(trail, None, origin.site, origin.parents)._replace(is_traced=not fits)
-    if statistic := next(filter(None, map(trail.statistic_behind, pooled)), None):
-        kind: LeakKind = "scaler" if statistic.kind is Kind.FIT else "whole sample"
-        if statistic.is_score:
-            kind = "tuning"
-        sites = [*trail.with_caller(statistic), origin.site]
-        return Cause(kind, [*sites, *assignments(trail.sites, statistic.site)])
-    moved = trail.moved(origin)
-    reaches_the_start = moved is not None and moved[: len(moved) // 4].mean() > 0.5
-    users = [node.site for node in trail.steps if origin.number in (*node.parents, *node.keys)]
-    made_at = [one.site for one in pooled[:1] if one.kind is not Kind.LOAD]
-    sites = [*trail.with_caller(origin), *made_at, *users]
-    if reaches_the_start and not origin.is_copy:
-        # Arithmetic reads no later rows, so it was given another asset or another number.
-        is_local = origin.kind in ROW_BY_ROW
-        picked_at = selection.where_picked(trail.sites, origin.site) if is_local else []
-        return Cause("whole sample", [*picked_at, *sites])
-    if trail.pair.target is Target.OUTCOME and origin.number in trail.behind_the_outcome:
-        return features.of_target_in_features(trail, origin)
+        cause = _blame_model(trace, None, origin.site, origin.parents)
+        return cause._replace(is_traced=not fits)
+
+    for node in unaligned:
+        statistic = trace.statistic_behind(node)
+        if statistic:
+            return _blame_statistic(trace, statistic, origin)
+    return _blame_operation(trace, origin, unaligned)
+
+
+def _blame_model(
+    trace: Backtrace, fit: Fit | None, predicted_at: int, feature_nodes: tuple[int, ...]
+) -> Cause:
+    """Say why a model knows later data: by its split, or because its training rows look ahead.
+
+    `fit` is None if no fit was seen to move. `predicted_at` is the site that uses the model.
+    """
+    shuffled = training.blame_shuffling(trace, fit, feature_nodes)
+    if shuffled:
+        return shuffled
+    if fit and training.learned_from_earlier_rows(trace, fit):
+        # The split is sound, so the training rows knew too much, as after a scaler's fit on all.
+        origins = trace.origins(trace.moved_ancestors(fit.columns))
+        not_models = [origin for origin in origins if not origin.fits]
+        if not_models:
+            return _blame_origin(trace, not_models[-1])
+    return training.blame_training(trace, fit, predicted_at)
+
+
+def _blame_statistic(trace: Backtrace, statistic: Node, origin: Node) -> Cause:
+    """Blame a figure from all rows that `origin` uses, as the mean in `close - close.mean()`."""
+    kind: LeakKind
+    if statistic.is_score:
+        kind = "tuning"
+    elif statistic.kind is Kind.FIT:
+        kind = "scaler"
+    else:
+        kind = "whole sample"
+    inputs_made_at = last_assignments(trace.sites, statistic.site)
+    return Cause(kind, [*site_and_caller(statistic), origin.site, *inputs_made_at])
+
+
+def _blame_operation(trace: Backtrace, origin: Node, unaligned: list[Node]) -> Cause:
+    """Blame an operation that itself reads later rows, such as `shift(-1)` or `rank()`.
+
+    `unaligned` holds its inputs that moved and that have other rows than it has.
+    """
+    sites = site_and_caller(origin)
+    if unaligned and unaligned[0].kind is not Kind.LOAD:
+        sites.append(unaligned[0].site)
+    for step in trace.forecast_steps:
+        if origin.number in (*step.parents, *step.keys):
+            sites.append(step.site)
+
+    if _moved_from_the_start(trace, origin) and not origin.is_copy:
+        if origin.kind in ROW_BY_ROW:
+            # Arithmetic reads no later rows, so it was given another asset or another number.
+            sites = selection.where_picked(trace.sites, origin.site) + sites
+        return Cause("whole sample", sites)
+    is_a_label = trace.pair.target is Target.OUTCOME and origin.number in trace.outcome_ancestors
+    if is_a_label:  # which may look ahead, but must not reach the forecast
+        return features.blame_target_in_features(trace, origin)
     return Cause("later rows", sites)
 
 
-def _of_model(trail: Trail, fit: Fit | None, predicted_at: int, given: tuple[int, ...]) -> Cause:
-    if shuffled := training.of_shuffling(trail, fit, given):
-        return shuffled
-    if fit and training.learned_from_earlier_rows(trail, fit):
-        origins = trail.origins(trail.behind(fit.columns))
-        if origins := [origin for origin in origins if not origin.fits]:
-            return _of_origin(trail, origins[-1])
-    return training.of_training(trail, fit, predicted_at)
+def _moved_from_the_start(trace: Backtrace, column: Node) -> bool:
+    moved = trace.moved_rows(column)
+    if moved is None:
+        return False
+    first_quarter = moved[: len(moved) // 4]
+    return bool(first_quarter.mean() > _MOVED_AT_THE_START)
 
 
-def _of_weights(trail: Trail) -> Cause | None:
-    """Weights that hold for all the rows, and that were fitted on them."""
-    forecast = trail.pair.forecast
-    if not isinstance(forecast, Observed):
-        return None
-    outcomes = [trail.nodes[number] for number in trail.pair.outcome.nodes]
-    is_of_means = any(
-        node.kind in (Kind.AVERAGE, Kind.TOTAL)
-        and node.rows < trail.nodes[node.parents[0]].rows / SHORTEST_SERIES
-        for node in outcomes
-    )
-    if forecast.how == "aligned" and not is_of_means:
-        return None
-    weights = (trail.nodes[number] for number in trail.sample.forecast_nodes[::-1][:_MOST_ORIGINS])
-    statistic = next(filter(None, map(trail.statistic_behind, weights)), None)
-    scored_at = [*trail.pair.callers[:1], trail.pair.site]
-    if statistic is None:
-        return (
-            Cause("whole sample", [*scored_at, *assignments(trail.sites, scored_at[0])])
-            if is_of_means
-            else None
-        )
-    fitters = [node for node in trail.steps if node.kind is Kind.FORMULA]
-    fitted_at = [site for node in fitters[-1:] for site in (*node.callers[:1], node.site)]
-    return Cause("whole sample", [statistic.site, *fitted_at[:1], *scored_at])
+def _also_reads_its_own_bar(trace: Backtrace, origins: list[Node]) -> bool:
+    """Return whether a position would know the bar that it earns, even with its origins mended.
 
-
-def _of_timing(trail: Trail) -> Cause:
-    """No column looks ahead. So a loop reads too far, or the wrong rows are set side by side."""
-    pair = trail.pair
-    read_at = _reads_in_loops(trail)
-    made_at = [node.site for node in reversed(trail.steps) if node.kind is not Kind.LOAD]
-    statistics = [node.site for node in trail.steps if _is_of_the_whole_sample(trail, node)]
-    if trail.is_early and statistics:
-        return Cause("whole sample", [statistics[0], *read_at])
-    is_a_position = isinstance(pair.forecast, Observed)
-    is_at_the_open = pair.target is Target.PRICE and not trail.violation.cut.includes_open
-    if not is_a_position or (trail.is_early and not is_at_the_open):
-        return Cause("later rows", [*read_at, *made_at, pair.site], is_traced=False)
-    if pair.target is Target.OUTCOME:
-        by_hand = Cause("same-time features", [*read_at[:1], *made_at, pair.site])
-        return features.of_same_time(trail) or by_hand
-    own_line = on_its_line(trail.sites, pair.site)
-    others = [site for site in made_at if site not in own_line]
-    if pair.shape == (1, 1):
-        return Cause("same bar", [*read_at[:1], pair.site, *others])
-    return Cause("same bar", [pair.site, *read_at[:1], *others])
-
-
-def _is_of_the_whole_sample(trail: Trail, node: Node) -> bool:
-    """Whether it pools many rows once, into figures that have no dates of their own."""
-    is_dated = node.cells is not None and node.rows and node.cells.stamps() is not None
-    is_once = trail.sites[node.site].loop is None
-    return bool(node.probe) and is_once and not is_dated and trail.pools(node)
-
-
-def _reads_in_loops(trail: Trail) -> list[int]:
-    """The sites at which loops read cells that moved, furthest ahead first; then their slices."""
-    cells = (node for node in trail.steps if node.is_a_cell and node.kind is Kind.SUBSCRIPT)
-    leads = {node.site: node.reads[0].row - node.reads[0].lap for node in cells}
-    slices = [
-        node.site
-        for node in trail.steps
-        if node.is_copy and node.rows and trail.sites[node.site].loop is not None
-    ]
-    found = sorted(leads, key=lambda site: -leads[site])
-    if not found:  # a library hands out the bars, and the audit cannot tell their rows
-        reads = (node for node in reversed(trail.steps) if node.kind is Kind.SUBSCRIPT)
-        return slices[-1:] + [node.site for node in reads if node.value is not None]
-    # A cell may be read from a row that was picked above, as in `bar = table.iloc[i]`.
-    read = trail.sites[found[0]]
-    rows = assignments(trail.sites, found[0], read.variables[:1]) if any(read.variables) else []
-    picked_at = [site for site in rows if trail.sites[site].loop == read.loop]
-    return [*picked_at, *found, *slices[-1:]]
-
-
-def _reads_its_own_bar(trail: Trail, origins: list[Node]) -> bool:
-    """Whether a position would know the bar that it earns, even without a leaking statistic."""
-    forecast = trail.pair.forecast
-    if trail.pair.target is not Target.RETURN or not isinstance(forecast, Observed):
+    `(close > close.mean()) * returns` has two leaks: the mean, and the missing shift. That can be
+    told only if the origins work row by row, and so leave the position's own dates as they are.
+    """
+    pair = trace.pair
+    if pair.target is not Target.RETURN or not isinstance(pair.forecast, Observed):
         return False
     if any(origin.is_copy or origin.kind not in ROW_BY_ROW for origin in origins):
         return False
-    due = trail.samples.moments(trail.pair)
-    known = trail.samples.forecast_moments(trail.pair)
-    return len(known) == len(due) and bool(((known >= due) & (due > NEVER)).mean() > _MOSTLY)
+    earned_at = trace.layout.outcome_moments(pair)
+    decided_at = trace.layout.forecast_moments(pair)
+    if len(decided_at) != len(earned_at):
+        return False
+    is_too_late = (decided_at >= earned_at) & (earned_at > NEVER)
+    return bool(is_too_late.mean() > _MOSTLY)
+
+
+# No value looks ahead
+
+
+def _blame_constant_weights(trace: Backtrace) -> Cause | None:
+    """Blame weights that hold for all the rows and were fitted on them, as in `returns @ weights`.
+
+    The outcomes may also be each asset's mean return, as in `weights @ returns.mean()`.
+    """
+    pair = trace.pair
+    if not isinstance(pair.forecast, Observed):
+        return None
+    outcomes = (trace.nodes[number] for number in pair.outcome.nodes)
+    outcomes_are_means = any(_is_a_mean_over_time(trace, outcome) for outcome in outcomes)
+    has_weights_for_each_row = pair.forecast.how == "aligned" and not outcomes_are_means
+    if has_weights_for_each_row:
+        return None
+
+    scored_at = [*pair.callers[:1], pair.site]
+    statistic = _statistic_behind_weights(trace)
+    if statistic:
+        sites = [statistic.site]
+        # The last other computation, such as an optimiser, is likely to have made the weights.
+        formulas = [step for step in trace.forecast_steps if step.kind is Kind.FORMULA]
+        if formulas:
+            fitter = formulas[-1]
+            sites.append(fitter.callers[0] if fitter.callers else fitter.site)
+        return Cause("whole sample", sites + scored_at)
+    if outcomes_are_means:
+        return Cause("whole sample", scored_at + last_assignments(trace.sites, scored_at[0]))
+    return None
+
+
+def _is_a_mean_over_time(trace: Backtrace, node: Node) -> bool:
+    """Return whether each row of a node is the mean or the total of a whole series."""
+    if node.kind not in (Kind.AVERAGE, Kind.TOTAL):
+        return False
+    return node.rows < trace.nodes[node.parents[0]].rows / SHORTEST_SERIES
+
+
+def _statistic_behind_weights(trace: Backtrace) -> Node | None:
+    for number in reversed(trace.sample.forecast_nodes[-_WEIGHTS_LOOKED_AT:]):
+        statistic = trace.statistic_behind(trace.nodes[number])
+        if statistic:
+            return statistic
+    return None
+
+
+def _blame_timing(trace: Backtrace) -> Cause:
+    """Blame a loop that reads too far, or rows that are wrongly set side by side.
+
+    These are what is left when no column looks ahead: `close[i + 1]`, or `signal * returns`
+    without a shift.
+    """
+    pair = trace.pair
+    steps = trace.forecast_steps
+    read_at = _reads_in_loops(trace)
+    made_at = [step.site for step in reversed(steps) if step.kind is not Kind.LOAD]
+
+    statistics = [step for step in steps if _is_a_whole_sample_statistic(trace, step)]
+    if trace.is_early and statistics:  # as a threshold in `if close[i] > close.mean()`
+        return Cause("whole sample", [statistics[0].site, *read_at])
+
+    # A trade at the open that knows its bar's close is early too, but only by a part of the bar.
+    may_know_only_its_bar = pair.target is Target.PRICE and not trace.cut.includes_open
+    knows_later_bars = trace.is_early and not may_know_only_its_bar
+    is_branches_or_orders = not isinstance(pair.forecast, Observed)
+    if knows_later_bars or is_branches_or_orders:
+        return Cause("later rows", [*read_at, *made_at, pair.site], is_traced=False)
+
+    if pair.target is Target.OUTCOME:
+        without_a_model = Cause("same-time features", [*read_at[:1], *made_at, pair.site])
+        return features.blame_same_time_features(trace) or without_a_model
+
+    scoring_line = sites_on_line(trace.sites, pair.site)
+    made_elsewhere = [site for site in made_at if site not in scoring_line]
+    if pair.shape == (1, 1):  # one bar of a loop, where the index of the read is what to change
+        return Cause("same bar", [*read_at[:1], pair.site, *made_elsewhere])
+    return Cause("same bar", [pair.site, *read_at[:1], *made_elsewhere])
+
+
+def _is_a_whole_sample_statistic(trace: Backtrace, node: Node) -> bool:
+    """Return whether a node sums up many rows, outside any loop, into figures without dates."""
+    is_in_a_loop = trace.sites[node.site].loop is not None
+    if not node.probe or is_in_a_loop:
+        return False
+    has_dates = node.cells is not None and node.rows > 0 and node.cells.stamps() is not None
+    return not has_dates and trace.is_a_statistic(node)
+
+
+def _reads_in_loops(trace: Backtrace) -> list[int]:
+    """Return the sites at which loops read cells that moved, such as `close[i + 1]`.
+
+    Those that read furthest ahead come first. The last slice that a loop takes is added.
+    """
+    sites = trace.sites
+    steps = trace.forecast_steps
+    rows_ahead = {}
+    last_slice = []
+    for step in steps:
+        if step.is_a_cell and step.kind is Kind.SUBSCRIPT:
+            read = step.reads[0]
+            rows_ahead[step.site] = read.row - read.lap
+        elif step.is_copy and step.rows and sites[step.site].loop is not None:
+            last_slice = [step.site]
+
+    if not rows_ahead:  # a library hands out the bars, and the audit cannot tell their rows
+        subscripts = (step for step in reversed(steps) if step.kind is Kind.SUBSCRIPT)
+        return last_slice + [step.site for step in subscripts if step.value is not None]
+
+    read_at = sorted(rows_ahead, key=lambda site: -rows_ahead[site])
+    return [*_where_row_was_picked(trace, read_at[0]), *read_at, *last_slice]
+
+
+def _where_row_was_picked(trace: Backtrace, read_at: int) -> list[int]:
+    """Return the site of `bar = table.iloc[i]`, if a loop goes on to read `bar.close` from it."""
+    read = trace.sites[read_at]
+    if not any(read.variables):
+        return []
+    assignments = last_assignments(trace.sites, read_at, read.variables[:1])
+    return [site for site in assignments if trace.sites[site].loop == read.loop]

@@ -1,113 +1,162 @@
-"""Blame for features that are known only when the outcome is."""
+"""Blame a model's features that are known only when its outcome is.
 
-from backtest.audit.scripts.blame.lines import Cause, assignments, history, on_its_line
-from backtest.audit.scripts.blame.trail import Trail
+A `Backtrace` holds what moved in a run with the data altered from some time on. A *node* is a value
+that the first run recorded, and a *site* is an operation in the source. A `Cause` lists the
+likeliest site first.
+"""
+
+from collections.abc import Hashable
+
+from backtest.audit.scripts.blame.backtrace import Backtrace, site_and_caller
+from backtest.audit.scripts.blame.lines import (
+    Cause,
+    assignment_chain,
+    last_assignments,
+    sites_on_line,
+)
 from backtest.audit.scripts.lineage.graph import Node, Observed, Role
 from backtest.audit.scripts.operations import Kind
+from backtest.audit.scripts.runner.rewriting import Site
 
 # The table that the features come from may hold a column or two besides, such as the dates.
 _OTHER_COLUMNS = 2
 
 
-def features_of(trail: Trail) -> list[Node]:
-    """The columns that the model was given, if there is a model."""
-    forecast = trail.pair.forecast
-    numbers: tuple[int, ...] = ()
-    if prediction := trail.samples.facts(trail.sample).prediction:
+def feature_columns(trace: Backtrace) -> list[Node]:
+    """Return the columns that the model predicted from. There are none without a model."""
+    forecast = trace.pair.forecast
+    prediction = trace.layout.facts(trace.sample).prediction
+    if prediction:
         numbers = prediction.features
     elif isinstance(forecast, Observed) and forecast.how == "by row":
-        numbers = forecast.nodes
-    return [trail.nodes[number] for number in numbers if trail.nodes[number].rows]
+        numbers = forecast.nodes  # in `model.score(X, y)`, the features stand for the forecast
+    else:
+        return []
+    return [trace.nodes[number] for number in numbers if trace.nodes[number].rows]
 
 
-def of_target_in_features(trail: Trail, label: Node) -> Cause:
-    sites = [*_selection(trail), *trail.with_caller(label)]
-    names = [_name_of(trail, feature) for feature in _soonest(trail)]
-    return Cause("target in features", sites, column=names[0] if names else None)
+def blame_target_in_features(trace: Backtrace, label: Node) -> Cause:
+    """Blame a label that reaches the features, as when `drop(columns="up")` keeps `next_return`."""
+    sites = [*_where_features_are_chosen(trace), *site_and_caller(label)]
+    features = _features_that_move_first(trace)
+    column = _column_name(trace, features[0]) if features else None
+    return Cause("target in features", sites, column=column)
 
 
-def of_same_time(trail: Trail) -> Cause | None:
-    """None if the forecast is no model's."""
-    features = _soonest(trail)
+def blame_same_time_features(trace: Backtrace) -> Cause | None:
+    """Blame features from the very row that they forecast. It is None if no feature moved.
+
+    If the outcome is a class, as with `up = returns > 0`, the label is what lacks a shift. If it is
+    a quantity, the feature is, as `sales.rolling(3).mean()` for the same day's sales.
+    """
+    features = _features_that_move_first(trace)
     if not features:
         return None
-    makers = [_maker(trail, feature) for feature in features]
-    made_at = [node.site for node in makers if node.kind is not Kind.LOAD and not node.is_copy]
-    steps = [
+    column = _column_name(trace, features[0])
+    chosen_at = _where_features_are_chosen(trace)
+    makers = [_before_scaling_and_slicing(trace, feature) for feature in features]
+    made_at = [node.site for node in makers if _is_computed(node)]
+    label_steps = [
         node
-        for node in trail.behind_the_outcome.values()
-        if node.rows and not node.is_copy and node.kind not in (Kind.LOAD, Kind.TRANSFORM)
+        for node in trace.outcome_ancestors.values()
+        if node.rows and _is_computed(node) and node.kind is not Kind.TRANSFORM
     ]
-    column = _name_of(trail, features[0])
-    if steps and steps[-1].role is Role.CLASS:
-        sites = [steps[-1].site, *_selection(trail)[:1], *made_at[:1], *steps[-1].callers[-1:]]
+
+    if label_steps and label_steps[-1].role is Role.CLASS:
+        label = label_steps[-1]
+        sites = [label.site, *chosen_at[:1], *made_at[:1], *label.callers[-1:]]
         return Cause("known label", sites, column=column)
-    label_at = [node.site for node in reversed(steps)]
-    label_at += [trail.pair.site]
-    sites = [*made_at[:1], *_selection(trail), *made_at[1:2], *label_at]
+    label_made_at = [node.site for node in reversed(label_steps)]
+    sites = [*made_at[:1], *chosen_at, *made_at[1:2], *label_made_at, trace.pair.site]
     return Cause("same-time features", sites, column=column)
 
 
-def _soonest(trail: Trail) -> list[Node]:
-    """The features that move first."""
-    first_rows = {}
-    for node in features_of(trail):
-        moved = trail.moved(node)
+def _is_computed(node: Node) -> bool:
+    """Return whether a node has new values, and was not merely read in or copied."""
+    return node.kind is not Kind.LOAD and not node.is_copy
+
+
+def _features_that_move_first(trace: Backtrace) -> list[Node]:
+    """Return the features that begin to move in the earliest row, and so know the most."""
+    first_moved_row = {}
+    for feature in feature_columns(trace):
+        moved = trace.moved_rows(feature)
         if moved is not None and moved.any():
-            first_rows[node] = int(moved.argmax())
-    soonest = min(first_rows.values(), default=0)
-    return [node for node, row in first_rows.items() if row == soonest]
+            first_moved_row[feature] = int(moved.argmax())
+    earliest = min(first_moved_row.values(), default=0)
+    return [feature for feature, row in first_moved_row.items() if row == earliest]
 
 
-def _name_of(trail: Trail, node: Node) -> object:
-    while node.label is None and node.parents and trail.nodes[node.parents[0]].rows:
-        node = trail.nodes[node.parents[0]]
-    return node.label
-
-
-def _maker(trail: Trail, node: Node) -> Node:
-    """The operation that computed a feature, before it was scaled and sliced."""
-    while node.is_copy or node.kind is Kind.TRANSFORM:
-        columns = [trail.nodes[number] for number in node.parents if trail.nodes[number].rows]
-        if not columns:
+def _column_name(trace: Backtrace, column: Node) -> Hashable:
+    """Return a column's name, or the one that it had before it became an array; or else None."""
+    while column.label is None and column.parents:
+        parent = trace.nodes[column.parents[0]]
+        if not parent.rows:
             break
-        node = columns[0]
-    return node
+        column = parent
+    return column.label
 
 
-def _selection(trail: Trail) -> list[int]:
-    """The line that lists the features, and the one that picks them from the table."""
-    sites = trail.sites
-    names = tuple(_name_of(trail, node) for node in features_of(trail))
-    selections = [
-        (len(labels), site)
-        for site, labels in trail.samples.recording.selections
-        if set(labels) >= set(names) and len(labels) <= len(names) + _OTHER_COLUMNS
-    ]
+def _before_scaling_and_slicing(trace: Backtrace, column: Node) -> Node:
+    """Return the column that a feature is a scaled or sliced copy of."""
+    while column.is_copy or column.kind is Kind.TRANSFORM:
+        parents = [trace.nodes[number] for number in column.parents if trace.nodes[number].rows]
+        if not parents:
+            break
+        column = parents[0]
+    return column
+
+
+def _where_features_are_chosen(trace: Backtrace) -> list[int]:
+    """Return the sites of `columns = [...]` and of `X = table[columns]`, as far as they exist."""
+    names = [_column_name(trace, feature) for feature in feature_columns(trace)]
+    selections = []
+    for site, labels in trace.layout.recording.selections:
+        if set(labels) >= set(names) and len(labels) <= len(names) + _OTHER_COLUMNS:
+            selections.append((site, labels))
+    feature_chain, label_chain = _assignment_chains(trace)
     if not names or not selections:
-        return _where_they_part(trail)
-    # The same columns may be picked for another purpose too.
-    made_at = {at for site in _histories(trail)[0] for at in on_its_line(sites, site)}
-    _, site = min(selections, key=lambda one: (one[0], one[1] not in made_at))
-    beside = (sites[at] for at in on_its_line(sites, site) if not sites[at].assigns)
-    keys = set(sites[site].variables[1:]) - {None}
-    if not keys:  # they may be inside an expression
-        keys = {name for one in beside for name in one.variables} - {sites[site].variables[0], None}
-    return [*(assignments(sites, site, keys)[:1] if keys else ()), site]
+        # Take the first assignment on the way to the features that the labels do not share.
+        of_features_alone = [site for site in feature_chain if site not in label_chain]
+        return of_features_alone[-1:]
+
+    # The same columns may be picked for another purpose too. Among the selections with the fewest
+    # columns, prefer one on the way to the model.
+    sites = trace.sites
+    on_the_way = {at for site in feature_chain for at in sites_on_line(sites, site)}
+
+    def misfit(selection: tuple[int, tuple[Hashable, ...]]) -> tuple[int, bool]:
+        site, labels = selection
+        return len(labels), site not in on_the_way
+
+    selected_at, _ = min(selections, key=misfit)
+    return [*_where_columns_are_listed(sites, selected_at), selected_at]
 
 
-def _where_they_part(trail: Trail) -> list[int]:
-    """The first line in the features' history that is not in the labels' too."""
-    features, *labels = _histories(trail)
-    return [at for at in features if not any(at in others for others in labels)][-1:]
+def _where_columns_are_listed(sites: list[Site], selected_at: int) -> list[int]:
+    """Return the site that assigned `columns`, for a selection such as `table[columns]`, if any."""
+    operands = sites[selected_at].variables
+    names = set(operands[1:]) - {None}
+    if not names:  # they may be inside an expression, as in `table[lags + ["volume"]]`
+        for at in sites_on_line(sites, selected_at):
+            if not sites[at].assigns:
+                names.update(sites[at].variables)
+        names -= {operands[0], None}
+    if not names:
+        return []
+    return last_assignments(sites, selected_at, names)[:1]
 
 
-def _histories(trail: Trail) -> list[list[int]]:
-    """The sites that made the features of the latest fit, and those that made its labels."""
-    fits = trail.samples.facts(trail.sample).fits
+def _assignment_chains(trace: Backtrace) -> tuple[list[int], list[int]]:
+    """Return the assignments that led to `X` and to `y` in the latest `fit(X, y)`, latest first."""
+    fits = trace.layout.facts(trace.sample).fits
     if not fits:
-        return [[]]
-    site = fits[-1].place[0]
-    call = trail.sites[site]
-    names = call.variables[call.is_method :][:2]
-    return [history(trail.sites, site, name) for name in names] or [[]]
+        return [], []
+    fitted_at = fits[-1].place[0]
+    call = trace.sites[fitted_at]
+    arguments = call.variables[1:] if call.is_method else call.variables
+    features = arguments[0] if arguments else None
+    labels = arguments[1] if len(arguments) > 1 else None
+    feature_chain = assignment_chain(trace.sites, fitted_at, features)
+    label_chain = assignment_chain(trace.sites, fitted_at, labels)
+    return feature_chain, label_chain

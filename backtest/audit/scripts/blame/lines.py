@@ -1,67 +1,112 @@
-"""A cause of a leak, and the lines around it that a reader would look at next."""
+"""The cause of a leak, and ways to find the related lines of the source.
 
-from collections.abc import Collection
+A *site* is one operation in the source. It is given by its position in the list `sites`, in which
+an assignment comes before the operations on its right-hand side. A site's `variables` are the names
+of its operands, with None for an operand that is no plain name. For an assignment, the first
+operand is the value, and the others are the variables that it assigns.
+
+These functions go by the text alone. They choose the lines to show, and decide no verdict.
+"""
+
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
-from backtest.audit.scripts.kinds import LeakKind
+from backtest.audit.scripts.result import LeakKind
 from backtest.audit.scripts.runner.rewriting import Site
 from backtest.audit.scripts.runner.timing import Cut
 
+# As in `X_train, X_test, y_train, y_test = train_test_split(X, y)`.
+_TARGETS_OF_A_SPLIT = 4
+
 
 class Cause(NamedTuple):
+    """Why a score is spoiled, and which operations to blame."""
+
     kind: LeakKind
     sites: list[int]
-    """The likeliest first."""
+    """The likeliest first. Only the first few distinct lines are shown."""
     cut: Cut | None = None
+    """From where on the data was altered when the leak showed. None for a search's winner."""
     earliest: int | None = None
-    """The tick of the first outcome whose forecast moved, if that lies before the cut."""
-    column: object = None
+    """The time of the first outcome whose forecast moved, if that lies before the cut."""
+    column: Hashable = None
+    """The name of the feature that the leak comes through, or None if there is none to name."""
     is_traced: bool = True
     """False if forecasts moved far back, although no value was seen to look ahead."""
 
 
-def on_its_line(sites: list[Site], site: int) -> list[int]:
+def sites_on_line(sites: list[Site], site: int) -> list[int]:
+    """Return all the sites on the line of a site, in order."""
     line = sites[site].line
     cell = sites[site].cell
     return [at for at, other in enumerate(sites) if other.line == line and other.cell is cell]
 
 
-def assignments(sites: list[Site], site: int, names: Collection[str | None] = ()) -> list[int]:
-    """The sites above that last assigned some variables, or all that a site's line reads."""
-    beside = on_its_line(sites, site)
+def last_assignments(sites: list[Site], site: int, names: Collection[str | None] = ()) -> list[int]:
+    """Return the sites above a site's line that last assigned some variables, nearest first.
+
+    Without `names`, the variables are all those that the line reads.
+    """
+    on_the_line = sites_on_line(sites, site)
     wanted = set(names)
     if not names:
-        for other in (sites[at] for at in beside):
-            wanted.update(other.variables[:1] if other.assigns else other.variables)
+        for at in on_the_line:
+            variables = sites[at].variables
+            wanted.update(variables[:1] if sites[at].assigns else variables)
     wanted.discard(None)
+
     found = []
-    for at in reversed(range(beside[0])):
-        if sites[at].assigns and (assigned := wanted & set(sites[at].variables[1:])):
+    for at in reversed(range(on_the_line[0])):
+        if not sites[at].assigns:
+            continue
+        assigned = wanted.intersection(sites[at].variables[1:])
+        if assigned:
             wanted -= assigned
             found.append(at)
     return found
 
 
-def history(sites: list[Site], site: int, name: str | None) -> list[int]:
-    """The sites that made a variable, and the table that it came from, and so on back."""
-    found = []
-    while name and (assigned := assignments(sites, site, [name])):
-        site = assigned[0]
-        found.append(site)
-        # What the line's first operation starts from, as `table` in `table[columns].values`.
-        operations = (sites[at] for at in on_its_line(sites, site) if at > site)
-        names = [one for operation in operations for one in operation.variables if one]
-        names = [one for one in names if assignments(sites, site, [one])]
-        targets = sites[site].variables[1:]
-        # In `X_train, X_test, y_train, y_test = split(X, y)`, each half has its own operand.
-        is_a_split = len(targets) == 4 and len(names) > 1
-        name = names[targets.index(name) // 2 if is_a_split else 0] if names else None
-    return found
+def assignment_chain(sites: list[Site], site: int, name: str | None) -> list[int]:
+    """Return the site that assigned a variable, then that of its source, and so on back.
+
+    For `X_train` it may give `X_train = X[:n]`, `X = table[columns]` and `table = df.dropna()`.
+    """
+    chain = []
+    while name:
+        assignments = last_assignments(sites, site, [name])
+        if not assignments:
+            break
+        site = assignments[0]
+        chain.append(site)
+        name = _source_variable(sites, site, name)
+    return chain
 
 
-def passed_as(sites: list[Site], site: int, keywords: Collection[str]) -> list[int]:
-    """The sites that made the variables which a call is given under some keywords."""
+def _source_variable(sites: list[Site], assignment: int, target: str) -> str | None:
+    """Return the variable that an assignment makes `target` from, or None if it reads none.
+
+    That is the first which the script has itself assigned: `table` in `table[columns].values`.
+    """
+    read: list[str] = []
+    for at in sites_on_line(sites, assignment):
+        if at > assignment:
+            read += filter(None, sites[at].variables)
+    sources = [name for name in read if last_assignments(sites, assignment, [name])]
+    if not sources:
+        return None
+    targets = sites[assignment].variables[1:]
+    is_a_split = len(targets) == _TARGETS_OF_A_SPLIT and len(sources) > 1
+    if is_a_split:  # each operand gives two of the targets
+        return sources[targets.index(target) // 2]
+    return sources[0]
+
+
+def keyword_assignments(sites: list[Site], site: int, keywords: Collection[str]) -> list[int]:
+    """Return the sites that assigned the variables which a call is given under some keywords.
+
+    For `cross_val_score(model, X, y, cv=folds)` and "cv", that is `folds = KFold(5)`.
+    """
     call = sites[site]
-    given = zip(call.keywords, call.variables, strict=False)
-    names = [name for keyword, name in given if keyword in keywords and name]
-    return assignments(sites, site, names) if names else []
+    arguments = zip(call.keywords, call.variables, strict=False)
+    names = [name for keyword, name in arguments if keyword in keywords and name]
+    return last_assignments(sites, site, names) if names else []

@@ -1,124 +1,197 @@
-"""Blame for a model that was fitted on later rows than those that it predicts."""
+"""Blame a model that was fitted on later data than it should know when it predicts.
+
+A `Backtrace` holds what moved in a run with the data altered from a *cut* on. A *node* is a value
+that the first run recorded, and a *site* is an operation in the source. A `Cause` lists the
+likeliest site first. A *span* is the times of some rows, in order.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 
-from backtest.audit.scripts.blame.lines import Cause, assignments, on_its_line, passed_as
-from backtest.audit.scripts.blame.trail import Trail
-from backtest.audit.scripts.lineage.graph import Fit, Node, ancestry
+from backtest.audit.scripts.blame.backtrace import Backtrace
+from backtest.audit.scripts.blame.lines import (
+    Cause,
+    keyword_assignments,
+    last_assignments,
+    sites_on_line,
+)
+from backtest.audit.scripts.lineage.graph import Fit, Input, Node, ancestry
 from backtest.audit.scripts.lineage.rows import source_rows
 from backtest.audit.scripts.operations import VALIDATION_KEYWORDS, Kind, kind_of
 
-# Rows are shuffled if this share of them step back in time, or scattered if they skip ahead.
+# Rows are shuffled if more than this share of them step back in time. In a random order about half
+# do, and in a panel only the first of each series.
 _BACKWARD_SHARE = 0.25
+# Rows that are in order were still taken from all over if more than this share skip ahead.
 _SKIPPING_SHARE = 0.1
+# Fewer rows than this do not show a pattern.
 _FEWEST_ROWS = 5
 
 
-def of_shuffling(trail: Trail, fit: Fit | None, features: Iterable[int]) -> Cause | None:
-    """None unless the rows for training or for testing were taken from all over."""
-    if _is_unpurged(trail) or _is_split_in_order(trail):
+def blame_shuffling(trace: Backtrace, fit: Fit | None, features: Iterable[int]) -> Cause | None:
+    """Blame a split that takes rows from all over, as `train_test_split(X, y)` does.
+
+    It is looked for behind the `features` (numbers of nodes), the outcomes and the training rows.
+    The result is None if there is no such split.
+    """
+    if _has_unpurged_labels(trace) or _is_split_in_order(trace):
         return None
-    starts = [*features, *trail.sample.outcome_nodes, *(fit.columns if fit else ())]
-    split = next((node for node in _tables_behind(trail, starts) if _is_mixed(trail, node)), None)
+    starts = [*features, *trace.sample.outcome_nodes]
+    if fit:
+        starts += fit.columns
+    shuffled = (column for column in _columns_behind(trace, starts) if _is_shuffled(trace, column))
+    split = next(shuffled, None)
     if split is None:
         return None
-    keys = [trail.nodes[key].site for key in split.keys]
-    sites = [split.site, *_splitter(trail, split.site), *keys]
+
+    sites = []
     if split.kind not in (Kind.SPLIT, Kind.SUBSCRIPT):  # it was shuffled inside some object
-        sites = [*_latest_split(trail, split.site), *sites]
-    return Cause("shuffled split", [*sites, *assignments(trail.sites, split.site)])
+        sites += _latest_split_before(trace, split.site)
+    sites.append(split.site)
+    sites += _splitter_and_loop(trace, split.site)
+    sites += [trace.nodes[key].site for key in split.keys]
+    sites += last_assignments(trace.sites, split.site)
+    return Cause("shuffled split", sites)
 
 
-def of_training(trail: Trail, fit: Fit | None, predicted_at: int) -> Cause:
-    """`fit` is None for a network that is trained by hand, or inside a cross-validation."""
+def blame_training(trace: Backtrace, fit: Fit | None, predicted_at: int) -> Cause:
+    """Blame a model whose training reaches into the scored rows, without any shuffling.
+
+    `fit` is None for a network that is trained by hand, or inside a cross-validation.
+    `predicted_at` is the site that uses the model.
+    """
     if fit is None:
-        kind = trail.sites[predicted_at].name
-        is_folded = kind_of(kind, "sklearn") is Kind.CROSS_VALIDATION
-        sites = [predicted_at, *passed_as(trail.sites, predicted_at, ["cv"]), trail.pair.site]
-        return Cause("shuffled split" if is_folded else "training rows", sites)
+        return _blame_unseen_fit(trace, predicted_at)
     fitted_at = fit.place[0]
-    moved_inputs = [one for one in fit.inputs if one in trail.run.moved_inputs]
-    if _stopped_early(trail, fit):
-        call = trail.sites[fitted_at]
-        lines = [fitted_at, *passed_as(trail.sites, fitted_at, VALIDATION_KEYWORDS)]
-        operands = range(fitted_at + 1, len(trail.sites))
-        later = (at for at in operands if call.line < trail.sites[at].line <= call.last_line)
-        return Cause("early stopping", [*lines, *list(later)[:1]])
-    slices = [
-        node.site
-        for node in _tables_behind(trail, fit.columns)
-        if node.is_copy and node.kind is not Kind.LOAD
-        if node.rows < trail.nodes[node.parents[0]].rows
-    ]
-    if _is_unpurged(trail):
-        return Cause("unpurged labels", [*slices[-1:], fitted_at, predicted_at])
-    span = trail.samples.span(trail.sample)
-    trained = trail.samples.training_span(trail.sample)
-    if len(span) and len(trained) and trained[-1] < span[-1]:  # so the scoring goes too far back
-        return Cause("training rows", [predicted_at, fitted_at, trail.pair.site])
-    given_at = [one.place[0] for one in moved_inputs[:1]]
-    sites = [*given_at, fitted_at, predicted_at, *assignments(trail.sites, given_at[0])]
+    if _only_validation_rows_moved(trace, fit):
+        return _blame_early_stopping(trace, fitted_at)
+    if _has_unpurged_labels(trace):
+        return Cause("unpurged labels", [*_last_slice_before(trace, fit), fitted_at, predicted_at])
+
+    scored = trace.layout.span(trace.sample)
+    trained_on = trace.layout.training_span(trace.sample)
+    if len(scored) and len(trained_on) and trained_on[-1] < scored[-1]:
+        # `fit(X[:n], y[:n])` and then `predict(X)`: the scoring goes too far back.
+        return Cause("training rows", [predicted_at, fitted_at, trace.pair.site])
+    # `fit(X, y)` and then `predict(X[n:])`: the training goes too far on.
+    given_at = _moved_inputs(trace, fit)[0].place[0]
+    sites = [given_at, fitted_at, predicted_at, *last_assignments(trace.sites, given_at)]
     return Cause("training rows", sites)
 
 
-def learned_from_earlier_rows(trail: Trail, fit: Fit) -> bool:
-    """If so, the model moved because those rows knew too much."""
-    if _is_unpurged(trail) or _stopped_early(trail, fit):
+def _blame_unseen_fit(trace: Backtrace, predicted_at: int) -> Cause:
+    """Blame the call that predicts, such as `cross_val_predict`, when there is no fit to name."""
+    splitters = keyword_assignments(trace.sites, predicted_at, ["cv"])
+    sites = [predicted_at, *splitters, trace.pair.site]
+    if kind_of(trace.sites[predicted_at].name, "sklearn") is Kind.CROSS_VALIDATION:
+        return Cause("shuffled split", sites)
+    return Cause("training rows", sites)
+
+
+def _blame_early_stopping(trace: Backtrace, fitted_at: int) -> Cause:
+    """Blame `fit(X_train, y_train, eval_set=[(X_test, y_test)])`."""
+    sites = [fitted_at, *keyword_assignments(trace.sites, fitted_at, VALIDATION_KEYWORDS)]
+    # In a call of several lines, the validation set may be made on a later one.
+    call = trace.sites[fitted_at]
+    for at in range(fitted_at + 1, len(trace.sites)):
+        if call.line < trace.sites[at].line <= call.last_line:
+            sites.append(at)
+            break
+    return Cause("early stopping", sites)
+
+
+def learned_from_earlier_rows(trace: Backtrace, fit: Fit) -> bool:
+    """Return whether the split is sound, so that the training rows themselves knew too much."""
+    if _has_unpurged_labels(trace) or _only_validation_rows_moved(trace, fit):
         return False
-    return _is_split_in_order(trail)
+    return _is_split_in_order(trace)
 
 
-def _is_split_in_order(trail: Trail) -> bool:
-    """Whether the training rows end before the scored rows begin."""
-    span = trail.samples.span(trail.sample)
-    trained = trail.samples.training_span(trail.sample)
-    return bool(len(span) and len(trained) and trained[-1] <= span[0])
+def _is_split_in_order(trace: Backtrace) -> bool:
+    """Return whether the training rows are known to end by the time that the scored rows begin."""
+    scored = trace.layout.span(trace.sample)
+    trained_on = trace.layout.training_span(trace.sample)
+    if not len(scored) or not len(trained_on):
+        return False
+    return bool(trained_on[-1] <= scored[0])
 
 
-def _stopped_early(trail: Trail, fit: Fit) -> bool:
-    return all(one.is_validation for one in fit.inputs if one in trail.run.moved_inputs)
+def _moved_inputs(trace: Backtrace, fit: Fit) -> list[Input]:
+    """Return the tables that a fit was given, and that differ in the altered run."""
+    return [table for table in fit.inputs if table in trace.run.moved_inputs]
 
 
-def _is_unpurged(trail: Trail) -> bool:
-    return not trail.is_early and trail.violation.by_fit_alone
+def _only_validation_rows_moved(trace: Backtrace, fit: Fit) -> bool:
+    """Return whether nothing moved that a fit learns from, as against what it only watches."""
+    return all(table.is_validation for table in _moved_inputs(trace, fit))
 
 
-def _tables_behind(trail: Trail, numbers: Iterable[int]) -> list[Node]:
-    nodes = ancestry(numbers, trail.nodes, lambda node: () if node.fits else node.parents)
+def _has_unpurged_labels(trace: Backtrace) -> bool:
+    """Return whether the last training labels seem to reach into the test rows.
+
+    The sign is that forecasts moved with their model while their features stood still, and only
+    for the outcomes that the cut falls on or inside.
+    """
+    return not trace.is_early and trace.violation.by_fit_alone
+
+
+def _columns_behind(trace: Backtrace, numbers: Iterable[int]) -> list[Node]:
+    """Return the columns that some nodes were computed from, oldest first, as far as models."""
+    nodes = ancestry(numbers, trace.nodes, lambda node: () if node.fits else node.parents)
     return [node for node in nodes.values() if node.rows]
 
 
-def _is_mixed(trail: Trail, node: Node) -> bool:
-    """Whether a column takes some of its parent's rows from all over."""
-    parent = trail.nodes[node.parents[0]] if node.is_copy else None
-    rows = source_rows(node, parent) if parent and parent.rows else None
+def _last_slice_before(trace: Backtrace, fit: Fit) -> list[int]:
+    """Return the site that last took some of the rows for a fit, as `table[:n]` does, if any."""
+    for column in reversed(_columns_behind(trace, fit.columns)):
+        is_selected = column.is_copy and column.kind is not Kind.LOAD
+        if is_selected and column.rows < trace.nodes[column.parents[0]].rows:
+            return [column.site]
+    return []
+
+
+def _is_shuffled(trace: Backtrace, column: Node) -> bool:
+    """Return whether a column is a copy of rows from all over its parent."""
+    if not column.is_copy:
+        return False
+    parent = trace.nodes[column.parents[0]]
+    rows = source_rows(column, parent) if parent.rows else None  # -1 for a row that is not traced
     if rows is None or (rows >= 0).sum() < _FEWEST_ROWS:
         return False
     steps = np.diff(rows[rows >= 0])
-    if node.kind is Kind.SPLIT:
+
+    if column.kind is Kind.SPLIT:  # an ordered split gives one unbroken block
         return bool((steps != 1).any())
-    is_by_position = node.kind is Kind.SUBSCRIPT and not node.keys
-    if is_by_position and ((steps > 1).mean() > _SKIPPING_SHARE or _splitter(trail, node.site)):
-        return True
-    is_reversed = (steps < 0).all()
-    return (
-        (steps < 0).mean() > _BACKWARD_SHARE and node.kind is not Kind.RANKING and not is_reversed
-    )
+    # `X.iloc[train]` with a splitter's rows, which may be sorted. A mask from the data may skip
+    # rows too, but that has keys.
+    is_by_position = column.kind is Kind.SUBSCRIPT and not column.keys
+    if is_by_position:
+        skips_rows = (steps > 1).mean() > _SKIPPING_SHARE
+        if skips_rows or _splitter_and_loop(trace, column.site):
+            return True
+    is_sorted_or_reversed = column.kind is Kind.RANKING or (steps < 0).all()
+    return not is_sorted_or_reversed and bool((steps < 0).mean() > _BACKWARD_SHARE)
 
 
-def _latest_split(trail: Trail, site: int) -> list[int]:
-    calls = (at for at in range(site) if trail.sites[at].is_call)
-    ran = (at for at in calls if at in trail.samples.recording.ran)
-    return [at for at in ran if kind_of(trail.sites[at].name, "") is Kind.SPLIT][-1:]
+def _latest_split_before(trace: Backtrace, site: int) -> list[int]:
+    """Return the last split that ran above a site, such as `random_split(dataset)`, if any."""
+    for at in reversed(range(site)):
+        is_a_call_that_ran = trace.sites[at].is_call and at in trace.layout.recording.ran
+        if is_a_call_that_ran and kind_of(trace.sites[at].name, "") is Kind.SPLIT:
+            return [at]
+    return []
 
 
-def _splitter(trail: Trail, site: int) -> list[int]:
-    """The splitter and its loop, if that is where a line's row numbers come from."""
-    sites = trail.sites
-    for loop in (at for at in assignments(sites, site) if sites[at].name == "for"):
-        names = (sites[at].name for at in on_its_line(sites, loop))
-        if any(kind_of(name, "sklearn") is Kind.SPLIT for name in names):
-            return [*assignments(sites, loop)[:1], loop]
+def _splitter_and_loop(trace: Backtrace, site: int) -> list[int]:
+    """Return the sites of `folds = KFold()` and `for train, test in folds.split(X)`.
+
+    The list is empty unless the line of `site` uses a variable of such a loop.
+    """
+    sites = trace.sites
+    loops = [at for at in last_assignments(sites, site) if sites[at].name == "for"]
+    for loop in loops:
+        operations = (sites[at].name for at in sites_on_line(sites, loop))
+        if any(kind_of(name, "sklearn") is Kind.SPLIT for name in operations):
+            return [*last_assignments(sites, loop)[:1], loop]
     return []

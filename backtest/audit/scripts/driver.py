@@ -1,0 +1,275 @@
+"""Take each file through its audit: record a first run, run it on altered data, and report.
+
+This code runs in a process of its own, apart from the caller of `audit_script`. Each run of a
+script is a further process, which a `Pool` starts, and gives an `Outcome`: a result, a failure, or
+both. A *doubt* is a sentence that says why the verdict cannot be "no leak found".
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from backtest.audit.result import short_path
+from backtest.audit.scripts import reasons
+from backtest.audit.scripts.experiment import Experiment
+from backtest.audit.scripts.findings import build_result
+from backtest.audit.scripts.lineage.recording import Recording
+from backtest.audit.scripts.result import ScriptAudit
+from backtest.audit.scripts.runner.cells import CodeCell, cells_of, imported_by
+from backtest.audit.scripts.runner.processes import Pool, preload
+from backtest.audit.scripts.runner.run import Failure, Outcome, Script
+from backtest.audit.scripts.runs import FirstRun, record, run_plainly
+from backtest.data import abbreviate
+from backtest.errors import BacktestError, DataError, SettingsError, describe_error
+from backtest.notes import Message, Option
+
+# The runs get this share of the budget. The rest is for starting, judging and blaming.
+_SHARE_FOR_RUNS = 0.92
+# A script in a project's subfolder is often written to run from the project's root.
+_MOST_FOLDERS_UP = 3
+# An error lists this many columns to choose among.
+_MOST_COLUMNS_LISTED = 12
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    """The checked arguments of `audit_script`."""
+
+    budget: float
+    """The most seconds for one file."""
+    timeout: float
+    """The most seconds for one run."""
+    seed: int
+    n_jobs: int
+    known_ahead: tuple[str, ...]
+    known_later: tuple[str, ...]
+    naming_cell: CodeCell | None
+    """Code to run after the script, if the user has named a forecast and its outcome."""
+    working_folder: Path
+    """The folder from which the audit was started."""
+    arguments: tuple[str, ...]
+
+
+def audit_files(
+    paths: list[Path],
+    options: AuditOptions,
+    started: float,
+    scratch_folder: Path,
+    is_protected: bool,
+    send: Callable[[object], None],
+) -> None:
+    """Audit some files. For each, `send` a count after every run, and then its `ScriptAudit`.
+
+    `started` is when the audit began, in seconds since the epoch, so the first file's budget pays
+    for starting this process. `is_protected` says whether the system refuses writes outside the
+    scratch folder.
+    """
+    for path in paths:
+        seconds_left = _SHARE_FOR_RUNS * options.budget - (time.time() - started)
+        deadline = time.monotonic() + seconds_left
+        pool = Pool(scratch_folder, is_protected, deadline, options.timeout, options.n_jobs)
+        auditor = _ScriptAuditor(path, options, pool, send)
+        try:
+            send(auditor.audit())
+        except (BacktestError, BrokenPipeError):
+            raise
+        except Exception as error:  # which is no fault of the script, and stops no other
+            send(auditor.inconclusive(f"The audit itself failed on it ({describe_error(error)})."))
+        started = time.time()
+
+
+class _ScriptAuditor:
+    """Audits one file. `on_progress` is told after each run how many have been made."""
+
+    def __init__(
+        self, path: Path, options: AuditOptions, pool: Pool, on_progress: Callable[[int], None]
+    ) -> None:
+        self._path = path
+        self._name = short_path(str(path))
+        self._options = options
+        self._pool = pool
+        self._on_progress = on_progress
+        self._cells: list[CodeCell] = []
+        self._n_runs = 0
+
+    def audit(self) -> ScriptAudit:
+        """Return the file's audit. It is inconclusive if the first run leaves nothing to check."""
+        try:
+            self._cells = cells_of(self._path)
+            preload(imported_by(self._cells), self._path.parent)
+        except DataError as error:
+            return self.inconclusive(error.message)
+
+        script, outcome = self._make_first_run()
+        doubts = list(reasons.side_effects(outcome))
+        # A script that writes to real files must not be given altered data, and a failure after a
+        # refused write needs no other explanation.
+        if outcome.changed or (outcome.failure and outcome.refused):
+            return self.inconclusive(*doubts)
+        if outcome.failure:
+            return self.inconclusive(*doubts, self._diagnose(script, outcome.failure))
+
+        assert outcome.result
+        recording, scores, watchlist, modules = outcome.result
+        doubts += reasons.unwatched_code(recording)
+        if not recording.inputs.sources:
+            return self.inconclusive(*doubts, reasons.NO_DATA)
+        _require_named_columns(recording, self._options)
+        if watchlist is None:
+            return self.inconclusive(*doubts, reasons.NO_SCORE)
+
+        preload(modules, self._path.parent)
+        experiment = Experiment(script, recording, scores, watchlist, self._pool, self._count_run)
+        experiment.run()
+        result = build_result(experiment, self._name, self._options.budget, doubts)
+        return self._add_settings(result)
+
+    def inconclusive(self, *doubts: str) -> ScriptAudit:
+        """Return the result of an audit that stopped before it could judge any score."""
+        result = ScriptAudit(
+            script=self._name, verdict="inconclusive", reasons=doubts, _cells=tuple(self._cells)
+        )
+        return self._add_settings(result)
+
+    def _add_settings(self, result: ScriptAudit) -> ScriptAudit:
+        """Return a copy of a result that has the audit's settings and its number of runs."""
+        options = self._options
+        settings = {
+            "script": self._name,
+            "seed": options.seed,
+            "budget": options.budget,
+            "known_ahead": list(options.known_ahead),
+            "known_later": list(options.known_later),
+        }
+        return replace(result, settings=settings, n_runs=self._n_runs)
+
+    def _count_run(self) -> None:
+        self._n_runs += 1
+        self._on_progress(self._n_runs)
+
+    def _make_first_run(self) -> tuple[Script, Outcome[FirstRun]]:
+        """Record the script on unaltered data. Return how it was run, and what came of it."""
+        options = self._options
+        script = Script(
+            path=self._path,
+            folder=self._path.parent,
+            seed=options.seed,
+            arguments=options.arguments,
+            known_ahead=options.known_ahead,
+            known_later=options.known_later,
+            named=options.naming_cell,
+        )
+        script, outcome = self._record_in_best_folder(script)
+        if outcome.result:
+            inputs = outcome.result.recording.inputs
+            if inputs.has_draws and not inputs.sources:
+                # It reads no table, so an array such as `rng.normal(size=500)` must be its data.
+                script = script._replace(draws_its_data=True)
+                outcome = self._record(script)
+        return script, outcome
+
+    def _record_in_best_folder(self, script: Script) -> tuple[Script, Outcome[FirstRun]]:
+        """Record the script in its own folder or, if it lacks a file there, in one that has it.
+
+        If it lacks a file everywhere, the attempt that got furthest is returned.
+        """
+        outcome = self._record(script)
+        if not _may_lack_a_file(outcome):
+            return script, outcome
+        attempts = {script: outcome}
+        for folder in self._other_folders(outcome):
+            elsewhere = script._replace(folder=folder)
+            attempts[elsewhere] = self._record(elsewhere)
+            if not _may_lack_a_file(attempts[elsewhere]):
+                return elsewhere, attempts[elsewhere]
+        furthest = max(attempts, key=lambda attempt: _progress(attempts[attempt]))
+        return furthest, attempts[furthest]
+
+    def _record(self, script: Script) -> Outcome[FirstRun]:
+        [outcome] = self._pool.run([partial(record, script, self._options.budget)])
+        self._count_run()
+        return outcome
+
+    def _other_folders(self, outcome: Outcome[FirstRun]) -> list[Path]:
+        """Return the folders to try after a run in the script's own.
+
+        If the missing file is known, they are those that have it, among the working folder and the
+        script's nearest parents. Otherwise there is only the working folder.
+        """
+        own = self._path.parent
+        folders = [self._options.working_folder]
+        missing = _missing_file(outcome, own)
+        if missing:
+            folders += own.parents[:_MOST_FOLDERS_UP]
+            folders = [folder for folder in folders if (folder / missing).exists()]
+        return [folder for folder in dict.fromkeys(folders) if folder != own]
+
+    def _diagnose(self, script: Script, failure: Failure) -> str:
+        """Say why the first run failed. If the audit may be at fault, run it unwatched to see."""
+        options = self._options
+        if failure.kind not in ("error", "crash", "file"):
+            return reasons.explain_failure(failure, options.budget, options.timeout)
+        [unwatched] = self._pool.run([partial(run_plainly, script)])
+        self._count_run()
+        if unwatched.failure is None:
+            return reasons.explain_failure_while_watched(failure)
+        if unwatched.failure.kind == "time" or unwatched.refused:
+            return f"It fails{failure.place} ({failure.cause}), and could not be tried unwatched."
+        return reasons.explain_failure(unwatched.failure, options.budget, options.timeout)
+
+
+def _require_named_columns(recording: Recording, options: AuditOptions) -> None:
+    """Refuse a name in `known_ahead` or `known_later` that is no column of the script's data."""
+    sources = recording.inputs.sources
+    columns = list(dict.fromkeys(name for source in sources for name in source.numbers.columns))
+    named = {"known_ahead": options.known_ahead, "known_later": options.known_later}
+    for option, names in named.items():
+        unknown = [name for name in names if name not in columns]
+        if unknown:
+            raise SettingsError(
+                Message(Option(option), f" names {abbreviate(unknown)}, which the data lacks."),
+                f"Choose among: {abbreviate(columns, _MOST_COLUMNS_LISTED)}.",
+            )
+
+
+def _may_lack_a_file(outcome: Outcome[FirstRun]) -> bool:
+    """Return whether a run may have missed a file, so that another folder is worth a try.
+
+    A script can catch the error, and then exit, fail in another way, or make up its data.
+    """
+    if outcome.changed:  # it wrote to real files, and must not be run again
+        return False
+    if outcome.result is None:
+        return outcome.failure is not None and outcome.failure.kind in ("file", "error", "exit")
+    inputs = outcome.result.recording.inputs
+    return all(source in inputs.made_up for source in inputs.sources)
+
+
+def _missing_file(outcome: Outcome[FirstRun], folder: Path) -> str | None:
+    """Return the path of a file that a run in `folder` tried to read in vain, if one is known."""
+    if outcome.result is None:
+        return outcome.failure.missing if outcome.failure else None
+    for path, is_written in outcome.result.recording.inputs.opened:
+        if not is_written and path.is_relative_to(folder) and not path.exists():
+            return str(path.relative_to(folder))
+    return None
+
+
+class _Progress(NamedTuple):
+    """How far a run got. One that got further compares as greater."""
+
+    has_finished: bool
+    cell: int = 0
+    line: int = 0
+
+
+def _progress(outcome: Outcome[FirstRun]) -> _Progress:
+    if outcome.failure is None:
+        return _Progress(has_finished=True)
+    location = outcome.failure.location
+    if location is None:
+        return _Progress(has_finished=False)
+    return _Progress(has_finished=False, cell=location.cell or 0, line=location.line)
