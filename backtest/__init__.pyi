@@ -7,7 +7,12 @@ from .audit.functions.replay import point_in_time as point_in_time
 from .audit.functions.table import CheckedTable as CheckedTable, make_table as make_table
 from .audit.result import Location as Location
 from .audit.scripts.audit import audit_script as audit_script
-from .audit.scripts.result import ScriptAudit as ScriptAudit
+from .audit.scripts.result import (
+    FolderAudit as FolderAudit,
+    Leak as Leak,
+    Score as Score,
+    ScriptAudit as ScriptAudit,
+)
 from .data.columns import as_panel as as_panel
 from .data.releases import as_known as as_known
 from .errors import (

@@ -54,13 +54,14 @@ INTERNAL = {
     "Message": "spelled",
     "Audit": "caveats",
     "Location": "at beside listing",
+    "Leak": "listing",
     "Signals": "settings",
     "Validation": "listed_doubts",
     "Study": "development record_opening recording rehearse admit",
     "Evaluation": "counts on_points_of overlap_of scored_rows usual_losses",
     "*": "bounds forecast_windows headline plan report training_regressors training_values",
 }
-_RECORDS = ("Doubt", "Finding", "Location", "Smoother")
+_RECORDS = ("Doubt", "Finding", "Leak", "Location", "Score", "Smoother")
 _LISTS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises")
 
 

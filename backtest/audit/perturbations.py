@@ -57,7 +57,7 @@ _DATE_DELAY = pd.Timedelta(days=3)
 # The relative size of the last bit of a double.
 _LAST_BIT = 2.0**-52
 
-# In `pushed_apart`, a cell's own move changes its logarithm by at most this.
+# In `perturb_cells`, a cell's own move changes its logarithm by at most this.
 _CELL_NOISE = 1 / 8
 # A high rises and a low falls by this many such moves, so that no two moves can swap their order.
 _HIGH_LOW_OFFSETS = {"high": 2, "low": -2}
@@ -107,7 +107,7 @@ DIVERGING_PERTURBATIONS = (Perturbation("diverging", half=1), Perturbation("dive
 assets by their whole history shows only if they are treated differently."""
 
 
-def altered(data: Dataset, cut: int, perturbation: Perturbation, seed: int) -> Dataset | None:
+def perturb(data: Dataset, cut: int, perturbation: Perturbation, seed: int) -> Dataset | None:
     """Return the data with its rows after a cut perturbed.
 
     The result is None if the perturbation has nothing to work on, as "up" has in a table of text.
@@ -196,8 +196,8 @@ def _diverging(data: Dataset, cut: int, seed: int, rising_half: int) -> Dataset 
     """
     if not any(map(_has_several_series, data.tables.values())):
         return None
-    up = altered(data, cut, UP, seed)
-    down = altered(data, cut, DOWN, seed)
+    up = perturb(data, cut, UP, seed)
+    down = perturb(data, cut, DOWN, seed)
     if up is None or down is None:
         return None
     even = up if rising_half == 0 else down
@@ -381,7 +381,7 @@ class _LaterRows:
         return np.asarray(row_of_code[(codes + offsets) % n_codes])
 
 
-def pushed_apart(
+def perturb_cells(
     numbers: pd.DataFrame, ticks: Ints, perturbation: Perturbation, seed: int, strength: float = 1.0
 ) -> pd.DataFrame:
     """Return every row of a table as it would be under "up" or "down", for the audit of a script.

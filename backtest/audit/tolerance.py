@@ -14,7 +14,7 @@ from backtest.introspection.identity import digest
 
 # The share by which two doubles may differ. They hold about 16 digits, so this leaves 7 for the
 # rounding that adds up in long sums. A wider tolerance would hide more of the faint leaks.
-RELATIVE = 1e-9
+RELATIVE_TOLERANCE = 1e-9
 # The same for numbers that were computed in single precision, which holds about 7 digits.
 _RELATIVE_SINGLE = 1e-5
 # A narrow type of float may differ by this many of its own rounding steps, if that is more.
@@ -94,7 +94,7 @@ def differences(a: Array, b: Array, scale: Floats) -> Flags:
     left = a[rows, columns].astype(float)
     right = b[rows, columns].astype(float)
     coarsest_step = max(float(np.finfo(dtype).eps) for dtype in float_types)
-    relative = np.where(_were_single_precision(left, right), _RELATIVE_SINGLE, RELATIVE)
+    relative = np.where(_were_single_precision(left, right), _RELATIVE_SINGLE, RELATIVE_TOLERANCE)
     relative = np.maximum(relative, _ROUNDING_STEPS * coarsest_step)
     with np.errstate(invalid="ignore", over="ignore"):
         smaller = np.minimum(np.abs(left), np.abs(right))
@@ -127,6 +127,6 @@ def _objects_differ(a: Any, b: Any, scale: float) -> bool:
         return bool(a != b)
     if a == b:  # two equal infinities have no difference to measure
         return False
-    allowed = RELATIVE * max(min(abs(a), abs(b)), scale)
+    allowed = RELATIVE_TOLERANCE * max(min(abs(a), abs(b)), scale)
     is_close = abs(a - b) <= allowed
     return not is_close

@@ -19,7 +19,7 @@ from backtest.notes import Note
 if TYPE_CHECKING:
     from backtest import Audit
     from backtest.audit.functions.audit import Cuts
-    from backtest.audit.functions.batch import Audits
+    from backtest.audit.functions.batch import BatchAudit
 
 # The library's default, which is repeated here because importing it would slow --help.
 _DEFAULT_CUTS = "32"
@@ -29,7 +29,7 @@ _STATUS_OF_VERDICT = {"leak": LEAK, "inconclusive": INCONCLUSIVE}
 
 @Parameter(name="*", group="Without DATA")
 @dataclass(frozen=True, kw_only=True)
-class Running:
+class ScriptOptions:
     """The flags for the audit of a whole script. Each is a keyword of `audit_script`."""
 
     budget: float = 300
@@ -60,7 +60,7 @@ def audit(
     *,
     cuts: str = _DEFAULT_CUTS,
     seed: int = 0,
-    running: Running = Running(),
+    running: ScriptOptions = ScriptOptions(),
     source: Source = Source(),
     workers: Workers = Workers(),
     output: Output = Output(),
@@ -77,7 +77,7 @@ def audit(
         Seeds the cuts, the altered data and the script's generators.
     """
     if data is not None:
-        if running != Running():
+        if running != ScriptOptions():
             raise SettingsError(
                 "--timeout, --forecast and their like are for a whole script.",
                 "Leave out DATA, or leave out those.",
@@ -102,7 +102,7 @@ def audit(
 
 def _audit_functions(
     code: str, data: str, cuts: str, seed: int, source: Source, workers: Workers
-) -> tuple["Audit | Audits", list[Note]]:
+) -> tuple["Audit | BatchAudit", list[Note]]:
     """Audit the function that `code` names, or else all those in its file that take just the data.
 
     Return the audit of one function or the audits of several, and the command's own notes.

@@ -49,7 +49,7 @@ def _compile_file(path: Path) -> CodeType:
 
 def _run_as_module(code: CodeType, path: Path) -> dict[str, Any]:
     """Run a file's code, and return its global variables. Errors call the file by `path`."""
-    from backtest.audit.functions.subject import failure
+    from backtest.audit.functions.subject import user_code_error
 
     module = ModuleType(_MODULE_NAME)
     module.__file__ = code.co_filename
@@ -62,7 +62,7 @@ def _run_as_module(code: CodeType, path: Path) -> dict[str, Any]:
             f"{path} exits while it loads.", "Put that part under `if __name__ == '__main__':`."
         ) from error
     except Exception as error:
-        raise failure(f"Loading {path}", error) from error
+        raise user_code_error(f"Loading {path}", error) from error
     finally:
         del sys.modules[_MODULE_NAME]
     return vars(module)

@@ -39,7 +39,9 @@ def name_lines(lines: Sequence[int] | pd.Index) -> str:
     return f"{noun} {abbreviate(lines, most=3)}"
 
 
-def refuse(cells: pd.Series, bad: "Flags | pd.Series[bool]", problem: str, remedy: str) -> None:
+def refuse_cells(
+    cells: pd.Series, bad: "Flags | pd.Series[bool]", problem: str, remedy: str
+) -> None:
     """Raise a DataError that quotes the first of the cells flagged `bad`, if there is one.
 
     `problem` ends the sentence, as "which is not a number." would.

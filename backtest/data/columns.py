@@ -216,7 +216,7 @@ def _ranks_in_level(index: pd.MultiIndex, level: int) -> Ints:
     return np.asarray(rank_of_code.astype(codes.dtype)[codes])
 
 
-def by_id(panel: Column) -> pd.DataFrame:
+def unstack_ids(panel: Column) -> pd.DataFrame:
     """Return a panel's Series with a row for each time and a column for each id, like `unstack`."""
     # For 2,000 series of 730 days, filling an array takes 20 ms where `unstack` takes 45, and saves
     # a sixth of `simulate`. The panel in tests/benchmarks/universe.py takes this path.

@@ -5,7 +5,7 @@ name such as EST). The date is reduced to its *words*, as "3 mar 2020" for "Tues
 A *form* is a way to spell those words in strftime codes, such as "%d %b %Y". Every known form is
 tried, and the dates that one gives are its *reading*.
 
-Functions that take `notes` add to that list what they assumed or repaired. `refuse` raises a
+Functions that take `notes` add to that list what they assumed or repaired. `refuse_cells` raises a
 DataError if any cell is flagged.
 """
 
@@ -17,8 +17,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data.cells import quote, refuse
-from backtest.data.dtypes import TEXT, finest, to_times
+from backtest.data.cells import quote, refuse_cells
+from backtest.data.dtypes import TEXT, in_microseconds_if_exact, to_times
 from backtest.data.words import show_time
 from backtest.errors import DataError, SettingsError, describe_error
 from backtest.notes import Message, Note, Option
@@ -197,7 +197,7 @@ def _parse_iso(cells: Texts) -> _LocalTimes | None:
     times = pd.to_datetime(local_texts, format="ISO8601", errors="coerce", cache=False)
     if times.hasnans or not local_texts.str.fullmatch(ISO.pattern).all():
         return None
-    return _LocalTimes(finest(pd.DatetimeIndex(times)), zones)
+    return _LocalTimes(in_microseconds_if_exact(pd.DatetimeIndex(times)), zones)
 
 
 def _parse_in_parts(cells: Texts, date_format: str | None, notes: list[Note]) -> _LocalTimes:
@@ -247,7 +247,7 @@ def _parse_with_format(cells: Texts, date_format: str) -> Dates:
             ),
             DATE_FORMAT_ADVICE,
         ) from error
-    refuse(
+    refuse_cells(
         cells,
         cells.isin(_WORDS_FOR_NOW) | np.asarray(times.isna()),
         f"which does not fit {date_format}.",
@@ -269,7 +269,7 @@ def _infer_days(dates: Texts, notes: list[Note]) -> Dates:
 
     # If no form fits every row, blame the rows that the best one cannot read.
     unread_by_form = (np.asarray(days.isna())[codes] for days in readings.values())
-    refuse(
+    refuse_cells(
         dates,
         min(unread_by_form, key=np.sum),
         "which is not a time like the others.",
@@ -411,9 +411,11 @@ def _parse_clocks(clocks: Texts) -> pd.TimedeltaIndex:
 
     # 24:00 is allowed, and so is the 60 of a leap second.
     is_impossible = (seconds > _SECONDS_PER_DAY) | (minute > 59) | (second > 60)
-    refuse(clocks, is_impossible.to_numpy()[codes], "which is not a time of day.", "Correct it.")
+    refuse_cells(
+        clocks, is_impossible.to_numpy()[codes], "which is not a time of day.", "Correct it."
+    )
     nanoseconds = (seconds * 1e9).round().astype("int64").to_numpy()
-    return finest(pd.to_timedelta(nanoseconds)).take(codes)
+    return in_microseconds_if_exact(pd.to_timedelta(nanoseconds)).take(codes)
 
 
 def _apply_zones(
@@ -423,7 +425,7 @@ def _apply_zones(
 
     They stay as they are, without a zone, if some zone is only a name, or if all are midnights.
     """
-    refuse(cells, zones == "", "with no offset from UTC, unlike other rows.", "Give it one.")
+    refuse_cells(cells, zones == "", "with no offset from UTC, unlike other rows.", "Give it one.")
     if not all(re.fullmatch(_OFFSET, zone) for zone in zones.unique()):
         text = f"Kept the times as written, without the zone in {quote(cells.iloc[0])}."
         notes.append(Note("assumed", text))

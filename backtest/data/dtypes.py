@@ -21,7 +21,7 @@ def holds_text(cells: pd.Series) -> bool:
     return isinstance(cells.dtype, pd.StringDtype)
 
 
-def for_user(cells: pd.Series) -> pd.Series:
+def strip_text(cells: pd.Series) -> pd.Series:
     """Return text without its padding, in the default type for text of the installed pandas.
 
     Missing cells stay missing. A column that is not text comes back as it is.
@@ -31,7 +31,7 @@ def for_user(cells: pd.Series) -> pd.Series:
     return cells.str.strip().astype(str).where(cells.notna())
 
 
-def finest(times: TimesT) -> TimesT:
+def in_microseconds_if_exact(times: TimesT) -> TimesT:
     """Return times in microseconds, the default of pandas 3, unless that would round them."""
     in_microseconds = times.as_unit("us")
     is_exact = in_microseconds.as_unit(times.unit).equals(times)
@@ -45,7 +45,7 @@ def to_times(texts: "pd.Series[str]", form: str) -> pd.DatetimeIndex:
     """
     has_zone = "%z" in form.lower()
     parsed = pd.to_datetime(texts, format=form, errors="coerce", utc=has_zone)
-    times = finest(pd.DatetimeIndex(parsed))
+    times = in_microseconds_if_exact(pd.DatetimeIndex(parsed))
     if not times.hasnans:
         return times
     if times.unit == "ns":  # some time needs nanoseconds, which cannot hold a distant year

@@ -12,11 +12,11 @@ def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
     """
     if all(frame.index.equals(frames[0].index) for frame in frames):
         return pd.concat(frames, axis=1, sort=False)
-    joined = pd.concat(map(numbered, frames), axis=1, sort=True)
+    joined = pd.concat(map(number_repeats, frames), axis=1, sort=True)
     return joined.droplevel(-1)
 
 
-def numbered(frame: pd.DataFrame) -> pd.DataFrame:
+def number_repeats(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the frame with one more index level, which numbers the rows of each label from 0."""
     if frame.index.has_duplicates:
         all_levels = list(range(frame.index.nlevels))

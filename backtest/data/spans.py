@@ -192,7 +192,7 @@ def _add_months(wall: Array, amounts: "int | Array") -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Marks:
+class Boundaries:
     """Boundaries on a time axis, such as the starts of test blocks, that move by counts and spans.
 
     Make them from positions, move them with `plus`, and read them with `positions`. Each mark is an
@@ -208,7 +208,7 @@ class Marks:
     """How far the marks are from their anchors, in `unit`."""
     unit: Unit = "times"
 
-    def plus(self, length: Length, repeats: "int | Ints" = 1) -> "Marks":
+    def plus(self, length: Length, repeats: "int | Ints" = 1) -> "Boundaries":
         """Return the marks moved by `repeats` times the length, or back if that is negative.
 
         One mark and an array of repeats give one mark for each of them.
@@ -239,7 +239,7 @@ class Marks:
         microseconds_later = np.where(positions == len(known), 1, 0)
         return shift(nearest, microseconds_later, "microseconds")
 
-    def _reanchored(self, unit: Unit) -> "Marks":
+    def _reanchored(self, unit: Unit) -> "Boundaries":
         """Return the same marks with their offsets applied, ready to take offsets in `unit`."""
         anchors = self.positions() if unit == "times" else self._moments()
-        return Marks(self.times, anchors, offsets=0, unit=unit)
+        return Boundaries(self.times, anchors, offsets=0, unit=unit)

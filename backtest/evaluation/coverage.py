@@ -8,11 +8,11 @@ from backtest.data import Ints
 from backtest.evaluation.panel import Panel
 from backtest.evaluation.problem import Problem
 from backtest.stats.coverage import (
+    christoffersen_statistic,
+    effective_sample_size,
     hits_of,
-    independent_rows,
+    kupiec_statistic,
     quantile_columns,
-    rate_statistic,
-    runs_statistic,
 )
 
 _COLUMNS = ["quantile", "n", "hit_rate", "n_tested", "kupiec_pvalue", "christoffersen_pvalue"]
@@ -42,8 +42,8 @@ def coverage_table(
     table = []
     for column, level in quantile_columns(rows).items():
         hits = hits_of(rows["actual"].to_numpy(), rows[column].to_numpy(), level)
-        n_tested = independent_rows(hits, times, overlap, level)
-        of_rate = rate_statistic(hits.mean(), n_tested, level)
+        n_tested = effective_sample_size(hits, times, overlap, level)
+        of_rate = kupiec_statistic(hits.mean(), n_tested, level)
         of_runs = _statistic_of_runs(apart, series, column, level)
         # Both are likelihood ratios, which are chi-squared with one and two degrees of freedom.
         kupiec = chdtrc(1, of_rate)
@@ -67,4 +67,4 @@ def _statistic_of_runs(rows: pd.DataFrame, series: Ints, column: str, level: flo
     # An outcome that equals its quantile is not in the tail, on either side.
     beyond = np.less if level <= _MEDIAN else np.greater
     is_in_the_tail = beyond(rows["actual"].to_numpy(), rows[column].to_numpy())
-    return runs_statistic(is_in_the_tail, series, pd.factorize(rows["time"])[0])
+    return christoffersen_statistic(is_in_the_tail, series, pd.factorize(rows["time"])[0])

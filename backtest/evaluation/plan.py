@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backtest.data import Ints, Rows, TimeAxis, pluralise
-from backtest.data.spans import Length, Marks, Size
+from backtest.data.spans import Boundaries, Length, Size
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.models.protocol import FoldContext
@@ -45,7 +45,7 @@ class Lookback(NamedTuple):
             # A span goes back from the first test time, which may lie past the data.
             with suppress(DataError):
                 times = times.append(axis.after(axis.n_rows - 1, 1))
-        starts = Marks(times, stops).plus(length, -1).positions() + self.n_purged
+        starts = Boundaries(times, stops).plus(length, -1).positions() + self.n_purged
         return np.asarray(np.minimum(starts, stops - 1))
 
 

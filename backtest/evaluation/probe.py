@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.audit.functions.diff import Cut, Reference, changed_rows
+from backtest.audit.functions.diff import Reference, RunAtCut, changed_rows
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject
 from backtest.audit.tolerance import as_matrix
@@ -153,13 +153,13 @@ def _require_no_reading_ahead(steps: _PipelineCall, search: Search, cuts: list[i
     return ""
 
 
-def _culprit(steps: _PipelineCall, data: Dataset, cut: Cut) -> str:
+def _culprit(steps: _PipelineCall, data: Dataset, cut: RunAtCut) -> str:
     """The name of the first step whose output moves when the rows after a cut are altered."""
     for at, (name, _) in enumerate(steps.steps[:-1]):
         subject = Subject(_PipelineCall(steps.steps[: at + 1], None), data, name)
-        output = subject.attempt(data.last) if cut.future else None
-        if cut.future and output:
-            run = Reference(subject, output).altered((cut.position, cut.future), seed=0)
+        output = subject.attempt(data.last) if cut.perturbation else None
+        if cut.perturbation and output:
+            run = Reference(subject, output).altered((cut.position, cut.perturbation), seed=0)
             if run and run.changes:
                 return name
     return steps.steps[-1][0]

@@ -168,7 +168,7 @@ class _Slots(Store):
             object.__setattr__(self.holder, key, item)
 
 
-class Slot(NamedTuple):
+class StoreKey(NamedTuple):
     """One key of one store. It compares equal across states, whose `Store` objects differ."""
 
     holder: int
@@ -176,7 +176,7 @@ class Slot(NamedTuple):
     key: Any
 
     @classmethod
-    def of(cls, store: Store, key: Any) -> "Slot":
+    def of(cls, store: Store, key: Any) -> "StoreKey":
         return cls(id(store.holder), key)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from backtest.data.dates import is_date
-from backtest.data.dtypes import for_user
+from backtest.data.dtypes import strip_text
 from backtest.io.cells import RawTable
 from backtest.io.options import ReadOptions
 from backtest.io.parse.names import CODES, is_time_name, key
@@ -30,11 +30,11 @@ def load_terms(path: str | Path, options: ReadOptions) -> tuple[pd.DataFrame, li
         labels = codes + [at for at in rest if at not in numbers]
         is_timed = any(is_time_name(raw.names[at]) for at in numbers)
         if len(days) == 2 and len(labels or numbers) and not (labels and numbers):
-            assets = for_user(raw.column((labels or numbers)[0]))
+            assets = strip_text(raw.column((labels or numbers)[0]))
             return pd.concat([assets, *_spell(raw, days, options, notes)], axis=1, sort=True)
         if labels and len(numbers) == 1 and not (days or is_timed):
             values = to_numbers(raw.column(numbers[0]), raw.decimal, options.missing, notes)
-            return values.set_axis(pd.Index(for_user(raw.column(labels[0])))).to_frame()
+            return values.set_axis(pd.Index(strip_text(raw.column(labels[0])))).to_frame()
         return IndexedTable.of(raw, options, notes).frame(notes)
 
     return with_table(path, options, build)

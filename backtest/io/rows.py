@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, abbreviate, pluralise, show_time, times_of
-from backtest.data.cells import name_lines, refuse
-from backtest.data.dtypes import for_user
+from backtest.data.cells import name_lines, refuse_cells
+from backtest.data.dtypes import strip_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.parse.names import CODES, TICKERS, key
@@ -32,10 +32,10 @@ def id_column(raw: RawTable, positions: list[int], texts: list[int], times: pd.I
 
 def panel_index(raw: RawTable, position: int, times: pd.Index, notes: list[Note]) -> pd.MultiIndex:
     ids = raw.column(position)
-    refuse(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
+    refuse_cells(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
     if ids.dtype.kind == "f" and (ids % 1 == 0).all():
         ids = ids.astype("int64")
-    index = pd.MultiIndex.from_arrays([times, for_user(ids)])
+    index = pd.MultiIndex.from_arrays([times, strip_text(ids)])
     names = index.levels[1]
     if len(alike := names[names.astype(str).map(key).duplicated(keep=False)]):
         text = f"Kept {abbreviate(alike)} apart, though some differ only in case or punctuation."

@@ -7,7 +7,7 @@ from typing import Literal, overload
 
 import pandas as pd
 
-from backtest.data.dtypes import finest
+from backtest.data.dtypes import in_microseconds_if_exact
 from backtest.errors import require_choice
 
 
@@ -29,7 +29,7 @@ def _yearly(name: str) -> "pd.Series[float]":
 def _daily(name: str) -> pd.DataFrame:
     frame = _read("arch", "data", name).rename(columns=str.lower)
     days = pd.DatetimeIndex(pd.to_datetime(frame.pop("date")), name="time")
-    return frame.set_index(finest(days))
+    return frame.set_index(in_microseconds_if_exact(days))
 
 
 def _prices(name: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtest.data import abbreviate, pluralise
 from backtest.data.cells import as_text
-from backtest.data.dtypes import for_user
+from backtest.data.dtypes import strip_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
@@ -107,7 +107,7 @@ class IndexedTable:
     def _column(self, position: int, notes: list[Note]) -> pd.Series:
         cells = self.raw.column(position)
         if position in self.texts:
-            return for_user(cells)
+            return strip_text(cells)
         return to_numbers(cells, self.raw.decimal, self.options.missing, notes)
 
     def _renamings(self, wanted: Collection[str]) -> list[Note]:

@@ -20,7 +20,7 @@ from backtest.linear.gram import lag_grams
 from backtest.linear.qr import WindowFactorer, window_factorer
 
 
-class Request(NamedTuple):
+class WindowBounds(NamedTuple):
     """What to fit and forecast in a series y. Each field has one place in y for each window.
 
     A model is fitted on ``y[start:stop]``, is then given ``y[since:seen]`` as its latest history,
@@ -49,9 +49,9 @@ class Request(NamedTuple):
         sizes = self.sizes
         return np.cumsum(sizes) - sizes
 
-    def take(self, windows: Flags) -> "Request":
+    def take(self, windows: Flags) -> "WindowBounds":
         """Return the request for only the flagged windows."""
-        return Request._make(bounds[windows] for bounds in self)
+        return WindowBounds._make(bounds[windows] for bounds in self)
 
     def targets(self) -> tuple[Ints, Ints]:
         """Return, for each forecast, the number of its window and the place in y that it is for."""
@@ -70,7 +70,7 @@ class Forecasts(NamedTuple):
     """For each window, whether a lag was dropped because earlier columns spanned it."""
 
 
-def forecast_orders(y: Floats, request: Request, orders: Sequence[int]) -> Forecasts:
+def forecast_orders(y: Floats, request: WindowBounds, orders: Sequence[int]) -> Forecasts:
     """Fit each order on each window, and forecast by feeding each step back as a lag.
 
     All orders are fitted on the same targets: those of the window after its first ``max(orders)``
@@ -117,7 +117,11 @@ def _lags_before(y: Floats, places: Ints, order: int) -> Floats:
 
 
 def _forecast_after_gaps(
-    values: Floats, y: Floats, request: Request, orders: Sequence[int], factor_by_qr: WindowFactorer
+    values: Floats,
+    y: Floats,
+    request: WindowBounds,
+    orders: Sequence[int],
+    factor_by_qr: WindowFactorer,
 ) -> None:
     """Overwrite the forecasts in `values` of the windows whose latest lags include a missing one.
 

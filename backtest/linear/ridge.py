@@ -83,7 +83,7 @@ class _Chunk(NamedTuple):
     """What was subtracted from each feature, and then from the target."""
 
 
-def fit_windows(
+def fit_ridge_windows(
     columns: Columns, width: int, start: Ints, stop: Ints, penalties: Sequence[Penalty]
 ) -> list[Fits]:
     """Fit each model, with an intercept, on the rows from each `start` to before its `stop`.

@@ -15,7 +15,7 @@ import numpy as np
 from backtest.data import Flags, Floats, TableLike, pluralise, require_finite
 from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.linear.gaps import count_complete_rows, forecast_ar, latest_values
-from backtest.linear.kernel import Forecasts, Request, forecast_orders
+from backtest.linear.kernel import Forecasts, WindowBounds, forecast_orders
 from backtest.linear.qr import factor_series
 from backtest.models.batched import Batch
 from backtest.models.inputs import Regressors, window_values
@@ -226,7 +226,9 @@ class AR(Model):
         effects = None if regressors is None else regressors @ self.feature_coef_
         return forecast_ar(self.lags_[::-1], self.coef_, steps, effects)
 
-    def forecast_windows(self, y: Floats, request: Request, orders: Sequence[int] = ()) -> Batch:
+    def forecast_windows(
+        self, y: Floats, request: WindowBounds, orders: Sequence[int] = ()
+    ) -> Batch:
         """Fit and forecast all the request's windows at once. A window that is too short gets NaN.
 
         The values are flat. With `orders`, of which this model's must be the largest, they have a
@@ -243,7 +245,7 @@ class AR(Model):
         notes = _conditioning_notes(forecasts, has_gap[can_fit], n_windows=len(can_fit))
         return Batch(values if orders else values[0], notes)
 
-    def _screen_windows(self, y: Floats, request: Request) -> tuple[Flags, Flags]:
+    def _screen_windows(self, y: Floats, request: WindowBounds) -> tuple[Flags, Flags]:
         """Return for each window whether it is long enough, and whether a row is incomplete."""
         n_targets = request.stop - request.start - self.first_target
         n_complete = n_targets

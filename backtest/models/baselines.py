@@ -1,9 +1,9 @@
 """The forecasts that any model has to beat.
 
 Each can also do all its folds at once, in `forecast_windows`. That method takes a whole series y,
-with NaN for each missing period, and a `Request`: for each window, fit on ``y[start:stop]``, update
-with ``y[since:seen]``, and forecast ``y[first:last]``. It returns those forecasts end to end, with
-NaN for any that it leaves to `fit` and `forecast`.
+with NaN for each missing period, and a `WindowBounds`: for each window, fit on ``y[start:stop]``,
+update with ``y[since:seen]``, and forecast ``y[first:last]``. It returns those forecasts end to
+end, with NaN for any that it leaves to `fit` and `forecast`.
 """
 
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import require_count
-from backtest.linear.kernel import Request
+from backtest.linear.kernel import WindowBounds
 from backtest.models.ar import AR
 from backtest.models.batched import Batch
 from backtest.models.inputs import window_values
@@ -54,7 +54,7 @@ class Naive(Baseline):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.last_)
 
-    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Repeat each window's last value seen, once for each of its forecasts."""
         return Batch(y[request.seen - 1].repeat(request.sizes))
 
@@ -106,7 +106,7 @@ class SeasonalNaive(Baseline):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.resize(self.season_, steps)
 
-    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Look up each forecast in the last season that its window has seen."""
         windows, targets = request.targets()
         seen = request.seen[windows]
@@ -148,7 +148,7 @@ class Drift(Baseline):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.last_ + self.slope_ * np.arange(1.0, steps + 1)
 
-    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Take each slope from the rows of the fit, and continue from the last value seen."""
         n_changes = request.stop - 1 - request.start
         total_change = y[request.stop - 1] - y[request.start]
@@ -187,6 +187,6 @@ class Mean(Baseline):
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.mean_)
 
-    def forecast_windows(self, y: Floats, request: Request) -> Batch:
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Forecast as an autoregression without lags does, whose intercept is the mean."""
         return Batch(AR(0).forecast_windows(y, request).values)

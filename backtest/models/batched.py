@@ -12,7 +12,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from backtest.data import Floats
-from backtest.linear.kernel import Request
+from backtest.linear.kernel import WindowBounds
 from backtest.linear.ridge import Penalty
 from backtest.notes import Note
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     notes: tuple[Note, ...] = ()
 
 
-def batched_path(model: object) -> Callable[[Floats, Request], Batch | None] | None:
+def batch_forecaster(model: object) -> Callable[[Floats, WindowBounds], Batch | None] | None:
     """Return the model's ``forecast_windows(y, request)``, or None if its own class has none.
 
     In that method y has NaN for each missing period, and a result of None leaves every fold to the

@@ -21,7 +21,7 @@ Grid = Mapping[str, Iterable[Any]] | Sequence[Mapping[str, Iterable[Any]]]
 """One grid, or a list of grids whose candidates are put together."""
 
 
-def expand(grid: Grid | None) -> dict[str, dict[str, Any]]:
+def expand_grid(grid: Grid | None) -> dict[str, dict[str, Any]]:
     """Return each candidate's parameters, under a label such as "fast=5, slow=20".
 
     The last parameter varies fastest. A candidate that occurs twice is kept once. None or an empty
@@ -132,7 +132,7 @@ def from_grid(model: Any, grid: Grid) -> dict[str, Any]:
     ['max_order=4, criterion=bic', 'max_order=4, criterion=aic']
     """
     is_instance = hasattr(model, "set_params") and not isinstance(model, type)
-    combinations = expand(grid)
+    combinations = expand_grid(grid)
     models = {}
     try:
         for label, params in combinations.items():

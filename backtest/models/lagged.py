@@ -27,8 +27,8 @@ from backtest.data import (
 )
 from backtest.data.columns import TARGET
 from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.linear.kernel import Request
-from backtest.linear.ridge import MAX_FEATURES, Fits, fit_windows
+from backtest.linear.kernel import WindowBounds
+from backtest.linear.ridge import MAX_FEATURES, Fits, fit_ridge_windows
 from backtest.models.batched import Batch, penalty_of
 from backtest.models.fitting import fit_weighted
 from backtest.models.inputs import Regressors, window_values
@@ -198,7 +198,7 @@ class Lagged(Model):
         forecasts = path[first:]
         return pd.DataFrame(forecasts, times, self.ids_) if self.pooled else forecasts[:, 0]
 
-    def forecast_windows(self, y: Floats, request: Request) -> Batch | None:
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch | None:
         """Fit and forecast all the request's windows at once, or return None if that is impossible.
 
         It is possible for a linear regressor on lags alone. A window gets NaN if it is too short,
@@ -218,7 +218,9 @@ class Lagged(Model):
         def columns(start: int, stop: int) -> Floats:
             return np.asarray(y[np.arange(start, stop) - lags_then_target])
 
-        [fits] = fit_windows(columns, len(lags), fitted.start + longest, fitted.stop, [penalty])
+        [fits] = fit_ridge_windows(
+            columns, len(lags), fitted.start + longest, fitted.stop, [penalty]
+        )
         values = np.full(request.sizes.sum(), np.nan)
         values[can_fit.repeat(request.sizes)] = _forecast_recursively(fits, lags, y, fitted)
         return Batch(values)
@@ -356,7 +358,7 @@ def _predict_period(regressor: Estimator, lagged: Floats, known: Floats, wanted:
     return values
 
 
-def _forecast_recursively(fits: Fits, lags: Ints, y: Floats, request: Request) -> Floats:
+def _forecast_recursively(fits: Fits, lags: Ints, y: Floats, request: WindowBounds) -> Floats:
     """Return the request's forecasts end to end, feeding each step back as a lag of the next.
 
     `fits` holds a linear model on these `lags` for each window of the request.

@@ -10,7 +10,7 @@ import pandas as pd
 from backtest.data import Column, is_dated, pluralise
 from backtest.portfolio.growth import growth
 from backtest.report.charts import Chart, Curve, Heatmap
-from backtest.report.parts import Part, Section, Table, figures
+from backtest.report.parts import Part, Section, Table, key_figures_table
 
 if TYPE_CHECKING:
     from backtest.portfolio.performance import Performance
@@ -56,7 +56,7 @@ def _main_figures(result: "Performance", title: str) -> Table:
         ("information ratio", result.information_ratio, ".2f", f"against {result.benchmark}"),
         ("risk-free rate", result.risk_free_rate, ".2%", "a year, on cash"),
     ]
-    return figures(title, rows)
+    return key_figures_table(title, rows)
 
 
 def tear_sheet(result: "Performance", risk: Sequence[Part] = ()) -> list[Part]:

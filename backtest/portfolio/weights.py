@@ -23,7 +23,7 @@ from backtest.data import (
     to_pandas,
 )
 from backtest.data.axis import has_repeats
-from backtest.data.columns import by_id, holds_dates, index_from, key_columns
+from backtest.data.columns import holds_dates, index_from, key_columns, unstack_ids
 from backtest.errors import DataError
 from backtest.notes import Message, Option
 from backtest.portfolio.fills import Orders
@@ -105,7 +105,7 @@ def weights_by_time(weights: Any, bars: Bars, prices: TimedTable, n_rows: int) -
     if table is not None and table.index.nlevels == 1:
         return table
     if table is not None and not has_repeats(table.index) and pd.DataFrame(table).shape[1] == 1:
-        return by_id(pd.DataFrame(table).iloc[:, 0])
+        return unstack_ids(pd.DataFrame(table).iloc[:, 0])
     shape = f" of shape {weights.shape}" if hasattr(weights, "shape") else ""
     raise DataError(
         f"The weights are a {type(weights).__name__}{shape}, which does not fit the prices' times.",

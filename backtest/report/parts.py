@@ -113,7 +113,7 @@ class Table:
         """Say whether a column holds numbers, as such or already formatted."""
         if self.of_numbers and position > 0:
             return True
-        # `figures` puts its formatted numbers in a column of this name.
+        # `key_figures_table` puts its formatted numbers in a column of this name.
         return values.dtype.kind in "iuf" or name == "value"
 
 
@@ -180,7 +180,7 @@ class Report:
     """One word or a few, where the result is a judgement."""
 
 
-def figures(title: str, rows: Sequence[tuple[str, float, str, str]]) -> Table:
+def key_figures_table(title: str, rows: Sequence[tuple[str, float, str, str]]) -> Table:
     """Return a table of single numbers, each in a format of its own.
 
     A row holds a name, a value, a format specification, and a few words on how to read the value.

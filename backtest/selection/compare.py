@@ -25,7 +25,7 @@ from backtest.stats.comparison import (
     diebold_mariano,
     duplicate_columns,
 )
-from backtest.stats.losses import LossLike, loss_to_rank_by, perfected
+from backtest.stats.losses import LossLike, loss_to_rank_by, perfect_predictions
 from backtest.stats.serial import hac_lags
 
 # A model is in the confidence set if its p-value is at least this. So the set has 90% confidence.
@@ -245,7 +245,7 @@ def _skill(scores: Scoreboard, baseline: Evaluation, runs: list[Evaluation]) -> 
     loss = scores.loss
     rows = comparable_rows([baseline, *runs], loss)[0]
     of_baseline = loss.score(rows)
-    of_perfect = loss.score(perfected(rows))
+    of_perfect = loss.score(perfect_predictions(rows))
     if of_baseline == of_perfect:
         raise DataError("The baseline is already perfect.", "Name another.")
     return (of_baseline - scores.pooled) / (of_baseline - of_perfect)

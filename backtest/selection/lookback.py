@@ -9,13 +9,13 @@ import pandas as pd
 
 from backtest.audit.functions.table import CheckedTable
 from backtest.data import Ints, TableLike, TimeAxis, pluralise
-from backtest.data.spans import Length, Marks, Size
+from backtest.data.spans import Boundaries, Length, Size
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.evaluate import plan_for
 from backtest.evaluation.problem import EvaluateKeywords
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import Task
-from backtest.models.grids import expand
+from backtest.models.grids import expand_grid
 from backtest.models.protocol import ModelLike
 from backtest.selection.select import (
     Criterion,
@@ -87,7 +87,7 @@ def select_lookback(
     is_several = isinstance(model, Mapping)
     models = adapted_candidates(model if isinstance(model, Mapping) else {None: model})
     problem = criterion.problem(models.values(), y, X, **options)
-    windows = [one["lookbacks"] for one in expand({"lookbacks": lookbacks}).values()]
+    windows = [one["lookbacks"] for one in expand_grid({"lookbacks": lookbacks}).values()]
     lengths = [_length_in_times(window, problem.axis) for window in windows]
 
     # All lookbacks share the test blocks of one splitter, and differ in where training starts.
@@ -161,7 +161,7 @@ def _length_in_times(lookback: Size, axis: TimeAxis) -> int:
     """How many times a lookback covers at the start of the data. "expanding" outlasts the data."""
     if lookback == EXPANDING:
         return len(axis) + 1
-    start = Marks(axis.times, np.array([0]))
+    start = Boundaries(axis.times, np.array([0]))
     [stop] = start.plus(Length.of(lookback, "lookback")).positions()
     return int(stop)
 
@@ -172,7 +172,7 @@ def _first_rows(lookback: Size, axis: TimeAxis, stops: Ints) -> Ints:
         return np.zeros_like(stops)
     stop_positions = np.r_[axis.positions, len(axis)][stops]
     length = Length.of(lookback, "lookback")
-    start_positions = Marks(axis.times, stop_positions).plus(length, -1).positions()
+    start_positions = Boundaries(axis.times, stop_positions).plus(length, -1).positions()
     starts = axis.starts[start_positions]
     if (starts >= stops).any():
         raise DataError(

@@ -16,7 +16,7 @@ from backtest.evaluation.result import Evaluation
 from backtest.notes import Note
 from backtest.report.charts import Chart, Curve
 from backtest.selection.comparable import comparable_rows
-from backtest.stats.losses import Loss, oriented
+from backtest.stats.losses import Loss, with_direction
 from backtest.stats.serial import hac_lags, standard_error
 
 RULES = ("min", "one_se", "paired_se")
@@ -41,7 +41,7 @@ class Scoreboard(NamedTuple):
     def of(cls, evaluations: Sequence[Evaluation], loss: Loss) -> "Scoreboard":
         """Score evaluations that are on the same points already."""
         tables = comparable_rows(evaluations, loss)
-        loss = oriented(loss, tables)
+        loss = with_direction(loss, tables)
         with np.errstate(over="ignore", invalid="ignore"):  # an overflow is refused below
             pooled = np.array([loss.score(rows) for rows in tables])
             columns = [loss.by_time(rows) for rows in tables]

@@ -5,8 +5,8 @@ end. So the rows of a panel that share a time always stay together. The *bounds*
 an array of shape ``(4, n_folds)``: where the training windows start, where they stop, where the
 test blocks start and where they stop. A stop is not included.
 
-A `Length` is a count of times or a span of the calendar, and `Marks` are boundaries between times
-that can be moved by either: ``marks.plus(length, -1)`` moves them back by one length.
+A `Length` is a count of times or a span of the calendar, and `Boundaries` lie between
+times that can be moved by either: ``marks.plus(length, -1)`` moves them back by one length.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ import pandas as pd
 
 from backtest.data import Ints, TimeAxis, Times, pluralise, show_time
 from backtest.data.calendar import following_times, frequency_of
-from backtest.data.spans import Length, Marks, Size
+from backtest.data.spans import Boundaries, Length, Size
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Message, Option
 from backtest.splits.plan import Plan
@@ -210,13 +210,13 @@ class LastFolds(Splitter):
         )
 
 
-def _end_of(times: Times) -> Marks:
+def _end_of(times: Times) -> Boundaries:
     """Return the mark just after the last time.
 
     On a regular calendar it lies at the time that would come next. Spans go back from there, so
     that three months hold three monthly rows.
     """
-    end = Marks(times, np.array([len(times)]))
+    end = Boundaries(times, np.array([len(times)]))
     frequency = frequency_of(times)
     if frequency and isinstance(times, pd.DatetimeIndex):
         return replace(end, times=times.append(following_times(times, frequency, 1)))
@@ -230,7 +230,7 @@ def _describe_times(axis: TimeAxis) -> str:
 def next_window(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> range:
     """Return the training rows of a fold whose test block would start just after the data."""
     lengths = _checked_lengths(cv)
-    train_stop = Marks(axis.times, np.array([len(axis)])).plus(lengths.gap, -1)
+    train_stop = Boundaries(axis.times, np.array([len(axis)])).plus(lengths.gap, -1)
     first = 0
     if isinstance(cv, RollingOrigin):
         first = train_stop.plus(lengths.train, -1).positions()[0]
@@ -287,9 +287,9 @@ def _walk_forward(cv: ExpandingWindow | RollingOrigin, axis: TimeAxis) -> Plan:
 
 def _test_blocks(
     cv: ExpandingWindow | RollingOrigin, lengths: _Lengths, axis: TimeAxis
-) -> tuple[Marks, Marks]:
+) -> tuple[Boundaries, Boundaries]:
     """Return where the test blocks start and where they stop. Some may hold no data."""
-    first_test = Marks(axis.times, np.array([0])).plus(lengths.train).plus(lengths.gap)
+    first_test = Boundaries(axis.times, np.array([0])).plus(lengths.train).plus(lengths.gap)
     first_position = first_test.positions()[0]
     if first_position >= len(axis):
         raise DataError(
@@ -313,7 +313,7 @@ def _test_blocks(
         period_starts = np.flatnonzero(np.diff(lengths.test.periods(axis.times))) + 1
         # The end stands twice, so that there is a block, if an empty one, where no period starts.
         edges = np.r_[period_starts[period_starts >= first_position], len(axis), len(axis)]
-        return Marks(axis.times, edges[:-1]), Marks(axis.times, edges[1:])
+        return Boundaries(axis.times, edges[:-1]), Boundaries(axis.times, edges[1:])
     test_start = first_test.plus(lengths.step, np.arange(n_steps))
     return test_start, test_start.plus(lengths.test)
 

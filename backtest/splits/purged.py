@@ -22,7 +22,7 @@ from backtest.data import (
     pluralise,
     positions_among,
 )
-from backtest.data.spans import Length, Marks, Size
+from backtest.data.spans import Boundaries, Length, Size
 from backtest.data.times import is_zoned, same_index
 from backtest.errors import DataError
 from backtest.splits.plan import Plan, Windows
@@ -107,7 +107,7 @@ def purge(plan: Plan, ends: Ints, embargo: Size) -> Plan:
     if _loses_only_last_rows(plan, ends):
         train = _shortened_windows(plan, ends)
     else:
-        marks = Marks(plan.axis.times, np.arange(len(plan.axis) + 1))
+        marks = Boundaries(plan.axis.times, np.arange(len(plan.axis) + 1))
         after_embargo = marks.plus(Length.of(embargo, "embargo", least=0)).positions()
         kept = (_kept_rows(plan, fold, ends, after_embargo) for fold in range(len(plan)))
         train = Windows.around(kept)
@@ -171,7 +171,7 @@ def label_ends(label_end: LabelEnd, axis: TimeAxis) -> Ints:
         _require_valid_ends(ends, axis)
         return positions_among(ends, axis.times)
     length = Length.of(label_end, "label_end", least=0)
-    end_of_each_time = Marks(axis.times, np.arange(len(axis))).plus(length).positions()
+    end_of_each_time = Boundaries(axis.times, np.arange(len(axis))).plus(length).positions()
     return end_of_each_time[axis.positions]
 
 

@@ -62,7 +62,7 @@ def hits_of(actual: Floats, quantile: Floats, level: float) -> Floats:
     return np.asarray(is_below + hit_per_tie * is_tie)
 
 
-def independent_rows(hits: Floats, times: Ints, overlap: int, level: float) -> int:
+def effective_sample_size(hits: Floats, times: Ints, overlap: int, level: float) -> int:
     """Return how many independent predictions these hits are worth, which is at least 1.
 
     Predictions for one time move together, and so do those for times less than `overlap` apart.
@@ -71,7 +71,7 @@ def independent_rows(hits: Floats, times: Ints, overlap: int, level: float) -> i
     return max(round(len(hits) / design_effect), 1)
 
 
-def rate_statistic(hit_rate: float, n: int, level: float) -> float:
+def kupiec_statistic(hit_rate: float, n: int, level: float) -> float:
     """Return Kupiec's (1995) likelihood ratio, for the null that hits come at the rate `level`.
 
     `hit_rate` was observed on `n` independent predictions. Under the null, the ratio is chi-squared
@@ -83,7 +83,7 @@ def rate_statistic(hit_rate: float, n: int, level: float) -> float:
     return max(2 * (at_observed_rate - at_level), 0)
 
 
-def runs_statistic(hits: Flags, series: Ints, times: Ints) -> float:
+def christoffersen_statistic(hits: Flags, series: Ints, times: Ints) -> float:
     """Return Christoffersen's (1998) likelihood ratio, for the null that hits are independent.
 
     The alternative is that the chance of a hit depends on whether the row before was one. Each

@@ -536,7 +536,7 @@ def _users_loss(function: LossFunction) -> Loss:
     return Loss(name, terms, joint_score=_mean_of(terms), function=function)
 
 
-def oriented(loss: Loss, tables: Sequence[pd.DataFrame]) -> Loss:
+def with_direction(loss: Loss, tables: Sequence[pd.DataFrame]) -> Loss:
     """Return the loss, with `higher_is_better` found by trial if it is a user's function.
 
     `tables` holds each candidate's rows. Higher is better if perfect predictions score at least as
@@ -546,7 +546,7 @@ def oriented(loss: Loss, tables: Sequence[pd.DataFrame]) -> Loss:
         return loss
     try:
         with warnings.catch_warnings(action="ignore"):
-            perfect_score = loss.score(perfected(tables[0]))
+            perfect_score = loss.score(perfect_predictions(tables[0]))
     except BacktestError:
         # It cannot score perfect predictions, as when it takes the logarithm of an error.
         return loss
@@ -555,7 +555,7 @@ def oriented(loss: Loss, tables: Sequence[pd.DataFrame]) -> Loss:
     return replace(loss, higher_is_better=bool(perfect_is_highest))
 
 
-def perfected(rows: pd.DataFrame) -> pd.DataFrame:
+def perfect_predictions(rows: pd.DataFrame) -> pd.DataFrame:
     """Return the same rows, as a model that knew every outcome would have predicted them."""
     outcomes = rows.get("actual_code", rows["actual"])
     forecast_columns = ["predicted", *quantile_columns(rows)]

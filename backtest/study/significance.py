@@ -15,7 +15,7 @@ import numpy as np
 
 from backtest.data import Floats
 
-LEVEL = 0.05
+SIGNIFICANCE_LEVEL = 0.05
 """The one-sided significance level of a study's first run, and of a run without a study."""
 # With this, the chance that any of 20 unrelated rules passes by luck stays just under 10%, and a
 # good edge can still pass as run 50. tests/study/test_levels.py checks both.
@@ -53,7 +53,7 @@ def charge(correlations: Floats, levels: Floats, shares: Floats) -> Charge:
     from scipy.special import ndtr, ndtri  # the standard normal's CDF, and its inverse
 
     if not len(levels):
-        return Charge(LEVEL, share=1.0)
+        return Charge(SIGNIFICANCE_LEVEL, share=1.0)
     n_independent_runs = shares.sum() + 1
     budget = _LATER_BUDGET / n_independent_runs
     earlier_hurdles = -ndtri(levels)

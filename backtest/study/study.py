@@ -26,7 +26,7 @@ from backtest.report.result import Result
 from backtest.study.encoding import StoredTimes, decode_floats
 from backtest.study.markets import Market
 from backtest.study.store import insert, now, prepare, require_writable, transaction
-from backtest.study.trials import Run, RunRecorder
+from backtest.study.trials import RunRecorder, StudyRun
 from backtest.study.vault import Vault
 
 # Pieces of the queries. The columns say where a run came from, and both public tables have them.
@@ -306,7 +306,7 @@ class Study:
             return insert(db, "openings", opened=now(), unfinished_call=call)
 
     @contextmanager
-    def recording(self, run: Run) -> Iterator[RunRecorder]:
+    def recording(self, run: StudyRun) -> Iterator[RunRecorder]:
         """Lock the study for a block that judges a run at the recorder's `level` and stores it."""
         market = Market.of(run.market)  # before the lock, so that other processes wait less
         with transaction(self.path, write=True) as db:

@@ -24,7 +24,7 @@ from backtest.portfolio.settings import RANGES
 from backtest.report.result import jsonable
 from backtest.study.encoding import StoredTimes, decode_floats, encode_floats
 from backtest.study.markets import Market, ways_to_pair_bars
-from backtest.study.significance import LEVEL, Charge, charge
+from backtest.study.significance import SIGNIFICANCE_LEVEL, Charge, charge
 from backtest.study.store import insert, now
 from backtest.study.vault import Vault
 
@@ -47,7 +47,7 @@ class Trial(NamedTuple):
     """Its net return in each bar."""
 
 
-class Run(NamedTuple):
+class StudyRun(NamedTuple):
     """What a validation hands to a study. Every array has a value for each bar of `market`."""
 
     strategy: str
@@ -105,7 +105,7 @@ class RunRecorder:
     Both happen in one write transaction, `db`, so that no other process's run can come between.
     """
 
-    def __init__(self, db: sqlite3.Connection, run: Run, market: Market) -> None:
+    def __init__(self, db: sqlite3.Connection, run: StudyRun, market: Market) -> None:
         self._db = db
         self._run = run
         self._times = market.times
@@ -228,7 +228,7 @@ class RunRecorder:
         )
 
 
-def _place_repeat(run: Run, stored_run: sqlite3.Row) -> _Placement:
+def _place_repeat(run: StudyRun, stored_run: sqlite3.Row) -> _Placement:
     """Give a run that the study already holds the number and the level that it had then."""
     number = stored_run["number"]
     name = f"opening {number} of the vault" if run.opening else f"run {number} of the study"
@@ -242,7 +242,7 @@ def _place_opening(opening: int) -> _Placement:
     Those levels sum to less than 8.3%, however often the vault is opened.
     """
     reason = f"This is opening {opening} of the vault, so the level is 5%/{opening}² ="
-    return _Placement(opening, Charge(LEVEL / opening**2, share=1.0), reason)
+    return _Placement(opening, Charge(SIGNIFICANCE_LEVEL / opening**2, share=1.0), reason)
 
 
 def _store_trial(
@@ -275,13 +275,13 @@ def _sharpe_ratios_of_trials(db: sqlite3.Connection, on_series: str) -> list[flo
     return [np.nan if sharpe is None else sharpe for (sharpe,) in db.execute(query)]
 
 
-def _trial_keys(run: Run) -> list[str]:
+def _trial_keys(run: StudyRun) -> list[str]:
     """Return the key of each of a run's trials. The data is no part of it."""
     terms = _identifying_terms(run.terms)
     return [_hash(run.code_hash, terms, trial.params_hash) for trial in run.trials]
 
 
-def _run_key(run: Run, trial_keys: list[str], market_id: int) -> str:
+def _run_key(run: StudyRun, trial_keys: list[str], market_id: int) -> str:
     """Return a run's key. The order of its trials is no part of it, but what was vouched for is."""
     vouched = run.terms.get("vouch", ())
     return _hash(sorted(trial_keys), run.design, run.fingerprint, market_id, run.opening, *vouched)

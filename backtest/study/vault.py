@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Dataset, Times, pluralise, show_time
-from backtest.data.spans import Length, Marks, Size
+from backtest.data.spans import Boundaries, Length, Size
 from backtest.data.times import is_zoned
 from backtest.errors import DataError, VaultError
 from backtest.notes import Message, Note, Option
@@ -57,7 +57,7 @@ class Vault(NamedTuple):
         # The dataset's times include those that only its other tables have.
         times = data.times.take(np.unique(data.positions[data.main_key]))
         size = max(len(times) // 3, 1) if last is None else last
-        end = Marks(times, np.array([len(times)]))
+        end = Boundaries(times, np.array([len(times)]))
         start = end.plus(Length.of(size, "last"), repeats=-1)
         n_before = int(start.positions()[0])
         if n_before == 0:

@@ -31,7 +31,7 @@ from backtest.stats.sharpe import (
     sharpe_ratio,
     skew_kurtosis,
 )
-from backtest.study.trials import Run, Trial
+from backtest.study.trials import StudyRun, Trial
 from backtest.validation.grid import grid_table
 from backtest.validation.strategies import inner_choices
 from backtest.validation.walk_forward import WalkForward
@@ -207,7 +207,9 @@ class Evidence:
         index = pd.Index(names or [self.benchmark.name], name="factor", tupleize_cols=False)
         return pd.DataFrame({"loading": fit.betas, "t_statistic": t}, index)
 
-    def as_run(self, name: str, code: str, settings: Mapping[str, Any], opening: int | None) -> Run:
+    def as_run(
+        self, name: str, code: str, settings: Mapping[str, Any], opening: int | None
+    ) -> StudyRun:
         """The plain values that a study stores."""
         bars, assets, plan = self.bars, self.ledger.assets, self.walk.schedule.plan
         folds = np.array([plan.train.start, plan.train.stop, plan.test.start, plan.test.stop])
@@ -217,7 +219,7 @@ class Evidence:
         for at, factors in enumerate((self.factors[:, :0], self.factors)):
             residuals[at, rows] = regress(self.excess(self.ledger), factors).residuals
         each = zip(self.walk.candidates, self.ratios.tolist(), self.walk.returns.T, strict=True)
-        return Run(
+        return StudyRun(
             strategy=name,
             code_hash=code,
             terms=bars.terms.settings(),

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from backtest.audit.functions.subject import failure, function_name
+from backtest.audit.functions.subject import function_name, user_code_error
 from backtest.errors import BacktestError, SettingsError, describe_error
-from backtest.models.grids import Grid, expand
+from backtest.models.grids import Grid, expand_grid
 from backtest.models.protocol import model_name
 from backtest.validation.strategies import FittedStrategy, RuleStrategy, Strategy
 
@@ -23,7 +23,7 @@ def strategy_name(strategy: object) -> str:
 
 def candidates_of(strategy: Any, grid: Grid | None, n_times: int) -> list[Strategy]:
     """A function takes the data first. A class or a factory takes just the parameters."""
-    combinations, name = expand(grid), strategy_name(strategy)
+    combinations, name = expand_grid(grid), strategy_name(strategy)
     if (total := len(combinations) * n_times) > MAX_RETURNS:
         raise SettingsError(
             f"{len(combinations):,} candidates on {n_times:,} bars make {total:,} returns; the "
@@ -103,7 +103,7 @@ def blamed(name: str) -> Iterator[None]:
         error.within(f"{name}:")
         raise
     except (Exception, SystemExit) as error:
-        raise failure(name, error) from error
+        raise user_code_error(name, error) from error
 
 
 def grid_table(candidates: Sequence[Strategy], **columns: object) -> pd.DataFrame:

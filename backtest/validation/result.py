@@ -12,7 +12,7 @@ from backtest.portfolio.performance import Performance
 from backtest.portfolio.settings import VouchedKeywords
 from backtest.portfolio.tearsheet import overview, tear_sheet
 from backtest.report.charts import Chart, Curve, Picture
-from backtest.report.parts import Headline, Listing, Part, Report, Section, Table, figures
+from backtest.report.parts import Headline, Listing, Part, Report, Section, Table, key_figures_table
 from backtest.report.result import Result
 from backtest.validation.doubts import Doubt
 from backtest.validation.procedure import Procedure
@@ -254,7 +254,7 @@ class Validation(Result):
             ),
             ("SPA p-value", self.spa_pvalue, ".3f", "the null is that no candidate has alpha"),
         ]
-        return figures("Is it luck?", [row for row in rows if not math.isnan(row[1])])
+        return key_figures_table("Is it luck?", [row for row in rows if not math.isnan(row[1])])
 
     def _trading(self) -> Table:
         cost = self.settings["cost_bps"]
@@ -281,7 +281,7 @@ class Validation(Result):
         if not math.isnan(self.capacity):
             reading = "million of capital, at which market impact leaves none of that return"
             rows.append(("capacity", self.capacity / 1e6, ",.2f", reading))
-        return figures("Does it survive trading?", rows)
+        return key_figures_table("Does it survive trading?", rows)
 
     def _grid(self) -> list[Table | Picture]:
         params, shown = self.table.iloc[:, : -len(GRID_FIGURES)], self.table[list(GRID_FIGURES)]

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.diff import Reference
-from backtest.audit.perturbations import STRONG_PERTURBATIONS, Perturbation, altered
+from backtest.audit.perturbations import STRONG_PERTURBATIONS, Perturbation, perturb
 from backtest.data import Column, Dataset, Ints, Times, is_dated, positions_among, show_time
 from backtest.data.columns import TARGET, holds_dates, rough_times
 from backtest.portfolio.market.assets import Assets
@@ -88,7 +88,7 @@ def _withheld(data: Dataset, release: Release, cut: int, future: Perturbation) -
     table = data.tables[release.key]
     positions = release.positions[: table.axis.n_rows]
     late = Dataset({None: table}, data.times, {None: positions})
-    if (other := altered(late, cut, future, seed=0)) is None:
+    if (other := perturb(late, cut, future, seed=0)) is None:
         return None
     values = other.main.values
     if isinstance(values, pd.DataFrame) and len(

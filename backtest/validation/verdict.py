@@ -9,7 +9,7 @@ from backtest.data import any_in_row, pluralise
 from backtest.portfolio.ledger import observed
 from backtest.portfolio.signals.shares import Shares
 from backtest.stats.regression import Alpha, regress
-from backtest.study.significance import LEVEL
+from backtest.study.significance import SIGNIFICANCE_LEVEL
 from backtest.validation.doubts import Doubt, Sceptic
 from backtest.validation.evidence import Evidence
 
@@ -27,7 +27,7 @@ class Verdict:
     benchmark: str
     per_year: float
     sceptic: Sceptic
-    level: float = LEVEL
+    level: float = SIGNIFICANCE_LEVEL
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Verdict":

@@ -8,7 +8,12 @@ from sklearn.metrics import mean_pinball_loss
 from statsmodels.tsa.arima.model import ARIMA
 
 import backtest as bt
-from backtest.stats.coverage import hits_of, independent_rows, rate_statistic, runs_statistic
+from backtest.stats.coverage import (
+    christoffersen_statistic,
+    effective_sample_size,
+    hits_of,
+    kupiec_statistic,
+)
 from tests.generated import folds_or_skip, indexes, noise, seeds, splitters
 
 NINETY = [0.05, 0.95]
@@ -125,8 +130,8 @@ def test_the_coverage_tests_equal_the_g_test():
 
 def test_hits_at_the_right_rate_fail_only_the_test_of_runs():
     hits = np.arange(500) < 25
-    assert rate_statistic(hits.mean(), 500, 0.05) == pytest.approx(0, abs=1e-9)
-    assert runs_statistic(hits, np.zeros(500), np.arange(500)) > 100
+    assert kupiec_statistic(hits.mean(), 500, 0.05) == pytest.approx(0, abs=1e-9)
+    assert christoffersen_statistic(hits, np.zeros(500), np.arange(500)) > 100
 
 
 def test_the_true_quantiles_of_counts_have_the_right_hit_rate():
@@ -151,8 +156,8 @@ def test_quantiles_that_cannot_be_had_are_refused_or_counted(table):
 
 
 def rejects(hits, times, level, overlap=1):
-    n_tested = independent_rows(hits.astype(float), times, overlap, level)
-    return stats.chi2.sf(rate_statistic(hits.mean(), n_tested, level), 1) < 0.05
+    n_tested = effective_sample_size(hits.astype(float), times, overlap, level)
+    return stats.chi2.sf(kupiec_statistic(hits.mean(), n_tested, level), 1) < 0.05
 
 
 def test_series_that_move_together_are_not_counted_as_separate_evidence():

@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.subject import Subject, TimedOutput
-from backtest.audit.perturbations import Perturbation, altered, jittered
+from backtest.audit.perturbations import Perturbation, jittered, perturb
 from backtest.audit.tolerance import as_matrix, differences, scale_of
 from backtest.data import PANDAS, Array, Dataset, Flags, Floats, Ints, any_in_row
-from backtest.data.joins import numbered
+from backtest.data.joins import number_repeats
 from backtest.errors import BacktestError
 
 # No change above this share of a column's typical size is ever put down to rounding, however
@@ -54,12 +54,12 @@ def changed_rows(change: ColumnChange, size: int) -> Flags:
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class RunAtCut:
     """What became of the past in one run at a cut."""
 
     position: int
     outcome: Literal["same", "changed", "failed"]
-    future: Perturbation | None = None
+    perturbation: Perturbation | None = None
     """How the later rows were perturbed, or None if they were taken away."""
     changes: dict[Hashable, ColumnChange] = field(default_factory=dict)
     """The columns whose past changed."""
@@ -97,15 +97,15 @@ class Reference:
     def _scale_by_name(self) -> dict[Hashable, float]:
         return dict(zip(self.output.frame.columns, self.scales, strict=True))
 
-    def cut(self, position: int) -> Cut:
+    def cut(self, position: int) -> RunAtCut:
         """Run on the rows up to a cut, and compare the past. A failure is an outcome too."""
         try:
             value = self.subject.call(position)
             if self._is_exact_prefix(value, position):
-                return Cut(position, "same")
+                return RunAtCut(position, "same")
             other = self.subject.output(value, position)
         except BacktestError as error:
-            return Cut(position, "failed", error=error.problem)
+            return RunAtCut(position, "failed", error=error.problem)
         changes = {
             column: change
             for column, change in self.changes(other, position).items()
@@ -154,18 +154,22 @@ class Reference:
         other = replace(self.subject, data=jittered(self.subject.data)).attempt(last)
         return self.changes(other, last) if other else {}
 
-    def altered(self, at: tuple[int, Perturbation], seed: int, least_move: float = 0) -> Cut | None:
+    def altered(
+        self, at: tuple[int, Perturbation], seed: int, least_move: float = 0
+    ) -> RunAtCut | None:
         """Perturb the data, run on it, and compare the past. `at` is the cut and the perturbation.
 
         The result is None if the perturbation has nothing to alter. Otherwise it is that of `on`.
         """
         position, perturbation = at
-        data = altered(self.subject.data, position, perturbation, seed)
+        data = perturb(self.subject.data, position, perturbation, seed)
         if data is None:
             return None
         return self.on(data, at, least_move)
 
-    def on(self, data: Dataset, at: tuple[int, Perturbation], least_move: float = 0) -> Cut | None:
+    def on(
+        self, data: Dataset, at: tuple[int, Perturbation], least_move: float = 0
+    ) -> RunAtCut | None:
         """Run on data that is already perturbed, and compare the past.
 
         `at` is the cut and the perturbation. A change below `least_move`, a share of its column's
@@ -176,7 +180,7 @@ class Reference:
         try:
             other = replace(self.subject, data=data).run(data.last)
         except BacktestError as error:
-            return Cut(position, "failed", perturbation, error=error.problem)
+            return RunAtCut(position, "failed", perturbation, error=error.problem)
         ends_sooner = other.positions.max(initial=-1) < self.output.positions.max(initial=-1)
         if perturbation.kind == "gaps" and ends_sooner:
             return None
@@ -194,16 +198,16 @@ class Reference:
         position: int,
         perturbation: Perturbation | None,
         changes: dict[Hashable, ColumnChange],
-    ) -> Cut:
+    ) -> RunAtCut:
         """Return the record of a run that did not fail, given the changes that count."""
         if not changes:
-            return Cut(position, "same", perturbation)
+            return RunAtCut(position, "same", perturbation)
         past = self._with_same_name(other).until(position)
         values_at_cut = {}
         if len(past.positions) and past.positions[-1] == position:
             last_row = past.frame.iloc[-1].to_dict()
             values_at_cut = {column: last_row[column] for column in changes if column in last_row}
-        return Cut(position, "changed", perturbation, changes, values_at_cut)
+        return RunAtCut(position, "changed", perturbation, changes, values_at_cut)
 
     def changes(
         self, other: TimedOutput, position: int, *, is_shorter: bool = True
@@ -265,8 +269,8 @@ def _aligned(full: TimedOutput, other: TimedOutput) -> _AlignedRows:
     if full_frame.index.equals(other_frame.index):
         return _AlignedRows(full_frame, other_frame, full.positions, n_full_rows)
     if not (full_frame.index.is_unique and other_frame.index.is_unique):
-        full_frame = numbered(full_frame)
-        other_frame = numbered(other_frame)
+        full_frame = number_repeats(full_frame)
+        other_frame = number_repeats(other_frame)
     index = full_frame.index
     is_extra = ~other_frame.index.isin(index)
     if is_extra.any():

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.blame import MAX_PLACES, Blame, Place, TracedRun
-from backtest.audit.functions.diff import Cut, changed_rows
+from backtest.audit.functions.diff import RunAtCut, changed_rows
 from backtest.audit.functions.findings import Finding
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject
 from backtest.audit.functions.tracer import Tracer
-from backtest.audit.perturbations import altered
+from backtest.audit.perturbations import perturb
 from backtest.audit.result import Location
 
 # Locating the leaks takes at most this many traced runs, with the one on the unaltered data.
@@ -34,7 +34,7 @@ _SAMPLED_COLUMNS = 3
 _SETTLED_CUTS = 3
 _SETTLED_SHARE = 0.25
 
-_CutChooser = Callable[[Search, Hashable, list[Cut]], int | None]
+_CutChooser = Callable[[Search, Hashable, list[RunAtCut]], int | None]
 """Given a column and the runs that changed it, returns a cut to try next, or None if none helps."""
 
 
@@ -61,7 +61,7 @@ def _next_cut(search: Search, choose: _CutChooser) -> int | None:
     return None
 
 
-def _cut_for_longer_reach(search: Search, column: Hashable, runs: list[Cut]) -> int | None:
+def _cut_for_longer_reach(search: Search, column: Hashable, runs: list[RunAtCut]) -> int | None:
     """Return a cut that tests whether the row which reads furthest reads further still.
 
     It lies between the cut that shows the longest reach and the next cut that was tried. The
@@ -79,7 +79,7 @@ def _cut_for_longer_reach(search: Search, column: Hashable, runs: list[Cut]) -> 
     return min(low + longest, (low + high) // 2)  # double the reach, or halve the interval
 
 
-def _cut_for_earlier_start(search: Search, column: Hashable, runs: list[Cut]) -> int | None:
+def _cut_for_earlier_start(search: Search, column: Hashable, runs: list[RunAtCut]) -> int | None:
     """Return the cut halfway between the first changed row and the cut that was tried before it.
 
     The result is None if there is no position between them.
@@ -102,7 +102,9 @@ def findings_of(search: Search, skip: Collection[Hashable] = ()) -> tuple[Findin
     )
 
 
-def _finding(search: Search, column: Hashable, runs: list[Cut], places: list[Place]) -> Finding:
+def _finding(
+    search: Search, column: Hashable, runs: list[RunAtCut], places: list[Place]
+) -> Finding:
     """Sum up what some runs, in all of which a column differs, show about its leak."""
     frame = search.reference.output.frame
     changes = [run.changes[column] for run in runs]
@@ -119,7 +121,7 @@ def _finding(search: Search, column: Hashable, runs: list[Cut], places: list[Pla
         rows=int(ever_changed.sum()) + n_extra_rows,
         size=max(sizes, default=None),
         locations=tuple(Location.at(place.file, place.line) for place in places),
-        _needed_perturbation=runs[0].future is not None,
+        _needed_perturbation=runs[0].perturbation is not None,
         _full_values=frame.get(column),
         _values_at_cuts=pd.Series(values_at_cuts, index=cut_times),
     )
@@ -139,10 +141,10 @@ def _locate(search: Search, columns: set[Hashable]) -> dict[Hashable, list[Place
     for _ in range(MAX_TRACED_RUNS - 1):
         best = max(runs, key=lambda run: len(remaining & run.changes.keys()))
         moved = [column for column in best.changes if column in remaining]
-        perturbation = best.future
+        perturbation = best.perturbation
         if not moved or perturbation is None:
             break
-        data = altered(subject.data, best.position, perturbation, search.seed) or subject.data
+        data = perturb(subject.data, best.position, perturbation, search.seed) or subject.data
         perturbed = _traced_run(replace(subject, data=data), search.last)
         places |= _blame_columns(moved, best, full, perturbed, subject.earlier)
         remaining.difference_update(moved)
@@ -156,7 +158,7 @@ def _traced_run(subject: Subject, last: int) -> TracedRun:
 
 
 def _blame_columns(
-    columns: list[Hashable], run: Cut, full: TracedRun, perturbed: TracedRun, earlier: bool
+    columns: list[Hashable], run: RunAtCut, full: TracedRun, perturbed: TracedRun, earlier: bool
 ) -> dict[Hashable, list[Place]]:
     """Return the likeliest lines for each of the columns that one perturbed `run` moved.
 

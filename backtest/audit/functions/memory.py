@@ -20,10 +20,10 @@ import numpy as np
 
 from backtest.audit.functions.diff import Reference
 from backtest.audit.functions.subject import Function, Subject, TimedOutput
-from backtest.audit.perturbations import DOWN, UP, altered
+from backtest.audit.perturbations import DOWN, UP, perturb
 from backtest.data import PANDAS, Dataset, is_foreign
 from backtest.introspection.bytecode import Write, mentions, writes
-from backtest.introspection.state import ABSENT, Contents, Slot, State, Store
+from backtest.introspection.state import ABSENT, Contents, State, Store, StoreKey
 
 # The usual ways to write "not computed yet", in the order in which they are tried.
 _COMMON_BLANKS = (ABSENT, None)
@@ -58,7 +58,7 @@ class Memory:
         written = set()
         names = []
         for store, key in before.changes(now):
-            slot = Slot.of(store, key)
+            slot = StoreKey.of(store, key)
             written.add(slot)
             if slot not in counters:
                 names.append(store.name_of(key))
@@ -101,7 +101,7 @@ class Memory:
         if falling and falling.changes:
             return True
         # From the start, so that even a statistic of the first rows is another.
-        rising = altered(data, since, UP, seed=0) or data
+        rising = perturb(data, since, UP, seed=0) or data
         return _disagree(replace(first_call, data=rising), replace(subject, data=rising), data.last)
 
 
@@ -113,14 +113,14 @@ def early_cut(data: Dataset, since: int) -> int:
     return since + (data.last - since) // 3
 
 
-def _counters(earlier: State, later: State) -> set[Slot]:
+def _counters(earlier: State, later: State) -> set[StoreKey]:
     """Return the slots whose integers have risen from one state to a later one."""
     slots = set()
     for store, key in earlier.changes(later):
         old = earlier.contents[store].get(key)
         new = later.contents[store].get(key)
         if type(old) is int and type(new) is int and new > old:
-            slots.add(Slot.of(store, key))
+            slots.add(StoreKey.of(store, key))
     return slots
 
 
@@ -158,7 +158,9 @@ class _Candidate(NamedTuple):
         return self.store.name_of(self.keys[0])
 
 
-def _memory_from_before_the_audit(state: State, written: set[Slot], reference: Reference) -> Memory:
+def _memory_from_before_the_audit(
+    state: State, written: set[StoreKey], reference: Reference
+) -> Memory:
     """Find and empty the caches that were full already, so that no call was seen to fill them.
 
     The code proposes them, and an experiment decides: a cache fills again once it is emptied.
@@ -170,7 +172,7 @@ def _memory_from_before_the_audit(state: State, written: set[Slot], reference: R
     likeliest_first = sorted(_candidates(state), key=lambda candidate: not candidate.is_written)
     for candidate in likeliest_first:
         keys = [
-            key for key in candidate.keys if Slot.of(candidate.store, key) not in trials.settled
+            key for key in candidate.keys if StoreKey.of(candidate.store, key) not in trials.settled
         ]
         if not keys:
             continue
@@ -184,7 +186,7 @@ def _memory_from_before_the_audit(state: State, written: set[Slot], reference: R
     stuck = [
         candidate.name
         for candidate in undecided
-        if Slot.of(candidate.store, candidate.keys[0]) not in trials.refilled
+        if StoreKey.of(candidate.store, candidate.keys[0]) not in trials.refilled
     ]
     return Memory(trials.blank, names, stuck)
 
@@ -192,12 +194,12 @@ def _memory_from_before_the_audit(state: State, written: set[Slot], reference: R
 class _Trials:
     """Runs on all the data, in each of which one candidate has been emptied."""
 
-    def __init__(self, state: State, written: set[Slot], reference: Reference) -> None:
+    def __init__(self, state: State, written: set[StoreKey], reference: Reference) -> None:
         self.blank = state
         """The state without the caches that have been found so far."""
         self.settled = set(written)
         """The slots that need no trial, or have had theirs."""
-        self.refilled: set[Slot] = set()
+        self.refilled: set[StoreKey] = set()
         """The slots that the function wrote while it filled a cache again."""
         self._reference = reference
         self._trials_left = _MAX_TRIALS
@@ -212,7 +214,7 @@ class _Trials:
         subject = self._reference.subject
         last = subject.data.last
         store = candidate.store
-        slots = {Slot.of(store, key) for key in candidate.keys}
+        slots = {StoreKey.of(store, key) for key in candidate.keys}
         if candidate.is_certain:  # the other candidates leave their keys to be tried one by one
             self.settled |= slots
         blanks = _ALL_BLANKS if candidate.is_written else _COMMON_BLANKS
@@ -224,7 +226,7 @@ class _Trials:
             with emptied.in_place():
                 start = emptied.now()
                 output = subject.attempt(last)
-                filled = {Slot.of(*change) for change in start.changes(start.now())}
+                filled = {StoreKey.of(*change) for change in start.changes(start.now())}
                 has_grown = len(store.read()) > len(start.contents[store])
             if output is None:
                 continue

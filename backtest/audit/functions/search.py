@@ -15,7 +15,7 @@ import math
 from collections.abc import Collection, Hashable, Iterable
 from functools import partial
 
-from backtest.audit.functions.diff import Cut, Reference
+from backtest.audit.functions.diff import Reference, RunAtCut
 from backtest.audit.functions.subject import Subject, TimedOutput
 from backtest.audit.functions.windows import WindowCheck
 from backtest.audit.perturbations import (
@@ -59,9 +59,9 @@ class Search:
         self.last = subject.data.last
         """The position of the data's last time."""
         self.reference = Reference(subject, output or subject.run(self.last))
-        self.cuts: dict[int, Cut] = {}
+        self.cuts: dict[int, RunAtCut] = {}
         """The runs without the later rows, by cut."""
-        self.perturbed: dict[tuple[int, Perturbation], Cut | None] = {}
+        self.perturbed: dict[tuple[int, Perturbation], RunAtCut | None] = {}
         """The runs with perturbed later rows, by cut and perturbation. None stands for one that
         had nothing to alter, or that altered the function's own calendar."""
         self._n_jobs = n_jobs
@@ -82,9 +82,9 @@ class Search:
         runs = parallel_map(self._run_cut_short, new, "cuts", self._n_jobs)
         self.cuts.update(zip(new, runs, strict=True))
 
-    def _run_cut_short(self, position: int) -> Cut:
+    def _run_cut_short(self, position: int) -> RunAtCut:
         if self._window_check and self._window_check.clears(position):
-            return Cut(position, "same")
+            return RunAtCut(position, "same")
         return self.reference.cut(position)
 
     def try_perturbations(
@@ -100,11 +100,11 @@ class Search:
         runs = parallel_map(run, new, "futures", self._n_jobs)
         self.perturbed.update(zip(new, runs, strict=True))
 
-    def _run_perturbed(self, least_move: float, pair: tuple[int, Perturbation]) -> Cut | None:
+    def _run_perturbed(self, least_move: float, pair: tuple[int, Perturbation]) -> RunAtCut | None:
         position, perturbation = pair
         window_check = self._window_check if least_move else None
         if window_check and window_check.clears(position, perturbation, self.seed):
-            return Cut(position, "same", perturbation)
+            return RunAtCut(position, "same", perturbation)
         return self.reference.altered(pair, self.seed, least_move)
 
     def decide(self, skip: Collection[Hashable] = ()) -> None:
@@ -133,7 +133,7 @@ class Search:
                     break
                 self.try_perturbations([(suspect.position, perturbation)])
 
-    def _columns_in_doubt(self, suspect: Cut, skip: Collection[Hashable]) -> set[Hashable]:
+    def _columns_in_doubt(self, suspect: RunAtCut, skip: Collection[Hashable]) -> set[Hashable]:
         """Return the columns that changed at a suspect, and that no perturbation has moved yet.
 
         A failure casts doubt on `_ANY_COLUMN`, unless some column has moved or is to be skipped.
@@ -148,7 +148,7 @@ class Search:
             return set()
         return {_ANY_COLUMN}
 
-    def _undecided(self, skip: Collection[Hashable] = ()) -> list[Cut]:
+    def _undecided(self, skip: Collection[Hashable] = ()) -> list[RunAtCut]:
         """Return the suspects that leave a column in doubt, with those that change most first."""
         preferred = min(_PREFERRED_SHARE * self.last, _MAX_PREFERRED_POSITION)
         undecided = [cut for cut in self.suspects if self._columns_in_doubt(cut, skip)]
@@ -160,7 +160,7 @@ class Search:
         return int(self.reference.filled.min(initial=self.last))
 
     @property
-    def suspects(self) -> list[Cut]:
+    def suspects(self) -> list[RunAtCut]:
         """The cuts that changed the past, or failed although there was a past, in time order."""
         first_filled = self.first_filled
         suspects = []
@@ -171,7 +171,7 @@ class Search:
         return suspects
 
     @property
-    def unexplained(self) -> list[Cut]:
+    def unexplained(self) -> list[RunAtCut]:
         """The suspects past the warm-up that cannot be decided, as the perturbed runs fail."""
         shortest_usable = self.shortest_usable
         unexplained = []
@@ -181,7 +181,7 @@ class Search:
                 unexplained.append(suspect)
         return unexplained
 
-    def strong_failures(self, position: int) -> list[Cut]:
+    def strong_failures(self, position: int) -> list[RunAtCut]:
         """Return the runs at a cut that failed under one of the strong perturbations."""
         runs = [self.perturbed.get((position, one)) for one in STRONG_PERTURBATIONS]
         return [run for run in runs if run and run.outcome == "failed"]
@@ -194,15 +194,15 @@ class Search:
         too_short = [position for position in self.cuts if position < first_working]
         return max(too_short, default=-1) + 1
 
-    def changed(self) -> dict[Hashable, list[Cut]]:
+    def changed(self) -> dict[Hashable, list[RunAtCut]]:
         """For each column that changes when the later rows go, return the runs that show it."""
         return self._by_column(self.cuts.values())
 
-    def moved(self) -> dict[Hashable, list[Cut]]:
+    def moved(self) -> dict[Hashable, list[RunAtCut]]:
         """For each column that leaks, return the perturbed runs that moved its past."""
         return self._by_column(run for run in self.perturbed.values() if run)
 
-    def leaks(self) -> dict[Hashable, list[Cut]]:
+    def leaks(self) -> dict[Hashable, list[RunAtCut]]:
         """For each column that leaks, return the runs by which to measure the leak.
 
         Those are the runs without later rows that changed it, or if none did, the perturbed ones.
@@ -210,12 +210,12 @@ class Search:
         changed = self.changed()
         return {column: changed.get(column, runs) for column, runs in self.moved().items()}
 
-    def _by_column(self, runs: Iterable[Cut]) -> dict[Hashable, list[Cut]]:
+    def _by_column(self, runs: Iterable[RunAtCut]) -> dict[Hashable, list[RunAtCut]]:
         """Group runs, in time order, by the columns that differ in them.
 
         The columns come in the full run's order, followed by any that it lacks.
         """
-        by_column: dict[Hashable, list[Cut]] = {}
+        by_column: dict[Hashable, list[RunAtCut]] = {}
         for run in sorted(runs, key=lambda run: run.position):
             for column in run.changes:
                 by_column.setdefault(column, []).append(run)
@@ -225,7 +225,7 @@ class Search:
         in_order = {column: by_column[column] for column in columns if column in by_column}
         return in_order | by_column
 
-    def reach(self, column: Hashable, runs: list[Cut]) -> float:
+    def reach(self, column: Hashable, runs: list[RunAtCut]) -> float:
         """Return how many times ahead a column reads, going by runs in which it differs.
 
         The reach is infinite if it seems to grow with the sample: if the longest one shows at a

@@ -95,7 +95,7 @@ class Subject:
         except (BacktestError, KeyboardInterrupt):
             raise
         except BaseException as error:  # an exit, or a panic in polars, is a failure too
-            raise failure(self.name, error) from error
+            raise user_code_error(self.name, error) from error
         if not self.convert:
             return value
         return self.convert(value, self.data.main, self.data.n_rows(cut))
@@ -182,7 +182,7 @@ def function_name(fn: object) -> str:
     return str(getattr(fn, "__name__", type(fn).__name__))
 
 
-def failure(name: str, error: BaseException) -> FitError:
+def user_code_error(name: str, error: BaseException) -> FitError:
     """Return a `FitError` for an error in the user's function, with their line that raised it."""
     where = ""
     platform_frames = []  # those of pandas, numpy and their like

@@ -12,7 +12,7 @@ import numpy as np
 
 from backtest.audit.functions.diff import Reference
 from backtest.audit.functions.subject import TimedOutput
-from backtest.audit.perturbations import Perturbation, altered
+from backtest.audit.perturbations import Perturbation, perturb
 from backtest.audit.tolerance import differences
 from backtest.data import Dataset, any_in_row
 
@@ -80,7 +80,7 @@ class WindowCheck:
         last = cut + _TIMES_AHEAD if perturbation else cut
         window = data.between(cut - self.length + 1, min(last, data.last))
         if perturbation:
-            perturbed = altered(window, cut, perturbation, seed)
+            perturbed = perturb(window, cut, perturbation, seed)
             if perturbed is None:
                 return False
             window = perturbed

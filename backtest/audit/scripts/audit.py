@@ -15,11 +15,11 @@ from backtest.audit.scripts.driver import AuditOptions, audit_files
 from backtest.audit.scripts.experiment import MOST_CUTS
 from backtest.audit.scripts.result import FolderAudit, ScriptAudit
 from backtest.audit.scripts.runner.cells import (
-    NAMED,
+    NAMED_CELL_FILE,
     SUFFIXES,
     CodeCell,
     cells_of,
-    imported_by,
+    imported_modules,
     is_a_program,
 )
 from backtest.audit.scripts.server import call_in_server
@@ -174,7 +174,7 @@ def audit_script(
         raise SettingsError(Message(Option("exclude"), " is for a folder."), "Leave it out.")
     if target.suffix.lower() not in SUFFIXES:
         raise DataError(f"{path} is not a script.", "Name a .py file, an .ipynb file, or a folder.")
-    imported_by(cells_of(target))  # refuses a file that is missing, or is no Python
+    imported_modules(cells_of(target))  # refuses a file that is missing, or is no Python
     return _audit_in_server([target], options)[0]
 
 
@@ -259,7 +259,7 @@ def _naming_cell(forecast: str | None, outcome: str | None) -> CodeCell | None:
         options = Message(Option("forecast"), " and ", Option("outcome"))
         problem = Message(options, " take a Python expression each.")
         raise SettingsError(problem, "Give both, such as predicted and y_test.") from error
-    return CodeCell(NAMED, None, f"__named__(({forecast}), ({outcome}))")
+    return CodeCell(NAMED_CELL_FILE, None, f"__named__(({forecast}), ({outcome}))")
 
 
 # The files of a folder
@@ -297,7 +297,7 @@ def _imported_names(files: list[Path]) -> set[str]:
     imported: set[str] = set()
     for file in files:
         with suppress(DataError):  # its own audit will say that it cannot be read
-            modules = imported_by(cells_of(file))
+            modules = imported_modules(cells_of(file))
             names = {name for module in modules for name in module.split(".")}
             imported |= names - {file.stem}
     return imported

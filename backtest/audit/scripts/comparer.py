@@ -30,10 +30,10 @@ from backtest.audit.scripts.values import (
     cells_from,
     digest_of,
     is_discrete,
-    labels_as_cells,
+    names_as_cells,
     row_hashes,
 )
-from backtest.audit.tolerance import RELATIVE, differences, scale_of
+from backtest.audit.tolerance import RELATIVE_TOLERANCE, differences, scale_of
 from backtest.data import Flags, Floats, Ints
 
 # These broadcast to a table of any shape.
@@ -220,7 +220,7 @@ class Comparer(Watcher):
     def _compare_table(self, probe: Probe, first: Cells, value: Any) -> None:
         """Note which cells moved or are lost. It raises if `value` is no table in this run."""
         diff = self._diff
-        now = labels_as_cells(value) if probe.holds_names else cells_from(value)
+        now = names_as_cells(value) if probe.holds_names else cells_from(value)
         assert now is not None
         values, lost = _aligned_with_first_run(probe, first, now)
         if values.tobytes() != first.values.tobytes():
@@ -296,7 +296,7 @@ def _numbers_differ(now: float, first: float) -> bool:
     """Return whether two numbers differ by more than rounding. NaN equals only NaN."""
     if now == first or (math.isnan(now) and math.isnan(first)):
         return False
-    is_close = abs(now - first) <= RELATIVE * min(abs(now), abs(first))
+    is_close = abs(now - first) <= RELATIVE_TOLERANCE * min(abs(now), abs(first))
     return not is_close
 
 

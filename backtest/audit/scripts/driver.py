@@ -1,8 +1,8 @@
 """Take each file through its audit: record a first run, run it on altered data, and report.
 
 This code runs in a process of its own, apart from the caller of `audit_script`. Each run of a
-script is a further process, which a `Pool` starts, and gives an `Outcome`: a result, a failure, or
-both. A *doubt* is a sentence that says why the verdict cannot be "no leak found".
+script is a further process, which a `ProcessPool` starts, and gives a `RunResult`: a result, a
+failure, or both. A *doubt* is a sentence that says why the verdict cannot be "no leak found".
 """
 
 import time
@@ -18,9 +18,9 @@ from backtest.audit.scripts.experiment import Experiment
 from backtest.audit.scripts.findings import build_result
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.result import ScriptAudit
-from backtest.audit.scripts.runner.cells import CodeCell, cells_of, imported_by
-from backtest.audit.scripts.runner.processes import Pool, preload
-from backtest.audit.scripts.runner.run import Failure, Outcome, Script
+from backtest.audit.scripts.runner.cells import CodeCell, cells_of, imported_modules
+from backtest.audit.scripts.runner.processes import ProcessPool, preload
+from backtest.audit.scripts.runner.run import Failure, RunResult, Script
 from backtest.audit.scripts.runs import FirstRun, record, run_plainly
 from backtest.data import abbreviate
 from backtest.errors import BacktestError, DataError, SettingsError, describe_error
@@ -70,7 +70,7 @@ def audit_files(
     for path in paths:
         seconds_left = _SHARE_FOR_RUNS * options.budget - (time.time() - started)
         deadline = time.monotonic() + seconds_left
-        pool = Pool(scratch_folder, is_protected, deadline, options.timeout, options.n_jobs)
+        pool = ProcessPool(scratch_folder, is_protected, deadline, options.timeout, options.n_jobs)
         auditor = _ScriptAuditor(path, options, pool, send)
         try:
             send(auditor.audit())
@@ -85,7 +85,11 @@ class _ScriptAuditor:
     """Audits one file. `on_progress` is told after each run how many have been made."""
 
     def __init__(
-        self, path: Path, options: AuditOptions, pool: Pool, on_progress: Callable[[int], None]
+        self,
+        path: Path,
+        options: AuditOptions,
+        pool: ProcessPool,
+        on_progress: Callable[[int], None],
     ) -> None:
         self._path = path
         self._name = short_path(str(path))
@@ -99,7 +103,7 @@ class _ScriptAuditor:
         """Return the file's audit. It is inconclusive if the first run leaves nothing to check."""
         try:
             self._cells = cells_of(self._path)
-            preload(imported_by(self._cells), self._path.parent)
+            preload(imported_modules(self._cells), self._path.parent)
         except DataError as error:
             return self.inconclusive(error.message)
 
@@ -150,7 +154,7 @@ class _ScriptAuditor:
         self._n_runs += 1
         self._on_progress(self._n_runs)
 
-    def _make_first_run(self) -> tuple[Script, Outcome[FirstRun]]:
+    def _make_first_run(self) -> tuple[Script, RunResult[FirstRun]]:
         """Record the script on unaltered data. Return how it was run, and what came of it."""
         options = self._options
         script = Script(
@@ -171,7 +175,7 @@ class _ScriptAuditor:
                 outcome = self._record(script)
         return script, outcome
 
-    def _record_in_best_folder(self, script: Script) -> tuple[Script, Outcome[FirstRun]]:
+    def _record_in_best_folder(self, script: Script) -> tuple[Script, RunResult[FirstRun]]:
         """Record the script in its own folder or, if it lacks a file there, in one that has it.
 
         If it lacks a file everywhere, the attempt that got furthest is returned.
@@ -188,12 +192,12 @@ class _ScriptAuditor:
         furthest = max(attempts, key=lambda attempt: _progress(attempts[attempt]))
         return furthest, attempts[furthest]
 
-    def _record(self, script: Script) -> Outcome[FirstRun]:
+    def _record(self, script: Script) -> RunResult[FirstRun]:
         [outcome] = self._pool.run([partial(record, script, self._options.budget)])
         self._count_run()
         return outcome
 
-    def _other_folders(self, outcome: Outcome[FirstRun]) -> list[Path]:
+    def _other_folders(self, outcome: RunResult[FirstRun]) -> list[Path]:
         """Return the folders to try after a run in the script's own.
 
         If the missing file is known, they are those that have it, among the working folder and the
@@ -235,7 +239,7 @@ def _require_named_columns(recording: Recording, options: AuditOptions) -> None:
             )
 
 
-def _may_lack_a_file(outcome: Outcome[FirstRun]) -> bool:
+def _may_lack_a_file(outcome: RunResult[FirstRun]) -> bool:
     """Return whether a run may have missed a file, so that another folder is worth a try.
 
     A script can catch the error, and then exit, fail in another way, or make up its data.
@@ -248,7 +252,7 @@ def _may_lack_a_file(outcome: Outcome[FirstRun]) -> bool:
     return all(source in inputs.made_up for source in inputs.sources)
 
 
-def _missing_file(outcome: Outcome[FirstRun], folder: Path) -> str | None:
+def _missing_file(outcome: RunResult[FirstRun], folder: Path) -> str | None:
     """Return the path of a file that a run in `folder` tried to read in vain, if one is known."""
     if outcome.result is None:
         return outcome.failure.missing if outcome.failure else None
@@ -266,7 +270,7 @@ class _Progress(NamedTuple):
     line: int = 0
 
 
-def _progress(outcome: Outcome[FirstRun]) -> _Progress:
+def _progress(outcome: RunResult[FirstRun]) -> _Progress:
     if outcome.failure is None:
         return _Progress(has_finished=True)
     location = outcome.failure.location

@@ -14,9 +14,9 @@ from backtest.audit.scripts.cuts import choose_cuts
 from backtest.audit.scripts.judgements import Judge
 from backtest.audit.scripts.lineage.graph import Observed, Target
 from backtest.audit.scripts.lineage.recording import Recording
-from backtest.audit.scripts.runner.processes import Pool
+from backtest.audit.scripts.runner.processes import ProcessPool
 from backtest.audit.scripts.runner.run import Failure, Script
-from backtest.audit.scripts.runner.timing import EVERYTHING, Alteration, Cut, Direction
+from backtest.audit.scripts.runner.timing import BEFORE_ALL_ROWS, Alteration, Cut, Direction
 from backtest.audit.scripts.runs import compare
 from backtest.audit.scripts.samples import Layout, Sample
 from backtest.audit.scripts.scores import ReportedScore, distinct_samples
@@ -47,7 +47,7 @@ class Experiment:
         recording: Recording,
         scores: list[ReportedScore],
         watchlist: Watchlist,
-        pool: Pool,
+        pool: ProcessPool,
         count_run: Callable[[], None],
     ) -> None:
         self.script = script
@@ -86,7 +86,7 @@ class Experiment:
             if runs_at_cut:
                 self.runs.by_cut[cut] = runs_at_cut
                 if is_the_first and self._needs_references():
-                    self.runs.add_references(self._run_at(EVERYTHING))
+                    self.runs.add_references(self._run_at(BEFORE_ALL_ROWS))
             if self._is_exhausted() or self._confirm_a_leak():
                 break
         return True

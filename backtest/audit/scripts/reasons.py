@@ -16,7 +16,7 @@ from backtest.audit.scripts.judgements import Judgements
 from backtest.audit.scripts.lineage.graph import Node, Observed, Target, ancestry
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.operations import Kind, kind_of
-from backtest.audit.scripts.runner.run import Failure, Outcome
+from backtest.audit.scripts.runner.run import Failure, RunResult
 from backtest.audit.scripts.runner.timing import Known
 from backtest.audit.scripts.samples import Layout, Sample
 from backtest.audit.scripts.scores import ReportedScore
@@ -88,7 +88,7 @@ def explain_failure_while_watched(failure: Failure) -> str:
     )
 
 
-def side_effects(outcome: Outcome[Any]) -> Iterator[str]:
+def side_effects(outcome: RunResult[Any]) -> Iterator[str]:
     """Yield a reason for each thing that a run did to real files, or was kept from doing."""
     if outcome.changed:
         yield (

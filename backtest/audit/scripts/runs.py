@@ -18,7 +18,7 @@ from backtest.audit.scripts.lineage.graph import Node, Observed, Pair, Probe, Re
 from backtest.audit.scripts.lineage.recorder import Recorder
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.runner.processes import Workplace
-from backtest.audit.scripts.runner.run import Outcome, Run, Script
+from backtest.audit.scripts.runner.run import Run, RunResult, Script
 from backtest.audit.scripts.runner.timing import Alteration, Timing
 from backtest.audit.scripts.runner.watcher import Watcher
 from backtest.audit.scripts.samples import Layout, Sample
@@ -42,13 +42,13 @@ class FirstRun(NamedTuple):
     """The libraries' modules that were imported on the way, which later runs can start with."""
 
 
-def run_plainly(script: Script, workplace: Workplace) -> Outcome[None]:
+def run_plainly(script: Script, workplace: Workplace) -> RunResult[None]:
     """Run a script without hooks, to tell whether a failure is the script's or the audit's."""
     watcher = Watcher(workplace.audit_folder, workplace.folder)
     return Run(script, watcher, is_rewritten=False).outcome(lambda: None)
 
 
-def record(script: Script, budget: float, workplace: Workplace) -> Outcome[FirstRun]:
+def record(script: Script, budget: float, workplace: Workplace) -> RunResult[FirstRun]:
     """Run a script on its own data, and find its scores. `budget` is the audit's, in seconds."""
     recorder = Recorder(workplace.audit_folder, workplace.folder, budget, workplace.is_protected)
     modules_before = set(sys.modules)
@@ -85,7 +85,7 @@ def compare(
     watchlist: Watchlist,
     alteration: Alteration | None,
     workplace: Workplace,
-) -> Outcome[RunDiff]:
+) -> RunResult[RunDiff]:
     """Run a script again, on altered data, and report how it differs from the first run.
 
     If `alteration` is None, the data stays as it is.

@@ -145,7 +145,7 @@ def behind_indexer(value: Any) -> Any:
     return value.obj if type(value).__module__ == "pandas.core.indexing" else value
 
 
-def labels_as_cells(value: Any) -> Cells | None:
+def names_as_cells(value: Any) -> Cells | None:
     """Return a name or a collection of names as a column, in which their order does not count.
 
     It is None for anything else.
@@ -273,7 +273,7 @@ def in_single_precision(values: Floats) -> Array:
         return np.asarray(values, dtype=np.float32) + np.float32(0)  # adding 0 makes -0 into 0
 
 
-def signatures(values: Floats) -> list[int]:
+def column_hashes(values: Floats) -> list[int]:
     """Return a hash of 64 bits for each column of a matrix. The order of the rows counts."""
     single = in_single_precision(values)
     bits = np.where(np.isnan(single), _NAN_BITS, single.view(np.uint32))
@@ -288,7 +288,7 @@ def signatures(values: Floats) -> list[int]:
 
 def row_hashes(values: Floats) -> Floats:
     """Return a hash of 20 bits for each row of a matrix, as a float."""
-    hashes = np.array(signatures(values.T), dtype=np.uint64)
+    hashes = np.array(column_hashes(values.T), dtype=np.uint64)
     return np.asarray(hashes >> np.uint64(44), float)
 
 
@@ -299,7 +299,7 @@ def digest_of(value: Any) -> tuple[int, int]:
     """
     cells = cells_from(value)
     if cells is not None:
-        return len(cells.values), hash(tuple(signatures(cells.values)))
+        return len(cells.values), hash(tuple(column_hashes(cells.values)))
     if not isinstance(value, list | tuple | dict):
         return 0, 0
     items = value.values() if isinstance(value, dict) else value
@@ -323,7 +323,7 @@ def is_discrete(values: Floats) -> bool:
     return len(np.unique(values[~np.isnan(values)])) <= _MOST_CLASSES
 
 
-def persistence(values: Floats) -> float:
+def autocorrelation(values: Floats) -> float:
     """Return the correlation of each row with the next: near 0 for returns, near 1 for prices.
 
     It is 0 for too few rows, and 1 for values that never change.

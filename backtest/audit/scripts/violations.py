@@ -22,7 +22,7 @@ from backtest.audit.scripts.movement import (
     movement_of,
 )
 from backtest.audit.scripts.rule import Grid, RuleCheck, apply_rule
-from backtest.audit.scripts.runner.timing import EVERYTHING, NOTHING, Cut, Direction
+from backtest.audit.scripts.runner.timing import AFTER_ALL_ROWS, BEFORE_ALL_ROWS, Cut, Direction
 from backtest.audit.scripts.samples import Layout, Part, Sample
 from backtest.audit.scripts.values import NEVER
 from backtest.data import Flags, Floats
@@ -83,8 +83,8 @@ class AlteredRuns:
     def add_repeat(self, run: RunDiff) -> None:
         """Take in a run on unaltered data. Forecasts that move even there prove nothing."""
         for sample in self.samples:
-            parts = self.layout.parts_near(sample, NOTHING)
-            if movement_of(self.layout, sample, parts, run, NOTHING).forecast_moved.any():
+            parts = self.layout.parts_near(sample, AFTER_ALL_ROWS)
+            if movement_of(self.layout, sample, parts, run, AFTER_ALL_ROWS).forecast_moved.any():
                 self.unsteady.add(sample)
 
     def checks(self, sample: Sample) -> dict[Cut, RuleCheck]:
@@ -216,7 +216,9 @@ class AlteredRuns:
         responds = np.zeros(outcomes.shape, dtype=bool)
         for direction in self.by_cut[cut].keys() & self.references.keys():
             reference = self.references[direction]
-            responds |= movement_of(self.layout, sample, parts, reference, EVERYTHING).outcome_moved
+            responds |= movement_of(
+                self.layout, sample, parts, reference, BEFORE_ALL_ROWS
+            ).outcome_moved
         if self.layout.facts(sample).has_discrete_outcomes:
             return responds
         # A value that recurs, such as zero sales, may stay as it is although its data is altered.

@@ -37,7 +37,7 @@ from backtest.evaluation.probe import folds_to_probe
 from backtest.evaluation.problem import Problem
 from backtest.evaluation.tasks.base import Task
 from backtest.evaluation.tasks.table import TableRunner
-from backtest.linear.ridge import MAX_FEATURES, fit_windows
+from backtest.linear.ridge import MAX_FEATURES, fit_ridge_windows
 from backtest.models.batched import penalty_of
 from backtest.notes import Note
 from backtest.splits.purged import purge
@@ -333,7 +333,7 @@ def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
     y = real_values(problem.y.values, "y")
     # With refit, only some folds are fitted. Each row is predicted by the fit that serves its fold.
     sources, fit_of_fold = np.unique(fitted_in(len(plan), problem.refit), return_inverse=True)
-    fits = fit_windows(
+    fits = fit_ridge_windows(
         lambda start, stop: np.vstack([X[start:stop].T, y[start:stop]]),
         X.shape[1],
         plan.train.start[sources],

@@ -31,8 +31,8 @@ from backtest.evaluation.predictions import Predictions, require_finite_predicti
 from backtest.evaluation.problem import Weighting
 from backtest.evaluation.tasks.future import ComingRows, StepsAhead
 from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
-from backtest.linear.kernel import Request
-from backtest.models.batched import batched_path
+from backtest.linear.kernel import WindowBounds
+from backtest.models.batched import batch_forecaster
 from backtest.models.protocol import FoldContext, bridges_gaps
 from backtest.notes import Note
 from backtest.parallel import jobs_for, parallel_map
@@ -112,7 +112,7 @@ class ForecasterTask(SeriesTask):
 
     def _predict_in_batches(self, made: Predictions) -> None:
         """Fill in the entries that the model can forecast all at once. It may be none of them."""
-        forecast_windows = batched_path(self.model)
+        forecast_windows = batch_forecaster(self.model)
         is_past_the_data = self.only_fits or self.future
         if not forecast_windows or is_past_the_data or self.problem.weighting or self.known_ahead:
             return
@@ -126,7 +126,7 @@ class ForecasterTask(SeriesTask):
             bounds = []
             for windows in (fitted_on, own.train, own.test):
                 bounds += [place_of(windows.start), place_of(windows.stop - 1) + 1]
-            request = Request(*bounds)
+            request = WindowBounds(*bounds)
             batch = forecast_windows(y, request)
             if batch is None:
                 continue

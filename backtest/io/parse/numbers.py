@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import abbreviate
-from backtest.data.cells import LONGEST_QUOTE, as_text, name_lines, refuse
+from backtest.data.cells import LONGEST_QUOTE, as_text, name_lines, refuse_cells
 from backtest.io.parse.names import RETURNS, key
 from backtest.notes import Message, Note, Option
 
@@ -96,7 +96,9 @@ def to_numbers(
         values = _parse(cells.fillna(""), decimal, markers, notes)
     for marker in markers:
         values = values.mask(values == number(marker, decimal or "."))
-    refuse(cells, np.isinf(values), "which is not finite.", "Correct it, or leave the cell empty.")
+    refuse_cells(
+        cells, np.isinf(values), "which is not finite.", "Correct it, or leave the cell empty."
+    )
     return _without_sentinels(values, notes)
 
 
@@ -120,14 +122,14 @@ def _parse(
         missing |= coded
     values = reading(decimal or ".")
     if (unread := values.isna() & ~missing).any():
-        refuse(
+        refuse_cells(
             cells,
             unread,
             f"which is not a number with the decimal mark '{decimal or '.'}'.",
             _remedy_for_text(as_text(cells[unread].iloc[0]), decimal, all(map(str.isascii, texts))),
         )
     if decimal is None:
-        refuse(
+        refuse_cells(
             cells,
             (values != reading(",")) & ~missing,
             "where the mark may set off either thousands or decimals.",
@@ -136,7 +138,7 @@ def _parse(
     percent = np.array(["%" in text for text in texts])[codes] & ~missing
     if percent.any():
         bare = ~percent & ~missing & (values != 0)
-        refuse(
+        refuse_cells(
             cells,
             min(percent, bare, key=np.sum),
             "but only part of the column has percent signs.",

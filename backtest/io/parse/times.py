@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import abbreviate
-from backtest.data.cells import as_text, refuse
+from backtest.data.cells import as_text, refuse_cells
 from backtest.data.dates import CLOCK, is_date, parse_dates
-from backtest.data.dtypes import TEXT, finest, holds_text, to_times
+from backtest.data.dtypes import TEXT, holds_text, in_microseconds_if_exact, to_times
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.parse.names import CODES, TIMES, field_of, is_date_name, is_time_name, key
@@ -111,12 +111,14 @@ def read_times(
         return pd.RangeIndex(len(raw.cells))
     for position in positions:
         cells = raw.column(position)
-        refuse(cells, cells.isna(), "but each row needs a time.", "Give it one, or delete the row.")
+        refuse_cells(
+            cells, cells.isna(), "but each row needs a time.", "Give it one, or delete the row."
+        )
     cells = raw.column(positions[0])
     if len(positions) > 1:
         return parse_dates(_joined(raw, positions, notes), date_format, notes)
     if cells.dtype.kind == "M":
-        return finest(pd.DatetimeIndex(cells))
+        return in_microseconds_if_exact(pd.DatetimeIndex(cells))
     sample = raw.sample(positions[0])
     if date_format or not _most(re.fullmatch(r"-?\d+([.,]\d+)?([eE]\+\d+)?", c) for c in sample):
         return parse_dates(_texts(cells), date_format, notes)
@@ -162,14 +164,16 @@ def _from_numbers(cells: pd.Series, notes: list[Note]) -> pd.Index:
     values, name = cells, key(str(cells.name))
     if holds_text(cells):
         rounded = cells.str.fullmatch(r"\d[.,]\d{1,5}E\+\d\d")
-        refuse(cells, rounded, "a time that a spreadsheet has rounded.", "Use the original file.")
+        refuse_cells(
+            cells, rounded, "a time that a spreadsheet has rounded.", "Use the original file."
+        )
         values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-    refuse(cells, ~(values.abs() < _EPOCHS["ns"]), "which is not a time.", "Correct it.")
+    refuse_cells(cells, ~(values.abs() < _EPOCHS["ns"]), "which is not a time.", "Correct it.")
     fractional = values % 1 != 0
     if not fractional.any() and (form := _packed_format(values)):
         texts = _texts(values.astype("int64"))
         short = texts.str.len() != texts.str.len().median()
-        refuse(cells, short, f"which does not fit {form} like the others.", "Correct it.")
+        refuse_cells(cells, short, f"which does not fit {form} like the others.", "Correct it.")
         return parse_dates(texts, form, notes)
     if values.abs().max() > 1e8:
         return _from_epoch(cells, values, notes)
@@ -186,9 +190,9 @@ def _from_numbers(cells: pd.Series, notes: list[Note]) -> pd.Index:
             Note("assumed", f"Read {cells.name} as a spreadsheet's count of days since 1899-12-30.")
         )
         days = pd.to_datetime(values, unit="D", origin="1899-12-30")
-        return finest(pd.DatetimeIndex(days).round("s"))
+        return in_microseconds_if_exact(pd.DatetimeIndex(days).round("s"))
     unclear = fractional | (is_dated & (values >= _SERIAL_DAYS[0]))
-    refuse(
+    refuse_cells(
         cells,
         unclear,
         "which is no known kind of time.",
@@ -213,10 +217,12 @@ def _from_epoch(
     small = sizes < sizes.max() / 500
     if small.any() and sizes[~small].min() > 100 * sizes[small].max() > 1e10:
         odd = min(small, ~small, key=np.sum)
-        refuse(cells, odd, "an epoch time in another unit than the rest.", "Write all in one unit.")
+        refuse_cells(
+            cells, odd, "an epoch time in another unit than the rest.", "Write all in one unit."
+        )
     if (values % 1 == 0).all():  # numpy keeps the unit, and so reaches past the year 2262
         times = pd.DatetimeIndex(values.to_numpy("int64").astype(f"datetime64[{unit}]"))
     else:
         times = pd.DatetimeIndex(pd.to_datetime(values, unit=unit)).round("us")
     notes.append(Note("assumed", f"Read {cells.name} as Unix time ({unit}), in UTC."))
-    return finest(times)
+    return in_microseconds_if_exact(times)

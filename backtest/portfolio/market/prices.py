@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import pandas as pd
 
 from backtest.data import Dataset, Floats, abbreviate, describe_rows, real_values
-from backtest.data.columns import TARGET, by_id
+from backtest.data.columns import TARGET, unstack_ids
 from backtest.data.dataset import PRICES
 from backtest.errors import DataError
 from backtest.notes import Message
@@ -21,7 +21,7 @@ def price_table(data: Dataset) -> pd.DataFrame:
     table, axis = pd.DataFrame(data.main.values), data.main.axis
     if isinstance(axis.index, pd.MultiIndex):
         is_long = TARGET in table.columns and not _named(table, "close")
-        return by_id(table[TARGET if is_long else sole_column(table)])
+        return unstack_ids(table[TARGET if is_long else sole_column(table)])
     if axis.is_panel:
         raise DataError(
             f"The prices repeat {describe_rows(axis.index, axis.index.duplicated())}.",
@@ -70,7 +70,7 @@ def field_of_bars(data: Dataset, field: str, closes: pd.DataFrame, needed_by: Me
     else:
         bars = pd.DataFrame(data.main.values)
         column, [close, *_] = bars[_named(bars, field)[0]], _named(bars, "close")
-        table = by_id(column) if column.index.nlevels > 1 else column.to_frame(close)
+        table = unstack_ids(column) if column.index.nlevels > 1 else column.to_frame(close)
     aligned = table.reindex(index=closes.index, columns=closes.columns)
     if len(lacking := closes.columns[aligned.isna().all() & closes.notna().any()]):
         raise DataError(

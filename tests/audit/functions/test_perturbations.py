@@ -10,7 +10,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import StandardScaler
 
 import backtest as bt
-from backtest.audit.perturbations import PERTURBATIONS, altered
+from backtest.audit.perturbations import PERTURBATIONS, perturb
 from backtest.data import Dataset
 from tests.audit.functions import cases, harder_cases
 from tests.generated import indexes, market, noise, seeds
@@ -36,7 +36,7 @@ def test_an_altered_future_keeps_the_past_and_the_calendar(
     )
     before = frame.copy()
     data = Dataset.of(pl.from_pandas(frame.reset_index(drop=True)) if as_polars else frame)
-    if other := altered(data, cut, perturbation, seed):
+    if other := perturb(data, cut, perturbation, seed):
         past, same_past = (pd.DataFrame(dict(one.until(cut).to_dict())) for one in (data, other))
         pd.testing.assert_frame_equal(past, same_past, check_dtype=False, check_index_type=False)
         assert other.main.axis.times.equals(data.times)

@@ -12,7 +12,7 @@ from backtest.audit.scripts.lineage.rows import Clock
 from backtest.audit.scripts.operations import Kind, kind_of
 from backtest.audit.scripts.runner.sources import returned_table
 from backtest.audit.scripts.runner.timing import Timing
-from backtest.audit.scripts.values import NEVER, signatures
+from backtest.audit.scripts.values import NEVER, column_hashes
 from tests.generated import market
 
 CLOSE = market(120).rename("close")
@@ -58,7 +58,7 @@ def test_a_cell_keeps_its_time_through_shifts_and_shuffles(known, shift, rows, i
 
 def test_a_signature_tells_order_and_gaps_but_not_precision_or_the_sign_of_zero():
     columns = [[0.1, 0, np.nan], [np.float32(0.1), -0.0, -np.nan], [0, 0.1, np.nan], [0.1, 0, 0]]
-    first, *others = signatures(np.array(columns, dtype=float).T)
+    first, *others = column_hashes(np.array(columns, dtype=float).T)
     assert [other == first for other in others] == [True, False, False]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from backtest.audit.blame import first_tainted
 from backtest.audit.scripts.comparer import Watchlist
-from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, numbers_of
+from backtest.audit.scripts.lineage.graph import Branches, Node, Role, ancestry, node_numbers
 from backtest.audit.scripts.lineage.pairs import is_a_series, operand_of
 from backtest.audit.scripts.lineage.rows import same_rows, source_rows
 from backtest.audit.scripts.movement import reselected_cells
@@ -112,7 +112,7 @@ class Backtrace:
 
         def inputs(node: Node) -> tuple[int, ...]:
             is_a_fitted_model = node.kind is Kind.FIT and bool(node.fits)
-            return () if is_a_fitted_model else numbers_of(self.moved_inputs(node))
+            return () if is_a_fitted_model else node_numbers(self.moved_inputs(node))
 
         return list(ancestry(numbers, self.nodes, inputs).values())
 
@@ -204,7 +204,7 @@ class Backtrace:
         """
 
         def inputs_up_to_statistics(one: Node) -> tuple[int, ...]:
-            return () if self.is_a_statistic(one) else numbers_of(self.moved_inputs(one))
+            return () if self.is_a_statistic(one) else node_numbers(self.moved_inputs(one))
 
         ancestors = ancestry([node.number], self.nodes, inputs_up_to_statistics).values()
         statistics = [one for one in ancestors if self.is_a_statistic(one)]

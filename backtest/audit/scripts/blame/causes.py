@@ -19,7 +19,7 @@ from backtest.audit.scripts.blame.lines import (
     last_assignments,
     sites_on_line,
 )
-from backtest.audit.scripts.lineage.graph import Fit, Node, Observed, Target, numbers_of
+from backtest.audit.scripts.lineage.graph import Fit, Node, Observed, Target, node_numbers
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.lineage.rows import same_rows
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind
@@ -56,7 +56,7 @@ def _causes(trace: Backtrace) -> list[Cause]:
     origins = trace.origins(trace.forecast_steps)[:_MOST_ORIGINS]
     fits = trace.layout.facts(trace.sample).fits
     fit = fits[-1] if trace.run.has_moved(fits) else None
-    feature_nodes = numbers_of(features.feature_columns(trace))
+    feature_nodes = node_numbers(features.feature_columns(trace))
     shuffled = training.blame_shuffling(trace, fit, feature_nodes) if fit else None
     if shuffled:
         # That explains the model, and a label in the table may be one that the model ignores.

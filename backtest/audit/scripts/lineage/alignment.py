@@ -19,13 +19,13 @@ from backtest.audit.scripts.lineage.graph import (
     Reads,
     Stamps,
     Target,
-    numbers_of,
+    node_numbers,
 )
 from backtest.audit.scripts.lineage.operands import Operand, Operation
 from backtest.audit.scripts.lineage.pairs import Match, matrix_of
 from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.values import Cells, labels_as_cells
+from backtest.audit.scripts.values import Cells, names_as_cells
 from backtest.data import Ints, Times
 
 # Only this many labels of an index are looked up in another, to keep it quick.
@@ -75,7 +75,7 @@ def new_pair(
         target=target,
         evidence=evidence,
         callers=operation.where.callers,
-        conditions=numbers_of(operation.conditions),
+        conditions=node_numbers(operation.conditions),
     )
 
 
@@ -95,7 +95,7 @@ def observed(operand: Operand, registry: Registry) -> Observed:
 
 def observed_names(key: Operand, registry: Registry) -> Observed | None:
     """Return the `winners` of ``returns[winners]`` as a forecast; None unless it holds names."""
-    names = labels_as_cells(key.value)
+    names = names_as_cells(key.value)
     if names is None or key.where is None or not all(isinstance(one, str) for one in key.value):
         return None
     numbers = tuple(node.number for node in key.nodes)

@@ -6,7 +6,7 @@ winner is then reported on the same rows, is worked out after the run.
 
 from collections.abc import Hashable
 
-from backtest.audit.scripts.lineage.graph import Choice, Node, numbers_of
+from backtest.audit.scripts.lineage.graph import Choice, Node, node_numbers
 from backtest.audit.scripts.lineage.operands import Operand, Operation
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Registry
@@ -24,7 +24,7 @@ class Choices:
 
     def note(self, operation: Operation) -> None:
         """Record a choice if the operation compares scores, sorts them or takes their extreme."""
-        scores = list(numbers_of(node for node in operation.nodes if node.is_score))
+        scores = list(node_numbers(node for node in operation.nodes if node.is_score))
         if not scores or operation.via is Kind.WINDOW:  # a rolling maximum is for a drawdown
             return
         kind = operation.kind
@@ -63,5 +63,5 @@ class Choices:
         operation.operands.append(Operand(None, [returned[-1]], labels=[None]))
         if returned[-1].is_score:
             site = operation.where.place[0]
-            choice = Choice(site, len(self._registry.nodes), list(numbers_of(returned)))
+            choice = Choice(site, len(self._registry.nodes), list(node_numbers(returned)))
             self._recording.choices.append(choice)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from backtest.audit.scripts.lineage.alignment import observed_names
 from backtest.audit.scripts.lineage.executions import Executions
-from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, ancestry, numbers_of
+from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, ancestry, node_numbers
 from backtest.audit.scripts.lineage.numbers import Numbers
 from backtest.audit.scripts.lineage.operands import Operand, Where
 from backtest.audit.scripts.lineage.recording import Recording
@@ -126,7 +126,7 @@ class Control:
         where = Where(place, (), self._executions.callers())
         conditions = self._executions.conditions(site)
         if conditions:
-            self._recording.loop_conditions[place] = numbers_of(conditions)
+            self._recording.loop_conditions[place] = node_numbers(conditions)
         if self._executions.charge_number((site, where.callers)):
             source = self._registry.operand(iterable, where)
         else:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.scripts.lineage.alignment import Grid, new_pair, observed
-from backtest.audit.scripts.lineage.graph import Display, Node, Role, Shown, Target, numbers_of
+from backtest.audit.scripts.lineage.graph import Display, Node, Role, Shown, Target, node_numbers
 from backtest.audit.scripts.lineage.operands import Operand, Operation
 from backtest.audit.scripts.lineage.pairs import mean_distance, operand_of
 from backtest.audit.scripts.lineage.recording import Recording
@@ -75,7 +75,7 @@ class Displays:
         if nodes:
             where = operation.where
             order = len(self._registry.nodes)
-            shown = Shown(where.place, where.callers, numbers_of(nodes), how, order)
+            shown = Shown(where.place, where.callers, node_numbers(nodes), how, order)
             self._recording.shown.append(shown)
 
     def _printed(self, operand: Operand) -> list[Node]:

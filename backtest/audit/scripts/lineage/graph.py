@@ -371,7 +371,7 @@ class Shown(NamedTuple):
     """How many nodes were made before they were shown."""
 
 
-def numbers_of(nodes: Iterable[Node]) -> tuple[int, ...]:
+def node_numbers(nodes: Iterable[Node]) -> tuple[int, ...]:
     """Return the numbers of some nodes, in their order and without repeats."""
     return tuple(dict.fromkeys(node.number for node in nodes))
 

@@ -29,7 +29,7 @@ from backtest.audit.scripts.lineage.graph import (
     Probe,
     Role,
     Target,
-    numbers_of,
+    node_numbers,
 )
 from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
 from backtest.audit.scripts.lineage.recording import Recording
@@ -109,7 +109,7 @@ class Models:
 
         inputs = inputs_of(learned)
         inputs += [one._replace(is_validation=True) for one in inputs_of(watched)]
-        fit = Fit(operation.where.place, tuple(inputs), numbers_of(columns))
+        fit = Fit(operation.where.place, tuple(inputs), node_numbers(columns))
         tables = [operand for operand in learned if operand.cells]
         if len(tables) > 1:
             features, labels = tables[:2]

@@ -19,7 +19,7 @@ from backtest.audit.scripts.lineage.operands import Operand, Operation
 from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.operations import PRICE_KEYWORD, Kind
-from backtest.audit.scripts.values import is_discrete, persistence
+from backtest.audit.scripts.values import autocorrelation, is_discrete
 from backtest.data import Floats
 
 # A position that is held for some bars correlates at least this much with its next row.
@@ -441,7 +441,7 @@ def _is_a_mask(operand: Operand) -> bool:
 
 def _persistence(operand: Operand) -> float:
     """Return the correlation of each row with the next; 0 if it is no series."""
-    return persistence(matrix_of(operand)) if is_a_series(operand) else 0.0
+    return autocorrelation(matrix_of(operand)) if is_a_series(operand) else 0.0
 
 
 def _is_stepwise(operand: Operand) -> bool:

@@ -17,7 +17,7 @@ import pandas as pd
 from backtest.audit.scripts.lineage.control import Control
 from backtest.audit.scripts.lineage.displays import Displays
 from backtest.audit.scripts.lineage.executions import Executions
-from backtest.audit.scripts.lineage.graph import Node, ancestry, numbers_of
+from backtest.audit.scripts.lineage.graph import Node, ancestry, node_numbers
 from backtest.audit.scripts.lineage.models import Models
 from backtest.audit.scripts.lineage.numbers import Numbers
 from backtest.audit.scripts.lineage.operands import Operand
@@ -249,5 +249,5 @@ class Recorder(Watcher):
         def up_to_pairs(node: Node) -> tuple[int, ...]:
             return () if node.pair else node.parents
 
-        nodes = ancestry(numbers_of(loss), self._registry.nodes, up_to_pairs).values()
+        nodes = ancestry(node_numbers(loss), self._registry.nodes, up_to_pairs).values()
         self.recording.training_sites |= {node.site for node in nodes if node.pair}

@@ -20,7 +20,7 @@ from backtest.audit.scripts.lineage.graph import Node, Probe, Role
 from backtest.audit.scripts.lineage.operands import Operand, Where, label_at
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.sources import Source
-from backtest.audit.scripts.values import Cells, cells_from, is_discrete, number_of, signatures
+from backtest.audit.scripts.values import Cells, cells_from, column_hashes, is_discrete, number_of
 from backtest.data import Floats
 
 # An array's last columns stand for all of it: in a table of windows they hold the latest values.
@@ -172,7 +172,7 @@ class Registry:
         self._last_columns[id(table)] = list(new.values())
         kept = cells.take(list(new))
         probe = self.probe(where, kept, None if kept is cells else list(new))
-        signed = zip(new.values(), signatures(kept.values), strict=True)
+        signed = zip(new.values(), column_hashes(kept.values), strict=True)
         for at, (node, signature) in enumerate(signed):
             node.probe = probe
             node.column = at
@@ -204,7 +204,7 @@ class Registry:
 
     def forget_content(self, cells: Cells) -> None:
         """Stop recognising these columns, since data that is fetched again is a new source."""
-        for at, signature in enumerate(signatures(cells.values)):
+        for at, signature in enumerate(column_hashes(cells.values)):
             self._by_signature.pop(signature, None)
             self._by_label_and_signature.pop((label_at(cells, at), signature), None)
 
@@ -341,7 +341,7 @@ class Registry:
         self.cells_seen += cells.values.size
         columns = tracked_columns(cells)
         new = {}
-        for at, signature in zip(columns, signatures(cells.values[:, columns]), strict=True):
+        for at, signature in zip(columns, column_hashes(cells.values[:, columns]), strict=True):
             label = label_at(cells, at)
             node = self.column_node(table, label, signature)
             if node is None:

@@ -33,7 +33,7 @@ from backtest.audit.scripts.lineage.graph import (
     Shown,
     Stamps,
     Target,
-    numbers_of,
+    node_numbers,
 )
 from backtest.audit.scripts.lineage.models import Models, fits_behind, inputs_of
 from backtest.audit.scripts.lineage.numbers import Numbers
@@ -98,7 +98,7 @@ class Results:
 
     def _shown(self, step: Execution, nodes: list[Node], how: Display) -> Shown:
         callers = self._executions.notes(step).callers
-        return Shown(step.place, callers, numbers_of(nodes), how, len(self._registry.nodes))
+        return Shown(step.place, callers, node_numbers(nodes), how, len(self._registry.nodes))
 
     def _find_pair(self, step: Execution, operation: Operation, result: object) -> None:
         """Set the pair that an operation scores, if it has one."""
@@ -284,8 +284,8 @@ class Results:
         `inner` holds the nodes that the strategy made. The bars' times are worked out later.
         """
         last_of_each_site = {node.site: node for node in inner}.values()
-        orders = Orders(operation.where.place, numbers_of([*given, *last_of_each_site]))
-        bars = Stamps(np.empty(0, dtype=np.int64), numbers_of(given))
+        orders = Orders(operation.where.place, node_numbers([*given, *last_of_each_site]))
+        bars = Stamps(np.empty(0, dtype=np.int64), node_numbers(given))
         return new_pair(operation, self._registry, Grid(orders, bars, (0, 1)), Target.PRICE)
 
 

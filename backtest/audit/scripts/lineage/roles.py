@@ -13,7 +13,7 @@ import numpy as np
 from backtest.audit.scripts.lineage.graph import Node, Role
 from backtest.audit.scripts.lineage.operands import Operation
 from backtest.audit.scripts.operations import ROW_BY_ROW, Kind, is_a_power
-from backtest.audit.scripts.values import is_discrete, persistence
+from backtest.audit.scripts.values import autocorrelation, is_discrete
 from backtest.data import Floats
 
 # With fewer rows than this, a value is a cross-section or a window, and has no statistics to read.
@@ -174,7 +174,7 @@ def _role_of_two_levels(kind: Kind, levels: list[Node], values: Floats) -> Role:
     goes_both_ways = (values > no_change).any() and (values < no_change).any()
     are_columns = all(level.rows for level in levels)
     is_of_one_series = are_columns and _share_values(levels[0], levels[1])
-    is_a_spread = persistence(values) > _PERSISTENT or not goes_both_ways
+    is_a_spread = autocorrelation(values) > _PERSISTENT or not goes_both_ways
     return Role.LEVEL if is_a_spread and not is_of_one_series else Role.CHANGE
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from backtest.audit.result import Location
 from backtest.errors import DataError, describe_error
 
-NAMED = "the named forecast"
+NAMED_CELL_FILE = "the named forecast"
 """Stands for the file of a last cell, in which the user names a forecast and its outcome."""
 SUFFIXES = (".py", ".ipynb")
 # These magics only run some Python. Their code takes their place, so that it is watched.
@@ -39,8 +39,8 @@ class CodeCell(NamedTuple):
 
     def location(self, line: int) -> Location:
         """Return the location of one of its lines, counted from 1."""
-        if self.file == NAMED:
-            return Location(NAMED, 0, self.text.removeprefix("__named__"))
+        if self.file == NAMED_CELL_FILE:
+            return Location(NAMED_CELL_FILE, 0, self.text.removeprefix("__named__"))
         return Location.at(self.file, line, self.text, self.number)
 
     def tree(self) -> ast.Module:
@@ -157,7 +157,7 @@ def _builds_a_constant(call: ast.Call) -> bool:
     return isinstance(call.func, ast.Name) and call.func.id in _CONSTANT_BUILDERS
 
 
-def imported_by(cells: list[CodeCell]) -> list[str]:
+def imported_modules(cells: list[CodeCell]) -> list[str]:
     """Return the names of the modules that the cells may import, each once.
 
     ``from a import b`` gives both "a" and "a.b", since `b` may be a module. Relative imports are

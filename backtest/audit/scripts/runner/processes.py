@@ -25,7 +25,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from narwhals.dependencies import is_into_dataframe
 
-from backtest.audit.scripts.runner.run import Failure, Outcome
+from backtest.audit.scripts.runner.run import Failure, RunResult
 from backtest.errors import describe_error
 from backtest.introspection.ownership import owner_of, package_of
 
@@ -48,19 +48,19 @@ class Workplace(NamedTuple):
     is_protected: bool
     """Whether the system refuses writes outside the audit's folder."""
 
-    def finish(self, outcome: Outcome[Any]) -> NoReturn:
+    def finish(self, outcome: RunResult[Any]) -> NoReturn:
         """Leave the outcome for the audit to read, and end this process."""
         sys.setrecursionlimit(_RECURSION_LIMIT_FOR_PICKLING)
         (self.folder / _OUTCOME_FILE).write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
         os._exit(0)  # without waiting for any thread that the script has left
 
 
-Job = Callable[[Workplace], Outcome[ResultT]]
+Job = Callable[[Workplace], RunResult[ResultT]]
 """One run. It is called in a new process."""
 
 
 @dataclass(frozen=True)
-class Pool:
+class ProcessPool:
     """Runs jobs, each in a new process, `n_jobs` at a time."""
 
     folder: Path
@@ -77,7 +77,7 @@ class Pool:
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def run(self, jobs: Sequence[Job[ResultT]]) -> Iterator[Outcome[ResultT]]:
+    def run(self, jobs: Sequence[Job[ResultT]]) -> Iterator[RunResult[ResultT]]:
         """Yield the outcome of each job, in order. One that crashes or overruns gives a failure."""
         gc.freeze()  # or each run's collector would copy all of the libraries' memory
         for first in range(0, len(jobs), self.n_jobs):
@@ -87,7 +87,7 @@ class Pool:
 
     def _run_together(
         self, jobs: Sequence[Job[ResultT]], folder: Path
-    ) -> Iterator[Outcome[ResultT]]:
+    ) -> Iterator[RunResult[ResultT]]:
         """Start all the jobs, and yield their outcomes. However this ends, no process is left."""
         context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
         workplaces = []
@@ -153,7 +153,7 @@ def _do_job(job: Job[Any], workplace: Workplace) -> None:
     try:
         workplace.finish(job(workplace))
     except Exception as error:  # the audit's own, since the script's are part of its outcome
-        workplace.finish(Outcome(None, Failure("audit", describe_error(error))))
+        workplace.finish(RunResult(None, Failure("audit", describe_error(error))))
 
 
 def _end_with_the_audit(pipes: list[int]) -> None:
@@ -167,7 +167,9 @@ def _end_with_the_audit(pipes: list[int]) -> None:
     os._exit(1)
 
 
-def _wait_for_outcome(process: BaseProcess, workplace: Workplace, deadline: float) -> Outcome[Any]:
+def _wait_for_outcome(
+    process: BaseProcess, workplace: Workplace, deadline: float
+) -> RunResult[Any]:
     """Return a run's outcome once it ends, or a failure at the deadline (by `time.monotonic`)."""
     # A worker that the script has left holds the process's pipe open, so one `join` might not
     # notice the end.
@@ -175,11 +177,11 @@ def _wait_for_outcome(process: BaseProcess, workplace: Workplace, deadline: floa
         seconds_left = max(deadline - time.monotonic(), 0)
         process.join(min(_POLL_SECONDS, seconds_left))
     if process.exitcode is None:
-        return Outcome(None, Failure("time"))
+        return RunResult(None, Failure("time"))
     file = workplace.folder / _OUTCOME_FILE
     if process.exitcode != 0 or not file.exists():
-        return Outcome(None, Failure("crash", f"status {process.exitcode}"))
-    outcome: Outcome[Any] = pickle.loads(file.read_bytes())
+        return RunResult(None, Failure("crash", f"status {process.exitcode}"))
+    outcome: RunResult[Any] = pickle.loads(file.read_bytes())
     return outcome
 
 

@@ -87,7 +87,7 @@ class Failure(NamedTuple):
         return f" at {self.location}" if self.location else ""
 
 
-class Outcome(NamedTuple, Generic[ResultT]):
+class RunResult(NamedTuple, Generic[ResultT]):
     """What came of a run."""
 
     result: ResultT | None
@@ -116,7 +116,7 @@ class Run:
         self._skipped: list[Location] = []
         self._modules = UserModules(watcher, self._compiled)
 
-    def outcome(self, result: Callable[[], ResultT]) -> Outcome[ResultT]:
+    def outcome(self, result: Callable[[], ResultT]) -> RunResult[ResultT]:
         """Run the script. If it gets to its end, `result` is called to say what came of it."""
         namespace = self._prepare()
         failure = self._execute(cells_of(self._script.path), namespace)
@@ -128,7 +128,7 @@ class Run:
             return self.ended(result)
         return self.ended(lambda: None)._replace(failure=failure)  # type: ignore[return-value]
 
-    def ended(self, result: Callable[[], ResultT]) -> Outcome[ResultT]:
+    def ended(self, result: Callable[[], ResultT]) -> RunResult[ResultT]:
         """Stop watching, and return the outcome. This may come before the script's own end."""
         watcher = self._watcher
         watcher.stop()
@@ -138,7 +138,7 @@ class Run:
         with np.errstate(all="ignore"):
             found = result()
         changed = tuple(watcher.scratch.changed_on_disk())
-        return Outcome(
+        return RunResult(
             found, refused=tuple(watcher.refused), changed=changed, skipped=tuple(self._skipped)
         )
 

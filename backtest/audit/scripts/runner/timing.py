@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.audit.perturbations import Perturbation, pushed_apart
+from backtest.audit.perturbations import Perturbation, perturb_cells
 from backtest.audit.scripts.runner.columns import ColumnProfile
 from backtest.audit.scripts.runner.leads import find_leads
 from backtest.audit.scripts.runner.sources import NewValues, Source
@@ -66,9 +66,9 @@ class Cut(NamedTuple):
 
 
 # `NEVER` is the lowest 64-bit integer. A quarter of it can be doubled, and still lies above it.
-EVERYTHING = Cut(NEVER // 4)
+BEFORE_ALL_ROWS = Cut(NEVER // 4)
 """A cut before all times, which alters every row."""
-NOTHING = Cut(-(NEVER // 4))
+AFTER_ALL_ROWS = Cut(-(NEVER // 4))
 """A cut after all times, which alters no row."""
 
 
@@ -163,7 +163,7 @@ class Timing:
         cut = change.cut
         numbers = self.source.numbers
         measures = self._profile.measures
-        pushed = pushed_apart(
+        pushed = perturb_cells(
             numbers.iloc[:, measures],
             self.source.ticks,
             Perturbation(change.direction),
