@@ -17,7 +17,7 @@ FAULTS = {
     ),
     "a splitter ignores its gap": (
         "splits/forward.py",
-        "test_start.plus(gap, -1)",
+        "test_start.plus(lengths.gap, -1)",
         "test_start",
         "splits",
     ),
@@ -35,7 +35,7 @@ FAULTS = {
     ),
     "the loop reuses one model": (
         "evaluation/loop.py",
-        "model = fresh(runner.model)",
+        "model = clone_model(runner.model)",
         "model = runner.model",
         "evaluation",
     ),
@@ -77,13 +77,13 @@ FAULTS = {
     ),
     "an audit's cut keeps the next row": (
         "data/dataset.py",
-        'range(start, at.searchsorted(cut, side="right"))',
-        'range(start, at.searchsorted(cut + 1, side="right"))',
+        'stop = positions.searchsorted(cut, side="right")',
+        'stop = positions.searchsorted(cut + 1, side="right")',
         "audit/functions",
     ),
     "a cut that fails counts as clean": (
         "audit/functions/search.py",
-        '(cut.outcome == "failed" and at >= first)',
+        'cut.outcome == "failed" and position >= first_filled',
         "False",
         "audit/functions",
     ),
@@ -119,8 +119,8 @@ FAULTS = {
     ),
     "a window confirms any cut": (
         "audit/functions/windows.py",
-        "self._agreed(other, cut, _COMPARED) >= _COMPARED",
-        "True",
+        "return n_agreeing >= _TIMES_COMPARED",
+        "return True",
         "validation",
     ),
     "a forecast may move with its outcome": (
@@ -131,26 +131,26 @@ FAULTS = {
     ),
     "a cut spares its own bar": (
         "audit/scripts/runner/timing.py",
-        "is_later |= due == change.cut.tick",
-        "pass",
+        "return due >= cut.tick",
+        "return due > cut.tick",
         "audit/scripts",
     ),
     "a squared residual is no score": (
-        "audit/scripts/lineage/tables.py",
-        "if residuals and (drops_the_sign or is_squared):",
+        "audit/scripts/lineage/computations.py",
+        "if residuals and _drops_the_sign(operation, parents):",
         "if False:",
         "audit/scripts",
     ),
     "blame names the last value that looks ahead": (
-        "audit/scripts/blame/trail.py",
-        "first_tainted(steps, self.inputs, self._looks_ahead)",
+        "audit/scripts/blame/backtrace.py",
+        "first_tainted(steps, self.moved_inputs, self._looks_ahead)",
         "steps[-1:]",
         "audit/scripts",
     ),
     "a thread passes unwatched": (
-        "audit/scripts/unchecked.py",
-        "recording.unwatched[:1]",
-        "()",
+        "audit/scripts/reasons.py",
+        "if recording.unwatched:",
+        "if False:",
         "audit/scripts",
     ),
 }
@@ -188,8 +188,8 @@ FAULTS |= {
     ),
     "every month ends on its last day": (
         "data/next_times.py",
-        "rule = max(rules, key=lambda rule: int((rule(own_months) == days).sum()))",
-        "rule = rules[0]",
+        "best_rule = rules[np.argmax(n_days_fitted)]",
+        "best_rule = rules[0]",
         "laws/test_spelling_of_time.py",
     ),
     "a quantile is rounded to cents": (
@@ -199,7 +199,7 @@ FAULTS |= {
         "laws/test_units_and_names.py",
     ),
     "an adapter forgets the new rows": (
-        "models/adapters.py",
+        "models/adapters/statsforecast.py",
         "self._later = self._window(y, X)",
         "pass",
         "laws/test_adapters.py",
