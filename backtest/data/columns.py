@@ -189,8 +189,8 @@ def as_times(column: Column, name: str) -> Times:
 def rough_times(values: "Column | Times") -> Times:
     """Return values as times, like `as_times`, but guess where that would refuse.
 
-    Text with several readings then gets pandas' first choice, and text with none gets NaT. This is
-    for checks that only look for dates, and must not stop a run.
+    Text with several readings then gets pandas' first choice, in UTC, and text with none gets NaT.
+    This is for checks that only look for dates, and must not stop a run.
     """
     try:
         return as_times(pd.Series(values), "The table")

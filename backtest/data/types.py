@@ -20,6 +20,8 @@ TableLike: TypeAlias = Shaped | Sequence[Any]
 DataLike: TypeAlias = TableLike | Mapping[Any, Any]
 """One table, or a dict of them."""
 
+# These three are text, since pandas' classes take no type arguments at run time. So a union with
+# one of them goes in quotes too, as in "Times | None".
 Column: TypeAlias = "pd.Series[Any]"
 Frame: TypeAlias = "pd.Series[Any] | pd.DataFrame"
 Times: TypeAlias = "pd.Index[Any]"

@@ -7,7 +7,7 @@ There are two kinds of model. A *forecaster* is fitted on a window of a series a
 import copy
 import dataclasses
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
@@ -83,6 +83,9 @@ ModelLike: TypeAlias = Forecaster | ForecasterWithoutX | Estimator
 To a type checker, the forecasters of other libraries count as an `Estimator`, since they too have a
 `fit` of two arguments and a `predict` of one. `adapters.adapted` turns them into a `Forecaster`.
 """
+
+Candidates: TypeAlias = Mapping[Any, Any]
+"""Models by label. They are `Any`, since mypy takes a dict of unlike models for one of objects."""
 
 
 class FoldContext(NamedTuple):

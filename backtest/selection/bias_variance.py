@@ -1,6 +1,6 @@
 """Split each candidate's expected error into bias, variance and noise, by simulation."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import pandas as pd
 from backtest.data import Floats, finite_values
 from backtest.errors import DataError, FitError, SettingsError, describe_error, require_count
 from backtest.evaluation.evaluate import evaluate
-from backtest.models.protocol import ModelLike
+from backtest.models.protocol import Candidates
 from backtest.parallel import parallel_map
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
@@ -68,7 +68,7 @@ class BiasVariance(Result):
 
 
 def bias_variance(
-    candidates: Mapping[Any, ModelLike],
+    candidates: Candidates,
     process: Process,
     *,
     draws: int = 200,

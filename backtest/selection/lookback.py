@@ -16,7 +16,7 @@ from backtest.evaluation.problem import EvaluateKeywords
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import Task
 from backtest.models.grids import expand_grid
-from backtest.models.protocol import ModelLike
+from backtest.models.protocol import Candidates, ModelLike
 from backtest.selection.select import (
     Criterion,
     Selection,
@@ -35,7 +35,7 @@ _FEWEST_TEST_TIMES = 2
 
 
 def select_lookback(
-    model: ModelLike | Mapping[Any, ModelLike],
+    model: ModelLike | Candidates,
     y: TableLike | CheckedTable,
     X: TableLike | None = None,
     *,

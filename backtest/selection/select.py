@@ -20,7 +20,7 @@ from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.evaluation.tasks.estimator import with_shared_sums
 from backtest.models.adapters import adapted
-from backtest.models.protocol import ModelLike, model_name
+from backtest.models.protocol import Candidates, model_name
 from backtest.parallel import jobs_for, parallel_map
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
@@ -196,7 +196,7 @@ class Selection(Result):
 
 
 def select(
-    candidates: Mapping[Any, ModelLike],
+    candidates: Candidates,
     y: TableLike | CheckedTable,
     X: TableLike | None = None,
     *,
@@ -294,7 +294,7 @@ class Criterion(NamedTuple):
         return problem
 
 
-def adapted_candidates(candidates: Mapping[Any, ModelLike]) -> dict[Any, Any]:
+def adapted_candidates(candidates: Candidates) -> dict[Any, Any]:
     """Check the dict of candidates, and put other libraries' models into their adapters."""
     if not isinstance(candidates, Mapping) or not candidates:
         raise SettingsError(

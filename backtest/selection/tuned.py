@@ -1,6 +1,6 @@
 """A model that selects while it fits, so that evaluating it is nested cross-validation."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
@@ -16,9 +16,9 @@ from backtest.evaluation.problem import column_names_in
 from backtest.evaluation.tasks import task_type
 from backtest.models.fitting import tags_of, weight_keyword
 from backtest.models.protocol import (
+    Candidates,
     FoldContext,
     Model,
-    ModelLike,
     bridges_gaps,
     clone_model,
     current_fold,
@@ -87,7 +87,7 @@ class Tuned(Model):
     2     2  order=9      273.0
     """
 
-    candidates: Mapping[Any, ModelLike]
+    candidates: Candidates
     _: KW_ONLY
     cv: SplitterLike
     loss: LossLike = "mse"

@@ -15,7 +15,9 @@ The table, called `rows` here, comes from `Evaluation.scored_rows`. Its columns 
 - `actual_code`, the actual class as a number from 0, where probabilities are scored against it.
   With two classes, `predicted` is then the probability of class 1.
 
-To add a loss, write the function that returns its terms, and give it a row in `LOSSES`.
+To add a loss, write the function that returns its terms, and give it a row in `LOSSES`. Where a
+value lies outside its domain, refuse the row with `_refuse_rows`. Raise `Undefined` only if the
+rows are sound but have no score as a group, as rows of one class have no area under the curve.
 """
 
 import warnings

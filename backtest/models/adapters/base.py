@@ -35,6 +35,11 @@ class Adapter(Model):
     not get those. So take the regressors only through ``self.regressors_.values(X, n_rows)``, for
     an array, or ``self._regressor_frame(X, index)``. Both give None if there are no regressors.
 
+    The index of y may hold dates, periods or integers. For a library that wants a regular index,
+    `regular_index` and `following_index` below make one, of integers if the dates are irregular.
+    For one that needs the real dates to forecast, ``protocol.current_fold().future(steps)`` gives
+    them.
+
     A subclass may also define:
 
     - ``update(y, X=None)``, without which `refit` above 1 is refused. y is the whole new window,

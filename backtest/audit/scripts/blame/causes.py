@@ -9,6 +9,8 @@ Each `blame_` function returns a `Cause`, whose *sites* are operations in the so
 first. Where it may return None, that means "this is not the cause".
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from backtest.audit.scripts.blame import features, selection, training
@@ -54,8 +56,7 @@ def _causes(trace: Backtrace) -> list[Cause]:
         return [selection.blame_screening(trace)]
 
     origins = trace.origins(trace.forecast_steps)[:_MOST_ORIGINS]
-    fits = trace.layout.facts(trace.sample).fits
-    fit = fits[-1] if trace.run.has_moved(fits) else None
+    fit = _latest_moved(trace, trace.layout.facts(trace.sample).fits)
     feature_nodes = node_numbers(features.feature_columns(trace))
     shuffled = training.blame_shuffling(trace, fit, feature_nodes) if fit else None
     if shuffled:
@@ -71,12 +72,18 @@ def _causes(trace: Backtrace) -> list[Cause]:
     return causes
 
 
+def _latest_moved(trace: Backtrace, fits: Sequence[Fit]) -> Fit | None:
+    """Return the last of some fits whose training data differs in the altered run, if any does."""
+    moved = [fit for fit in fits if trace.run.has_moved([fit])]
+    return moved[-1] if moved else None
+
+
 def _blame_scoring(
     trace: Backtrace, origins: list[Node], fit: Fit | None, feature_nodes: tuple[int, ...]
 ) -> Cause | None:
     """Blame what the origins leave unexplained. If there are none, this always finds a cause.
 
-    `fit` is the latest fit behind the forecasts, or None if no fit moved.
+    `fit` is the latest fit behind the forecasts that moved, or None if none did.
     """
     pair = trace.pair
     if pair.folds and (trace.violation.by_fit_alone or (trace.is_early and not origins)):
@@ -114,8 +121,9 @@ def _blame_origin(trace: Backtrace, origin: Node) -> Cause:
     unaligned = [one for one in trace.moved_inputs(origin) if same_rows(origin, one) is None]
 
     fits = [fit for node in (origin, *unaligned) for fit in node.fits]
-    if trace.run.has_moved(fits):
-        return _blame_model(trace, fits[-1], origin.site, origin.parents)
+    moved_fit = _latest_moved(trace, fits)
+    if moved_fit:
+        return _blame_model(trace, moved_fit, origin.site, origin.parents)
     if origin.kind is Kind.PREDICT and not unaligned:
         # A fit that is known and stood still is not the cause. Another model has won, then.
         cause = _blame_model(trace, None, origin.site, origin.parents)

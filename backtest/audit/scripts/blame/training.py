@@ -58,8 +58,9 @@ def blame_shuffling(trace: Backtrace, fit: Fit | None, features: Iterable[int]) 
 def blame_training(trace: Backtrace, fit: Fit | None, predicted_at: int) -> Cause:
     """Blame a model whose training reaches into the scored rows, without any shuffling.
 
-    `fit` is None for a network that is trained by hand, or inside a cross-validation.
-    `predicted_at` is the site that uses the model.
+    `fit` is a fit whose training data differs in the altered run. It is None if no such fit was
+    seen: a network may be trained by hand, a model may be fitted inside a cross-validation, or
+    another model may have won a search. `predicted_at` is the site that uses the model.
     """
     if fit is None:
         return _blame_unseen_fit(trace, predicted_at)

@@ -225,7 +225,10 @@ def _place_of(site: int) -> Place:
 
 
 def _flattened(item: object) -> list[object]:
-    """Return the values that the variables of ``for i, (a, b) in ...`` take, in their order."""
+    """Return the values that the variables of ``for i, (a, b) in ...`` take, in their order.
+
+    An item that is no tuple gives an empty list, and then no variable is followed.
+    """
     if not isinstance(item, tuple):
         return []
     values: list[object] = []
