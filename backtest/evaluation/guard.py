@@ -98,12 +98,17 @@ def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[N
 
 
 def require_reusable(plan: Plan, refit: int) -> None:
-    """Refuse `refit` where a fit would serve a fold whose test rows it may have learned from."""
+    """Refuse a `refit` at which a fit would serve a fold whose test rows it may have learned from.
+
+    With `refit` at 1, each fold has its own fit. Above that, a fit serves the next folds too. That
+    is unsafe if it trained on later rows than it tested, or if one of those tests earlier rows.
+    """
     if refit == 1:
         return
     source = fitted_in(len(plan), refit)
     goes_back = plan.test.start < plan.test.start[source]
-    is_unsafe = goes_back | plan.trains_on_future[source]
+    is_served_by_another = source != np.arange(len(plan))
+    is_unsafe = is_served_by_another & (goes_back | plan.trains_on_future[source])
     if is_unsafe.any():
         fold = int(is_unsafe.argmax())
         raise LeakageError(

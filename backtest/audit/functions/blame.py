@@ -126,7 +126,9 @@ class Blame:
     def _origins(self, column: Hashable) -> tuple[list[_Node], dict[_Node, _Node]]:
         """Walk back from an output column, and return the nodes at which the future enters it.
 
-        With them comes a map from each node on the way to one that was made from it.
+        With them comes a map from each node on the way to one that was made from it. If no
+        suspect output has that name, the walk starts from all of them. Both results are empty if
+        the trace grew too long, and was given up before the function ended.
         """
         result = self._trace.result
         if not result:

@@ -226,7 +226,7 @@ class _ScriptAuditor:
 
 
 def _require_named_columns(recording: Recording, options: AuditOptions) -> None:
-    """Refuse a name in `known_ahead` or `known_later` that is no column of the script's data."""
+    """Refuse a name in `known_ahead` or `known_later` that is no column of numbers or classes."""
     sources = recording.inputs.sources
     columns = list(dict.fromkeys(name for source in sources for name in source.numbers.columns))
     named = {"known_ahead": options.known_ahead, "known_later": options.known_later}
@@ -234,7 +234,9 @@ def _require_named_columns(recording: Recording, options: AuditOptions) -> None:
         unknown = [name for name in names if name not in columns]
         if unknown:
             raise SettingsError(
-                Message(Option(option), f" names {abbreviate(unknown)}, which the data lacks."),
+                Message(
+                    Option(option), f" names {abbreviate(unknown)}, which is no column of numbers."
+                ),
                 f"Choose among: {abbreviate(columns, _MOST_COLUMNS_LISTED)}.",
             )
 

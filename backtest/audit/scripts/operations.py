@@ -347,6 +347,16 @@ def reads_every_feature(model: Any) -> bool:
     return hasattr(model, "n_features_in_")
 
 
+def only_describes(model: Any, fitted: Any) -> bool:
+    """Whether a model transforms or decomposes its data, and predicts nothing.
+
+    `fitted` is what its `fit` returned.
+    """
+    if hasattr(model, "predict"):
+        return False
+    return hasattr(model, "transform") or hasattr(type(fitted), "seasonal")
+
+
 def is_a_network(callee: Any) -> bool:
     """Return whether calling an object makes a prediction, as with a model of PyTorch or Keras."""
     if isinstance(callee, type):  # calling the class makes a model

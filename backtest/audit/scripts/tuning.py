@@ -102,6 +102,8 @@ def _candidates(choice: Choice, recording: Recording) -> list[Node]:
     candidates: list[Node] = []
     for number in choice.scores:
         score = recording.nodes[number]
+        if score.is_a_cell:  # `errors[name]` stands for the results that it was looked up in
+            score = recording.nodes[score.reads[0].column]
         items = _single_scores_in(score, recording)
         if not items:
             candidates.append(score)

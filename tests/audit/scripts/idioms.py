@@ -380,6 +380,32 @@ from sklearn.metrics import silhouette_score
 print(max(range(2, 7), key=lambda k: silhouette_score(X, KMeans(k, n_init=1).fit_predict(X))))
 print((np.sign(ret)«¦.shift()» * ret).sum())
 """,
+    "a decomposition beside a forecast": TABLE
+    + """\
+import matplotlib.pyplot as plt
+from statsmodels.tsa.seasonal import STL
+df["trend"] = np.exp(STL(np.log(df.close), period=5).fit().trend.values)
+for _, days in df.groupby(df.index.dayofweek):
+    plt.plot(days.close)
+    plt.plot(days.trend)
+model = Ridge().fit(X[:«-1¦n»], y[:«-1¦n»])
+print(mean_absolute_error(y[n:], model.predict(X[n:])))
+""",
+    "a key that scores": BARS
+    + """\
+def gains(k):
+    return np.sign(df.close.diff(k)).shift() * ret
+best = max([2, 4, 8, 16, 32], key=lambda k: gains(k)«¦[:200]».sum())
+print(gains(best)[200:].sum())
+""",
+    "a key that looks a score up": BARS
+    + """\
+guesses = pd.DataFrame({f"mean {k}": df.close.rolling(k).mean().shift() for k in range(2, 7)})
+errors = guesses.sub(df.close, axis=0).abs()
+table = errors«[200:]¦[:200]».mean()
+best = min(list(guesses), key=lambda name: table[name])
+print(errors[best][200:].mean())
+""",
     "windows that are scaled back": BARS
     + """\
 values = df[["close"]].values

@@ -153,7 +153,10 @@ def _last_slice_before(trace: Backtrace, fit: Fit) -> list[int]:
 
 
 def _is_shuffled(trace: Backtrace, column: Node) -> bool:
-    """Return whether a column is a copy of rows from all over its parent."""
+    """Return whether a column's rows were shuffled, taken with gaps, or picked by a splitter.
+
+    A sort or a reversal does not count, nor do rows that cannot be traced.
+    """
     if not column.is_copy:
         return False
     parent = trace.nodes[column.parents[0]]

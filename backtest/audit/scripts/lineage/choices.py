@@ -50,14 +50,26 @@ class Choices:
             self._recording.choices.append(self._running[key])
         self._running[key].scores.append(score)
 
+    def note_key_function(self, operation: Operation, inner: list[Node]) -> None:
+        """Record the choice of ``max(windows, key=sharpe)``, whose scores are not its operands.
+
+        `inner` holds the nodes that the user's function made during the call.
+        """
+        returned = _returned_numbers(inner)
+        if len(returned) < 2 or not returned[-1].is_score:
+            return
+        site = operation.where.place[0]
+        scores = list(node_numbers(returned))
+        picks_one = operation.kind is Kind.EXTREME
+        self._recording.choices.append(Choice(site, len(self._registry.nodes), scores, picks_one))
+
     def note_optimiser(self, operation: Operation, inner: list[Node]) -> None:
         """Make the answer of ``minimize(objective, ...)`` depend on what `objective` returned.
 
         `inner` holds the nodes that the user's functions made during the call. The last value of
         the objective becomes an operand. If that is a score, the optimiser has made a choice.
         """
-        numbers = [node for node in inner if node.value is not None]
-        returned = [node for node in numbers if node.site == numbers[-1].site]
+        returned = _returned_numbers(inner)
         if len(returned) < 2:  # it was not called over and over, so this is no optimiser
             return
         operation.operands.append(Operand(None, [returned[-1]], labels=[None]))
@@ -65,3 +77,9 @@ class Choices:
             site = operation.where.place[0]
             choice = Choice(site, len(self._registry.nodes), list(node_numbers(returned)))
             self._recording.choices.append(choice)
+
+
+def _returned_numbers(inner: list[Node]) -> list[Node]:
+    """Return what a function gave in each of its calls: the numbers made at its last site."""
+    numbers = [node for node in inner if node.value is not None]
+    return [node for node in numbers if node.site == numbers[-1].site]

@@ -38,6 +38,7 @@ from backtest.audit.scripts.operations import (
     VALIDATION_KEYWORDS,
     Kind,
     can_skip_fit,
+    only_describes,
     reads_every_feature,
     stops_early,
 )
@@ -103,8 +104,8 @@ class Models:
         learned, watched = _learned_and_watched(operation, model)
         columns = [node for operand in learned for node in operand.nodes]
         keys = [node for operand in watched for node in operand.nodes]
-        if hasattr(model, "transform") and not hasattr(model, "predict"):
-            # A scaler is only a statistic of its rows, and needs no record as a fit.
+        if only_describes(model, result):
+            # A scaler or a decomposition is a statistic of its rows, and needs no record as a fit.
             return self._registry.add(operation.where, Kind.FIT, Role.SIGNAL, columns, keys)
 
         inputs = inputs_of(learned)

@@ -133,7 +133,9 @@ class Subscripts:
         def columns() -> Iterator[Node]:
             # A row from `iterrows` or `apply` does not know its table, but its fields have names.
             if is_a_field and (self._watcher.loops or self._watcher.under_way):
-                yield from self._registry.columns_labelled(label)
+                for column in self._registry.columns_labelled(label):
+                    if not _matches_only_by_chance(container, number, column):
+                        yield column
             if is_a_table and not is_a_word:
                 table = self._executions.operand(step, _CONTAINER)
                 yield from table.nodes_labelled(label) or table.nodes
@@ -345,3 +347,13 @@ def _label_and_rows(container: object, key: object) -> tuple[Hashable, list[obje
     if len(parts) > 1 and isinstance(parts[1], int):
         return parts[1], rows
     return None, rows
+
+
+def _matches_only_by_chance(container: object, number: float, column: Node) -> bool:
+    """Whether a dict's whole number is being looked for in a column of fractions.
+
+    In ``shares["AAPL"]``, 112 is a count, even if the column "AAPL" once had a price of 112.00.
+    """
+    if not isinstance(container, dict) or number % 1 != 0:
+        return False
+    return bool((column.values[-_CELLS_TRIED:] % 1 > 0).any())

@@ -88,7 +88,7 @@ class ProcessPool:
     def _run_together(
         self, jobs: Sequence[Job[ResultT]], folder: Path
     ) -> Iterator[RunResult[ResultT]]:
-        """Start all the jobs, and yield their outcomes. However this ends, no process is left."""
+        """Start all the jobs, and yield their outcomes. However this ends, each one is killed."""
         context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
         workplaces = []
         processes = []

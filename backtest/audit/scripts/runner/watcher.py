@@ -280,7 +280,9 @@ class Watcher:
         """End the operation that `begin` returned, and return the result for the script."""
         if step is None or self._under_way_at(step.place[0]) is None:
             return result
-        self.under_way.pop()
+        # A recursive call at this site may have ended in an exception that `suppress` swallowed.
+        while step in self.under_way:
+            self.under_way.pop()
         if step.kind is Kind.ORDER:
             strategy = step.frame.f_locals.get("self")
             self._note_order(package_of(step.module), strategy, step.site.name, step.values)
