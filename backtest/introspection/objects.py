@@ -121,11 +121,27 @@ def attributes_of(value: object) -> dict[str, Any]:
     except AttributeError:
         stored = {}
     attributes = dict(stored) if isinstance(stored, dict) else {}
-    for base in type(value).__mro__:
-        for slot in vars(base).get("__slots__", ()):
-            if slot not in ("__dict__", "__weakref__"):
-                attributes[slot] = getattr(value, slot, None)
+    for slot in slot_names(type(value)):
+        attributes[slot] = getattr(value, slot, None)
     return attributes
+
+
+def slot_names(kind: type) -> list[str]:
+    """Return the names under which a class and its bases store their slots, as they were declared.
+
+    A private slot comes mangled: `__table` in the class `Rule` is `_Rule__table`.
+    """
+    names = []
+    for base in kind.__mro__:
+        declared = vars(base).get("__slots__", ())
+        if isinstance(declared, str):  # a single slot needs no tuple
+            declared = [declared]
+        for name in declared:
+            if name in ("__dict__", "__weakref__"):
+                continue
+            is_private = name.startswith("__") and not name.endswith("__")
+            names.append(f"_{base.__name__.lstrip('_')}{name}" if is_private else name)
+    return names
 
 
 def is_dunder(name: str) -> bool:
@@ -140,6 +156,7 @@ class _Walk:
         self._everything = everything
         self._enters = enters
         self._mentioned = set(_CALLED_BY_LIBRARIES)
+        self._mentioned_by_code: set[str] = set()
         self._passed_packages: set[str] = set()
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
@@ -218,7 +235,9 @@ class _Walk:
         owner = self._owner(function.__globals__, found)
         if owner == "platform":
             return _enclosed_variables(function, found)
-        self._mentioned |= mentions(function.__code__).words
+        words = mentions(function.__code__).words
+        self._mentioned |= words
+        self._mentioned_by_code |= words
         if owner == "library":
             found = found._replace(depth=found.depth + 1)
         only_named = found._replace(passed=False)
@@ -243,11 +262,17 @@ class _Walk:
         return None if self._everything else _MAX_ITEMS
 
     def _children_of_mapping(self, mapping: Mapping[Any, Any], found: Reached) -> list[Reached]:
+        """Return a mapping's values, each named by its key.
+
+        If the code seen so far mentions one of the keys, the mapping is taken to be read by literal
+        keys, as settings are. A value is then visited only once its own key is mentioned, so that
+        an unused table among the settings is not taken for captured data. A walk of everything, as
+        for a hash, visits them all.
+        """
         pairs = list(islice(mapping.items(), self._max_items))
         if not found.name:  # then the keys serve as the names
             return [found.part(str(key), item) for key, item in pairs]
-        # Code that mentions one key is taken to mention all that it reads, as with settings.
-        is_read_by_name = any(key in self._mentioned for key, _ in pairs)
+        is_read_by_name = any(key in self._mentioned_by_code for key, _ in pairs)
         children = []
         for key, item in pairs:
             word = key if is_read_by_name and type(key) is str else None

@@ -11,7 +11,7 @@ from collections import UserDict, deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from types import CellType, FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -19,7 +19,7 @@ import numpy as np
 
 from backtest.introspection.bytecode import mentions, writes
 from backtest.introspection.fitted import can_be_fitted
-from backtest.introspection.objects import Reached, is_dunder, module_of, reachable
+from backtest.introspection.objects import Reached, is_dunder, module_of, reachable, slot_names
 from backtest.introspection.ownership import Globals, is_platform, owner_of, package_of
 
 Contents = dict[Any, Any]
@@ -363,7 +363,7 @@ class _Survey:
         with suppress(AttributeError):  # it has only slots
             attributes = object.__getattribute__(value, "__dict__")
             yield Store("attribute", name, value, attributes, skipped=self._never_read)
-        slots = _slot_names(type(value))
+        slots = set(slot_names(type(value)))
         if slots:
             yield _Slots("attribute", name, value, value, only=slots - self._never_read)
 
@@ -386,18 +386,6 @@ class _Survey:
 
     def _is_users(self, module: Globals) -> bool:
         return owner_of(module, self._passed_packages) == "user"
-
-
-def _slot_names(kind: type) -> set[str]:
-    """Return the names of the slots of a class and its bases. Private ones come mangled."""
-    names = set()
-    for base in kind.__mro__:
-        if "__slots__" not in vars(base):
-            continue
-        for name, member in vars(base).items():
-            if isinstance(member, MemberDescriptorType):
-                names.add(name)
-    return names
 
 
 def _store_of_items(name: str, value: object) -> Store | None:

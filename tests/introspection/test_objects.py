@@ -127,3 +127,34 @@ def test_settings_are_not_learned_state_wherever_a_library_keeps_them():
     result = bt.evaluate(model, y, X, cv=bt.ExpandingWindow(200, 40), label_end=0)
     assert (len(result.predictions), learned_state(model)) == (80, [])
     assert learned_state(model.fit(X, y))
+
+
+class Private:
+    __slots__ = ("__table",)
+
+    def __init__(self, table):
+        self.__table = table
+
+    def __call__(self, close):
+        return self.__table.reindex(close.index)
+
+
+class Single:
+    __slots__ = "table"
+
+    def __init__(self, table):
+        self.table = table
+
+    def __call__(self, close):
+        return self.table.reindex(close.index)
+
+
+def among_settings(table):
+    settings = {"weights": 1.0, "prices": table}
+    return lambda close: [*settings.values()][1].reindex(close.index)
+
+
+@pytest.mark.parametrize("holding", [Private, Single, among_settings])
+def test_tomorrows_prices_are_not_cleared_wherever_they_are_held(holding, sp500):
+    close = sp500["close"][:200]
+    assert bt.audit(holding(close.shift(-1)), close).verdict != "no leak found"

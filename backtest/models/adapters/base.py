@@ -49,8 +49,8 @@ class Adapter(Model):
     - ``forecast_quantiles(steps, quantiles, X=None)``, which returns an array of shape
       ``(steps, len(quantiles))``. Without it, or if it returns None, the quantiles are made from
       the model's earlier errors.
-    - `uses_features`, which must be False if this model ignores X, so that `known_ahead` is refused
-      and not swallowed.
+    - `uses_features`, which must be False if this model ignores X, so that `known_ahead` is not
+      swallowed. It is then refused, or noted if another model of the run uses it.
     - `bridges_gaps`, True if the model takes NaN for a missing period. By default a window with a
       gap is refused before it reaches the adapter.
     - `pooled`, True if the model is fitted on all series at once. Then y and the forecast are
