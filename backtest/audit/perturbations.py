@@ -100,7 +100,7 @@ PERTURBATIONS = (
     Perturbation("exits", half=0),
     Perturbation("exits", half=1),
 )
-"""Those that need no more than one series, in the order in which they are tried."""
+"""All but the diverging ones, in the order in which they are tried."""
 
 DIVERGING_PERTURBATIONS = (Perturbation("diverging", half=1), Perturbation("diverging", half=0))
 """When all assets rise or fall together, the five largest stay the five largest. So a choice of
@@ -108,9 +108,10 @@ assets by their whole history shows only if they are treated differently."""
 
 
 def perturb(data: Dataset, cut: int, perturbation: Perturbation, seed: int) -> Dataset | None:
-    """Return the data with its rows after a cut perturbed.
+    """Return the data with its rows after a cut perturbed, and leave `data` itself as it is.
 
-    The result is None if the perturbation has nothing to work on, as "up" has in a table of text.
+    The same arguments give the same result, so a run can be repeated under a tracer. The result is
+    None if the perturbation has nothing to work on, as "up" has in a table of text.
     """
     if perturbation.kind == "diverging":
         return _diverging(data, cut, seed, rising_half=perturbation.half)
@@ -135,7 +136,7 @@ def perturb(data: Dataset, cut: int, perturbation: Perturbation, seed: int) -> D
 
 
 def with_gaps(data: Dataset, positions: list[int]) -> Dataset:
-    """Return the data with its quantities missing at these positions."""
+    """Return the data with its quantities missing at these positions. Every row stays."""
     tables = {
         key: _with_missing_quantities(table, np.isin(data.positions[key], positions))
         for key, table in data.tables.items()
@@ -151,7 +152,11 @@ def _with_missing_quantities(table: TimedTable, rows: Flags) -> TimedTable:
 
 
 def jittered(data: Dataset) -> Dataset:
-    """Return the data with the last bit of its doubles changed at random, as rounding would."""
+    """Return the data with the last bit of its doubles changed at random, as rounding would.
+
+    It shows how far rounding alone can move a function's output. All rows are affected, past ones
+    too, and the draw is the same in every call.
+    """
     rng = np.random.default_rng(0)
 
     def jitter(_: int, column: Column) -> Column:
@@ -258,7 +263,8 @@ class _LaterRows:
     def kept_after_exits(self, is_main: bool) -> Flags:
         """Flag the rows that stay when half of a panel's ids leave, or else half of the times.
 
-        The main table keeps a row at each of its times, since those are the calendar.
+        Only later rows go. The main table keeps a row at each of its times, since those are the
+        calendar, so it loses nothing unless it has several rows at a time.
         """
         axis = self.table.axis
         numbers = self._id_numbers if axis.is_panel else axis.positions
@@ -321,7 +327,11 @@ class _LaterRows:
         return np.asarray(upward if self.perturbation.kind == "up" else -upward)
 
     def _pushed(self, column: Column) -> Column:
-        """Return a column of numbers with its later rows far up or far down, in the same dtype."""
+        """Return a column of numbers with its later rows far up or far down, in the same dtype.
+
+        A column with negative values is shifted, and any other is scaled. Missing values stay
+        missing, except in a column of integers.
+        """
         numbers = column.to_numpy(float, na_value=np.nan)
         later = numbers[self.is_later]
         finite = numbers[np.isfinite(numbers)]
@@ -370,7 +380,11 @@ class _LaterRows:
         return np.asarray(last_by_id[self._id_numbers])
 
     def _rows_with_other_values(self, column: Column) -> Ints:
-        """For each row, return a random row that holds another value, if there is one."""
+        """For each row, return a random row that holds another value, if there is one.
+
+        It may be past or later, and of any id. Among floats with many values any row is drawn, so
+        the value may by chance be the same.
+        """
         if column.dtype.kind == "f" and column.iloc[:_SAMPLE_ROWS].nunique() > _MAX_CODES:
             # Among so many values, nearly any row holds another.
             return self.rng.integers(len(column), size=len(column))
@@ -422,7 +436,11 @@ def _hashed_noise(column: Column, ticks: Ints, seed: int) -> Floats:
 
 
 def _log_factor_out_of_range(table: pd.DataFrame) -> float:
-    """Return the logarithm of a factor that takes a typical positive column out of its range."""
+    """Return the logarithm of a factor that takes a typical positive column out of its range.
+
+    Only columns of floats are judged. The factor is at least `_RANGE_MARGIN`, which is also what it
+    is if none is positive, and at most `_MAX_FACTOR`.
+    """
     floats = table.select_dtypes(["float64", "float32"])
     stride = max(len(floats) // _SAMPLE_ROWS, 1)
     sample = floats.iloc[::stride, :_SAMPLE_COLUMNS].astype(float)
@@ -433,7 +451,10 @@ def _log_factor_out_of_range(table: pd.DataFrame) -> float:
 
 
 def is_date_part(column: Column, times: Times) -> bool:
-    """Whether a column holds the year, the hour, the week or the like of each row's time."""
+    """Whether a column holds the year, the hour, the week or the like of each row's time.
+
+    `times` has one time for each row of the column. If they are not dates, the answer is False.
+    """
     if not is_dated(times):
         return False
     parts = [getattr(times, name) for name in _DATE_PARTS]

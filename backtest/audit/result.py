@@ -92,7 +92,10 @@ class Location:
 
     @classmethod
     def at(cls, file: str, line: int, text: str | None = None, cell: int | None = None) -> Self:
-        """Look up a line in `text`, the source of a file or a cell, or else in the file itself."""
+        """Look up a line in `text`, the source of a file or a cell, or else in the file itself.
+
+        `line` counts from 1. If there is no such line, the location's `source` is empty.
+        """
         lines = linecache.getlines(file) if text is None else text.split("\n")
         nearby = {
             number: code.rstrip()
@@ -112,7 +115,10 @@ class Location:
         return f"{file}:{self.line}"
 
     def beside(self, file: str) -> str:
-        """Word this location for a text that has just named `file`, without repeating that name."""
+        """Word this location for a text that has just named `file`, without repeating that name.
+
+        A location in another file, or one that stands for a whole file, is worded in full.
+        """
         if short_path(self.file) != short_path(file) or not self.line:
             return str(self)
         if self.cell:
@@ -172,7 +178,10 @@ def verdict_of(findings: Collection[object], reasons: Collection[object]) -> Aud
 
 
 def worst_verdict(verdicts: Iterable[AuditVerdict]) -> AuditVerdict:
-    """Return the verdict on several audits together, which is the worst among them."""
+    """Return the verdict on several audits together, which is the worst among them.
+
+    A leak is worse than an inconclusive audit. No verdicts at all give "no leak found".
+    """
     found = set(verdicts)
     if "leak" in found:
         return "leak"

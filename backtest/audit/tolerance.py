@@ -29,8 +29,9 @@ _MIN_SCALE_SHARE = 1e-5
 def as_matrix(values: Any) -> Array:
     """Return a table, a column or an array of any library as rows by columns.
 
-    The cells are booleans, integers, floats or objects. Nullable numbers become floats with NaN,
-    and dates and text become objects. Any further dimensions are flattened into columns.
+    The cells are booleans, integers, floats or objects. A column of nullable numbers becomes floats
+    with NaN, and dates and text become objects. A complex number becomes one float that mixes its
+    two parts. Any further dimensions are flattened into columns.
     """
     if is_sparse(values):
         values = values.toarray()
@@ -54,8 +55,9 @@ def as_matrix(values: Any) -> Array:
 def scale_of(matrix: Array) -> Floats:
     """Return each column's typical size, or 0 for a column that has no numbers but zero.
 
-    It is the median of the absolute values that are finite and not zero, so that neither an
-    outlier nor a run of zeros can set it. Among objects, only floats count.
+    It is the median of the absolute values that are finite and not zero, so that a run of zeros
+    cannot set it, but at least `_MIN_SCALE_SHARE` of the largest. A long column is judged from a
+    sample of its rows. Among objects, only floats count.
     """
     stride = max(1, len(matrix) // _SCALE_SAMPLE_ROWS)
     sample = matrix[::stride]
@@ -79,8 +81,9 @@ def _float_or_zero(cell: object) -> float:
 def differences(a: Array, b: Array, scale: Floats) -> Flags:
     """Flag the cells in which two matrices of one shape differ.
 
-    Floats may differ by a billionth of their own size or of their column's `scale`, and
-    single precision by more. Anything else must be equal. Missing equals only missing.
+    Floats may differ by a billionth of their own size or of their column's `scale`, whichever is
+    larger. Single precision may differ by more, unless a matrix holds objects. Anything else must
+    be equal. Missing equals only missing.
     """
     if "O" in (a.dtype.kind, b.dtype.kind):
         return np.asarray(np.frompyfunc(_objects_differ, 3, 1)(a, b, scale), dtype=bool)

@@ -84,7 +84,11 @@ _MAX_FLAGS = 20
 
 
 def has_one_value_per_row(value: object, data: Dataset) -> bool:
-    """Whether these are numbers without dates, about as many as the data has rows or times."""
+    """Whether these are numbers without dates, about as many as the data has rows or times.
+
+    Either of the first two dimensions may have that length, from 0.9 to 2 times the data's. Only
+    the shape is judged: `made_from` looks at the values.
+    """
     numbers = _undated_numbers(value, _MIN_VALUES)
     if numbers is None:
         return False
@@ -98,8 +102,10 @@ def has_one_value_per_row(value: object, data: Dataset) -> bool:
 def made_from(values: Iterable[tuple[str, object]], data: Dataset, after: int = 0) -> list[str]:
     """Name those of some values that have no dates, and that move with a series of the data.
 
-    `values` holds pairs of a name and a value of any type. Only the data's moves after the
-    position `after` count.
+    `values` holds pairs of a name and a value of any type. Each name is returned once, in the order
+    given. Only the data's moves after the position `after` count. The test is statistical, and
+    passes over short arrays and calendars, so a value that is not named may still have come from
+    the data.
     """
     names = []
     columns = []
@@ -245,7 +251,10 @@ def _unstacked(table: Floats, positions: Ints, ids: Ints, n_times: int) -> Float
 
 
 def _moves(data: Dataset) -> Floats:
-    """Return all the data's moves, with a row for each time and a column for each series."""
+    """Return all the data's moves, with a row for each time and a column for each series.
+
+    A move is NaN where its series has no value, and at its first value.
+    """
     blocks = []
     for key, table in data.tables.items():
         numbers = pd.DataFrame(table.values).select_dtypes(["number", "bool"])

@@ -185,7 +185,10 @@ def examine(
 
 
 def require_cuts(cuts: Cuts, possible: int) -> int:
-    """Check the setting `cuts`, and return how many of the `possible` cuts it asks for."""
+    """Check the setting `cuts`, and return how many of the `possible` cuts it asks for.
+
+    A number above `possible` is lowered to it. A result above `MAX_CUTS` raises a `SettingsError`.
+    """
     if isinstance(cuts, str) and cuts == "all":
         n_cuts = possible
     else:
@@ -294,8 +297,9 @@ def _look_outside_the_argument(
 def _audit_as_first_calls(result: Audit, search: Search, memory: Memory, plan: CutPlan) -> Audit:
     """Audit again, taking away before each call what the function has kept.
 
-    `result` and `search` are those of the first audit. If the second cannot stand in for it, the
-    first is returned with a reason why it is inconclusive.
+    `result` and `search` are those of the first audit, which the second replaces. But the first is
+    returned, with a reason why it is inconclusive, if a first call fails on all the data, or if the
+    second finds a leak in an output that is not the one which the first audited.
     """
     subject = memory.first_calls(search.subject)
     output = subject.attempt(search.last)

@@ -55,9 +55,10 @@ class BatchAudit(Result):
 def audit_each(
     functions: Mapping[str, Function], data: DataLike, cuts: Cuts, seed: int, n_jobs: int
 ) -> Audit | BatchAudit:
-    """Audit some functions, given by name. A single one gets its own `Audit`.
+    """Audit some functions, given by name. If only one is given, return its own `Audit`.
 
-    A function that fails stops no other. If all of them fail, the first error is raised.
+    A function that fails with a `DataError` or a `FitError` stops no other, and is listed in the
+    result's `failures`. If all of them fail, the first error is raised.
     """
     dataset = Dataset.of(data)
     audits = {}

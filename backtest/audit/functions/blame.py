@@ -93,9 +93,15 @@ class Blame:
         self._calls_cache: dict[Step, list[_TaintedCall]] = {}
 
     def places(self, column: Hashable) -> list[Place]:
-        """Return the lines to look at for one output column, likeliest first. There may be none."""
+        """Return the lines to look at for one output column, likeliest first.
+
+        There are at most `MAX_PLACES`. Beside the lines where the future enters, they may hold the
+        call that led to the first, and a later use of its value. If the walk back finds no origin,
+        the first tainted value in the trace stands in, though it may not feed this column. If there
+        is none either, the list is empty.
+        """
         origins, consumers = self._origins(column)
-        if not origins:  # the trace was cut short, so take the first value that differs
+        if not origins:  # as when the trace was cut short; take the first value that differs
             origin = self._first_tainted_part()
             if origin is None:
                 return []
@@ -259,7 +265,8 @@ class Blame:
     def _suspect_nodes(self, step: Step, name: str | None) -> list[_Node]:
         """Return the tainted parts of one of a step's variables, or of all if `name` is None.
 
-        If there is nothing to compare, the one node returned is the opaque step itself.
+        If there is nothing to compare, the one node returned is the opaque step itself. So an empty
+        list means that the parts were compared, and are clean.
         """
         twin = self._twin(step, name)
         if not twin:
@@ -334,7 +341,10 @@ class Blame:
         return tainted
 
     def _place(self, node: _Node) -> Place:
-        """Return the line to blame for a node: in a long statement, that of its first bad call."""
+        """Return the line to blame for a node: in a long statement, that of its first bad call.
+
+        If the other run skipped the step and it stands under an `if`, the line is that of the `if`.
+        """
         step = node.step
         file = step.key.file
         header = step.statement.header
@@ -470,9 +480,10 @@ def _resized(flags: Flags, size: int) -> Flags:
 
 
 def _outside_caller(step: Step) -> Step | None:
-    """Return the nearest calling step in another file, or else the outermost one, if there is any.
+    """Return the nearest calling step in another file, or else the outermost calling step.
 
-    From within a library, that is the line of the user's that called it.
+    From within a library, that is the line of the user's that called it. The result is None for a
+    step of the outermost function.
     """
     caller = step.caller
     while caller and caller.caller and caller.key.file == step.key.file:

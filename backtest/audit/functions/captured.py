@@ -112,7 +112,11 @@ class CapturedData:
         return self.held + self.others
 
     def including(self, model: object, data: Dataset, cut: int) -> "CapturedData":
-        """Add the tables in a model that cover the times after the cut at which it was fitted."""
+        """Return a copy that also lists the tables in a model which cover the times after a cut.
+
+        `cut` is the position up to which the model was fitted, so it cannot have got those times
+        from its training rows.
+        """
         later = [one.name for one in reachable(model) if _covers_later_times(one.value, data, cut)]
         return replace(self, others=self.others + later)
 
@@ -150,7 +154,9 @@ class CapturedData:
     def reasons(self, tables: Iterable[str]) -> list[str]:
         """Say why the code cannot be cleared, given the outside tables that its runs have shown.
 
-        The list is empty if nothing stands in the way.
+        Those in `others` are added to `tables`, but those in `held` count only if the caller passes
+        them. There is one sentence on the tables and one on the models that were fitted beforehand,
+        each with its remedy. The list is empty if there are neither.
         """
         reasons = []
         names = list(dict.fromkeys([*tables, *self.others]))
@@ -218,6 +224,8 @@ def tables_with_later_rows(trace: Tracer, data: Dataset, cut: int, since: int) -
 
     The function was not given those rows, so it has got them from a file, a query or the like.
     `since` is the first position that is audited.
+
+    The list has that one name, which gives the table's line, or is empty.
     """
     for step in trace.steps:
         for table in _tables_made_by(step):
@@ -262,8 +270,8 @@ def holds_dated_rows(value: object) -> bool:
 def _outside_tables(reached: list[Reached], data: Dataset) -> list[str]:
     """Name those of some values that hold data for the audited times.
 
-    A table shows that by its dates or, if the data has none, by its length. Any other value shows
-    it by moving with the data.
+    A table shows that by a row at any of the data's times after the first or, if those are not
+    dates, by its length. Any other value shows it by moving with the data.
     """
     if is_dated(data.times):
         names = [one.name for one in reached if len(_later_positions(one.value, data, cut=0))]
@@ -275,7 +283,11 @@ def _outside_tables(reached: list[Reached], data: Dataset) -> list[str]:
 
 
 def _covers_later_times(value: object, data: Dataset, cut: int) -> bool:
-    """Whether a value holds data for at least half of the times after a cut."""
+    """Whether a value holds data for at least half of the times after a cut.
+
+    It must also hold at least `_MIN_TIMES_COVERED` of them, so the answer is always False for a cut
+    very near the end.
+    """
     n_covered = len(np.unique(_later_positions(value, data, cut)))
     return n_covered >= max((data.last - cut) // 2, _MIN_TIMES_COVERED)
 

@@ -111,9 +111,11 @@ class CutPicker:
         return cls(data.last, _all_hints(reference.output, data, trace, rng), rng)
 
     def pick(self, n_cuts: int, earliest: int = 0) -> list[int]:
-        """Return up to `n_cuts` new cuts from the position `earliest` on, in order.
+        """Return up to `n_cuts` new cuts from the position `earliest` on, in time order.
 
-        If that is as many as there are positions, all of them are returned, new or not.
+        A cut is new if this picker has not picked it before. If `n_cuts` is at least the number of
+        positions from `earliest` to just below `last`, all of them are returned, new or not, and
+        they are not remembered.
         """
         if n_cuts >= self._last - earliest:
             return list(range(earliest, self._last))
@@ -174,9 +176,10 @@ class CutPicker:
 
 
 def gap_starts(data: Dataset) -> Ints:
-    """Return the sorted positions at which some series stops, to go on later.
+    """Return the sorted positions at which some series has its first missing time of a gap.
 
-    A fill from later rows acts there. A gap may be missing values, or rows that an id lacks.
+    A fill from later rows acts there. A gap may be missing values, or rows that an id lacks. It has
+    values on both sides, so a late start or an early end is no gap.
     """
     starts = [np.empty(0, int)]
     for key, table in data.tables.items():
@@ -213,7 +216,10 @@ def _all_hints(
 
 
 def _has_many_series(data: Dataset) -> bool:
-    """Whether the hints of single columns may pass over the one series that has gaps."""
+    """Whether some table is a panel, or is wide.
+
+    The hints of single columns may then pass over the one series that has gaps.
+    """
     for table in data.tables.values():
         values = table.values
         is_wide = isinstance(values, pd.DataFrame) and values.shape[1] > _MAX_COLUMNS_OF_SMALL_DATA
@@ -302,7 +308,10 @@ def _block_edges(trace: Tracer, data: Dataset, input_positions: Ints) -> Iterato
 
 
 def _as_floats(column: Column) -> Floats:
-    """Return a column's numbers, or for text and the like a code for each distinct value."""
+    """Return a column's numbers, or for text and the like a code for each distinct value.
+
+    A missing value becomes NaN.
+    """
     if column.dtype.kind in "biuf":
         return column.to_numpy(float, na_value=np.nan)
     return np.where(column.isna(), np.nan, pd.factorize(column.astype(str))[0])

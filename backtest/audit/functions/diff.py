@@ -49,7 +49,10 @@ class ColumnChange(NamedTuple):
 
 
 def changed_rows(change: ColumnChange, size: int) -> Flags:
-    """Flag the rows that differ, among the first `size` rows of the full run."""
+    """Flag the rows that differ, among the first `size` rows of the full run.
+
+    `size` is a number of rows, and not `change.size`. The rows after the cut are never flagged.
+    """
     return np.unpackbits(change.packed_rows.astype(np.uint8), count=size).astype(bool)
 
 
@@ -62,14 +65,19 @@ class RunAtCut:
     perturbation: Perturbation | None = None
     """How the later rows were perturbed, or None if they were taken away."""
     changes: dict[Hashable, ColumnChange] = field(default_factory=dict)
-    """The columns whose past changed."""
+    """The columns whose past changed. It is empty if the run failed."""
     values_at_cut: dict[Hashable, object] = field(default_factory=dict)
-    """For each changed column, the value that the run gave for the cut's own time, if any."""
+    """For each changed column, the value that the run gave for the cut's own time, if any. Of
+    several rows at that time, as in a panel, the last is taken."""
     error: str = ""
-    """Why the run failed."""
+    """Why the run failed, or "" if it did not."""
 
     def reach(self, column: Hashable) -> int:
-        """Return how many times ahead a changed column must read, for this cut to change it."""
+        """Return how many times ahead a changed column must read, for this cut to change it.
+
+        It counts the positions from the first changed row up to the cut, both included. So it is 1
+        if only the cut's own time changed.
+        """
         return self.position - self.changes[column].first + 1
 
 
@@ -98,7 +106,11 @@ class Reference:
         return dict(zip(self.output.frame.columns, self.scales, strict=True))
 
     def cut(self, position: int) -> RunAtCut:
-        """Run on the rows up to a cut, and compare the past. A failure is an outcome too."""
+        """Run on the rows up to a cut, and compare the past. A failure is an outcome too.
+
+        A change that rounding could explain is left out, so the outcome may be "same" although the
+        values are not equal.
+        """
         try:
             value = self.subject.call(position)
             if self._is_exact_prefix(value, position):
@@ -173,8 +185,11 @@ class Reference:
         """Run on data that is already perturbed, and compare the past.
 
         `at` is the cut and the perturbation. A change below `least_move`, a share of its column's
-        typical size, is ignored. The result is None if the run can show nothing: to a function
-        that drops the times with gaps, later gaps are only a shorter calendar.
+        typical size, is ignored. A failure is an outcome, and is not raised.
+
+        The result is None if the perturbation is "gaps" and the output ends sooner than the full
+        run's. Such a run shows nothing: to a function that drops the times with gaps, later gaps
+        are only a shorter calendar.
         """
         position, perturbation = at
         try:
@@ -214,9 +229,11 @@ class Reference:
     ) -> dict[Hashable, ColumnChange]:
         """Return the columns in which `other` differs from the full run, up to a cut.
 
-        A row or a column that one run lacks counts as missing values. But a column is excused if
-        it is blank up to the cut, as the dummy for a later category is. `is_shorter` says that
-        `other` saw no later rows, so that a column which only it has gets no such excuse.
+        The result is empty if the two agree within the tolerance, or differ only in the order of
+        rows that share a label. A row or a column that one run lacks counts as missing values. But
+        such a column is excused if it holds only zeros and gaps up to the cut, as the dummy for a
+        later category does. `is_shorter` says that `other` saw no later rows, so that a column
+        which only it has gets no such excuse.
         """
         rows = _aligned(self.output.until(position), self._with_same_name(other).until(position))
         full_frame = rows.full

@@ -187,7 +187,9 @@ class Audit(Result):
 def _evidence(findings: tuple[Finding, ...], *, is_latent: bool) -> list[Listing | Chart]:
     """Return a listing for each guilty line, however many columns it spoils.
 
-    A leak that is not latent also gets a chart, where its column can be drawn.
+    A finding goes by its likeliest line, and all those without a line share one listing. Beyond
+    `_MAX_LINES_SHOWN`, lines are only counted. A listing of a leak that is not latent is followed
+    by a chart of its first column, where that can be drawn.
     """
     by_line: dict[tuple[Location, ...], list[Finding]] = {}
     for finding in findings:

@@ -36,11 +36,12 @@ _MAX_OPEN_SHARE = 0.75
 class Labels(NamedTuple):
     y: Column
     ends: Ints
-    """The position of each label's end. One beyond the data means that it is not known yet. If
-    the reach is infinite, no end can be given, and these are the rows' own positions."""
+    """The position of each label's end. Any position past the data's last means that it is not
+    known yet. If the reach is infinite, no end can be given, and these are the rows' own
+    positions."""
     reach: float | None
     """How many times ahead all of them reach. It is infinite if they read the whole sample, and
-    None if no one number says it."""
+    None if the label states its own ends, or if an id of a panel skips times."""
     note: str
     """A clause that says how they were checked."""
 
@@ -48,8 +49,9 @@ class Labels(NamedTuple):
 def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
     """Compute a label on all the data, and find out when each of its values is known.
 
-    A function that returns two columns states the ends itself, and they are checked. For one
-    column, the longest reach that is found holds for all rows.
+    A function that returns two columns states the ends itself, and a `LeakageError` is raised if a
+    label is open at or past its end. For one column, the longest reach that is found holds for all
+    rows. Either way only some cuts are tried, so a rare long label can be missed.
     """
     last = subject.data.last
     output = subject.run(last).until(last)
@@ -91,7 +93,11 @@ def _require_working_cuts(search: Search, n_cuts: int) -> None:
 
 
 def _labels_with_measured_reach(output: TimedOutput, search: Search, n_cuts: int) -> Labels:
-    """Return a label of one column, each of whose rows ends the longest reach ahead."""
+    """Return a label of one column, each of whose rows ends the longest reach ahead.
+
+    In a panel, the reach is counted in each id's own rows. If that is further than in the data's
+    times for some row, the result has no one `reach`.
+    """
     y = output.frame.iloc[:, 0]
     reach = _longest_reach(search, y.name, n_cuts)
     possible = pluralise(search.last, "possible cut")
@@ -110,9 +116,10 @@ def _labels_with_measured_reach(output: TimedOutput, search: Search, n_cuts: int
 
 
 def _longest_reach(search: Search, column: Hashable, n_cuts: int) -> float:
-    """Return the longest reach that can be found: a whole number, or infinity.
+    """Return the longest reach that can be found: a whole number of times, or infinity.
 
-    More cuts are tried unless all so far show one reach, and every time has as many rows.
+    It is 0 if no cut changes the label. More cuts are tried unless all so far show one reach, and
+    every time has as many rows.
     """
     reaches = _reach_by_cut(search, column)
     longest = max(reaches.values(), default=0)
@@ -163,7 +170,8 @@ def _reach_by_cut(search: Search, column: Hashable) -> dict[int, int]:
 def _is_open(search: Search, column: Hashable, position: int, cut: int) -> bool:
     """Try a cut, and say whether the label at a position, or an earlier one, is open there.
 
-    If the cut is too far from the position, it is not tried, and the answer is False.
+    If the cut is too far from the position, it is not tried, and the answer is False. It is also
+    False if the run fails.
     """
     if cut - position > _MAX_OPEN_SHARE * search.last:
         return False

@@ -39,7 +39,11 @@ _CutChooser = Callable[[Search, Hashable, list[RunAtCut]], int | None]
 
 
 def measure_leaks(search: Search, n_calls: int) -> None:
-    """Try up to `n_calls` more cuts, to find each leak's true reach and then its first time."""
+    """Try up to `n_calls` more cuts, to come closer to each leak's reach and then its first time.
+
+    The runs stay in `search`, where `findings_of` reads them. All the leaks share the calls, and
+    none is spent on a column that only perturbed runs have changed.
+    """
     max_cuts = len(search.cuts) + n_calls
     for choose in (_cut_for_longer_reach, _cut_for_earlier_start):
         while len(search.cuts) < max_cuts:
@@ -92,7 +96,11 @@ def _cut_for_earlier_start(search: Search, column: Hashable, runs: list[RunAtCut
 
 
 def findings_of(search: Search, skip: Collection[Hashable] = ()) -> tuple[Finding, ...]:
-    """Return a finding for each leaking column that is not in `skip`. It takes traced runs."""
+    """Return a finding for each leaking column that is not in `skip`, in the output's order.
+
+    To find their lines, it calls the function up to `MAX_TRACED_RUNS` more times under a tracer. If
+    there is no such column, it makes no call.
+    """
     leaks = {column: runs for column, runs in search.leaks().items() if column not in skip}
     if not leaks:
         return ()
@@ -132,6 +140,8 @@ def _locate(search: Search, columns: set[Hashable]) -> dict[Hashable, list[Place
 
     It traces the run on the unaltered data, and then the perturbed runs that moved the columns.
     Each time it takes the run that moved the most of those that are left.
+
+    A column may have an empty list, or no entry at all if the traced runs were used up first.
     """
     subject = search.subject
     full = _traced_run(subject, search.last)

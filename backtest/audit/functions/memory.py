@@ -41,7 +41,8 @@ class Memory:
 
     blank: State
     names: list[str]
-    """What it keeps. If there is nothing, every call is a first call."""
+    """The names of what it keeps, without counters of its calls. If there are none, and nothing is
+    `stuck`, every call counts as a first call."""
     stuck: list[str]
     """What it seems to have kept before the audit, and could not be made to compute again."""
 
@@ -51,6 +52,9 @@ class Memory:
 
         `before` is its state before any of those calls, and `midway` is that after the first.
         `reference` holds the function and its output on all the data.
+
+        It may call the function up to `_MAX_TRIALS` more times, to find the caches that were full
+        before the audit.
         """
         now = before.now()
         # What the audit's calls have written is kept, unless it only counts them.
@@ -88,6 +92,9 @@ class Memory:
         `since` is the first position that is audited. `early_output` is what a first call gave at
         the `early_cut`, or None if it failed. What was kept may be a choice among a few, which one
         other input can leave as it is, so two perturbations are tried too.
+
+        True also stands for a run that fails in only one of the two ways. False is no proof, since
+        only a few inputs are tried.
         """
         subject = reference.subject
         data = subject.data
@@ -135,7 +142,10 @@ def _call_in_state(state: State, fn: Function, data: object) -> object:
 
 
 def _disagree(one: Subject, other: Subject, cut: int) -> bool:
-    """Run two subjects at a cut, and say whether their outputs differ or just one fails."""
+    """Run two subjects at a cut, and say whether their outputs differ or just one fails.
+
+    If both fail, they agree.
+    """
     left = one.attempt(cut)
     right = other.attempt(cut)
     if left is None or right is None:

@@ -76,7 +76,7 @@ class CutPlan(NamedTuple):
     n_cuts: int
     """How many the audit is to pick."""
     also: Sequence[int]
-    """Those that it must try besides."""
+    """The positions of those that it must try besides, even before `since`."""
     since: int
     """The first position at which it may pick one."""
 
@@ -150,7 +150,11 @@ def _try_cuts_on_output_rows(search: Search, since: int) -> None:
 
 
 def _provoke(search: Search, since: int) -> None:
-    """Perturb at a few cuts that are no suspects, for a leak that this data never triggered."""
+    """Perturb at a few cuts that are no suspects, for a leak that this data never triggered.
+
+    The runs stay in `search`. Where the function may choose among assets and nothing has moved, one
+    more run makes them diverge.
+    """
     positions = _active_positions(search, since)
     if not len(positions):
         return
@@ -164,8 +168,9 @@ def _provoke(search: Search, since: int) -> None:
 def _active_positions(search: Search, since: int) -> Ints:
     """Return the position of each output row that holds a number other than zero.
 
-    There a leak has something to change. If there is no such row, any value will do. Only
-    positions from `since` on that have later rows are returned.
+    There a leak has something to change. Only positions from `since` on that have later rows are
+    returned. They are sorted, and repeat if a time has several such rows. If there is no such row,
+    the positions at which the output has any value stand in, and those may be none too.
     """
 
     def possible_cuts(positions: Ints) -> Ints:
@@ -195,6 +200,8 @@ def _leaks_between_times(search: Search, since: int) -> tuple[Finding, ...]:
 
     Such a row normally counts toward the later time, so every cut that includes it includes that
     time too. Here it counts toward the earlier time, and the later one is perturbed.
+
+    These runs are not kept in `search`, and the columns that it already shows to leak are left out.
     """
     subject = replace(search.subject, earlier=True)
     output = search.reference.output
@@ -212,7 +219,11 @@ def _leaks_between_times(search: Search, since: int) -> tuple[Finding, ...]:
 
 
 def _latent_leaks(search: Search, since: int) -> tuple[Finding, ...]:
-    """Find the columns that would leak if the data had gaps, by making gaps and cutting in them."""
+    """Find the columns that would leak if the data had gaps, by making gaps and cutting in them.
+
+    These runs are not kept in `search`. The columns that changed or moved on the data as it is are
+    left out. The result is also empty if the function fails on data with gaps.
+    """
     data = search.subject.data
     window_length = search.window_length
     if window_length is not None:  # one window to hold the gaps, and one before it to warm up

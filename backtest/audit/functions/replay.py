@@ -89,7 +89,11 @@ def _newest_rows(subject: Subject, full: TimedOutput, cut: int) -> pd.DataFrame 
 
 
 def _concatenate_days(days: list[pd.DataFrame | BacktestError], times: Times) -> pd.DataFrame:
-    """Stack the rows of each time. An error is raised unless every earlier time failed too."""
+    """Stack the rows of each time, given one entry for each position.
+
+    Errors before the first time that ran are the warm-up, and are left out. The first error after
+    that is raised.
+    """
     frames: list[pd.DataFrame] = []
     for position, day in enumerate(days):
         if isinstance(day, pd.DataFrame):

@@ -68,7 +68,12 @@ class Search:
         self._window_check: WindowCheck | None = None
 
     def use_windows(self) -> None:
-        """From now on, try to clear each cut on a short window first, where that saves time."""
+        """From now on, try to clear each cut on a short window first, where that saves time.
+
+        A *window* is a stretch of the data just before a cut. Finding its length may take a few
+        runs. If the data is small or no length serves, nothing changes, and `window_length` stays
+        None.
+        """
         self._window_check = WindowCheck.of(self.reference)
 
     @property
@@ -77,7 +82,11 @@ class Search:
         return self._window_check.length if self._window_check else None
 
     def try_cuts(self, positions: Iterable[int]) -> None:
-        """Run without the later rows at each of these cuts that is new and has later rows."""
+        """Run without the later rows at each of these cuts that is new and has later rows.
+
+        The runs are added to `cuts`, the failed ones too. One that a window clears counts as
+        "same".
+        """
         new = [cut for cut in dict.fromkeys(positions) if cut not in self.cuts and cut < self.last]
         runs = parallel_map(self._run_cut_short, new, "cuts", self._n_jobs)
         self.cuts.update(zip(new, runs, strict=True))
@@ -92,8 +101,9 @@ class Search:
     ) -> None:
         """Run with perturbed later rows, for each pair of a cut and a perturbation that is new.
 
-        `least_move` is for cuts that are no suspects. A move below that share of a column's
-        typical size is then ignored, and a window may clear the cut.
+        The runs are added to `perturbed`. A `least_move` above 0 is for cuts that are no suspects.
+        A move below that share of a column's typical size is then ignored, and a window may clear
+        the cut.
         """
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self.perturbed]
         run = partial(self._run_perturbed, least_move)
@@ -108,9 +118,16 @@ class Search:
         return self.reference.altered(pair, self.seed, least_move)
 
     def decide(self, skip: Collection[Hashable] = ()) -> None:
-        """Perturb the later rows at the suspects, until each changed column moves or none is left.
+        """Perturb the later rows at the suspects, to find out which changed columns leak.
 
-        No runs are spent on the columns in `skip`.
+        A column is *in doubt* if it changed at a suspect and no perturbation has moved it yet.
+        First, the perturbations are tried one by one at a few suspects for each such column, until
+        nothing there is in doubt. Then the strong ones are tried at all the suspects that still
+        leave a column in doubt.
+
+        Read the result from `moved` or `leaks`, and the suspects that could not be decided from
+        `unexplained`. `skip` holds any columns whose change is not of interest to the caller. No
+        runs are spent on them, but they still appear in the result if they move.
         """
         for _ in range(_THOROUGH_SUSPECTS):
             self._try_one_suspect_per_column(skip)
@@ -149,7 +166,11 @@ class Search:
         return {_ANY_COLUMN}
 
     def _undecided(self, skip: Collection[Hashable] = ()) -> list[RunAtCut]:
-        """Return the suspects that leave a column in doubt, with those that change most first."""
+        """Return the suspects that leave a column in doubt, in the order in which to try them.
+
+        Those that change the most columns come first, and then those nearest the preferred
+        position.
+        """
         preferred = min(_PREFERRED_SHARE * self.last, _MAX_PREFERRED_POSITION)
         undecided = [cut for cut in self.suspects if self._columns_in_doubt(cut, skip)]
         return sorted(undecided, key=lambda cut: (-len(cut.changes), abs(cut.position - preferred)))
@@ -161,7 +182,10 @@ class Search:
 
     @property
     def suspects(self) -> list[RunAtCut]:
-        """The cuts that changed the past, or failed although there was a past, in time order."""
+        """The cuts that changed the past, or failed although there was a past, in time order.
+
+        A cut stays among them after `decide`, whether it was cleared or showed a leak.
+        """
         first_filled = self.first_filled
         suspects = []
         for position, cut in sorted(self.cuts.items()):
@@ -172,7 +196,11 @@ class Search:
 
     @property
     def unexplained(self) -> list[RunAtCut]:
-        """The suspects past the warm-up that cannot be decided, as the perturbed runs fail."""
+        """The suspects past the warm-up that cannot be decided, as the perturbed runs fail.
+
+        Each leaves a column in doubt, and failed under at least two of the three strong
+        perturbations. So the list says nothing until `decide` has run. It is not in time order.
+        """
         shortest_usable = self.shortest_usable
         unexplained = []
         for suspect in self._undecided():
@@ -188,18 +216,29 @@ class Search:
 
     @property
     def shortest_usable(self) -> int:
-        """The position just after the early cuts that failed for want of rows; 0 if none did."""
+        """The position just after the last failed cut that comes before every working one.
+
+        Those cuts are taken to have failed for want of rows, whatever their errors say. It is 0 if
+        there are none.
+        """
         working = [position for position, cut in self.cuts.items() if cut.outcome != "failed"]
         first_working = min(working, default=self.last)
         too_short = [position for position in self.cuts if position < first_working]
         return max(too_short, default=-1) + 1
 
     def changed(self) -> dict[Hashable, list[RunAtCut]]:
-        """For each column that changes when the later rows go, return the runs that show it."""
+        """For each column that changes when the later rows go, return the runs that show it.
+
+        The runs are in time order. A change alone is no leak: `moved` has the columns that leak.
+        """
         return self._by_column(self.cuts.values())
 
     def moved(self) -> dict[Hashable, list[RunAtCut]]:
-        """For each column that leaks, return the perturbed runs that moved its past."""
+        """For each column that leaks, return the perturbed runs that moved its past.
+
+        The runs are in time order. An empty result means only that no run so far has moved
+        anything.
+        """
         return self._by_column(run for run in self.perturbed.values() if run)
 
     def leaks(self) -> dict[Hashable, list[RunAtCut]]:
@@ -228,8 +267,9 @@ class Search:
     def reach(self, column: Hashable, runs: list[RunAtCut]) -> float:
         """Return how many times ahead a column reads, going by runs in which it differs.
 
-        The reach is infinite if it seems to grow with the sample: if the longest one shows at a
-        single cut, and spans much of the data.
+        There must be at least one run. The result is the longest reach that any shows, and so a
+        lower bound. It is infinite if it seems to grow with the sample: if the longest one shows at
+        a single cut, and spans more than about a quarter of the data.
         """
         reach_by_cut = {run.position: run.reach(column) for run in runs}
         reaches = list(reach_by_cut.values())

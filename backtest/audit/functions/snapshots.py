@@ -45,7 +45,12 @@ class Snapshots:
         self._bytes_left = max_bytes
 
     def freeze(self, value: Any, depth: int = _MAX_DEPTH) -> Any:
-        """Return a frozen copy of a value, or None if it is opaque."""
+        """Return a frozen copy of a value, or None if it is opaque.
+
+        Classes, modules and lazy tables are opaque, and so is all but a scalar once the bytes or
+        the `depth` are used up. A container or an object loses its opaque members and those past
+        the first `_MAX_ITEMS`, and is opaque itself if none is left.
+        """
         if isinstance(value, SCALARS):
             return value
         if self._bytes_left < 0 or depth == 0:
@@ -109,7 +114,11 @@ def _members(value: object) -> list[tuple[Hashable, object]]:
 
 
 def parts_in(frozen: Any, path: PartPath = ()) -> Iterator[tuple[PartPath, Any]]:
-    """Yield each column, array, list and scalar in a frozen value, with the path to it."""
+    """Yield each column, array, list and scalar in a frozen value, with the path to it.
+
+    Each pair has the path first. An array that looks like a table is split into numbered columns,
+    and any other is one part. An opaque value yields nothing.
+    """
     if isinstance(frozen, dict | pd.DataFrame):
         for key, item in frozen.items():
             yield from parts_in(item, (*path, key))

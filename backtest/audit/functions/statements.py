@@ -56,6 +56,11 @@ class StatementFinder:
         self._guessed: dict[tuple[CodeType, int], Statement] = {}
 
     def find(self, code: CodeType, line: int) -> Statement:
+        """Return the statement that a line of some code is part of.
+
+        In a lambda, a comprehension or code without usable source, it is a guess that reads all the
+        code's variables.
+        """
         file = code.co_filename
         if file not in self._by_file:
             linecache.checkcache(file)
@@ -82,7 +87,10 @@ def _guessed_statement(code: CodeType, line: int, is_expression: bool) -> Statem
 
 @functools.lru_cache(maxsize=_FILES_CACHED)
 def _statements_by_line(source: str) -> dict[int, Statement]:
-    """Map each line of some source to the statement that it is part of; none if it is not valid."""
+    """Map each line of some source, counted from 1, to the statement that it is part of.
+
+    The result is empty if the source is not valid Python.
+    """
     try:
         tree = ast.parse(source)
     except SyntaxError:  # a notebook cell with magics, or a file edited since it was imported

@@ -48,7 +48,8 @@ class TimedOutput(NamedTuple):
     frame: pd.DataFrame
     """The values, sorted by time, with distinct column names."""
     positions: Ints
-    """For each row, the first cut that includes it."""
+    """For each row, the position of its time, which is the first cut that includes it. A row that
+    is stamped between two times has the later one's, unless the subject is `earlier`."""
     is_series: bool
     """Whether the function returned a single Series, or the like of one."""
 
@@ -86,7 +87,9 @@ class Subject:
     def call(self, cut: int, trace: Tracer | None = None) -> object:
         """Return what the function gives for a private copy of the data up to a cut.
 
-        A `trace` records the run. An error in the user's code is raised as a `FitError`.
+        The result has passed through `convert`, if there is one, but has no times put to it yet. A
+        `trace` records the run. Warnings are silenced. An error in the user's code is raised as a
+        `FitError`, unless it is one of this library's own, which is raised as it is.
         """
         data = self.data.until(cut)
         try:
@@ -101,7 +104,10 @@ class Subject:
         return self.convert(value, self.data.main, self.data.n_rows(cut))
 
     def run(self, cut: int, trace: Tracer | None = None) -> TimedOutput:
-        """Return the output at a cut, or raise a `BacktestError` if there is none."""
+        """Return the output at a cut, or raise a `BacktestError` if there is none.
+
+        It may have rows that are stamped after the cut. `TimedOutput.until` drops those.
+        """
         return self.output(self.call(cut, trace), cut)
 
     def attempt(self, cut: int, trace: Tracer | None = None) -> TimedOutput | None:
@@ -112,7 +118,11 @@ class Subject:
             return None
 
     def output(self, value: Any, cut: int) -> TimedOutput:
-        """Put times to what the function returned at a cut, or raise a `DataError`."""
+        """Put times to what the function returned at a cut, or raise a `DataError`.
+
+        A Series without a name becomes the column `UNNAMED`. If any column name repeats, every name
+        gets its column's number added.
+        """
         table = self._indexed_by_time(self._as_one_table(value, cut), cut)
         frame = pd.DataFrame(table, copy=False)
         if isinstance(table, pd.Series):
@@ -129,7 +139,11 @@ class Subject:
         return TimedOutput(frame, positions, isinstance(table, pd.Series))
 
     def _as_one_table(self, value: Any, cut: int) -> Any:
-        """Join a tuple or a dict of results side by side, and refuse a result that has no rows."""
+        """Join a tuple or a dict of results side by side, and return any other result as it is.
+
+        A result that has neither one nor two dimensions, such as a scalar or None, is refused. An
+        empty table is not.
+        """
         if hasattr(value, "__backtest_tables__"):  # as Signals have
             value = value.__backtest_tables__()
         # A tuple of scalars is one column, and any other tuple is several results.
@@ -183,7 +197,11 @@ def function_name(fn: object) -> str:
 
 
 def user_code_error(name: str, error: BaseException) -> FitError:
-    """Return a `FitError` for an error in the user's function, with their line that raised it."""
+    """Return a `FitError` for an error in the user's function, with their line that raised it.
+
+    The error is returned, and not raised. It names the innermost line outside pandas, numpy and
+    their like, and no line if the traceback has none.
+    """
     where = ""
     platform_frames = []  # those of pandas, numpy and their like
     for frame, line in traceback.walk_tb(error.__traceback__):

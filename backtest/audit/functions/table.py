@@ -193,8 +193,9 @@ def table_of(
 ) -> CheckedTable:
     """Audit the features, measure the label, and keep the rows that have both.
 
-    With `bounded`, a label that reads all of the data is refused. Such a label does no harm if the
-    data is only one fold's training rows.
+    A leak in the features raises a `LeakageError`, and so, with `bounded`, does a label that reads
+    all of the data. Such a label does no harm if the data is only one fold's training rows. Without
+    `bounded`, each of its rows is given its own time as its end.
     """
     feature_subject = Subject.of(features, data)
     label_subject = Subject.of(label, data)
@@ -275,7 +276,8 @@ def _labels_on_rows_of(X: pd.DataFrame, labels: Labels, never: int) -> tuple[Col
 def _is_past_warm_up(X: pd.DataFrame) -> Flags:
     """Flag the rows from the first complete one on, within each id.
 
-    Later gaps are left for the model to handle. A feature with no values at all is an error.
+    An id without a complete row has none flagged. Later gaps are left for the model to handle. A
+    feature with no values at all is an error.
     """
     empty_columns = X.columns[X.isna().all()].tolist()
     if empty_columns:

@@ -89,9 +89,12 @@ class _Scope:
 
 
 class Tracer:
-    """Records one run, when called as ``tracer(fn, data)``.
+    """Records one run, when called as ``tracer(fn, data)``, and returns what `fn` does.
 
-    `n_times` is the number of times in the data. It stops recording after `max_steps` steps.
+    The record is in `steps`, in the order in which they began. After `max_steps` steps the
+    recording stops, and the function runs on. `n_times` is the number of distinct times that the
+    run sees, by which a callback on one window or group is told from one on all the data, and left
+    out.
     """
 
     def __init__(self, n_times: int, max_steps: int) -> None:
@@ -121,7 +124,11 @@ class Tracer:
             self._written_objects.clear()
 
     def _on_call(self, frame: FrameType, event: str, value: Any) -> _TraceFunction | None:
-        """Decide, as a function starts, how to follow it. None means not at all."""
+        """Decide, as a function starts, how to follow it. None means not at all.
+
+        The platform and a module that is being imported are watched only for what they return, and
+        only if traced code called them.
+        """
         is_called_by_traced_code = frame.f_back in self._scopes
         if is_platform(frame.f_globals) or frame.f_code.co_name == "<module>":
             frame.f_trace_lines = False

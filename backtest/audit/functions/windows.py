@@ -73,6 +73,8 @@ class WindowCheck:
         """Whether a window gives the full run's output at the last times up to a cut.
 
         With a `perturbation`, the window goes on past the cut, and its rows there are perturbed.
+        False is no sign of a leak, and means only that a run on the whole past is needed. It is
+        also the answer for an early cut, a failed run, or a perturbation with nothing to alter.
         """
         if cut < 2 * self.length:  # the whole past is hardly longer than a window
             return False
@@ -91,7 +93,8 @@ class WindowCheck:
 def _count_agreeing_times(reference: Reference, window: Dataset, cut: int, at_most: int) -> int:
     """Run on a window, and count the times, back from the cut, until it differs from the full run.
 
-    The count is 0 if the run fails, or gives other columns or rows.
+    The count stops at `at_most`, or where the window's output begins. It is 0 if the run fails, or
+    gives other columns, or other rows than by dropping those of its warm-up.
     """
     output = replace(reference.subject, data=window).attempt(window.last)
     if output is None or not output.frame.columns.equals(reference.output.frame.columns):
