@@ -293,7 +293,10 @@ def _is_hidden(path: Path) -> bool:
 
 
 def _imported_names(files: list[Path]) -> set[str]:
-    """Return the names of the modules that some file imports, split at their dots."""
+    """Return the names of the modules that some file imports, split at their dots.
+
+    A file that imports its own name does not count, since it probably means a library.
+    """
     imported: set[str] = set()
     for file in files:
         with suppress(DataError):  # its own audit will say that it cannot be read

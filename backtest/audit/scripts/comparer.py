@@ -58,7 +58,7 @@ class RunDiff:
     unseen: set[int] = field(default_factory=set)
     """The probes whose operations did not run."""
     outcomes: dict[int, Floats] = field(default_factory=dict)
-    """For each probe of outcomes, this run's values on the first run's rows."""
+    """For each probe of outcomes, this run's values on the first run's rows, or NaN if none."""
     dropped: dict[int, Flags] = field(default_factory=dict)
     """For each probe of outcomes, the cells of the assets that this run does not hold at all."""
     moved_inputs: set[Input] = field(default_factory=set)
@@ -70,7 +70,7 @@ class RunDiff:
     branches: dict[Place, list[int]] = field(default_factory=dict)
     """For each loop that branches on the data, a hash of the ways that each pass went."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)
-    """For each run of a backtesting library, a hash of the orders on each bar."""
+    """For each run of a backtesting library, a hash of the orders on each bar, by its tick."""
     is_complete: bool = True
     """False if the script failed on the way."""
 
@@ -205,7 +205,10 @@ class Comparer(Watcher):
     # Comparing values
 
     def _compare(self, probe: Probe, value: Any, path: tuple[int, ...]) -> None:
-        """Compare a value with a probe's. `path` leads into it, if it is a tuple or the like."""
+        """Compare a value with a probe's. `path` leads into it, if it is a tuple or the like.
+
+        This raises nothing: a value that cannot be compared is noted as lost in all of its cells.
+        """
         self._diff.unseen.discard(probe.number)
         try:
             for position in path:
@@ -274,7 +277,10 @@ class Comparer(Watcher):
         )
 
     def _compare_features(self, prediction: Prediction, step: Execution, n_rows: int) -> Flags:
-        """Note and return, for each row of a prediction, whether its features moved."""
+        """Note and return, for each row of a prediction, whether its features moved.
+
+        For a call without features, no flag is set and nothing is noted.
+        """
         features = None if prediction.slot is None else cells_from(step.values[prediction.slot])
         if features is None:  # as in `model.forecast(12)`
             return np.zeros(n_rows, dtype=bool)
@@ -303,7 +309,8 @@ def _numbers_differ(now: float, first: float) -> bool:
 def _dropped_assets(first: Cells, now: Cells) -> Flags:
     """Return one row of flags: for each of the first run's columns, whether this run lacks it.
 
-    Only columns that are named by text, as tickers are, count as assets.
+    The columns count as assets only if all of this run's are named by text, as tickers are.
+    Otherwise no flag is set.
     """
     names = set(now.labels or ())
     if not names or not all(isinstance(name, str) for name in names):
@@ -312,7 +319,11 @@ def _dropped_assets(first: Cells, now: Cells) -> Flags:
 
 
 def _aligned_with_first_run(probe: Probe, first: Cells, now: Cells) -> tuple[Floats, Flags]:
-    """Return this run's values in the shape of the first run's, and the cells that are lost."""
+    """Return this run's values in the shape of the first run's, and the cells that are lost.
+
+    A cell that this run lacks is NaN. Rows that cannot be matched are taken by position, and then
+    each cell that differs counts as lost, so that none counts as moved.
+    """
     column_positions = _matching_columns(probe, first, now)
     first_columns = np.flatnonzero(column_positions >= 0)
     columns_now = column_positions[first_columns]
@@ -356,7 +367,9 @@ def _matching_columns(probe: Probe, first: Cells, now: Cells) -> Ints:
 def _matching_rows(first: Cells, now: Cells) -> tuple[Ints, Ints] | None:
     """Return the positions of the rows that both runs have: in the first, and in this one.
 
-    It is None if the rows differ and have no labels to be matched by.
+    If the labels are equal, or a run has none, rows go by position, and it is None unless there are
+    as many. Otherwise they go by label, and it is None if this run's labels repeat or the first
+    run's are plain row numbers.
     """
     if first.index is None or now.index is None or first.index.equals(now.index):
         n_rows = len(first.values)

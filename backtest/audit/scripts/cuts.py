@@ -62,7 +62,11 @@ def choose_cuts(runs: AlteredRuns) -> Iterator[Cut]:
 
 
 def _first_cuts(runs: AlteredRuns, dated: list[Sample], undated: list[Sample]) -> Iterator[Cut]:
-    """Yield a cut for each sample, unless another's cut has already accused or cleared it."""
+    """Yield a cut for each sample, unless another's cut has already accused or cleared it.
+
+    The undated samples share cuts at fixed shares of the data's times. Last comes a cut near the
+    end of the first accused sample that has a model.
+    """
     layout = runs.layout
 
     def is_undecided(sample: Sample) -> bool:
@@ -128,7 +132,8 @@ def _part_way_through(layout: Layout, sample: Sample, share: float) -> Cut:
 def _cut_for_outcome(layout: Layout, sample: Sample, moment: int) -> Cut:
     """Return the cut at the first moment that the forecast for an outcome may not know.
 
-    That is the outcome's own moment, except for a trade, which may know the price that it gets.
+    That is the outcome's own moment, except for a trade, which may know the price that it gets. At
+    the last close of the data nothing later is left to alter, so the cut stays on that close.
     """
     cut = Cut.at(moment)
     if sample.pair.target is not Target.PRICE:
@@ -204,7 +209,9 @@ def _after_a_filled_warm_up(layout: Layout, sample: Sample) -> Iterator[Cut]:
 def _rare_changes(layout: Layout, sample: Sample) -> Ints:
     """Return the moments of the outcomes at which a position changes, if it seldom does.
 
-    A rule that enters a few times a year may look ahead only on the bars of its entries.
+    A rule that enters a few times a year may look ahead only on the bars of its entries. They are
+    distinct and in order, and leave out the sample's first moment. The result is empty if the
+    position changes often.
     """
     moments = layout.gather(sample.parts, layout.outcome_moments)
     positions = np.nan_to_num(layout.gather(sample.parts, layout.forecast_values))
@@ -232,7 +239,11 @@ def _rare_passes(branch_hashes: Floats, bar_numbers: Ints) -> Flags:
 
 
 def _rare_position_changes(positions: Floats) -> Flags:
-    """Return the cells at which positions change, or none if they change on many rows."""
+    """Return the cells at which positions change, or none if they change on many rows.
+
+    If most cells hold no position, the result is the changes other than exits, however many rows
+    have one.
+    """
     is_change: Flags = np.diff(positions, axis=0, prepend=positions[:1]) != 0
     is_held: Flags = positions != 0
     if is_held.mean() < _SELDOM:  # mostly out of the market, so leave out the exits
@@ -245,7 +256,9 @@ def _rare_position_changes(positions: Floats) -> Flags:
 def _after_missing_values(layout: Layout, span: Ints) -> Iterator[Cut]:
     """Yield, for each table of data, a cut at a value that follows missing ones within a span.
 
-    `interpolate()` and `bfill()` leak only where values are missing.
+    `interpolate()` and `bfill()` leak only where values are missing. Only the first few tables are
+    looked at, and values that are missing at a column's start do not count. Of several such values,
+    one late in the span is taken.
     """
     for source in list(layout.recording.inputs.timings)[:_MOST_TABLES]:
         oldest_first = np.argsort(source.ticks, kind="stable")

@@ -244,7 +244,8 @@ def _require_named_columns(recording: Recording, options: AuditOptions) -> None:
 def _may_lack_a_file(outcome: RunResult[FirstRun]) -> bool:
     """Return whether a run may have missed a file, so that another folder is worth a try.
 
-    A script can catch the error, and then exit, fail in another way, or make up its data.
+    A script can catch the error, and then exit, fail in another way, or make up its data. So a run
+    that finished counts too, if it has no data but what it made up.
     """
     if outcome.changed:  # it wrote to real files, and must not be run again
         return False
@@ -255,7 +256,11 @@ def _may_lack_a_file(outcome: RunResult[FirstRun]) -> bool:
 
 
 def _missing_file(outcome: RunResult[FirstRun], folder: Path) -> str | None:
-    """Return the path of a file that a run in `folder` tried to read in vain, if one is known."""
+    """Return the path of a file that a run in `folder` tried to read in vain, if one is known.
+
+    For a run that finished, it is the first file under `folder` that was opened for reading and
+    does not exist, relative to that folder.
+    """
     if outcome.result is None:
         return outcome.failure.missing if outcome.failure else None
     for path, is_written in outcome.result.recording.inputs.opened:

@@ -66,7 +66,11 @@ class Experiment:
         self._has_repeated = False
 
     def run(self) -> None:
-        """Make cuts until a leak is confirmed, or the cuts or the time are used up."""
+        """Make cuts until a leak is confirmed, or the cuts or the time are used up.
+
+        If the first cut upsets the script, this starts again with a gentler alteration. If a
+        violation is found, one run on unaltered data checks that the forecasts are steady.
+        """
         for strength in _STRENGTHS:
             self._strength = strength
             self.runs.clear()
@@ -166,7 +170,10 @@ class Experiment:
             self.runs.add_repeat(run)
 
     def _run_at(self, cut: Cut) -> RunsAtCut:
-        """Make the two runs of a cut if there is time, and return those that gave a result."""
+        """Make the two runs of a cut if there is time, and return those that gave a result.
+
+        Without time, it sets `is_out_of_time` and returns no runs.
+        """
         if self.pool.seconds_left <= _TIME_TO_SPARE * self._seconds_per_cut:
             self.is_out_of_time = True
             return {}
@@ -177,7 +184,11 @@ class Experiment:
         return {way: run for way, run in zip(_BOTH_WAYS, diffs, strict=True) if run}
 
     def _run_with(self, alterations: Sequence[Alteration | None]) -> list[RunDiff | None]:
-        """Make a run for each alteration. A run that crashes or takes too long gives None."""
+        """Make a run for each alteration, or on unaltered data for None, and return them in order.
+
+        A run that crashes or takes too long gives None. One in which the script raises an error
+        gives what it showed until then. Both are added to `failures`.
+        """
         jobs = [
             partial(compare, self.script, self.recording, self.watchlist, alteration)
             for alteration in alterations

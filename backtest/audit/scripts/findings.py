@@ -162,7 +162,9 @@ def _leaks(
 ) -> list[Leak]:
     """Return a leak for each line to change, however many scores it spoils. The surest are first.
 
-    `scores` has the public form of each score that was judged.
+    Traced causes come before untraced ones, and within each, those of drawn scores come last. Of
+    the causes that put the same line first, the surest words the leak. `scores` has the public form
+    of each score that was judged.
     """
 
     def uncertainty(blamed: tuple[ReportedScore, Cause]) -> tuple[bool, bool]:
@@ -211,8 +213,9 @@ def _blame_sample(experiment: Experiment, sample: Sample) -> list[Cause]:
 def _add_tuning(causes: list[Cause], score: ReportedScore, recording: Recording) -> list[Cause]:
     """Return a score's causes, with a search in the place of the untraced ones if it is to blame.
 
-    It is if the score is known to be tuned. It is also if no line was seen to look ahead, since a
-    winner that changes with the data moves every forecast, and no line shows why.
+    It is if the score is known to be tuned. If no cause is traced, the last search before the score
+    is blamed, since a winner that changes with the data moves every forecast, and no line shows
+    why. Without such a search, the causes stay as they are.
     """
     traced = [cause for cause in causes if cause.is_traced]
     search = score.tuned_by

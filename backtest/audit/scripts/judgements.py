@@ -119,13 +119,20 @@ class Judge:
         return self._runs.is_cleared(sample) and not self._runs.violations(sample)
 
     def _possible_tests(self, score: ReportedScore, sample: Sample) -> list[Sample]:
-        """Return the other firm samples. What goes into one number with it is no test of it."""
+        """Return the other firm samples, which may be the test beside an in-sample score.
+
+        If the score is a single number, its own samples are left out: what goes into one number
+        with a sample is no test of it.
+        """
         own = score.samples if score.value is not None else [sample]
         others = (other for other in self._runs.samples if other not in own)
         return [other for other in others if other.pair.evidence is Evidence.FIRM]
 
     def _comes_after(self, test: Sample, sample: Sample) -> bool:
-        """Return whether all but the very first of a test's rows come after a sample's."""
+        """Return whether all but the very first of a test's rows come after a sample's.
+
+        It is False if either cannot be dated.
+        """
         sample_span = self._layout.span(sample)
         test_span = self._layout.span(test)
         if not len(sample_span) or not len(test_span):
@@ -153,6 +160,7 @@ class Judge:
         return bool(features) and any(features <= set(fit.columns) for fit in facts.fits)
 
     def _covers_its_training_rows(self, sample: Sample) -> bool:
+        """Return whether a sample has most of the times that its latest model was fitted on."""
         span = self._layout.span(sample)
         trained_on = self._layout.training_span(sample)
         if not len(span) or not len(trained_on):

@@ -106,7 +106,10 @@ def reselected_cells(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> Flag
 
 
 def moved_screens(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> list[Node]:
-    """Return the screens of a pair that moved in a run."""
+    """Return the screens of a pair that moved in a run, oldest first.
+
+    A mask of rows counts only if it moved in a row that is dated before the cut.
+    """
     found = []
     for screen in pair.screens:
         assert screen.probe
@@ -126,7 +129,8 @@ def begun_before_the_cut(run: RunDiff, reference: RunDiff, pair: Pair) -> Flags:
 
     `reference` is a run in which all of the data was altered in the same direction. A datum is
     altered in the same way wherever the cut is. So an outcome that lies wholly after the cut is
-    equal in the two runs, and one that differs begins before it.
+    equal in the two runs, and one that differs begins before it. No flag is set for an outcome that
+    is missing in either run, or that is no recorded value.
     """
     outcome = pair.outcome
     if not isinstance(outcome, Observed):
@@ -162,7 +166,10 @@ def _compare_forecasts(layout: Layout, pair: Pair, run: RunDiff) -> _Side:
 
 
 def _compare_orders(layout: Layout, pair: Pair, forecast: Orders, run: RunDiff) -> _Side:
-    """Return the bars on which a strategy gave a backtesting library other orders."""
+    """Return the bars on which a strategy gave a backtesting library other orders.
+
+    All the bars are lost if this run failed, or if the first run gave no order.
+    """
     first = layout.orders_by_bar(pair, layout.recording.orders.get(forecast.run, {}))
     now = layout.orders_by_bar(pair, run.orders.get(forecast.run, {}))
     # Without any order, the strategy may be trading by a way that was not seen.

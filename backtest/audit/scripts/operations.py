@@ -264,7 +264,11 @@ CLOCKS: dict[str, Callable[[Any], Any]] = {
 
 @cache
 def kind_of(name: str, module: str) -> Kind:
-    """Return what an operation does, given the module that it comes from; "" for an operator."""
+    """Return what an operation does, given the module that it comes from; "" for an operator.
+
+    An operation that the table lacks is `PLAIN` if it comes from a package such as numpy or pandas,
+    and otherwise a `FORMULA`. With "", the rows that ask for a module do not match.
+    """
     for row in _TABLE:
         if row.matches(name, module):
             return row.kind

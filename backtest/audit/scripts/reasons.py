@@ -121,7 +121,7 @@ def refused_writes(paths: Iterable[str]) -> Iterator[str]:
 
 
 def unwatched_code(recording: Recording) -> Iterator[str]:
-    """Yield reasons for the first code that ran out of sight, and the first value that was lost."""
+    """Yield reasons for the first code that ran out of sight, and the first value not followed."""
     if recording.unwatched:
         place = recording.location(recording.unwatched[0])
         yield (
@@ -226,7 +226,10 @@ def _cached_features(recording: Recording) -> Iterator[str]:
 
 
 def unchecked_scores(experiment: Experiment, judged: Judgements, budget: float) -> Iterator[str]:
-    """Yield one reason if some score went unchecked, or if all of them are in sample."""
+    """Yield one reason if some score went unchecked, or if all of them are in sample.
+
+    Nothing is yielded only if no sample is unchecked, and at least one is clean or has a leak.
+    """
     unchecked: dict[ReportedScore, Sample] = {}
     has_a_test = False
     for score, by_sample in judged.items():

@@ -65,7 +65,7 @@ class RuleCheck(NamedTuple):
     tied: Flags
     """The forecasts that moved although the cut falls on their own outcomes, or inside them."""
     n_before: int
-    """How many outcomes lie before the cut."""
+    """How many outcomes lie before the cut, counted in cells and not in rows."""
     forecast_comes_first: bool
     """Whether the cut gave evidence that the forecasts are made before their outcomes.
 
@@ -148,7 +148,11 @@ def _split_at_the_cut(grid: Grid, moment: int) -> tuple[Flags, Flags]:
 
 
 def _at_the_cut_by_time(grid: Grid, moment: int, is_before: Flags, is_after: Flags) -> Flags:
-    """Return the cells whose outcomes the cut falls on, or inside."""
+    """Return the cells whose outcomes the cut falls on, or inside.
+
+    The cut falls on no cell if the dates are seen to be off, or if its row seems to be shared with
+    the training rows. It falls inside no cell if too many seem to straddle it.
+    """
     # Friday's outcome, filled forward over the weekend, is due on Friday only.
     is_on_the_cut = is_after & (grid.moments == moment) & ~grid.repeats
     # An outcome that moved although it is dated before the cut shows that the dates are off.

@@ -170,13 +170,17 @@ class Layout:
     def training_span(self, sample: Sample) -> Ints:
         """Return the distinct moments that a sample's latest model was fitted on, in order.
 
-        It is empty if there is no model.
+        They are those of its labels as well as its features, so a label from later rows makes the
+        span end later. It is empty if there is no model, or if its rows cannot be dated.
         """
         fits = self.facts(sample).fits
         return self._moments_of_tables(fits[-1].columns if fits else ())
 
     def parts_near(self, sample: Sample, cut: Cut) -> list[Part]:
-        """Return the parts to check at a cut: all of them, unless a loop has made very many."""
+        """Return the parts to check at a cut: all of them, unless a loop has made very many.
+
+        Then they are those nearest to the cut and some from all over, in the sample's order.
+        """
         parts = sample.parts
         if len(parts) <= 2 * _PARTS_PER_CUT:
             return parts
@@ -234,7 +238,8 @@ class Layout:
     def forecast_moments(self, pair: Pair) -> Ints:
         """Return, for each row, the moment of the latest data that its forecasts are made from.
 
-        Data that comes in through a model or a statistic does not count.
+        Data that comes in through a model or a statistic does not count. It is `NEVER` for
+        branches, orders, and weights that hold for all the rows.
         """
         forecast = pair.forecast
         if not isinstance(forecast, Observed) or forecast.how in ("turned", "whole"):
@@ -281,7 +286,7 @@ class Layout:
     # The values of one pair
 
     def outcome_values(self, pair: Pair) -> Floats:
-        """Return the outcomes of the first run. Where only their times were kept, they are 1."""
+        """Return the outcomes of the first run, or 1 where they are no recorded table or number."""
         outcome = pair.outcome
         if not isinstance(outcome, Observed):
             return np.ones((1, 1))

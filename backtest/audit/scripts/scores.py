@@ -70,7 +70,7 @@ class ReportedScore:
 
     @cached_property
     def value(self) -> float | None:
-        """The number that is shown, or None if there are several."""
+        """The number that is shown, or None for a column, a curve or a loop's many numbers."""
         return self.nodes[0].value if len(self.nodes) == 1 else None
 
     @property
@@ -176,7 +176,10 @@ class ScoreFinder:
                 waiting += reversed(node.parents)
 
     def samples_behind(self, nodes: Iterable[Node]) -> list[Sample]:
-        """Return the samples that some scores were computed from, oldest first."""
+        """Return the samples that some scores were computed from, oldest first.
+
+        A loss that a network learns from is left out, and so is a pair none of whose rows count.
+        """
         ingredients = self._walk_back(nodes)
         rows_by_pair = ingredients.pairs
         for loop, reads_by_lap in ingredients.loop_reads.items():
@@ -365,7 +368,10 @@ def _rows_of_parent(node: Node, parent: Node, rows: Flags | None) -> Flags | Non
 
 
 def _row_behind_number(number: Node, parent: Node) -> Flags | None:
-    """Return the one row that `errors[3]` or `equity.iloc[-1]` takes, or None if all rows count."""
+    """Return the one row that `errors[3]` or `equity.iloc[-1]` takes, or None if all rows count.
+
+    A cell counts as its one row only in a list of results, a copy, or a running sum or product.
+    """
     if not number.is_a_cell:  # a total, a mean or the like
         return None
     counts = np.zeros(parent.rows, dtype=bool)

@@ -21,7 +21,11 @@ from backtest.audit.scripts.operations import Kind
 
 
 def find_screens(pair: Pair, recording: Recording) -> list[Node]:
-    """Return the screens of a pair, oldest first. Each has a probe."""
+    """Return the screens of a pair, oldest first. Each has a probe.
+
+    A test or a key without a probe is replaced by its nearest ancestors that have one. The data's
+    own columns are left out, and a pair of only a few bars has no screens.
+    """
     if _n_bars(pair, recording) < SHORTEST_SERIES:
         return []  # it is one bar's trade, and its conditions are the strategy
     conditions = [recording.nodes[number] for number in pair.conditions]

@@ -25,7 +25,8 @@ def fit_by_loading(saved: bytes, fit: Any) -> Callable[..., Any]:
     """Return a stand-in for a slow `fit`, which gives the model what it learned in the first run.
 
     `saved` is a pickle of the fitted model and of what `fit` returned. The model is None where
-    `fit` is a plain function, such as `xgboost.train`.
+    `fit` is a plain function, such as `xgboost.train`. If the pickle cannot be loaded, the stand-in
+    calls the real `fit`.
     """
 
     def load(*args: Any, **keywords: Any) -> Any:
@@ -96,6 +97,9 @@ def _other_predictions(predictions: Array, is_up: bool, classes: Array | None) -
 
 
 def _next_class(classes: Array, predictions: Array, step: int) -> Array:
-    """Return for each prediction the next of the sorted classes, going round at the ends."""
+    """Return for each prediction the next of the sorted classes, going round at the ends.
+
+    With a `step` of -1 it is the class before. If there is only one class, nothing changes.
+    """
     positions = (classes.searchsorted(predictions) + step) % len(classes)
     return np.asarray(classes[positions])

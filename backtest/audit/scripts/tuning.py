@@ -65,7 +65,8 @@ def _find_rivals(choice: Choice, finder: ScoreFinder, layout: Layout) -> list[Sa
     """Return the samples of a choice's candidates, or none if too few of them are rivals.
 
     A choice among even two rivals is added to `recording.searches`, since a winner that changes
-    with the data can explain why forecasts moved.
+    with the data can explain why forecasts moved. Its `scored_at` is then set too. A library's own
+    search, or its run on a grid of settings, counts however few candidates it has.
     """
     recording = layout.recording
     if choice.search:  # a library's own search, such as GridSearchCV
@@ -251,7 +252,10 @@ def _line_of(score: ReportedScore) -> Hashable:
 def _overlaps(scored: Ints, searched: Ints) -> bool:
     """Return whether a score's rows are mostly those of the search, or take in most of those.
 
-    Both arguments are moments in ascending order.
+    Both arguments are moments in ascending order. A moment counts if it lies between the other's
+    first and last, since rivals trade at different times. The exception is what looks like shuffled
+    test rows, which count only if they were searched themselves. It is False if either has no
+    dates.
     """
     scored = scored[scored > NEVER]
     if not len(scored) or not len(searched):

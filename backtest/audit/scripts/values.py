@@ -96,7 +96,10 @@ class Cells:
 
 
 def ticks_from(times: Times) -> Ints:
-    """Return times as integers: microseconds on the wall clock, or the numbers that they are."""
+    """Return times as integers: microseconds on the wall clock, or the numbers that they are.
+
+    A missing date becomes `NEVER`.
+    """
     clock = wall_clock(times)
     if is_dated(times):
         clock = clock.astype("M8[us]")
@@ -107,7 +110,10 @@ def ticks_from(times: Times) -> Ints:
 
 
 def number_of(value: object) -> float | None:
-    """Return the value as a float if it is a single number, and otherwise None."""
+    """Return the value as a float if it is a single number, and otherwise None.
+
+    A boolean counts as a number. A duration does not, nor does an integer of over 1,000 bits.
+    """
     if isinstance(value, NUMBERS):
         is_too_large = type(value) is int and value.bit_length() > _MOST_INTEGER_BITS
         if is_too_large or isinstance(value, np.timedelta64):  # numpy counts that as an integer
@@ -119,7 +125,11 @@ def number_of(value: object) -> float | None:
 
 
 def cells_from(value: Any) -> Cells | None:
-    """Return a copy of the numbers in a table, an array or a list, and None for anything else."""
+    """Return a copy of the numbers in a table, an array or a list, and None for anything else.
+
+    It is also None for an empty array or list, and for a short tuple or list of rows, which is
+    taken for a record. An array of a single row becomes a single column.
+    """
     if isinstance(value, pd.Series):
         name = value.name if isinstance(value.name, Hashable) else None
         return Cells(_as_floats(value).reshape(-1, 1), value.index, (name,))
@@ -184,7 +194,10 @@ def _unpadded(label: Hashable) -> Hashable:
 
 
 def _cells_from_array(array: Array) -> Cells | None:
-    """Return an array's cells, with all axes after the first as columns. None if it has no rows."""
+    """Return an array's cells, with all axes after the first as columns.
+
+    A single row becomes a single column. It is None for a plain array without axes or cells.
+    """
     if array.dtype.names:  # a record array
         return replace(_cells_from_frame(pd.DataFrame(array)), index=None)
     if not array.ndim or not array.size:
@@ -231,7 +244,8 @@ def _cells_from_other_library(value: Any) -> Cells | None:
 def _as_floats(column: Any) -> Floats:
     """Return a series, an index or a flat array as new floats.
 
-    Words of a small vocabulary get codes, and whatever else is no number becomes NaN.
+    Words of a small vocabulary get codes, and whatever else is no number becomes NaN. Among words,
+    a missing one gets a code too.
     """
     kind = column.dtype.kind
     if kind in _NUMERIC_KINDS:
@@ -311,7 +325,10 @@ def digest_of(value: Any) -> tuple[int, int]:
 
 
 def is_discrete(values: Floats) -> bool:
-    """Return whether some values are a few that recur, as signals and classes are."""
+    """Return whether some values are a few that recur, as signals and classes are.
+
+    NaN is ignored, and fewer than two known values do not count as discrete.
+    """
     sample = values.ravel()[:: values.size // _SAMPLE_SIZE + 1]
     sample = sample[~np.isnan(sample)]
     if sample.size < 2:
@@ -326,7 +343,8 @@ def is_discrete(values: Floats) -> bool:
 def autocorrelation(values: Floats) -> float:
     """Return the correlation of each row with the next: near 0 for returns, near 1 for prices.
 
-    It is 0 for too few rows, and 1 for values that never change.
+    It is 0 for too few rows, and 1 for values that never change. A table gives one figure for its
+    first few columns together, and only the first rows are used.
     """
     matrix = values.reshape(len(values), -1)[:_MOST_ROWS_CORRELATED, :_MOST_COLUMNS_CORRELATED]
     is_finite = np.isfinite(matrix)

@@ -92,10 +92,12 @@ class AlteredRuns:
         return {cut: self._result(sample, cut).check for cut in self.by_cut}
 
     def violations(self, sample: Sample) -> list[Violation]:
-        """Return the violations that are sure enough to accuse a sample.
+        """Return the violations that are sure enough to accuse a sample, in the order of the runs.
 
-        One that rests on the order of the rows alone, without dates, may be a misplaced cut. It
-        counts only if a second cut agrees and none shows the forecasts to come first.
+        All count if there are several and no cut shows the forecasts to come first. Otherwise a tie
+        that was found by the order of the rows alone does not, since it may be a misplaced cut. Nor
+        does an early forecast of undated classes that rest on a statistic. A sample whose forecasts
+        are unsteady has none.
         """
         results = [self._result(sample, cut) for cut in self.by_cut]
         found = [result.violation for result in results if result.violation]
@@ -211,7 +213,8 @@ class AlteredRuns:
         """Return the outcomes that can be trusted to move when their data is altered.
 
         They are those that moved when all of the data was altered. If no such run was made,
-        outcomes other than classes are taken to respond.
+        outcomes other than classes are taken to respond. Either way, a value that often recurs is
+        left out, unless the outcomes are classes.
         """
         responds = np.zeros(outcomes.shape, dtype=bool)
         for direction in self.by_cut[cut].keys() & self.references.keys():
@@ -254,7 +257,8 @@ class AlteredRuns:
 def _begins_at_a_fresh_price(returns: Floats) -> Flags:
     """Return the returns whose previous row has a return that is neither zero nor missing.
 
-    After a halt, a return begins at a stale price. A position is not due as far back as that.
+    After a halt, a return begins at a stale price. A position is not due as far back as that. The
+    first row has no previous one, and counts as fresh.
     """
     is_fresh = np.ones(returns.shape, dtype=bool)
     is_fresh[1:] = np.nan_to_num(returns[:-1]) != 0

@@ -71,7 +71,10 @@ class Backtrace:
         return bool(reselected_cells(self.layout, self.pair, self.run, self.cut).any())
 
     def earliest_tick(self) -> int | None:
-        """Return the time of the first outcome before the cut whose forecast moved, if known."""
+        """Return the tick of the first outcome before the cut whose forecast moved.
+
+        A tick is a time of the data, as an integer. It is None if no such outcome can be dated.
+        """
         parts = self.layout.parts_near(self.sample, self.cut)
         moments = self.layout.gather(parts, self.layout.outcome_moments)
         early = moments[self.violation.check.early & (moments > NEVER)]
@@ -80,9 +83,11 @@ class Backtrace:
     # What moved
 
     def moved_rows(self, node: Node) -> Flags | None:
-        """Return which rows of a node moved, or None if it could not be compared.
+        """Return a flag for each row of a node: whether it moved. A single number has one row.
 
-        A single number has one row.
+        It is None if the node was not compared, or if the run lacks all of its rows. If the run
+        lacks only some, those count as unmoved. A column of the data is not compared, but is taken
+        to have moved from the cut on.
         """
         if node.source:  # a column of the data
             return self.layout.clock.of_column(node.number) >= self.cut.moment
@@ -93,7 +98,7 @@ class Backtrace:
         return _own_column(node, self.run.moved.get(node.probe.number))
 
     def moved_inputs(self, node: Node) -> list[Node]:
-        """Return those of a node's parents and keys that moved, or may have."""
+        """Return those of a node's parents and keys that moved, or that could not be compared."""
         inputs = (self.nodes[number] for number in (*node.parents, *node.keys))
         return [one for one in inputs if self._may_have_moved(one)]
 
@@ -108,7 +113,11 @@ class Backtrace:
         return moved is None or bool(moved.any())
 
     def moved_ancestors(self, numbers: Iterable[int]) -> list[Node]:
-        """Return some nodes and what moved on the way to them, oldest first, as far as models."""
+        """Return some nodes and what moved on the way to them, oldest first.
+
+        The given nodes are included whether or not they moved. A fitted model is included too, but
+        the walk does not go on to its training data.
+        """
 
         def inputs(node: Node) -> tuple[int, ...]:
             is_a_fitted_model = node.kind is Kind.FIT and bool(node.fits)
@@ -120,7 +129,9 @@ class Backtrace:
     def forecast_steps(self) -> list[Node]:
         """The forecasts, and what moved on the way to them, oldest first.
 
-        For a loop that branches on the data, the forecasts are the tests of its early passes.
+        For a loop that branches on the data, the forecasts are the tests of the first few passes
+        that went another way although their outcomes lie before the cut. If no pass did, the list
+        is empty.
         """
         passes = []
         for pair, _ in self.layout.parts_near(self.sample, self.cut):
@@ -144,7 +155,11 @@ class Backtrace:
     # What looks ahead
 
     def origins(self, steps: list[Node]) -> list[Node]:
-        """Return the steps that look ahead and have no input that does, at most one to a line."""
+        """Return the steps that look ahead, and that come from no other step that does.
+
+        `steps` must be oldest first, and so is the result. Of several on one line, it has the
+        oldest.
+        """
         by_line: dict[Hashable, Node] = {}
         for node in first_tainted(steps, self.moved_inputs, self._looks_ahead):
             site = self.sites[node.site]
@@ -152,7 +167,11 @@ class Backtrace:
         return list(by_line.values())
 
     def _looks_ahead(self, node: Node) -> bool:
-        """Return whether a column moved in rows that the same rows of its inputs cannot explain."""
+        """Return whether a column moved in rows that the same rows of its inputs cannot explain.
+
+        It is False for a number or an object, and wherever the column or an input with matching
+        rows could not be compared.
+        """
         moved = self.moved_rows(node)
         if not node.rows or moved is None or not moved.any() or _only_collects_rows(node):
             return False
@@ -198,9 +217,10 @@ class Backtrace:
     # Statistics
 
     def statistic_behind(self, node: Node) -> Node | None:
-        """Return the operation that summed up a series on the way to a node, if one moved.
+        """Return the node that summed up a moved series on the way to a node, or else None.
 
-        It may give a number, a short table or a fitted scaler, of which a scaler is preferred.
+        It may be a number, a short table or a fitted scaler, and may be the node itself. Each path
+        back ends at its first statistic. Of those, the oldest scaler is taken, or else the oldest.
         """
 
         def inputs_up_to_statistics(one: Node) -> tuple[int, ...]:
@@ -223,7 +243,7 @@ class Backtrace:
 
 
 def site_and_caller(node: Node) -> list[int]:
-    """Return a node's site and, if it was made inside a function, the site of that call."""
+    """Return a node's site and, if it was made inside a function, that of the innermost call."""
     return [node.site, *node.callers[-1:]]
 
 
@@ -258,8 +278,9 @@ def _moves_before_its_inputs(
 ) -> bool:
     """Return whether a column begins to move before its inputs do, or moves in many more rows.
 
-    "Before" goes by the rows' dates if they have some, and otherwise by their order. If an input
-    `is_sporadic`, only the order counts.
+    Both arrays have a flag for each of its rows. If the rows have dates and some input moved, only
+    the dates decide. Otherwise "before" goes by the rows' order, and many more moved rows count
+    too. If an input `is_sporadic`, as a signal of a few values is, only the order decides.
     """
     stamps = node.cells.stamps() if node.cells else None
     if stamps is not None and inputs_moved.any() and not is_sporadic:

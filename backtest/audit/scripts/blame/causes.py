@@ -42,7 +42,7 @@ _MOVED_AT_THE_START = 0.5
 
 
 def find_causes(trace: Backtrace) -> list[Cause]:
-    """Return the causes of a violation, each with the cut that showed it."""
+    """Return the causes of a violation, at least one, each with the cut that showed it."""
     earliest = trace.earliest_tick()
     return [cause._replace(cut=trace.cut, earliest=earliest) for cause in _causes(trace)]
 
@@ -98,7 +98,11 @@ def _blame_scoring(
 
 
 def _blame_row_order(trace: Backtrace) -> Cause | None:
-    """Blame a table that runs from newest to oldest, on which `shift(1)` reads tomorrow."""
+    """Blame a table that runs from newest to oldest, on which `shift(1)` reads tomorrow.
+
+    It is judged by the latest column behind the outcomes that is long enough to tell, and only if
+    the forecasts are early. The oldest column that runs backward is blamed.
+    """
 
     def runs_backward(column: Node) -> bool:
         moments = trace.layout.clock.of_column(column.number)
@@ -116,7 +120,10 @@ def _blame_row_order(trace: Backtrace) -> Cause | None:
 
 
 def _blame_origin(trace: Backtrace, origin: Node) -> Cause:
-    """Say why a column looks ahead: through a model, a statistic, or its own operation."""
+    """Say why a column looks ahead: through a model, a statistic, or its own operation.
+
+    They are tried in that order. A statistic may be of the whole sample, a scaler, or a score.
+    """
     # A model, a mean or a short table can carry later data into every row.
     unaligned = [one for one in trace.moved_inputs(origin) if same_rows(origin, one) is None]
 
@@ -192,6 +199,7 @@ def _blame_operation(trace: Backtrace, origin: Node, unaligned: list[Node]) -> C
 
 
 def _moved_from_the_start(trace: Backtrace, column: Node) -> bool:
+    """Return whether most of a column's first quarter moved; False if it was not compared."""
     moved = trace.moved_rows(column)
     if moved is None:
         return False
@@ -251,13 +259,17 @@ def _blame_constant_weights(trace: Backtrace) -> Cause | None:
 
 
 def _is_a_mean_over_time(trace: Backtrace, node: Node) -> bool:
-    """Return whether each row of a node is the mean or the total of a whole series."""
+    """Return whether a node is a mean or a total, with far fewer rows than its first parent."""
     if node.kind not in (Kind.AVERAGE, Kind.TOTAL):
         return False
     return node.rows < trace.nodes[node.parents[0]].rows / SHORTEST_SERIES
 
 
 def _statistic_behind_weights(trace: Backtrace) -> Node | None:
+    """Return the statistic behind one of the last few forecast nodes, trying the last first.
+
+    It is None if none of them has one.
+    """
     for number in reversed(trace.sample.forecast_nodes[-_WEIGHTS_LOOKED_AT:]):
         statistic = trace.statistic_behind(trace.nodes[number])
         if statistic:
@@ -268,8 +280,9 @@ def _statistic_behind_weights(trace: Backtrace) -> Node | None:
 def _blame_timing(trace: Backtrace) -> Cause:
     """Blame a loop that reads too far, or rows that are wrongly set side by side.
 
-    These are what is left when no column looks ahead: `close[i + 1]`, or `signal * returns`
-    without a shift.
+    These are what is left when no column looks ahead: `close[i + 1]`, or `signal * returns` without
+    a shift. This is the last resort, so it always gives a cause. That may also be a statistic of
+    the whole sample that no column uses, such as a threshold in a loop's test.
     """
     pair = trace.pair
     steps = trace.forecast_steps
@@ -308,9 +321,15 @@ def _is_a_whole_sample_statistic(trace: Backtrace, node: Node) -> bool:
 
 
 def _reads_in_loops(trace: Backtrace) -> list[int]:
-    """Return the sites at which loops read cells that moved, such as `close[i + 1]`.
+    """Return the sites that read single cells on the way to the forecasts, as `close[i + 1]` does.
 
-    Those that read furthest ahead come first. The last slice that a loop takes is added.
+    Cells that are read outside any loop count too. The sites are ordered by how far the row's
+    position lies beyond the number of the loop's pass, furthest first, going by each site's last
+    read. Before them comes the site of `bar = table.iloc[i]`, if the first reads from such a `bar`.
+    After them comes the last slice or other copy of a column that a loop takes.
+
+    If no cell can be traced to its row, the result is that last copy, and then the subscripts that
+    gave a single number, latest first. It may be empty.
     """
     sites = trace.sites
     steps = trace.forecast_steps
@@ -332,7 +351,11 @@ def _reads_in_loops(trace: Backtrace) -> list[int]:
 
 
 def _where_row_was_picked(trace: Backtrace, read_at: int) -> list[int]:
-    """Return the site of `bar = table.iloc[i]`, if a loop goes on to read `bar.close` from it."""
+    """Return the site of `bar = table.iloc[i]`, if a loop goes on to read `bar.close` from it.
+
+    That is the last assignment to the read's first operand, whatever it assigns. The list is empty
+    unless the two are in the same loop, or both in none.
+    """
     read = trace.sites[read_at]
     if not any(read.variables):
         return []

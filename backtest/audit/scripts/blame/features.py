@@ -23,7 +23,10 @@ _OTHER_COLUMNS = 2
 
 
 def feature_columns(trace: Backtrace) -> list[Node]:
-    """Return the columns that the model predicted from. There are none without a model."""
+    """Return the columns that the latest model predicted from.
+
+    There are none without a model, or for a call without features, such as `model.forecast(12)`.
+    """
     forecast = trace.pair.forecast
     prediction = trace.layout.facts(trace.sample).prediction
     if prediction:
@@ -36,7 +39,10 @@ def feature_columns(trace: Backtrace) -> list[Node]:
 
 
 def blame_target_in_features(trace: Backtrace, label: Node) -> Cause:
-    """Blame a label that reaches the features, as when `drop(columns="up")` keeps `next_return`."""
+    """Blame a label that reaches the features, as when `drop(columns="up")` keeps `next_return`.
+
+    The column that it names is the feature that begins to move first, which need not be `label`.
+    """
     sites = [*_where_features_are_chosen(trace), *site_and_caller(label)]
     features = _features_that_move_first(trace)
     column = _column_name(trace, features[0]) if features else None
@@ -77,7 +83,11 @@ def _is_computed(node: Node) -> bool:
 
 
 def _features_that_move_first(trace: Backtrace) -> list[Node]:
-    """Return the features that begin to move in the earliest row, and so know the most."""
+    """Return the features that begin to move in the earliest row, and so know the most.
+
+    Rows go by position, and not by date. Features that tie keep their order. The list is empty if
+    no feature was seen to move.
+    """
     first_moved_row = {}
     for feature in feature_columns(trace):
         moved = trace.moved_rows(feature)
@@ -98,7 +108,10 @@ def _column_name(trace: Backtrace, column: Node) -> Hashable:
 
 
 def _before_scaling_and_slicing(trace: Backtrace, column: Node) -> Node:
-    """Return the column that a feature is a scaled or sliced copy of."""
+    """Return the column that a feature is a scaled or sliced copy of, or else the feature.
+
+    A shifted or reordered column counts as a copy too.
+    """
     while column.is_copy or column.kind is Kind.TRANSFORM:
         parents = [trace.nodes[number] for number in column.parents if trace.nodes[number].rows]
         if not parents:
@@ -108,7 +121,11 @@ def _before_scaling_and_slicing(trace: Backtrace, column: Node) -> Node:
 
 
 def _where_features_are_chosen(trace: Backtrace) -> list[int]:
-    """Return the sites of `columns = [...]` and of `X = table[columns]`, as far as they exist."""
+    """Return the sites of `columns = [...]` and of `X = table[columns]`, as far as they exist.
+
+    A selection counts if it has all the features' names, and few others. Without one, the result is
+    the earliest assignment on the way to the features that the labels do not share, if any.
+    """
     names = [_column_name(trace, feature) for feature in feature_columns(trace)]
     selections = []
     for site, labels in trace.layout.recording.selections:
@@ -148,7 +165,11 @@ def _where_columns_are_listed(sites: list[Site], selected_at: int) -> list[int]:
 
 
 def _assignment_chains(trace: Backtrace) -> tuple[list[int], list[int]]:
-    """Return the assignments that led to `X` and to `y` in the latest `fit(X, y)`, latest first."""
+    """Return the assignments that led to `X` and to `y` in the latest `fit(X, y)`, latest first.
+
+    The fit's first two arguments are taken for `X` and `y`. A list is empty if there is no fit, or
+    if its argument is no plain name.
+    """
     fits = trace.layout.facts(trace.sample).fits
     if not fits:
         return [], []

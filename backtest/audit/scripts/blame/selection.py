@@ -22,7 +22,8 @@ def blame_tuning(choice: Choice, score: ReportedScore, sites: list[Site]) -> Cau
     """Blame the lines that pick the winner, that score the candidates, and that score the winner.
 
     Scoring is often done inside a function. Of that operation and the calls that it is in, the one
-    that stands nearest to the choice is named.
+    that stands nearest to the choice is named. The assignments to what the winner's line reads come
+    last. The cause has no cut, since a search is blamed from the first run alone.
     """
     chooser = sites[choice.site]
 
@@ -40,7 +41,11 @@ def blame_tuning(choice: Choice, score: ReportedScore, sites: list[Site]) -> Cau
 
 
 def blame_screening(trace: Backtrace) -> Cause:
-    """Blame assets or rows that were picked on the whole sample, as by `mean().nlargest(3)`."""
+    """Blame assets or rows that were picked on the whole sample, as by `mean().nlargest(3)`.
+
+    The oldest screen that moved is blamed, after the statistic behind it if there is one. If no
+    screen moved, the source is searched for the line that picked the assets.
+    """
     pair = trace.pair
     screens = moved_screens(trace.layout, pair, trace.run, trace.cut)
     if not screens:  # the run held other assets, and no recorded value shows why
@@ -62,7 +67,9 @@ def where_picked(sites: list[Site], used_at: int) -> list[int]:
     """Return the site that ranked or tested what a site uses, and the one that made its input.
 
     An asset's name is a constant, and has no recorded origin. So this searches back through the
-    assignments in the source, nearest first. The list is empty if it finds no such site.
+    assignments in the source, nearest first. The list is empty if it finds no such site. The second
+    site is only the nearest assignment to a variable that the first one's line reads, and is left
+    out if there is none.
     """
     waiting = deque([used_at])
     seen = set()

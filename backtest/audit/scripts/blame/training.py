@@ -32,8 +32,10 @@ _FEWEST_ROWS = 5
 def blame_shuffling(trace: Backtrace, fit: Fit | None, features: Iterable[int]) -> Cause | None:
     """Blame a split that takes rows from all over, as `train_test_split(X, y)` does.
 
-    It is looked for behind the `features` (numbers of nodes), the outcomes and the training rows.
-    The result is None if there is no such split.
+    It is looked for behind the `features` (numbers of nodes), the outcomes and, unless `fit` is
+    None, the training rows. The oldest is blamed. The result is None if there is no such split. It
+    is also None if the training rows end by the time that the scored ones begin, or if labels that
+    reach into the test rows explain what moved.
     """
     if _has_unpurged_labels(trace) or _is_split_in_order(trace):
         return None
@@ -103,14 +105,21 @@ def _blame_early_stopping(trace: Backtrace, fitted_at: int) -> Cause:
 
 
 def learned_from_earlier_rows(trace: Backtrace, fit: Fit) -> bool:
-    """Return whether the split is sound, so that the training rows themselves knew too much."""
+    """Return whether the split is sound, so that the training rows themselves knew too much.
+
+    It is False if the rows cannot be dated, if the last labels reach into the test rows, or if only
+    the fit's validation rows moved.
+    """
     if _has_unpurged_labels(trace) or _only_validation_rows_moved(trace, fit):
         return False
     return _is_split_in_order(trace)
 
 
 def _is_split_in_order(trace: Backtrace) -> bool:
-    """Return whether the training rows are known to end by the time that the scored rows begin."""
+    """Return whether the training rows are known to end by the time that the scored rows begin.
+
+    The two may share one time. It is False if either cannot be dated.
+    """
     scored = trace.layout.span(trace.sample)
     trained_on = trace.layout.training_span(trace.sample)
     if not len(scored) or not len(trained_on):
@@ -124,7 +133,10 @@ def _moved_inputs(trace: Backtrace, fit: Fit) -> list[Input]:
 
 
 def _only_validation_rows_moved(trace: Backtrace, fit: Fit) -> bool:
-    """Return whether nothing moved that a fit learns from, as against what it only watches."""
+    """Return whether nothing moved that a fit learns from, as against what it only watches.
+
+    It is True as well if none of the fit's tables moved.
+    """
     return all(table.is_validation for table in _moved_inputs(trace, fit))
 
 
@@ -179,7 +191,10 @@ def _is_shuffled(trace: Backtrace, column: Node) -> bool:
 
 
 def _latest_split_before(trace: Backtrace, site: int) -> list[int]:
-    """Return the last split that ran above a site, such as `random_split(dataset)`, if any."""
+    """Return the nearest split above a site that ran at all, such as `random_split(dataset)`.
+
+    This goes by the order of the source, and not of the run. The list is empty if there is none.
+    """
     for at in reversed(range(site)):
         is_a_call_that_ran = trace.sites[at].is_call and at in trace.layout.recording.ran
         if is_a_call_that_ran and kind_of(trace.sites[at].name, "") is Kind.SPLIT:
@@ -190,7 +205,9 @@ def _latest_split_before(trace: Backtrace, site: int) -> list[int]:
 def _splitter_and_loop(trace: Backtrace, site: int) -> list[int]:
     """Return the sites of `folds = KFold()` and `for train, test in folds.split(X)`.
 
-    The list is empty unless the line of `site` uses a variable of such a loop.
+    The list is empty unless the line of `site` uses a variable of such a loop. The first site is
+    the nearest assignment to a variable that the loop's line reads, and is left out if there is
+    none.
     """
     sites = trace.sites
     loops = [at for at in last_assignments(sites, site) if sites[at].name == "for"]
