@@ -94,7 +94,10 @@ def observed(operand: Operand, registry: Registry) -> Observed:
 
 
 def observed_names(key: Operand, registry: Registry) -> Observed | None:
-    """Return the `winners` of ``returns[winners]`` as a forecast; None unless it holds names."""
+    """Return the `winners` of ``returns[winners]`` as a forecast that moves as a whole.
+
+    Returns None unless it is a collection of texts that later runs can look up.
+    """
     names = names_as_cells(key.value)
     if names is None or key.where is None or not all(isinstance(one, str) for one in key.value):
         return None
@@ -105,7 +108,11 @@ def observed_names(key: Operand, registry: Registry) -> Observed | None:
 
 
 def _grid_of(found: Match, kind: Kind, registry: Registry) -> Grid | None:
-    """Line up a match whose outcome is unseen, one number from a loop, or a table."""
+    """Line up a match whose outcome is unseen, one number from a loop, or a table.
+
+    None means that the sides cannot be lined up, or that the outcome is unseen and the forecast has
+    no dates to go by.
+    """
     forecast = observed(found.forecast, registry)
 
     if not found.outcome.rows:  # a library holds the prices, so each decision goes by its date
@@ -136,7 +143,11 @@ def _is_one_weight_per_asset(forecast: Cells, outcome: Cells) -> bool:
 
 
 def _shares_rows(vector: Cells, table: Cells) -> bool:
-    """Whether a vector has the table's rows: by their labels, or else by its length alone."""
+    """Whether a vector runs along the table's rows.
+
+    If both have an index, one shared label among the few that are tried is enough. Otherwise the
+    lengths must agree, and a square table gives False, so the vector counts as weights.
+    """
     if vector.index is not None and table.index is not None:
         some_labels = vector.index[:: len(vector.index) // _LABELS_TRIED + 1]
         return bool(some_labels.isin(table.index).any())
@@ -147,7 +158,11 @@ def _shares_rows(vector: Cells, table: Cells) -> bool:
 def _grid_of_weights(
     forecast: Observed, outcome: Observed, weights: Cells, table: Cells
 ) -> Grid | None:
-    """Set one weight for each asset against all the rows of that asset's column."""
+    """Set one weight for each asset against all the rows of that asset's column.
+
+    Assets are matched by label, and those on one side only are left out. Failing that they go by
+    position, and None means that there is not one weight for each column.
+    """
     n_rows, n_columns = table.values.shape
     forecast = forecast._replace(how="turned")
     assets = _shared_labels(weights.index, _column_labels(table))
@@ -163,7 +178,11 @@ def _grid_of_weights(
 def _grid_of_tables(
     forecast: Observed, outcome: Observed, forecast_cells: Cells, outcome_cells: Cells, kind: Kind
 ) -> Grid | None:
-    """Line up two tables, first by their rows and then by their columns."""
+    """Line up two tables, first by their rows and then by their columns.
+
+    Where labels are matched, only the shared ones are kept. Returns None if rows that go by
+    position differ in number, unless one side has a single row or it is a dot product.
+    """
     forecast_length, forecast_width = forecast_cells.values.shape
     n_rows, outcome_width = outcome_cells.values.shape
 
@@ -196,10 +215,10 @@ def _column_labels(cells: Cells) -> Times:
 
 
 def _shared_labels(forecast: "Times | None", outcome: "Times | None") -> _Shared | None:
-    """Return the positions of the labels that two axes share.
+    """Return the positions of the labels that two axes share, in the outcome's order.
 
-    None means that only positions are left to go by: the axes are equal, or one has no labels,
-    or the labels cannot be matched.
+    None means that only positions are left to go by: the axes are equal, one has no labels, they
+    share none or differ in their levels, or the forecast's labels repeat.
     """
     if forecast is None or outcome is None or not len(outcome) or forecast.equals(outcome):
         return None

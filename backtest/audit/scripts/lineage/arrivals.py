@@ -54,6 +54,9 @@ class Arrivals:
 
         Most files hold none, so this is put off until a value turns up that may come from one.
         A file that the script wrote itself is no source.
+
+        Only the roots of newly found sources are returned, so an empty list does not mean that no
+        data has been read.
         """
         roots = []
         opened = self._inputs.opened
@@ -71,7 +74,11 @@ class Arrivals:
         return roots
 
     def take_in(self, step: Execution, operation: Operation, result: object) -> list[Node]:
-        """Return the nodes of a result that was made from no known value, and so may be data."""
+        """Return the nodes of a result that was made from no known value, and so may be data.
+
+        The list is empty if nothing in it is from the data. For a table, `operation` is changed in
+        place into a load whose only operand holds the roots behind that table.
+        """
         where = operation.where.part(RESULT)
         number = number_of(result)
         if number is not None:
@@ -102,7 +109,11 @@ class Arrivals:
     def _parsed_number(
         self, operation: Operation, result: object, number: float, where: Where
     ) -> list[Node]:
-        """Return the node of ``float(row["close"])`` in a loop over a file's lines."""
+        """Return the node of ``float(row["close"])`` in a loop over a file's lines.
+
+        The list is empty unless a repeated operation made the number from a text, and some column
+        of the data holds it.
+        """
         is_from_text = any(isinstance(operand.value, str) for operand in operation.operands)
         if not (is_from_text and operation.keeps_meaning and operation.is_repeated):
             return []
@@ -116,8 +127,9 @@ class Arrivals:
     def _loaded_model(self, model: object, where: Where) -> list[Node]:
         """Return the node of a fitted model that is loaded from a file.
 
-        If the script has fitted one and saved anything, it is taken to be that one. Any other
-        is marked as loaded, since it may have been fitted on any rows.
+        If the script has fitted a model and opened any file for writing, this is taken to be the
+        model that was fitted last. Otherwise it gets a new node that is marked as loaded, since it
+        may have been fitted on any rows.
         """
         has_saved = any(writes for _, writes in self._inputs.opened)
         node = self._models.latest if has_saved else None
@@ -149,7 +161,11 @@ class Arrivals:
         return self._add_returned_table(step, table, paths, where, is_built=is_built)
 
     def _add_random_draws(self, step: Execution, draws: Any, where: Where) -> list[Node]:
-        """Make an array of random floats a source, if this run counts such draws as data."""
+        """Make an array of random floats a source, if this run counts such draws as data.
+
+        Returns its roots, or an empty list if it is no source. Either way, `inputs` notes that the
+        script has drawn random numbers.
+        """
         self._inputs.has_draws = True
         source = returned_table(_name_of_call(step), draws)
         if not (source and self._inputs.counts_draws and draws.dtype.kind == "f"):
@@ -161,7 +177,11 @@ class Arrivals:
     def _add_returned_table(
         self, step: Execution, table: object, paths: list[Path], where: Where, *, is_built: bool
     ) -> list[Node]:
-        """Make an operation's result a source, if it has dates or was read from a file."""
+        """Make an operation's result a source, if it has dates or was read from a file.
+
+        Returns its roots, or an empty list if it is no source. Unless the script has gone to the
+        network, a built table must also pass `_may_be_the_data`.
+        """
         inputs = self._inputs
         name = str(paths[0]) if paths else _name_of_call(step)
         source = returned_table(name, table)
@@ -182,8 +202,8 @@ class Arrivals:
     def _is_mostly_known(self, cells: Cells, candidates: list[Node]) -> bool:
         """Whether at least half of a table's columns hold the cells of some candidate.
 
-        Without candidates, any known column will do. Columns of a few values could match by
-        chance, and are left out unless there are no others.
+        Without candidates, any known column will do. Columns that take only a few distinct values
+        could match by chance, and are left out unless there are no others.
         """
         index = self._registry.cell_index
         columns = [cells.values[:, at] for at in tracked_columns(cells)]

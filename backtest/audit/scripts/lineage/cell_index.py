@@ -21,7 +21,7 @@ _SPOT_CHECKS = 24
 _FEWEST_ROUND_VALUES = _SPOT_CHECKS // 4
 # The hash table from values to columns has 2**23 buckets of four bytes, which take 32 MB.
 _INDEX_BITS = 23
-# Once that table is full, a column is still found if it is one of this many latest.
+# A column whose buckets all belong to others is still found if it is one of this many latest.
 _RECENT_COLUMNS = 8
 # Sorted copies of this many columns are kept, which trades memory for sorting them again.
 _MOST_SORTED_COLUMNS = 1000
@@ -42,9 +42,10 @@ class CellIndex:
         self._sorted: dict[int, tuple[Array, Array]] = {}
 
     def add(self, column: Node) -> None:
-        """Index a column's values.
+        """Index a column's finite values.
 
-        A value stays with the first column that had it. Only freshly loaded data takes it over.
+        A bucket stays with the first column that had a value in it, unless a loaded column takes it
+        over. Different values can share a bucket, so the index only suggests candidates.
         """
         buckets = _buckets(column.values[np.isfinite(column.values)])
         if column.kind is not Kind.LOAD:
@@ -58,14 +59,19 @@ class CellIndex:
     def candidates(self, values: Floats) -> list[Node]:
         """Return the columns that may hold these values, for `original` to check.
 
-        The oldest come first, since the later ones may be mere copies of them.
+        Those from the hash table come first, oldest first, since later ones may be mere copies. The
+        latest few columns follow whatever they hold, so a column may be listed twice.
         """
         holders = np.unique(self._holders[_buckets(spot_checks(values))])
         indexed = [self._nodes[holder - 1] for holder in holders[holders > 0]]
         return [*indexed, *self._recent]
 
     def original(self, values: Floats, candidates: Iterable[Node]) -> Node | None:
-        """Return the first of the candidates that holds every spot check of the values, if any."""
+        """Return the first of the candidates that holds every spot check of the values, if any.
+
+        A spot check may be in any row, so order and length do not matter. Values of which none is
+        finite give None.
+        """
         checks = in_single_precision(spot_checks(values))
         if not len(checks):
             return None
@@ -81,10 +87,12 @@ class CellIndex:
         return None
 
     def row_of(self, column: Node, value: float, guesses: Iterable[object] = ()) -> int | None:
-        """Return the row at which a column holds a value, or None if it does not.
+        """Return the position, from 0, at which a column holds a value; None if it does not.
 
-        `guesses` are tried first, such as the `i` of ``close[i]``. Failing those, a value that
-        recurs is put at its last row, since an outcome that is dated late raises no false alarm.
+        `guesses` are tried first, such as the `i` of ``close[i]``. One may be negative, and one
+        that is no integer is skipped. It must hold exactly the value, and NaN is found only in this
+        way. Failing those, the value is sought in single precision. If it recurs it is put at its
+        last row, since an outcome that is dated late raises no false alarm.
         """
         values = column.values
         for guess in guesses:
@@ -100,7 +108,10 @@ class CellIndex:
         return None
 
     def _in_order(self, column: Node) -> tuple[Array, Array]:
-        """Return a column's values, sorted and without NaN, and the row of each."""
+        """Return a column's values in single precision, sorted and without NaN, and their rows.
+
+        Equal values stay in the order of their rows.
+        """
         if column.number not in self._sorted:
             single = in_single_precision(column.values)
             n_known = np.count_nonzero(~np.isnan(single))
@@ -124,7 +135,11 @@ def spot_checks(values: Floats) -> Floats:
 
 
 def is_distinctive(values: Floats) -> bool:
-    """Whether finding these values in a column could be more than chance."""
+    """Whether finding these values in a column could be more than chance.
+
+    It takes one spot check with more than one decimal, or several different round ones. A long
+    column that takes only a few distinct values is never distinctive.
+    """
     checks = np.unique(spot_checks(values))
     are_round = (np.round(checks, 1) == checks).all()
     n_needed = _FEWEST_ROUND_VALUES if are_round else 1

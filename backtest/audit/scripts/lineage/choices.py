@@ -23,7 +23,11 @@ class Choices:
         self._running: dict[Hashable, Choice] = {}
 
     def note(self, operation: Operation) -> None:
-        """Record a choice if the operation compares scores, sorts them or takes their extreme."""
+        """Record a choice if the operation compares scores, sorts them or takes their extreme.
+
+        Scores in a rolling window are passed over, and so is a comparison with a literal. Single
+        numbers that are compared at one site add up to one choice for each outermost loop.
+        """
         scores = list(node_numbers(node for node in operation.nodes if node.is_score))
         if not scores or operation.via is Kind.WINDOW:  # a rolling maximum is for a drawdown
             return
@@ -42,7 +46,11 @@ class Choices:
             self._recording.choices.append(choice)
 
     def _note_candidate(self, operation: Operation, score: int, *, picks_one: bool) -> None:
-        """Add one more score to the choice that ``if sharpe > best`` makes over a whole loop."""
+        """Add one more score to the choice that ``if sharpe > best`` makes over a whole loop.
+
+        `score` is the number of a node: the first score among the operands. There is one choice for
+        each site in each run of the outermost loop, and its first candidate sets `picks_one`.
+        """
         site = operation.where.place[0]
         key = site, operation.within[:1]
         if key not in self._running:
@@ -80,6 +88,10 @@ class Choices:
 
 
 def _returned_numbers(inner: list[Node]) -> list[Node]:
-    """Return what a function gave in each of its calls: the numbers made at its last site."""
+    """Guess what a function gave in each of its calls, in the order of those calls.
+
+    Returns are not watched, so these are all the single numbers among `inner` that were made at the
+    same site as the last one. The list is empty if there are no numbers.
+    """
     numbers = [node for node in inner if node.value is not None]
     return [node for node in numbers if node.site == numbers[-1].site]

@@ -64,7 +64,7 @@ def add_computed(
 
 
 def first_reads(reads: Iterable[Read]) -> tuple[Read, ...]:
-    """Return as many different reads of cells as a node keeps."""
+    """Return the first `_MOST_READS` different reads of cells, in order, and drop the rest."""
     return tuple(dict.fromkeys(reads))[:_MOST_READS]
 
 
@@ -109,7 +109,10 @@ def _complete_score(
 
 
 def _drops_the_sign(operation: Operation, parents: list[Node]) -> bool:
-    """Whether it is like ``abs(x)``, ``x ** 2`` or ``x * x``."""
+    """Whether it is like ``abs(x)``, ``x ** 2`` or ``x * x``.
+
+    Any power counts, even an odd one, unless its exponent is a column.
+    """
     if operation.kind is Kind.MAGNITUDE:
         # `(1 + returns) ** position` compounds a return, and drops nothing.
         has_a_column_as_exponent = is_a_power(operation.name) and operation.operands[-1].rows > 1
@@ -123,7 +126,11 @@ def _drops_the_sign(operation: Operation, parents: list[Node]) -> bool:
 def _implied_pair(
     registry: Registry, operation: Operation, parents: list[Node], summed_returns: list[Node]
 ) -> Pair | None:
-    """Return a pair that is spread over several operations, or is inside an unknown formula."""
+    """Return a pair that is spread over several operations, or is inside an unknown formula.
+
+    `summed_returns` holds the parents that are returns, if the operation adds them up. Only the
+    first is used. None means that no pair was found, or that its sides cannot be lined up.
+    """
     returns = summed_returns[0] if summed_returns else None
     if returns and returns.selector:  # `returns[winners].mean()`
         return _pair_of_picked_assets(registry, operation, returns.selector, returns)

@@ -76,7 +76,9 @@ class Control:
     def bind(self, site: int, value: object) -> object:
         """Note an assignment, and return the value that its variables are to get.
 
-        An arm of ``a if test else b`` counts as an assignment to no variable.
+        That is `value` itself, except that a one-dimensional array or series which is unpacked into
+        several variables comes back as a tuple. An arm of ``a if test else b`` counts as an
+        assignment to no variable.
         """
         executions = self._executions
         assigned_from, *names = self._recording.sites[site].variables
@@ -92,7 +94,11 @@ class Control:
         return value
 
     def _add_chosen_constant(self, site: int, value: object) -> Node | None:
-        """Make a node for a constant that the data chose, as in ``if is_cheap: position = 1``."""
+        """Make a node for a constant that the data chose, as in ``if is_cheap: position = 1``.
+
+        Returns None unless the value is a text or a number without a node, it is set under a test
+        on the data, and the site may still be recorded.
+        """
         number = number_of(value)
         is_an_unknown_number = number is not None and not self._registry.number_node(value)
         if not (is_an_unknown_number or isinstance(value, str)):
@@ -121,7 +127,10 @@ class Control:
     # Loops
 
     def begin_loop(self, place: Place, iterable: Iterable[object]) -> Operand:
-        """Note the start of a `for` loop, and return what it runs over, with its nodes."""
+        """Note the start of a `for` loop, and return what it runs over, with its nodes.
+
+        Once the site has run too often to be recorded, the operand comes without nodes.
+        """
         site = place[0]
         where = Where(place, (), self._executions.callers())
         conditions = self._executions.conditions(site)
@@ -167,7 +176,11 @@ class Control:
             yield item
 
     def _classes_inside(self, loader: Operand) -> list[Node]:
-        """Return the columns of classes that were handed to an object, such as a DataLoader."""
+        """Return the columns of classes that were handed to an object, such as a DataLoader.
+
+        Any column that takes only a few distinct values counts, whatever its role. The list is
+        empty for a loop that runs directly over columns.
+        """
 
         def up_to_columns(node: Node) -> tuple[int, ...]:
             return () if node.rows else node.parents
@@ -181,6 +194,9 @@ class Control:
 
         Any two batches hold the same few values, so one is known by its place instead: it must
         equal one of the `classes` from row `offset` on.
+
+        The rows are counted even if no column matches, so that the caller's offset keeps up. An
+        item that does not end in a table counts as 0 rows.
         """
         labels = item
         while isinstance(labels, tuple | list) and labels:  # they come last, as in `(X, y)`
@@ -202,7 +218,10 @@ class Control:
     ) -> Node | None:
         """Return the node of a number that a loop or an unpacking takes from one of some columns.
 
-        `position` tells the loop's variables apart, and `row` is where the number is expected.
+        `position` tells the loop's variables apart, and `row` is the position in the columns at
+        which the number is expected. A computed number keeps its node, as does any number once the
+        site has run too often. None means that the item is no number, or that it was not traced to
+        a column.
         """
         number = number_of(item)
         if number is None:

@@ -59,7 +59,10 @@ class Displays:
         self._lines: list[_Line] = []
 
     def show(self, operation: Operation) -> None:
-        """Record the nodes that a call draws, saves or prints."""
+        """Record the nodes that a call draws, saves or prints.
+
+        What is printed of a long table is recorded as "saved", and not as "printed".
+        """
         if operation.kind is Kind.DRAW:
             self._note(operation, self._draw(operation), "drawn")
         elif operation.kind is Kind.SAVE:
@@ -87,7 +90,11 @@ class Displays:
         return self._registry.operand(fields, operand.where).nodes
 
     def _is_a_glance(self, node: Node) -> bool:
-        """Whether printing it is a look at a long working table, as ``print(df.head())`` is."""
+        """Whether printing it is a look at a long working table, as ``print(df.head())`` is.
+
+        The length is that of the column before any preview or plain operation, so it does not
+        matter how few rows are printed.
+        """
         while node.parents and node.rows and node.kind in (Kind.PREVIEW, Kind.PLAIN):
             node = self._registry.nodes[node.parents[0]]
         return node.rows > _LONGEST_SUMMARY
@@ -110,7 +117,10 @@ class Displays:
         return drawn
 
     def finish_chart(self) -> None:
-        """Pair each line of predictions in the chart with the line of data that is nearest."""
+        """Pair each line of predictions with the nearest line of data, and begin a new chart.
+
+        Residuals get no pair, and nor does a line that shares too few points with any data.
+        """
         lines = self._lines
         self._lines = []
         data = [line for line in lines if self._is_data(line.node)]
@@ -148,7 +158,12 @@ def _names_in(value: object) -> list[str]:
 
 
 def _x_positions(operation: Operation, line: Operand) -> Array:
-    """Return where a line's points lie along the horizontal axis. Dates are given as integers."""
+    """Return where a line's points lie along the horizontal axis. Dates are given as integers.
+
+    They come from the `x` keyword or the argument before the line, if that is an axis. Otherwise
+    they are the line's own dates or index, or the positions from 0 if it has no index or is drawn
+    against another column of the same length.
+    """
     assert line.cells
     at = operation.operands.index(line)
     previous = operation.operands[at - 1] if at > 0 else None  # as in `plt.plot(dates, close)`
@@ -179,7 +194,10 @@ def _is_an_axis(operand: Operand, n_points: int) -> bool:
 
 
 def _nearest_overlap(forecast: _Line, data: list[_Line]) -> _Overlap | None:
-    """Return a forecast's overlap with the line of data that runs closest to it, if any does."""
+    """Return a forecast's overlap with the line of data that has the least mean gap to it.
+
+    No gap is too large. None means that no suitable line shares `_FEWEST_POINTS` points with it.
+    """
     if not is_discrete(forecast.node.values):  # a forecast of amounts is not scored on classes
         data = [line for line in data if not is_discrete(line.node.values)]
     overlaps = [_overlap(forecast, line) for line in data]
@@ -188,7 +206,11 @@ def _nearest_overlap(forecast: _Line, data: list[_Line]) -> _Overlap | None:
 
 
 def _overlap(forecast: _Line, outcome: _Line) -> _Overlap:
-    """Return the rows at which a line of forecasts has a value, and the other line the same x."""
+    """Return the rows at which a line of forecasts has a value, and the other line the same x.
+
+    The rows are positions from 0, in the forecast's order. There are none if the other line's x
+    repeats, unless the two lines have exactly the same x.
+    """
     forecast_x = pd.Index(forecast.x)
     outcome_x = pd.Index(outcome.x)
     if forecast_x.equals(outcome_x):

@@ -138,14 +138,21 @@ class Executions:
         self._n_recorded[key] += 1
 
     def charge_number(self, key: Hashable) -> bool:
-        """Charge an assignment or a loop for one number, and return whether it may be recorded."""
+        """Charge an assignment or a loop for one number, and return whether it may be recorded.
+
+        `key` names the allowance: a site, or a site with its callers. The charge is made even if
+        the answer is False, and no least number of executions is granted here.
+        """
         self._work[key] += _WORK_PER_NUMBER
         return self._work[key] <= self._allowance()
 
     # Operands
 
     def just_seen(self, value: object, variable: str | None) -> Node | None:
-        """Return a value's node if it is the latest result, or what `variable` was last given."""
+        """Return a value's node if it is the latest result, or what `variable` was last given.
+
+        It must be the very same object, and not just an equal one. Otherwise the answer is None.
+        """
         assigned = self.variables.get(variable) if variable else None
         for candidate in (self.last, assigned):
             if candidate:
@@ -165,7 +172,11 @@ class Executions:
             self.notes(step).operands[at] = operand
 
     def operand(self, step: Execution, at: int) -> Operand:
-        """Return the operand at a position, with its nodes as they were when first asked for."""
+        """Return the operand at a position, with its nodes as they were when first asked for.
+
+        The position counts all of `step.values`, including the object of a method. A literal never
+        has nodes.
+        """
         operands = self.notes(step).operands
         if at not in operands:
             operands[at] = self._registry.operand(step.values[at], self.where(step, (at,)))
@@ -178,7 +189,11 @@ class Executions:
         return operand
 
     def operation(self, step: Execution, positions: Iterable[int] | None = None) -> Operation:
-        """Describe an execution with all of its operands, or with those at some positions."""
+        """Describe an execution with all of its operands, or with those at some positions.
+
+        A module or a class before a method's name is left out, so a position among the operands may
+        be one less than in `step.values`.
+        """
         assert step.kind
         watcher = self._watcher
         if positions is None:
@@ -202,7 +217,8 @@ class Executions:
     def conditions(self, site: int) -> list[Node]:
         """Return the tests on the data under which a site runs, innermost last.
 
-        In a function of the user's, these include the tests under which it was called.
+        In a function of the user's, these include the tests under which it was called. The list is
+        empty for code that is in no loop and no call, even if it is under such a test.
         """
         watcher = self._watcher
         own_site = watcher.sites[site]
@@ -216,6 +232,9 @@ class Executions:
         return tests
 
     def inner_nodes(self, step: Execution) -> list[Node]:
-        """Return the nodes that the user's functions made while this operation called them."""
+        """Return the nodes that the user's functions made while this operation called them.
+
+        They come oldest first, and include every intermediate value, not only what was returned.
+        """
         made = self._registry.nodes[self.notes(step).n_nodes :]
         return [node for node in made if step.place[0] in node.callers]

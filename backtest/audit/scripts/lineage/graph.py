@@ -74,7 +74,7 @@ class Probe:
     holds_names: bool = False
     """Whether the value is a list of names, such as tickers, with a number for each name."""
     is_outcome: bool = False
-    """Whether other runs report their values, and not only which moved."""
+    """Whether it is a pair's outcome, for which other runs report values and not only moves."""
 
 
 class Read(NamedTuple):
@@ -83,11 +83,12 @@ class Read(NamedTuple):
     column: int
     """The number of the column's node."""
     row: int
+    """The cell's position in that column, from 0."""
     site: int
     loop: Place | None
     """The innermost loop that was running, if any."""
     lap: int
-    """The number of that loop's pass."""
+    """The number of that loop's pass; 0 if there is no loop."""
 
 
 @dataclass(slots=True, eq=False)
@@ -107,7 +108,7 @@ class Node:
     keys: tuple[int, ...] = ()
     """The masks, labels and conditions that picked its cells."""
     roots: frozenset[int] = frozenset()
-    """The columns of the data that it comes from."""
+    """The numbers of the data's columns behind its parents, or behind its keys if it has none."""
     callers: tuple[int, ...] = ()
     """The sites of the calls inside which it was made, outermost first."""
     probe: Probe | None = None
@@ -119,13 +120,13 @@ class Node:
     offset: int | None = None
     """For a batch of a data loader: the row of its parent at which it begins."""
     value: float | None = None
-    """For a single number: that number."""
+    """For a single number: that number. For a word that was read from a table: its code."""
     source: tuple[Source, int] | None = None
     """For a column of the data: its table, and its position there."""
     items: Sequence[int] = ()
     """For a column that was put together from single numbers: the node of each, or -1."""
     reads: tuple[Read, ...] = ()
-    """For a single number or row: the cells that it was just made from."""
+    """For a single number or row: the cells that it was just made from, or the first few."""
     fits: "tuple[Fit, ...]" = ()
     """For a model or a prediction: the fits that it rests on."""
     inputs: tuple["Input", ...] = ()
@@ -230,7 +231,7 @@ class Prediction:
     features: tuple[int, ...]
     """The nodes of the features; empty for a call such as ``model.forecast(12)``."""
     slot: int | None
-    """The operand that holds the features."""
+    """The number of the operand that holds the features; None if no table was given."""
     row_hashes: Floats | None
     """A hash of each row of the features."""
     reads_every_feature: bool
@@ -241,7 +242,7 @@ class Prediction:
 
 
 class Observed(NamedTuple):
-    """The cells of a probe, in the order that these rows and columns give; None takes all."""
+    """The cells of a probe at these positions of rows and columns, in order; None takes all."""
 
     probe: Probe
     nodes: tuple[int, ...]
@@ -283,6 +284,7 @@ class Stamps(NamedTuple):
     """Stands in for outcomes that are not seen: the time by which each row's decision was due."""
 
     ticks: Ints
+    """Times as integers, which for dates are microseconds. Against `Orders` it starts empty."""
     nodes: tuple[int, ...] = ()
 
 
@@ -332,7 +334,7 @@ class Pair:
     fits: tuple[Fit, ...] = ()
     """For ``model.score(X, y)``: the model's fits. `X` stands in for the unseen forecasts."""
     folds: Sequence[tuple[Ints, Ints]] = ()
-    """For a cross-validation: the training and test rows of each fold."""
+    """For a cross-validation: the positions of the training and test rows of each fold kept."""
     is_best_of_many: bool = False
     """Whether a library's search picked it from several candidates, as with `best_score_`."""
     is_of_a_grid: bool = False
@@ -382,6 +384,7 @@ def ancestry(
     """Return some nodes and all that they were made from, by number and oldest first.
 
     `follow` gives the numbers to go on to from a node. By default they are its parents and keys.
+    The nodes at which the walk starts and those at which it stops are all in the result.
     """
     found = set()
     waiting = list(numbers)

@@ -46,7 +46,8 @@ from backtest.audit.scripts.runner.inputs import keeping_generators
 from backtest.audit.scripts.values import digest_of, row_hashes
 from backtest.introspection.ownership import package_of
 
-# Once the fits at one site have taken this long, later runs load their results.
+# Once a site's fits have taken this long in all, further ones are saved for later runs to load.
+# So is the result of a cross-validation that takes this long by itself.
 _SLOW_SECONDS = 1.0
 # The saved results are held in memory. Past this size no more are saved, and later runs fit again.
 _MOST_SAVED_BYTES = 500_000_000
@@ -70,9 +71,10 @@ class Models:
     # Fits
 
     def within_budget(self, site: int, fit: Callable[..., object]) -> Callable[..., object]:
-        """Make a Keras network's `fit` stop once it has had its share of the audit's time.
+        """Make a Keras network's `fit` stop after half of the training time that is left.
 
-        Any other `fit` is returned as it is.
+        The time is checked after each batch, and the site of a fit that is cut short is noted in
+        the recording's `shortened`. Any other `fit` is returned as it is.
         """
         model: Any = getattr(fit, "__self__", None)
         if not hasattr(type(model), "train_on_batch"):
@@ -98,7 +100,11 @@ class Models:
         return timed_fit
 
     def add_fitted(self, operation: Operation, result: object, seconds: float) -> Node:
-        """Record a fit that took `seconds` and returned `result`, and make its model's node."""
+        """Record a fit that took `seconds` and returned `result`, and make its model's node.
+
+        What only describes its rows, such as a scaler, gets a node without `fits`. It is not
+        recorded as a fit, and does not become `latest`.
+        """
         receiver = operation.operands[0].value
         model = receiver if hasattr(receiver, "fit") else result  # as from `auto_arima(y)`
         learned, watched = _learned_and_watched(operation, model)
@@ -164,7 +170,10 @@ class Models:
         return None
 
     def pair_of_score(self, operation: Operation) -> Pair | None:
-        """Return the pair inside ``model.score(X, y)``."""
+        """Return the pair inside ``model.score(X, y)``.
+
+        Returns None unless it is given two tables of equal length, and `y` is from the data.
+        """
         tables = [operand for operand in operation.operands if operand.cells]
         if len(tables) < 2:
             return None
@@ -180,7 +189,10 @@ class Models:
     def pair_of_cross_validation(
         self, operation: Operation, result: object, seconds: float
     ) -> Pair | None:
-        """Return the pair inside ``cross_val_score(model, X, y)``, and save a slow one's result."""
+        """Return the pair inside ``cross_val_score(model, X, y)``, and save a slow one's result.
+
+        Returns None unless it is given two tables of equal length, and `y` is from the data.
+        """
         tables = [one for one in operation.operands if one.cells and one.keyword != "cv"]
         if len(tables) < 2:
             return None
@@ -211,6 +223,9 @@ class Models:
         """Return the pair inside a cross-validation, with folds like those that it used.
 
         `cv` is whatever scikit-learn takes under that name. It is asked for its folds again.
+
+        Only the first `_MOST_FOLDS` are kept, as positions of rows. An unseeded shuffle may give
+        other folds than the script had. Returns None where `_pair_by_rows` does.
         """
         from sklearn.base import is_classifier
         from sklearn.model_selection import check_cv
@@ -296,6 +311,9 @@ def inputs_of(operands: list[Operand]) -> list[Input]:
     """Return the tables among some operands, and those that were handed to the objects among them.
 
     So the `y` of ``ARIMA(y).fit()`` counts as an input of the fit.
+
+    The list has no repeats. A table in which no column is from the data is left out, and so is a
+    view, such as a rolling window.
     """
     found: list[Input] = []
     for operand in operands:

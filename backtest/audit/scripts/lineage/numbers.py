@@ -47,8 +47,10 @@ class Numbers:
     ) -> Node | None:
         """Make a node for a cell that is taken out of a column; None if no column holds it.
 
-        The column is nearly always the one that this site last read under this `label`, so
-        `columns` is seldom called for others. `guesses` are the rows that it is likely to be in.
+        The first column that holds the number is taken. In a loop, the one that this site last read
+        under this `label` is tried first, so `columns` is seldom called for others. `guesses` are
+        the positions of the rows that it is likely to be in, and the innermost loop's lap is tried
+        after them.
         """
         last_read: dict[Hashable, Node] = {}
         if self._loops:
@@ -109,9 +111,10 @@ class Numbers:
         return node
 
     def _fresh_reads(self, nodes: Iterable[Node]) -> tuple[Read, ...]:
-        """Return the reads behind some numbers, except those from passes that are over.
+        """Return the first few reads behind some numbers, except those from passes that are over.
 
-        A score hands on none, since its reads have been accounted for where it was made.
+        A read that was made outside any loop stays fresh. A score hands on none, since its reads
+        have been accounted for where it was made.
         """
         laps_under_way = {loop.place: loop.lap for loop in self._loops}
         fresh = []
@@ -128,6 +131,9 @@ class Numbers:
 
         ``close[i] - close[i - 1]`` is a bar's return, a `CHANGE`. ``close[i] - entry`` is a
         trade's `GAIN`. ``high[i] - low[i]`` is a spread, which is a `LEVEL`.
+
+        In a loop it goes by the span: how many rows apart the two prices were read. Each call adds
+        to the site's history of spans, so the same span can give another answer in a later pass.
         """
         reads = [price.reads[-1] for price in prices if price.reads]
         if not self._loops:  # prices that a loop has kept for afterwards are those of its trades
@@ -152,7 +158,11 @@ class Numbers:
         return Role.CHANGE if is_steady and is_proved else Role.GAIN
 
     def _role_of_running_total(self, operation: Operation, parents: list[Node]) -> Role:
-        """Tell what a price becomes when it is added to, or taken from, another number."""
+        """Tell what a price becomes when it is added to, or taken from, another number.
+
+        If one operand is carried over from earlier, the result is a `GAIN` under a condition, and
+        otherwise a `SIGNAL` if it has several parents. Anything else stays a `LEVEL`.
+        """
         is_carried_over = any(
             not operand.is_literal and not self._fresh_reads(operand.nodes)
             for operand in operation.operands
@@ -205,7 +215,11 @@ class Numbers:
             self._recording.guarded.setdefault((latest.loop, latest.lap), []).append(pair)
 
     def _guarded_target(self, operation: Operation, node: Node) -> Target | None:
-        """Return `RETURN` for a return that is earned, `PRICE` for an open that is traded at."""
+        """Return `RETURN` for a return that is earned, `PRICE` for an open that is traded at.
+
+        None means that this use needs no pair, as with a close, a stop, or a return that is only
+        sorted by its sign.
+        """
         if node.role is Role.CHANGE and _is_earned(operation, [node]):
             return Target.RETURN
         is_an_open = node.role is Role.LEVEL and self._is_an_open(node)
@@ -247,6 +261,9 @@ def _is_earned(operation: Operation, used: Sequence[Node]) -> bool:
     """Whether a return is used under a condition that is not merely about that very return.
 
     ``if change > 0: gains += change`` only sorts changes by their sign, as an RSI does.
+
+    The operation must have a condition, and only the innermost is looked at. The answer is False if
+    none of the nodes is a return that was read from cells.
     """
     returns = [node for node in used if node.role is Role.CHANGE]
     cells_used = {(read.column, read.row) for node in returns for read in node.reads}

@@ -43,7 +43,7 @@ class Operand:
     cells: Cells | None = None
     """For a table, an array or a list of numbers: all of its cells."""
     positions: list[int] = field(default_factory=list)
-    """For a table: the column of each node."""
+    """For a table: the position of each node's column in `cells`. Some columns have no node."""
     labels: list[Hashable] = field(default_factory=list)
     """For a table, or a view of one: the label of each node."""
     via: Kind | None = None
@@ -57,7 +57,7 @@ class Operand:
 
     @property
     def role(self) -> Role:
-        """The highest role among its nodes."""
+        """The highest role among its nodes; `CONSTANT` if it has none."""
         return max((node.role for node in self.nodes), default=Role.CONSTANT)
 
     @property
@@ -68,7 +68,7 @@ class Operand:
         return 0 if self.number is None else 1
 
     def nodes_labelled(self, label: Hashable) -> list[Node]:
-        """Return the nodes of its columns that have a label."""
+        """Return the nodes of its columns that have this label; an empty list if none has."""
         labelled = zip(self.nodes, self.labels, strict=False)
         return [node for node, name in labelled if name == label]
 
@@ -109,7 +109,11 @@ class Operation:
         return self.operands[0].via if self.operands else None
 
     def argument(self, keyword: str, position: int | None = None) -> Operand | None:
-        """Return the operand that was passed under a keyword, or else at a position, or None."""
+        """Return the operand that was passed under a keyword, or else at a position, or None.
+
+        The position counts from 0 among the operands without a keyword, of which the object of a
+        method is the first.
+        """
         for operand in self.operands:
             if operand.keyword == keyword:
                 return operand

@@ -22,9 +22,9 @@ from backtest.audit.scripts.operations import PRICE_KEYWORD, Kind
 from backtest.audit.scripts.values import autocorrelation, is_discrete
 from backtest.data import Floats
 
-# A position that is held for some bars correlates at least this much with its next row.
+# A position that is held for some bars correlates more than this with its next row.
 _HELD = 0.5
-# A position in shares stays exactly as it is on at least this share of the bars.
+# A position in shares stays exactly as it is on more than this share of the bars.
 _STEPWISE = 0.5
 # A fixed factor this near to one gives a price with its slippage, or a stop, and is no holding.
 _LARGEST_MARKUP = 0.5
@@ -51,7 +51,11 @@ class Match(NamedTuple):
 
 
 def match(operation: Operation, registry: Registry) -> Match | None:
-    """Return the forecast and the outcome that an operation is known to score, or may."""
+    """Return the forecast and the outcome that an operation is known to score, or may.
+
+    Only operands that are numbers or tables count, and most rules look at just the first two of
+    them. Masks in subscripts and unknown formulas are left to `match_mask` and `match_formula`.
+    """
     numeric = [operand for operand in operation.operands if operand.rows]
     kind = operation.kind
     if kind is Kind.SIMULATION:
@@ -105,8 +109,9 @@ def _match_correlation(forecast: Operand, outcome: Operand) -> Match | None:
 def _distance_from_the_data(operand: Operand) -> int:
     """Rank an operand of a metric. Of two, the one with the lower rank is the outcome.
 
-    Levels, changes and classes are all likely outcomes, and so rank the same. A constant, such as
-    a baseline of zeros, ranks as high as any score, and a prediction ranks highest of all.
+    Levels, changes and classes are all likely outcomes, and so rank the same. Signals come next,
+    then gains. A constant, such as a baseline of zeros, ties with an error, and a prediction ranks
+    highest of all.
     """
     if operand.role in (Role.CONSTANT, Role.PREDICTION):
         return Role.ERROR + operand.role
@@ -114,7 +119,11 @@ def _distance_from_the_data(operand: Operand) -> int:
 
 
 def is_like_a_metric(operation: Operation) -> bool:
-    """Whether it is given a prediction and as many rows of the data, and no other table."""
+    """Whether it is given a prediction and as many rows of the data, and no other table.
+
+    The data may be levels, changes, classes or signals. The caller uses this to recognise a metric
+    whose name it does not know.
+    """
     tables = [operand for operand in operation.operands if operand.rows > 1]
     if len(tables) != 2:
         return False
@@ -163,7 +172,8 @@ def mean_distance(first: Floats, second: Floats) -> float:
 def _match_simulation(operation: Operation, numeric: list[Operand]) -> Match | None:
     """Match signals or sizes that a library trades, as in ``from_signals(close, entries, exits)``.
 
-    If the call is given no prices, as with ``WeighTarget(weights)``, the outcome is left empty.
+    Only the first table of decisions is matched. If the call is given no prices, as with
+    ``WeighTarget(weights)``, the outcome is an operand without rows.
     """
     tables = [operand for operand in numeric if operand.rows > 1]
     prices = operation.argument(PRICE_KEYWORD)
@@ -227,7 +237,8 @@ def _match_position(
 def _is_a_position_in_a_loop(operation: Operation, factor: Operand, returns: Operand) -> bool:
     """Whether one number that multiplies returns is a position, and not just a scale.
 
-    It is one only in a loop: against one bar's return, or if a signal has decided it.
+    It is one only in a loop or a callback, and never against a gain. There it must multiply one
+    bar's return, or itself have a role of `CLASS` or higher other than `GAIN`.
     """
     if not operation.is_repeated or returns.role is Role.GAIN:
         return False
@@ -351,7 +362,11 @@ def _match_where(numeric: list[Operand], registry: Registry) -> Match | None:
 
 
 def match_mask(mask: Operand, column: Operand, registry: Registry) -> Match | None:
-    """Match ``returns[is_long]``, which is a score once its cells are added up."""
+    """Match ``returns[is_long]``, which is a score once its cells are added up.
+
+    The column may hold prices too. There is no match for a mask that picks by name, keeps nearly
+    all the rows, or only asks about that very column.
+    """
     if column.role not in (Role.LEVEL, Role.CHANGE) or mask.role < Role.CLASS:
         return None
     if not _is_a_mask(mask) or _is_discrete(column):
@@ -367,7 +382,9 @@ def match_mask(mask: Operand, column: Operand, registry: Registry) -> Match | No
 def match_formula(operation: Operation, parents: list[Node]) -> Match | None:
     """Match an unknown formula of a signal and returns, such as ``df.eval("position * ret")``.
 
-    The last signal among the `parents` of its result is set against the first returns or prices.
+    Only long columns among the `parents` of its result count. The decision is the last signal that
+    takes a few values, or else the last of any kind. The outcome is the first column of returns.
+    Failing that it is the first of prices, unless the formula is from numpy, pandas or Python.
     """
     series = [node for node in parents if node.rows >= SHORTEST_SERIES]
     signals = [node for node in series if Role.CLASS <= node.role <= Role.PREDICTION]
@@ -404,7 +421,10 @@ def matrix_of(operand: Operand) -> Floats:
 
 
 def is_a_series(operand: Operand) -> bool:
-    """Whether its rows seem to be times: there are many, and they are not named as assets are."""
+    """Whether its rows seem to be times: there are many, and they are not named as assets are.
+
+    That is `SHORTEST_SERIES` rows or more, with no index of texts. No dates are needed.
+    """
     index = operand.cells.index if operand.cells else None
     is_named = index is not None and index.inferred_type == "string"
     return operand.rows >= SHORTEST_SERIES and not is_named
@@ -445,7 +465,10 @@ def _persistence(operand: Operand) -> float:
 
 
 def _is_stepwise(operand: Operand) -> bool:
-    """Whether it takes few values, or mostly stays as it is from row to row, as holdings do."""
+    """Whether it takes few values, or mostly stays as it is from row to row, as holdings do.
+
+    NaN counts as 0.
+    """
     values = np.nan_to_num(matrix_of(operand))
     return _is_discrete(operand) or bool((values[1:] == values[:-1]).mean() > _STEPWISE)
 

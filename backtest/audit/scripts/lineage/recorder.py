@@ -43,6 +43,7 @@ _IGNORED = {None, Kind.STRUCTURE, Kind.INDEXER, Kind.EXISTS, Kind.EXECUTOR, Kind
 # The operands of these are looked at only if they turn out to be needed, and not beforehand.
 _LAZY = {*_IGNORED, Kind.SUBSCRIPT, Kind.STORE, Kind.APPEND, Kind.LABELS}
 # These are recorded however often they run, since a score could be lost with any one of them.
+# The exception is inside a backtesting library's run, where the orders are judged instead.
 _NEVER_SKIPPED = {Kind.FIT, Kind.PREDICT, Kind.PRINT, Kind.APPEND, Kind.ENGINE}
 
 
@@ -86,10 +87,10 @@ class Recorder(Watcher):
         return recording
 
     def _carefully(self, site: int, work: Callable[..., ValueT], *args: object) -> ValueT | None:
-        """Do some of the recorder's own work, and count its time. Returns None if it fails.
+        """Do some of the recorder's own work, count its time, and return what `work` returns.
 
-        A value that cannot be followed must not stop the script, nor pass unnoticed. So the error
-        is recorded as a lapse at the site.
+        A value that cannot be followed must not stop the script, nor pass unnoticed. So an error
+        gives None, and the first one at each site is recorded as a lapse.
         """
         # Any of the user's code that this runs, such as a property, is not the script's doing.
         thread = self.thread
@@ -198,7 +199,11 @@ class Recorder(Watcher):
         return result
 
     def _reuse_nodes(self, result: object, nodes: list[Node]) -> None:
-        """Let the result of a site that is no longer recorded count as its last recorded one."""
+        """Let the result of a site that is no longer recorded count as its last recorded one.
+
+        No node is added to the graph. This keeps what is computed from the result tied to the data,
+        though to the cells of an earlier execution.
+        """
         if not nodes:
             return
         number = number_of(result)
@@ -211,7 +216,10 @@ class Recorder(Watcher):
             self._registry.remember_object(result, Operand(None, nodes, labels=labels))
 
     def _follow(self, step: Execution, result: object) -> list[Node]:
-        """Record an operation by its kind, and return the nodes of its result."""
+        """Record an operation by its kind, and return the nodes of its result.
+
+        The list is empty for a store, an append or a display, and for a result that has no nodes.
+        """
         # These look up only the operands that they need.
         match step.kind:
             case Kind.SUBSCRIPT:

@@ -26,7 +26,7 @@ class Recording:
     shown: list[Shown] = field(default_factory=list)
     """What the script printed, drew or saved."""
     scored: list[Shown] = field(default_factory=list)
-    """The result of each firm pair, whether or not it was seen to be shown."""
+    """The results that are surely scores, and each library backtest, whether shown or not."""
     choices: list[Choice] = field(default_factory=list)
     """Each maximum, sort or comparison of scores."""
     searches: list[Choice] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Recording:
     fits: list[Fit] = field(default_factory=list)
     predictions: list[Prediction] = field(default_factory=list)
     loops: dict[Place, Loop] = field(default_factory=dict)
-    """The loops that branch on the data."""
+    """The loops that branch on the data, or hold a loop over assets that the data picked."""
     decisions: dict[Place, dict[int, list[int]]] = field(default_factory=dict)
     """For each of those loops, and each of its passes: the nodes of its tests."""
     ways: dict[int, set[bool]] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Recording:
     guarded: dict[tuple[Place, int], list[Pair]] = field(default_factory=dict)
     """For a pass of a loop: the returns and the opens that it used under a condition."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)
-    """For each run of a backtesting library: a hash of the orders on each bar."""
+    """For each run of a backtesting library: a hash of each bar's orders, by the bar's tick."""
     selections: list[tuple[int, tuple[Hashable, ...]]] = field(default_factory=list)
     """The sites at which some columns were taken from a table, and their labels."""
     training_sites: set[int] = field(default_factory=set)
@@ -63,9 +63,10 @@ class Recording:
     """The sites that ran at least once."""
 
     def when_known(self, numbers: Iterable[int]) -> set[Known]:
-        """Return when the columns of the data behind some nodes count as known.
+        """Return the different rules for when the data's columns behind some nodes count as known.
 
-        Tables that the audit does not alter are left out.
+        `numbers` are those of the nodes. Tables that the audit does not alter are left out, and so
+        are columns whose nodes have been dropped, so the set may be empty.
         """
         roots: set[int] = set()
         for number in set(numbers):

@@ -127,7 +127,11 @@ class Registry:
         return node
 
     def add_source(self, source: Source, where: Where) -> list[Node]:
-        """Make a root for each column of numbers in a table of data, and return the roots."""
+        """Make a root for each column of numbers in a table of data, and return the roots.
+
+        The roots are in the order of the columns. A column that takes many values, with more than
+        `_SIGNED_SHARE` of them below zero, has the role `CHANGE`. Any other is a `LEVEL`.
+        """
         cells = Cells(source.numbers.to_numpy(), None, tuple(source.numbers.columns))
         probe = self.probe(where._replace(slot=()), cells)  # no run has it as a value
         roots = []
@@ -146,7 +150,10 @@ class Registry:
         return roots
 
     def add_copy(self, where: Where, kind: Kind, parent: Node, keys: Sequence[Node] = ()) -> Node:
-        """Make a node for some or all of another's cells, which keep their role and traits."""
+        """Make a node for some or all of another's cells, which keep their role and traits.
+
+        The caller still has to give it its cells or its value. It takes over no reads and no fits.
+        """
         node = self.add(where, kind, parent.role, [parent], keys)
         node.is_copy = True
         node.is_pure = parent.is_pure
@@ -203,13 +210,20 @@ class Registry:
             del namesakes[oldest]
 
     def forget_content(self, cells: Cells) -> None:
-        """Stop recognising these columns, since data that is fetched again is a new source."""
+        """Stop recognising these columns by their cells, since data fetched again is a new source.
+
+        Their nodes remain, and are still found in the very tables that held them.
+        """
         for at, signature in enumerate(column_hashes(cells.values)):
             self._by_signature.pop(signature, None)
             self._by_label_and_signature.pop((label_at(cells, at), signature), None)
 
     def remember_number(self, value: object, node: Node) -> None:
-        """Recognise a number from now on by its identity, and by its value if that is not whole."""
+        """Recognise a number from now on by its identity, and by its value if that is not whole.
+
+        Flags and small Python integers are not remembered at all. Of several nodes with one value,
+        the latest is found by that value.
+        """
         is_a_flag = isinstance(value, bool | np.bool_)
         is_a_small_int = type(value) is int and abs(value) <= _LARGEST_SHARED_INT
         if is_a_flag or is_a_small_int:
@@ -232,6 +246,8 @@ class Registry:
         """Remember what a loop puts into a column or a list, and under which conditions.
 
         A column goes by its label, and anything without one by the identity of `target`.
+
+        So writes to columns of the same name are pooled, even if they are in different tables.
         """
         key = id(target) if label is None else ("column", label)
         writes = self._writes.get(key)
@@ -247,11 +263,19 @@ class Registry:
         return list(reversed(self._namesakes.get(label, {})))
 
     def last_columns_of(self, table: object) -> list[Node]:
-        """Return the nodes that a table was last given, before it was changed in place."""
+        """Return the nodes that were last made for a table, before it was changed in place.
+
+        These are only the columns that were new at that time. The list is empty if it never had
+        any.
+        """
         return self._last_columns.get(id(table), [])
 
     def number_node(self, value: Any) -> Node | None:
-        """Return the node of a single number, or None if it is not known."""
+        """Return the node of a single number, or None if it is not known.
+
+        It goes by the object's identity, and failing that by its value, which finds no whole
+        number.
+        """
         known = self._numbers_by_id.get(id(value))
         if known is None:
             return self._numbers_by_value.get(float(value))
@@ -264,8 +288,9 @@ class Registry:
         """Return the node of a column with this signature, or None if there is none yet.
 
         Several may have it: the gain of a position that is always long equals the return. So a
-        column of the same table comes first, then one with the same label, and then `given`,
-        which is an operand of the operation at hand that has these cells.
+        column of the same table comes first, then one with the same label, then `given`, which is
+        an operand of the operation at hand that has these cells, and last any column with these
+        cells, unless they are a repeated constant.
         """
         return (
             self._by_table_and_signature.get((id(table), signature))
@@ -285,7 +310,10 @@ class Registry:
         return replace(operand, value=value)
 
     def is_of_words(self, node: Node) -> bool:
-        """Whether a node comes from nothing but columns of names, such as tickers."""
+        """Whether a node comes from nothing but columns of names, such as tickers.
+
+        It is also True for a node that comes from no column of the data at all.
+        """
         for root in node.roots:
             origin = self.nodes[root].source
             if origin is not None:
@@ -297,7 +325,9 @@ class Registry:
     def operand(self, value: Any, where: Where, depth: int = 0) -> Operand:
         """Return any value of the script, with the nodes that are recognised in it.
 
-        `depth` is the number of containers that the value was found inside.
+        This is no mere look-up: it makes nodes for new columns that hold known values, and for a
+        container that was filled under a condition. `depth` is the number of containers that the
+        value was found inside.
         """
         number = number_of(value)
         if number is not None:
@@ -401,9 +431,9 @@ class Registry:
         return written, conditions
 
     def _items(self, table: object, values: Floats) -> list[int]:
-        """Return the node of each cell as a single number, with -1 where it has none.
+        """Return the number of each cell's node as a single number, with -1 where it has none.
 
-        The list is empty if too few of the cells are known.
+        The list is in the order of the rows. It is empty if too few of the cells are known.
         """
         if isinstance(table, list | tuple | deque) and number_of(table[0]) is not None:
             # A list holds the very objects that were put into it, so one is proof enough.

@@ -48,7 +48,7 @@ from backtest.audit.scripts.values import Cells, cells_from, number_of
 CODE = (ModuleType, type, FunctionType, MethodType, BuiltinFunctionType)
 """The types of values that are code, and so hold no data."""
 _VIEWS = (Kind.WINDOW, Kind.GROUPING, Kind.ITERATOR)
-# An operation that is not known by its name gets one of these kinds.
+# The kinds that say little of what an operation does, so that its values may show another.
 _UNKNOWN_KINDS = (Kind.FORMULA, Kind.SUBSCRIPT, Kind.PLAIN)
 # A longer tuple or dict is a collection of alike things, and no bundle of different results.
 _MOST_PARTS = 40
@@ -76,7 +76,11 @@ class Results:
         self._choices = Choices(registry, recording)
 
     def follow(self, step: Execution, operation: Operation, result: object) -> list[Node]:
-        """Return the nodes of an operation's result, and record any pair or choice that it made."""
+        """Return the nodes of an operation's result, and record any pair or choice that it made.
+
+        It may change `operation` in place, by correcting its kind and setting its pair or its
+        operands. A result that was made from no known value is looked at as possible new data.
+        """
         is_a_librarys_formula = operation.kind is Kind.FORMULA and not operation.keeps_meaning
         # What gives back a list of all the results, as a pool of workers does, is no optimiser.
         if is_a_librarys_formula and not isinstance(result, list):
@@ -127,7 +131,11 @@ class Results:
     def _follow_value(
         self, step: Execution, operation: Operation, result: object, where: Where
     ) -> list[Node]:
-        """Return the nodes of a result, or of the part of one that `where` points to."""
+        """Return the nodes of a result, or of the part of one that `where` points to.
+
+        A view, and a list or dict whose items are known already, give an empty list even though
+        they come from the data. A small bundle gives the nodes of all its parts, in their order.
+        """
         number = number_of(result)
         if number is not None:
             return self._follow_number(operation, result, number, where)
@@ -190,7 +198,11 @@ class Results:
         return [node]
 
     def _follow_object(self, operation: Operation, result: object, where: Where) -> list[Node]:
-        """Return the node of a model, a text, or anything else in which no numbers can be seen."""
+        """Return the node of a model, a text, or anything else in which no numbers can be seen.
+
+        The list is empty for code, for an operand that is handed back, and for what is not from the
+        data.
+        """
         is_an_operand = any(result is operand.value for operand in operation.operands)
         if isinstance(result, CODE) or is_an_operand:
             return []
@@ -231,7 +243,10 @@ class Results:
     # Fits and backtests
 
     def follow_fit(self, step: Execution, operation: Operation, result: object) -> list[Node]:
-        """Return the node of a fitted model, or those of the tables that the fit gave back."""
+        """Return the node of a fitted model, or those of the tables that the fit gave back.
+
+        The list is empty, and no fit is recorded, if no operand comes from the data.
+        """
         if not operation.nodes:
             return []
         model = self._models.add_fitted(operation, result, self._executions.seconds(step))
@@ -319,7 +334,10 @@ def _has_a_row_for_each_row(operation: Operation, result: object) -> bool:
 
 
 def _is_a_bundle(parts: list[object]) -> bool:
-    """Whether these are a few numbers or tables, like the results of `train_test_split`."""
+    """Whether these are a few numbers or tables, like the results of `train_test_split`.
+
+    One number or table among the first `_PARTS_TRIED` is enough.
+    """
     first_few = parts[:_PARTS_TRIED]
     holds_numbers = any(number_of(part) is not None or cells_from(part) for part in first_few)
     return holds_numbers and len(parts) <= _MOST_PARTS

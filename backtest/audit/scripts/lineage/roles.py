@@ -80,7 +80,11 @@ def set_role_and_traits(
 
 
 def _peers(operation: Operation, parents: list[Node], values: Floats | None) -> list[Node]:
-    """Return the parents that are columns at least half as long as the resulting column."""
+    """Return the parents that are columns at least half as long as the resulting column.
+
+    For a plain operation, any column of more than one row counts. The list is empty if the result
+    is no column, or has at most one row.
+    """
     if values is None or len(values) <= 1:
         return []
     if operation.kind is Kind.PLAIN:  # it may be joining short pieces end to end, as `concat` does
@@ -168,7 +172,8 @@ def _role_of_arithmetic(operation: Operation, inputs: list[Node], values: Floats
 def _role_of_two_levels(kind: Kind, levels: list[Node], values: Floats) -> Role:
     """Tell a return, such as ``close / close.shift()``, from a spread, such as ``high - low``.
 
-    A spread is a level. It moves slowly, or keeps to one side of "no change".
+    A spread is a `LEVEL`. It moves slowly, or keeps to one side of "no change". But if the first
+    two levels are one series, shifted, the result is a `CHANGE` however it moves.
     """
     no_change = 1 if kind is Kind.QUOTIENT else 0
     goes_both_ways = (values > no_change).any() and (values < no_change).any()
@@ -190,14 +195,20 @@ def _share_values(first: Node, second: Node) -> bool:
 
 
 def _is_gross_return(node: Node) -> bool:
-    """Whether a column or a number of changes is one plus a return."""
+    """Whether a column or a number of changes seems to be one plus a return.
+
+    A column must be above 0 throughout, NaN aside, and a number above `_SMALLEST_GROSS_RETURN`.
+    """
     if node.rows:
         return bool(np.nanmin(node.values) > 0)
     return node.value is not None and node.value > _SMALLEST_GROSS_RETURN
 
 
 def _correlation(first: Floats, second: Floats) -> float:
-    """Return the correlation on the rows where both are finite; 0 if there are too few."""
+    """Return the correlation on the rows where both are finite.
+
+    It is 0 if there are fewer than `SHORTEST_SERIES` such rows, or if it is undefined.
+    """
     is_known = np.isfinite(first) & np.isfinite(second)
     if is_known.sum() < SHORTEST_SERIES:
         return 0.0

@@ -33,7 +33,10 @@ _NOT_BY_ROW = (Kind.STATISTIC, Kind.EXTREME, Kind.COEFFICIENTS, Kind.METRIC, Kin
 def same_rows(node: Node, parent: Node) -> Ints | None:
     """Map each row to the parent's row with the same label or position.
 
-    Returns None if either is no column, or if their rows cannot be matched.
+    Equally long columns go by position if either has no index or a `RangeIndex`, or if their labels
+    cannot be matched. Without an index, a computed column that is a row or two shorter is set
+    against its parent's last rows. Returns None if either is no column, or if their rows cannot be
+    matched.
     """
     if node.cells is None or parent.cells is None:
         return None
@@ -53,7 +56,10 @@ def same_rows(node: Node, parent: Node) -> Ints | None:
 
 
 def _rows_by_label(index: Times, parents_index: Times) -> Ints | None:
-    """Map rows by their labels; None if no label can be found in the parent."""
+    """Map rows by their labels, with -1 for a label that the parent lacks.
+
+    Returns None if it lacks them all, if its labels repeat, or if the numbers of levels differ.
+    """
     if not parents_index.is_unique or index.nlevels != parents_index.nlevels:
         return None
     rows = parents_index.get_indexer(index)
@@ -96,7 +102,10 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
 
 
 def _is_copied_from(copy: Array, original: Array, rows: Ints) -> bool:
-    """Whether a map of rows places most of a copy's values, and each on an equal one."""
+    """Whether a map of rows places most of a copy's values, and each on an equal one.
+
+    NaN in the copy is passed over, and a 0 may stand where the original has NaN.
+    """
     has_value = ~np.isnan(copy)
     is_placed = has_value & (rows >= 0) & (rows < len(original))
     copied = copy[is_placed]
@@ -109,7 +118,8 @@ def _is_copied_from(copy: Array, original: Array, rows: Ints) -> bool:
 def _rows_by_offset(copy: Array, original: Array) -> Ints | None:
     """Map a copy that is one stretch of its original, as a shift or a slice is; or return None.
 
-    Of several offsets that fit, the latest is taken.
+    Of several offsets that fit, the one latest in the original is taken. Rows that fall outside the
+    original get -1. A copy of nothing but zeros and NaN gives None.
     """
     # Gaps and zeros may have been filled in, so the search starts from some other value.
     telling = np.flatnonzero(~np.isnan(copy) & (copy != 0))
@@ -131,7 +141,10 @@ def _rows_by_offset(copy: Array, original: Array) -> Ints | None:
 
 
 def _rows_by_value(copy: Array, original: Array) -> Ints:
-    """Map each value to the one row that holds it. One that occurs twice gets -1."""
+    """Map each value to the one row of the original that holds it.
+
+    NaN gets -1, and so does a value that the original lacks or holds more than once.
+    """
     values, rows, counts = np.unique(original, return_index=True, return_counts=True)
     at = np.minimum(values.searchsorted(copy), len(values) - 1)
     return np.where((values[at] == copy) & (counts[at] == 1), rows[at], -1)
@@ -149,7 +162,11 @@ class Clock:
         self._moments: dict[int, Ints] = {}
 
     def of_column(self, number: int) -> Ints:
-        """Return the moment of each row of the column with this node number."""
+        """Return the moment of each row of the column with this node number.
+
+        A row that cannot be traced to a time has `NEVER`, which is less than any other moment. The
+        array is kept for later calls, and must not be changed.
+        """
         if number not in self._moments:
             # Oldest first, so that each finds its parents done, however long the chain is.
             for node in ancestry([number], self._nodes, self._columns_needed).values():
@@ -158,11 +175,15 @@ class Clock:
         return self._moments[number]
 
     def of_reads(self, reads: Iterable[Read]) -> int:
-        """Return the latest moment among some cells that were read from columns."""
+        """Return the latest moment among some cells that were read; `NEVER` if there are none."""
         return max((int(self.of_column(read.column)[read.row]) for read in reads), default=NEVER)
 
     def of_number(self, node: Node) -> int:
-        """Return the moment of a number, by the cells behind it, or else behind its parents."""
+        """Return the latest moment among the cells that a number, or else its parents, read.
+
+        It looks no further back than the parents, and gives `NEVER` if it finds no reads. A column
+        goes by its own reads alone.
+        """
         if node.reads or node.rows:
             return self.of_reads(node.reads)
         parents = (self._nodes[number] for number in node.parents)
@@ -190,7 +211,11 @@ class Clock:
         return self.of_number(self._nodes[number]) if number >= 0 else NEVER
 
     def _from_parents(self, node: Node) -> Ints:
-        """Return the latest moment among each row's parents, or else its own date."""
+        """Return the latest moment among each row's parents, with `NEVER` where there is none.
+
+        A computed column takes its own dates only if no parent's rows can be matched at all. A copy
+        takes them, except where it is NaN, only if every row that was traced is at its own date.
+        """
         moments = np.full(node.rows, NEVER)
         is_placed = False
         for number in node.parents:

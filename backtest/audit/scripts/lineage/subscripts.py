@@ -73,7 +73,8 @@ class Subscripts:
     def read(self, step: Execution, result: Any) -> list[Node]:
         """Return the nodes of ``container[key]`` or ``container.key``.
 
-        There are none for what existed already, which is recognised wherever it is used.
+        There are none for a column or an object that existed already, which is recognised wherever
+        it is used, nor for a narrowed view. A known number does come back with a node.
         """
         container = behind_indexer(step.values[_CONTAINER])
         key = step.values[_KEY] if len(step.values) > _KEY else step.site.name
@@ -114,7 +115,11 @@ class Subscripts:
     def _read_cell(
         self, step: Execution, container: object, key: object, result: object
     ) -> list[Node]:
-        """Return the node of one number or word, as from ``close[i]`` or ``row["ticker"]``."""
+        """Return the node of one number or word, as from ``close[i]`` or ``row["ticker"]``.
+
+        A word is looked for by the number that `code_of` gives it. The list is empty if the value
+        cannot be traced to the data.
+        """
         is_a_word = isinstance(result, str)
         number = code_of(result) if isinstance(result, str) else number_of(result)
         assert number is not None
@@ -165,7 +170,8 @@ class Subscripts:
     def _read_row(self, step: Execution, row: "pd.Series[Any]") -> Node | None:
         """Make one node for ``df.iloc[i]``, which holds the fields or the assets at one time.
 
-        Returns None if it has no known cell, or is a row of a table of results.
+        Returns None if it has no cell from a known column, or is taken from a table with scores
+        outside any loop. The caller then follows it like any other result.
         """
         table = self._table(step)
         cells = cells_from(row)
@@ -232,7 +238,11 @@ class Subscripts:
         self._note_write(operation, step.values[_CONTAINER], None)
 
     def store(self, step: Execution) -> None:
-        """Follow ``table[key] = value`` and ``table[key] += value``."""
+        """Follow ``table[key] = value`` and ``table[key] += value``.
+
+        Setting a whole column or many rows of a table makes nodes at once. Any other store is only
+        noted as a write, for when the column or list is next used as a whole.
+        """
         target = step.values[_STORED_INTO]
         key = step.values[_STORED_KEY]
         value_at = _UPDATED_VALUE if len(step.values) > _UPDATED_VALUE else _STORED_VALUE
@@ -332,8 +342,10 @@ def _label_stored_under(table: object, key: object) -> Hashable:
 def _label_and_rows(container: object, key: object) -> tuple[Hashable, list[object]]:
     """Return what a subscript says of its column, and of its row.
 
-    The column is a name, a position or None. The list holds the row's position, or is empty.
-    So ``df.loc[3, "close"]`` gives ``("close", [3])``, and ``array[3, 1]`` gives ``(1, [3])``.
+    The column is a name, a position or None. The list holds the key's first part if that is an
+    integer, and is otherwise empty. It is only a guess at the row's position, since it may be a
+    label. So ``df.loc[3, "close"]`` gives ``("close", [3])``, and ``array[3, 1]`` gives
+    ``(1, [3])``.
     """
     parts = key if isinstance(key, tuple) else (key,)
     rows: list[object] = []

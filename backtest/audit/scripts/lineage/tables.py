@@ -60,9 +60,11 @@ def follow_table(
     where: Where,
     inner: Sequence[Node] = (),
 ) -> list[Node]:
-    """Return the nodes of a result's columns, and make those that are new.
+    """Return the nodes of a result's columns, in their order, and make those that are new.
 
-    `cells` holds the numbers of `table`. A column that owes nothing to the data has no node.
+    `cells` holds the numbers of `table`. A column has no node if it owes nothing to the data, is
+    all NaN, or is among the first of a wide array without labels. So a position in the list need
+    not be that of the column.
     """
     columns = tracked_columns(cells)
     found = []
@@ -174,7 +176,10 @@ def _add_predicted(
 
 
 def _may_hold_settings(operation: Operation, column: _Column) -> bool:
-    """Whether unknown numbers may be settings, like the windows in a table of results."""
+    """Whether unknown numbers may be settings, like the windows in a table of results.
+
+    The caller then gives the column no node, so that it does not inherit the scores beside it.
+    """
     if isinstance(column.table, pd.DataFrame):
         holds_numbers = column.table.dtypes.iloc[column.position].kind in "biuf"
         if not holds_numbers:
@@ -185,7 +190,10 @@ def _may_hold_settings(operation: Operation, column: _Column) -> bool:
 def _original_of(
     registry: Registry, operation: Operation, values: Floats, parents: list[Node]
 ) -> Node | None:
-    """Return the parent whose cells these values are, or None if they are no copy."""
+    """Return the first parent that seems to hold these values, or None if they are no copy.
+
+    Only a few of the values are looked up, and only in the first `_MOST_CANDIDATES` parents.
+    """
     if len(values) > 1 and is_discrete(values):
         # Any two signals hold the same few values, so the operation must show that it copies.
         is_plain = operation.kind in (Kind.PLAIN, Kind.STORE) and len(parents) == 1
@@ -264,6 +272,8 @@ def _counterparts(operand: Operand, column: _Column) -> list[Node] | None:
     """Return an operand's columns with the same label as `column`, or else the same position.
 
     None means that the operand has neither that label nor the width of the result.
+
+    An empty list means that the column at that position has no node, and so is not from the data.
     """
     if column.label is not None and column.label in operand.labels:
         labelled = zip(operand.nodes, operand.labels, strict=True)
