@@ -26,6 +26,8 @@ def latest_values(y: Floats, n: int, predict: Callable[[Floats], float]) -> Floa
 
     `predict` takes `n` consecutive values, oldest first, and returns the next. Values stay NaN if
     the series has no `n` known values in a row to start from.
+
+    y must have at least `n` values, and is not changed.
     """
     # Go back to the latest run of n known values.
     start = len(y) - n
@@ -49,7 +51,8 @@ def forecast_ar(
     """Forecast the `steps` values after y, feeding each forecast back as a lag.
 
     `coefficients` holds the intercept, and then the weights of lag 1, lag 2 and so on. `effects`
-    holds what other regressors add at each step. Lags that y lacks are forecast first.
+    holds what other regressors add at each step. Lags that are NaN in y are forecast first,
+    without any effects. If that cannot be done, as `latest_values` explains, the result is NaN.
     """
     order = len(coefficients) - 1
 

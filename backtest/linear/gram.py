@@ -36,10 +36,10 @@ class GramChunk(NamedTuple):
     """The Gram matrices of some of the windows."""
 
     windows: Ints
-    """The numbers of those windows."""
+    """The positions of those windows in the `start` and `stop` that `lag_grams` was given."""
     gram: Floats
     """Of shape ``(order + 1, order + 2, len(windows))``: the upper triangle of each matrix, without
-    its last row, which holds only the target's own square."""
+    its last row, which holds only the target's own square. The rest is uninitialised."""
     shifts: Floats
     """For each window, what was subtracted from y."""
 
@@ -50,6 +50,9 @@ def lag_grams(y: Floats, start: Ints, stop: Ints, order: int) -> Iterator[GramCh
     The first `order` values of a window serve only as lags, and it must have at least
     ``2 * order + 2`` values. The chunks come in no particular order. The caller may overwrite a
     chunk's matrices but not keep them, because the next chunk uses the same array.
+
+    The entries below the diagonal are uninitialised. A NaN in a window spreads to its matrix, and
+    the caller then redoes that window by QR. A NaN outside a window does not reach its matrix.
     """
     windows_that_fit = _CHUNK_ENTRIES // (order + 2) ** 2
     chunk_size = int(np.clip(windows_that_fit, _MIN_CHUNK_WINDOWS, _MAX_CHUNK_WINDOWS))

@@ -23,6 +23,8 @@ from backtest.linear.qr import WindowFactorer, window_factorer
 class WindowBounds(NamedTuple):
     """What to fit and forecast in a series y. Each field has one place in y for each window.
 
+    A *place* is a position in y, from 0, and a *request* is an instance of this class.
+
     A model is fitted on ``y[start:stop]``, is then given ``y[since:seen]`` as its latest history,
     and forecasts ``y[first:last]``. The history differs from the rows of the fit only in a fold
     that reuses an earlier fold's fit. `first` is later than `seen` if the splitter has a gap.
@@ -65,7 +67,7 @@ class Forecasts(NamedTuple):
     values: Floats
     """One row for each order, and one column for each forecast of the request."""
     ill_conditioned: Flags
-    """For each window, whether it was redone by QR."""
+    """For each window, whether it was redone by QR, which a missing period also causes."""
     dependent: Flags
     """For each window, whether a lag was dropped because earlier columns spanned it."""
 
@@ -76,6 +78,10 @@ def forecast_orders(y: Floats, request: WindowBounds, orders: Sequence[int]) -> 
     All orders are fitted on the same targets: those of the window after its first ``max(orders)``
     values. NaN marks a missing period. Cholesky's method never trusts a window that has one, so it
     goes to QR, which leaves out the rows that touch the gap.
+
+    The caller must leave out each window with fewer than ``max(orders) + 2`` complete rows, or with
+    a history shorter than ``max(orders)``. Neither is checked here, and `request.since` is not
+    read.
     """
     max_order = max(orders)
     sizes = request.sizes
@@ -125,7 +131,8 @@ def _forecast_after_gaps(
 ) -> None:
     """Overwrite the forecasts in `values` of the windows whose latest lags include a missing one.
 
-    Each order fills in the missing lags with its own forecasts, so these go one at a time.
+    Each order fills in the missing lags with its own forecasts, so these go one at a time. The
+    filling starts from the latest run of known lags in y, even if that lies before `since`.
     """
     max_order = max(orders)
     sizes = request.sizes

@@ -53,7 +53,11 @@ WindowFactorer: TypeAlias = Callable[[int, int], Factor]
 
 
 def factor_series(y: Floats, order: int, first_target: int) -> Factor:
-    """Factor the design for the targets ``y[first_target:]``."""
+    """Factor the design for the targets ``y[first_target:]``.
+
+    Rows that hold a NaN are left out, and at least ``order + 2`` must remain. `first_target` must
+    be at least `order`, since the lags come from before it.
+    """
     r: Floats = np.empty((0, order + 2))
     for start in range(first_target, len(y), _BLOCK_ROWS):
         stop = min(start + _BLOCK_ROWS, len(y))
@@ -66,6 +70,9 @@ def window_factorer(y: Floats, order: int) -> WindowFactorer:
 
     A long window is put together from the factors of pieces that are aligned to powers of two.
     Neighbouring windows share those, so a long run of them costs little more than the first.
+
+    Rows that hold a NaN are left out, and at least ``order + 2`` must remain. `start` must be at
+    least `order`. The pieces are cached, so neither y nor a returned factor may be changed.
     """
 
     @lru_cache(maxsize=_CACHED_PIECES)
@@ -103,7 +110,10 @@ def _factor_stacked(*blocks: Floats) -> Floats:
 
 
 def _drop_dependent_regressors(r: Floats) -> Factor:
-    """Drop, from left to right, each regressor that the earlier ones already span."""
+    """Drop, from left to right, each regressor that the earlier ones already span.
+
+    The factor keeps its shape: a dropped regressor gets the identity's row and column.
+    """
     n_columns = r.shape[1]
     norms = np.hypot.reduce(r, axis=0)  # unlike a sum of squares, this does not overflow
     kept = np.arange(n_columns)

@@ -64,7 +64,8 @@ class Fits(NamedTuple):
     def predict(self, features: Sequence[Floats] | Floats, windows: Ints | slice) -> Floats:
         """Predict some rows, given as ``features[feature][row]``, by the fit of each one's window.
 
-        `windows` holds the number of that window for each row.
+        `windows` holds the number of that window for each row. The rows of an untrusted window get
+        NaN.
         """
         predicted = self.level[windows].copy()
         for values, centre, slope in zip(features, self.centres, self.slopes, strict=True):
@@ -88,7 +89,9 @@ def fit_ridge_windows(
 ) -> list[Fits]:
     """Fit each model, with an intercept, on the rows from each `start` to before its `stop`.
 
-    `width` is the number of features. The result has one item for each of the `penalties`.
+    `width` is the number of features. The result has one item for each of the `penalties`, in their
+    order. A window whose sums cannot be trusted, as when it holds a NaN, gets NaN for its slopes
+    and its level. The caller must fit it in the ordinary way.
     """
     shifts = np.empty((width + 1, len(start)))
     coefficients = np.empty((len(penalties), width + 1, len(start)))
@@ -117,7 +120,8 @@ def _unpack(sums: Floats, gram: Floats) -> None:
 def _solve(gram: Floats, feature_shifts: Floats, penalty: Penalty) -> Floats:
     """Return each window's intercept and slopes as a column, which is NaN if it cannot be trusted.
 
-    `gram` has the shape ``(n_features + 1, n_features + 2, n_windows)``, and is overwritten.
+    `gram` has the shape ``(n_features + 1, n_features + 2, n_windows)``, and is overwritten. It
+    holds sums of shifted columns, so the intercept is that of the shifted target and features.
     """
     features = np.arange(1, len(gram))
     n_rows = gram[0, 0].copy()
@@ -154,7 +158,11 @@ def _keeps_every_direction(pivots: Floats, centred_squares: Floats, is_constant:
 
 
 def _chunks(columns: Columns, width: int, start: Ints, stop: Ints) -> Iterator[_Chunk]:
-    """Yield the sums of all the windows, in chunks that are large enough to solve efficiently."""
+    """Yield the sums of all the windows, in chunks that are large enough to solve efficiently.
+
+    The windows come by anchor, and not in the order given. Those of one level and anchor share a
+    shift, which may draw on rows that lie before some of them, but on none after any.
+    """
     size = max(_CHUNK_ENTRIES // (width + 2) ** 2, _MIN_CHUNK_WINDOWS)
     pending: list[_Chunk] = []
     n_pending = 0

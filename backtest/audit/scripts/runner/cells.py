@@ -38,13 +38,19 @@ class CodeCell(NamedTuple):
         return self.file if self.number is None else f"{self.file}, cell {self.number}"
 
     def location(self, line: int) -> Location:
-        """Return the location of one of its lines, counted from 1."""
+        """Return the location of one of its lines, counted from 1.
+
+        The cell that names the forecast is in no file, so its location always has line 0.
+        """
         if self.file == NAMED_CELL_FILE:
             return Location(NAMED_CELL_FILE, 0, self.text.removeprefix("__named__"))
         return Location.at(self.file, line, self.text, self.number)
 
     def tree(self) -> ast.Module:
-        """Parse it. Each call gives a new tree, which the caller may change."""
+        """Parse it. Each call gives a new tree, which the caller may change.
+
+        Code that is not valid Python raises `DataError`.
+        """
         try:
             if self.number is None:
                 return ast.parse(self.text, self.name)
@@ -142,7 +148,8 @@ def is_a_program(cells: list[CodeCell], *, is_imported: bool) -> bool:
     """Return whether a file is meant to be run, and does not only define things for other files.
 
     One that another file imports is a program if it tests for "__main__". Any other is one if it
-    calls something outside its functions and classes.
+    calls something outside its functions and classes, other than `range`, `list` and `dict`. The
+    test for "__main__" is loose: that string anywhere outside the functions and classes will do.
     """
     work = [
         statement for statement in _statements(cells) if not isinstance(statement, _DEFINITIONS)

@@ -85,9 +85,10 @@ class ColumnProfile:
 
     @cached_property
     def sample(self) -> pd.DataFrame:
-        """Some last rows, to compare columns on. Its columns are labelled by position.
+        """Up to the last `_MAX_SAMPLE_ROWS` rows, to compare columns on. Columns go by position.
 
         Each row follows the one above it in time, except where a panel's next series begins.
+        Unless most rows of the table do so already, only the first row at each time is taken.
         """
         ticks = self.source.ticks
         if _runs_forward(ticks):
@@ -101,6 +102,10 @@ class ColumnProfile:
         """Return whether a column of few values is a measure in a coarser form.
 
         The sign of the day's return is one, and so is the quintile of a price.
+
+        Either each class has a range of a measure to itself, or the column has more than two
+        numeric values whose ranks correlate with a measure's. The changes of a measure, and the
+        differences and ratios of two, count as measures here.
         """
         classes = self.sample[at]
         has_an_order = classes.nunique() > 2 and at not in self.source.words
@@ -160,7 +165,11 @@ class ColumnProfile:
 
 
 def is_split_by(classes: "pd.Series[float]", measure: "pd.Series[float]") -> bool:
-    """Return whether each class has a range of the measure to itself, but for a few rows."""
+    """Return whether each class has a range of the measure to itself, but for a few rows.
+
+    Rows that lack either value are ignored. The answer is False if too few rows lie outside the
+    largest class to tell.
+    """
     table = pd.DataFrame({"class": classes, "measure": measure}).dropna().sort_values("measure")
     counts = table["class"].value_counts()
     if counts.empty:
@@ -176,7 +185,12 @@ def is_split_by(classes: "pd.Series[float]", measure: "pd.Series[float]") -> boo
 
 
 def _is_a_counter(values: Floats, time_order: Ints) -> bool:
-    """Return whether a column numbers the rows or the times. `time_order` sorts the rows."""
+    """Return whether a column numbers the rows or the times. `time_order` sorts the rows.
+
+    It does if it holds whole numbers that never fall, from the top, from the bottom or in order of
+    time, and its distinct values lie at most two sizes of step apart. Values may repeat, so a
+    constant whole number passes, and so does a flag that switches only once.
+    """
     if not (values % 1 == 0).all():
         return False
     orderings = (values, values[::-1], values[time_order])

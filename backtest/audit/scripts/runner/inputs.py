@@ -78,13 +78,17 @@ class Inputs:
     pages: dict[tuple[str, Any], _Page] = field(default_factory=dict)
     """What urllib has fetched, by the address and the data that was sent."""
     opened: list[tuple[Path, bool]] = field(default_factory=list)
-    """Each path that Python opened, and whether for writing."""
+    """Each path that Python opened, and whether for writing: in order, and with repeats."""
     requests: int = 0
-    """How often the run has gone to the network."""
+    """The connections opened plus the HTTP sends. One download may add several."""
 
     @property
     def sources(self) -> list[Source]:
-        """The sources to alter. Tables without dates count only if none has any."""
+        """The sources to alter, with the files first.
+
+        Made-up tables count only if nothing came from outside. Of the sources that then count,
+        those without dates are left out if any has dates.
+        """
         found: list[Source] = [*self.files.values(), *self.tables.values()]
         from_outside = [source for source in found if source not in self.made_up]
         candidates = from_outside or found
@@ -92,14 +96,20 @@ class Inputs:
         return dated or candidates
 
     def content(self, path: Path, change: Alteration | None) -> bytes | None:
-        """Return the altered bytes of a file, or None if it is to stay as it is."""
+        """Return the altered bytes of a file, or None if it is to stay as it is.
+
+        It stays so if `change` is None, or if it is no source that has a timing.
+        """
         source = self.files.get(path)
         if change is None or source not in self.timings:
             return None
         return source.content(path, self.timings[source].altered(change))
 
     def table(self, place: Place, value: Any, change: Alteration | None) -> Any:
-        """Return the table that was returned at a place, altered if it is to be."""
+        """Return an altered copy of `value`, the table that this run got at a place.
+
+        `value` itself is returned if `change` is None, or if the place's source has no timing.
+        """
         source = self.tables[place]
         if change is None or source not in self.timings:
             return value
@@ -127,7 +137,8 @@ class Inputs:
     def listen(self) -> None:
         """From now on, count this process's requests, and let urllib fetch each page only once.
 
-        `keep` cannot serve for urllib, whose responses cannot be pickled.
+        `keep` cannot serve for urllib, whose responses cannot be pickled. A fetch that raises is
+        not kept, and so is made again.
         """
         fetch = urllib.request.OpenerDirector.open
 

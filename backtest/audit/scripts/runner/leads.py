@@ -65,7 +65,11 @@ def _first_columns(columns: list[int], preferred: Collection[int]) -> list[int]:
 def _leads_shown_by_measures(
     profile: ColumnProfile, candidates: list[int], measures: list[int], prices: Collection[int]
 ) -> dict[int, int]:
-    """Return the lead of each candidate that copies a later measure, or that foretells one."""
+    """Return the lead of each candidate that copies a later measure, or that foretells one.
+
+    Foretelling counts only for an outcome, and only if it is no copy. Other candidates are left
+    out. The keys are positions in `Source.numbers`.
+    """
     candidate_values = profile.sample[candidates].to_numpy()
     measure_values = profile.sample[measures].to_numpy()
     is_an_outcome = np.array([at in profile.outcomes for at in candidates])
@@ -91,6 +95,8 @@ def _copied_horizons(candidates: Floats, measures: Floats, may_be_a_copy: Flags)
 
     It may equal the measure's change or return up to then, or their sign. Where `may_be_a_copy`
     (candidates by measures) allows it, it may also equal the later value itself, or its sign.
+    To equal means to have an absolute correlation above `NEARLY_ALWAYS`, so neither the units nor
+    a minus sign matter. Horizons are in rows, and only those in `_HORIZONS` are tried.
     """
     nearest = np.zeros(candidates.shape[1], dtype=int)
     levels = _standardised(candidates)
@@ -112,7 +118,8 @@ def _foretold_horizons(candidates: Floats, features: Floats) -> Ints:
     """Return, for each candidate, the horizon over which it foretells a feature's change; or 0.
 
     A file may lack the price behind its label. The label still tells how the features, which were
-    made from that price, are about to move.
+    made from that price, are about to move. Of several horizons, in rows, the one with the
+    strongest correlation is returned.
     """
     longest = max(len(candidates) // _MIN_HORIZONS_IN_DATA, 1)
     horizons = np.array([horizon for horizon in _HORIZONS if horizon <= longest])
@@ -150,7 +157,10 @@ def _gives_away(profile: ColumnProfile, measure: int, outcome: int) -> bool:
 
 
 def _shifted(values: Floats, n_rows: int) -> Floats:
-    """Move the rows down, or up if `n_rows` is negative, as pandas' `shift` does. It is never 0."""
+    """Move the rows down, or up if `n_rows` is negative, as pandas' `shift` does.
+
+    The rows that are left empty hold NaN. `n_rows` must not be 0, which would empty them all.
+    """
     shifted = np.roll(values, n_rows, axis=0)
     if n_rows > 0:
         shifted[:n_rows] = np.nan
@@ -168,7 +178,11 @@ def _correlations(standardised: Floats, others: Array) -> Floats:
 
 
 def _standardised(values: Array) -> Floats:
-    """Scale each column to a mean of 0 and a length of 1. A missing value counts as the mean."""
+    """Scale each column to a mean of 0 and a length of 1. A missing value counts as the mean.
+
+    An infinite value counts as missing. A column with no spread about its mean stays all zeros, and
+    so correlates with nothing.
+    """
     is_known = np.isfinite(values)
     known = np.where(is_known, values, 0.0)
     means = known.sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)

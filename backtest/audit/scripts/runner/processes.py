@@ -78,7 +78,11 @@ class ProcessPool:
         return self.deadline - time.monotonic()
 
     def run(self, jobs: Sequence[Job[ResultT]]) -> Iterator[RunResult[ResultT]]:
-        """Yield the outcome of each job, in order. One that crashes or overruns gives a failure."""
+        """Yield the outcome of each job, in order. One that crashes or overruns gives a failure.
+
+        The jobs go in batches of `n_jobs`, and a batch starts only once the outcomes of the one
+        before have all been taken. Closing the iterator early kills the runs that are under way.
+        """
         gc.freeze()  # or each run's collector would copy all of the libraries' memory
         for first in range(0, len(jobs), self.n_jobs):
             batch = jobs[first : first + self.n_jobs]
@@ -110,7 +114,8 @@ class ProcessPool:
 def preload(modules: Iterable[str], folder: Path) -> None:
     """Import the libraries among a script's modules, so that its forked runs need not.
 
-    The user's own modules, such as those in the script's `folder`, are left to each run.
+    The user's own modules, such as those in the script's `folder`, are left to each run. So is
+    a library that fails to import. Where runs are not forked, this does nothing.
     """
     if not _FORKS:
         return
@@ -170,7 +175,11 @@ def _end_with_the_audit(pipes: list[int]) -> None:
 def _wait_for_outcome(
     process: BaseProcess, workplace: Workplace, deadline: float
 ) -> RunResult[Any]:
-    """Return a run's outcome once it ends, or a failure at the deadline (by `time.monotonic`)."""
+    """Return a run's outcome once it ends, or a failure at the deadline (by `time.monotonic`).
+
+    A process that ends with a failing status, or leaves no outcome, gives a "crash". One that is
+    still running at the deadline is left for the caller to kill.
+    """
     # A worker that the script has left holds the process's pipe open, so one `join` might not
     # notice the end.
     while process.exitcode is None and time.monotonic() < deadline:

@@ -15,7 +15,7 @@ _FIRST_COMPLETE_VERSION = 3
 
 
 def refuse_writes_outside(folder: Path) -> bool:
-    """Forbid this process, and all that it starts, ever to write outside a folder.
+    """Forbid this thread, and all that it starts, ever to write outside a folder and /dev.
 
     Return whether that worked. If the system has no such means, nothing is forbidden.
     """
@@ -55,7 +55,10 @@ class FileState(NamedTuple):
 
 
 def state_on_disk(path: Path) -> list[FileState]:
-    """Return the state of a file, or of a folder and all in it. It is empty if there is neither."""
+    """Return the state of a file, or of a folder and all in it. It is empty if there is neither.
+
+    The states are sorted by path, so that two results can be compared. Broken links are left out.
+    """
     paths = [str(path)]
     for parent, folders, files in os.walk(path):
         paths += [os.path.join(parent, name) for name in (*folders, *files)]

@@ -49,7 +49,8 @@ _OPERATORS = {
 Place = tuple[int, int, int]
 """One execution of a site: the site, the loop pass or call that it is in, and its count there.
 
-The second is a hash, or 0 at the top level. The same execution has the same place in every run.
+The second is a hash, or 0 at the top level, and the count starts at 0. The same execution has the
+same place in every run, unless the runs took different branches before it in that pass or call.
 """
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -66,7 +67,7 @@ class Site(NamedTuple):
     variables: tuple[str | None, ...] = ()
     """For each operand, its name if it is a plain `x` or `self.x`, or else None."""
     literals: tuple[bool, ...] = ()
-    """For each operand, whether it is written out in the source."""
+    """For each operand, whether it is a single constant, such as 1 or "a", but not -1 or [1]."""
     is_method: bool = False
     """Whether its first operand is the object whose method or attribute it is."""
     is_call: bool = False
@@ -198,7 +199,11 @@ class Rewriter(ast.NodeTransformer):
             yield
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        """Rewrite some statements. After ``if ...: continue`` or the like, that guards the rest."""
+        """Rewrite some statements, and return those that take their place.
+
+        An `if` whose body ends in `continue`, `break` or `return` also guards the statements after
+        it in this block.
+        """
         rewritten = []
         with self._nested():
             for statement in statements:

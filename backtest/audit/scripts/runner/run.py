@@ -79,7 +79,7 @@ class Failure(NamedTuple):
     location: Location | None = None
     """The innermost line of the user's code that the error passed through."""
     missing: str | None = None
-    """The file that was not found."""
+    """The file that was not found. None for any other failure, or if the error names no file."""
 
     @property
     def place(self) -> str:
@@ -91,7 +91,9 @@ class RunResult(NamedTuple, Generic[ResultT]):
     """What came of a run."""
 
     result: ResultT | None
+    """What the caller made of the run. `Run.outcome` leaves it None if the script failed."""
     failure: Failure | None = None
+    """None if the script got to its end, exited with success, or was ended early by the audit."""
     refused: tuple[str, ...] = ()
     """The paths that the system did not let it write to; "" for one that is not known."""
     changed: tuple[Path, ...] = ()
@@ -175,7 +177,10 @@ class Run:
             names["display"] = display
 
     def _execute(self, cells: list[CodeCell], namespace: dict[str, Any]) -> Failure | None:
-        """Run some cells, and return why they failed. None means that they did not."""
+        """Run some cells, and return why they failed. None means that they did not.
+
+        An exit with a status of 0 or None is no failure, although it leaves out the later cells.
+        """
         try:
             self._run_cells(cells, namespace)
         except BaseException as error:
@@ -238,7 +243,10 @@ def display(*_: object, **__: object) -> None:
 
 
 def _silence() -> None:
-    """Let the script print nothing, read no answer, open no browser and draw no chart."""
+    """Let the script print nothing, read no answer, open no browser and draw no chart.
+
+    Only matplotlib's drawing is turned off, and only if it has been imported already.
+    """
     null_device = os.open(os.devnull, os.O_RDWR)
     for standard_stream in (0, 1, 2):
         os.dup2(null_device, standard_stream)
@@ -251,7 +259,11 @@ def _silence() -> None:
 
 
 def _seed_generators(seed: int) -> None:
-    """Seed every random generator, so that an unseeded script draws the same in each run."""
+    """Seed the usual generators, so that an unseeded script draws the same in each run.
+
+    Those are the global ones of Python and numpy, any that numpy later makes without a seed, and
+    those of Keras and PyTorch if they have been imported already.
+    """
     seeds = random.Random(seed)
     small_seed = seeds.getrandbits(_SMALL_SEED_BITS)
     keras = sys.modules.get("keras")

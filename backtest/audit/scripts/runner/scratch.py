@@ -83,7 +83,10 @@ class Scratch:
         """How the paths of installed code start. It is read where it is, and not copied."""
 
     def mirror(self, real: Path) -> Path:
-        """Return the local path for an absolute real one. A Windows drive becomes a folder."""
+        """Return the local path for an absolute real one. A Windows drive becomes a folder.
+
+        This only works out the path. Nothing is copied, and nothing need be there.
+        """
         return self._root.joinpath(real.drive.strip(":\\/"), *real.parts[1:])
 
     def real(self, path: Path) -> Path:
@@ -131,7 +134,8 @@ class Scratch:
 
         A library may open paths without going through Python, and no name tells which of its calls
         read or write. So any path among the arguments is mirrored, and so is a quoted one inside a
-        text such as a query.
+        text such as a query. Only a `Path` or a plain `str` is looked at: any other argument, even
+        a list of paths, is returned as it is.
         """
         if isinstance(argument, Path):
             return Path(self._in_mirror(str(argument)))
@@ -149,7 +153,8 @@ class Scratch:
         """Copy what a text names into the mirror, and return the text to use in its place.
 
         That is the local path, for an absolute one. A relative path leads there already, and so is
-        returned as it is, like any text that does not seem to be a path.
+        returned as it is, like any text that does not seem to be a path. Also returned as
+        they are, and not copied, are the paths of installed code and of folders too large to copy.
         """
         is_only_separators = not text.strip("./\\")  # as in str.split("/")
         if is_only_separators or "\0" in text:
@@ -173,7 +178,10 @@ class Scratch:
         return not _is_root(grandparent) and os.path.isdir(grandparent)
 
     def _copy_folder(self, real: Path) -> bool:
-        """Mirror the files in a folder, without hidden subfolders. If too much, return False."""
+        """Mirror the files under a folder, but for hidden subfolders, and return True.
+
+        If they are too many or too large, copy none and return False.
+        """
         paths: list[Path] = []
         for parent, folders, names in os.walk(real):
             folders[:] = [name for name in folders if not name.startswith(".")]
@@ -337,7 +345,8 @@ class Scratch:
     def _for_changing(self, real: Path, _mode: object = None) -> Path:
         """Return the local path, after copying the real file there if that is yet to be done.
 
-        A folder is made without its files, which come as they are used.
+        A folder is made without its files, which come as they are used. If the real path does not
+        exist, or the script has removed it, nothing is copied and the local one may not exist.
         """
         local = self.mirror(real)
         if self._still_exists(real.parent):

@@ -58,7 +58,10 @@ class NotebookShell:
         self._skip = skip
 
     def system(self, line: str) -> list[str]:
-        """Leave out a shell line, and return its lines of output, which are none."""
+        """Leave out a shell line, and return its lines of output, which are none.
+
+        A line that is not harmless is reported through `skip`.
+        """
         if not _is_harmless(line):
             self._skip()
         return []

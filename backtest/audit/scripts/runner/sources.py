@@ -51,7 +51,8 @@ class Source:
     name: str
     """The file's path, or the call that returned the table."""
     times: Times
-    """One for each row, in the table's own order. Without dates, the rows are numbered."""
+    """One for each row, in the table's own order. Without dates, they are the whole numbers in a
+    file's column of time, or else the rows' positions."""
     numbers: pd.DataFrame
     """Its columns of numbers, and those of a few words, in which each word stands as its code."""
     positions: list[int]
@@ -65,7 +66,7 @@ class Source:
 
     @cached_property
     def ticks(self) -> Ints:
-        """The time of each row as an integer: microseconds for dates, or else its number."""
+        """The time of each row as an integer: microseconds for dates, or else as in `times`."""
         return ticks_from(self.times)
 
 
@@ -119,7 +120,10 @@ class TextFile(Source):
         return text.getvalue()
 
     def _altered_cell(self, cell: str, value: float) -> str:
-        """Return a cell with a value in place of its digits. A currency or a unit stays."""
+        """Return a cell with a value in place of its digits. A currency or a unit stays.
+
+        A cell without digits is returned as it is.
+        """
         digits = _DIGITS.search(cell)
         if digits is None:
             return cell
@@ -182,7 +186,12 @@ def _with_columns_of(foreign: Any, frame: pd.DataFrame, names: list[str]) -> Any
 
 
 def text_file(path: Path) -> TextFile | None:
-    """Return the table in a file of text, or None unless it has numbers and a row for each time."""
+    """Return the table in a file of text, or None if it has none that can be altered by line.
+
+    That rules out a file that is missing, too large, binary or JSON, and a table whose times run
+    across the top, that has no numbers, or that has fewer than `_MIN_TIMES` distinct times. Rows
+    may share a time. Those whose time is blank are left out, and so are never altered.
+    """
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         return None
     content = path.read_bytes()
@@ -265,7 +274,11 @@ def _parsed_column(raw: RawTable, position: int) -> "pd.Series[Any]":
 
 
 def returned_table(name: str, value: Any) -> ReturnedTable | None:
-    """Return the result of a call as a source, or None unless it is a table of numbers."""
+    """Return the result of a call as a source, or None unless it is a table of numbers.
+
+    It must be a table or a series that is not lazy, or an array of one or two dimensions, with at
+    least `_MIN_TIMES` distinct times. Without dates, each row counts as a time.
+    """
     if not _is_a_table(value) or len(value) < _MIN_TIMES:
         return None
     frame = _as_frame(value)
@@ -287,7 +300,10 @@ def _as_frame(table: Any) -> pd.DataFrame:
 
 
 def _times_in_frame(frame: pd.DataFrame) -> Times:
-    """Return the first index level or column of dates; or row numbers, unless that has them all."""
+    """Return the dates in the first index level, or else the first column, that holds dates.
+
+    If there is none, or that one has a missing or unreadable date, return the rows' positions.
+    """
     candidates = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
     candidates += [pd.Index(column) for _, column in frame.items()]
     times = next(filter(holds_dates, candidates), None)
@@ -299,7 +315,10 @@ def _times_in_frame(frame: pd.DataFrame) -> Times:
 
 
 def _field_name(label: Hashable) -> str:
-    """Return a column's name. Of ("AAPL", "Close") that is the price field, and not the ticker."""
+    """Return a column's name. Of ("AAPL", "Close") that is the price field, and not the ticker.
+
+    Of a label whose parts name no price field, it is the first part.
+    """
     parts = label if isinstance(label, tuple) else (label,)
     names = [str(part) for part in parts]
     return next(filter(field_of, names), names[0])

@@ -35,7 +35,8 @@ class Known(Enum):
     """When the cells of a column count as known, each within its own bar."""
 
     ALWAYS = auto()
-    """The calendar, ids, and what the user names as known ahead. It is never altered."""
+    """The calendar, ids, counters, constants, most columns of words, and what the user names as
+    known ahead. It is never altered."""
     AS_A_FLAG = auto()
     """A flag or a category, which a forecast may read at the row that it forecasts."""
     AT_THE_OPEN = auto()
@@ -117,7 +118,11 @@ class Timing:
         return [name for name, when in pairs if when is Known.AS_A_FLAG or name in self.known_ahead]
 
     def due(self, column: int) -> Ints:
-        """Return the tick at which each cell of a column is known."""
+        """Return the tick at which each cell of a column is known.
+
+        That is the tick of its own row, unless the column has a lead, which counts distinct times.
+        Whether the column is known in advance is not considered here: `moments` does that.
+        """
         ticks = self.source.ticks
         lead = self.leads.get(column)
         if not lead:
@@ -131,8 +136,8 @@ class Timing:
     def moments(self, column: int) -> Ints:
         """Return the moment at which each cell of a column is known.
 
-        A column that is known in advance has no such moment. It gets `NEVER`, which is lower than
-        every moment.
+        A flag, or a column that is always known, has no such moment. It gets `NEVER`, which is
+        lower than every moment, and so means here that the cell was known all along.
         """
         when = self.known[column]
         if when in (Known.ALWAYS, Known.AS_A_FLAG):
@@ -159,7 +164,12 @@ class Timing:
     # How a cut alters them
 
     def altered(self, change: Alteration) -> NewValues:
-        """Return the new values of the cells that an alteration changes. Missing cells stay so."""
+        """Return the new values of the cells that an alteration changes. Missing cells stay so.
+
+        A column that is always known has no entry, and nor has a flag unless the cut includes
+        flags. Each other column has a series, possibly empty, of only the cells that are to be
+        written, indexed by row position.
+        """
         cut = change.cut
         numbers = self.source.numbers
         measures = self._profile.measures
@@ -213,9 +223,10 @@ class Timing:
 
 
 def _rotated_classes(column: "pd.Series[float]", direction: Direction) -> "pd.Series[float]":
-    """Replace each class by a neighbour in sorted order, on the side that the direction picks.
+    """Replace each class by the next lower one for "up", or by the next higher one for "down".
 
-    So every cell changes, and the script meets no class that it does not know.
+    The order wraps around at its ends. So with two classes or more, every cell that is not missing
+    changes, and the script meets no class that it does not know.
     """
     classes = np.unique(column.dropna())
     neighbours = np.roll(classes, 1 if direction == "up" else -1)

@@ -67,7 +67,10 @@ class Loop:
 
     place: Place
     branches: list[int] = field(default_factory=list)
-    """For each pass, a hash of the ways that its branches went; 0 if it has met none."""
+    """For each pass, a hash of the ways that its branches went; 0 if it has met none.
+
+    A loop that runs to its end has one more entry, for the attempt that found no further pass.
+    """
 
     @property
     def lap(self) -> int:
@@ -96,9 +99,12 @@ class Watcher:
         self.loops: list[Loop] = []
         """The loops that are running, innermost last."""
         self.orders: dict[Place, dict[int, int]] = {}
-        """For each run of a backtesting library, a hash of the orders on each bar, by its time."""
+        """For each run of a backtesting library, a hash of the orders on each bar, by its tick.
+
+        A tick is a time as an integer, which for a date counts microseconds.
+        """
         self.unwatched: dict[int, None] = {}
-        """The sites that ran in another thread or process, or started one."""
+        """The sites that ran in another thread or process, or started one, as an ordered set."""
         self.refused: list[str] = []
         """The paths that the system did not let the script write to; "" for one not known."""
         self.counts: dict[int, tuple[int, int]] = {}
@@ -364,7 +370,10 @@ class Watcher:
         self.under_way[:] = [step for step in self.under_way if step.frame in callers]
 
     def note_refusal(self, error: BaseException | None) -> None:
-        """Add to `refused`, if an exception or one behind it is the system's refusal of a write."""
+        """Add to `refused`, if an exception or one behind it is the system's refusal of a write.
+
+        Only the error's number tells, so any other denial of permission counts too, even of a read.
+        """
         while error and getattr(error, "errno", None) not in _REFUSALS:
             error = error.__cause__ or error.__context__
         if not isinstance(error, OSError):
@@ -395,7 +404,7 @@ class Watcher:
             self.left(loop)
 
     def _loop_at(self, site: int) -> Loop | None:
-        """Return the innermost running loop of a site. A comprehension has none."""
+        """Return the innermost running loop of a site, or None, as for a comprehension."""
         for loop in reversed(self.loops):
             if loop.place[0] == site:
                 return loop
