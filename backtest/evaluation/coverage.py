@@ -20,6 +20,7 @@ _MEDIAN = 0.5
 
 
 def rows_with_quantiles(predictions: pd.DataFrame) -> pd.DataFrame:
+    """The predictions that have all their quantiles; none if there are no quantile columns."""
     names = list(quantile_columns(predictions))
     return predictions.dropna(subset=names) if names else predictions[:0]
 
@@ -32,6 +33,9 @@ def coverage_table(
     Kupiec's test asks whether the rate is right, and allows for `overlap` successive times sharing
     information. Christoffersen's also asks whether hits come in runs. It looks for those among
     predictions that are `spacing` apart, at the shortest horizon.
+
+    `spacing` counts a series' predictions, not periods. The table is indexed by the quantile's
+    level, and is empty if no prediction has quantiles.
     """
     rows = rows_with_quantiles(predictions)
     if rows.empty:

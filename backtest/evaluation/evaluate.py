@@ -233,7 +233,9 @@ def _from_own_ends(
 ) -> CheckedPlan:
     """Let each series of a panel count its folds from its own last row, where that is safe.
 
-    It is done if the user asks for it, or by default if most series end before the panel does.
+    It is done if the user asks for it, or by default if most series end before the panel does. It
+    is safe if `are_independent`, which says that no series can learn from another's rows. Where it
+    is not, asking for it is an error, and by default `checked` comes back as it is.
     """
     if cv.per_series and not are_independent:
         raise SettingsError(
@@ -310,7 +312,10 @@ def _notes_on_quantiles(added: Floats) -> list[Note]:
 
 
 def _settings(task: Task, cv: str) -> dict[str, Any]:
-    """What a result needs to say how it was made. A keyword at its default is left out."""
+    """What a result needs to say how it was made.
+
+    A keyword at its default is left out, except `refit`. `method` and `n_jobs` are never there.
+    """
     problem = task.problem
     settings: dict[str, Any] = {"model": task.name, "cv": cv, "refit": problem.refit}
     label_end = problem.label_end

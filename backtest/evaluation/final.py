@@ -33,7 +33,11 @@ class FinalFold:
 
     @property
     def models(self) -> Any:
-        """The fitted model; or, where each of many series has its own, a dict by id."""
+        """The fitted model; or, where each of many series has its own, a dict by id.
+
+        A pooled model that the fallback stood in for gives such a dict too. A series with no
+        successful fit is not in it.
+        """
         entries = sorted(self._fits.models)
         models = [self._fits.models[entry] for entry in entries]
         ids = self._task.ids_of(np.array(entries))
@@ -72,7 +76,11 @@ class FinalFold:
         return task.forecast_table(made)
 
     def _fitted_by_series(self) -> dict[int, Any]:
-        """The model's own fits. Where it failed, it fails again, and the fallback is called on."""
+        """The model's own fits, by the series' position in the panel.
+
+        The fallback's fits are left out. For those series the forecast fits the model again, and
+        calls on the fallback when that fails again.
+        """
         fits = self._fits
         fitted = {}
         for entry, model in fits.models.items():

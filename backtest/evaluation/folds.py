@@ -70,7 +70,7 @@ class Folds(Result):
 
 
 def _folds_to_show(plan: Plan) -> Ints:
-    """All the folds if they are few; otherwise some, evenly spaced from the first to the last."""
+    """The places in `plan` of up to `_MOST_FOLDS` folds, evenly spaced from first to last."""
     return np.unique(np.linspace(0, len(plan) - 1, _MOST_FOLDS).round().astype(int))
 
 
@@ -104,7 +104,7 @@ def _draw_in_text(plan: Plan, folds: Ints) -> list[str]:
 
 
 def fold_diagram(plan: Plan) -> Bands:
-    """A chart with a bar for each fold, coloured by what its rows are used for."""
+    """A chart with a bar for each of `_folds_to_show`, coloured by what its rows are used for."""
     shown = _folds_to_show(plan)
     last_row = plan.axis.n_rows - 1
     bars = []

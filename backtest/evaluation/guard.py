@@ -45,7 +45,8 @@ _ATTRIBUTES_NAMED = 3
 def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> None:
     """Refuse a plan in which any fold trains on a row at or after its first test time.
 
-    `may_be_two_sided` says whether the model could run with `allow_future`, as a remedy.
+    `splitter` is only named in the error. `may_be_two_sided` says whether the model could run with
+    `allow_future`, and decides only whether the error suggests that.
     """
     if not plan.trains_on_future.any():
         return
@@ -68,8 +69,9 @@ def require_forward(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> Non
 def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[Note]:
     """Let folds train on later rows, as `allow_future` asks, and return a warning if any does.
 
-    A fold that trains on its own test rows is still refused. So is a model for which
-    `may_be_two_sided` is False, since it continues its training window.
+    Such a fold is *two-sided*. It is still refused if it trains on its own test rows, or if
+    `may_be_two_sided` is False, as for a forecaster, which continues its training window. A plan
+    with no such fold passes for any model, with no note.
     """
     two_sided = np.flatnonzero(plan.trains_on_future).tolist()
     if not two_sided:
@@ -122,7 +124,12 @@ def require_reusable(plan: Plan, refit: int) -> None:
 
 
 def check_model(model: object) -> list[Note]:
-    """Refuse a model whose fresh copy has learned something. Return notes on the rest."""
+    """Refuse a model whose fresh copy, or any object inside that, has learned something.
+
+    Return a note for each object in the copy that holds dated rows of its own, and for each inner
+    search that ignores time. Neither is refused. The model itself may be fitted, so long as copying
+    it drops what it learned.
+    """
     notes = []
     for found in reachable(unfitted_copy(model), type(model).__name__, everything=True):
         name = f"{found.name} in {found.through}" if found.through else found.name
@@ -147,7 +154,10 @@ def check_model(model: object) -> list[Note]:
 
 
 def unfitted_copy(model: object) -> Any:
-    """Return a fresh copy of a model, or say why there can be none."""
+    """Return a copy as each fold would get it. Raise for a class, or if copying fails.
+
+    This does not check that the copy has learned nothing; `check_model` does.
+    """
     if isinstance(model, type):
         raise SettingsError(
             f"{model.__name__} is a class.", f"Pass a model, not its class: {model.__name__}(...)."
@@ -163,7 +173,10 @@ def unfitted_copy(model: object) -> Any:
 
 
 def _searches_without_time(step: Any) -> bool:
-    """Whether a step has an inner cross-validation, such as K-fold, that ignores time."""
+    """Whether a step has an inner cross-validation, such as K-fold, that may ignore time.
+
+    Any `cv` counts, even None, except "prefit" and the three splitters known to walk forward.
+    """
     if not (can_be_fitted(step) and hasattr(step, "cv")):
         return False
     cv = unwrapped(step.cv)
@@ -188,9 +201,11 @@ def require_no_copy_of_target(copies: Iterable[Hashable], name: str, plan: Plan)
 
 
 def copies_of_target(y: TimedTable, X: TimedTable) -> list[Hashable]:
-    """Name the features that are the target up to scale and shift.
+    """Name the features that are the target up to scale and shift, over all the rows.
 
-    In a panel, each series may have its own scale and shift.
+    In a panel, each series may have its own scale and shift. If y has several columns, a copy of
+    any one counts. An empty list does not prove that there is no copy: only `numeric_columns` are
+    tried, and none is named for a target that `_is_foreseeable`.
     """
     features = numeric_columns(X)
     columns = features.to_numpy(float, na_value=np.nan).T
@@ -209,7 +224,10 @@ def copies_of_target(y: TimedTable, X: TimedTable) -> list[Hashable]:
 
 
 def numeric_columns(X: TimedTable) -> pd.DataFrame:
-    """The features that are numbers, with categories as their codes. A sparse X gives none."""
+    """The features that are real numbers or booleans, with categories as their codes.
+
+    A missing category is -1, not NaN. A sparse X gives a table with no columns.
+    """
     table = pd.DataFrame(X.values)
     if is_sparse(X.native):
         return table.iloc[:, :0]
@@ -228,9 +246,11 @@ def _as_numbers(target: "pd.Series[Any]") -> Floats:
 
 
 def _is_foreseeable(target: Floats, y: TimedTable, groups: Ints) -> bool:
-    """Whether the target is a line in time, or in its own last value.
+    """Whether the target is a line in time, or in its own previous value, within each group.
 
-    Then an honest feature, such as a counter or a lag, is a line in the target too.
+    Time is tried as the position among the distinct times, as the row number, and as the time
+    elapsed. For such a target an honest feature, such as a counter or a lag, is a line in it too,
+    and cannot be told from a copy.
     """
     axis = y.axis
     ticks = ticks_of(axis.times)[axis.positions]
@@ -240,12 +260,17 @@ def _is_foreseeable(target: Floats, y: TimedTable, groups: Ints) -> bool:
 
 
 def _are_lines(features: Floats, target: Floats, groups: Ints) -> Flags:
-    """`_is_a_line` for each row of `features`."""
+    """`_is_a_line` for each feature. `features` has a row for each, and so is X transposed."""
     return np.array([_is_a_line(feature, target, groups) for feature in features], dtype=bool)
 
 
 def _is_a_line(feature: Floats, target: Floats, groups: Ints) -> bool:
-    """Whether a feature is a line in the target, within every group in which the target varies."""
+    """Whether a feature is a * target + b, with a not zero, in every group that can tell.
+
+    `groups` has a code from 0 for each row, and each group has its own a and b. Rows where either
+    value is not finite are left out. A group can tell if it then has `_FEWEST_ROWS` rows and its
+    target varies. If none can, the answer is False.
+    """
     has_target = np.isfinite(target)
     is_known = np.isfinite(feature) & has_target
     # A feature that is mostly missing is no copy, even if its few values lie on a line.

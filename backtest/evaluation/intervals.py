@@ -28,7 +28,8 @@ class EvidenceKeys(NamedTuple):
     series: Ints
     horizon: Ints
     position: Ints
-    """For an error, the first position at which it is known. For a forecast, its origin."""
+    """A position counts the data's distinct times. For an error, this is the first at which it is
+    known. For a forecast, it is that of its origin."""
 
     def take(self, rows: Ints | Flags) -> "EvidenceKeys":
         return EvidenceKeys._make(key[rows] for key in self)
@@ -50,7 +51,9 @@ class Errors(NamedTuple):
 def error_quantiles(errors: Errors, forecasts: EvidenceKeys, quantiles: Quantiles) -> Floats:
     """Return the quantiles of the errors known to each forecast, by forecast and level.
 
-    A forecast with too few errors gets NaN.
+    The rows are in the order of `forecasts`, and each rises from left to right. They are offsets,
+    which the caller adds to the forecast. Errors that are not finite are ignored, and a forecast
+    with fewer than `FEWEST_ERRORS` others gets NaN.
     """
     is_made = np.isfinite(errors.values)
     values = errors.values[is_made].tolist()
@@ -84,7 +87,10 @@ class _ErrorRecord:
         self._products = 0.0
 
     def add(self, error: float) -> None:
-        """Take in the next error, and forget the oldest if there are too many."""
+        """Take in the next error, and drop the oldest from `ranked` if there are too many.
+
+        The sums for the autocorrelation keep every error.
+        """
         self._squares += error * error
         if self._arrived:
             self._products += error * self._arrived[-1]

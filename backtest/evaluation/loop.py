@@ -86,14 +86,19 @@ class FoldLoop:
     plan: Plan
     refit: int = 1
     may_fail: Flags | None = None
-    """These folds give their error as their outcome, unless it is a leak or a bad setting."""
+    """For each fold, whether it gives its error as its outcome. With None, no fold does. A leak, a
+    bad setting and a `Restart` are always raised."""
     only_fits: bool = False
     """Whether to keep each fitted model, and predict nothing."""
     fitted: Any = None
     """The model that an earlier run kept, for a plan of that one fold."""
 
     def run(self, n_jobs: int = 1) -> tuple[list[FoldResult], list[Note]]:
-        """Return each fold's outcome, and the notes and warnings of all of them."""
+        """Return each fold's outcome in the plan's order, and the notes of all of them.
+
+        Each note comes once. Of the Python warnings raised in the folds, the commonest few become
+        notes and the rest are dropped.
+        """
         n_folds = len(self.plan)
         # A chunk is a whole number of fits with the folds that they serve, so it begins with a fit.
         size = self.refit * math.ceil(n_folds / (self.refit * _CHUNKS))
@@ -141,7 +146,10 @@ class FoldLoop:
         return outcome._replace(choice=getattr(model, "choice_", None))
 
     def _excused(self, error: BaseException, at: int) -> FoldResult:
-        """Return a fold's error as its outcome if the fold may fail, and raise it otherwise."""
+        """Return a fold's error as its outcome if the fold may fail, and raise it otherwise.
+
+        `at` is the fold's place in the plan. The errors of `_NEVER_EXCUSED` are always raised.
+        """
         original = error.__cause__ if isinstance(error, BacktestError) else error
         failure = in_fold(error, self.runner.name, self.plan[at], self.plan)
         may_fail = self.may_fail is not None and self.may_fail[at]

@@ -154,7 +154,7 @@ class Panel:
         return None if self.ids is None else self.ids[series]
 
     def series_of(self, predictions: pd.DataFrame) -> Ints:
-        """The series of each row in a table of predictions."""
+        """For each row in a table of predictions, its series as a position in `ids`, or else 0."""
         if self.ids is None:
             return np.zeros(len(predictions), int)
         return self.ids.get_indexer(pd.Index(predictions["id"]))
@@ -192,7 +192,10 @@ class Panel:
         return TimedTable(own, replace(TimeAxis.unchecked(own.index), panel=self.y.axis), own)
 
     def located(self, series: Ints, rows: Ints) -> Ints:
-        """For each pair of a series and a row, that series' first item at or after the row."""
+        """For each pair of a series and a row, that series' first item at or after the row.
+
+        If it has none, that is the number just past its last item, which serves as a window's stop.
+        """
         return np.asarray(self._keys.searchsorted(series * (self.y.axis.n_rows + 1) + rows))
 
     @cached_property
@@ -233,7 +236,10 @@ class Panel:
         return folds
 
     def from_own_ends(self, cv: LastFolds) -> Ints:
-        """The bounds by series and fold, where each series counts back from its own last row."""
+        """The bounds by series and fold, where each series counts back from its own last row.
+
+        They count items, and have the shape (4, n_series, n_folds). An empty series has zeros.
+        """
         bounds = np.zeros((4, self.n_series, cv.n_folds), dtype=int)
         # Most series share their times with others, and those need working out only once.
         by_times: dict[bytes, Ints] = {}
@@ -289,7 +295,7 @@ class Panel:
 
 
 def by_period(values: Floats, axis: TimeAxis) -> Floats:
-    """One series' values, with NaN in the place of each missing period."""
+    """One series' values, with NaN for each missing period. With none missing, `values` itself."""
     if not axis.has_gaps:
         return values
     spread = np.full(axis.periods[-1] + 1, np.nan)

@@ -15,9 +15,11 @@ def is_pipeline(model: Any) -> bool:
 
 
 def steps_of(model: Any, *, fitted: bool = True) -> list[tuple[str, Any]]:
-    """A model's steps in order, each with a name for messages. A plain model is its one step.
+    """A model's steps in order, as pairs of a name for messages and the step.
 
-    Nested pipelines are flattened. With `fitted`, a search stands for the model that it chose.
+    A plain model is its one step. Nested pipelines are flattened, and steps that are None or
+    "passthrough" are left out. With `fitted`, a search stands for the model that it chose, and one
+    of our own models for its `model_`, if it has one.
     """
     if fitted:
         winner = "model_" if isinstance(model, Model) else "best_estimator_"

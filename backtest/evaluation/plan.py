@@ -59,13 +59,14 @@ class CheckedPlan(NamedTuple):
     allow_future: bool = False
     lookback: Lookback = Lookback()
     per_series: Ints | None = None
-    """Where each series counts the folds from its own end: its `Panel.bounds` in each."""
+    """If each series counts the folds from its own end, its `Panel.bounds` in each, in items and of
+    the shape (4, n_series, n_folds). None if all the series share the cutoffs of `plan`."""
     quantiles: Quantiles = ()
     """The levels that the run asks for. A model that scores its own candidates may need them."""
 
     @property
     def label_reach(self) -> int:
-        """How many times ahead the furthest label looks."""
+        """How many times ahead the furthest label looks; 0 also if the run did not say."""
         return 0 if self.ends is None else int((self.ends - self.plan.axis.positions).max())
 
     def context(self, train: Rows, known_ahead: tuple[Hashable, ...] | None = None) -> FoldContext:
@@ -92,6 +93,8 @@ class CheckedPlan(NamedTuple):
 
         `bounds` has a column for each fold, with the rows at which its training window starts and
         stops, and then those of its test block. `numbers` are the folds' numbers in messages.
+
+        The new folds are neither purged nor checked by the guard, so the caller answers for them.
         """
         train_start, train_stop, test_start, test_stop = bounds
         train = Windows(train_start, train_stop)
@@ -178,7 +181,10 @@ def _require_consecutive(plan: Plan, splitter: Any) -> None:
 
 
 def _label_ends(cv: Any, axis: TimeAxis, least_ends: Ints | None) -> Ints | None:
-    """The position at which each row's label is known: the later of what is stated and measured."""
+    """The position at which each row's label is known: the later of what is stated and measured.
+
+    `Purged` states it, and `least_ends` is what `make_table` measured. With neither, it is None.
+    """
     if not isinstance(cv, Purged):
         return least_ends
     stated = label_ends(cv.label_end, axis)
@@ -204,7 +210,10 @@ def _cut_at_first_hole(plan: Plan) -> Plan:
 
 
 def _lookback(splitter: Any, unpurged: Plan, plan: Plan) -> Lookback:
-    """How long the training windows are. Our splitters say; others' last fold shows it."""
+    """How long the training windows are. Our splitters say; others' latest fold shows it.
+
+    If any fold trains on the future, the answer is all history.
+    """
     if plan.trains_on_future.any():
         return Lookback()
     positions = plan.axis.positions

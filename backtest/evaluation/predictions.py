@@ -18,6 +18,9 @@ class Predictions:
 
     An *entry* is one series in one fold, as listed in `folds`. `sizes` says how many predictions
     each has. `values` and `quantiles` have a row for each prediction, entry after entry.
+
+    Only `is_made` says which entries have predictions. The rows of the others may hold NaN, zeros
+    or part of a batch.
     """
 
     def __init__(self, folds: SeriesFolds, sizes: Ints, n_quantiles: int, width: int = 1) -> None:
@@ -28,7 +31,8 @@ class Predictions:
         """One column of predictions, or a column of probabilities for each class."""
         self.quantiles: Floats = np.full((sizes.sum(), n_quantiles), np.nan)
         self.is_made = np.zeros(len(sizes), dtype=bool)
-        """For each entry. This and the dicts below go by the entries' positions."""
+        """Whether each entry was predicted, or fitted if that was all that was asked. This and the
+        dicts below go by the entries' positions in `folds`."""
         self.failures: dict[int, BacktestError] = {}
         self.replaced: dict[int, BacktestError] = {}
         """The failures that the fallback made good."""
@@ -51,7 +55,8 @@ class Predictions:
     def put_batch(self, entries: Ints, values: Floats) -> None:
         """Store the predictions of some entries, given end to end.
 
-        An entry with any NaN among its predictions counts as not made, and so goes to the loop.
+        An entry with any NaN or infinity among its predictions counts as not made. No failure is
+        recorded, so the caller must run it in the loop or record one.
         """
         self.values[self.rows_of(entries), 0] = values
         sizes = self._rows.sizes[entries]

@@ -4,6 +4,10 @@ A step such as a backward fill reads later test rows, which is a leak. A step su
 reads earlier rows, which is honest, but it must then be given those rows. The probe tells the two
 apart with the audit's search: it *cuts* one fold's test block short at a few times, and sees
 whether the predictions before a cut change.
+
+Only a few folds and cuts are tried, so a rare leak can be missed. A cut is a *position*, which
+counts the distinct times of the rows being searched, and it is the last time that is kept. A *gap*
+in this file is a missing value (NaN) in X, and not a missing period as it is elsewhere.
 """
 
 import contextlib
@@ -29,7 +33,8 @@ _HISTORY_TIMES = 10_000
 _REPEATS = 8
 # About this many of the times at which rows interact get a cut of their own.
 _RARE_CUTS = 10
-# Of the folds or rows with missing values, this many are tried, spread from the first to the last.
+# Of the folds or rows with NaN in X, at most this many are picked at a time. They are evenly spaced
+# from the first, and need not reach the last.
 _GAPS_TRIED = 4
 _RANDOM = "its predictions are random. Seed it to have it checked"
 
@@ -38,13 +43,17 @@ class ProbeResult(NamedTuple):
     """What the probe learned of a model in which it found no leak."""
 
     needs_history: bool = False
-    """Whether its predictions depend on the rows before the test block."""
+    """Whether its predictions were seen to depend on other rows, so it must get earlier ones."""
     unchecked: str = ""
-    """Why the probe could not decide."""
+    """Why the probe could not decide, as a clause to follow "because". Otherwise it is empty."""
 
 
 def folds_to_probe(plan: Plan, X: TimedTable) -> frozenset[int]:
-    """The numbers of the first, middle and last folds, and of some in which X has gaps to fill."""
+    """The numbers of the first, middle and last folds, and of some with NaN in their test rows.
+
+    These are values of `Fold.number`, which differ from places in `plan` if it is part of a larger
+    plan.
+    """
     chosen = {0, len(plan) // 2, len(plan) - 1}
     has_gap = _rows_with_gaps(X)
     if has_gap.any():
@@ -61,9 +70,12 @@ def folds_to_probe(plan: Plan, X: TimedTable) -> frozenset[int]:
 
 
 def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> ProbeResult:
-    """Raise if later test rows change a prediction, and say whether earlier rows do.
+    """Raise `LeakageError` if later test rows change a prediction; say if earlier rows do.
 
-    With no `method`, only a pipeline's transformers are tried.
+    `model` is fitted, and X is the whole table. `method` names what to call on the last step. With
+    None, only a pipeline's transformers are tried, and a model that has none passes untried. A
+    model that fails on the test rows, both alone and after earlier rows, also gets the default
+    result.
     """
     with contextlib.suppress(Exception):  # a copy keeps the model's own random state as it is
         model = copy.deepcopy(model)
@@ -100,7 +112,11 @@ def probe(model: Any, method: str | None, X: TimedTable, fold: Fold) -> ProbeRes
 
 @dataclass(frozen=True, eq=False)
 class _PipelineCall:
-    """A pipeline as a function of X. It gives the estimator's input beside its output."""
+    """A pipeline as a function of X, which gives the estimator's input beside its output.
+
+    With no transformers it gives only the output, and with no `method` only what the last
+    transformer gives.
+    """
 
     steps: list[tuple[str, Any]]
     method: str | None
@@ -122,7 +138,7 @@ class _PipelineCall:
 
 
 def _search(steps: _PipelineCall, rows: TimedTable) -> Search | None:
-    """The audit's search of the steps on some rows; None if the steps fail on them."""
+    """The audit's search of the steps, run once on all of `rows`; None if that run fails."""
     try:
         return Search(Subject(steps, Dataset.of(rows), "The model"))
     except BacktestError:
@@ -130,7 +146,11 @@ def _search(steps: _PipelineCall, rows: TimedTable) -> Search | None:
 
 
 def _require_no_reading_ahead(steps: _PipelineCall, search: Search, cuts: list[int]) -> str:
-    """Raise if a step reads later rows. Return why that could not be decided, or "" if it could."""
+    """Raise if a step reads past any of `cuts`, which are positions in the search's own rows.
+
+    Return why that could not be decided, or "" if no such step was found. A change when the later
+    rows are dropped is only a suspicion. The proof is a change when their values are altered.
+    """
     search.try_cuts(cuts)
     if not search.suspects:
         return ""
@@ -154,7 +174,10 @@ def _require_no_reading_ahead(steps: _PipelineCall, search: Search, cuts: list[i
 
 
 def _culprit(steps: _PipelineCall, data: Dataset, cut: RunAtCut) -> str:
-    """The name of the first step whose output moves when the rows after a cut are altered."""
+    """The name of the first step whose output moves when the rows after a cut are altered.
+
+    If no earlier step is seen to move, the last step is named without being tried.
+    """
     for at, (name, _) in enumerate(steps.steps[:-1]):
         subject = Subject(_PipelineCall(steps.steps[: at + 1], None), data, name)
         output = subject.attempt(data.last) if cut.perturbation else None
@@ -166,7 +189,7 @@ def _culprit(steps: _PipelineCall, data: Dataset, cut: RunAtCut) -> str:
 
 
 def _is_random(search: Search, repeats: int) -> bool:
-    """Whether any of some more runs on the same rows gives another output."""
+    """Whether any of `repeats` more runs on the same rows fails or gives another output."""
     return any(search.reference.cut(search.last).outcome != "same" for _ in range(repeats))
 
 
@@ -181,7 +204,8 @@ def _times_that_interact(steps: _PipelineCall, search: Search, seed: int) -> lis
     """Some of the positions whose outputs change when the rows are given in a shuffled order.
 
     A step that treats each row by itself has none. So one call finds a step that looks at a row's
-    neighbours, even if it does that on only a few rows.
+    neighbours, even if it does that on only a few rows. The positions may lie before the test
+    block. The list is also empty if the steps fail on the shuffled rows.
     """
     table = search.subject.data.main
     order = np.random.default_rng(seed).permutation(table.axis.n_rows)
@@ -203,7 +227,11 @@ def _times_that_interact(steps: _PipelineCall, search: Search, seed: int) -> lis
 
 
 def _cuts(search: Search, n_test: int) -> list[int]:
-    """The positions to cut the test block at: near both ends, in the middle, and at some gaps."""
+    """The positions to cut the test block at: near both ends, in the middle, and at some NaN.
+
+    The test block is the last `n_test` rows of the search's data. The list is unsorted, and may
+    hold repeats and cuts with no later rows, which the search skips.
+    """
     table = search.subject.data.main
     positions = table.axis.positions[-n_test:]
     first = int(positions[0])
@@ -214,9 +242,11 @@ def _cuts(search: Search, n_test: int) -> list[int]:
 
 
 def _a_few(places: Ints) -> list[int]:
+    """At most `_GAPS_TRIED` of `places`, evenly spaced from the first, and maybe not the last."""
     step = max(1, len(places) // (_GAPS_TRIED - 1))
     return list(places[::step][:_GAPS_TRIED].tolist())
 
 
 def _rows_with_gaps(X: TimedTable) -> Flags:
+    """For each row of X, whether any of its values is missing."""
     return any_in_row(X.values.isna())

@@ -74,7 +74,10 @@ class Weighting:
         return uniqueness(*self.spans[:, at])
 
     def take(self, rows: Ints) -> "Weighting":
-        """The weights of a table that has only these rows, such as one series of a panel."""
+        """The weights of a table that has only these rows, such as one series of a panel.
+
+        This is for given weights only, since it does not cut `spans`.
+        """
         return replace(self, values=self.of(rows))
 
 
@@ -97,7 +100,8 @@ class Problem:
     audited: tuple[Note, ...] = ()
     """The notes of `make_table`, if the data came from there."""
     least_ends: Ints | None = None
-    """Positions before which the labels are not known, whatever `label_end` says."""
+    """For each row, a position before which its label is not known, whatever `label_end` says.
+    None unless the data came from `make_table`."""
 
     @classmethod
     def of(
@@ -182,7 +186,10 @@ class Problem:
         return guard.copies_of_target(self.y, seen)
 
     def with_settings(self, **settings: Any) -> "Problem":
-        """A copy with some fields changed. It keeps the panel, which is slow to make again."""
+        """A copy with some fields changed, which are not checked again.
+
+        It keeps the panel, which is slow to make again, so `y` must not be among them.
+        """
         other = replace(self, **settings)
         if "panel" in vars(self):
             vars(other)["panel"] = self.panel
@@ -199,7 +206,11 @@ def column_names_in(names: Iterable[Hashable] | Hashable) -> tuple[Hashable, ...
 
 
 def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | None]:
-    """Put y and X on one time axis. In a long table, the columns beside `y` are the features."""
+    """Put y and X on one time axis, and return them in that order.
+
+    If X is None and y is a long table, the columns beside `y` are the features. If there are none
+    either, the features are None.
+    """
     features: TimedTable | None = None
     if X is None:
         target = TimedTable.of(y, "y")

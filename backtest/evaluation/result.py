@@ -219,7 +219,11 @@ class Evaluation(Result):
         return replace(self, predictions=rows.reset_index(drop=True), _scales={})
 
     def _scale(self, loss: Loss) -> Floats:
-        """For each prediction, what MASE or RMSSE divides its error by. NaN if it has no scale."""
+        """For each prediction, what MASE or RMSSE scales its error by, from `Panel.mean_changes`.
+
+        For RMSSE that is a mean square, not its root. It is NaN after too short a history, and 0
+        after one that never changed.
+        """
         key = loss.season, loss.power
         if key not in self._scales:
             panel = self._problem.panel
@@ -258,7 +262,10 @@ class Evaluation(Result):
         return rows
 
     def overlap_of(self, terms: "pd.Series[float]") -> int:
-        """`overlap`, counted in rows of a loss by time. A row there may pool a block of times."""
+        """`overlap`, counted in the rows of `terms` and rounded up.
+
+        `terms` is a result of `Loss.by_time`, where one row may pool a block of times.
+        """
         n_times = self.predictions["time"].nunique()
         return math.ceil(self.overlap * len(terms) / n_times)
 
@@ -445,9 +452,9 @@ def _prediction_chart(predictions: pd.DataFrame) -> Chart:
 
 
 def fan_chart(forecasts: pd.DataFrame) -> list[Curve]:
-    """The predictions by time, in a band for each pair of quantiles from the outermost in.
+    """A curve of the predictions, and a band for each pair of quantiles from the outermost in.
 
-    Of an odd number of quantiles, the middle one is a dashed line.
+    `forecasts` is indexed by time. Of an odd number of quantiles, the middle one is a dashed line.
     """
     curves = [Curve("predicted", forecasts["predicted"])]
     names = list(quantile_columns(forecasts))

@@ -115,11 +115,17 @@ class Task(ABC):
         """The table that `Selection.forecast` returns."""
 
     def lengthened(self, n_steps: int) -> Self:
-        """The task of forecasting from the same origins, at every horizon up to `n_steps`."""
+        """The task of forecasting from the same origins, at every horizon up to `n_steps`.
+
+        An estimator has only one horizon, so by default this is the task itself.
+        """
         return self
 
     def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
-        """Keep quantiles within what their series can reach. `entries` has each row's entry."""
+        """Keep quantiles within what their series can reach, which by default changes nothing.
+
+        `entries` has each row's entry.
+        """
         return quantiles
 
     @property
@@ -155,7 +161,10 @@ class Task(ABC):
         return self.all_folds() if self.given_folds is None else self.given_folds
 
     def run(self) -> Predictions:
-        """Predict every fold, but for those of series that are still too short."""
+        """Predict every entry, and raise if one fails that the fallback cannot mend.
+
+        An entry whose series is still too short may fail, and stays in the result's `failures`.
+        """
         made = self.attempt(self.start_late)
         self._require_excused(made)
         return made
@@ -174,9 +183,10 @@ class Task(ABC):
         return made
 
     def _require_excused(self, made: Predictions) -> None:
-        """Raise the first failure, unless each is of a series that is still too short.
+        """Raise the first failure that is not of a series that is still too short.
 
-        It is if the model says so, or if it started late and is shorter than any that worked.
+        A series is too short if the model says so, or if it started late and its window is shorter
+        than every one that worked. If no entry worked, no failure is excused.
         """
         if not made.failures:
             return
@@ -189,10 +199,11 @@ class Task(ABC):
                 raise error
 
     def add_quantiles(self, made: Predictions, record: FinishedTask) -> Floats | None:
-        """Give quantiles to the predictions that have none of the model's own.
+        """Give quantiles, in `made` itself, to the predictions that have none of the model's own.
 
         They come from the errors in `record`, and from a rehearsal before its first fold. Return
-        the quantiles that were added, or None if none were wanted.
+        the quantiles that were added, with a row for each of those predictions, which is NaN if
+        there were too few errors. Return None if none were asked for, or none were lacking.
         """
         rows = made.rows_of(made.is_made)
         if not self.problem.quantiles or not np.isnan(made.quantiles[rows]).any():
@@ -228,12 +239,15 @@ class Task(ABC):
 
     @property
     def problem_of_the_fallback(self) -> Problem:
-        """The fallback is fitted for each fold that needs it, and need not take weights."""
+        """The fallback is fitted for each fold that needs it, and is given no weights."""
         return self.problem.with_settings(refit=1, weighting=None, fallback=None)
 
 
 def _first_folds(earlier: Predictions, later: Predictions, wanted: Ints) -> SeriesFolds:
-    """For each wanted series, the first fold in which it was predicted."""
+    """For each wanted series, once and in order, the first entry in which it was predicted.
+
+    That is from `earlier` if the series was predicted there, and otherwise from `later`.
+    """
     folds = earlier.folds.take(earlier.is_made).joined(later.folds.take(later.is_made))
     series, firsts = np.unique(folds.series, return_index=True)
     return folds.take(firsts[np.isin(series, wanted)])

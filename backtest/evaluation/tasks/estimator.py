@@ -49,7 +49,7 @@ class EstimatorTask(Task):
     """Its folds are the plan's, and count the table's rows. All series are fitted together."""
 
     batch: Floats | None = None
-    """What the kernel made for this model, along with others."""
+    """This model's prediction for each test row, if `with_shared_sums` has made them already."""
     needs_history: bool = False
     """Whether it is known already that the model reads the rows before those it predicts."""
     coming: TimedTable | None = None
@@ -103,7 +103,11 @@ class EstimatorTask(Task):
         return classifies(self.model, self.problem.y.values)
 
     def check_data(self) -> list[Note]:
-        """Refuse a target with gaps, labels of unknown reach, and a feature that is the target."""
+        """Refuse a y that is constant or has missing values, and a feature that is the target.
+
+        Also refuse labels of unknown reach, unless `allow_future` is set. Return a note that X and
+        y were not checked, unless `make_table` left notes of its own.
+        """
         problem = self.problem
         y = one_series(problem.y.values)
         if y.dtype.kind in "iuf":
@@ -226,7 +230,11 @@ class EstimatorTask(Task):
     # The quantiles. An error overlaps others as far as its label reaches, which is its horizon.
 
     def keys(self, made: Predictions) -> EvidenceKeys:
-        """Each prediction's series, horizon and origin, which pick the errors for its quantiles."""
+        """Each prediction's series, horizon and origin, which pick the errors for its quantiles.
+
+        The horizon is the labels' reach, and not the 1 of the table of predictions. A coming row
+        whose id is not in the data has the series -1, which has no errors.
+        """
         axis = self.problem.axis
         codes, ids = axis.id_codes
         series: Ints
@@ -250,6 +258,8 @@ class EstimatorTask(Task):
         """The errors on the last third of the first training window, after a fit on the rest.
 
         The first fold takes its quantiles from these, since it has no earlier fold.
+
+        There are none if the window is too short to leave a row to fit on. `n_steps` is not used.
         """
         axis = self.problem.axis
         ends = np.asarray(self.checked.ends)
@@ -320,9 +330,10 @@ def with_shared_sums(tasks: Sequence[Task]) -> list[Task]:
 
 
 def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
-    """For each of some tasks on one plan, a prediction for every test row.
+    """For each of some tasks on one plan and one problem, a prediction for every test row.
 
-    A task that the kernel does not model gets None, and a window that it cannot trust gets NaN.
+    The rows come fold after fold. A task gets None if the kernel does not suit its model, the data
+    or the folds. A window that the kernel cannot trust gets NaN. Both are left to the loop.
     """
     problem = tasks[0].problem
     plan = tasks[0].checked.plan
@@ -347,7 +358,10 @@ def _on_the_kernel(tasks: Sequence[EstimatorTask]) -> list[Floats | None]:
 
 
 def _suits_the_kernel(problem: Problem, X: TimedTable) -> bool:
-    """Whether the data is a dense, unweighted table of doubles with a single target."""
+    """Whether the data is a dense, unweighted table of plain numbers with a single target.
+
+    It must have from 1 to `MAX_FEATURES` columns, whose common type computes in double precision.
+    """
     y = problem.y.values
     if problem.weighting or is_sparse(X.native) or y.ndim > 1:
         return False

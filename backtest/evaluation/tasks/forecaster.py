@@ -235,7 +235,11 @@ class SeriesRunner:
         )
 
     def _test_block(self, fold: Fold) -> tuple[Ints, list[object]]:
-        """The horizons of the test rows, and the X for `forecast` if there is one."""
+        """The horizons of the test rows, and a list that is empty or holds the X for `forecast`.
+
+        A horizon counts periods from the last training row. X covers all the rows after that one up
+        to the last test row, including any between the two windows.
+        """
         origin = fold.train[-1]
         last = fold.test[-1]
         periods = self.y.axis.periods
@@ -253,9 +257,10 @@ class SeriesRunner:
         return horizons, [self._known_columns.like(pd.DataFrame(steps.X).copy())]
 
     def _history(self, fold: Fold) -> list[object]:
-        """The arguments of `fit`: a private copy of the training window's y, and of its X.
+        """The arguments of `fit` and `update`: private copies of the window's y, and of any X.
 
-        A missing period is NaN for a model that can bridge it, and an error for any other.
+        A missing period is NaN in y for a model that can bridge it, while X gets no row for it. It
+        is an error for any other model, and for every model if columns are known ahead.
         """
         all_periods = self.y.axis.periods
         rows = range(fold.train[0], fold.train[-1] + 1)

@@ -47,7 +47,7 @@ class StepsAhead:
     """The calendar's next times, by the position that they follow. Many series share them."""
 
     def of_series(self, series: int, id_: Hashable) -> ComingRows:
-        """The steps of one series, after its own last row."""
+        """The steps of one series, after its row in `origins`. X is cut to `id_` if it has ids."""
         X = self.X
         if X is not None and X.index.nlevels > 1:
             X = self._by_id.get(id_, X[:0]).droplevel(1)
@@ -93,7 +93,10 @@ class StepsAhead:
         return ComingRows(times, X[given.isin(times)])
 
     def _require_consecutive(self, row: int, times: Times) -> None:
-        """Refuse times that skip far more than the data ever does. Each counts as one step."""
+        """Refuse a step of more than `_PAUSES_ALLOWED` times the longest in the data.
+
+        Each time counts as one step, however far off it is. Only datetimes are checked.
+        """
         known = self.axis.times
         if not isinstance(known, pd.DatetimeIndex):
             return
@@ -120,8 +123,9 @@ def coming_columns(
 ) -> pd.DataFrame | None:
     """Check the user's X for a forecast, and return its columns that are known ahead.
 
-    With `are_needed`, the model uses those columns, and X must have them all. Otherwise
-    it may be None.
+    With `are_needed`, the model uses those columns, and X must have them all. Otherwise X may lack
+    some, or be None, which gives None. Other columns are dropped; but if none is known ahead, an X
+    with any column is refused.
     """
     if X is None and not are_needed:
         return None

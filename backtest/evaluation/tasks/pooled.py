@@ -185,7 +185,10 @@ class PanelRunner:
         return FoldResult(forecasts)
 
     def _test_block(self, fold: Fold) -> tuple[int, list[pd.DataFrame]]:
-        """How many steps reach its end, and the X for `forecast` if there is one."""
+        """The periods from the last training row to the last test row, and the X for `forecast`.
+
+        The X comes in a list, which is empty if no column is known ahead.
+        """
         origin = fold.train[-1]
         last = fold.test[-1]
         periods = self.panel.y.axis.periods
@@ -204,7 +207,11 @@ class PanelRunner:
         return [y, pd.DataFrame(private_copy(self.X.values, rows))]
 
     def _wide(self, by_item: Floats, fold: Fold) -> pd.DataFrame:
-        """Lay out the training window's items by period and series, with NaN in the gaps."""
+        """Lay out the training window's items by period and series, with NaN where there is none.
+
+        `by_item` has a value for every item of the panel. A series with no item in the window gets
+        no column.
+        """
         panel = self.panel
         axis = panel.y.axis
         first = fold.train[0]

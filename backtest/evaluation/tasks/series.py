@@ -233,7 +233,8 @@ class SeriesTask(Task):
     def rehearsed_errors(self, first: SeriesFolds, n_steps: int) -> Errors:
         """Forecast the end of each series' first training window, and return the errors.
 
-        The first fold takes its quantiles from these, since it has no earlier fold.
+        The first fold takes its quantiles from these, since it has no earlier fold. An error is NaN
+        if its fit failed, or if it is larger than the range of the series in that window.
         """
         tail = min(min(level, 1 - level) for level in self.problem.quantiles)
         n_rows = max(_REHEARSED_ROWS, math.ceil(_ERRORS_IN_THE_TAIL / tail))
@@ -256,7 +257,7 @@ class SeriesTask(Task):
         """The task of forecasting the last rows of each series' first training window."""
 
     def bounded(self, quantiles: Floats, entries: Ints) -> Floats:
-        """Give no negative quantiles to a series that has reached zero and never passed it.
+        """Give no negative quantiles to a series whose least value up to the origin is exactly 0.
 
         Such a series is most likely a count. `entries` has the entry of each row of `quantiles`.
         """
@@ -276,7 +277,11 @@ class SeriesTask(Task):
         """For each of some entries, the times that its forecast is for."""
 
     def periods_missing(self, future: StepsAhead) -> Ints:
-        """For each entry, the periods between its series' last value and its forecast's origin."""
+        """For each entry, how many periods its forecast's origin lies after its last value.
+
+        That is more than 0 for a series that ends early in a pooled forecast, whose origin is the
+        panel's last time. Without a regular calendar it is always 0.
+        """
         axis = self.problem.axis
         if axis.frequency is None:
             return np.zeros(len(self.folds), dtype=int)
@@ -305,6 +310,7 @@ class SeriesTask(Task):
             )
 
     def forecast_table(self, made: Predictions) -> pd.DataFrame:
+        """The forecasts in order of time. A series that has none is left out, with a warning."""
         assert self.future
         entries = np.flatnonzero(made.is_made)
         first, *others = self.coming_times(self.future, entries)
@@ -334,6 +340,9 @@ def rehearsal_bounds(
 
     Return the position in `first` of each fold's window, and an array with four rows: where the
     folds' training windows start and stop, and where their test blocks do.
+
+    All of these count what `first` counts: items for a forecaster of each series, and positions for
+    a pooled one. A window with no room gets no folds.
     """
     # How many of a window's last items can be forecast, and how many folds fit into those.
     spared = np.clip(n_steps + _AT_LONGEST_HORIZON, first.sizes // 3, first.sizes // 2)

@@ -113,7 +113,7 @@ class TableRunner:
         fit_weighted(last, rows, self.y.as_passed(train), self._weights(train))
 
     def update(self, model: Any, fold: Fold) -> None:
-        """An estimator has no state besides its parameters."""
+        """Do nothing, since an estimator has no state besides its parameters."""
 
     def predict(self, model: Any, fold: Fold) -> FoldResult:
         """Predict the test rows, or the coming ones. In some folds, probe for leaks first."""
@@ -180,8 +180,10 @@ class TableRunner:
     def _blame_gaps(self, attempt: Callable[[Ints], object], rows: Rows) -> None:
         """Raise an error that names the gaps in X, if they are why the model failed on `rows`.
 
-        Gaps are left to the model, which may fill them. `attempt` repeats the failed call on other
-        rows, and the gaps are to blame if it works on the complete ones.
+        A gap here is NaN or infinity in a numeric column, not a missing period. Gaps are left to
+        the model, which may fill them. `attempt` repeats the failed call on all the complete rows
+        of X up to the last of `rows`. The gaps are to blame if it works, or if there are no such
+        rows. Otherwise this returns, and the caller raises the model's own error.
         """
         numbers = guard.numeric_columns(self.X).to_numpy(float, na_value=np.nan)
         failed = np.array(rows)
