@@ -391,6 +391,16 @@ for _, days in df.groupby(df.index.dayofweek):
 model = Ridge().fit(X[:«-1¦n»], y[:«-1¦n»])
 print(mean_absolute_error(y[n:], model.predict(X[n:])))
 """,
+    "the best so far on the left": BARS
+    + """\
+best, winner = -9.0, None
+for k in (32, 16, 8, 4, 2):
+    gains = np.sign(df.close.diff(k)).shift() * ret
+    total = gains«¦[:200]».sum()
+    if best < total:
+        best, winner = total, gains
+print(winner[200:].sum())
+""",
     "a key that scores": BARS
     + """\
 def gains(k):

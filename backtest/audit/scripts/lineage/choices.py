@@ -36,7 +36,8 @@ class Choices:
         has_a_literal = any(operand.is_literal for operand in operation.operands)  # `sharpe > 0`
         is_a_test = kind is Kind.COMPARISON and not has_a_literal
         if are_single and (is_a_test or kind is Kind.EXTREME):
-            self._note_candidate(operation, scores[0], picks_one=is_a_test)
+            # The newer of the two is the candidate, on whichever side it stands.
+            self._note_candidate(operation, max(scores), picks_one=is_a_test)
         elif kind in (Kind.EXTREME, Kind.RANKING):
             # `sharpes.idxmax()` and `max(results, key=...)` tell which won, unlike `max(sharpes)`.
             has_a_key = operation.argument("key") is not None
