@@ -367,7 +367,10 @@ def _globals_read(function: FunctionType) -> dict[str, Any]:
     for module, n_dots in sorted(mentioned.modules):
         if n_dots and not package:  # a relative import, which cannot work outside a package
             continue
-        name = resolve_name("." * n_dots + module, package)
+        try:
+            name = resolve_name("." * n_dots + module, package)
+        except ImportError:  # it reaches above its top package, and the code may catch that
+            continue
         if name in sys.modules:
             values[name] = sys.modules[name]
     return values

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 import pandas as pd
 
-from backtest.data import Ints, TableLike, TimeAxis, TimedTable, to_pandas
+from backtest.data import Ints, TableLike, TimeAxis, TimedTable, is_sparse, to_pandas
 from backtest.data.table import has_times
 from backtest.errors import DataError, SettingsError
 from backtest.splits.plan import Plan, Windows
@@ -167,11 +167,28 @@ class BoundSplitter:
             )
 
     def _plan(self, X: Any, y: object, groups: object) -> Plan:
+        """Return the folds, with the rows numbered in order of time.
+
+        A wrapped splitter of scikit-learn's may read X, y and `groups`, so it gets them in that
+        order too. Without X, the index stands in, since such a splitter needs a length.
+        """
+        y = self._in_time_order(y)
+        groups = self._in_time_order(groups)
         if X is None:
             return self.cv.plan(self.axis, self.axis.index, y, groups)
         n_rows = X.shape[0] if hasattr(X, "shape") else len(X)  # a sparse matrix has no len
         self.require_rows(n_rows)
-        return self.cv.plan(self.axis, X, y, groups)
+        return self.cv.plan(self.axis, self._in_time_order(X), y, groups)
+
+    def _in_time_order(self, table: Any) -> object:
+        """Return a table that has the user's rows with those rows sorted by time."""
+        if table is None or self.order is None:
+            return table
+        if is_sparse(table):
+            return table.tocsr()[self.order]
+        rows = to_pandas(table)
+        self.require_rows(len(rows))
+        return rows.iloc[self.order]
 
 
 def _table_with_times(X: TableLike, y: TableLike | None) -> TableLike:

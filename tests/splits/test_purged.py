@@ -73,3 +73,16 @@ def test_exactly_the_labels_that_end_in_time_are_kept(data, index, seed, fixed):
         in_time = last[train] <= distinct.get_loc(times[test[0]]) if fixed else None
         in_time = ends[train] <= times[test[0]] if in_time is None else in_time
         assert kept.tolist() == train[in_time].tolist()
+
+
+def test_groups_stay_with_their_rows_in_a_table_that_is_sorted_by_id():
+    from sklearn.model_selection import GroupKFold
+
+    days = pd.date_range("2020", periods=12)
+    table = pd.DataFrame({"unique_id": np.repeat(["a", "b"], 12), "ds": np.tile(days, 2), "y": 1.0})
+    groups = np.tile(np.arange(12) // 3, 2)
+    folds = list(Purged(GroupKFold(4), 0).split(table, groups=groups))
+    assert len(folds) == 4
+    for train, test in folds:
+        assert len(set(groups[test])) == 1
+        assert set(groups[train]).isdisjoint(groups[test])

@@ -371,7 +371,10 @@ def _column_change(rows: _AlignedRows, full: Array, other: Array, differs: Flags
 
 
 def _absolute_differences(left: Array, right: Array) -> Floats | None:
-    """Return the size of each difference, where a missing value counts as zero; None for text."""
+    """Return the size of each difference, where a missing value counts as zero.
+
+    The result is None if a value cannot be cast to a float, as with most text.
+    """
     try:
         left_numbers = _missing_as_zero(left).astype(float)
         right_numbers = _missing_as_zero(right).astype(float)

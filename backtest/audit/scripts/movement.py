@@ -233,7 +233,7 @@ def _still_features_of_moved_model(
 
 
 def _compare_outcomes(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> _Side:
-    """Return which outcomes of a pair moved."""
+    """Return which outcomes of a pair moved, and which are lost: not comparable, or in no fold."""
     outcome = pair.outcome
     if isinstance(outcome, Reads):
         return _compare_reads(layout, outcome, run, cut)

@@ -200,7 +200,7 @@ class _Search:
         self._searched_moments = np.unique(np.concatenate(spans))
 
     def scores_of_the_winner(self, scores: list[ReportedScore]) -> list[ReportedScore]:
-        """Return those of some scores that report the winner on the searched rows."""
+        """Return the scores that single out or rerun a result of the search, on its own rows."""
         # What one line shows counts together, since a loop may print every candidate in turn.
         rivals_by_line: dict[Hashable, set[Hashable]] = defaultdict(set)
         for score in scores:
