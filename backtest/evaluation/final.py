@@ -78,8 +78,8 @@ class FinalFold:
     def _fitted_by_series(self) -> dict[int, Any]:
         """The model's own fits, by the series' position in the panel.
 
-        The fallback's fits are left out. For those series the forecast fits the model again, and
-        calls on the fallback when that fails again.
+        A pooled model appears under every series. A series whose fit failed is left out, so that
+        the model fails there again and the fallback is called on.
         """
         fits = self._fits
         fitted = {}

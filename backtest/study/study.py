@@ -47,6 +47,7 @@ class Study:
     ----------
     path
         The study's SQLite file, which is made if it is not there.
+        A file of an older format is upgraded in place.
 
     Attributes
     ----------

@@ -160,7 +160,10 @@ class Judge:
         return bool(features) and any(features <= set(fit.columns) for fit in facts.fits)
 
     def _covers_its_training_rows(self, sample: Sample) -> bool:
-        """Return whether a sample has most of the times that its latest model was fitted on."""
+        """Return whether a sample spans nearly all of its latest model's training times.
+
+        It is False if the sample has no model, or if either cannot be dated.
+        """
         span = self._layout.span(sample)
         trained_on = self._layout.training_span(sample)
         if not len(span) or not len(trained_on):

@@ -7,6 +7,8 @@ is the rows of a pair that go into a score: `(position * returns)[200:].sum()` s
 A *tick* is a time of the data, as an integer. A *moment* counts half bars: a bar's close is at
 twice its tick, and its open one before. `NEVER` is the moment of a cell that cannot be dated.
 Values are named by the numbers of their nodes in the recording.
+
+A *probe* is a value of the first run that the later runs look up and compare.
 """
 
 from collections.abc import Callable, Iterable
