@@ -54,7 +54,7 @@ def print_message(message: str) -> None:
     This imports nothing, so that it still works when the memory has run out.
     """
     try:
-        if sys.stderr:
+        if sys.stderr and not sys.stderr.closed:
             print(printable(message), file=sys.stderr, flush=True)
     except OSError:
         discard_stream(sys.stderr)

@@ -351,6 +351,7 @@ class Overview(Result):
     """The first time in the vault, as text; None if there is no vault."""
     openings: int
     is_open: bool
+    """Whether the vault's rows have been seen. An opening that was not finished does not count."""
 
     def headline(self) -> Headline:
         n_passed = int((self.runs["verdict"] == "pass").sum())

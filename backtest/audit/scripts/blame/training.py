@@ -203,11 +203,10 @@ def _latest_split_before(trace: Backtrace, site: int) -> list[int]:
 
 
 def _splitter_and_loop(trace: Backtrace, site: int) -> list[int]:
-    """Return the sites of `folds = KFold()` and `for train, test in folds.split(X)`.
+    """Return the `for` over a split whose variable a line uses, or nothing if there is none.
 
-    The list is empty unless the line of `site` uses a variable of such a loop. The first site is
-    the nearest assignment to a variable that the loop's line reads, and is left out if there is
-    none.
+    Before it comes the nearest assignment to anything that the loop's line reads, which is often
+    the splitter. Any `.split` counts, even that of `TimeSeriesSplit`.
     """
     sites = trace.sites
     loops = [at for at in last_assignments(sites, site) if sites[at].name == "for"]
