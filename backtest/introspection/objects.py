@@ -155,8 +155,7 @@ class _Walk:
     def __init__(self, everything: bool, enters: Callable[[Reached], bool] | None) -> None:
         self._everything = everything
         self._enters = enters
-        self._mentioned = set(_CALLED_BY_LIBRARIES)
-        self._mentioned_by_code: set[str] = set()
+        self._mentioned: set[str] = set()
         self._passed_packages: set[str] = set()
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
@@ -173,8 +172,12 @@ class _Walk:
                 yield found
                 self._push_children(found, stack, waiting)
             if not stack:
-                stack = [child for child in waiting if child.word in self._mentioned]
-                waiting = [child for child in waiting if child.word not in self._mentioned]
+                stack = [child for child in waiting if self._is_asked_for(child)]
+                waiting = [child for child in waiting if not self._is_asked_for(child)]
+
+    def _is_asked_for(self, child: Reached) -> bool:
+        """Return whether the code seen so far mentions a child's word, or libraries call it."""
+        return child.word in self._mentioned or child.word in _CALLED_BY_LIBRARIES
 
     def _push_children(self, parent: Reached, stack: list[Reached], waiting: list[Reached]) -> None:
         """Put each child on the stack, or among those that wait for their word to be mentioned."""
@@ -235,9 +238,7 @@ class _Walk:
         owner = self._owner(function.__globals__, found)
         if owner == "platform":
             return _enclosed_variables(function, found)
-        words = mentions(function.__code__).words
-        self._mentioned |= words
-        self._mentioned_by_code |= words
+        self._mentioned |= mentions(function.__code__).words
         if owner == "library":
             found = found._replace(depth=found.depth + 1)
         only_named = found._replace(passed=False)
@@ -272,7 +273,7 @@ class _Walk:
         pairs = list(islice(mapping.items(), self._max_items))
         if not found.name:  # then the keys serve as the names
             return [found.part(str(key), item) for key, item in pairs]
-        is_read_by_name = any(key in self._mentioned_by_code for key, _ in pairs)
+        is_read_by_name = any(key in self._mentioned for key, _ in pairs)
         children = []
         for key, item in pairs:
             word = key if is_read_by_name and type(key) is str else None

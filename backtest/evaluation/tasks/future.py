@@ -97,10 +97,9 @@ class StepsAhead:
 
         Each time counts as one step, however far off it is. Only datetimes are checked.
         """
-        known = self.axis.times
-        if not isinstance(known, pd.DatetimeIndex):
+        longest = self._longest_step
+        if longest is None:
             return
-        longest = (known[1:] - known[:-1]).max()
         [previous] = self.axis.at(np.array([row]))
         for time in times:
             if time - previous > _PAUSES_ALLOWED * longest:
@@ -110,6 +109,14 @@ class StepsAhead:
                     f"Give it a row for each time after {self.axis.label(row)}.",
                 )
             previous = time
+
+    @cached_property
+    def _longest_step(self) -> pd.Timedelta | None:
+        """The longest wait between two times of the data. None if those are not timestamps."""
+        known = self.axis.times
+        if not isinstance(known, pd.DatetimeIndex):
+            return None
+        return (known[1:] - known[:-1]).max()
 
     def _calendar_after(self, row: int) -> Times:
         position = int(self.axis.positions[row])

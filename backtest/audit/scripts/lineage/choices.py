@@ -42,21 +42,24 @@ class Choices:
             # `sharpes.idxmax()` and `max(results, key=...)` tell which won, unlike `max(sharpes)`.
             has_a_key = operation.argument("key") is not None
             picks_one = kind is Kind.EXTREME and (points_to_the_best(operation.name) or has_a_key)
-            site = operation.where.place[0]
-            choice = Choice(site, len(self._registry.nodes), scores, picks_one)
-            self._recording.choices.append(choice)
+            self._add(operation, scores, picks_one=picks_one)
+
+    def _add(self, operation: Operation, scores: list[int], *, picks_one: bool) -> Choice:
+        """Record a choice at an operation, among the nodes with these numbers."""
+        choice = Choice(operation.where.place[0], len(self._registry.nodes), scores, picks_one)
+        self._recording.choices.append(choice)
+        return choice
 
     def _note_candidate(self, operation: Operation, score: int, *, picks_one: bool) -> None:
         """Add one more score to the choice that ``if sharpe > best`` makes over a whole loop.
 
-        `score` is the number of a node: the first score among the operands. There is one choice for
-        each site in each run of the outermost loop, and its first candidate sets `picks_one`.
+        `score` is the number of a node: the newest score among the operands. There is one choice
+        for each site in each run of the outermost loop, and its first candidate sets `picks_one`.
         """
         site = operation.where.place[0]
         key = site, operation.within[:1]
         if key not in self._running:
-            self._running[key] = Choice(site, len(self._registry.nodes), picks_one=picks_one)
-            self._recording.choices.append(self._running[key])
+            self._running[key] = self._add(operation, [], picks_one=picks_one)
         self._running[key].scores.append(score)
 
     def note_key_function(self, operation: Operation, inner: list[Node]) -> None:
@@ -67,10 +70,8 @@ class Choices:
         returned = _returned_numbers(inner)
         if len(returned) < 2 or not returned[-1].is_score:
             return
-        site = operation.where.place[0]
-        scores = list(node_numbers(returned))
         picks_one = operation.kind is Kind.EXTREME
-        self._recording.choices.append(Choice(site, len(self._registry.nodes), scores, picks_one))
+        self._add(operation, list(node_numbers(returned)), picks_one=picks_one)
 
     def note_optimiser(self, operation: Operation, inner: list[Node]) -> None:
         """Make the answer of ``minimize(objective, ...)`` depend on what `objective` returned.
@@ -83,9 +84,7 @@ class Choices:
             return
         operation.operands.append(Operand(None, [returned[-1]], labels=[None]))
         if returned[-1].is_score:
-            site = operation.where.place[0]
-            choice = Choice(site, len(self._registry.nodes), list(node_numbers(returned)))
-            self._recording.choices.append(choice)
+            self._add(operation, list(node_numbers(returned)), picks_one=True)
 
 
 def _returned_numbers(inner: list[Node]) -> list[Node]:

@@ -85,8 +85,8 @@ class Results:
         # What gives back a list of all the results, as a pool of workers does, is no optimiser.
         if is_a_librarys_formula and not isinstance(result, list):
             self._choices.note_optimiser(operation, self._executions.inner_nodes(step))
-        has_no_score = not any(node.is_score for node in operation.nodes)
-        if operation.kind in (Kind.EXTREME, Kind.RANKING) and has_no_score:
+        may_pick = operation.kind in (Kind.EXTREME, Kind.RANKING)
+        if may_pick and not any(node.is_score for node in operation.nodes):
             self._choices.note_key_function(operation, self._executions.inner_nodes(step))
         if not operation.nodes and operation.kind is not Kind.PREDICT:
             return self._arrivals.take_in(step, operation, result)
