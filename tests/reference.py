@@ -62,7 +62,8 @@ INTERNAL = {
     "Validation": "listed_doubts",
     "Study": "development record_opening recording rehearse admit record_sweep recording_returns",
     "Evaluation": "counts on_points_of overlap_of scored_rows usual_losses",
-    "*": "bounds forecast_windows headline plan report training_regressors training_values",
+    "AR": "forecast_nested training_regressors training_values",
+    "*": "around_batch bounds forecast_origins forecast_windows headline plan report",
 }
 _RECORDS = ("Doubt", "Finding", "Leak", "Location", "Repair", "Score", "Smoother")
 _LISTS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Yields", "Raises")

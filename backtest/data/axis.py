@@ -42,7 +42,8 @@ class TimeAxis:
     def of(cls, index: Times, name: str = "The data") -> "TimeAxis":
         """Check an index and return its axis. `name` is what an error calls the table."""
         name = as_singular(name)
-        _require_sorted_times(times_of(index), name)
+        if not _has_sorted_time_codes(index):
+            _require_sorted_times(times_of(index), name)
         if isinstance(index, pd.MultiIndex) and has_repeats(index):
             raise DataError(
                 f"{name} repeats {describe_rows(index, index.duplicated())}.",
@@ -57,16 +58,16 @@ class TimeAxis:
 
         The index must be sorted by time.
         """
-        stamps = times_of(index)
-        ticks = ticks_of(stamps)
+        # A panel's codes tell its times apart as well as the times do, and need no looking up.
+        marks = np.asarray(index.codes[0]) if isinstance(index, pd.MultiIndex) else ticks_of(index)
         is_new_time = np.ones(len(index), dtype=bool)
-        is_new_time[1:] = ticks[1:] != ticks[:-1]
-        return cls(
-            times=stamps if is_new_time.all() else stamps[is_new_time],
-            starts=np.r_[np.flatnonzero(is_new_time), len(index)],
-            positions=np.cumsum(is_new_time) - 1,
-            index=index,
-        )
+        is_new_time[1:] = marks[1:] != marks[:-1]
+        first_rows = np.flatnonzero(is_new_time)
+        starts = np.r_[first_rows, len(index)]
+        if len(first_rows) == len(index):
+            return cls(times_of(index), starts, first_rows, index)
+        positions = np.arange(len(first_rows)).repeat(np.diff(starts))
+        return cls(times_of(index.take(first_rows)), starts, positions, index)
 
     def __len__(self) -> int:
         """Return the number of distinct times, which in a panel is not the number of rows."""
@@ -97,10 +98,13 @@ class TimeAxis:
         # The index has codes already, but its level may be unsorted, and hold ids that no row has.
         codes = np.asarray(self.index.codes[1])
         level = self.index.levels[1]
-        used_codes = np.flatnonzero(np.bincount(codes, minlength=len(level)))
-        places, sorted_ids = pd.factorize(level[used_codes], sort=True)
+        is_used = np.zeros(len(level), dtype=bool)
+        is_used[codes] = True
+        places, sorted_ids = pd.factorize(level[is_used], sort=True)
+        if np.array_equal(places, np.arange(len(level))):
+            return codes.astype(int), sorted_ids
         place_of_code = np.zeros(len(level), dtype=int)
-        place_of_code[used_codes] = places
+        place_of_code[is_used] = places
         return place_of_code[codes], sorted_ids
 
     @cached_property
@@ -115,7 +119,14 @@ class TimeAxis:
         """The period of each row's time. Without a regular calendar, that is its position."""
         if self.frequency is None:
             return self.positions
-        return self.frequency.periods(self.times)[self.positions]
+        return self.period_of_position[self.positions]
+
+    @cached_property
+    def period_of_position(self) -> Ints:
+        """The period of each distinct time."""
+        if self.frequency is None:
+            return np.arange(len(self))
+        return self.frequency.periods(self.times)
 
     @property
     def has_gaps(self) -> bool:
@@ -123,7 +134,7 @@ class TimeAxis:
 
         It is False without a regular calendar, where no time counts as missing.
         """
-        return bool(self.periods[-1] != self.positions[-1])
+        return bool(self.period_of_position[-1] != self.positions[-1])
 
     @cached_property
     def calendar(self) -> Times:
@@ -169,14 +180,24 @@ class TimeAxis:
 
 def has_repeats(index: Times) -> bool:
     """Return `index.has_duplicates`, without hashing the rows if they are a sorted panel's."""
-    # For 2,000 series of 730 days this takes 2 ms, where pandas 2 takes 27 ms and pandas 3 takes 4.
-    # On pandas 2 it saves a quarter of `evaluate` on such a table (tests/benchmarks/batches.py).
+    # For 2,000 series of 730 days, pandas 2 takes 27 ms to hash them, and this takes about 1.
     if isinstance(index, pd.MultiIndex) and index.nlevels == 2:
-        n_id_codes = len(index.levels[1]) + 1  # a missing id has the code -1
-        pair_codes = np.asarray(index.codes[0], int) * n_id_codes + index.codes[1]
-        if (pair_codes[1:] > pair_codes[:-1]).all():
+        times, ids = map(np.asarray, index.codes)
+        is_later = times[1:] > times[:-1]
+        has_next_id = (times[1:] == times[:-1]) & (ids[1:] > ids[:-1])
+        if (is_later | has_next_id).all():
             return False
     return index.has_duplicates
+
+
+def _has_sorted_time_codes(index: Times) -> bool:
+    """Whether the codes of a panel's index show that it has dates, all there and in order."""
+    if not isinstance(index, pd.MultiIndex) or not len(index):
+        return False
+    level = index.levels[0]
+    codes = np.asarray(index.codes[0])
+    is_sound = is_dated(level) and level.is_monotonic_increasing and not level.hasnans
+    return bool(is_sound and codes[0] >= 0 and (codes[1:] >= codes[:-1]).all())
 
 
 def _require_sorted_times(stamps: Times, name: str) -> None:

@@ -8,6 +8,7 @@ or (time,) if it has no ids. Throughout, `name` is what an error calls the table
 import datetime
 import warnings
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import cast
 
 import numpy as np
@@ -155,10 +156,33 @@ def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Ti
     times = as_times(time_column, name)
     if len(keys) == 1:
         return times
-    index = pd.MultiIndex.from_arrays([times, frame[keys[1]]])
+    index = _panel_index(times, frame[keys[1]])
     lacks_id = np.asarray(index.codes[1]) < 0
     _refuse_missing(frame, keys[1], lacks_id, name)
     return index
+
+
+def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:
+    """Return ``MultiIndex.from_arrays([times, ids])``, without hashing an id for each of its rows.
+
+    Most long tables list a series' rows together. To compare neighbours is then quicker.
+    """
+    first_rows = _starts_of_runs(ids)
+    by_time = pd.MultiIndex.from_arrays([times])
+    by_id = pd.MultiIndex.from_arrays([ids.take(first_rows)])
+    id_codes = np.asarray(by_id.codes[0]).repeat(np.diff(np.r_[first_rows, len(ids)]))
+    levels = [by_time.levels[0], by_id.levels[0]]
+    codes = [by_time.codes[0], id_codes]
+    return pd.MultiIndex(levels, codes, names=[times.name, ids.name], verify_integrity=False)
+
+
+def _starts_of_runs(column: Column) -> Ints:
+    """Return the rows whose value may differ from the one before. That may be all of them."""
+    values = column.to_numpy() if column.dtype == object else column.array
+    with suppress(TypeError, ValueError):  # pandas' NA is neither equal nor unequal
+        if len(values) > 1 and values[0] == values[1]:
+            return np.flatnonzero(np.r_[True, np.asarray(values[1:] != values[:-1], dtype=bool)])
+    return np.arange(len(values))
 
 
 def _refuse_missing(frame: pd.DataFrame, key: Hashable, is_missing: Flags, name: str) -> None:
@@ -217,12 +241,16 @@ def panel_order(index: Times) -> Ints:
     panel_index = cast(pd.MultiIndex, index)
     id_ranks = _ranks_in_level(panel_index, 1)
     time_ranks = _ranks_in_level(panel_index, 0)
+    if (id_ranks[1:] >= id_ranks[:-1]).all():  # as in a table that goes series by series
+        return time_ranks.argsort(kind="stable")
     return np.lexsort([id_ranks, time_ranks])  # the last key sorts first
 
 
 def _ranks_in_level(index: pd.MultiIndex, level: int) -> Ints:
     """Return each row's rank among the labels of one level, which pandas may hold unsorted."""
     codes = np.asarray(index.codes[level])
+    if index.levels[level].is_monotonic_increasing:
+        return codes
     rank_of_code, _ = pd.factorize(index.levels[level], sort=True)
     # Codes have the narrowest integer type that holds them, and such a type sorts faster.
     return np.asarray(rank_of_code.astype(codes.dtype)[codes])

@@ -8,8 +8,8 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from backtest.data.frames import is_foreign
-from backtest.data.types import PANDAS, REAL_KINDS, Array, Frame, Ints, Rows
+from backtest.data.frames import is_foreign, is_one_array
+from backtest.data.types import PANDAS, Array, Frame, Ints, Rows
 
 TableT = TypeVar("TableT")
 
@@ -67,13 +67,7 @@ def copier(table: object) -> Callable[[Rows], Any]:
 def _is_one_dated_array(table: Frame) -> bool:
     """Return whether the table can be rebuilt from one numpy array of numbers and its datetimes."""
     is_subclass = type(table) not in PANDAS
-    if is_subclass or not isinstance(table.index, pd.DatetimeIndex):
-        return False
-    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
-    if len(dtypes) != 1:
-        return False
-    [dtype] = dtypes
-    return isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS
+    return not is_subclass and isinstance(table.index, pd.DatetimeIndex) and is_one_array(table)
 
 
 def _copy_from_arrays(

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.data.frames import is_sparse, to_pandas
+from backtest.data.frames import is_one_array, is_sparse, to_pandas
 from backtest.data.types import REAL_KINDS, Array, Column, Times
 
 # 64 bits are short enough to print, and far too many for two tables to share by chance.
 _N_HEX_DIGITS = 16
 
 
-def fingerprint(*tables: Any) -> str:
+def fingerprint(*tables: Any, index: bool = True) -> str:
     """Return a short hash of values, times and column names, whatever unit the times are stored in.
 
     Each argument is any kind of table, a dict of tables, or None, which adds nothing. The order of
     the arguments, rows, columns and keys counts, and so does the dtype of numbers. Zoned times are
-    hashed in UTC, without their zone.
+    hashed in UTC, without their zone. Without `index`, the rows' labels are left out.
     """
     digest = hashlib.sha256()
     for table in tables:
@@ -37,11 +37,17 @@ def fingerprint(*tables: Any) -> str:
         else:
             frame = pd.DataFrame(to_pandas(table), copy=False)
             digest.update(str(frame.columns.tolist()).encode())
-            for level in _levels_as_numbers(frame.index):
+            for level in _levels_as_numbers(frame.index) if index else ():
                 digest.update(level.data)
-            for _, column in frame.items():
-                digest.update(_as_numbers(column).data)
+            for column in _columns_as_numbers(frame):
+                digest.update(column.data)
     return digest.hexdigest()[:_N_HEX_DIGITS]
+
+
+def _columns_as_numbers(frame: pd.DataFrame) -> Iterator[Array]:
+    if is_one_array(frame):  # to take each column out of a wide frame is slow
+        return map(np.ascontiguousarray, frame.to_numpy().T)
+    return (_as_numbers(column) for _, column in frame.items())
 
 
 def _levels_as_numbers(index: Times) -> Iterator[Array]:

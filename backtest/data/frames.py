@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from backtest.data.types import PANDAS, Column, Flags, Frame
+from backtest.data.types import PANDAS, REAL_KINDS, Column, Flags, Frame
 
 # A sparse matrix is too large to unpack. As pandas it is one column, of this name, of row numbers.
 _SPARSE_ROW = "row"
@@ -125,3 +125,12 @@ def _replace_rows(old: "nw.Series[Any]", new: Column, rows: Flags) -> "nw.Series
     if not len(changed):
         return old
     return old.scatter(np.flatnonzero(rows).tolist(), replacements)
+
+
+def is_one_array(table: Frame) -> bool:
+    """Return whether all of a table's values are real numbers of one of numpy's types."""
+    dtypes = set(table.dtypes) if isinstance(table, pd.DataFrame) else {table.dtype}
+    if len(dtypes) != 1:
+        return False
+    [dtype] = dtypes
+    return isinstance(dtype, np.dtype) and dtype.kind in REAL_KINDS

@@ -26,6 +26,10 @@ from backtest.splits.forward import LastFolds
 from backtest.splits.purged import LabelEnd
 from backtest.splits.splitter import SplitterLike
 
+# A selection has hundreds of these tables, and to copy one is ten times as quick as to make it.
+_NO_CHOICES = pd.DataFrame([])
+_NO_FALLBACKS = pd.DataFrame({"fold": np.empty(0, dtype=int), "error": []})
+
 
 def evaluate(
     model: ModelLike,
@@ -291,7 +295,6 @@ def run(task: Task, cv: str) -> Evaluation:
         model=task.name,
         forecasts=task.forecasts,
         predictions=predictions,
-        folds=_fold_table(task),
         choices=_choice_table(task, made),
         fallbacks=_fallback_table(task, made, predictions),
         overlap=max(int(predictions["horizon"].max()), task.checked.label_reach),
@@ -355,39 +358,13 @@ def _settings(task: Task, cv: str) -> dict[str, Any]:
     return settings
 
 
-def _fold_table(task: Task) -> pd.DataFrame:
-    """`Evaluation.folds`. Where series have their own folds, a row spans all of theirs."""
-    if task.checked.per_series is None:
-        return task.checked.plan.table()
-    times = task.problem.panel.times
-    folds = task.folds
-    by_entry = pd.DataFrame(
-        {
-            "fold": folds.fold,
-            "train_start": times(folds.train.start),
-            "train_end": times(folds.train.stop - 1),
-            "test_start": times(folds.test.start),
-            "test_end": times(folds.test.stop - 1),
-            "n_train": folds.train.sizes,
-            "n_test": folds.test.sizes,
-        }
-    )
-    summaries = {
-        "train_start": "min",
-        "train_end": "max",
-        "test_start": "min",
-        "test_end": "max",
-        "n_train": "sum",
-        "n_test": "sum",
-    }
-    return by_entry.groupby("fold").agg(summaries).reset_index()
-
-
 def _choice_table(task: Task, made: Predictions) -> pd.DataFrame:
     """`Evaluation.choices`: what the model chose in each fit, if it chooses."""
+    if not made.choices:
+        return _NO_CHOICES.copy()
     entries = sorted(made.choices)
     table = pd.DataFrame([{"fold": task.folds.fold[at], **made.choices[at]} for at in entries])
-    if not entries or not task.fits_each_series:
+    if not task.fits_each_series:
         return table
     ids = task.ids_of(np.array(entries))
     return table if ids is None else table.assign(id=ids)
@@ -395,6 +372,8 @@ def _choice_table(task: Task, made: Predictions) -> pd.DataFrame:
 
 def _fallback_table(task: Task, made: Predictions, predictions: pd.DataFrame) -> pd.DataFrame:
     """`Evaluation.fallbacks`: the failed fits that the fallback stood in for."""
+    if not made.replaced and "id" not in predictions:
+        return _NO_FALLBACKS.copy()
     entries = np.array(sorted(made.replaced), dtype=int)
     columns: dict[str, Any] = {"fold": task.folds.fold[entries]}
     if "id" in predictions:

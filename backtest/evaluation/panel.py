@@ -29,7 +29,7 @@ from backtest.data import (
     require_finite,
 )
 from backtest.errors import DataError
-from backtest.evaluation.plan import CheckedPlan, require_few_predictions
+from backtest.evaluation.plan import MAX_PREDICTIONS, CheckedPlan, require_few_predictions
 from backtest.notes import Note
 from backtest.splits.forward import LastFolds
 from backtest.splits.plan import Plan, Windows
@@ -102,7 +102,7 @@ class Panel:
         codes, ids = axis.id_codes
         # NumPy sorts small integers by radix, which is several times as fast.
         rows = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
-        edges = np.r_[0, np.bincount(codes).cumsum()]
+        edges = codes.searchsorted(np.arange(len(ids) + 1), sorter=rows)
         return cls(y, ids, edges, rows, values[rows])
 
     @classmethod
@@ -135,16 +135,29 @@ class Panel:
     @cached_property
     def periods(self) -> Ints:
         """Each item's period, from its series' first. With no calendar, rows are counted."""
+        return self.periods_of(np.arange(len(self.rows)), self.series)
+
+    def periods_of(self, items: Ints, series: Ints) -> Ints:
+        """`periods` of some items, given the series of each, without working out all the others."""
+        firsts = self.edges[series]
         axis = self.y.axis
-        periods = np.arange(len(self.rows)) if axis.frequency is None else axis.periods[self.rows]
-        firsts = periods.take(self.edges[:-1], mode="clip")
-        return np.asarray(periods - firsts.repeat(np.diff(self.edges)))
+        if axis.frequency is None:
+            return items - firsts
+        periods = axis.period_of_position
+        return np.asarray(periods[self.positions(items)] - periods[self.positions(firsts)])
+
+    @cached_property
+    def n_periods(self) -> Ints:
+        """For each series, the number of periods from its first value to its last."""
+        n_periods = np.diff(self.edges)
+        series = np.flatnonzero(n_periods)
+        n_periods[series] = self.periods_of(self.edges[series + 1] - 1, series) + 1
+        return n_periods
 
     @property
     def have_gaps(self) -> Flags:
         """For each series, whether it lacks a period between its first value and its last."""
-        sizes = np.diff(self.edges)
-        return np.asarray((self.periods[self.edges[1:] - 1] >= sizes) & (sizes > 0))
+        return np.asarray(self.n_periods > np.diff(self.edges))
 
     def name(self, series: int) -> str:
         """What a message calls a series."""
@@ -191,6 +204,55 @@ class Panel:
         own = own.set_axis(self.y.axis.at(rows))
         return TimedTable(own, replace(TimeAxis.unchecked(own.index), panel=self.y.axis), own)
 
+    def points(self, folds: SeriesFolds, outcomes: Floats) -> tuple[dict[str, Any], Ints]:
+        """The columns of `Evaluation.predictions` up to actual, and the order of its rows.
+
+        The table goes by fold and then by time. The order has, for each of its rows, the number of
+        that test item among those of all the entries. `outcomes` has a value for each item.
+        """
+        items, entries = folds.test.flatten()
+        order = np.arange(len(items))
+        if self.ids is not None:
+            order = np.lexsort([self.positions(items), folds.fold[entries]])
+            items = items[order]
+            entries = entries[order]
+        origins = folds.train.stop[entries] - 1
+        series = folds.series[entries]
+        columns: dict[str, Any] = {
+            "fold": folds.fold[entries],
+            "origin": self.times(origins).array,
+            "time": self.times(items).array,
+        }
+        if self.ids is not None:
+            columns["id"] = self.ids.take(series).to_series(pd.RangeIndex(len(series)))
+        columns["horizon"] = self.periods_of(items, series) - self.periods_of(origins, series)
+        columns["actual"] = outcomes[items]
+        return columns, order
+
+    def fold_table(self, folds: SeriesFolds) -> pd.DataFrame:
+        """`Plan.table` for series that have folds of their own. A row spans all of theirs."""
+        times = self.times
+        by_entry = pd.DataFrame(
+            {
+                "fold": folds.fold,
+                "train_start": times(folds.train.start),
+                "train_end": times(folds.train.stop - 1),
+                "test_start": times(folds.test.start),
+                "test_end": times(folds.test.stop - 1),
+                "n_train": folds.train.sizes,
+                "n_test": folds.test.sizes,
+            }
+        )
+        summaries = {
+            "train_start": "min",
+            "train_end": "max",
+            "test_start": "min",
+            "test_end": "max",
+            "n_train": "sum",
+            "n_test": "sum",
+        }
+        return by_entry.groupby("fold").agg(summaries).reset_index()
+
     def located(self, series: Ints, rows: Ints) -> Ints:
         """For each pair of a series and a row, that series' first item at or after the row.
 
@@ -201,7 +263,9 @@ class Panel:
     @cached_property
     def _keys(self) -> Ints:
         """A number for each item that rises with its series and then its row, to search in."""
-        return self.series * (self.y.axis.n_rows + 1) + self.rows
+        keys = (np.arange(self.n_series) * (self.y.axis.n_rows + 1)).repeat(np.diff(self.edges))
+        keys += self.rows
+        return keys
 
     def bounds(self, checked: CheckedPlan, series: Ints, fold: Ints) -> Ints:
         """The bounds, in items, for each pair of a series and a fold of the plan."""
@@ -221,7 +285,9 @@ class Panel:
     def folds(self, checked: CheckedPlan) -> SeriesFolds:
         """`shares_of`, but refused if there is nothing to predict, or too much."""
         plan = checked.plan
-        if checked.per_series is None:  # counted first, since the shares would fill the memory
+        n_columns = self.n_series if self.y.values.ndim > 1 else 1
+        may_be_too_many = plan.test.sizes.sum() * n_columns > MAX_PREDICTIONS
+        if may_be_too_many and checked.per_series is None:  # the shares could fill the memory
             items_per_row = np.bincount(self.rows, minlength=plan.axis.n_rows)
             n_items_before = np.r_[0, items_per_row.cumsum()]
             n_tested = n_items_before[plan.test.stop] - n_items_before[plan.test.start]

@@ -52,16 +52,20 @@ class Predictions:
         """The entry of each row."""
         return np.arange(len(self.is_made)).repeat(self._rows.sizes)
 
-    def put_batch(self, entries: Ints, values: Floats) -> None:
-        """Store the predictions of some entries, given end to end.
+    def put_batch(self, entries: Ints, values: Floats, quantiles: Floats | None = None) -> None:
+        """Store the predictions of some entries, given end to end, and any quantiles of their own.
 
         An entry with any NaN or infinity among its predictions counts as not made. No failure is
         recorded, so the caller must run it in the loop or record one.
         """
-        self.values[self.rows_of(entries), 0] = values
+        rows = self.rows_of(entries)
+        self.values[rows, 0] = values
         sizes = self._rows.sizes[entries]
         starts = sizes.cumsum() - sizes
         self.is_made[entries] = np.logical_and.reduceat(np.isfinite(values), starts)
+        if quantiles is not None:
+            is_made = self.is_made[entries].repeat(sizes)
+            self.quantiles[rows[is_made]] = quantiles[is_made]
 
     def put_outcomes(self, entries: Ints, outcomes: Sequence[FoldResult]) -> None:
         """Store what the fold loop gave for some entries."""

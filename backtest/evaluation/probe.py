@@ -12,6 +12,7 @@ in this file is a missing value (NaN) in X, and not a missing period as it is el
 
 import contextlib
 import copy
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -48,13 +49,13 @@ class ProbeResult(NamedTuple):
     """Why the probe could not decide, as a clause to follow "because". Otherwise it is empty."""
 
 
-def folds_to_probe(plan: Plan, X: TimedTable) -> frozenset[int]:
-    """The numbers of the first, middle and last folds, and of some with NaN in their test rows.
+def folds_to_probe(plan: Plan, X: TimedTable, places: Iterable[int]) -> frozenset[int]:
+    """The numbers of the folds at some places of a plan, and of some with NaN in their test rows.
 
     These are values of `Fold.number`, which differ from places in `plan` if it is part of a larger
     plan.
     """
-    chosen = {0, len(plan) // 2, len(plan) - 1}
+    chosen = set(places)
     has_gap = _rows_with_gaps(X)
     if has_gap.any():
         n_gaps_before = np.r_[0, has_gap.cumsum()]

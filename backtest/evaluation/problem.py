@@ -285,10 +285,17 @@ def _fingerprint(
 ) -> str:
     if revisions is not None:
         return fingerprint([_fingerprint(target, features, None), revisions.fingerprint])
-    if features is None:
-        return fingerprint(target.values, None)
-    stored = features.native if is_sparse(features.native) else features.values
-    return fingerprint(target.values, stored)
+    tables = [target.values]
+    if features is not None:
+        tables.append(features.native if is_sparse(features.native) else features.values)
+    axis = target.axis
+    if axis.index.nlevels == 1:
+        return fingerprint(*tables)
+    # A panel's index is hashed once and by its codes, or it would outweigh the values.
+    codes, ids = axis.id_codes
+    narrow_codes = codes.astype(np.min_scalar_type(len(ids)))
+    keys = [axis.times.to_series(), axis.starts, ids.to_series(), narrow_codes]
+    return fingerprint(*tables, *keys, index=False)
 
 
 def _weighting(weights: TableLike, y: object, target: TimedTable) -> Weighting:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,6 @@ class Evaluation(Result):
     model: str
     forecasts: bool
     predictions: pd.DataFrame
-    folds: pd.DataFrame
     choices: pd.DataFrame
     fallbacks: pd.DataFrame
     overlap: int
@@ -108,6 +108,13 @@ class Evaluation(Result):
     """All that the task made, even where `predictions` has only the rows shared with others."""
     _scales: dict[tuple[int, int], Floats] = field(default_factory=dict)
     """What `_scale` has worked out so far, by season and power."""
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        """One row for each fold, with the times that it trained and tested on."""
+        if self._plan.per_series is None:
+            return self._plan.plan.table()
+        return self._problem.panel.fold_table(self._made.folds)
 
     @property
     def left_out(self) -> "pd.Index[Any]":
@@ -314,7 +321,8 @@ class Evaluation(Result):
         return {name: self.score(name) for name in names}
 
     def _derived(self) -> dict[str, Any]:
-        return {"scores": self._overall(), "coverage": self.coverage, "left_out": self.left_out}
+        shown = {name: getattr(self, name) for name in ("folds", "coverage", "left_out")}
+        return {"scores": self._overall(), **shown}
 
     def counts(self) -> str:
         """Say how many series were left out, and how many fits the fallback stood in for.

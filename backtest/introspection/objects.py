@@ -72,7 +72,7 @@ class Reached(NamedTuple):
 
     def part(self, name: str, value: Any, word: str | None = None) -> "Reached":
         """Return a child that is a variable of its own, such as an attribute or a global."""
-        return self._replace(name=name, value=value, variable=name, word=word)
+        return Reached(name, value, name, self.depth, self.passed, self.cached, word, self.through)
 
     def item(self, name: str, value: Any, word: str | None = None) -> "Reached":
         """Return a child that is an item of this container, and so shares its `variable`."""
@@ -124,6 +124,14 @@ def held_by(root: object) -> Iterator[object]:
             stack += map(attributes_of(value).get, _WRAPPED_ATTRIBUTES)
         else:
             stack += gc.get_referents(value)
+
+
+def is_all_of_the_platform(root: object) -> bool:
+    """Return whether all the objects and functions that something holds are the platform's."""
+    values = list(held_by(root))
+    modules = [module_of(kind) for kind in set(map(type, values))]
+    modules += [value.__globals__ for value in values if isinstance(value, FunctionType)]
+    return all(map(is_platform, modules))
 
 
 def module_of(kind: type) -> Globals:
@@ -189,6 +197,7 @@ class _Walk:
         self._enters = enters
         self._mentioned: set[str] = set()
         self._passed_packages: set[str] = set()
+        self._modules: dict[int, tuple[type, Globals]] = {}
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
         """Yield each object once, and each string, bytes, int, float or None wherever it occurs.
@@ -236,6 +245,12 @@ class _Walk:
         if owner == "library" and found.depth >= _MAX_LIBRARY_DEPTH:
             return "platform"
         return owner
+
+    def _module_of(self, kind: type) -> Globals:
+        """Return `module_of` a class. Most classes come up many times, as the bases of others."""
+        if id(kind) not in self._modules:
+            self._modules[id(kind)] = kind, module_of(kind)  # kept alive, as its id is the key
+        return self._modules[id(kind)][1]
 
     def _children(self, found: Reached) -> list[Reached]:
         """Return what a value holds or names directly, in the order in which to visit it."""
@@ -361,7 +376,7 @@ class _Walk:
         """Return the methods and constants of a class and its bases, without the platform's."""
         members = {}
         for base in reversed(kind.__mro__):
-            if self._owner(module_of(base), found) == "platform":
+            if self._owner(self._module_of(base), found) == "platform":
                 continue
             for key, member in vars(base).items():
                 if callable(member) or not is_dunder(key):
@@ -378,7 +393,10 @@ class _Walk:
                 continue
             for base in kind.__mro__:
                 overridden = vars(base).get(key, member)
-                if overridden is not member and self._owner(module_of(base), found) != "platform":
+                if (
+                    overridden is not member
+                    and self._owner(self._module_of(base), found) != "platform"
+                ):
                     pairs.append((key, overridden))
         return pairs
 
@@ -400,10 +418,17 @@ def _members_and_attributes(
 
 def _defaults(function: FunctionType) -> dict[str, Any]:
     """Return the default of each parameter that has one, in the parameters' order."""
-    if not (function.__defaults__ or function.__kwdefaults__ or vars(function)):
-        return {}  # which is true of most functions, and a signature is slow to make
-    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return {one.name: one.default for one in parameters if one.default is not one.empty}
+    if "__signature__" in vars(function):  # a decorator has said what the parameters are
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        return {one.name: one.default for one in parameters if one.default is not one.empty}
+    # A signature is slow to make, and the code object has the same names.
+    code = function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    by_position = zip(
+        names[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
+    )
+    defaults = dict(by_position) | (function.__kwdefaults__ or {})
+    return {name: defaults[name] for name in names if name in defaults}
 
 
 def _enclosed_variables(function: FunctionType, found: Reached) -> list[Reached]:

@@ -42,6 +42,8 @@ class GramChunk(NamedTuple):
     its last row, which holds only the target's own square. The rest is uninitialised."""
     shifts: Floats
     """For each window, what was subtracted from y."""
+    target_squares: Floats
+    """For each window, the entry that `gram` lacks."""
 
 
 def lag_grams(y: Floats, start: Ints, stop: Ints, order: int) -> Iterator[GramChunk]:
@@ -57,17 +59,24 @@ def lag_grams(y: Floats, start: Ints, stop: Ints, order: int) -> Iterator[GramCh
     windows_that_fit = _CHUNK_ENTRIES // (order + 2) ** 2
     chunk_size = int(np.clip(windows_that_fit, _MIN_CHUNK_WINDOWS, _MAX_CHUNK_WINDOWS))
     buffer = np.empty((order + 1, order + 2, min(chunk_size, len(start))))
-    # An anchor must lie among the targets, even when they are moved back by the longest lag.
-    for windows, anchors in _anchored_batches(start + order, stop - order, order):
-        target_start = start[windows] + order
-        target_stop = stop[windows]
-        sums = _RunningSums(y, order, anchors, target_start, target_stop)
+    for windows, sums in running_sums(y, start, stop, order):
+        n_targets = stop[windows] - start[windows] - order
         for at in range(0, len(windows), chunk_size):
             chunk = slice(at, at + chunk_size)
             gram = buffer[:, :, : len(windows[chunk])]
             sums.fill(gram, chunk)
-            gram[0, 0] = target_stop[chunk] - target_start[chunk]
-            yield GramChunk(windows[chunk], gram, sums.shifts[chunk])
+            gram[0, 0] = n_targets[chunk]
+            _, target_squares = sums.of_target(0, chunk, order)
+            yield GramChunk(windows[chunk], gram, sums.shifts[chunk], target_squares)
+
+
+def running_sums(
+    y: Floats, start: Ints, stop: Ints, order: int
+) -> Iterator[tuple[Ints, "RunningSums"]]:
+    """Yield batches of window numbers, each with its sums. The arguments are as for `lag_grams`."""
+    # An anchor must lie among the targets, even when they are moved back by the longest lag.
+    for windows, anchors in _anchored_batches(start + order, stop - order, order):
+        yield windows, RunningSums(y, order, anchors, start[windows] + order, stop[windows])
 
 
 def floor_log2(lengths: Ints) -> Ints:
@@ -97,7 +106,7 @@ def _anchored_batches(low: Ints, high: Ints, order: int) -> Iterator[tuple[Ints,
             yield windows[in_batch], multiples[in_batch] * spacing
 
 
-class _RunningSums:
+class RunningSums:
     """Sums of z and of its lagged products, running both ways from the anchors of some windows.
 
     `anchors`, `target_start` and `target_stop` have one entry for each window, and are places in y.
@@ -125,6 +134,17 @@ class _RunningSums:
         anchor_column = anchor_of_window * (back + 1 + ahead) + back
         self._start_column = anchor_column + (target_start - anchors)
         self._stop_column = anchor_column + (target_stop - anchors)
+
+    def of_target(self, n_lags: int, chunk: slice, n_held_back: int) -> Floats:
+        """Return, for a chunk of windows, the sums of z[t], and of z[t] times lags 0 to `n_lags`.
+
+        The targets z[t] follow the window's first `n_held_back` values, from `n_lags` to the order.
+        """
+        order = len(self._table) - 2
+        table = self._table[: n_lags + 2]
+        sums = table.take(self._start_column[chunk] - (order - n_held_back), axis=1)
+        sums += table.take(self._stop_column[chunk], axis=1)
+        return sums
 
     def fill(self, gram: Floats, chunk: slice) -> None:
         """Write a chunk of the windows into `gram`, all but the count of rows at ``gram[0, 0]``."""

@@ -14,53 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Flags, Floats, Ints
-from backtest.linear.cholesky import back_substitute, cholesky
+from backtest.linear.cholesky import MIN_PIVOT_RATIO, back_substitute, cholesky
 from backtest.linear.gaps import forecast_ar
 from backtest.linear.gram import lag_grams
 from backtest.linear.qr import WindowFactorer, window_factorer
+from backtest.linear.request import WindowBounds
 
-
-class WindowBounds(NamedTuple):
-    """What to fit and forecast in a series y. Each field has one place in y for each window.
-
-    A *place* is a position in y, from 0, and a *request* is an instance of this class.
-
-    A model is fitted on ``y[start:stop]``, is then given ``y[since:seen]`` as its latest history,
-    and forecasts ``y[first:last]``. The history differs from the rows of the fit only in a fold
-    that reuses an earlier fold's fit. `first` is later than `seen` if the splitter has a gap.
-
-    The forecasts for a request lie end to end: all those of the first window, then all those of
-    the second, and so on.
-    """
-
-    start: Ints
-    stop: Ints
-    since: Ints
-    seen: Ints
-    first: Ints
-    last: Ints
-
-    @property
-    def sizes(self) -> Ints:
-        """The number of forecasts of each window."""
-        return self.last - self.first
-
-    @property
-    def offsets(self) -> Ints:
-        """Where each window's forecasts start among all the forecasts."""
-        sizes = self.sizes
-        return np.cumsum(sizes) - sizes
-
-    def take(self, windows: Flags) -> "WindowBounds":
-        """Return the request for only the flagged windows."""
-        return WindowBounds._make(bounds[windows] for bounds in self)
-
-    def targets(self) -> tuple[Ints, Ints]:
-        """Return, for each forecast, the number of its window and the place in y that it is for."""
-        sizes = self.sizes
-        windows = np.arange(len(sizes)).repeat(sizes)
-        places = np.arange(len(windows)) + (self.first - self.offsets).repeat(sizes)
-        return windows, places
+# Residuals below this share of the series' level may be made of the rounding of its values.
+_MIN_RELATIVE_ERROR = 1e-10
 
 
 class Forecasts(NamedTuple):
@@ -92,7 +53,7 @@ def forecast_orders(y: Floats, request: WindowBounds, orders: Sequence[int]) -> 
     factor_by_qr = window_factorer(y, max_order)
 
     with np.errstate(all="ignore"):  # a window that fails is found by `cholesky`, and redone
-        for windows, r, shifts in lag_grams(y, request.start, request.stop, max_order):
+        for windows, r, shifts, _ in lag_grams(y, request.start, request.stop, max_order):
             is_trusted = cholesky(r)  # from here on, r holds factors and not Gram matrices
             for at in np.flatnonzero(~is_trusted):
                 window = windows[at]
@@ -115,6 +76,24 @@ def forecast_orders(y: Floats, request: WindowBounds, orders: Sequence[int]) -> 
     if np.isnan(y).any():
         _forecast_after_gaps(values, y, request, orders, factor_by_qr)
     return Forecasts(values, ill_conditioned, dependent)
+
+
+def residual_sums(y: Floats, start: Ints, stop: Ints, max_order: int) -> Floats:
+    """Return ``sums[order, window]`` of the squared residuals, for the orders up to `max_order`.
+
+    All are fitted on the targets of the largest, and a window needs ``2 * max_order + 2`` values.
+    One that lacks a period, is ill-conditioned or is fitted almost exactly gets NaN.
+    """
+    sums = np.empty((max_order + 1, len(start)))
+    with np.errstate(all="ignore"):
+        for windows, r, shifts, target_squares in lag_grams(y, start, stop, max_order):
+            n_targets = r[0, 0].copy()
+            is_trusted = cholesky(r)
+            unexplained = target_squares - np.cumsum(np.square(r[:, -1]), axis=0)
+            is_trusted &= unexplained[-1] > MIN_PIVOT_RATIO * target_squares
+            is_trusted &= unexplained[-1] > n_targets * np.square(_MIN_RELATIVE_ERROR * shifts)
+            sums[:, windows] = np.where(is_trusted, unexplained, np.nan)
+    return sums
 
 
 def _lags_before(y: Floats, places: Ints, order: int) -> Floats:

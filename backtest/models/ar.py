@@ -15,8 +15,10 @@ import numpy as np
 from backtest.data import Flags, Floats, Ints, TableLike, pluralise, require_finite
 from backtest.errors import DataError, SettingsError, require_choice, require_count
 from backtest.linear.gaps import count_complete_rows, forecast_ar, latest_values
-from backtest.linear.kernel import Forecasts, WindowBounds, forecast_orders
+from backtest.linear.kernel import Forecasts, forecast_orders, residual_sums
+from backtest.linear.orders import forecast_each_order
 from backtest.linear.qr import factor_series
+from backtest.linear.request import WindowBounds, forecast_linear
 from backtest.models.batched import Batch
 from backtest.models.inputs import Regressors, window_values, window_weights
 from backtest.models.protocol import Model, too_short
@@ -28,6 +30,8 @@ MAX_ORDER = 500
 # An error of this share of a typical value is taken for rounding. It is some hundreds of times the
 # precision of a float, because rounding errors add up in a fit.
 _RELATIVE_ROUNDING = 1e-13
+# Criteria from sums and from QR differ by less than this for each row, so rounding decides no more.
+_TIE_PER_ROW = 1e-9
 
 
 def require_order(**orders: int) -> None:
@@ -59,11 +63,11 @@ def score_orders(y: Floats, max_order: int) -> dict[str, Floats]:
     score for each order. Lower is better.
     """
     n_rows = int(count_complete_rows(y, max_order)[-1])
-    residual_sums = factor_series(y, max_order, first_target=max_order).residual_sums()
-    residual_sums = np.maximum(residual_sums, n_rows * rounding_floor(y))
+    rss = factor_series(y, max_order, first_target=max_order).residual_sums()
+    rss = np.maximum(rss, n_rows * rounding_floor(y))
     n_parameters = np.arange(max_order + 1) + 2  # with the intercept and the error's variance
-    criteria = information_criteria(residual_sums, n_rows, n_parameters)
-    return {**criteria, "train_mse": residual_sums / n_rows}
+    criteria = information_criteria(rss, n_rows, n_parameters)
+    return {**criteria, "train_mse": rss / n_rows}
 
 
 def _score_orders_with_regressors(y: Floats, X: Floats, max_order: int) -> dict[str, Floats]:
@@ -75,9 +79,9 @@ def _score_orders_with_regressors(y: Floats, X: Floats, max_order: int) -> dict[
     orders = np.arange(max_order + 1)
     n_rows = len(y) - max_order
     fits = [_fit_with_regressors(y, X, order, max_order) for order in orders.tolist()]
-    residual_sums = np.maximum([rss for _, rss in fits], n_rows * rounding_floor(y))
+    rss = np.maximum([rss for _, rss in fits], n_rows * rounding_floor(y))
     n_parameters = orders + X.shape[1] + 2  # with the intercept and the error's variance
-    return information_criteria(residual_sums, n_rows, n_parameters)
+    return information_criteria(rss, n_rows, n_parameters)
 
 
 def _fit_with_regressors(
@@ -272,24 +276,28 @@ class AR(Model):
         effects = None if regressors is None else regressors @ self.feature_coef_
         return forecast_ar(self.lags_[::-1], self.coef_, steps, effects)
 
-    def forecast_windows(
-        self, y: Floats, request: WindowBounds, orders: Sequence[int] = ()
-    ) -> Batch:
-        """Fit and forecast all the request's windows at once. A window that is too short gets NaN.
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
+        """Fit and forecast all the request's windows at once. One that is too short gets NaN."""
+        batch = self.forecast_nested(y, request, [self.order])
+        return batch._replace(values=batch.values[0])
 
-        The values are flat. With `orders`, of which this model's must be the largest, they have a
-        row for each of those instead, all fitted on the same rows as this model.
+    def forecast_nested(
+        self, y: Floats, request: WindowBounds, orders: Sequence[int], due: Flags | bool = True
+    ) -> Batch:
+        """Return a row of forecasts for each order, all fitted on the same rows as this model.
+
+        Its own order must be the largest. The windows that are not `due` get NaN.
         """
         can_fit, has_gap = self._screen_windows(y, request)
+        can_fit &= due
         # The kernel holds back just `order` rows, so any further ones are cut from the window.
         trimmed = request._replace(start=request.start + self.first_target - self.order)
-        forecasts = forecast_orders(y, trimmed.take(can_fit), orders or [self.order])
-        values = forecasts.values
-        if not can_fit.all():
-            values = np.full((len(values), request.sizes.sum()), np.nan)
-            values[:, can_fit.repeat(request.sizes)] = forecasts.values
+        forecasts = forecast_orders(y, trimmed.take(can_fit), orders)
         notes = _conditioning_notes(forecasts, has_gap[can_fit], n_windows=len(can_fit))
-        return Batch(values if orders else values[0], notes)
+        return Batch(request.spread(can_fit, forecasts.values), notes)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return None if self.regressors_.names else Batch(forecast_linear(self.coef_, y, request))
 
     def _screen_windows(self, y: Floats, request: WindowBounds) -> tuple[Flags, Flags]:
         """Return two flags for each window: whether it can be fitted, and whether it has a gap.
@@ -305,6 +313,27 @@ class AR(Model):
             n_complete = running[request.stop] - running[target_start]
         has_lags = request.seen - request.since >= self.order
         return (n_complete >= self._min_targets) & has_lags, n_complete != n_targets
+
+
+def can_share_sums(model: object) -> bool:
+    """Whether a model is one that `forecast_together` takes."""
+    return type(model) is AR and model.first_target == model.order > 0
+
+
+def forecast_together(models: Sequence[AR], y: Floats, request: WindowBounds) -> list[Batch]:
+    """Return each model's `forecast_windows`, for little more than the cost of the largest's."""
+    orders = sorted({model.order for model in models})
+    shared = dict(zip(orders, forecast_each_order(y, request, orders), strict=True))
+    batches = []
+    for model in models:
+        values = shared[model.order]
+        is_due = np.logical_or.reduceat(np.isnan(values), request.offsets)
+        batch = Batch(values)
+        if is_due.any():
+            own = model.forecast_nested(y, request, [model.order], is_due)
+            batch = Batch(np.where(is_due.repeat(request.sizes), own.values[0], values), own.notes)
+        batches.append(batch)
+    return batches
 
 
 def _conditioning_notes(forecasts: Forecasts, has_gap: Flags, n_windows: int) -> tuple[Note, ...]:
@@ -390,3 +419,29 @@ class AutoAR(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return self.model_.forecast(steps, X)
+
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
+        """Score the orders on all the windows at once, and then fit each order where it won."""
+        orders = self._clear_winners(y, request)
+        values = np.full(request.sizes.sum(), np.nan)
+        for order in np.unique(orders[orders >= 0]).tolist():
+            has_won = orders == order
+            batch = AR(order).forecast_windows(y, request.take(has_won))
+            values[has_won.repeat(request.sizes)] = batch.values
+        return Batch(values, choices=[{"choice": order} for order in orders.tolist()])
+
+    def _clear_winners(self, y: Floats, request: WindowBounds) -> Ints:
+        """Return each window's best order, or -1 if its scores are not trusted or all but tie."""
+        can_fit = request.stop - request.start >= AR(self.max_order).min_rows
+        start, stop, *_ = request.take(can_fit)
+        rss = residual_sums(y, start, stop, self.max_order)
+        n_targets = stop - start - self.max_order
+        n_parameters = np.arange(self.max_order + 1)[:, None] + 2
+        scores = information_criteria(rss, n_targets, n_parameters)[self.criterion]
+        n_near_the_best = (scores <= scores.min(axis=0) + _TIE_PER_ROW * n_targets).sum(axis=0)
+        orders = np.full(len(can_fit), -1)
+        orders[can_fit] = np.where(n_near_the_best == 1, scores.argmin(axis=0), -1)
+        return orders
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return self.model_.forecast_origins(y, request)

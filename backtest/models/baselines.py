@@ -1,9 +1,6 @@
 """The forecasts that any model has to beat.
 
-Each can also do all its folds at once, in `forecast_windows`. That method takes a whole series y,
-with NaN for each missing period, and a `WindowBounds`: for each window, fit on ``y[start:stop]``,
-update with ``y[since:seen]``, and forecast ``y[first:last]``. It returns those forecasts end to
-end, with NaN for any that it leaves to `fit` and `forecast`.
+Each can also do many folds at once, by the two methods that `batched.py` describes.
 """
 
 from dataclasses import dataclass
@@ -13,7 +10,7 @@ import numpy as np
 
 from backtest.data import Floats, TableLike
 from backtest.errors import require_count
-from backtest.linear.kernel import WindowBounds
+from backtest.linear.request import WindowBounds
 from backtest.models.ar import AR
 from backtest.models.batched import Batch
 from backtest.models.inputs import window_values, window_weights
@@ -57,6 +54,8 @@ class Naive(Baseline):
     def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Repeat each window's last value seen, once for each of its forecasts."""
         return Batch(y[request.seen - 1].repeat(request.sizes))
+
+    forecast_origins = forecast_windows
 
 
 @dataclass
@@ -120,6 +119,8 @@ class SeasonalNaive(Baseline):
         has_a_season = request.seen - request.since >= self.period
         return Batch(np.where(has_a_season[windows], values, np.nan))
 
+    forecast_origins = forecast_windows
+
 
 @dataclass
 class Drift(Baseline):
@@ -161,9 +162,17 @@ class Drift(Baseline):
         n_changes = request.stop - 1 - request.start
         total_change = y[request.stop - 1] - y[request.start]
         slopes = total_change / np.where(n_changes > 0, n_changes, np.nan)
-        windows, targets = request.targets()
-        origins = request.seen[windows] - 1
-        return Batch(y[origins] + slopes[windows] * (targets - origins))
+        return _along_slopes(slopes.repeat(request.sizes), y, request)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch:
+        return _along_slopes(self.slope_, y, request)
+
+
+def _along_slopes(slopes: Floats | float, y: Floats, request: WindowBounds) -> Batch:
+    """Continue each window from its last value. There is one slope, or one for each forecast."""
+    windows, targets = request.targets()
+    origins = request.seen[windows] - 1
+    return Batch(y[origins] + slopes * (targets - origins))
 
 
 @dataclass
@@ -206,3 +215,6 @@ class Mean(Baseline):
     def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
         """Forecast as an autoregression without lags does, whose intercept is the mean."""
         return Batch(AR(0).forecast_windows(y, request).values)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch:
+        return Batch(np.full(request.sizes.sum(), self.mean_))

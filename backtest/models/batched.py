@@ -1,41 +1,108 @@
-"""Which models can do many folds at once, and so need not be fitted one fold at a time.
+"""Which models can do many folds at once, and so need not be called one fold at a time.
 
-A forecaster says so by having a method `forecast_windows`. scikit-learn's linear models are known
-by their exact type and settings, and are then fitted by the kernel in `linear.ridge`. Either way,
-a batch gives what the loop over folds would give, or NaN to leave a fold to that loop.
+A forecaster says so by having any of three methods. Each takes a whole series y, with NaN for each
+missing period, and a `WindowBounds`. It returns a `Batch`, or None to leave every fold to the loop.
+
+- ``forecast_windows`` fits each window, and forecasts from it.
+- ``forecast_origins`` is for a fitted model, and forecasts from each window's history with the
+  parameters that it has. It does what `update` and `forecast` would, and changes nothing.
+- ``forecast_each_window`` is for an adapter whose library has a loop of its own over windows, with
+  a fit for each. That may be slow, so it is given a few windows at a time.
+
+scikit-learn's linear models are known by their exact type and settings, and are then fitted by the
+kernel in `linear.ridge`. Either way, a batch gives what the loop over folds would give, or NaN to
+leave a fold to that loop.
 """
 
 import sys
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from backtest.data import Floats
-from backtest.linear.kernel import WindowBounds
+import numpy as np
+
+from backtest.data import Flags, Floats
+from backtest.linear.request import WindowBounds
 from backtest.linear.ridge import Penalty
+from backtest.models.protocol import bridges_gaps
 from backtest.notes import Note
+
+BatchMethod = Literal["forecast_windows", "forecast_origins", "forecast_each_window"]
 
 # These settings change no prediction of a linear model that has an intercept and an exact solver.
 _HARMLESS_SETTINGS = frozenset({"copy", "copy_X", "n_jobs", "random_state", "with_mean"})
+# The estimators of these modules treat each row by itself. That is not true of all scikit-learn's:
+# `NMF.transform` starts from the mean of its rows, and a dummy may draw at random.
+_ROW_WISE_MODULES = (
+    *("sklearn.linear_model", "sklearn.tree", "sklearn.ensemble", "sklearn.svm"),
+    *("sklearn.neighbors", "sklearn.neural_network", "sklearn.kernel_ridge"),
+    *("sklearn.naive_bayes", "sklearn.preprocessing", "sklearn.pipeline", "lightgbm", "xgboost"),
+)
 
 
 class Batch(NamedTuple):
-    """What `forecast_windows` returns."""
+    """The forecasts of many windows."""
 
     values: Floats
     """The forecasts of all windows end to end, with NaN for those that are left to the loop."""
     notes: tuple[Note, ...] = ()
+    quantiles: Floats | None = None
+    """The model's own, at the levels of `current_fold`, with a row for each forecast."""
+    choices: Sequence[Mapping[str, Any]] | None = None
+    """For each window, the `choice_` that its fit would have."""
+
+    def without(self, windows: Flags, request: WindowBounds) -> "Batch":
+        """Leave the flagged windows of the request to the loop."""
+        return self._replace(values=np.where(windows.repeat(request.sizes), np.nan, self.values))
+
+    def on_known_periods(self, y: Floats, request: WindowBounds) -> "Batch":
+        """Drop the forecasts of periods that y lacks. Those without finite quantiles become NaN."""
+        is_known = ~np.isnan(y[request.targets()[1]])
+        values = self.values[is_known]
+        if self.quantiles is None:
+            return self._replace(values=values)
+        quantiles = np.sort(self.quantiles[is_known], axis=1)
+        values[~np.isfinite(quantiles).all(axis=1)] = np.nan
+        return self._replace(values=values, quantiles=quantiles)
 
 
-def batch_forecaster(model: object) -> Callable[[Floats, WindowBounds], Batch | None] | None:
-    """Return the model's ``forecast_windows(y, request)``, or None if its own class has none.
+def has_batch(model: object, method: BatchMethod) -> bool:
+    """Whether a model's own class has the method. A subclass may fit in another way."""
+    return method in vars(type(model))
 
-    In that method y has NaN for each missing period, and a result of None leaves every fold to the
-    loop. A subclass does not inherit it, since it may fit in another way.
+
+def batch_of(model: object, method: BatchMethod, y: Floats, request: WindowBounds) -> Batch | None:
+    """Return what the model's method gives, or None if it has none.
+
+    Unless the model bridges gaps, a window that lacks a period is left to the loop to refuse.
     """
-    method = vars(type(model)).get("forecast_windows")
-    return None if method is None else partial(method, model)
+    if not has_batch(model, method):
+        return None
+    batch: Batch | None = getattr(model, method)(y, request)
+    if batch is None or bridges_gaps(model):
+        return batch
+    is_missing = np.isnan(y)
+    return batch.without(request.holding(is_missing), request) if is_missing.any() else batch
+
+
+def is_row_wise(estimator: Any) -> bool:
+    """Whether an estimator is known to predict each row by itself, and so may get many at once.
+
+    It is if it consists of the exact classes of `_ROW_WISE_MODULES` and of plain values. So it is
+    not if it has any function or class of the user's among its settings.
+    """
+    if isinstance(estimator, str | Real | np.ndarray | np.bool_ | None):
+        return True
+    if type(estimator) in (list, tuple):
+        return all(map(is_row_wise, estimator))
+    if type(estimator) is dict:
+        return all(map(is_row_wise, estimator.values()))
+    kind = type(estimator)
+    classes = (getattr(sys.modules.get(name), kind.__name__, None) for name in _ROW_WISE_MODULES)
+    if kind not in classes or not hasattr(estimator, "get_params"):
+        return False
+    has_replaced_method = any(callable(getattr(kind, name, None)) for name in vars(estimator))
+    return not has_replaced_method and is_row_wise(estimator.get_params(deep=False))
 
 
 def penalty_of(estimator: Any) -> Penalty | None:

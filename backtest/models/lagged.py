@@ -8,6 +8,7 @@ in `feature_lags`, which are known only up to the origin. A category is held as 
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -27,9 +28,9 @@ from backtest.data import (
     wall_clock,
 )
 from backtest.errors import DataError, SettingsError, require_choice, require_count
-from backtest.linear.kernel import WindowBounds
-from backtest.linear.ridge import MAX_FEATURES, Fits, fit_ridge_windows
-from backtest.models.batched import Batch, penalty_of
+from backtest.linear.request import WindowBounds, forecast_recursively
+from backtest.linear.ridge import MAX_FEATURES, fit_ridge_windows
+from backtest.models.batched import Batch, is_row_wise, penalty_of
 from backtest.models.categories import Categories, picks_columns
 from backtest.models.fitting import fit_weighted
 from backtest.models.inputs import Regressors, window_values
@@ -244,8 +245,7 @@ class Lagged(Model):
         """
         lags = self._lags
         penalty = penalty_of(self.regressor)
-        has_lags_alone = not (self.calendar or self.feature_lags)
-        if penalty is None or self.direct or not has_lags_alone or len(lags) > MAX_FEATURES:
+        if penalty is None or not self._recurs_on_lags_alone or len(lags) > MAX_FEATURES:
             return None
         longest = self._longest_lag
         has_a_target = request.stop - request.start > longest
@@ -260,9 +260,29 @@ class Lagged(Model):
         [fits] = fit_ridge_windows(
             columns, len(lags), fitted.start + longest, fitted.stop, [penalty]
         )
-        values = np.full(request.sizes.sum(), np.nan)
-        values[can_fit.repeat(request.sizes)] = _forecast_recursively(fits, lags, y, fitted)
-        return Batch(values)
+        predict = partial(fits.predict, windows=slice(None))
+        return Batch(request.spread(can_fit, forecast_recursively(predict, lags, y, fitted)))
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        """Call the regressor once for each step, with a row for each origin, if that is safe.
+
+        The rows of later origins hold the future of earlier ones, so it is safe only for a
+        regressor that is known to predict each row by itself.
+        """
+        if not self._recurs_on_lags_alone or self.columns_.names or not is_row_wise(self.regressor):
+            return None
+        no_features = np.empty((len(request.seen), 0))
+        all_origins = np.ones(len(request.seen), dtype=bool)
+
+        def predict(lagged: Floats) -> Floats:
+            regressor = self.regressor_
+            return self._predict_period(regressor, lagged, no_features, no_features, all_origins)
+
+        return Batch(forecast_recursively(predict, self._lags, y, request))
+
+    @property
+    def _recurs_on_lags_alone(self) -> bool:
+        return not (self.direct or self.calendar or self.feature_lags)
 
     def _choose_columns(self, X: TableLike | None) -> None:
         """Note which columns of X are known ahead, which are lagged, and which hold categories."""
@@ -517,27 +537,6 @@ def _gaps_to_fill(padded: Floats, longest: int) -> Flags:
     first_to_fill = np.where(ends_a_run.any(axis=0), after_last_run, 0)
     is_recent = np.arange(n_periods)[:, None] >= first_to_fill
     return np.asarray(~is_known[longest:] & has_started & is_live & is_recent)
-
-
-def _forecast_recursively(fits: Fits, lags: Ints, y: Floats, request: WindowBounds) -> Floats:
-    """Return the request's forecasts end to end, feeding each step back as a lag of the next.
-
-    `fits` holds a linear model on these `lags` for each window of the request. The steps between a
-    window's `seen` and its `first` are forecast too, but serve only as lags. A missing lag is not
-    filled in, so the forecasts that depend on it are NaN.
-    """
-    # The values that serve as lags, oldest first. Each item has one value for each window.
-    recent = list(y[request.seen - np.arange(lags.max(), 0, -1)[:, None]])
-    values = np.full(request.sizes.sum(), np.nan)
-    offsets = request.offsets
-    for step in range(int((request.last - request.seen).max(initial=0))):
-        with np.errstate(all="ignore"):  # a forecast that overflows is left to the ordinary fit
-            forecast = fits.predict([recent[-lag] for lag in lags], windows=slice(None))
-        recent = [*recent[1:], forecast]
-        place = request.seen + step
-        is_wanted = (place >= request.first) & (place < request.last)
-        values[(offsets + place - request.first)[is_wanted]] = forecast[is_wanted]
-    return values
 
 
 def _calendar_names(names: Sequence[str]) -> list[str]:

@@ -4,8 +4,10 @@ The steps pass a series to one another as a *column*, an array of shape ``(n, 1)
 what scikit-learn's transformers take.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +15,9 @@ import pandas as pd
 
 from backtest.data import PANDAS, Column, Floats, TableLike, describe_rows, one_series, private_copy
 from backtest.errors import DataError, SettingsError, require_count
+from backtest.linear.request import WindowBounds, forecast_recursively
 from backtest.models.adapters import adapted
+from backtest.models.batched import Batch, BatchMethod, batch_of
 from backtest.models.fitting import weight_keyword
 from backtest.models.inputs import FirstWindow, optional_argument, window_values
 from backtest.models.protocol import (
@@ -27,6 +31,9 @@ from backtest.models.protocol import (
 )
 from backtest.notes import Message, Option
 from backtest.stats.coverage import Quantiles
+
+_BatchCall = Callable[[Floats, WindowBounds], Batch | None]
+"""What forecasts a batch of the transformed series: the later steps, around the forecaster."""
 
 
 class TargetStep(Model):
@@ -75,6 +82,17 @@ class Log(TargetStep):
     def inverse_transform(self, column: Floats) -> Floats:
         return np.exp(column)
 
+    def around_batch(self, inner: _BatchCall, y: Floats, request: WindowBounds) -> Batch | None:
+        """Transform a whole series, let `inner` forecast many windows, and take those back."""
+        is_not_positive = y <= 0
+        batch = inner(np.log(np.where(is_not_positive, np.nan, y)), request)
+        if batch is None:
+            return None
+        with np.errstate(over="ignore"):  # a forecast that overflows is left to the loop
+            quantiles = None if batch.quantiles is None else np.exp(batch.quantiles)
+            batch = batch._replace(values=np.exp(batch.values), quantiles=quantiles)
+        return batch.without(request.holding(is_not_positive), request)
+
 
 @dataclass
 class Difference(TargetStep):
@@ -122,6 +140,30 @@ class Difference(TargetStep):
         for phase in range(self.lag):
             levels[phase :: self.lag] = levels[phase :: self.lag].cumsum()
         return np.asarray(levels[self.lag :, None])
+
+    def around_batch(self, inner: _BatchCall, y: Floats, request: WindowBounds) -> Batch | None:
+        """Transform a whole series, let `inner` forecast many windows, and take those back."""
+        lag = self.lag
+        shortest = np.minimum(request.stop - request.start, request.seen - request.since)
+        is_too_short = shortest <= lag  # such a window is left to the loop, whatever it gets here
+        # A level needs all the changes since the origin, also those of the steps in a gap.
+        of_changes = request._replace(
+            start=np.minimum(request.start + lag, request.stop - 1),
+            since=np.minimum(request.since + lag, request.seen - 1),
+            first=request.seen,
+        )
+        batch = inner(y - y.take(np.arange(len(y)) - lag, mode="clip"), of_changes)
+        if batch is None:
+            return None
+        offsets = of_changes.offsets
+        steps = count()
+
+        def next_level(lagged: Floats) -> Floats:
+            changes = batch.values.take(offsets + next(steps), mode="clip")
+            return np.asarray(lagged[0] + changes)
+
+        levels = forecast_recursively(next_level, np.array([lag]), y, request)
+        return batch._replace(values=levels, quantiles=None).without(is_too_short, request)
 
 
 @dataclass
@@ -286,6 +328,23 @@ class ForecastPipeline(Model):
             return None
         by_quantile = np.asarray(transformed).T
         return np.column_stack([self._inverse_transform(values) for values in by_quantile])
+
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return self._batch(self.forecaster, "forecast_windows", y, request)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return self._batch(self.forecaster_, "forecast_origins", y, request)
+
+    def _batch(
+        self, forecaster: ModelLike, method: BatchMethod, y: Floats, request: WindowBounds
+    ) -> Batch | None:
+        """Transform y once for all the windows. That takes steps which learn nothing."""
+        if not all("around_batch" in vars(type(step)) for step in self.steps):
+            return None
+        call: _BatchCall = partial(batch_of, forecaster, method)
+        for step in reversed(self.steps):
+            call = partial(step.around_batch, call)
+        return call(y, request)
 
     def _transform(
         self, y: TableLike, X: TableLike | None, *, fit_steps: bool

@@ -6,22 +6,27 @@ takes the returns themselves, and turns such a forecast into their quantiles.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.lib.stride_tricks import sliding_window_view
 
-from backtest.data import PANDAS, Floats, TableLike
+from backtest.data import PANDAS, Flags, Floats, TableLike
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.linear.gaps import forecast_ar
+from backtest.linear.nonnegative import fit_nonnegative_windows
+from backtest.linear.request import WindowBounds, forecast_linear
+from backtest.linear.smoothing import GarchParameters, decayed_means, forecast_garch
 from backtest.models.adapters import adapted
+from backtest.models.batched import Batch, BatchMethod, batch_of
 from backtest.models.inputs import optional_argument, window_values
 from backtest.models.protocol import (
     Model,
     ModelLike,
     cannot_update,
     clone_model,
+    current_fold,
     is_forecaster,
     model_name,
     uses_features,
@@ -47,6 +52,11 @@ def _variances(y: TableLike, min_rows: int, model: Model) -> Floats:
             f"Pass squared returns; or, for the returns' own quantiles, use Volatility({model!r}).",
         )
     return values
+
+
+def _refused(y: Floats, request: WindowBounds, min_history: int) -> Flags:
+    """Flag the windows that `_variances` would refuse: for a negative value or a short history."""
+    return np.asarray(request.holding(y < 0) | (request.seen - request.since < min_history))
 
 
 @dataclass
@@ -94,6 +104,12 @@ class EWMA(Model):
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
         return np.full(steps, self.level_)
+
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
+        levels = decayed_means(y, request.since, request.seen, self.decay)
+        return Batch(levels.repeat(request.sizes))
+
+    forecast_origins = forecast_windows
 
 
 @dataclass
@@ -149,18 +165,38 @@ class HAR(Model):
         lags = np.arange(1, windows.max() + 1)[:, None]
         return np.where(lags <= windows, 1 / windows, 0.0)
 
+    @property
+    def _min_rows(self) -> int:
+        longest, n_windows = self._averaging.shape
+        return int(longest + n_windows + 2)
+
+    def _columns(self, y: Floats, start: int, stop: int) -> Floats:
+        """Return a row for each trailing mean before the targets ``y[start:stop]``, and those."""
+        windows = np.ravel(self.windows).tolist()
+        columns = np.empty((len(windows) + 1, stop - start))
+        total = np.zeros(stop - start)
+        for lag in range(1, max(windows) + 1):
+            total += y[start - lag : stop - lag]
+            if lag in windows:
+                columns[np.flatnonzero(np.equal(windows, lag))] = total / lag
+        columns[-1] = y[start:stop]
+        return columns
+
+    def _as_autoregression(self, coef: Floats) -> Floats:
+        """Turn the weights of the means into those of the lags. There may be a column per fit."""
+        by_lag = sum(map(np.multiply.outer, self._averaging.T, coef[1:]))
+        return np.concatenate([coef[:1], by_lag])
+
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
         from scipy.optimize import nnls
 
-        averaging = self._averaging
-        longest, n_windows = averaging.shape
-        values = _variances(y, longest + n_windows + 2, self)
+        longest = len(self._averaging)
+        values = _variances(y, self._min_rows, self)
         # Variances are tiny beside the intercept's column of ones, so they are scaled to mean 1.
         unit = values.mean() or 1.0
         scaled = values / unit
-        lags = sliding_window_view(scaled[:-1], longest)[:, ::-1]
-        design = np.column_stack([np.ones(len(lags)), lags @ averaging])
-        coef, _ = nnls(design, scaled[longest:])
+        *means, target = self._columns(scaled, longest, len(scaled))
+        coef, _ = nnls(np.column_stack([np.ones(len(target)), *means]), target)
         coef[0] *= unit  # only the intercept has the units of y
         self.coef_ = coef
         return self.update(values)
@@ -172,10 +208,20 @@ class HAR(Model):
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        # A sum of means of lags is an autoregression on those lags.
-        recent = self.recent_
-        lag_weights = self._averaging @ self.coef_[1:]
-        return forecast_ar(recent, np.r_[self.coef_[0], lag_weights], steps)
+        return forecast_ar(self.recent_, self._as_autoregression(self.coef_), steps)
+
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch:
+        longest, n_windows = self._averaging.shape
+        can_fit = (request.stop - request.start >= self._min_rows) & ~_refused(y, request, longest)
+        fitted = request.take(can_fit)
+        columns = partial(self._columns, y)
+        coef = fit_nonnegative_windows(columns, n_windows, fitted.start + longest, fitted.stop)
+        values = forecast_linear(self._as_autoregression(coef), y, fitted)
+        return Batch(request.spread(can_fit, values))
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch:
+        values = forecast_linear(self._as_autoregression(self.coef_), y, request)
+        return Batch(values).without(_refused(y, request, len(self._averaging)), request)
 
 
 @dataclass
@@ -195,7 +241,7 @@ class GARCH(Model):
     Attributes
     ----------
     results_
-        What the arch package returned, for returns that were divided by `unit_`.
+        What the arch package returned from the fit, for returns that were divided by `unit_`.
     unit_
         The root mean square of the training returns. Forecasts are scaled back to the units of y.
 
@@ -222,30 +268,35 @@ class GARCH(Model):
         require_count(0, q=self.q)
 
     def fit(self, y: TableLike, X: TableLike | None = None) -> Self:
+        from arch import arch_model
+
         n_parameters = 1 + self.p + self.q
         squares = _variances(y, _GARCH_ROWS_PER_PARAMETER * n_parameters, self)
         self.unit_ = float(squares.mean()) ** 0.5  # arch's optimiser wants values of about 1
         if not self.unit_:
             raise DataError("GARCH needs a variance, and y is all zero.", "Leave this series out.")
-        self.results_ = self._arch_model(y).fit(disp="off")
-        return self
+        # arch wants returns. Their signs are lost, but with a mean of zero they do not matter.
+        absolute_returns = np.sqrt(squares) / self.unit_
+        model = arch_model(absolute_returns, mean="Zero", p=self.p, q=self.q, rescale=False)
+        self.results_ = model.fit(disp="off")
+        omega, *weights = self.results_.params
+        alpha, beta = np.split(np.array(weights), [self.p])
+        self._parameters = GarchParameters(omega * self.unit_**2, alpha, beta)
+        return self.update(squares)
 
     def update(self, y: TableLike, X: TableLike | None = None) -> Self:
-        """Work out the variances of a new window, with the parameters and `unit_` of the fit."""
-        self.results_ = self._arch_model(y).fix(self.results_.params)
+        """Keep a new window to forecast from, with the parameters of the fit."""
+        self._squares = _variances(y, self.p + self.q, self).copy()
         return self
 
     def forecast(self, steps: int, X: TableLike | None = None) -> Floats:
-        variances = self.results_.forecast(horizon=steps).variance.to_numpy()[-1]
-        return np.asarray(variances * self.unit_**2)
+        request = WindowBounds.at_origins(np.array([len(self._squares)]), steps)
+        return forecast_garch(self._parameters, self._squares, request)
 
-    def _arch_model(self, y: TableLike) -> Any:
-        """Return arch's unfitted model of a window of squared returns, in units of `unit_`."""
-        from arch import arch_model
-
-        # arch wants returns. Their signs are lost, but with a mean of zero they do not matter.
-        absolute_returns = np.sqrt(_variances(y, self.p + self.q, self)) / self.unit_
-        return arch_model(absolute_returns, mean="Zero", p=self.p, q=self.q, rescale=False)
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch:
+        is_usable = ~_refused(y, request, self.p + self.q)
+        values = forecast_garch(self._parameters, y, request.take(is_usable))
+        return Batch(request.spread(is_usable, values))
 
 
 @dataclass
@@ -332,6 +383,29 @@ class Volatility(Model):
                 f"{model_name(self.variance)} forecasts a negative variance.", "Use EWMA or GARCH."
             )
         return np.outer(np.sqrt(variances), _unit_variance_quantiles(quantiles, self.dof))
+
+    def forecast_windows(self, y: Floats, request: WindowBounds) -> Batch | None:
+        batch = self._batch(self.variance, "forecast_windows", y, request)
+        fits = request._replace(since=request.start, seen=request.stop)
+        looks_like_prices = (fits.stop - fits.start > _MAX_POSITIVE_RUN) & ~fits.holding(y <= 0)
+        return None if batch is None else batch.without(looks_like_prices, request)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return self._batch(self.model_, "forecast_origins", y, request)
+
+    def _batch(
+        self, model: ModelLike, method: BatchMethod, y: Floats, request: WindowBounds
+    ) -> Batch | None:
+        """Return zeros, with the quantiles that follow from a batch of the variance's model."""
+        variances = batch_of(model, method, y**2, request)
+        if variances is None:
+            return None
+        deviations = np.sqrt(np.where(variances.values >= 0, variances.values, np.nan))
+        quantiles = np.outer(
+            deviations, _unit_variance_quantiles(current_fold().quantiles, self.dof)
+        )
+        zeros = np.where(np.isfinite(deviations), 0.0, np.nan)
+        return Batch(zeros, variances.notes, quantiles)
 
     def _squares(self, y: TableLike) -> TableLike:
         """Return the squared returns, with the times of y if it has any."""

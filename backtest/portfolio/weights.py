@@ -24,6 +24,7 @@ from backtest.portfolio.positions import LevelExits, Positions, Reason, RoundTri
 from backtest.portfolio.tables import (
     WEIGHTS_NAME,
     audited_values,
+    is_by_asset,
     is_on_every_bar,
     traded_columns,
 )
@@ -75,6 +76,23 @@ class WeightOutput(NamedTuple):
             placed = self.bars.rebalances
             targets = _held_until_next(targets[placed], placed)
         return WeightOrders(self.bars.assets(names), targets, placed, first_given)
+
+
+def constant_orders(weights: object, bars: Bars, first_close: int) -> "WeightOrders | None":
+    """Return one Series of weights by asset as orders that are right from `first_close` on.
+
+    They take no time or memory for each bar. The result is None for any other output, and if no
+    rebalance has come by that close, since nothing is held until one does.
+    """
+    if not isinstance(weights, pd.Series) or weights.empty or not is_by_asset(weights, bars.prices):
+        return None
+    if bars.rebalances is not None and first_true(bars.rebalances) > first_close:
+        return None
+    row = pd.DataFrame(real_values(weights, "The weights")[None], bars.times[:1], weights.index)
+    names = traded_columns(row, bars)
+    targets, _ = _finite_weights(row, len(names))
+    every_close = np.broadcast_to(targets, (len(bars.times), len(names)))
+    return WeightOrders(bars.assets(names), every_close, bars.rebalances)
 
 
 def _finite_weights(weights: Frame, n_assets: int) -> tuple[Floats, int]:

@@ -11,9 +11,9 @@ import pandas as pd
 from backtest.data import PANDAS, Floats, TableLike, abbreviate, pluralise, private_copy, to_pandas
 from backtest.errors import DataError, FitError, SettingsError, require_choice
 from backtest.evaluation.pipelines import classifies
-from backtest.linear.kernel import WindowBounds
+from backtest.linear.request import WindowBounds
 from backtest.models.adapters import adapted
-from backtest.models.batched import Batch, batch_forecaster
+from backtest.models.batched import Batch, BatchMethod, batch_of
 from backtest.models.fitting import fit_weighted, tags_of, weight_keyword
 from backtest.models.per_series import PerSeries
 from backtest.models.protocol import (
@@ -270,15 +270,12 @@ class Combination(Model):
         """Forecast all the folds at once, if the weights are equal and every member can."""
         if self.weights != "equal":
             return None
-        batches = []
-        for member in self._members.values():
-            forecast_windows = batch_forecaster(member)
-            batch = forecast_windows(y, request) if forecast_windows else None
-            if batch is None:
-                return None
-            batches.append(batch)
-        notes = tuple(note for batch in batches for note in batch.notes)
-        return Batch(np.mean([batch.values for batch in batches], axis=0), notes)
+        members = list(self._members.values())
+        return _mean_batch(members, np.ones(len(members)), "forecast_windows", y, request)
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        members = list(self.models_.values())
+        return _mean_batch(members, self.weights_.to_numpy(), "forecast_origins", y, request)
 
     def __getattr__(self, name: str) -> Any:
         """Offer just the methods that all the members have, since those tell a model's kind."""
@@ -289,6 +286,24 @@ class Combination(Model):
 
     def __sklearn_tags__(self) -> Any:
         return tags_of(next(iter(self._members.values())))
+
+
+def _mean_batch(
+    members: Sequence[Any], weights: Floats, method: BatchMethod, y: Floats, request: WindowBounds
+) -> Batch | None:
+    """Return the weighted mean of a batch from each member, or None if one of them gives none."""
+    batches = []
+    for member in members:
+        batch = batch_of(member, method, y, request)
+        if batch is None:
+            return None
+        batches.append(batch)
+    values = np.average([batch.values for batch in batches], axis=0, weights=weights)
+    notes = tuple(note for batch in batches for note in batch.notes)
+    quantiles = [batch.quantiles for batch in batches if batch.quantiles is not None]
+    if len(quantiles) < len(batches):
+        return Batch(values, notes)
+    return Batch(values, notes, np.average(quantiles, axis=0, weights=weights))
 
 
 def _inner_losses(inner: Tuned, y: Any, X: Any, sample_weight: Any) -> Floats:

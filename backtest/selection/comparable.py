@@ -6,7 +6,7 @@ A *point* is one thing to predict: a time, from an origin, in a series.
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -93,13 +93,21 @@ def _with_the_lone_id(evaluations: Mapping[Hashable, Evaluation]) -> Mapping[Has
 
 def _have_the_same_rows(first: Evaluation, second: Evaluation) -> bool:
     """Whether two evaluations have the same points and actual values, in the same order."""
-    keys = ["time", "id", "origin", "actual"]
-    ours = first.predictions.filter(keys)
-    theirs = second.predictions.filter(keys)
-    if ours.equals(theirs):
-        return True
-    # The same values may be held in other types.
-    return ours.shape == theirs.shape and bool((ours.to_numpy() == theirs.to_numpy()).all())
+    ours = first.predictions
+    theirs = second.predictions
+    if len(ours) != len(theirs) or ("id" in ours) != ("id" in theirs):
+        return False
+    for key in ("time", "id", "origin", "actual"):
+        if key in ours and not _are_equal(ours[key], theirs[key]):
+            return False
+    return True
+
+
+def _are_equal(first: "pd.Series[Any]", second: "pd.Series[Any]") -> bool:
+    """Whether two columns of one length have the same values, which may be held in other types."""
+    if first.dtype == second.dtype:
+        return bool(first.array.equals(second.array))
+    return bool((first.to_numpy(object) == second.to_numpy(object)).all())
 
 
 def _require_same_origins(first: _Named, second: _Named) -> None:

@@ -21,7 +21,7 @@ from backtest.evaluation.loop import in_fold
 from backtest.evaluation.panel import by_period, gap_notes
 from backtest.evaluation.plan import plan_folds
 from backtest.evaluation.problem import target_and_features
-from backtest.linear.kernel import WindowBounds
+from backtest.linear.request import WindowBounds
 from backtest.models.ar import AR, require_order, rounding_floor, score_orders
 from backtest.models.protocol import model_name
 from backtest.notes import Message, Note, Option
@@ -292,7 +292,7 @@ def _forecasts(values: Floats, plan: Plan, largest: AR) -> tuple[Floats, list[No
     test = _in_periods(plan.test, plan.axis)
     # Each fold is fitted anew, so the window that is fitted is also the one that is seen.
     request = WindowBounds(*train, *train, *test)
-    forecasts, notes = largest.forecast_windows(y, request, range(largest.order + 1))
+    forecasts, notes, *_ = largest.forecast_nested(y, request, range(largest.order + 1))
     if plan.axis.has_gaps:  # the kernel forecasts the missing periods too
         _, periods = request.targets()
         forecasts = forecasts[:, ~np.isnan(y[periods])]

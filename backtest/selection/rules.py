@@ -5,6 +5,7 @@ standard error of it, since the least loss is partly luck.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Scoreboard(NamedTuple):
         loss = with_direction(loss, tables)
         with np.errstate(over="ignore", invalid="ignore"):  # an overflow is refused below
             pooled = np.array([loss.score(rows) for rows in tables])
-            columns = [loss.by_time(rows) for rows in tables]
+            by_time = loss.by_time_of_all(tables)
         largest = np.abs(pooled).max()
         if not largest < _LARGEST_LOSS:  # which is true of NaN too
             raise DataError(
@@ -57,8 +58,7 @@ class Scoreboard(NamedTuple):
                 "Divide y by a constant, or leave out a model whose forecasts explode.",
             )
 
-        by_time = pd.concat(columns, axis=1, sort=True).dropna()
-        overlap = max(one.overlap_of(by_time.iloc[:, 0]) for one in evaluations)
+        overlap = max(evaluations, key=attrgetter("overlap")).overlap_of(by_time[0])
         errors = np.array([loss_error(column, overlap) for column in by_time.to_numpy().T])
         if loss.root:
             # The terms are squared errors. By the delta method, se(sqrt(m)) = se(m) / (2 sqrt(m)).

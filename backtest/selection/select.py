@@ -18,6 +18,7 @@ from backtest.evaluation.result import Evaluation
 from backtest.evaluation.tasks import task_type
 from backtest.evaluation.tasks.base import FinishedTask, Task
 from backtest.evaluation.tasks.estimator import with_shared_sums
+from backtest.evaluation.tasks.forecaster import with_shared_folds
 from backtest.models.adapters import adapted
 from backtest.models.protocol import Candidates, model_name
 from backtest.parallel import jobs_for, parallel_map
@@ -371,7 +372,7 @@ def _evaluate_all(tasks: Mapping[Hashable, Task], cv: str) -> dict[Hashable, Eva
 
     `cv` is only the splitter's name, since the tasks have their folds already.
     """
-    batched = with_shared_sums(list(tasks.values()))
+    batched = with_shared_folds(with_shared_sums(list(tasks.values())))
     candidates = list(zip(tasks, batched, strict=True))
     n_jobs = jobs_for(len(candidates), batched[0].problem.n_jobs)
     evaluations = parallel_map(partial(_evaluate, cv), candidates, "candidates", n_jobs)

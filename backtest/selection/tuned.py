@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from backtest.data import PANDAS, abbreviate, private_copy
+from backtest.data import PANDAS, Floats, abbreviate, private_copy
 from backtest.data.columns import key_columns
 from backtest.data.spans import Size
 from backtest.errors import SettingsError
@@ -15,6 +15,8 @@ from backtest.evaluation.evaluate import plan_for
 from backtest.evaluation.plan import Lookback
 from backtest.evaluation.problem import column_names_in
 from backtest.evaluation.tasks import task_type
+from backtest.linear.request import WindowBounds
+from backtest.models.batched import Batch, batch_of
 from backtest.models.fitting import tags_of, weight_keyword
 from backtest.models.protocol import (
     Candidates,
@@ -330,6 +332,9 @@ class Tuned(Model):
         if weights is not None:
             weights = np.asarray(weights)[is_known]
         return y[is_known], X, weights
+
+    def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
+        return batch_of(self.model_, "forecast_origins", y, request)
 
     def __getattr__(self, name: str) -> Any:
         """Offer just the methods that all the candidates have."""

@@ -202,9 +202,10 @@ def superior_predictive_ability(sums: Floats, n_bars: int, seed: int) -> float:
 
     `sums` are the `spa_sums` of `n_bars` rows of gains. A column whose sums are constant is left
     out, even if they are positive. If no column remains, the p-value is 1.
-    """
-    from arch.bootstrap import SPA
 
+    It gives what arch's `SPA` gives with the same seed. To import arch would take longer than most
+    validations do.
+    """
     varying = sums[:, np.ptp(sums, axis=0) > _CONSTANT_RANGE]
     if varying.size == 0:
         return 1.0
@@ -212,14 +213,39 @@ def superior_predictive_ability(sums: Floats, n_bars: int, seed: int) -> float:
     studentised = varying / varying.std(axis=0)
     # So many rows of sums cover about the square root of `n_bars` bars.
     block = max(round(len(sums) / n_bars**0.5), 1)
-    # arch compares losses with a benchmark's, so gains change their sign and the benchmark is 0.
-    test = SPA(
-        np.zeros(len(sums)),
-        -studentised,
-        block_size=block,
-        reps=_SPA_REPLICATIONS,
-        studentize=False,
-        seed=seed,
-    )
-    test.compute()
-    return float(test.pvalues["consistent"])
+    n_rows = len(studentised)
+    means = studentised.mean(axis=0)
+    variances = _bootstrap_variances(studentised - means, block)
+    # A column that is clearly worse than zero keeps its mean, and so hardly ever comes first.
+    is_contender = means >= -np.sqrt(variances / n_rows * 2 * np.log(np.log(n_rows)))
+    resampled_means = _bootstrap_counts(n_rows, block, seed) @ studentised / n_rows
+    best_by_chance = (resampled_means - np.where(is_contender, means, 0)).max(axis=1)
+    return float((best_by_chance > means.max()).mean())
+
+
+def _bootstrap_counts(n_rows: int, block: int, seed: int) -> Ints:
+    """Return how often each sample of the stationary bootstrap draws each row, a sample to a row.
+
+    A sample goes on from row to row, round the end, and jumps with a chance of 1 / `block`.
+    """
+    rng = np.random.default_rng(seed)
+    landings = np.empty((_SPA_REPLICATIONS, n_rows), dtype=int)
+    jumps = np.empty(landings.shape, dtype=bool)
+    for sample in range(_SPA_REPLICATIONS):  # in arch's order of draws
+        landings[sample] = rng.integers(n_rows, size=n_rows)
+        jumps[sample] = rng.random(n_rows) <= 1 / block
+    places = np.arange(n_rows)
+    last_jumps = np.maximum.accumulate(jumps * places, axis=1)
+    rows = (np.take_along_axis(landings, last_jumps, axis=1) + places - last_jumps) % n_rows
+    cells = rows + n_rows * np.arange(_SPA_REPLICATIONS)[:, None]
+    return np.bincount(cells.ravel(), minlength=rows.size).reshape(rows.shape)
+
+
+def _bootstrap_variances(centred: Floats, block: int) -> Floats:
+    """Return each column's long-run variance under that bootstrap (Politis and Romano 1994)."""
+    n_rows = len(centred)
+    lags = np.arange(n_rows)
+    goes_on = 1 - 1 / block
+    weights = (1 - lags / n_rows) * goes_on**lags + lags / n_rows * goes_on ** (n_rows - lags)
+    by_pair = weights[np.abs(lags[:, None] - lags)]
+    return np.asarray((centred * (by_pair @ centred)).sum(axis=0) / n_rows)

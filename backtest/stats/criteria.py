@@ -8,7 +8,7 @@ CRITERIA = ("aic", "aicc", "bic", "hqic")
 
 
 def information_criteria(
-    rss: float | Floats, n: int, k: float | Floats | Ints
+    rss: float | Floats, n: int | Ints, k: float | Floats | Ints
 ) -> dict[str, Floats]:
     """Return each of the `CRITERIA`, by name, for one fit on `n` rows or for an array of them.
 

@@ -41,7 +41,6 @@ from backtest.errors import (
 from backtest.notes import Message, Option
 from backtest.stats.coverage import quantile_columns
 from backtest.stats.needs import LossFunction, Needs, needs_of
-from backtest.stats.serial import mean_by
 
 LossLike: TypeAlias = str | LossFunction
 """A loss as a user gives it: a name in `LOSSES`, or a function of (actual, predicted)."""
@@ -144,15 +143,28 @@ class Loss:
         no terms, so the jackknife supplies them: one for each block of times, which in a long
         history is fewer than the times.
         """
-        time_of_row, times = pd.factorize(rows["time"], sort=True)
-        terms = self.terms(rows)
-        if terms.ndim == 0:
-            return self._jackknife(rows, float(terms), time_of_row, times)
+        return self.by_time_of_all([rows])[0].rename(None)
 
-        is_defined = ~np.isnan(terms)
-        time_of_term = time_of_row[is_defined]
-        has_terms = np.bincount(time_of_term, minlength=len(times)) > 0
-        return pd.Series(mean_by(terms[is_defined], time_of_term), index=times[has_terms])
+    def by_time_of_all(self, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+        """Return `by_time` as a column for each table, at the times at which all have a term.
+
+        The tables must have the same times, row for row.
+        """
+        time_of_row, times = pd.factorize(tables[0]["time"], sort=True)
+        columns = []
+        for rows in tables:
+            terms = self.terms(rows)
+            if terms.ndim == 0:
+                by_block = self._jackknife(rows, float(terms), time_of_row, times)
+                columns.append(by_block.reindex(times).to_numpy())
+                continue
+            is_defined = ~np.isnan(terms)
+            totals = np.bincount(time_of_row, np.where(is_defined, terms, 0))
+            n_terms = np.bincount(time_of_row, is_defined)
+            columns.append(totals / np.where(n_terms > 0, n_terms, np.nan))
+        means = np.array(columns)
+        is_shared = ~np.isnan(means).any(axis=0)
+        return pd.DataFrame(means[:, is_shared].T, times[is_shared], copy=False)
 
     def _jackknife(
         self, rows: pd.DataFrame, score: float, time_of_row: Ints, times: "pd.Index[Any]"
@@ -182,7 +194,7 @@ def _actual_and_predicted(rows: pd.DataFrame) -> tuple[Floats, Floats]:
 
     The probability of one of two classes is scored against 0 or 1, whatever the classes are called.
     """
-    actual = rows.get("actual_code", rows["actual"])
+    actual = rows["actual_code" if "actual_code" in rows else "actual"]
     try:
         return actual.to_numpy(float), rows["predicted"].to_numpy(float)
     except (TypeError, ValueError):

@@ -5,9 +5,10 @@ An audit *cuts* the data at some time and alters what follows. If the output up 
 the rule has read the future.
 
 A *fixed* rule ignores the data, and gives back what its fit made of a private copy of the training
-rows. No cut can move it. Its fit can have met later rows only in a table that its code reaches, or
-in one that it fetched. The code is searched once for all the folds, and each fitted model for what
-it holds. A fixed rule with any such table is audited as every other rule is.
+rows. No cut can move it, nor a ready-made rule that goes row by row with built-in models. Such a
+fit can have met later rows only in a table that its code reaches, or in one that it fetched. The
+code is searched once for all the folds, and each fitted model for what it holds. A rule without
+such a table is *sealed*, and one with any is audited as every other rule is.
 """
 
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from backtest.data import Dataset, Frame, TimedTable
 from backtest.portfolio.ledger import read_output
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.orders import Instructions, StrategyOutput
+from backtest.portfolio.weights import constant_orders
 from backtest.validation.grid import blamed
 from backtest.validation.schedule import Schedule
 from backtest.validation.strategies import Rule, Strategy
@@ -57,20 +59,29 @@ class Auditor:
         return cls(schedule, captured_by(candidates, schedule.data), seed)
 
     def subject(self, rule: Rule) -> Subject:
-        """Return a rule with the data that it may see, as the audit takes them.
-
-        The data runs one bar past the rule's last decision, so that this too can be cut.
-        """
+        """Return a rule with the data that it may see, as the audit takes them."""
         data = self.schedule.data
-        if rule.closes.stop < len(self.schedule.cuts):
-            data = data.head(int(self.schedule.cuts[rule.closes.stop]))
+        if self._last_cut(rule) < data.last:
+            data = data.head(self._last_cut(rule))
         convert = partial(_audit_table, self.schedule.bars)
         return Subject(rule.weights, data, rule.name, convert=convert)
 
     def orders(self, rule: Rule) -> Instructions:
         """Run a rule once and return its orders, without looking for leaks."""
-        _, orders = self._call(rule, self.subject(rule).data)
+        bars = self.schedule.bars
+        if rule.is_fixed:
+            with blamed(rule.name):
+                constant = constant_orders(rule.weights(None), bars, rule.closes.start)
+            if constant is not None:
+                return constant
+        _, orders = self._call(rule, self.schedule.data, self._last_cut(rule))
         return orders
+
+    def _last_cut(self, rule: Rule) -> int:
+        """Return where a rule's data ends: one bar past its last decision, so that can be cut."""
+        if rule.closes.stop < len(self.schedule.cuts):
+            return int(self.schedule.cuts[rule.closes.stop])
+        return self.schedule.data.last
 
     def probe(self, rule: Rule) -> tuple[Instructions, Audit | None]:
         """Return a rule's orders, after a quick check at up to two cuts.
@@ -78,7 +89,7 @@ class Auditor:
         If that raises a doubt, the rule gets a full audit, which raises `LeakageError` for a leak
         and is otherwise returned. If not, the audit is None.
         """
-        if rule.is_fixed:
+        if rule.is_fixed or self._is_sealed(rule):
             return self.orders(rule), None
         run = self._run(rule)
         search = Search(run.subject, self.seed, output=run.output)
@@ -93,8 +104,7 @@ class Auditor:
         """Return a rule's orders and its full audit, or raise `LeakageError` for a leak.
 
         The audit is None for a rule that starts at the last close, as it has no later row to see.
-        So it is for a fixed rule without outside tables, except in the first fold, whose audit
-        stands for them all.
+        So it is for a sealed rule, except in the first fold, whose audit stands for them all.
         """
         if rule.closes.start == len(self.schedule.cuts) - 1:
             return self.orders(rule), None
@@ -110,22 +120,23 @@ class Auditor:
         return bool(self.captured.names or self.captured.tables_now(self.schedule.data))
 
     def _is_sealed(self, rule: Rule) -> bool:
-        """Whether a rule is fixed, and neither its code nor its model has any outside table."""
-        if not rule.is_fixed or self._reaches_outside_tables:
+        """Whether a rule cannot read ahead, and neither its code nor its model has a later row."""
+        if not rule.cannot_read_ahead or self._reaches_outside_tables:
             return False
         first_cut = int(self.schedule.cuts[rule.closes.start])
-        return not holds_later_rows(rule.model, self.subject(rule).data, first_cut)
+        data = self.schedule.data
+        return not holds_later_rows(rule.model, data, first_cut, self._last_cut(rule))
 
-    def _call(self, rule: Rule, data: Dataset) -> tuple[StrategyOutput, Instructions]:
+    def _call(self, rule: Rule, data: Dataset, cut: int) -> tuple[StrategyOutput, Instructions]:
         """Call a rule on its own copy of the data. An error in it or its output gets its name."""
         with blamed(rule.name):
-            given = rule.weights(data.until(data.last))
-            output = read_output(given, self.schedule.bars, data.main, data.main.axis.n_rows)
+            given = rule.weights(data.until(cut))
+            output = read_output(given, self.schedule.bars, data.main, data.n_rows(cut))
             return output, output.orders()
 
     def _run(self, rule: Rule) -> _Run:
         subject = self.subject(rule)
-        output, orders = self._call(rule, subject.data)
+        output, orders = self._call(rule, subject.data, subject.data.last)
         return _Run(subject, orders, subject.output(output.audit_table(), subject.data.last))
 
     def _examine(self, rule: Rule, run: _Run, extra_cuts: list[int]) -> Audit:

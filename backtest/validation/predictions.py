@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from backtest.data import Column, Frame, times_of
-from backtest.introspection.objects import reachable
+from backtest.introspection.objects import held_by
 from backtest.validation.context import is_row_by_row
 from backtest.validation.grid import blamed
 from backtest.validation.predictive import EstimatorStrategy, ForecastStrategy
@@ -41,8 +41,7 @@ def traded_predictions(walk: WalkForward) -> "Column | None":
 
 def _predictors_in(model: object) -> list[Any]:
     """Return the fitted predictors that a strategy is or holds, each once."""
-    by_identity = {id(found.value): found.value for found in reachable(model, everything=True)}
-    return [one for one in by_identity.values() if _is_fitted_predictor(one)]
+    return [one for one in held_by(model) if _is_fitted_predictor(one)]
 
 
 def _is_fitted_predictor(value: object) -> bool:
@@ -59,7 +58,7 @@ def _predictions_made(model: Any, history: object, first_close: int) -> "Frame |
     """
     twin = copy.deepcopy(model)
     [predictor] = _predictors_in(twin)
-    if predictor is _predictors_in(model)[0]:  # a global, which must not be changed
+    if predictor is _predictors_in(model)[0]:  # one that copies share, which must not be changed
         return None
     method = "predict" if isinstance(predictor, EstimatorStrategy) else "_forecasts"
     predict = getattr(predictor, method)

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.subject import Function, Subject
 from backtest.audit.functions.table import table_of
-from backtest.data import Column, DataLike, Dataset, Flags, Floats, Frame, private_copy
+from backtest.data import Column, DataLike, Dataset, Flags, Floats, Frame, abbreviate, private_copy
 from backtest.errors import DataError, LeakageError, SettingsError, require_choice
 from backtest.evaluation.predictions import require_finite_predictions
+from backtest.linear.request import WindowBounds
 from backtest.models.adapters import adapted
+from backtest.models.batched import batch_of
 from backtest.models.protocol import (
     FoldContext,
     Model,
@@ -143,34 +145,49 @@ class ForecastStrategy(Model):
             A Series for one asset, or a column for each of several. An asset keeps its weight on
             a bar without a return, and has NaN until it can be forecast.
         """
-        weights = self._forecasts(history, since).transform(np.sign).ffill() / len(self.models_)
+        signs = cast(Frame, np.sign(self._forecasts(history, since)))
+        weights = signs.ffill() / len(self.models_)
         weights.iloc[:since] = np.nan
         return weights
 
     def _forecasts(self, history: DataLike, since: int) -> Frame:
         """Return the forecast of the next return at each close; NaN on a bar without a return."""
         returns = returns_of(history, self.kind)
-        table = pd.DataFrame(np.nan, returns.index, returns.columns)
-        for name, fitted in self.models_.items():
-            has_return = returns[name].notna().to_numpy()
+        values = returns.to_numpy(float)
+        forecasts = np.full(values.shape, np.nan)
+        columns = returns.columns.get_indexer(pd.Index(list(self.models_), tupleize_cols=False))
+        if (columns < 0).any():
+            lacking = [name for name in self.models_ if name not in returns.columns]
+            raise DataError(
+                f"The strategy was fitted on {abbreviate(lacking)}, which this data lacks.",
+                "Pass the same columns as to fit.",
+            )
+        for column, (name, fitted) in zip(columns, self.models_.items(), strict=True):
+            has_return = ~np.isnan(values[:, column])
+            own = pd.Series(values[has_return, column], returns.index[has_return], name=name)
             # An asset without a return at `since` still holds the weight of its last one.
             first = max(int(has_return[: since + 1].sum()) - 1, 0)
-            forecasts = _next_returns(self.forecaster, fitted, returns[name][has_return], first)
-            table.loc[has_return, name] = forecasts
-        return table.iloc[:, 0] if table.shape[1] == 1 else table
+            forecasts[has_return, column] = _next_returns(self.forecaster, fitted, own, first)
+        if values.shape[1] == 1:
+            return pd.Series(forecasts[:, 0], returns.index, name=returns.columns[0])
+        return pd.DataFrame(forecasts, returns.index, returns.columns)
 
 
 def _next_returns(unfitted: Any, fitted: Any, returns: Column, first: int) -> Floats:
     """Forecast, at each row from `first` on, the return that follows it.
 
     Each forecast gets a copy of the rows up to its own. `fitted` is updated with them in place, or
-    if it has no `update`, a copy of `unfitted` is fitted on them. Rows before `first` are NaN, and
-    so are leading rows too few to forecast from. A later failure is raised, as is one on all rows.
+    if it has no `update`, a copy of `unfitted` is fitted on them. Only a built-in model that has a
+    batch for this gets all the rows at once. Rows before `first` are NaN, and so are leading rows
+    too few to forecast from. A later failure is raised, as is one on all rows.
     """
     forecasts = np.full(len(returns), np.nan)
+    forecasts[first:] = _forecasts_at_once(fitted, returns, first)
+    is_made = np.isfinite(forecasts)
+    first_made = int(is_made.argmax()) if is_made.any() else len(returns)
     has_started = False
-    for row in range(first, len(returns)):
-        may_be_too_few = not has_started and row < len(returns) - 1
+    for row in (first + np.flatnonzero(~is_made[first:])).tolist():
+        may_be_too_few = not has_started and row < min(first_made, len(returns) - 1)
         seen = private_copy(returns, range(row + 1))
         try:
             model = _brought_up_to(seen, unfitted, fitted)
@@ -184,6 +201,16 @@ def _next_returns(unfitted: Any, fitted: Any, returns: Column, first: int) -> Fl
         require_finite_predictions(forecasts[row : row + 1])
         has_started = True
     return forecasts
+
+
+def _forecasts_at_once(fitted: Any, returns: Column, first: int) -> Floats | float:
+    """Return the forecasts from row `first` on, with NaN for those that must be made one by one."""
+    values = returns.to_numpy(float)
+    if not hasattr(fitted, "update") or first >= len(values) or not np.isfinite(values).all():
+        return np.nan
+    request = WindowBounds.at_origins(np.arange(first, len(values)) + 1, steps=1)
+    batch = batch_of(fitted, "forecast_origins", values, request)
+    return np.nan if batch is None else batch.values
 
 
 def _brought_up_to(returns: Column, unfitted: Any, fitted: Any) -> Any:

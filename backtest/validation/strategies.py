@@ -9,7 +9,7 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from backtest.data import Dataset, Times, positions_among
 from backtest.errors import DataError, FitError
 from backtest.evaluation.guard import check_model, unfitted_copy
 from backtest.evaluation.loop import FoldLoop, FoldResult, Restart
-from backtest.introspection.objects import held_by, reachable
+from backtest.introspection.objects import held_by, is_all_of_the_platform, reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
 from backtest.portfolio.tables import is_by_asset
@@ -68,6 +68,14 @@ class Rule:
     def is_fixed(self) -> bool:
         """Whether it ignores the data, and only gives back what its fit found."""
         return is_fixed_by_fit(self.weights)
+
+    @cached_property
+    def cannot_read_ahead(self) -> bool:
+        """Whether it is fixed, or goes row by row and runs no code but the platform's."""
+        if self.is_fixed:
+            return True
+        is_marked = is_row_by_row(getattr(self.model, "weights", None))
+        return is_marked and is_all_of_the_platform(self.model)
 
 
 class Strategy(Protocol):

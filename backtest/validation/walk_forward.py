@@ -5,6 +5,7 @@ weights or signals, each with the closes at which it may decide. A plain functio
 all the closes, and a fitted strategy has a rule for each fold.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -67,6 +68,8 @@ class WalkForward:
 
         Each fold keeps its choice and its fit. The orders are for the true bars.
         """
+        if all(rule.is_fixed for rule in self.traded):
+            return self.orders
         auditor = replace(self.auditor, schedule=replace(self.schedule, data=data))
         stretches = []
         for rule, turns in _turns_by_rule(self.schedule, self.traded, self.chosen).items():
@@ -198,7 +201,7 @@ def _tested_from(bar: int, schedule: Schedule) -> Schedule:
 
 def _rule_at(rules: list[Rule], close: int) -> Rule:
     """Return the one of a candidate's rules that decides at a close."""
-    return next(rule for rule in rules if rule.closes.start <= close < rule.closes.stop)
+    return rules[bisect_right(rules, close, key=lambda rule: rule.closes.start) - 1]
 
 
 def _turns_by_rule(schedule: Schedule, traded: list[Rule], chosen: Ints) -> dict[Rule, list[Turn]]:

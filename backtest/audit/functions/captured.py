@@ -213,12 +213,12 @@ def _fitted_models(reached: Iterable[Reached]) -> dict[str, _FittedModel]:
     }
 
 
-def holds_later_rows(model: object, data: Dataset, cut: int) -> bool:
-    """Whether a model itself holds a table that covers the times after a cut.
+def holds_later_rows(model: object, data: Dataset, cut: int, last: int) -> bool:
+    """Whether a model itself holds a table that covers the times after a cut, up to `last`.
 
     What only its code reaches, such as a global, does not count.
     """
-    return any(_covers_later_times(value, data, cut) for value in held_by(model))
+    return any(_covers_later_times(value, data, cut, last) for value in held_by(model))
 
 
 def tables_loaded(trace: Tracer, data: Dataset) -> list[str]:
@@ -294,30 +294,34 @@ def _outside_tables(reached: list[Reached], data: Dataset) -> list[str]:
     return names + made_from(rest, data)
 
 
-def _covers_later_times(value: object, data: Dataset, cut: int) -> bool:
-    """Whether a value holds data for at least half of the times after a cut.
+def _covers_later_times(value: object, data: Dataset, cut: int, last: int | None = None) -> bool:
+    """Whether a value holds data for at least half of the times after a cut, up to any `last`.
 
     It must also hold at least `_MIN_TIMES_COVERED` of them, so the answer is always False for a cut
     very near the end.
     """
-    n_covered = len(np.unique(_later_positions(value, data, cut)))
-    return n_covered >= max((data.last - cut) // 2, _MIN_TIMES_COVERED)
+    positions = _later_positions(value, data, cut, last)
+    n_later = (data.last if last is None else last) - cut
+    n_needed = max(n_later // 2, _MIN_TIMES_COVERED)
+    return len(positions) >= n_needed and len(np.unique(positions)) >= n_needed
 
 
-def _later_positions(value: object, data: Dataset, cut: int) -> Ints:
-    """Return the positions of a table's rows that fall after a cut, and within the data's times.
+def _later_positions(value: object, data: Dataset, cut: int, last: int | None = None) -> Ints:
+    """Return the positions of a table's rows that fall after a cut, and up to `last` or the end.
 
     A row is placed once for each date that it has. A value that is no table has no such rows, and
     neither has a mere calendar.
     """
     table = _as_frame(value)
-    if table is None or _is_calendar(table, len(data.times)):
+    if table is None:
         return np.empty(0, int)
+    last = data.last if last is None else last
     placed = []
     with suppress(DataError):  # its times cannot be compared with the data's
         placed = [data.place(stamps) for stamps in _dates_in(table) or [table.index]]
     positions = np.concatenate([np.empty(0, int), *(one for one in placed if one is not None)])
-    return np.asarray(positions[(positions > cut) & (positions <= data.last)])
+    later = positions[(positions > cut) & (positions <= last)]
+    return later[:0] if len(later) and _is_calendar(table, last + 1) else later
 
 
 def _as_frame(value: Any) -> pd.DataFrame | None:

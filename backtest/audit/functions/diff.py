@@ -130,21 +130,37 @@ class Reference:
 
         This is a fast path for the usual case. False means only that a full comparison is needed.
         """
+        if self._doubles is None or not self._is_labelled_alike(value, position):
+            return False
+        matrix = np.asarray(value).reshape(-1, self._doubles.shape[1])
+        if matrix.dtype != float:
+            return False
+        # As integers, NaN equals NaN.
+        return np.array_equal(matrix.view(np.int64), self._doubles[: len(matrix)].view(np.int64))
+
+    def _is_labelled_alike(self, value: object, position: int) -> bool:
+        """Whether a result has the full run's columns, and its rows up to a cut."""
         frame = self.output.frame
         n_rows = self.output.positions.searchsorted(position, side="right")
-        if self._doubles is None or not isinstance(value, PANDAS) or len(value) != n_rows:
+        if type(value) is np.ndarray:  # which goes row for row with the data, if that is in order
+            main = self.subject.data.main
+            shape = (n_rows,) if self.output.is_series else (n_rows, frame.shape[1])
+            is_row_for_row = main.order is None and n_rows == self.subject.data.n_rows(position)
+            return is_row_for_row and value.shape == shape and self._is_unlabelled
+        if not isinstance(value, PANDAS) or len(value) != n_rows:
             return False
         if isinstance(value, pd.Series):
             has_same_columns = self.output.is_series
         else:
             has_same_columns = value.columns.equals(frame.columns)
-        if not has_same_columns or not value.index.equals(frame.index[:n_rows]):
-            return False
-        matrix = value.to_numpy().reshape(n_rows, frame.shape[1])
-        if matrix.dtype != float:
-            return False
-        # As integers, NaN equals NaN.
-        return np.array_equal(matrix.view(np.int64), self._doubles[:n_rows].view(np.int64))
+        return has_same_columns and value.index.equals(frame.index[:n_rows])
+
+    @cached_property
+    def _is_unlabelled(self) -> bool:
+        """Whether the full run has the labels that an array would get."""
+        frame = self.output.frame
+        is_numbered = self.output.is_series or frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+        return is_numbered and frame.index.equals(self.subject.data.main.axis.index)
 
     def _is_rounding(self, column: Hashable, change: ColumnChange) -> bool:
         """Whether a change is slight, and about what a change in the data's last bit causes.

@@ -204,7 +204,7 @@ def _evaluation(
         model=str(name),
         forecasts=True,
         predictions=predictions,
-        folds=folds.table.copy(),
+        _fold_table=folds.table,
         choices=pd.DataFrame(),
         fallbacks=pd.DataFrame(columns=["fold", "error"]),
         overlap=int(predictions["horizon"].max()),

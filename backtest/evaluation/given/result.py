@@ -1,6 +1,7 @@
 """The `Evaluation` of forecasts that were made elsewhere."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,11 @@ class UnauditedEvaluation(Evaluation):
     """An `Evaluation` that says that it was not audited, and that may lack the series' history."""
 
     _has_history: bool
+    _fold_table: pd.DataFrame
+
+    @cached_property
+    def folds(self) -> pd.DataFrame:
+        return self._fold_table.copy()
 
     def _require_history(self, purpose: str) -> None:
         if not self._has_history:

@@ -16,7 +16,7 @@ import pandas as pd
 
 from backtest.data import Flags, Floats, Ints, TableLike
 from backtest.evaluation.intervals import Errors, EvidenceKeys, error_quantiles
-from backtest.evaluation.loop import FoldLoop, FoldResult, FoldRunner
+from backtest.evaluation.loop import FoldLoop, FoldResult, FoldRunner, PredictAtOnce
 from backtest.evaluation.panel import SeriesFolds
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions
@@ -128,7 +128,7 @@ class Task(ABC):
         """
         return quantiles
 
-    @property
+    @cached_property
     def start_late(self) -> Flags:
         """For each entry, whether its series began inside its window, and so may be too short."""
         return np.zeros(len(self.folds), dtype=bool)
@@ -237,11 +237,12 @@ class Task(ABC):
         series: int = 0,
         *,
         in_order: bool = False,
+        at_once: PredictAtOnce | None = None,
     ) -> tuple[list[FoldResult], list[Note]]:
         """Run the fold loop with this task's settings. `series` picks a model from `fitted`."""
         fitted = self.fitted.get(series)
         loop = FoldLoop(
-            runner, plan, self.problem.refit, may_fail, self.only_fits, fitted, in_order
+            runner, plan, self.problem.refit, may_fail, self.only_fits, fitted, in_order, at_once
         )
         return loop.run(self.problem.n_jobs)
 

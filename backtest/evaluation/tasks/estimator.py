@@ -35,11 +35,14 @@ from backtest.evaluation.pipelines import classifies
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.probe import folds_to_probe
 from backtest.evaluation.problem import Problem
+from backtest.evaluation.spot_checks import SpotChecks, spot_checked, spot_checks_of_run
 from backtest.evaluation.tasks.base import Task
 from backtest.evaluation.tasks.table import TableRunner
+from backtest.introspection.identity import digest
 from backtest.linear.ridge import MAX_FEATURES, fit_ridge_windows
-from backtest.models.batched import penalty_of
+from backtest.models.batched import is_row_wise, penalty_of
 from backtest.notes import Note
+from backtest.splits.plan import Plan
 from backtest.splits.purged import purge
 from backtest.stats.coverage import column_names
 
@@ -160,7 +163,9 @@ class EstimatorTask(Task):
         """
         problem = self.problem
         checked = self.checked._replace(plan=self.checked.plan.take(due))
-        is_past_the_data = self.only_fits or self.coming
+        spot_checks = spot_checks_of_run()
+        code = digest(self.model) if spot_checks.is_inner and not self._is_row_wise else ""
+        probed = self._folds_to_probe(checked.plan, spot_checks, code)
         runner = TableRunner(
             self.model,
             self.name,
@@ -170,20 +175,42 @@ class EstimatorTask(Task):
             problem.method,
             self.classes,
             problem.weighting,
-            probed=frozenset() if is_past_the_data else folds_to_probe(checked.plan, self.X),
-            with_history=self.needs_history,
+            probed=probed,
+            with_history=self.needs_history or spot_checks.needs_history.get(code, False),
             coming=self.coming,
         )
         try:
-            outcomes, notes = self.loop(runner, checked.plan, may_fail)
+            outcomes, notes = self.loop(
+                runner, checked.plan, may_fail, at_once=runner.predict_at_once
+            )
         except Restart:
             runner = replace(runner, with_history=True)
             outcomes, notes = self.loop(runner, checked.plan, may_fail)
+        if runner.with_history and not self.needs_history:
             text = f"{self.name} uses earlier rows, so it got them attached."
             notes.insert(0, Note("method", text))
+        if code and probed:
+            spot_checks.needs_history[code] = runner.with_history
         made.put_outcomes(due, outcomes)
         made.notes += notes
         made.needs_history = runner.with_history
+
+    @cached_property
+    def _is_row_wise(self) -> bool:
+        return is_row_wise(self.model)
+
+    def _folds_to_probe(self, plan: Plan, spot_checks: SpotChecks, code: str) -> frozenset[int]:
+        """The numbers of the folds to probe. `code` is the model's hash in an inner run."""
+        if self.only_fits or self.coming:
+            return frozenset()
+        if self._is_row_wise:  # one probe confirms that, or else those of the outer run do
+            return frozenset() if spot_checks.is_inner else frozenset([plan[0].number])
+        places = spot_checked(plan)
+        if spot_checks.is_inner:
+            # One fold in each of three outer ones is as many as the model would get by itself.
+            is_due = spot_checks.is_due or code not in spot_checks.needs_history
+            places = {len(plan) - 1} if is_due else set()
+        return folds_to_probe(plan, self.X, places)
 
     def stand_in(self, entries: Ints) -> "EstimatorTask":
         return EstimatorTask(

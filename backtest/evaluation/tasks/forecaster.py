@@ -4,10 +4,11 @@ An *item* is one value of one series, as a `Panel` numbers them, and an *entry* 
 fold. A built-in model can forecast all of its entries in a batch. The rest go through the loop.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -24,31 +25,32 @@ from backtest.data import (
     private_copy,
 )
 from backtest.errors import DataError, FitError
-from backtest.evaluation.loop import FoldResult, fitted_in
-from backtest.evaluation.panel import Panel, SeriesFolds, by_period
+from backtest.evaluation.loop import FoldResult, results_by_fold
+from backtest.evaluation.panel import SeriesFolds, by_period
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import Predictions, require_finite_predictions
 from backtest.evaluation.problem import Weighting
 from backtest.evaluation.revisions import Revisions
+from backtest.evaluation.tasks.base import Task
+from backtest.evaluation.tasks.batches import predict_in_batches, predict_together, suits_batches
 from backtest.evaluation.tasks.future import ComingRows, StepsAhead
 from backtest.evaluation.tasks.pretrained import SharedModel
 from backtest.evaluation.tasks.series import SeriesTask, rehearsal_bounds
-from backtest.linear.kernel import WindowBounds
-from backtest.models.batched import batch_forecaster
+from backtest.linear.request import WindowBounds
+from backtest.models.ar import can_share_sums
+from backtest.models.batched import batch_of, has_batch
 from backtest.models.protocol import FoldContext, bridges_gaps, is_pretrained
 from backtest.notes import Note
 from backtest.parallel import jobs_for, parallel_map
-from backtest.splits.plan import Fold, Windows
+from backtest.splits.plan import Fold, Plan, Windows
 from backtest.stats.coverage import Quantiles
-
-# The kernel gets about this many values at once, which bounds its memory.
-_BLOCK_SIZE = 2_000_000
-# In a block, at least this many places lie between two series.
-_MARGIN = 64
 
 
 @dataclass(frozen=True, eq=False)
 class ForecasterTask(SeriesTask):
+    batch: Predictions | None = None
+    """What `with_shared_folds` has made already. It serves only the folds that it was made for."""
+
     fits_each_series: ClassVar[bool] = True
 
     @classmethod
@@ -61,10 +63,11 @@ class ForecasterTask(SeriesTask):
         is_one_final_fit = self.only_fits and len(folds) == 1  # which the user gets as it is
         if is_pretrained(self.model) and not (is_one_final_fit or self.fitted):
             return self._predict_with_one_copy(may_fail)
-        made = self.blank_predictions()
-        self._predict_in_batches(made)
+        made = self.batch
+        if made is None or made.folds is not folds:
+            made = predict_in_batches(self)
         is_due = ~made.is_made
-        if self.problem.refit > 1:  # the folds of a series then depend on one another
+        if self.problem.refit > 1 and is_due.any():  # a series' folds then depend on one another
             is_due = np.isin(folds.series, folds.series[is_due])
         due = np.flatnonzero(is_due)
         if not len(due):
@@ -122,40 +125,13 @@ class ForecasterTask(SeriesTask):
         if self.problem.revisions is not None:
             real_time = VintageRunner(runner, self.problem.revisions)
             return self.loop(real_time, checked.plan, may_fail[entries], series)
-        return self.loop(runner, checked.plan, may_fail[entries], series)
+        at_once = runner.predict_at_once if suits_batches(self) else None
+        return self.loop(runner, checked.plan, may_fail[entries], series, at_once=at_once)
 
     @cached_property
     def _periods_missing(self) -> Ints:
         assert self.future
         return self.periods_missing(self.future)
-
-    def _predict_in_batches(self, made: Predictions) -> None:
-        """Fill in the entries that the model can forecast all at once. It may be none of them."""
-        forecast_windows = batch_forecaster(self.model)
-        is_past_the_data = self.only_fits or self.future
-        if not forecast_windows or is_past_the_data or self.problem.weighting or self.known_ahead:
-            return
-        if self.problem.revisions is not None:  # a batch cuts all its windows from one series
-            return
-        folds = self.folds
-        first_of_its_series = folds.series.searchsorted(folds.series)
-        sources = fitted_in(len(folds), self.problem.refit, first_of_its_series)
-        for entries, y, place_of in _blocks(self.panel, folds):
-            own = folds.take(entries)
-            fitted_on = folds.train.take(sources[entries])
-            # The request has where each of three windows starts and stops in the block.
-            bounds = []
-            for windows in (fitted_on, own.train, own.test):
-                bounds += [place_of(windows.start), place_of(windows.stop - 1) + 1]
-            request = WindowBounds(*bounds)
-            batch = forecast_windows(y, request)
-            if batch is None:
-                continue
-            values = batch.values
-            if len(values) > own.test.sizes.sum():  # it forecasts the missing periods too
-                values = values[~np.isnan(y[request.targets()[1]])]
-            made.put_batch(entries, values)
-            made.notes += batch.notes
 
     def stand_in(self, entries: Ints) -> "ForecasterTask":
         return stand_in_for(self, entries)
@@ -196,6 +172,29 @@ class ForecasterTask(SeriesTask):
     def coming_times(self, future: StepsAhead, entries: Ints) -> list[Times]:
         series = self.folds.series[entries].tolist()
         return [future.of_series(one, self.panel.id(one)).times for one in series]
+
+
+def with_shared_folds(tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks, with the work done once that forecasters on the same folds have in common.
+
+    That is their table of test points and, for autoregressions, the sums of their fits.
+    """
+    groups: dict[Hashable, list[ForecasterTask]] = defaultdict(list)
+    for task in tasks:
+        if isinstance(task, ForecasterTask):
+            groups[task.problem, id(task.checked), task.given_folds].append(task)
+    ready: dict[Task, Task] = {}
+    for first, *others in groups.values():
+        first.panel.require_forecastable()
+        for task in others:
+            task.share_folds_of(first)
+        orders = [task for task in (first, *others) if can_share_sums(task.model)]
+        if len(orders) > 1 and all(map(suits_batches, orders)):
+            for task, made in zip(orders, predict_together(orders), strict=True):
+                with_batch = replace(task, batch=made)
+                with_batch.share_folds_of(first)
+                ready[task] = with_batch
+    return [ready.get(task, task) for task in tasks]
 
 
 def stand_in_for(task: SeriesTask, entries: Ints) -> ForecasterTask:
@@ -254,6 +253,23 @@ class SeriesRunner:
         return FoldResult(
             forecasts, quantiles=None if quantiles is None else quantiles[horizons - 1]
         )
+
+    def predict_at_once(self, model: Any, folds: Plan) -> list[FoldResult] | None:
+        """Forecast later folds under the model's own fit, if it can do all of them in one batch."""
+        if not has_batch(model, "forecast_origins"):
+            return None
+        periods = self.y.axis.periods
+        history = [periods[folds.train.start], periods[folds.train.stop - 1] + 1]
+        test = [periods[folds.test.start], periods[folds.test.stop - 1] + 1]
+        request = WindowBounds(*history, *history, *test)
+        y = self._by_period[: request.last.max()]
+        batch = batch_of(model, "forecast_origins", y, request)
+        if batch is None:
+            return None
+        values, _, quantiles, _ = batch.on_known_periods(y, request)
+        if not np.isfinite(values).all():
+            return None
+        return results_by_fold(folds, values, quantiles if self.quantiles else None)
 
     def _test_block(self, fold: Fold) -> tuple[Ints, list[object]]:
         """The horizons of the test rows, and a list that is empty or holds the X for `forecast`.
@@ -314,8 +330,11 @@ class SeriesRunner:
     @cached_property
     def _with_gaps(self) -> Column:
         """The series on all of its periods, with NaN for those that are missing."""
-        values = by_period(self.y.values.to_numpy(float), self.y.axis)
-        return pd.Series(values, self.y.axis.calendar, name=one_series(self.y.values).name)
+        return pd.Series(self._by_period, self.y.axis.calendar, name=one_series(self.y.values).name)
+
+    @cached_property
+    def _by_period(self) -> Floats:
+        return by_period(self.y.values.to_numpy(float), self.y.axis)
 
     @cached_property
     def _known_columns(self) -> TimedTable | None:
@@ -430,56 +449,3 @@ def _own_quantiles(
     quantiles = np.sort(np.asarray(given, dtype=float), axis=1)
     require_finite_predictions(quantiles)
     return quantiles
-
-
-class _Block(NamedTuple):
-    """Some series end to end, by period, as the kernel takes them."""
-
-    entries: Ints
-    y: Floats
-    place_of: Callable[[Ints], Ints]
-    """From a panel's items to their places in `y`."""
-
-
-def _blocks(panel: Panel, folds: SeriesFolds) -> Iterator[_Block]:
-    """Lay the panel's series end to end, in blocks of a bounded size.
-
-    The kernel sums in stretches whose bounds are powers of two. Each series starts at such a bound,
-    so it gets the same sums as it would alone, whatever the other series hold.
-    """
-    longest = int(panel.periods.max())
-    stride = 2 ** (longest + _MARGIN).bit_length()
-    offset = stride if panel.n_series > 1 else 0
-    series_per_block = max(_BLOCK_SIZE // stride, 1)
-    for first in range(0, panel.n_series, series_per_block):
-        stop = min(first + series_per_block, panel.n_series)
-        entries = np.arange(*folds.series.searchsorted([first, stop]))
-        if not len(entries):
-            continue
-        items = slice(panel.edges[first], panel.edges[stop])
-        periods = panel.periods[items]
-        places = offset + (panel.series[items] - first) * stride + periods
-        y = _end_to_end(panel.values[items], periods, places)
-        yield _Block(entries, y, partial(_places, places, items.start))
-
-
-def _end_to_end(values: Floats, periods: Ints, places: Ints) -> Floats:
-    """Put the items of some series at their places in one array.
-
-    The room before each series holds copies of its first value, and a missing period holds NaN.
-    """
-    first_items = np.flatnonzero(periods == 0)
-    last_items = np.r_[first_items[1:], len(places)] - 1
-    starts = places[first_items]
-    stops = places[last_items] + 1
-    y = values[first_items].repeat(np.diff(np.r_[0, stops]))
-    has_gaps = (stops - starts).sum() > len(places)
-    if has_gaps:
-        inside_a_series, _ = Windows(starts, stops).flatten()
-        y[inside_a_series] = np.nan
-    y[places] = values
-    return y
-
-
-def _places(places: Ints, first_item: int, items: Ints) -> Ints:
-    return places[items - first_item]

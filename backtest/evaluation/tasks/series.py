@@ -10,6 +10,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -136,13 +137,11 @@ class SeriesTask(Task):
     def all_folds(self) -> SeriesFolds:
         return self.panel.folds(self.checked)
 
-    @property
+    @cached_property
     def start_late(self) -> Flags:
         sizes = self.folds.train.sizes
         has_own_windows = self.checked.per_series is not None or not self.folds.test.sizes.any()
-        if (
-            has_own_windows
-        ):  # no common window says how long a series should be, so the longest does
+        if has_own_windows:  # then the longest series says how long one should be
             return np.asarray(sizes < sizes.max())
         train = self.checked.plan.train
         positions = self.problem.axis.positions
@@ -162,33 +161,26 @@ class SeriesTask(Task):
 
     # The results
 
-    def table(self, made: Predictions) -> pd.DataFrame:
-        panel = self.panel
-        folds = self.folds
-        items, entries = folds.test.flatten()
-        rows = made.rows_of(made.is_made)
-        if panel.ids is not None:
-            # The predictions run series by series, and the table goes by fold and then by time.
-            order = np.lexsort([panel.positions(items[rows]), folds.fold[entries[rows]]])
-            rows = rows[order]
-        items = items[rows]
-        entries = entries[rows]
-        origins = folds.train.stop[entries] - 1
-        columns: dict[str, Any] = {
-            "fold": folds.fold[entries],
-            "origin": panel.times(origins),
-            "time": panel.times(items),
-        }
-        if panel.ids is not None:
-            columns["id"] = self.ids_of(entries)
-        columns["horizon"] = panel.periods[items] - panel.periods[origins]
+    @cached_property
+    def points(self) -> tuple[dict[str, Any], Ints]:
         revisions = self.problem.revisions
-        outcomes = panel.values if revisions is None else revisions.outcomes
-        columns["actual"] = outcomes[items]
+        outcomes = self.panel.values if revisions is None else revisions.outcomes
+        return self.panel.points(self.folds, outcomes)
+
+    def share_folds_of(self, other: "SeriesTask") -> None:
+        """Take over what another task on the same problem and plan has worked out of its folds."""
+        vars(self).update(folds=other.folds, points=other.points, start_late=other.start_late)
+
+    def table(self, made: Predictions) -> pd.DataFrame:
+        points, rows = self.points
+        columns = {name: column.copy() for name, column in points.items()}
         columns |= self._predicted_columns(made, rows)
         if self.problem.fallback is not None:
-            columns["fallback"] = np.isin(entries, list(made.replaced))
-        return pd.DataFrame(columns, copy=False)
+            columns["fallback"] = np.isin(made.entries[rows], list(made.replaced))
+        table = pd.DataFrame(columns, copy=False)
+        if made.is_made.all():
+            return table
+        return table[made.is_made[made.entries[rows]]].reset_index(drop=True)
 
     def _predicted_columns(self, made: Predictions, rows: Ints) -> dict[str, Floats]:
         quantiles = zip(column_names(self.problem.quantiles), made.quantiles[rows].T, strict=True)

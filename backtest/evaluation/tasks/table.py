@@ -21,16 +21,17 @@ from backtest.data import (
 )
 from backtest.errors import FitError
 from backtest.evaluation import guard
-from backtest.evaluation.loop import FoldResult, Restart
+from backtest.evaluation.loop import FoldResult, Restart, results_by_fold
 from backtest.evaluation.pipelines import is_pipeline, steps_of
 from backtest.evaluation.plan import CheckedPlan
 from backtest.evaluation.predictions import require_finite_predictions
 from backtest.evaluation.probe import probe
 from backtest.evaluation.problem import Weighting
+from backtest.models.batched import is_row_wise
 from backtest.models.fitting import fit_weighted
 from backtest.models.protocol import FoldContext, clone_model
 from backtest.notes import Note
-from backtest.splits.plan import Fold
+from backtest.splits.plan import Fold, Plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,14 +123,26 @@ class TableRunner:
             values = self._past_the_data(model, self.coming)
         else:
             values = self._test_block(model, fold)
+        return FoldResult(self._as_scored(model, values), notes)
+
+    def predict_at_once(self, model: Any, folds: Plan) -> list[FoldResult] | None:
+        """Predict the test rows of later folds in one call, if no row can affect another."""
+        if self.with_history or not is_row_wise(self.model):
+            return None
+        rows, _ = folds.test.flatten()
+        values = self._predicted(model, self.X.as_passed(rows), len(rows))
+        return results_by_fold(folds, self._as_scored(model, values))
+
+    def _as_scored(self, model: Any, values: Array) -> Array:
+        """Check what the model gave, and return it flat, or with a column for every class."""
         if values.dtype.kind == "f":
             require_finite_predictions(values)
         if self.classes is None:
-            return FoldResult(values[:, 0], notes)
+            return values[:, 0]
         # A class that the training window lacked has a probability of zero.
         probabilities = np.zeros((len(values), len(self.classes)))
         probabilities[:, _places_among(self.classes, model.classes_)] = values
-        return FoldResult(probabilities, notes)
+        return probabilities
 
     def _test_block(self, model: Any, fold: Fold) -> Array:
         """The predictions for the test rows, made with all earlier rows attached if they matter."""

@@ -6,7 +6,6 @@ An asset *leaves* if its prices stop before the data does, or stand still from s
 import math
 
 import numpy as np
-from scipy.optimize import brentq
 
 from backtest.data import Flags, Ints, pluralise
 from backtest.notes import Message, Option
@@ -44,6 +43,8 @@ def stress(case: Case) -> Stress:
     reading = f"delisted holdings lose {REALISTIC_LOSS:.0%}"
     fatal_loss = math.nan
     if case.alpha.alpha > 0 > alpha_at(1).alpha:
+        from scipy.optimize import brentq
+
         fatal_loss = brentq(lambda loss: alpha_at(loss).alpha, 0, 1, xtol=1e-3)
         reading = f"gone if delisted holdings lose {fatal_loss:.0%}"
     concern = Message(

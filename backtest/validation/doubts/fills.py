@@ -9,9 +9,6 @@ date as it was. Its orders then wait for a *fresh* price: one that was set by tr
 import math
 
 import numpy as np
-from scipy.linalg import solve_toeplitz
-from scipy.ndimage import uniform_filter1d
-from scipy.signal import lfilter
 
 from backtest.data import Flags, Floats
 from backtest.notes import Message, Option
@@ -165,6 +162,8 @@ def _true_opens(case: Case) -> Flags:
     assets = case.assets
     if assets.overnight is None:
         return np.zeros(assets.returns.shape, dtype=bool)
+    from scipy.ndimage import uniform_filter1d
+
     night, day = assets.legs()
     night_size = uniform_filter1d(np.abs(night), NIGHT_WINDOW, axis=0)
     bar_size = uniform_filter1d(np.abs(night + day), NIGHT_WINDOW, axis=0)
@@ -206,7 +205,9 @@ def _unsmoothed(case: Case) -> Floats | None:
 
 def _autoregression(moves: Floats) -> Floats:
     """Return what the earlier moves predict of each centred move, by the Yule-Walker equations."""
+    from scipy.linalg import solve_toeplitz
+
     n_lags = min(max(len(moves) // BARS_PER_LAG, 1), MAX_SMOOTHING_LAGS)
     sums = np.array([moves[lag:] @ moves[: len(moves) - lag] for lag in range(n_lags + 1)])
     coefficients = solve_toeplitz(sums[:-1], sums[1:])
-    return np.asarray(lfilter(np.r_[0, coefficients], 1, moves))
+    return np.convolve(moves, np.r_[0, coefficients])[: len(moves)]

@@ -7,7 +7,7 @@ the change, and for noise it is the value itself.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import correlate
+from scipy.fft import irfft, next_fast_len, rfft
 
 from backtest.data import Floats, Ints
 from backtest.validation.doubts.case import Case
@@ -171,5 +171,6 @@ def _standardised(values: Floats) -> Floats:
 
 def _sums_by_lead(early: Floats, late: Floats, n_leads: int) -> Floats:
     """Return the sums of ``early[t] * late[t + lead]``, with a row for each lead from 0 on."""
-    sums = correlate(late, early, method="fft")
-    return np.asarray(sums[len(early) - 1 : len(early) - 1 + n_leads])
+    size = next_fast_len(len(early) + len(late), real=True)
+    products = rfft(late, size, axis=0) * rfft(early, size, axis=0).conj()
+    return np.asarray(irfft(products, size, axis=0)[: min(n_leads, len(late))])
