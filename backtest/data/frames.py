@@ -6,6 +6,7 @@ tables are read and written through narwhals.
 
 import sys
 from typing import Any
+from weakref import WeakSet
 
 import narwhals as nw
 import numpy as np
@@ -15,8 +16,8 @@ from backtest.data.types import PANDAS, REAL_KINDS, Column, Flags, Frame
 
 # A sparse matrix is too large to unpack. As pandas it is one column, of this name, of row numbers.
 _SPARSE_ROW = "row"
-# Narwhals takes long to say that these are no tables, and a walk through a model meets thousands.
-_CONTAINERS = frozenset({str, bytes, tuple, list, dict, set, frozenset})
+# Narwhals takes long to say that a value is no table, and a walk through a model meets thousands.
+_NOT_FOREIGN: WeakSet[type] = WeakSet()
 
 
 def is_sparse(table: object) -> bool:
@@ -27,11 +28,16 @@ def is_sparse(table: object) -> bool:
 
 def is_foreign(table: object) -> bool:
     """Return whether this is a foreign frame or series. A LazyFrame of polars counts as one."""
-    if isinstance(table, (*PANDAS, np.ndarray)) or type(table) in _CONTAINERS:
+    if isinstance(table, (*PANDAS, np.ndarray)) or type(table) in _NOT_FOREIGN:
         return False
-    if not hasattr(type(table), "__len__"):  # of all tables, only a lazy one has no length
-        return is_lazy(table)
-    return bool(nw.dependencies.is_into_dataframe(table) or nw.dependencies.is_into_series(table))
+    if is_lazy(table):
+        return True
+    has_length = hasattr(type(table), "__len__")  # of all tables, only a lazy one has none
+    checks = (nw.dependencies.is_into_dataframe, nw.dependencies.is_into_series)
+    if has_length and any(check(table) for check in checks):
+        return True
+    _NOT_FOREIGN.add(type(table))
+    return False
 
 
 def is_lazy(table: object) -> bool:

@@ -16,10 +16,10 @@ import gc
 import inspect
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from importlib.util import resolve_name
 from itertools import islice
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,7 @@ _CALLED_BY_LIBRARIES = frozenset(
         *("predict", "predict_proba", "forecast", "weights"),
     }
 )
+_PLAIN = (str, bytes, int, float, NoneType)
 # The objects of these packages hold nothing of the user's, except for what they wrap.
 _OPAQUE_PACKAGES = (
     *("numpy", "pandas", "polars", "numba", "llvmlite"),
@@ -112,7 +113,7 @@ def held_by(root: object) -> Iterator[object]:
     stack = [root]
     while stack:
         value = stack.pop()
-        is_plain = isinstance(value, str | bytes | int | float | None)
+        is_plain = isinstance(value, _PLAIN)
         if is_plain or id(value) in seen or isinstance(value, type | ModuleType):
             continue
         seen[id(value)] = value
@@ -126,14 +127,14 @@ def held_by(root: object) -> Iterator[object]:
             stack += gc.get_referents(value)
 
 
-def is_all_of_the_platform(root: object) -> bool:
-    """Return whether all the objects and functions that something holds are the platform's."""
-    values = list(held_by(root))
+def are_of_the_platform(values: Collection[object]) -> bool:
+    """Return whether some values' classes, and the functions among them, are the platform's."""
     modules = [module_of(kind) for kind in set(map(type, values))]
     modules += [value.__globals__ for value in values if isinstance(value, FunctionType)]
     return all(map(is_platform, modules))
 
 
+@functools.lru_cache(maxsize=4096)
 def module_of(kind: type) -> Globals:
     """Return the namespace of the module in which a class was written.
 
@@ -197,7 +198,6 @@ class _Walk:
         self._enters = enters
         self._mentioned: set[str] = set()
         self._passed_packages: set[str] = set()
-        self._modules: dict[int, tuple[type, Globals]] = {}
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
         """Yield each object once, and each string, bytes, int, float or None wherever it occurs.
@@ -210,19 +210,16 @@ class _Walk:
         waiting: list[Reached] = []  # for some code to mention their words
         while stack:
             found = stack.pop()
-            if isinstance(found.value, str | bytes | int | float | None):
+            if isinstance(found.value, _PLAIN):
                 yield found
             elif id(found.value) not in seen:
                 seen[id(found.value)] = found.value  # kept alive, or its id would be used again
                 yield found
                 self._push_children(found, stack, waiting)
             if not stack:
-                stack = [child for child in waiting if self._is_asked_for(child)]
-                waiting = [child for child in waiting if not self._is_asked_for(child)]
-
-    def _is_asked_for(self, child: Reached) -> bool:
-        """Return whether the code seen so far mentions a child's word, or libraries call it."""
-        return child.word in self._mentioned or child.word in _CALLED_BY_LIBRARIES
+                asked_for = self._mentioned | _CALLED_BY_LIBRARIES
+                stack = [child for child in waiting if child.word in asked_for]
+                waiting = [child for child in waiting if child.word not in asked_for]
 
     def _push_children(self, parent: Reached, stack: list[Reached], waiting: list[Reached]) -> None:
         """Put each child on the stack, or among those that wait for their word to be mentioned."""
@@ -246,20 +243,14 @@ class _Walk:
             return "platform"
         return owner
 
-    def _module_of(self, kind: type) -> Globals:
-        """Return `module_of` a class. Most classes come up many times, as the bases of others."""
-        if id(kind) not in self._modules:
-            self._modules[id(kind)] = kind, module_of(kind)  # kept alive, as its id is the key
-        return self._modules[id(kind)][1]
-
     def _children(self, found: Reached) -> list[Reached]:
         """Return what a value holds or names directly, in the order in which to visit it."""
         if self._enters and not self._enters(found):
             return []
         name = found.name
         value = found.value
-        if isinstance(value, FunctionType | functools.partial):
-            found = found._replace(through=found.through or name)
+        if not found.through and isinstance(value, FunctionType | functools.partial):
+            found = found._replace(through=name)
         if isinstance(value, FunctionType):
             return self._children_of_function(value, found)
         if isinstance(value, MethodType):
@@ -292,7 +283,7 @@ class _Walk:
         self._mentioned |= mentions(function.__code__).words
         if owner == "library":
             found = found._replace(depth=found.depth + 1)
-        only_named = found._replace(passed=False)
+        only_named = found._replace(passed=False) if found.passed else found
         children = [only_named.part(name, item) for name, item in _globals_read(function).items()]
         children += [found.part(name, default) for name, default in _defaults(function).items()]
         for key, item in vars(function).items():
@@ -376,7 +367,7 @@ class _Walk:
         """Return the methods and constants of a class and its bases, without the platform's."""
         members = {}
         for base in reversed(kind.__mro__):
-            if self._owner(self._module_of(base), found) == "platform":
+            if self._owner(module_of(base), found) == "platform":
                 continue
             for key, member in vars(base).items():
                 if callable(member) or not is_dunder(key):
@@ -393,10 +384,7 @@ class _Walk:
                 continue
             for base in kind.__mro__:
                 overridden = vars(base).get(key, member)
-                if (
-                    overridden is not member
-                    and self._owner(self._module_of(base), found) != "platform"
-                ):
+                if overridden is not member and self._owner(module_of(base), found) != "platform":
                     pairs.append((key, overridden))
         return pairs
 
@@ -424,10 +412,9 @@ def _defaults(function: FunctionType) -> dict[str, Any]:
     # A signature is slow to make, and the code object has the same names.
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    by_position = zip(
-        names[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
-    )
-    defaults = dict(by_position) | (function.__kwdefaults__ or {})
+    values = function.__defaults__ or ()
+    defaults = dict(zip(reversed(names[: code.co_argcount]), reversed(values), strict=False))
+    defaults |= function.__kwdefaults__ or {}
     return {name: defaults[name] for name in names if name in defaults}
 
 

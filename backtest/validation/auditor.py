@@ -11,14 +11,14 @@ code is searched once for all the folds, and each fitted model for what it holds
 such a table is *sealed*, and one with any is audited as every other rule is.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from backtest.audit.functions.audit import examine, require_no_leak
-from backtest.audit.functions.captured import CapturedData, holds_later_rows
+from backtest.audit.functions.captured import CapturedData, have_later_rows
 from backtest.audit.functions.findings import Audit
 from backtest.audit.functions.search import Search
 from backtest.audit.functions.subject import Subject, TimedOutput
@@ -52,6 +52,8 @@ class Auditor:
     captured: CapturedData
     """The data that the candidates hold themselves, and so could read without being given it."""
     seed: int
+    _constant: dict[Rule, Instructions | None] = field(default_factory=dict)
+    """The orders of the fixed rules that have run, which take no memory for each bar."""
 
     @classmethod
     def of(cls, schedule: Schedule, candidates: list[Strategy], seed: int) -> "Auditor":
@@ -68,13 +70,13 @@ class Auditor:
 
     def orders(self, rule: Rule) -> Instructions:
         """Run a rule once and return its orders, without looking for leaks."""
-        bars = self.schedule.bars
-        if rule.is_fixed:
+        if rule.is_fixed and rule not in self._constant:
             with blamed(rule.name):
-                constant = constant_orders(rule.weights(None), bars, rule.closes.start)
-            if constant is not None:
-                return constant
-        _, orders = self._call(rule, self.schedule.data, self._last_cut(rule))
+                given = rule.weights(None)
+                self._constant[rule] = constant_orders(given, self.schedule.bars, rule.closes.start)
+        orders = self._constant.get(rule)
+        if orders is None:
+            _, orders = self._call(rule, self.schedule.data, self._last_cut(rule))
         return orders
 
     def _last_cut(self, rule: Rule) -> int:
@@ -125,7 +127,7 @@ class Auditor:
             return False
         first_cut = int(self.schedule.cuts[rule.closes.start])
         data = self.schedule.data
-        return not holds_later_rows(rule.model, data, first_cut, self._last_cut(rule))
+        return not have_later_rows(rule.held, data, first_cut, self._last_cut(rule))
 
     def _call(self, rule: Rule, data: Dataset, cut: int) -> tuple[StrategyOutput, Instructions]:
         """Call a rule on its own copy of the data. An error in it or its output gets its name."""

@@ -83,7 +83,7 @@ class CandidateFigures:
             test_sharpe=np.array(test_ratios) * self._to_yearly,
         ).reset_index(allow_duplicates=True)
         dates = plan.table()[["fold", "train_end", "test_start", "test_end"]]
-        inner = pd.DataFrame([inner_choices(rule.model) for rule in walk.traded])
+        inner = pd.DataFrame([inner_choices(rule) for rule in walk.traded])
         inner = inner.rename(columns=lambda name: f"{name}_" if name in picks else name)
         return pd.concat([dates, picks, inner], axis=1)
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Column, DataLike, Flags, abbreviate, periods_per_year
+from backtest.data import Column, DataLike, Flags, abbreviate, any_in_row, periods_per_year
 from backtest.errors import DataError, SettingsError, require_choice
 from backtest.models.protocol import Model, clone_model
 from backtest.notes import Note
@@ -130,10 +130,11 @@ class OptimizerStrategy(Model):
             The strategy itself.
         """
         self.kind = kind_of(history, self.kind)
-        returns = returns_of(history, self.kind).dropna(how="all")
+        returns = returns_of(history, self.kind)
+        returns = returns[any_in_row(~np.isnan(returns.to_numpy(float)))]
         eligible = self._eligible(returns)
         shared = _shared_history(eligible)
-        self.left_out_ = tuple(name for name in eligible.columns if name not in shared.columns)
+        self.left_out_ = tuple(eligible.columns.difference(shared.columns, sort=False))
         if shared.shape != eligible.shape:
             current_trading_fold().notes.append(_SHORT_HISTORIES)
 
@@ -149,7 +150,7 @@ class OptimizerStrategy(Model):
 
     def _eligible(self, returns: pd.DataFrame) -> pd.DataFrame:
         """Return the columns of the assets that may be held, and that still have prices."""
-        is_eligible = returns.tail(_PAUSE_BARS).notna().any().to_numpy()
+        is_eligible = ~np.isnan(returns.to_numpy(float)[-_PAUSE_BARS:]).all(axis=0)
         for members in (self.members, current_trading_fold().members):
             if members is not None:
                 is_eligible = is_eligible & returns.columns.isin(members)
@@ -158,7 +159,7 @@ class OptimizerStrategy(Model):
                 "No asset that may be held has prices at the end of the training window.",
                 "Check that members and the universe name the price columns, and cover that time.",
             )
-        return returns.loc[:, is_eligible]
+        return returns if is_eligible.all() else returns.loc[:, is_eligible]
 
     @fixed_by_fit
     def weights(self, history: DataLike) -> Column:
@@ -183,7 +184,7 @@ def _shared_history(returns: pd.DataFrame) -> pd.DataFrame:
     The assets join one by one, the longest history first. One that would leave too few bars is
     passed over. The rows and columns keep their order, and no value is missing.
     """
-    is_missing = returns.isna().to_numpy()
+    is_missing = np.isnan(returns.to_numpy(float))
     if not is_missing.any():
         return returns
     is_present = np.array([~_absences(of_asset) for of_asset in is_missing.T])  # a row per asset

@@ -25,7 +25,7 @@ def traded_predictions(walk: WalkForward) -> "Column | None":
     schedule = walk.schedule
     by_fold = []
     for fold, rule in enumerate(walk.traded):
-        if rule.model is None or len(_predictors_in(rule.model)) != 1:
+        if rule.model is None or sum(map(_is_fitted_predictor, rule.held)) != 1:
             continue
         closes = schedule.closes(fold)
         with blamed(rule.name):

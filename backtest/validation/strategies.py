@@ -20,7 +20,7 @@ from backtest.data import Dataset, Times, positions_among
 from backtest.errors import DataError, FitError
 from backtest.evaluation.guard import check_model, unfitted_copy
 from backtest.evaluation.loop import FoldLoop, FoldResult, Restart
-from backtest.introspection.objects import held_by, is_all_of_the_platform, reachable
+from backtest.introspection.objects import are_of_the_platform, held_by, reachable
 from backtest.models.protocol import FoldContext
 from backtest.notes import Note
 from backtest.portfolio.tables import is_by_asset
@@ -70,12 +70,17 @@ class Rule:
         return is_fixed_by_fit(self.weights)
 
     @cached_property
+    def held(self) -> list[object]:
+        """All that its fitted model holds. Several checks go through it."""
+        return list(held_by(self.model))
+
+    @cached_property
     def cannot_read_ahead(self) -> bool:
         """Whether it is fixed, or goes row by row and runs no code but the platform's."""
         if self.is_fixed:
             return True
         is_marked = is_row_by_row(getattr(self.model, "weights", None))
-        return is_marked and is_all_of_the_platform(self.model)
+        return is_marked and are_of_the_platform(self.held)
 
 
 class Strategy(Protocol):
@@ -297,17 +302,17 @@ def _weights_of_copy(model: Any, history: object, **options: int) -> object:
     return copy.deepcopy(model).weights(history, **options)
 
 
-def inner_choices(model: object) -> dict[str, Any]:
+def inner_choices(rule: Rule) -> dict[str, Any]:
     """Return the `choice_` of each fitted `Tuned` in a strategy: its winner, and its inner loss.
 
     They become columns of a validation's `choices`. If there are several, each key starts with the
     path to its `Tuned`. With none, it is empty.
     """
     # Finding the paths takes long, since it reads the code of the model's library.
-    if not any(isinstance(value, Tuned) for value in held_by(model)):
+    if not any(isinstance(value, Tuned) for value in rule.held):
         return {}
     choices = {}
-    for found in reachable(model, everything=True):
+    for found in reachable(rule.model, everything=True):
         if isinstance(found.value, Tuned) and "choice_" in vars(found.value):
             choices[found.name.lstrip(".")] = found.value.choice_
     columns = {}

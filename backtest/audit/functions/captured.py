@@ -33,9 +33,10 @@ from backtest.data import (
     to_pandas,
 )
 from backtest.data.columns import holds_dates, is_a_time, rough_times
+from backtest.data.types import NUMBER_KINDS
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
-from backtest.introspection.objects import Reached, attributes_of, held_by, reachable
+from backtest.introspection.objects import Reached, attributes_of, reachable
 from backtest.introspection.state import State
 from backtest.notes import Note
 
@@ -213,12 +214,9 @@ def _fitted_models(reached: Iterable[Reached]) -> dict[str, _FittedModel]:
     }
 
 
-def holds_later_rows(model: object, data: Dataset, cut: int, last: int) -> bool:
-    """Whether a model itself holds a table that covers the times after a cut, up to `last`.
-
-    What only its code reaches, such as a global, does not count.
-    """
-    return any(_covers_later_times(value, data, cut, last) for value in held_by(model))
+def have_later_rows(values: Iterable[object], data: Dataset, cut: int, last: int) -> bool:
+    """Whether some value is a table that covers the times after a cut, up to `last`."""
+    return any(_covers_later_times(value, data, cut, last) for value in values)
 
 
 def tables_loaded(trace: Tracer, data: Dataset) -> list[str]:
@@ -354,7 +352,8 @@ def _has_a_date(cells: Iterable[object]) -> bool:
 def _dates_in(table: pd.DataFrame) -> list[Times]:
     """Return each level of a table's index, and each of its columns, that holds dates."""
     levels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
-    columns = [pd.Index(column) for _, column in table.select_dtypes(exclude="number").items()]
+    may_hold_dates = [at for at, dtype in enumerate(table.dtypes) if dtype.kind not in NUMBER_KINDS]
+    columns = [pd.Index(table.iloc[:, at]) for at in may_hold_dates]
     return [rough_times(stamps) for stamps in levels + columns if holds_dates(stamps)]
 
 
