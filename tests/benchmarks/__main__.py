@@ -21,7 +21,7 @@ NAMES = [
     "reading",
     "ledger",
     "cores",
-    "scaling",
+    "everything",
 ]
 
 if __name__ == "__main__":
@@ -29,4 +29,5 @@ if __name__ == "__main__":
         os.environ[f"{library}_NUM_THREADS"] = "1"
     os.environ["POLARS_MAX_THREADS"] = "1"
     for name in sys.argv[1:] or NAMES:
-        import_module(f"tests.benchmarks.{name}").main()
+        module, *arguments = name.split(":")
+        import_module(f"tests.benchmarks.{module}").main(*arguments)
