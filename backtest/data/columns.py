@@ -9,7 +9,7 @@ import datetime
 import warnings
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -171,8 +171,8 @@ def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:
     by_time = pd.MultiIndex.from_arrays([times])
     by_id = pd.MultiIndex.from_arrays([ids.take(first_rows)])
     id_codes = np.asarray(by_id.codes[0]).repeat(np.diff(np.r_[first_rows, len(ids)]))
-    levels = [by_time.levels[0], by_id.levels[0]]
-    codes = [by_time.codes[0], id_codes]
+    levels: Any = [by_time.levels[0], by_id.levels[0]]
+    codes: Any = [by_time.codes[0], id_codes]
     return pd.MultiIndex(levels, codes, names=[times.name, ids.name], verify_integrity=False)
 
 

@@ -296,7 +296,7 @@ def run(task: Task, cv: str) -> Evaluation:
         forecasts=task.forecasts,
         predictions=predictions,
         choices=_choice_table(task, made),
-        fallbacks=_fallback_table(task, made, predictions),
+        fallbacks=_fallback_table(task, made),
         overlap=max(int(predictions["horizon"].max()), task.checked.label_reach),
         _classifies=task.classifies,
         _classes=task.classes,
@@ -370,13 +370,15 @@ def _choice_table(task: Task, made: Predictions) -> pd.DataFrame:
     return table if ids is None else table.assign(id=ids)
 
 
-def _fallback_table(task: Task, made: Predictions, predictions: pd.DataFrame) -> pd.DataFrame:
+def _fallback_table(task: Task, made: Predictions) -> pd.DataFrame:
     """`Evaluation.fallbacks`: the failed fits that the fallback stood in for."""
-    if not made.replaced and "id" not in predictions:
+    problem = task.problem
+    has_ids = problem.panel.ids is not None if task.forecasts else problem.axis.is_panel
+    if not made.replaced and not has_ids:
         return _NO_FALLBACKS.copy()
     entries = np.array(sorted(made.replaced), dtype=int)
     columns: dict[str, Any] = {"fold": task.folds.fold[entries]}
-    if "id" in predictions:
+    if has_ids:
         ids = task.ids_of(entries)
         columns["id"] = np.full(len(entries), np.nan) if ids is None else ids
     columns["error"] = [str(made.replaced[entry].problem) for entry in entries.tolist()]

@@ -52,6 +52,10 @@ class Predictions:
         """The entry of each row."""
         return np.arange(len(self.is_made)).repeat(self._rows.sizes)
 
+    def is_whole_like(self, other: "Predictions") -> bool:
+        """Whether every entry was made, on the very folds that another task has shared."""
+        return self.folds is other.folds and bool(self.is_made.all())
+
     def put_batch(self, entries: Ints, values: Floats, quantiles: Floats | None = None) -> None:
         """Store the predictions of some entries, given end to end, and any quantiles of their own.
 

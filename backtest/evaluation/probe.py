@@ -135,6 +135,8 @@ class _PipelineCall:
             stages.append(as_matrix(getattr(last, method)(table)).copy())
         if len(stages) == 1:
             return stages[0]
+        if all(stage.dtype == float for stage in stages):
+            return np.hstack(stages)
         return pd.concat(map(pd.DataFrame, stages), axis=1, ignore_index=True)
 
 

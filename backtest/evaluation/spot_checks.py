@@ -28,6 +28,16 @@ class SpotChecks:
     """Whether all the folds in progress are spot-checked."""
     needs_history: dict[str, bool] = field(default_factory=dict)
     """By the hash of each estimator that was probed, whether it reads earlier rows."""
+    _probed_in_this_fold: set[str] = field(default_factory=set)
+
+    def calls_for_a_probe(self, code: str) -> bool:
+        """Whether an inner run is to probe the estimator that has this hash."""
+        is_new = code not in self.needs_history
+        return is_new or (self.is_due and code not in self._probed_in_this_fold)
+
+    def record(self, code: str, needs_history: bool) -> None:
+        self.needs_history[code] = needs_history
+        self._probed_in_this_fold.add(code)
 
     @contextmanager
     def during(self, at: int, plan: Plan) -> Iterator[None]:

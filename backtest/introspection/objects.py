@@ -134,7 +134,6 @@ def are_of_the_platform(values: Collection[object]) -> bool:
     return all(map(is_platform, modules))
 
 
-@functools.lru_cache(maxsize=4096)
 def module_of(kind: type) -> Globals:
     """Return the namespace of the module in which a class was written.
 
@@ -146,10 +145,15 @@ def module_of(kind: type) -> Globals:
     if not is_platform(namespace):
         return namespace
     # A class that `exec` made claims to be the platform's, but its methods have the true globals.
+    return _globals_of_first_method(kind) or namespace
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_of_first_method(kind: type) -> Globals | None:
     for member in vars(kind).values():
         if isinstance(member, FunctionType):
             return member.__globals__
-    return namespace
+    return None
 
 
 def attributes_of(value: object) -> dict[str, Any]:

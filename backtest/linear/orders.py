@@ -15,13 +15,14 @@ side 0 the entries are the intercept's, and then those of a segment from its new
 oldest. On side 1 they go from oldest to newest, and describe the series in reverse.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Flags, Floats
+from backtest.data import Flags, Floats, Ints
 from backtest.linear.cholesky import MIN_PIVOT_RATIO
-from backtest.linear.gram import running_sums
+from backtest.linear.gram import RunningSums, running_sums
 from backtest.linear.request import WindowBounds, forecast_linear, sum_in_order
 
 # Taking out a segment divides by 1 less its leverage, so one near 1 would amplify rounding.
@@ -30,6 +31,8 @@ _MAX_LEVERAGE = 0.99
 _MAX_DEFECT = 1e-9
 # A chunk of windows has about this many floats in each side of a vector. It changes no result.
 _CHUNK_ENTRIES = 30_000
+# Each piece of a chunk keeps its table of running sums in memory.
+_MAX_PIECES = 4
 
 
 def forecast_each_order(y: Floats, request: WindowBounds, orders: Sequence[int]) -> Floats:
@@ -47,36 +50,57 @@ def forecast_each_order(y: Floats, request: WindowBounds, orders: Sequence[int])
     chunk_size = _CHUNK_ENTRIES // (max_order + 2)
 
     with np.errstate(all="ignore"):  # a window that fails is not trusted
-        for windows, sums in running_sums(y, fitted.start, fitted.stop, max_order):
-            for at in range(0, len(windows), chunk_size):
-                chunk = slice(at, at + chunk_size)
-                part = fitted.take(windows[chunk])
-                owners, places = part.targets()
-                columns = (first_columns[windows[chunk]] - part.first)[owners] + places
-                by_order = (sums.of_target(order, chunk, order) for order in range(max_order + 1))
-                for coefficients in _coefficients(y, part, sums.shifts[chunk], by_order):
-                    row = row_of_order.get(len(coefficients) - 1)
-                    if row is not None:
-                        values[row, columns] = forecast_linear(coefficients, y, part)
+        for pieces in _chunks(running_sums(y, fitted.start, fitted.stop, max_order), chunk_size):
+            windows = np.concatenate([piece.windows for piece in pieces])
+            part = fitted.take(windows)
+            owners, places = part.targets()
+            columns = (first_columns[windows] - part.first)[owners] + places
+            for coefficients in _coefficients(y, part, pieces, max_order):
+                row = row_of_order.get(len(coefficients) - 1)
+                if row is not None:
+                    values[row, columns] = forecast_linear(coefficients, y, part)
     return values
 
 
-def _coefficients(
-    y: Floats, request: WindowBounds, shifts: Floats, first_rows: Iterator[Floats]
-) -> Iterator[Floats]:
-    """Yield ``coefficients[term, window]`` for order 1, 2 and so on, with NaN if not trusted.
+class _Piece(NamedTuple):
+    """Some windows that share their running sums, and their places among all that do."""
 
-    `first_rows` gives the newest value's row of M for order 0, 1, 2 and so on, on side 0. Those are
-    sums of y less the `shifts`.
-    """
+    windows: Ints
+    sums: RunningSums
+    places: slice
+
+
+def _chunks(batches: Iterable[tuple[Ints, RunningSums]], size: int) -> Iterator[list[_Piece]]:
+    """Split large batches of windows and join small ones, so that each chunk has about `size`."""
+    pieces: list[_Piece] = []
+    for windows, sums in batches:
+        for at in range(0, len(windows), size):
+            places = slice(at, at + size)
+            pieces.append(_Piece(windows[places], sums, places))
+            if sum(len(piece.windows) for piece in pieces) >= size or len(pieces) == _MAX_PIECES:
+                yield pieces
+                pieces = []
+    if pieces:
+        yield pieces
+
+
+def _coefficients(
+    y: Floats, request: WindowBounds, pieces: Sequence[_Piece], max_order: int
+) -> Iterator[Floats]:
+    """Yield ``coefficients[term, window]`` for order 1, 2 and so on, with NaN if not trusted."""
+    shifts = np.concatenate([sums.shifts[places] for _, sums, places in pieces])
+
+    def first_row(order: int) -> Floats:
+        """The newest value's row of M on side 0, in sums of y less the shifts."""
+        return np.hstack([sums.of_target(order, places, order) for _, sums, places in pieces])
 
     def values_from_ends(depth: int) -> Floats:
         return np.asarray(y[[request.stop - 1 - depth, request.start + depth]] - shifts)
 
-    total, squares = next(first_rows)
+    total, squares = first_row(0)
     solutions = _Solutions(request.stop - request.start, total, squares, values_from_ends(0))
-    for order, first_row in enumerate(first_rows, start=1):
-        solutions.lengthen(first_row, values_from_ends(order))
+    for order in range(1, max_order + 1):
+        solutions.lengthen(first_row(order), values_from_ends(order))
         # The first column of M's inverse is in proportion to the newest value less its prediction.
         column = solutions.first_column[:, 0]
         coefficients = np.delete(column, 1, axis=0)
@@ -92,7 +116,7 @@ class _Solutions:
     last and first value as two rows.
     """
 
-    def __init__(self, n_values: Floats, total: Floats, squares: Floats, ends: Floats) -> None:
+    def __init__(self, n_values: Ints, total: Floats, squares: Floats, ends: Floats) -> None:
         ones = np.ones_like(ends)
         mean = total / n_values
         spread = squares - total * mean

@@ -11,8 +11,8 @@ from backtest.linear.request import WindowBounds, forecast_recursively
 # are how many it takes, and the weight of each relative to the one before.
 _BACKCAST_ROWS = 75
 _BACKCAST_DECAY = 0.94
-# About this many values are filtered at once, which bounds the memory.
-_CHUNK_ENTRIES = 500_000
+# A square whose weight has fallen below this is lost in the rounding of any later one.
+_FORGOTTEN = 1e-30
 
 
 def decayed_means(y: Floats, start: Ints, stop: Ints, decay: float) -> Floats:
@@ -70,34 +70,33 @@ def _latest_variances(
 
     omega, alpha, beta = parameters
     lengths = request.seen - request.since
-    # Windows with the same backcast have the same variances, as far as each goes.
-    heads = [request.since, np.minimum(lengths, _BACKCAST_ROWS)]
-    (starts, n_in_backcast), head_of_window = np.unique(heads, axis=1, return_inverse=True)
-    ages = np.arange(lengths.max(initial=1))
+    # The recursion is linear. These say how much of a square, and of a constant, is in the variance
+    # so many periods later.
     feedback = np.r_[1, -beta]
-    response_to_constant = lfilter([1], feedback, np.ones(len(ages)))
+    impulse = np.zeros(lengths.max(initial=1))
+    impulse[0] = 1
+    of_a_square = lfilter(np.r_[0, alpha], feedback, impulse)
+    of_a_constant = lfilter([1], feedback, impulse).cumsum()
+    memory = int(np.flatnonzero(of_a_square > _FORGOTTEN).max(initial=0))
+    oldest_first = of_a_square[memory:0:-1].copy()
 
-    latest = np.empty((len(beta), len(lengths)))
-    chunk_size = max(_CHUNK_ENTRIES // len(ages), 1)
-    for first in range(0, len(starts), chunk_size):
-        chunk = slice(first, first + chunk_size)
-        histories = squares.take(starts[chunk, None] + ages, mode="clip")
-        backcasts = _backcasts(histories, n_in_backcast[chunk])
-        # Before a window, squares and variances equal the backcast. Less that, they start at zero.
-        excess = lfilter(np.r_[0, alpha], feedback, histories - backcasts[:, None])
-        constants = omega + (alpha.sum() + beta.sum() - 1) * backcasts
-
-        windows = np.flatnonzero(head_of_window // chunk_size == first // chunk_size)
-        rows = head_of_window[windows] - first
-        places = lengths[windows] - 1 - np.arange(len(beta))[:, None]
-        drift = constants[rows] * response_to_constant[places]
-        latest[:, windows] = backcasts[rows] + drift + excess[rows, places]
-    return latest
+    places = lengths - 1 - np.arange(len(beta))[:, None]  # within each window
+    from_squares = np.empty(places.shape)
+    stops = request.since + places
+    starts = np.maximum(stops - memory, request.since)
+    for cell, (start, stop) in enumerate(zip(starts.flat, stops.flat, strict=True)):
+        from_squares.flat[cell] = squares[start:stop] @ oldest_first[memory - (stop - start) :]
+    # Before a window, squares and variances equal the backcast. Less that, they start at zero.
+    backcasts = _backcasts(squares, request.since, lengths)
+    excess = from_squares - backcasts * of_a_square.cumsum()[places]
+    constants = omega + (alpha.sum() + beta.sum() - 1) * backcasts
+    return np.asarray(backcasts + excess + constants * of_a_constant[places])
 
 
-def _backcasts(histories: Floats, n_values: Ints) -> Floats:
-    """Return the weighted mean of each row's first `n_values`."""
-    heads = histories[:, :_BACKCAST_ROWS]
-    weights = _BACKCAST_DECAY ** np.arange(heads.shape[1])
-    totals = np.cumsum(heads * weights, axis=1)[np.arange(len(heads)), n_values - 1]
-    return np.asarray(totals / weights.cumsum()[n_values - 1])
+def _backcasts(squares: Floats, starts: Ints, lengths: Ints) -> Floats:
+    """Return the weighted mean of the first squares of each window."""
+    first = int(starts.min(initial=len(squares)))
+    backwards = squares[first : starts.max(initial=0) + _BACKCAST_ROWS][::-1]
+    stops = len(backwards) - (starts - first)
+    n_values = np.minimum(lengths, _BACKCAST_ROWS)
+    return decayed_means(backwards, stops - n_values, stops, _BACKCAST_DECAY)

@@ -62,7 +62,7 @@ def window_sums(
     pending: list[Chunk] = []
     n_pending = 0
     for anchor, windows in _windows_by_anchor(start, stop):
-        shift = np.zeros((width + 1, 1))
+        shift: Floats = np.zeros((width + 1, 1))
         if shifted:
             sample_start = max(anchor - SHIFT_SAMPLE, int(start[windows].min()))
             shift = np.median(columns(sample_start, anchor), axis=1)[:, None]

@@ -15,7 +15,7 @@ leave a fold to that loop.
 """
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -33,11 +33,12 @@ BatchMethod = Literal["forecast_windows", "forecast_origins", "forecast_each_win
 _HARMLESS_SETTINGS = frozenset({"copy", "copy_X", "n_jobs", "random_state", "with_mean"})
 # The estimators of these modules treat each row by itself. That is not true of all scikit-learn's:
 # `NMF.transform` starts from the mean of its rows, and a dummy may draw at random.
-_ROW_WISE_MODULES = (
+_SCIKIT_LEARN_MODULES = (
     *("sklearn.linear_model", "sklearn.tree", "sklearn.ensemble", "sklearn.svm"),
     *("sklearn.neighbors", "sklearn.neural_network", "sklearn.kernel_ridge"),
-    *("sklearn.naive_bayes", "sklearn.preprocessing", "sklearn.pipeline", "lightgbm", "xgboost"),
+    *("sklearn.naive_bayes", "sklearn.preprocessing", "sklearn.pipeline"),
 )
+_ROW_WISE_MODULES = (*_SCIKIT_LEARN_MODULES, "lightgbm", "xgboost")
 
 
 class Batch(NamedTuple):
@@ -91,18 +92,47 @@ def is_row_wise(estimator: Any) -> bool:
     It is if it consists of the exact classes of `_ROW_WISE_MODULES` and of plain values. So it is
     not if it has any function or class of the user's among its settings.
     """
-    if isinstance(estimator, str | Real | np.ndarray | np.bool_ | None):
-        return True
-    if type(estimator) in (list, tuple):
-        return all(map(is_row_wise, estimator))
-    if type(estimator) is dict:
-        return all(map(is_row_wise, estimator.values()))
-    kind = type(estimator)
-    classes = (getattr(sys.modules.get(name), kind.__name__, None) for name in _ROW_WISE_MODULES)
-    if kind not in classes or not hasattr(estimator, "get_params"):
+    return all(_is_plain(part) or _is_of_row_wise_class(part) for part in _parts(estimator))
+
+
+def ignores_names(estimator: Any, columns: Collection[Hashable]) -> bool:
+    """Whether an estimator does the same with an array as with a frame of these columns.
+
+    It does if it is row-wise and all scikit-learn's, and no setting names a column.
+    """
+    for part in _parts(estimator):
+        may_name_columns = isinstance(part, np.ndarray) and part.dtype.kind not in "biuf"
+        if may_name_columns or (isinstance(part, str) and part in columns):
+            return False
+        if not (_is_plain(part) or _is_of_row_wise_class(part, _SCIKIT_LEARN_MODULES)):
+            return False
+    return True
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """Yield an estimator and all its settings at any depth, without the lists and dicts."""
+    if type(value) in (list, tuple):
+        for item in value:
+            yield from _parts(item)
+    elif type(value) is dict:
+        yield from _parts(list(value.items()))
+    else:
+        yield value
+        if _is_of_row_wise_class(value):
+            yield from _parts(list(value.get_params(deep=False).values()))
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, str | Real | np.ndarray | np.bool_ | None)
+
+
+def _is_of_row_wise_class(value: Any, modules: Sequence[str] = _ROW_WISE_MODULES) -> bool:
+    """Whether a value is exactly of a class of these modules, and has no method replaced."""
+    kind = type(value)
+    if not hasattr(kind, "get_params"):
         return False
-    has_replaced_method = any(callable(getattr(kind, name, None)) for name in vars(estimator))
-    return not has_replaced_method and is_row_wise(estimator.get_params(deep=False))
+    classes = (getattr(sys.modules.get(name), kind.__name__, None) for name in modules)
+    return kind in classes and not any(callable(getattr(kind, key, None)) for key in vars(value))
 
 
 def penalty_of(estimator: Any) -> Penalty | None:

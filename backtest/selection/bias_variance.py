@@ -10,13 +10,14 @@ import pandas as pd
 
 from backtest.data import Floats, finite_values
 from backtest.errors import DataError, FitError, SettingsError, describe_error, require_count
-from backtest.evaluation.evaluate import evaluate
+from backtest.evaluation.evaluate import plan_for, require_usable
+from backtest.evaluation.problem import Problem
 from backtest.models.protocol import Candidates
 from backtest.parallel import parallel_map
 from backtest.report.charts import Chart, Curve
 from backtest.report.parts import Headline, Report, Table
 from backtest.report.result import Result
-from backtest.selection.select import adapted_candidates
+from backtest.selection.select import adapted_candidates, evaluate_all, tasks_on
 from backtest.splits.forward import ExpandingWindow
 
 # Every draw's predictions are kept, and each takes a fit of every model.
@@ -118,12 +119,12 @@ def bias_variance(
     0   mean           5.9       0.3    1.1  7.3
     1  drift           0.1       1.7    1.1  2.9
     """
-    adapted_candidates(candidates)  # refuses anything but a dict of models
+    models = adapted_candidates(candidates)
     require_count(2, draws=draws)
     require_count(0, seed=seed)
     if draws > MAX_DRAWS:
         raise SettingsError(f"draws={draws:,} is past the limit of {MAX_DRAWS:,}.", "Use fewer.")
-    run_draw = partial(_misses_in_draw, list(candidates.values()), process, seed)
+    run_draw = partial(_misses_in_draw, models, process, seed)
     runs = parallel_map(run_draw, range(draws), "draws", n_jobs)
     if len({run.shape for run in runs}) > 1:
         raise DataError(
@@ -146,7 +147,7 @@ def bias_variance(
     )
 
 
-def _misses_in_draw(models: list[Any], process: Process, seed: int, draw: int) -> Floats:
+def _misses_in_draw(models: Candidates, process: Process, seed: int, draw: int) -> Floats:
     """Draw one data set, and return each value less the truth, with a column for each test row.
 
     The first row of the result is for the actual values, and so holds the noise. Then there is a
@@ -169,7 +170,10 @@ def _misses_in_draw(models: list[Any], process: Process, seed: int, draw: int) -
     truth = finite_values(np.ravel(truth), "The truth")
     n_test = len(truth)
     cv = ExpandingWindow(len(data[0]) - n_test, n_test)
-    tables = [evaluate(model, *data, cv=cv, label_end=0).predictions for model in models]
+    problem = Problem.of(*data, label_end=0)
+    require_usable(models.values(), problem)
+    tasks = tasks_on(models, problem, plan_for(models.values(), problem, cv))
+    tables = [run.predictions for run in evaluate_all(tasks, repr(cv)).values()]
     actual = tables[0]["actual"]
     predicted = [table["predicted"] for table in tables]
     return np.asarray(np.array([actual, *predicted]) - truth)

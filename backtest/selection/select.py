@@ -21,6 +21,7 @@ from backtest.evaluation.tasks.estimator import with_shared_sums
 from backtest.evaluation.tasks.forecaster import with_shared_folds
 from backtest.models.adapters import adapted
 from backtest.models.protocol import Candidates, model_name
+from backtest.notes import Note
 from backtest.parallel import jobs_for, parallel_map
 from backtest.report.charts import Heatmap
 from backtest.report.parts import Headline, Part, Report, Table
@@ -334,8 +335,11 @@ def compete(
     if simplest_first is None:
         simplest_first = np.arange(len(names))
 
-    evaluations = _evaluate_all(tasks, cv)
-    shared, notes = on_shared_points(evaluations)
+    evaluations = evaluate_all(tasks, cv)
+    shared = list(evaluations.values())
+    notes: list[Note] = []
+    if not all(one._made.is_whole_like(shared[0]._made) for one in shared):
+        shared, notes = on_shared_points(evaluations)
     scores = Scoreboard.of(shared, criterion.loss)
     least = scores.choose("min", simplest_first)
     best = scores.choose(criterion.rule, simplest_first)
@@ -367,7 +371,7 @@ def with_final_fit(selection: Selection) -> Selection:
     return replace(selection, notes=(*selection.notes, *selection._final.notes))
 
 
-def _evaluate_all(tasks: Mapping[Hashable, Task], cv: str) -> dict[Hashable, Evaluation]:
+def evaluate_all(tasks: Mapping[Hashable, Task], cv: str) -> dict[Hashable, Evaluation]:
     """Return each task's evaluation under its label, in the order of the tasks.
 
     `cv` is only the splitter's name, since the tasks have their folds already.

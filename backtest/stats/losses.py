@@ -109,7 +109,10 @@ class Loss:
         """
         if self.joint_score is not None:
             return self.joint_score(rows)
-        mean = float(np.nanmean(self.terms(rows)))
+        terms = self.terms(rows)
+        mean = float(terms.mean())
+        if np.isnan(mean):
+            mean = float(np.nanmean(terms))
         return float(np.sqrt(mean)) if self.root else mean
 
     def score_groups(self, rows: pd.DataFrame, groups: Ints) -> Floats:

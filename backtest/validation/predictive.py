@@ -387,10 +387,11 @@ class EstimatorStrategy(Model):
             )
         subject = Subject.of(self.features, history)
         X = subject.output(self.features(history), subject.data.last).frame
-        X = X[past_warm_up(X, subject.data)]
-        required = [name for name in X.columns if name not in self.may_be_missing_]
-        usable = X[X[required].notna().all(axis=1).to_numpy()]
-        if len(usable) < len(X):
+        is_warm = past_warm_up(X, subject.data)
+        is_required = ~X.columns.isin(self.may_be_missing_)
+        is_usable = is_warm & X.notna().to_numpy()[:, is_required].all(axis=1)
+        usable = X[is_usable]
+        if len(usable) < is_warm.sum():
             current_trading_fold().notes.append(_SKIPPED_ROWS)
         if usable.empty:
             raise DataError(

@@ -1,6 +1,9 @@
 """A new model or splitter must join the catalogue, and so come under every law."""
 
+from types import FunctionType
+
 import backtest as bt
+from backtest import cli
 from backtest.introspection.objects import reachable
 from backtest.models.protocol import Model
 from backtest.splits.splitter import Splitter
@@ -22,3 +25,13 @@ def test_every_public_model_is_listed():
 
 def test_every_public_splitter_is_listed():
     assert public(Splitter) - set(map(type, FORWARD_SPLITTERS + OTHER_SPLITTERS)) == set()
+
+
+def test_every_public_call_and_command_is_in_the_benchmark():
+    from tests.benchmarks.everything import calls, commands
+
+    names = [(bt, bt.__all__), (bt.stats, bt.stats.__all__)]
+    values = [getattr(module, name) for module, listed in names for name in listed]
+    functions = {value.__name__ for value in values if isinstance(value, FunctionType)}
+    assert functions == {job.name for job in calls.JOBS}
+    assert set(commands.COMMANDS) == set(cli._COMMANDS)

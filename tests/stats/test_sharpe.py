@@ -77,3 +77,11 @@ def test_a_lasting_edge_is_not_overfit_and_one_that_reverses_is():
     by_block = noise.reshape(16, 10, 4) + 0.1 * np.random.default_rng(4).normal(size=(16, 1, 4))
     returns = by_block.reshape(160, 4)
     assert overfitting_probability(returns - returns.mean(axis=0)) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_spa_pvalue_is_archs_on_the_same_sums_and_seed(seed):
+    sums = np.random.default_rng(seed).normal([0.1, 0, -0.5], [1, 2, 1], (200, 3))
+    theirs = SPA(np.zeros(200), -sums / sums.std(axis=0), 4, 500, studentize=False, seed=seed)
+    theirs.compute()
+    assert superior_predictive_ability(sums, 2500, seed) == theirs.pvalues["consistent"]

@@ -48,8 +48,14 @@ def _is_copy(rows: pd.DataFrame, series: Ints) -> bool:
     """
     actual = rows["actual"].to_numpy()
     predicted = rows["predicted"].to_numpy()
-    if np.bincount(series).max() < guard.FEWEST_ROWS:
+    sizes = np.bincount(series)
+    if sizes.max() < guard.FEWEST_ROWS:
         return np.allclose(predicted, actual, rtol=SAME_OUTCOME, atol=0) and _are_varied(actual)
+    # One series that is no line settles it, and spares a pass over all the others.
+    longest = np.flatnonzero(series == sizes.argmax())
+    can_tell = np.ptp(actual[longest]) > 0
+    if can_tell and not guard.is_a_line(predicted[longest], actual[longest], series[longest]):
+        return False
     if not guard.is_a_line(predicted, actual, series):
         return False
 

@@ -26,12 +26,13 @@ from backtest.data import (
     real_values,
     require_variation,
 )
+from backtest.data.frames import is_one_array
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation import guard
 from backtest.evaluation.intervals import Errors, EvidenceKeys
 from backtest.evaluation.loop import Restart, fitted_in
 from backtest.evaluation.panel import SeriesFolds
-from backtest.evaluation.pipelines import classifies
+from backtest.evaluation.pipelines import classifies, steps_of
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.probe import folds_to_probe
 from backtest.evaluation.problem import Problem
@@ -40,7 +41,7 @@ from backtest.evaluation.tasks.base import Task
 from backtest.evaluation.tasks.table import TableRunner
 from backtest.introspection.identity import digest
 from backtest.linear.ridge import MAX_FEATURES, fit_ridge_windows
-from backtest.models.batched import is_row_wise, penalty_of
+from backtest.models.batched import ignores_names, is_row_wise, penalty_of
 from backtest.notes import Note
 from backtest.splits.plan import Plan
 from backtest.splits.purged import purge
@@ -164,13 +165,12 @@ class EstimatorTask(Task):
         problem = self.problem
         checked = self.checked._replace(plan=self.checked.plan.take(due))
         spot_checks = spot_checks_of_run()
-        code = digest(self.model) if spot_checks.is_inner and not self._is_row_wise else ""
+        code = self._hash_of_probed_code() if spot_checks.is_inner and not self._is_row_wise else ""
         probed = self._folds_to_probe(checked.plan, spot_checks, code)
         runner = TableRunner(
             self.model,
             self.name,
-            problem.y,
-            self.X,
+            *self._tables(),
             checked,
             problem.method,
             self.classes,
@@ -190,14 +190,34 @@ class EstimatorTask(Task):
             text = f"{self.name} uses earlier rows, so it got them attached."
             notes.insert(0, Note("method", text))
         if code and probed:
-            spot_checks.needs_history[code] = runner.with_history
+            spot_checks.record(code, runner.with_history)
         made.put_outcomes(due, outcomes)
         made.notes += notes
         made.needs_history = runner.with_history
 
+    def _tables(self) -> tuple[TimedTable, TimedTable]:
+        """y and X for the loop: as arrays if the model cannot tell, and is not kept for the user.
+
+        scikit-learn takes longer to check a frame than to fit a small model on it.
+        """
+        y = self.problem.y
+        X = self.X
+        is_kept = self.only_fits or self.coming
+        are_plain = all(one.order is None and is_one_array(one.values) for one in (y, X))
+        if is_kept or not are_plain or not isinstance(X.native, pd.DataFrame):
+            return y, X
+        if not ignores_names(self.model, set(X.native.columns)):
+            return y, X
+        return replace(y, source=y.values.to_numpy()), replace(X, source=X.values.to_numpy())
+
     @cached_property
     def _is_row_wise(self) -> bool:
         return is_row_wise(self.model)
+
+    def _hash_of_probed_code(self) -> str:
+        """A hash of all that decides what the probe finds. A row-wise last step does not."""
+        *transformers, last = steps_of(self.model, fitted=False)
+        return digest(transformers if transformers and is_row_wise(last) else self.model)
 
     def _folds_to_probe(self, plan: Plan, spot_checks: SpotChecks, code: str) -> frozenset[int]:
         """The numbers of the folds to probe. `code` is the model's hash in an inner run."""
@@ -208,8 +228,7 @@ class EstimatorTask(Task):
         places = spot_checked(plan)
         if spot_checks.is_inner:
             # One fold in each of three outer ones is as many as the model would get by itself.
-            is_due = spot_checks.is_due or code not in spot_checks.needs_history
-            places = {len(plan) - 1} if is_due else set()
+            places = {len(plan) - 1} if spot_checks.calls_for_a_probe(code) else set()
         return folds_to_probe(plan, self.X, places)
 
     def stand_in(self, entries: Ints) -> "EstimatorTask":

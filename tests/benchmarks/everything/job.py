@@ -1,15 +1,16 @@
 """What a job is, and how it is measured."""
 
+import ctypes
+import gc
 import os
 import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-
-from tests.benchmarks.timing import peak_megabytes
 
 GROWTH = 10
 MOST_GROWTH = 12
@@ -17,7 +18,7 @@ MOST_GROWTH = 12
 MOST_ROUNDS = 7
 SECONDS_FOR_ROUNDS = 1.5
 # Below this many megabytes, memory says more of caches and chunk sizes than of growth.
-LEAST_MEGABYTES = 1.0
+LEAST_MEGABYTES = 5.0
 
 
 class Work(NamedTuple):
@@ -108,24 +109,41 @@ def measure(job, folder):
         if size == job.size:  # imports and compilers are left out
             for side in sides:
                 side()
-        seconds, answers = _least_times(sides)
+        held_before = _reset_peak()
+        first_round = [_timed(work.ours)]
+        added = _megabytes("VmHWM") - held_before
+        first_round += map(_timed, sides[1:])
+        first_times, answers = zip(*first_round, strict=True)
+        seconds = _least_times(sides, first_times)
         if work.theirs is not None:
             _require_equal(*answers, work.tolerance)
             measurement.ratios.append(seconds[0] / seconds[1])
         measurement.seconds.append(seconds[0])
         is_command = isinstance(work.ours, Command)
-        megabytes = work.ours.megabytes if is_command else peak_megabytes(work.ours)
-        measurement.megabytes.append(megabytes)
+        measurement.megabytes.append(work.ours.megabytes if is_command else added)
     return measurement
 
 
-def _least_times(sides):
-    """Return each call's least time, and its answer. They take turns, so load hits all alike."""
-    rounds = []
+def _reset_peak():
+    """Hand free memory back to Linux, start its peak anew, and return the megabytes still held."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return _megabytes("VmRSS")
+
+
+def _megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    [line] = [line for line in lines if line.startswith(field)]
+    return int(line.split()[1]) / 1e3
+
+
+def _least_times(sides, first_times):
+    """Return each call's least time. They take turns, so that other load hits all alike."""
+    rounds = [first_times]
     while len(rounds) < MOST_ROUNDS and np.sum(rounds) < SECONDS_FOR_ROUNDS:
-        seconds, answers = zip(*map(_timed, sides), strict=True)
-        rounds.append(seconds)
-    return np.min(rounds, axis=0), answers
+        rounds.append([_timed(side)[0] for side in sides])
+    return np.min(rounds, axis=0)
 
 
 def _timed(call):

@@ -1,0 +1,124 @@
+"""Work that is done once and not in each fold: that it is spared, and that no leak gets by."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator, clone
+from sklearn.decomposition import NMF
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.linear_model import Lasso, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, RobustScaler
+
+import backtest as bt
+from backtest.evaluation.tasks import table
+from backtest.evaluation.tasks.forecaster import SeriesRunner
+from backtest.models.batched import ignores_names, is_row_wise
+from tests.generated import market
+
+RNG = np.random.default_rng(0)
+X = pd.DataFrame(RNG.normal(size=(120, 2)), pd.date_range("2020", periods=120), ["a", "b"])
+Y = 10 + X["a"] + RNG.normal(size=120)
+INNER = bt.LastFolds(2, 5)
+
+
+class Demeaned(BaseEstimator):
+    """It looks across the rows that it is given, and so must never get those of later origins."""
+
+    def fit(self, X, y):
+        return self
+
+    def predict(self, X):
+        return np.asarray(X)[:, 0] - np.mean(X)
+
+
+class LoopedAR(bt.AR):
+    pass
+
+
+def counted(monkeypatch, owner, name):
+    calls = []
+    original = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or original(*given))
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("model", "n_fits"),
+    [
+        (bt.EWMA(), 0),
+        (bt.Volatility(bt.HAR((1, 3))), 0),
+        (bt.ForecastPipeline([bt.Difference()], bt.AutoAR(2)), 0),
+        (bt.GARCH(), 2),
+        (bt.Lagged(Lasso(0.01), 2), 2),
+        (bt.Tuned({"one": bt.AR(1), "drift": bt.Drift()}, cv=INNER), 2),
+    ],
+)
+def test_built_in_forecasters_are_not_called_fold_by_fold(model, n_fits, monkeypatch):
+    calls = counted(monkeypatch, SeriesRunner, "predict")
+    y = Y - 10 if isinstance(model, bt.Volatility) else Y
+    assert len(bt.evaluate(model, y, cv=bt.LastFolds(20, 1), refit=10).predictions) == 20
+    assert len(calls) == n_fits
+
+
+def test_a_regressor_of_the_users_gets_one_origin_at_a_time():
+    run = bt.evaluate(bt.Lagged(Demeaned(), 1), Y, cv=bt.LastFolds(10, 1), refit=10)
+    assert (run.predictions["predicted"] == 0).all()
+
+
+def test_only_estimators_of_known_classes_and_plain_settings_are_row_wise():
+    replaced = Lasso()
+    replaced.predict = np.cumsum
+    assert is_row_wise(make_pipeline(RobustScaler(), Lasso()))
+    for other in (Demeaned(), NMF(), FunctionTransformer(np.cumsum), replaced):
+        assert not is_row_wise(make_pipeline(other, Lasso()))
+
+
+def test_an_estimator_that_names_a_column_gets_a_frame():
+    assert ignores_names(Lasso(), {"a"})
+    by_name = HistGradientBoostingRegressor(monotonic_cst={"a": 1}, max_iter=2)
+    assert len(bt.evaluate(by_name, Y, X, cv=INNER, label_end=0).predictions) == 10
+    assert bt.select({"l": Lasso()}, Y, X, cv=INNER, label_end=0).model.feature_names_in_[0] == "a"
+
+
+def test_orders_that_share_their_sums_get_what_each_gets_alone():
+    y = Y.drop(Y.index[100])
+    cv = bt.RollingOrigin(60, 2, step=7, gap=1)
+    runs = bt.select(bt.from_grid(bt.AR, {"order": [1, 3, 8]}), y, cv=cv, refit=2).evaluations
+    for order, run in zip([1, 3, 8], runs.values(), strict=True):
+        alone = bt.evaluate(LoopedAR(order), y, cv=cv, refit=2)
+        pd.testing.assert_frame_equal(run.predictions, alone.predictions, rtol=1e-9)
+
+
+def trailing_mean(rows):
+    return rows.rolling(3, min_periods=1).mean()
+
+
+def test_a_candidate_is_probed_in_three_outer_folds_and_gets_its_history_in_all(monkeypatch):
+    candidate = make_pipeline(FunctionTransformer(trailing_mean), Ridge())
+    tuned = bt.Tuned({"only": candidate}, cv=INNER)
+    probes = counted(monkeypatch, table, "probe")
+    run = bt.evaluate(tuned, Y, X, cv=bt.LastFolds(6, 5), label_end=0)
+    inner_probes = [model for model, *_ in probes if not isinstance(model, bt.Tuned)]
+    # A run starts again once its probe finds that history is needed: both the inner and the outer.
+    assert len(inner_probes) == 2 * 2 + 2
+    for fold in (1, 4):
+        end = len(Y) - 5 * (6 - fold)
+        alone = bt.evaluate(clone(candidate), Y[:end], X[:end], cv=INNER, label_end=0)
+        assert run.choices["inner_mse"][fold] == pytest.approx(alone.score())
+
+
+def test_a_candidate_that_never_wins_is_probed_all_the_same():
+    peeking = make_pipeline(FunctionTransformer(lambda rows: rows - rows.mean()), Lasso(100))
+    tuned = bt.Tuned({"honest": Lasso(0.01), "peeking": peeking}, cv=INNER)
+    with pytest.raises(bt.LeakageError, match="Candidate peeking"):
+        bt.evaluate(tuned, Y, X, cv=bt.LastFolds(6, 5), label_end=0)
+
+
+def test_a_strategy_gets_the_same_forecasts_at_once_as_bar_by_bar():
+    prices = pd.DataFrame({"a": market(60, 0), "b": market(60, 1)})
+    prices.iloc[45, 0] = np.nan
+    at_once = bt.ForecastStrategy(bt.AR(3)).fit(prices[:40]).weights(prices)
+    looped = bt.ForecastStrategy(LoopedAR(3)).fit(prices[:40]).weights(prices)
+    assert at_once.iloc[3:].notna().all(axis=None)
+    pd.testing.assert_frame_equal(at_once, looped)
