@@ -378,7 +378,7 @@ def periods_per_year(times: Times) -> float:
     if not is_dated(times) or len(times) < 2:
         return _TRADING_DAYS_PER_YEAR
     wall = wall_clock(times)
-    days, bars_by_day = np.unique(wall.astype("M8[D]"), return_counts=True)
+    days, bars_by_day = _count_by_day(wall)
     if not _are_consecutive_trading_days(days):
         days_spanned = (wall[-1] - wall[0]) / DAY
         observed = float((len(wall) - 1) * _DAYS_PER_YEAR / days_spanned)
@@ -403,15 +403,34 @@ def years_between(times: Times) -> Floats:
     [1.0, 2.0]
     """
     moments = wall_clock(times)
-    is_intraday = not np.diff(moments.astype("M8[D]")).all()
-    if is_intraday and is_zoned(times):  # the wall clock may go back by an hour
+    if is_zoned(times) and not np.diff(_day_numbers(moments)).all():
+        # Between bars of one day, the wall clock may go back by an hour.
         moments = pd.DatetimeIndex(times).tz_convert(None).to_numpy()
     days = np.diff(moments) / DAY
-    months = np.diff(moments.astype("M8[M]")).astype(int)
-    days_off_whole_months = np.abs(days - months * _DAYS_PER_YEAR / 12)
-    if months.all() and (days_off_whole_months < _MAX_DAYS_OFF_WHOLE_MONTHS).all():
-        return np.asarray(months / 12)
-    return np.asarray(days / _DAYS_PER_YEAR)
+    may_be_months = (days > _DAYS_PER_YEAR / 12 - _MAX_DAYS_OFF_WHOLE_MONTHS).all()
+    if may_be_months:
+        months = np.diff(moments.astype("M8[M]")).astype(int)
+        days_off_whole_months = np.abs(days - months * _DAYS_PER_YEAR / 12)
+        if (days_off_whole_months < _MAX_DAYS_OFF_WHOLE_MONTHS).all():
+            return np.asarray(months / 12)
+    days /= _DAYS_PER_YEAR
+    return np.asarray(days)
+
+
+def _day_numbers(moments: Array) -> Ints:
+    """Return the day of each datetime64, from 0 for 1970-01-01. This is quicker than a cast."""
+    unit, _ = np.datetime_data(moments.dtype)
+    ticks_a_day = DAY // np.timedelta64(1, unit)
+    return np.asarray(moments.view(np.int64) // ticks_a_day)
+
+
+def _count_by_day(wall: Array) -> tuple[Array, Ints]:
+    """Return the distinct dates of some times on the wall clock, sorted, and the times on each."""
+    numbers = _day_numbers(wall)
+    if (numbers[1:] < numbers[:-1]).any():  # the clocks went back across midnight
+        numbers = np.sort(numbers)
+    firsts = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1]]))
+    return numbers[firsts].astype("M8[D]"), np.diff(firsts, append=len(numbers))
 
 
 def _are_consecutive_trading_days(days: Array) -> bool:

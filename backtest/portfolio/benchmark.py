@@ -4,7 +4,6 @@ An *excess* return is a return less what cash earns on the same bar.
 """
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +23,7 @@ from backtest.data import (
 )
 from backtest.data.calendar import spelled_dates
 from backtest.errors import DataError
-from backtest.portfolio.fills import Orders, fill
+from backtest.portfolio.fills import Orders, gross_returns
 from backtest.portfolio.market.assets import Assets
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.market.prices import closes_in
@@ -211,14 +210,14 @@ def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:
     The weights are set at the close before `first_bar`, and anew whenever an asset lists or leaves.
     In between they drift. They are traded at closes, whatever the terms say.
     """
-    listed = assets.holdable
-    n_listed = listed.sum(axis=1, keepdims=True)
-    weights = listed / np.maximum(n_listed, 1)
+    is_reset = np.zeros(len(bars.cash), dtype=bool)
+    is_reset[[0, max(first_bar - 1, 0)]] = True
+    if assets.listed is None:
+        weights = np.broadcast_to(1 / len(assets.names), assets.returns.shape)
+    else:
+        listed = assets.listed
+        weights = listed / np.maximum(listed.sum(axis=1, keepdims=True), 1)
+        is_reset[1:] |= any_in_row(listed[1:] != listed[:-1])
 
-    placed: Flags | None = None  # a lone asset's weight of 1 never drifts
-    if len(assets.names) > 1:
-        is_reset = np.r_[True, any_in_row(listed[1:] != listed[:-1])]
-        is_reset[max(first_bar - 1, 0)] = True
-        placed = is_reset
-    orders = Orders(replace(assets, overnight=None), weights, placed)
-    return fill(orders, bars.cash, 1).gross
+    placed = is_reset if len(assets.names) > 1 else None  # a lone asset's weight of 1 never drifts
+    return gross_returns(Orders(assets, weights, placed), bars.cash)

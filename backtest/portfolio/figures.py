@@ -5,6 +5,8 @@ Returns are fractions, one for each bar. An *excess* return is a return less wha
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
@@ -31,10 +33,7 @@ class ReturnFigures(TypedDict):
     max_drawdown: float
     volatility: float
     sharpe: float
-    sharpe_interval: tuple[float, float]
     sortino: float
-    alpha: float
-    beta: float
     information_ratio: float
 
 
@@ -45,46 +44,65 @@ def return_figures(
     observed: Floats,
     excess: Floats,
     benchmark: Floats,
-    factors: Floats,
     per_year: float,
 ) -> ReturnFigures:
     """Return the yearly figures of some `returns`, which take so many `years`.
 
     The other arrays have a row for each bar that counts as an observation. `observed` has the
     returns on those bars, and `excess` their excess returns. `benchmark` has the excess returns
-    that the information ratio is against. The columns of `factors` have those that the alpha is
-    against, and the beta is on the first. Those two may be NaN on bars that they do not cover.
+    that the information ratio is against, and may be NaN on bars that it does not cover.
     """
     to_yearly = math.sqrt(per_year)
     cagr, max_drawdown = growth_figures(returns, years)
     deviation = observed.std(ddof=1 if len(observed) > 1 else 0)
-    sharpe = sharpe_ratio(excess)
-    margin = math.nan if math.isnan(sharpe) else sharpe_margin(excess)
-    alpha = math.nan
-    beta = math.nan
-    is_covered = ~np.isnan(factors).any(axis=1)
-    if is_covered.any():
-        fit = regress(excess[is_covered], factors[is_covered])
-        alpha = fit.alpha * per_year
-        beta = float(fit.betas[0])
     lead = excess - benchmark
+    is_uncovered = np.isnan(lead)
+    if is_uncovered.any():
+        lead = lead[~is_uncovered]
     return ReturnFigures(
         cagr=float(cagr),
         max_drawdown=float(max_drawdown),
         volatility=float(deviation * to_yearly),
-        sharpe=sharpe * to_yearly,
-        sharpe_interval=((sharpe - margin) * to_yearly, (sharpe + margin) * to_yearly),
+        sharpe=sharpe_ratio(excess) * to_yearly,
         sortino=_sortino_ratio(excess) * to_yearly,
-        alpha=alpha,
-        beta=beta,
-        information_ratio=sharpe_ratio(lead[~np.isnan(lead)]) * to_yearly,
+        information_ratio=sharpe_ratio(lead) * to_yearly,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The yearly figures that take a regression or a transform, worked out when first asked for.
+
+    The arrays have a row for each bar that counts as an observation, and must not change.
+    """
+
+    excess: Floats
+    factors: Floats
+    """The excess returns that the alpha is against, with NaN on bars that they do not cover."""
+    per_year: float
+
+    @cached_property
+    def sharpe_interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of the Sharpe ratio."""
+        sharpe = sharpe_ratio(self.excess)
+        margin = math.nan if math.isnan(sharpe) else sharpe_margin(self.excess)
+        to_yearly = math.sqrt(self.per_year)
+        return (sharpe - margin) * to_yearly, (sharpe + margin) * to_yearly
+
+    @cached_property
+    def alpha_and_beta(self) -> tuple[float, float]:
+        """The alpha against all the factors, and the beta on the first."""
+        is_covered = ~np.isnan(self.factors).any(axis=1)
+        if not is_covered.any():
+            return math.nan, math.nan
+        fit = regress(self.excess[is_covered], self.factors[is_covered])
+        return fit.alpha * self.per_year, float(fit.betas[0])
 
 
 def _sortino_ratio(excess: Floats) -> float:
     """Return the mean over the root mean square of the losses, per bar; NaN without a loss."""
     losses = np.minimum(excess, 0)
-    downside = math.sqrt(np.square(losses).mean())
+    downside = math.sqrt(np.square(losses, out=losses).mean())
     if downside < _MIN_DOWNSIDE:
         return math.nan
     return float(excess.mean() / downside)

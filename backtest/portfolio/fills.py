@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.data import Array, Flags, Floats, any_in_row
+from backtest.data import Array, Flags, Floats, Ints, any_in_row
 from backtest.portfolio.market.assets import Assets
+
+# A stretch without a trade is compounded by itself if it has this many bars times assets. A shorter
+# one takes less time bar by bar, side by side with the others, than numpy's fixed cost for it.
+_MIN_CELLS_TO_COMPOUND = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,7 @@ class Fills(NamedTuple):
         """The equity as each bar's orders fill, as a fraction of that at the close before."""
         if self.overnight is None:
             return np.ones(len(self.held))
-        return 1 + _row_sums(self.overnight)
+        return 1 + row_sums(self.overnight)
 
 
 def fill(orders: Orders, cash: Floats, lag: int) -> Fills:
@@ -111,6 +115,29 @@ def _interleaved(first: Array, second: Array) -> Array:
 
 def _fill_at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
     """Trade to each target `lag` - 1 closes after it was set, and let it drift until the next."""
+    returns = orders.assets.returns
+    held, carried = _holdings(orders, cash, lag)
+    gross, drifted = _earn(held, returns, cash)
+    changes = drifted[:-1]  # worked on in place, since the table may be large
+    changes -= held[1:]
+    if carried is not None:
+        np.copyto(changes, 0.0, where=carried[1:])  # exactly, whatever the order of summation
+    np.abs(changes, out=changes)
+    turnover = np.zeros(len(held))
+    turnover[1:] = row_sums(changes)
+    return Fills(held, turnover, gross, changes)
+
+
+def gross_returns(orders: Orders, cash: Floats) -> Floats:
+    """Return what each bar earns before costs, if each order is traded at its own close."""
+    held, _ = _holdings(orders, cash, lag=1)
+    interest = _interest(held, cash)
+    held *= orders.assets.returns
+    return row_sums(held) + interest
+
+
+def _holdings(orders: Orders, cash: Floats, lag: int) -> tuple[Floats, Flags | None]:
+    """Return each asset's weight as each bar opens, and the `_carried_holdings`."""
     assets = orders.assets
     held = np.empty_like(assets.returns)
     held[:lag] = 0.0
@@ -120,31 +147,30 @@ def _fill_at_closes(orders: Orders, cash: Floats, lag: int) -> Fills:
     carried = _carried_holdings(orders, lag)
     if carried is not None:
         _let_drift(held, carried, assets.returns, cash)
+    return held, carried
 
-    gross, drifted = _earn(held, assets.returns, cash)
-    changes = drifted[:-1]  # worked on in place, since the table may be large
-    changes -= held[1:]
-    if carried is not None:
-        changes[carried[1:]] = 0.0  # exactly, whatever the order of summation
-    np.abs(changes, out=changes)
-    turnover = np.zeros(len(held))
-    turnover[1:] = _row_sums(changes)
-    return Fills(held, turnover, gross, changes)
+
+def _interest(held: Floats, cash: Floats) -> "Floats | float":
+    """Return what the cash beside each bar's holdings earns."""
+    return (1 - row_sums(held)) * cash if cash.any() else 0.0
 
 
 def _earn(held: Floats, returns: Floats, cash: Floats) -> tuple[Floats, Floats]:
     """Return each bar's gross return, and the weights as it closes, which are 0 if it ruins."""
-    drifted = held * returns
-    interest = (1 - _row_sums(held)) * cash if cash.any() else 0.0
-    gross = _row_sums(drifted) + interest
-    equity = gross + 1
+    values = held * returns
+    gross = row_sums(values) + _interest(held, cash)
+    values += held
+    return gross, _as_weights(values, equity=gross + 1)
+
+
+def _as_weights(values: Floats, equity: Floats) -> Floats:
+    """Divide each row of values by its equity, in place, and return them. Ruin leaves 0."""
     equity[equity <= 0] = np.inf
-    drifted += held
-    drifted /= equity[:, None]
-    return gross, drifted
+    values /= equity[:, None]
+    return values
 
 
-def _row_sums(table: Floats) -> Floats:
+def row_sums(table: Floats) -> Floats:
     """Return the sum of each row. For speed, that of a single column is a view of it."""
     if table.shape[1] == 1:
         return table[:, 0]
@@ -162,21 +188,21 @@ def _carried_holdings(orders: Orders, lag: int) -> Flags | None:
     assets = orders.assets
     if orders.placed is None and assets.halted is None:
         return None
-    n_closes, n_assets = orders.targets.shape
-    closes = np.arange(n_closes)
+    n_closes = len(orders.targets)
     is_due = np.ones(n_closes, dtype=bool)
     if orders.placed is not None:
         is_due[lag - 1 :] = orders.placed[: n_closes - lag + 1]
     listed = assets.holdable
     priced = listed if assets.halted is None else listed & ~assets.halted
 
-    # An order is waiting if it fell due after the asset's previous price. -1 stands for never.
-    last_order = np.maximum.accumulate(np.where(is_due, closes, -1))
-    last_price = np.maximum.accumulate(np.where(priced, closes[:, None], -1), axis=0)
-    previous_price = np.vstack([np.full(n_assets, -1), last_price[:-1]])
-    is_traded = priced & (last_order[:, None] > previous_price)
+    is_traded = np.logical_and(priced, is_due[:, None], order="F")
+    if orders.placed is not None and not priced.all():
+        # An order also waits for a price if it fell due after the asset's previous one.
+        n_due = is_due.cumsum(dtype=np.min_scalar_type(n_closes))[:, None]
+        n_filled = np.maximum.accumulate(np.multiply(priced, n_due, order="F"), axis=0)
+        is_traded[1:] = n_filled[1:] > n_filled[:-1]
 
-    carried = np.zeros(priced.shape, dtype=bool)
+    carried = np.zeros_like(is_traded)
     carried[1:] = (listed & ~is_traded)[:-1]
     return carried
 
@@ -185,12 +211,48 @@ def _let_drift(held: Floats, carried: Flags, returns: Floats, cash: Floats) -> N
     """Overwrite each carried holding in `held` with the weight at which the bar before left it.
 
     Each needs the bar before, but separate runs of such bars do not need each other. So the loop
-    takes the first bar of every run at once, then the second, and so on.
+    takes the first bar of every run at once, then the second, and so on. It crosses a long stretch
+    in which nothing is traded in one step.
     """
-    drifts = np.r_[any_in_row(carried), False]
+    drifts = np.append(any_in_row(carried), False)
+    stretch_ends = _ends_of_long_stretches(held, carried)
     bars = np.flatnonzero(drifts[1:] & ~drifts[:-1]) + 1
     while len(bars):
-        _, drifted = _earn(held[bars - 1], returns[bars - 1], cash[bars - 1])
-        held[bars] = np.where(carried[bars], drifted, held[bars])
-        run_goes_on = drifts[bars + 1]
-        bars = bars[run_goes_on] + 1
+        ends = stretch_ends[bars]
+        for run in ends.nonzero()[0]:
+            _compound(held, returns, cash, start=bars[run], end=ends[run])
+        single = bars[ends == 0]
+        _, drifted = _earn(held[single - 1], returns[single - 1], cash[single - 1])
+        held[single] = np.where(carried[single], drifted, held[single])
+        next_bars = np.maximum(bars + 1, ends)
+        bars = next_bars[drifts[next_bars]]
+
+
+def _ends_of_long_stretches(held: Floats, carried: Flags) -> Ints:
+    """Return, at the first bar of each long stretch without a trade, the bar after it; else 0.
+
+    In such a stretch, each holding is either carried, or is 0 and was so on the bar before. The
+    carried ones in `held` are not yet known.
+    """
+    may_be_held = carried | (held != 0)
+    is_traded = (may_be_held[1:] | may_be_held[:-1]) & ~carried[1:]
+    is_quiet = any_in_row(carried[1:]) & ~any_in_row(is_traded)
+    edges = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)) + 1
+    starts = edges[0::2]
+    ends = edges[1::2]
+    is_long = (ends - starts) * held.shape[1] >= _MIN_CELLS_TO_COMPOUND
+    ends_by_bar = np.zeros(len(held), int)
+    ends_by_bar[starts[is_long]] = ends[is_long]
+    return ends_by_bar
+
+
+def _compound(held: Floats, returns: Floats, cash: Floats, start: int, end: int) -> None:
+    """Overwrite the bars from `start` to just before `end` with the holding before, as it grows."""
+    before = held[start - 1]
+    earning = slice(start - 1, end - 1)
+    values = held[start:end]
+    np.add(returns[earning], 1, out=values)
+    values[0] *= before
+    values.cumprod(axis=0, out=values)
+    deposit = (1 - before.sum()) * (1 + cash[earning]).cumprod()
+    _as_weights(values, equity=row_sums(values) + deposit)

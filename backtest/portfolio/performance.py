@@ -17,7 +17,12 @@ from backtest.data import Column, Floats, Times, is_dated, pluralise, show_time
 from backtest.data.calendar import spelled_dates
 from backtest.notes import Note
 from backtest.portfolio.benchmark import BUY_AND_HOLD, Benchmark, benchmark_of
-from backtest.portfolio.figures import period_table, return_figures, undefined_ratio_notes
+from backtest.portfolio.figures import (
+    Estimates,
+    period_table,
+    return_figures,
+    undefined_ratio_notes,
+)
 from backtest.portfolio.growth import drawdown_of, drawdown_table, growth
 from backtest.portfolio.ledger import Ledger, excess_returns, income_received, observed
 from backtest.portfolio.market.bars import Bars
@@ -145,17 +150,15 @@ class Performance(Result):
     cagr: float
     volatility: float
     sharpe: float
-    sharpe_interval: tuple[float, float]
     sortino: float
     max_drawdown: float
     annual_turnover: float
     exposure: float
     income: float
-    alpha: float
     alpha_against: str
-    beta: float
     information_ratio: float
     delistings: int
+    _estimates: Estimates
     _excess: pd.DataFrame
     _has_dates: bool
     _equity_times: Times
@@ -163,6 +166,18 @@ class Performance(Result):
     _trading: "_Trading | _NoTrading"
 
     # These need only the returns.
+
+    @property
+    def sharpe_interval(self) -> tuple[float, float]:
+        return self._estimates.sharpe_interval
+
+    @property
+    def alpha(self) -> float:
+        return self._estimates.alpha_and_beta[0]
+
+    @property
+    def beta(self) -> float:
+        return self._estimates.alpha_and_beta[1]
 
     @property
     def excess_returns(self) -> pd.DataFrame:
@@ -251,6 +266,9 @@ class Performance(Result):
 
     def _derived(self) -> dict[str, Any]:
         derived: dict[str, Any] = {
+            "sharpe_interval": self.sharpe_interval,
+            "alpha": self.alpha,
+            "beta": self.beta,
             **trade_record(self.trades),
             "trades": self.trades,
             "drawdowns": self.drawdowns,
@@ -334,7 +352,6 @@ def performance_of_returns(returns: Floats, bars: Bars, given: Benchmark | None)
         observed=returns[rows],
         excess=excess,
         benchmark=benchmark_excess,
-        factors=factors,
         per_year=bars.periods_per_year,
     )
     unknown = pd.Series(np.nan, times)
@@ -356,6 +373,7 @@ def performance_of_returns(returns: Floats, bars: Bars, given: Benchmark | None)
         alpha_against="" if given is None else given.name,
         delistings=0,
         notes=tuple(undefined_ratio_notes(figures, has_benchmark=is_shown)),
+        _estimates=Estimates(excess, factors, bars.periods_per_year),
         _excess=pd.DataFrame({"strategy": excess, "benchmark": benchmark_excess}, times),
         _has_dates=is_dated(bars.dates),
         _equity_times=times,
@@ -391,7 +409,6 @@ def performance_of(
         observed=observed(ledger.net, assets, span),
         excess=excess,
         benchmark=benchmark_excess,
-        factors=observed(given.excess, assets, span),
         per_year=assets.per_year,
     )
 
@@ -424,6 +441,7 @@ def performance_of(
         alpha_against=given.name,
         delistings=delistings,
         notes=notes,
+        _estimates=Estimates(excess, observed(given.excess, assets, span), assets.per_year),
         _excess=pd.DataFrame({"strategy": excess, "benchmark": benchmark_excess}, observed_times),
         _has_dates=is_dated(bars.dates),
         _equity_times=bars.times[max(span.start - 1, 0) : span.stop],

@@ -95,38 +95,51 @@ class Assets:
         # Each asset's column is contiguous, which makes sums over the assets faster.
         values = np.asfortranarray(real_values(table, "The prices"))
         has_value = ~np.isnan(values)
-        returns = _checked_returns(values, table, terms, per_year, cash)
+        _require_some_return(values, has_value, table, is_prices=is_prices)
+        if is_prices:
+            require_prices(values, table)
+            closes = _latest(values)
+            returns = _moves(values, closes)
+        else:
+            require_returns(values, table, per_year)
+            returns = values.copy(order="F")
+            if terms.kind == "excess_returns":
+                returns += cash[:, None]
+        if "prices" not in terms.vouched:
+            require_one_unit(returns, has_value, table, is_prices)
 
         absences = _no_absences() if terms.gaps == "carry" else _absences(has_value, dates)
         listing = _listing(has_value, absences, is_prices=is_prices)
-        returns[listing.is_back] = np.nan  # nobody held it across the absence
-        priced = ~np.isnan(returns)
-        returns = np.asfortranarray(np.where(priced, returns, 0.0))
+        returns[listing.comebacks] = np.nan  # nobody held it across the absence
+        lacks_return = np.isnan(returns)
+        np.copyto(returns, 0.0, where=lacks_return)
+        priced = ~lacks_return
 
         last = listing.last
         leaving = np.flatnonzero((last >= 0) & (last < len(table) - 1))
         delisting_bars = last[leaving] + 1
         returns[delisting_bars, leaving] = _delisting_returns(terms, table, delisting_bars, leaving)
         if is_prices:
-            closes = pd.DataFrame(values).ffill().to_numpy(copy=True)
             for asset, bar in zip(leaving, delisting_bars, strict=True):
                 closes[bar:, asset] *= 1 + returns[bar, asset]
         else:
             closes = np.cumprod(1 + returns, axis=0)
 
-        is_observed = any_in_row(priced | (returns != 0))
+        is_observed = any_in_row(priced)
+        is_observed[delisting_bars[returns[delisting_bars, leaving] != 0]] = True
         first_bar = int(is_observed.argmax())
         is_observed[0] = False  # no weight can come before the first row
         # These assets may trade on fewer rows than the table has, as stocks among coins do.
         if not terms.periods_per_year and is_observed.sum() > _MIN_OBSERVATIONS_FOR_SPACING:
-            per_year = min(periods_per_year(dates[is_observed]), per_year)
+            observed_dates = dates[1:] if is_observed[1:].all() else dates[is_observed]
+            per_year = min(periods_per_year(observed_dates), per_year)
         return cls(
             names=table.columns,
             returns=returns,
             closes=closes,
             priced=priced,
-            listed=None if listing.listed.all() else listing.listed,
-            halted=listing.halted if listing.halted.any() else None,
+            listed=listing.listed,
+            halted=listing.halted,
             last=last,
             first_bar=first_bar,
             open=is_observed,
@@ -146,17 +159,21 @@ class Assets:
         That is the close before. If orders fill at the open, it is the bar's open, or its close if
         it has none. The row that cannot be known, the first or else the extra one, is NaN.
         """
-        unknown = np.full((1, len(self.names)), np.nan)
+        n_bars, n_assets = self.closes.shape
+        prices = np.empty((n_bars + 1, n_assets), order="F")
         if self.opens is None:
-            return np.asfortranarray(np.vstack([unknown, self.closes]))
-        opens = np.where(np.isnan(self.opens), self.closes, self.opens)
-        return np.asfortranarray(np.vstack([opens, unknown]))
+            prices[0] = np.nan
+            prices[1:] = self.closes
+        else:
+            prices[:-1] = np.where(np.isnan(self.opens), self.closes, self.opens)
+            prices[-1] = np.nan
+        return prices
 
     @property
     def holdable(self) -> Flags:
         """The same as `listed`, but always as an array."""
         if self.listed is None:
-            return np.ones(self.returns.shape, dtype=bool)
+            return np.ones_like(self.priced)
         return self.listed
 
     def within(self, members: Flags) -> "Assets":
@@ -173,7 +190,7 @@ class Assets:
 
         `closes` serves only to name the assets and the times in an error.
         """
-        require_prices(opens, closes.add_suffix(" at the open"))
+        require_prices(opens, closes, suffix=" at the open")
         opens = np.where(self.priced, opens, np.nan)
         # The first row wraps round to the last close, but it is never priced, and so stays NaN.
         closes_before = np.roll(self.closes, 1, axis=0)
@@ -214,66 +231,77 @@ class Assets:
 
 def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
     """Return each price's move since the latest one before it; NaN where either is lacking."""
-    return prices / prices.ffill().shift() - 1
+    values = real_values(prices, "The prices")
+    with np.errstate(divide="ignore", invalid="ignore"):  # these prices may be unchecked
+        return pd.DataFrame(_moves(values, _latest(values)), prices.index, prices.columns)
 
 
-def _checked_returns(
-    values: Floats, table: pd.DataFrame, terms: TradingSettings, per_year: float, cash: Floats
-) -> Floats:
-    """Return a new array of the returns that a table's values stand for, NaN where there is none.
+def _latest(prices: Floats) -> Floats:
+    """Return a new array with the latest price in each row, and NaN before the first."""
+    latest = prices.copy(order="F")
+    gappy = np.flatnonzero(np.isnan(prices).any(axis=0))
+    if len(gappy):
+        latest[:, gappy] = pd.DataFrame(prices[:, gappy], copy=False).ffill().to_numpy()
+    return latest
 
-    Values that cannot be what `terms.kind` says are refused.
-    """
-    is_prices = terms.kind == "prices"
-    has_value = ~np.isnan(values)
-    require_finite(np.where(has_value, values, 0), table.index, "A price")
+
+def _moves(prices: Floats, latest: Floats) -> Floats:
+    """Return each price's move since the `latest` price of the row before."""
+    moves = np.empty_like(latest)
+    moves[:1] = np.nan
+    with np.errstate(over="ignore"):
+        np.divide(prices[1:], latest[:-1], out=moves[1:])
+    moves -= 1
+    return moves
+
+
+def _require_some_return(
+    values: Floats, has_value: Flags, table: pd.DataFrame, *, is_prices: bool
+) -> None:
+    """Refuse a table with an infinite value, or with too few values for any return."""
+    if np.isinf(values).any():
+        require_finite(np.where(has_value, values, 0), table.index, "A price")
     values_for_a_return = 2 if is_prices else 1
-    if has_value.sum(axis=0).max() < values_for_a_return or len(values) < 2:
+    has_enough = any(np.count_nonzero(column) >= values_for_a_return for column in has_value.T)
+    if not has_enough or len(values) < 2:
         raise DataError(
             f"{abbreviate(table.columns)} has too few prices for any return.", "Load more rows."
         )
-
-    if is_prices:
-        require_prices(values, table)
-        returns = price_returns(pd.DataFrame(values)).to_numpy(copy=True)
-    else:
-        require_returns(values, table, per_year)
-        returns = values.copy(order="F")
-        if terms.kind == "excess_returns":
-            returns += cash[:, None]
-    if "prices" not in terms.vouched:
-        require_one_unit(returns, has_value, table, is_prices)
-    return returns
 
 
 class _Listing(NamedTuple):
     """When each asset is listed and halted, and the row of its last price, as in `Assets`."""
 
-    listed: Flags
-    halted: Flags
+    listed: Flags | None
+    halted: Flags | None
     last: Ints
-    is_back: Flags
-    """The closes at which an asset is listed again after an absence."""
+    comebacks: tuple[Ints, Ints]
+    """The closes at which an asset is listed again after an absence, and those assets."""
 
 
 def _listing(has_value: Flags, absences: Ints, *, is_prices: bool) -> _Listing:
     """Work out when each asset is listed, from the rows in which it has a price or a return."""
-    n_rows = len(has_value)
-    rows = np.arange(n_rows)[:, None]
+    n_rows, n_assets = has_value.shape
     # A first return implies a price in the row before it.
     rows_before_value = 0 if is_prices else 1
-    first = has_value.argmax(axis=0) - rows_before_value
+    comebacks = absences[:, 2] - rows_before_value, absences[:, 0]
+    if has_value.all():
+        return _Listing(None, None, np.full(n_assets, n_rows - 1), comebacks)
+
+    first = np.maximum(has_value.argmax(axis=0) - rows_before_value, 0)
     last = n_rows - 1 - has_value[::-1].argmax(axis=0)
     last[~has_value.any(axis=0)] = -1
-
-    listed = (rows >= first) & (rows <= last)
-    is_back = np.zeros_like(listed)
+    rows = np.arange(n_rows)
+    listed = ((rows >= first[:, None]) & (rows <= last[:, None])).T  # laid out as `has_value` is
     for asset, start, stop in absences:
-        back = stop - rows_before_value
-        listed[start:back, asset] = False
-        is_back[back, asset] = True
-    has_price = has_value | (rows == first) | is_back
-    return _Listing(listed, listed & ~has_price, last, is_back)
+        listed[start : stop - rows_before_value, asset] = False
+
+    halted = listed & ~has_value
+    halted[first, np.arange(n_assets)] = False
+    halted[comebacks] = False
+    return _Listing(
+        None if listed.all() else listed, halted if halted.any() else None, last, comebacks
+    )
 
 
 def _no_absences() -> Ints:
@@ -294,11 +322,13 @@ def _absences(has_value: Flags, times: Times) -> Ints:
     """Return the absences, in the form that `Assets.absences` describes."""
     if has_value.all():
         return _no_absences()
-    # Every value, in the order of the assets and then of time. A gap lies between two neighbours.
-    assets, rows = np.nonzero(has_value.T)
-    gaps = np.flatnonzero((np.diff(assets) == 0) & (np.diff(rows) > 1))
+    # The last row before each change, by asset and then by time. A gap lies between a change from a
+    # value and the next change, if that is in the same asset.
+    changes = np.flatnonzero((has_value[1:] != has_value[:-1]).T)
+    assets, rows = np.divmod(changes, len(has_value) - 1)
+    gaps = np.flatnonzero(has_value[rows, assets][:-1] & (np.diff(assets) == 0))
     before = rows[gaps]
-    after = rows[gaps + 1]
+    after = rows[gaps + 1] + 1
     is_long = outlasts_a_halt(before, after, after - before - 1, times)
     return np.column_stack([assets[gaps], before + 1, after])[is_long]
 

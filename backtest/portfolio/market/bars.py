@@ -40,7 +40,8 @@ from backtest.portfolio.market.rates import Rate
 from backtest.portfolio.market.units import require_same_basis
 from backtest.portfolio.market.universe import members, universe_table
 from backtest.portfolio.settings import TradingSettings
-from backtest.portfolio.signals.stops import Ranges
+from backtest.portfolio.signals.ranges import Ranges
+from backtest.portfolio.signals.stops import Stops
 
 _BASIS_POINT = 1e-4
 _Cached = TypeVar("_Cached")
@@ -145,9 +146,9 @@ class Bars:
         """Return the market impact of a capital of 1. It grows with the capital's square root."""
         return self._cached(Bars._make_unit_impact, assets.key)
 
-    def ranges(self, assets: Assets) -> Ranges:
-        """Return the assets' highs, lows and opens, or refuse data that lacks them."""
-        return self._cached(Bars._make_ranges, assets.key)
+    def stops(self, assets: Assets) -> Stops:
+        """Return what watches the assets' highs, lows and opens, or refuse data that lacks them."""
+        return self._cached(Bars._make_stops, assets.key)
 
     def _cached(
         self, make: Callable[["Bars", pd.DataFrame], _Cached], names: tuple[Hashable, ...]
@@ -190,12 +191,13 @@ class Bars:
         latest_prices = assets.closes if self.terms.kind == "prices" else None
         return unit_impact(assets, traded_value(self.data, closes, latest_prices), self.times)
 
-    def _make_ranges(self, closes: pd.DataFrame) -> Ranges:
+    def _make_stops(self, closes: pd.DataFrame) -> Stops:
         need = Message("Stops and targets are watched on each bar's high and low, from its open")
         highs = field_of_bars(self.data, "high", closes, need)
         lows = field_of_bars(self.data, "low", closes, need)
         opens = field_of_bars(self.data, "open", closes, need)
-        return Ranges.of(highs, lows, opens, closes=closes)
+        ranges = Ranges.of(highs, lows, opens, closes=closes)
+        return Stops(ranges, self.assets(tuple(closes.columns)).fill_prices)
 
 
 def _dates_of(times: Times, terms: TradingSettings) -> Times:

@@ -28,6 +28,8 @@ def cash_returns(
     """
     given = terms.risk_free if terms.risk_free_rate is None else terms.risk_free_rate
     if isinstance(given, Real):
+        if not given:
+            return np.zeros(len(durations))
         return _compounded(float(given), durations)
     if terms.risk_free_rate is None:
         returns = _series_on_bars(given, times, "returns", "risk_free")
@@ -43,6 +45,8 @@ def cash_returns(
 
 def yearly_rate(cash: Floats, per_year: float) -> float:
     """Return the yearly rate at which some bars' returns compound, if `per_year` make a year."""
+    if not cash.any():
+        return 0.0
     return float(np.expm1(np.log1p(cash).mean() * per_year))
 
 

@@ -199,14 +199,14 @@ def field_of_bars(data: Dataset, field: str, closes: pd.DataFrame, needed_by: Me
             f"Pass bars with {field} and close columns; or, for one column per asset, a dict with "
             f"the closes as 'prices' and a table {field!r}.",
         )
-    table = _field_beside(data, field, closes)
-    lacking = closes.columns[table.isna().all() & closes.notna().any()]
-    if len(lacking):
+    values = real_values(_field_beside(data, field, closes), f"The {field}")
+    empty = np.flatnonzero(np.isnan(values).all(axis=0))
+    lacking = [closes.columns[asset] for asset in empty if closes.iloc[:, asset].notna().any()]
+    if lacking:
         raise DataError(
             Message(needed_by, f", and {abbreviate(lacking)} has no {field} beside its closes."),
             f"Give every traded asset its {field}, on the same index.",
         )
-    values = real_values(table, f"The {field}")
     main = pd.DataFrame(data.main.values)
     if field not in _SCALED_FIELDS or (adjusted := _adjusted_closes(main)) is None:
         return values

@@ -45,12 +45,15 @@ _MIN_MOVES_FOR_TYPICAL_SIZE = 20
 _NEAR_TOTAL_LOSS = -0.999
 
 
-def require_prices(values: Floats, table: pd.DataFrame) -> None:
-    """Refuse prices that are zero or negative, and say so if they look like returns."""
+def require_prices(values: Floats, table: pd.DataFrame, suffix: str = "") -> None:
+    """Refuse prices that are zero or negative, and say so if they look like returns.
+
+    `suffix` follows the asset's name in the error, as " at the open" does.
+    """
     is_bad = values <= 0
     if not is_bad.any():
         return
-    name = table.columns[int(is_bad.any(axis=0).argmax())]
+    name = f"{table.columns[int(is_bad.any(axis=0).argmax())]}{suffix}"
     where = describe_rows(table.index, any_in_row(is_bad))
     is_often_negative = (values < 0).sum() > _MAX_SHARE_NEGATIVE * np.isfinite(values).sum()
     if is_often_negative or np.nanmax(values) < 1:

@@ -78,7 +78,7 @@ class Shares:
             early = early * discount
 
         with np.errstate(all="ignore"):  # after ruin
-            stakes = _stakes(trips, paths, profit, early, n_assets=len(assets.key))
+            stakes = _stakes(trips, paths, profit, early, self._shape)
             staked = stakes.take(paths.trip)
             gains = sum_by(paths.bar, staked * profit, n_bars)
             early_gains = sum_by(paths.bar, staked * early, n_bars)
@@ -213,39 +213,48 @@ def _cash_tied_up(trips: RoundTrips, paths: _Paths, costs: Costs) -> Floats:
 
 
 def _stakes(
-    trips: RoundTrips, paths: _Paths, profit: Floats, early: Floats, n_assets: int
+    trips: RoundTrips, paths: _Paths, profit: Floats, early: Floats, shape: tuple[int, ...]
 ) -> Floats:
     """Return the equity at each trade's entry, from 1 at the start.
 
     `profit` and `early` are as in `paths`, but in units of a deposit if cash earns interest. The
-    result is in the same units.
+    result is in the same units. `shape` has the numbers of bars and of assets.
     """
-    stakes = np.zeros(len(trips.start))
+    n_bars, n_assets = shape
     if n_assets == 1:  # each trade ends before the next begins
+        stakes = np.ones(len(trips.start))
         trade_profits = np.bincount(paths.trip, profit)
-        stakes[:1] = 1.0
         np.cumprod(1 + trade_profits[:-1], out=stakes[1:])
         return stakes
 
-    by_bar = paths.bar.argsort(kind="stable")
-    trip = paths.trip[by_bar]
-    bar = paths.bar[by_bar]
-    profit = profit[by_bar]
-    early = early[by_bar]
-    is_entry = trips.start[trip] == bar
-    entry_bars = np.unique(trips.start)
-    firsts = bar.searchsorted(entry_bars)
-    stops = bar.searchsorted(entry_bars, "right")
+    from scipy.sparse import csc_array
+    from scipy.sparse.linalg import spsolve_triangular
 
-    equity = 1.0
-    n_counted = 0
-    for first, stop in zip(firsts, stops, strict=True):  # the items of one bar with entries
-        equity += float(stakes[trip[n_counted:first]] @ profit[n_counted:first])
-        n_counted = first
-        present = trip[first:stop]
-        entering = present[is_entry[first:stop]]
-        stakes[entering] = equity + stakes[present] @ early[first:stop]
-    return stakes
+    # Number the bars with entries from 1, and let 0 stand for the start. The equity at each is that
+    # at the one before, plus what the open trades made in between, each times its own stake. That
+    # is a triangular system of equations.
+    has_entry = np.zeros(n_bars, dtype=bool)
+    has_entry[trips.start] = True
+    latest_entry = has_entry.cumsum()
+    own_entry = latest_entry[trips.start]
+    n_equities = latest_entry[-1] + 1
+
+    # From one fill to the next, a trade makes the rest of one bar and the early part of another.
+    # The first item of a trade has no early part, so none passes to the trade before it.
+    made = profit - early
+    made[:-1] += early[1:]
+    next_entry = latest_entry.take(paths.bar) + 1
+    counts = next_entry < n_equities
+
+    entries = np.arange(1, n_equities)
+    rows = np.concatenate([entries, next_entry[counts]])
+    columns = np.concatenate([entries - 1, own_entry.take(paths.trip[counts])])
+    factors = np.concatenate([np.ones(len(entries)), made[counts]])
+    system = csc_array((-factors, (rows, columns)), shape=(n_equities, n_equities))
+    at_start = np.zeros(n_equities)
+    at_start[0] = 1.0
+    equities = spsolve_triangular(system, at_start, unit_diagonal=True, overwrite_A=True)
+    return np.asarray(equities[own_entry])
 
 
 def _equity(starts: Ints, stakes: Floats, gains: Floats, early_gains: Floats) -> Floats:

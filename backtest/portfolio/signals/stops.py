@@ -1,31 +1,29 @@
-"""Find the first bar on which a stop or a target is touched, for many trades at once.
+"""Find where trades meet their stops and targets, and the prices at which those fill.
 
 A *level* is a stop loss, a trailing stop or a target (`take_profit`). A price that equals a level
 but for rounding touches it: 100 * 1.1 is a hair above 110 in binary, and yet a high of 110 fills a
 target of 10%.
 
-A table holds the extremes of every run of 1, 2, 4, ... bars. Each trade skips the longest run in
-which nothing happens to it, and then ever shorter ones, so n bars take log2(n) steps.
+A *cell* is one bar of one asset. Cells are numbered asset by asset, so that one search serves all.
 """
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from backtest.data import Flags, Floats, Ints, real_values, show_time
-from backtest.errors import DataError
-from backtest.portfolio.market.units import require_prices
+from backtest.data import Flags, Floats, Ints
+from backtest.portfolio.positions import Reason
+from backtest.portfolio.signals.ranges import Ranges
+from backtest.portfolio.signals.runs import Runs, Triggers
 
-# A close may lie outside its bar's range by this fraction, as vendors round the fields differently.
-_MAX_OUTSIDE_RANGE = 0.005
-# This share of an asset's bars, and one more, may be faulty. Stray ones are common in real files,
-# while more than that point to a fault of the whole table.
-_MAX_FAULTY_SHARE = 0.02
+LEVELS = (Reason.take_profit, Reason.trailing_stop, Reason.stop_loss)
+"""Of two levels with the same precedence on one bar, the later one here fills."""
 
-# How many trades' touches are cached for one asset and side, which bounds the memory.
-_MAX_CACHED_TOUCHES = 4_000_000
+# In a market with no more cells than this, a search takes mostly numpy's fixed cost. So a grid does
+# better to search once from every cell, and to keep that.
+_MAX_CELLS_TO_CACHE = 16_000
+# How many such searches are kept for one side, which bounds the memory.
+_MAX_CACHED_SEARCHES = 250
 
 # A price this near to a level, as a fraction of the entry price, equals it. That is far above the
 # rounding of 64-bit floats, and far below any market's tick.
@@ -37,108 +35,186 @@ _DECIMALS_OF_A_CENT = 2
 
 
 class Touches(NamedTuple):
-    """When and where some trades meet one kind of level. Each array has an item for each trade."""
+    """When and where some trades first meet a level. Each array has an item for each trade."""
 
     bars: Ints
-    """The first bar that touches the level, or the number of bars if none does."""
+    """The first bar that touches a level. If that is not before the end of the watch, none does,
+    and the other items mean nothing."""
     prices: Floats
-    """The level's price, or the open if the bar opens at or beyond it. Only valid if touched."""
-    precedence: Floats
-    """Of a trade's levels that the same bar touches, the one with the highest value fills.
+    """The level's price, or the open if the bar opens at or beyond it."""
+    reasons: Ints
+    """The value of the level's `Reason`."""
 
-    First comes a target that the open has reached, then the nearer stop, and last any other target.
+
+class Watched(NamedTuple):
+    """Trades that have levels. Each array has an item for each trade."""
+
+    asset: Ints
+    start: Ints
+    """The first bar that is watched, at most the number of bars."""
+    end: Ints
+    """The first bar that is no longer watched, at most the number of bars."""
+    fractions: dict[Reason, Floats]
+    """The distance of each of the `LEVELS` that is set, in their order; NaN for a trade without."""
+
+    def take(self, items: Flags) -> "Watched":
+        """Return the trades that these flags pick."""
+        fractions = {level: values[items] for level, values in self.fractions.items()}
+        return Watched(self.asset[items], self.start[items], self.end[items], fractions)
+
+
+class Stops:
+    """Watches the levels of any trades in some assets, whose `fill_prices` are as in `Assets`."""
+
+    def __init__(self, ranges: Ranges, fill_prices: Floats) -> None:
+        self._ranges = ranges
+        self._fill_prices = fill_prices
+        self._watchers: dict[int, _Watcher] = {}
+
+    def touches(self, trades: Watched, is_long: Flags) -> Touches:
+        """Return where each trade first touches one of its levels."""
+        n_trades = len(is_long)
+        n_longs = np.count_nonzero(is_long)
+        if n_longs in (0, n_trades):
+            return self._watcher(1 if n_longs == n_trades else -1).touches(trades)
+
+        found = Touches(np.empty(n_trades, int), np.empty(n_trades), np.empty(n_trades, int))
+        for side, own in ((1, is_long), (-1, ~is_long)):
+            part = self._watcher(side).touches(trades.take(own))
+            found.bars[own] = part.bars
+            found.prices[own] = part.prices
+            found.reasons[own] = part.reasons
+        return found
+
+    def _watcher(self, side: int) -> "_Watcher":
+        if side not in self._watchers:
+            self._watchers[side] = _Watcher(side, self._ranges, self._fill_prices)
+        return self._watchers[side]
+
+
+class _Watcher:
+    """Watches the levels of longs (`side` 1), or of shorts (`side` -1).
+
+    It works on *signed* prices, which are multiplied by the side, with an item for each cell.
     """
 
-    def take(self, items: Ints) -> "Touches":
-        """Return the touches of the trades at these positions."""
-        return Touches(self.bars.take(items), self.prices.take(items), self.precedence.take(items))
+    def __init__(self, side: int, ranges: Ranges, fill_prices: Floats) -> None:
+        highs, lows, opens = (field.ravel(order="F") for field in ranges)
+        self._side = side
+        self._n_bars = len(ranges.highs)
+        self._fill_prices = fill_prices
+        self._opens = opens
+        self._worst = lows if side > 0 else -highs
+        self._best = highs if side > 0 else -lows
+        self._runs = Runs(_stretched(self._worst, -1), _stretched(self._best, 1), fall=None)
+        self._cache: dict[tuple[tuple[Reason, float], ...], Touches | None] = {}
 
+    def touches(self, trades: Watched) -> Touches:
+        """Return the touches of trades on this side, from the cache if their levels recur."""
+        if len(self._opens) > _MAX_CELLS_TO_CACHE or not _share_levels(trades):
+            return self._search(trades)
+        key = tuple((level, float(values[0])) for level, values in trades.fractions.items())
+        if key not in self._cache:
+            if len(self._cache) >= _MAX_CACHED_SEARCHES:
+                self._cache.clear()
+            self._cache[key] = None  # they may never come again
+            return self._search(trades)
 
-@dataclass(frozen=True, eq=False)
-class Ranges:
-    """The highs, lows and opens, by bar and asset. Highs and lows are NaN without a close."""
+        known = self._cache[key] or self._search_from_every_fill(dict(key))
+        self._cache[key] = known
+        fills = trades.asset * len(self._fill_prices) + trades.start
+        return Touches(known.bars.take(fills), known.prices.take(fills), known.reasons.take(fills))
 
-    highs: Floats
-    lows: Floats
-    opens: Floats
-    _watchers: dict[tuple[int, int], "_Watcher"] = field(default_factory=dict)
+    def _search_from_every_fill(self, fractions: dict[Reason, float]) -> Touches:
+        """Return the touches of a trade from each of the fill prices, asset by asset."""
+        n_fills = self._fill_prices.size
+        asset, start = np.divmod(np.arange(n_fills), len(self._fill_prices))
+        repeated = {level: np.full(n_fills, value) for level, value in fractions.items()}
+        return self._search(Watched(asset, start, np.full(n_fills, self._n_bars), repeated))
 
-    @classmethod
-    def of(cls, highs: Floats, lows: Floats, opens: Floats, *, closes: pd.DataFrame) -> "Ranges":
-        """Check the fields against the closes, and repair the few bars that may be faulty.
+    def _search(self, trades: Watched) -> Touches:
+        entry_prices = self._fill_prices[trades.start, trades.asset]
+        triggers = self._triggers(entry_prices, trades.fractions)
+        if triggers.peaks is not None and self._runs.fall is None:
+            no_falls = np.full(len(self._opens), np.nan)  # a single bar has no earlier one
+            self._runs = Runs(self._runs.worst, self._runs.best, no_falls)
+        offsets = trades.asset * self._n_bars
+        cells = self._runs.first_touched(offsets + trades.start, offsets + trades.end, triggers)
+        prices, reasons = self._fills(cells, entry_prices, trades.fractions, triggers)
+        return Touches(cells - offsets, prices, reasons)
 
-        A range is widened to hold its open and its close. A missing open is taken as the price in
-        the range that is nearest to the close before.
+    def _triggers(self, entry_prices: Floats, fractions: dict[Reason, Floats]) -> Triggers:
+        """Return what sets off each level: a hair less than it takes to reach the level itself."""
+        side = self._side
+        entry_errors = _float32_error(entry_prices)
+        peaks = side * entry_prices + entry_errors
+        by_level = {}
+        for level, fraction in fractions.items():
+            # `leeway` brings a level nearer by what rounding may have added to its distance.
+            leeway = _FLOAT64_ROUNDING + _float32_error(fraction)
+            if level is Reason.take_profit:
+                by_level[level] = (entry_prices - side * entry_errors) * (side + fraction - leeway)
+            elif level is Reason.stop_loss:
+                by_level[level] = np.abs(peaks) * (side - fraction + leeway)
+            else:
+                by_level[level] = side - fraction + leeway
+        return Triggers(by_level, peaks if Reason.trailing_stop in fractions else None)
+
+    def _fills(
+        self, cells: Ints, entry_prices: Floats, fractions: dict[Reason, Floats], triggers: Triggers
+    ) -> tuple[Floats, Ints]:
+        """Return the true price, within its bar's range, and the reason of the level that fills.
+
+        Of those that a cell touches, the one with the highest *precedence* fills. First comes a
+        target that the open has reached, then the nearer stop, and last any other target.
         """
-        close_values = real_values(closes, "The prices")
-        for values, name in ((highs, "high"), (lows, "low"), (opens, "open")):
-            require_prices(values, closes.add_suffix(f" at the {name}"))
-        has_close = ~np.isnan(close_values)
-
-        lacks_range = has_close & ~(highs >= lows)
-        if found := _describe_if_many(lacks_range, closes):
-            raise DataError(
-                f"The high or the low of {found} is missing, or the two are swapped, so a stop "
-                f"could be missed.",
-                "Fill in or correct them, or drop those bars.",
-            )
-        is_above = close_values > highs * (1 + _MAX_OUTSIDE_RANGE)
-        is_below = close_values < lows * (1 - _MAX_OUTSIDE_RANGE)
-        if found := _describe_if_many(is_above | is_below, closes):
-            raise DataError(
-                f"The price of {found} ends outside its high and low, as if only the closes were "
-                f"adjusted for splits and dividends.",
-                "Multiply each open, high and low by its day's adjusted close over its raw close.",
-            )
-
-        highs = np.where(has_close, np.fmax(np.fmax(highs, opens), close_values), np.nan)
-        lows = np.where(has_close, np.fmin(np.fmin(lows, opens), close_values), np.nan)
-        previous_closes = closes.ffill().shift().to_numpy(float)
-        stand_ins = np.clip(previous_closes, lows, highs)
-        return cls(highs, lows, np.where(np.isnan(opens), stand_ins, opens))
-
-    def touches(
-        self, name: str, asset: int, side: int, starts: Ints, fill_prices: Floats, fractions: Floats
-    ) -> Touches:
-        """Watch the level called `name` for one or more trades in one asset, all on one side.
-
-        `side` is 1 for longs and -1 for shorts. `starts` has each trade's first bar, and
-        `fractions` its level's distance, or NaN for no level. `fill_prices` has the entry price for
-        a start at each bar, and for one after the last.
-        """
-        watcher = self._watcher(asset, side)
-        if fractions.min() != fractions.max():  # also if any is NaN
-            return watcher.watch(name, starts, fill_prices[starts], fractions)
-
-        # A grid repeats each fraction with other entries, so watch from every bar and keep that.
-        key = name, float(fractions[0])
-        if key not in watcher.cache:
-            if len(watcher.cache) * len(fill_prices) > _MAX_CACHED_TOUCHES:
-                watcher.cache.clear()
-            every_bar = np.arange(len(fill_prices))
-            watcher.cache[key] = watcher.watch(name, every_bar, fill_prices, fractions[:1])
-        return watcher.cache[key].take(starts)
-
-    def _watcher(self, asset: int, side: int) -> "_Watcher":
-        """Return the watcher of an asset and side. Only the latest asset's are kept, for memory."""
-        if (asset, side) not in self._watchers:
-            if (asset, -side) not in self._watchers:
-                self._watchers.clear()
-            self._watchers[asset, side] = _Watcher(
-                side, self.highs[:, asset], self.lows[:, asset], self.opens[:, asset]
-            )
-        return self._watchers[asset, side]
+        side = self._side
+        opens = side * self._opens.take(cells, mode="clip")
+        open_errors = _float32_error(opens)
+        prices = np.full(len(cells), np.nan)
+        reasons = np.full(len(cells), Reason.open.value)
+        highest = np.full(len(cells), -np.inf)
+        for level, trigger in triggers.by_level.items():
+            if level is Reason.take_profit:
+                levels = entry_prices * (side + fractions[level])
+                at_open = opens + open_errors >= trigger
+                inside = np.minimum(levels, self._best.take(cells, mode="clip"))
+                precedence = np.where(at_open, np.inf, -np.inf)
+            else:
+                if level is Reason.trailing_stop and triggers.peaks is not None:
+                    levels = np.abs(triggers.peaks) * (side - fractions[level])
+                    trigger_price = np.abs(triggers.peaks) * trigger
+                    precedence = levels
+                else:
+                    levels = entry_prices * (side - fractions[level])
+                    trigger_price = trigger
+                    precedence = trigger  # a hair nearer, so it wins a tie with a trailing stop
+                at_open = opens - open_errors <= trigger_price
+                inside = np.maximum(levels, self._worst.take(cells, mode="clip"))
+            wins = self._runs.touches(level, cells, triggers) & (precedence >= highest)
+            highest = np.where(wins, precedence, highest)
+            prices = np.where(wins, np.where(at_open, opens, inside), prices)
+            reasons = np.where(wins, level.value, reasons)
+        return side * prices, reasons
 
 
-def _describe_if_many(is_faulty: Flags, closes: pd.DataFrame) -> str:
-    """Return words for the first asset with more than a few faulty bars, or "" if none has."""
-    allowed = _MAX_FAULTY_SHARE * closes.count().to_numpy() + 1
-    has_many = is_faulty.sum(axis=0) > allowed
-    if not has_many.any():
-        return ""
-    asset = int(has_many.argmax())
-    days = closes.index[is_faulty[:, asset]]
-    return f"{closes.columns[asset]}, on {len(days):,} bars from {show_time(days[0])},"
+def _share_levels(trades: Watched) -> bool:
+    """Return whether there are trades, and all have their levels at the same distances."""
+    if not len(trades.start):
+        return False
+    return all((values == values[0]).all() for values in trades.fractions.values())
+
+
+def _stretched(prices: Floats, direction: int) -> Floats:
+    """Return the prices moved up (`direction` 1) or down (-1) by their `_float32_error`."""
+    if not _fits_32_bits(prices).any():
+        return prices
+    return prices + direction * _float32_error(prices)
+
+
+def _fits_32_bits(values: Floats) -> Flags:
+    with np.errstate(over="ignore"):
+        return np.asarray(values.astype(np.float32) == values)
 
 
 def _float32_error(values: Floats) -> Floats:
@@ -150,118 +226,15 @@ def _float32_error(values: Floats) -> Floats:
     as 4000.25, which fits exactly.
     """
     errors = np.zeros(len(values))
-    sizes = np.abs(values)
-    with np.errstate(over="ignore"):
-        narrowed = sizes.astype(np.float32)
-    suspects = np.flatnonzero((narrowed == sizes) & (sizes != np.floor(sizes)))
-    if len(suspects):
-        decimals = _FLOAT32_DIGITS - 1 - np.floor(np.log10(sizes[suspects]))
-        digits = sizes[suspects] * 10.0 ** np.maximum(decimals, _DECIMALS_OF_A_CENT)
-        rounded = suspects[digits != np.floor(digits)]
-        errors[rounded] = np.spacing(narrowed[rounded]) / 2
+    suspects = _fits_32_bits(values).nonzero()[0]
+    if not len(suspects):
+        return errors
+    sizes = np.abs(values[suspects])
+    has_decimals = sizes != np.floor(sizes)
+    suspects = suspects[has_decimals]
+    sizes = sizes[has_decimals]
+    decimals = _FLOAT32_DIGITS - 1 - np.floor(np.log10(sizes))
+    digits = sizes * 10.0 ** np.maximum(decimals, _DECIMALS_OF_A_CENT)
+    is_rounded = digits != np.floor(digits)
+    errors[suspects[is_rounded]] = np.spacing(sizes[is_rounded].astype(np.float32)) / 2
     return errors
-
-
-class _Runs(NamedTuple):
-    """The runs of one length, of which one starts at each bar. Prices are signed, as in `_Watcher`.
-
-    Each array has one more item than there are bars, which stands for all the time after the data.
-    """
-
-    worst: Floats
-    best: Floats
-    fall: Floats
-    """The least ratio of a bar's worst price to the size of an earlier bar's best, in the run."""
-    after: Ints
-    """The bar that follows the run."""
-
-    def doubled(self) -> "_Runs":
-        """Return the runs of twice the length, each made of one of these and the next."""
-        later_worst = self.worst[self.after]
-        fall_within = np.fmin(self.fall, self.fall[self.after])
-        fall_across = later_worst / np.abs(self.best)
-        return _Runs(
-            worst=np.fmin(self.worst, later_worst),
-            best=np.fmax(self.best, self.best[self.after]),
-            fall=np.fmin(fall_within, fall_across),
-            after=self.after[self.after],
-        )
-
-
-class _Watcher:
-    """Watches the levels of one asset's longs (`side` 1), or of its shorts (`side` -1).
-
-    It works on *signed* prices, which are multiplied by the side. So for shorts too, a stop lies
-    below the price and a target above it.
-    """
-
-    def __init__(self, side: int, highs: Floats, lows: Floats, opens: Floats) -> None:
-        n_bars = len(highs)
-        self.side = side
-        self.cache: dict[tuple[str, float], Touches] = {}
-        self._worst = np.append(lows if side > 0 else -highs, np.nan)
-        self._best = np.append(highs if side > 0 else -lows, np.nan)
-        self._opens = np.append(side * opens, np.nan)
-        self._open_errors = _float32_error(self._opens)
-
-        single_bars = _Runs(
-            worst=self._worst - _float32_error(self._worst),
-            best=self._best + _float32_error(self._best),
-            fall=np.full(n_bars + 1, np.nan),
-            after=np.minimum(np.arange(n_bars + 1) + 1, n_bars),
-        )
-        self._runs = [single_bars]
-        for _ in range(n_bars.bit_length() - 1):
-            self._runs.append(self._runs[-1].doubled())
-
-    def watch(self, name: str, starts: Ints, entry_prices: Floats, fractions: Floats) -> Touches:
-        """Return the touches of a level. `fractions` has an item for each trade, or one for all."""
-        # `leeway` brings a level nearer by what rounding may have added to its distance.
-        leeway = _FLOAT64_ROUNDING + _float32_error(fractions)
-        entry_errors = _float32_error(entry_prices)
-        if name == "take_profit":
-            ratios = self.side + fractions
-            triggers = (entry_prices - self.side * entry_errors) * (ratios - leeway)
-            return self._target_touches(starts, entry_prices * ratios, triggers)
-
-        ratios = self.side - fractions
-        peaks: Floats = self.side * entry_prices + entry_errors
-        if name == "trailing_stop":
-            bars, peaks = self._first_falls(starts, peaks, ratios + leeway)
-            levels = np.abs(peaks) * ratios
-            triggers = np.abs(peaks) * (ratios + leeway)
-            return Touches(bars, self._stop_prices(bars, levels, triggers), precedence=levels)
-
-        triggers = np.abs(peaks) * (ratios + leeway)
-        bars = starts
-        for runs in reversed(self._runs):
-            bars = np.where(runs.worst.take(bars) <= triggers, bars, runs.after.take(bars))
-        # The trigger is a hair nearer than the level, so this stop wins a tie with a trailing one.
-        prices = self._stop_prices(bars, entry_prices * ratios, triggers)
-        return Touches(bars, prices, precedence=triggers)
-
-    def _target_touches(self, starts: Ints, levels: Floats, triggers: Floats) -> Touches:
-        """Return the touches of signed targets, each reached once a price rises to its trigger."""
-        bars = starts
-        for runs in reversed(self._runs):
-            bars = np.where(runs.best.take(bars) >= triggers, bars, runs.after.take(bars))
-        opens = self._opens.take(bars)
-        at_open = opens + self._open_errors.take(bars) >= triggers
-        prices = np.where(at_open, opens, np.minimum(levels, self._best.take(bars)))
-        return Touches(bars, self.side * prices, np.where(at_open, np.inf, -np.inf))
-
-    def _first_falls(self, starts: Ints, peaks: Floats, ratios: Floats) -> tuple[Ints, Floats]:
-        """Return the first bar that falls to each ratio of the peak before it, and that peak."""
-        bars = starts
-        for runs in reversed(self._runs):
-            fall = np.fmin(runs.worst.take(bars) / np.abs(peaks), runs.fall.take(bars))
-            is_touched = fall <= ratios
-            peaks = np.where(is_touched, peaks, np.fmax(peaks, runs.best.take(bars)))
-            bars = np.where(is_touched, bars, runs.after.take(bars))
-        return bars, peaks
-
-    def _stop_prices(self, bars: Ints, levels: Floats, triggers: Floats) -> Floats:
-        """Return the true prices at which signed stops fill on these bars, within their ranges."""
-        opens = self._opens.take(bars)
-        at_open = opens - self._open_errors.take(bars) <= triggers
-        return self.side * np.where(at_open, opens, np.maximum(levels, self._worst.take(bars)))
