@@ -406,7 +406,9 @@ def years_between(times: Times) -> Floats:
     if is_zoned(times) and not np.diff(_day_numbers(moments)).all():
         # Between bars of one day, the wall clock may go back by an hour.
         moments = pd.DatetimeIndex(times).tz_convert(None).to_numpy()
-    days = np.diff(moments) / DAY
+    ticks = moments.view(np.int64)
+    days = np.subtract(ticks[1:], ticks[:-1], out=np.empty(ticks[1:].shape))
+    days /= _ticks_a_day(moments)
     may_be_months = (days > _DAYS_PER_YEAR / 12 - _MAX_DAYS_OFF_WHOLE_MONTHS).all()
     if may_be_months:
         months = np.diff(moments.astype("M8[M]")).astype(int)
@@ -419,9 +421,13 @@ def years_between(times: Times) -> Floats:
 
 def _day_numbers(moments: Array) -> Ints:
     """Return the day of each datetime64, from 0 for 1970-01-01. This is quicker than a cast."""
-    unit, _ = np.datetime_data(moments.dtype)
-    ticks_a_day = DAY // np.timedelta64(1, unit)
-    return np.asarray(moments.view(np.int64) // ticks_a_day)
+    return np.asarray(moments.view(np.int64) // _ticks_a_day(moments))
+
+
+def _ticks_a_day(moments: Array) -> int:
+    """Return how many of the unit in which some datetime64 are stored make a day."""
+    day_after_epoch = np.datetime64("1970-01-02").astype(moments.dtype)
+    return int(day_after_epoch.astype(np.int64))
 
 
 def _count_by_day(wall: Array) -> tuple[Array, Ints]:

@@ -81,7 +81,7 @@ def benchmark_of(given: TableLike | None, assets: Assets, bars: Bars, span: slic
     """
     passive = buy_and_hold(assets, bars, span.start)
     if given is None:
-        return Benchmark(BUY_AND_HOLD, (passive - bars.cash)[:, None], passive)
+        return Benchmark(BUY_AND_HOLD, bars.less_cash(passive)[:, None], passive)
 
     timed = TimedTable.of(given, _NAME)
     table = _benchmark_columns(timed)

@@ -7,7 +7,6 @@ Returns are fractions, one for each bar. An *excess* return is a return less wha
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypedDict
 
 import numpy as np
 import pandas as pd
@@ -26,68 +25,53 @@ MIN_BARS_FOR_SHARPE = 10
 _MIN_DOWNSIDE = 1e-14
 
 
-class ReturnFigures(TypedDict):
-    """The fields of a `Performance` that its returns decide. Its docstring explains each."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ReturnFigures:
+    """The yearly figures of some `returns`, which take so many `years`, as in `Performance`.
 
-    cagr: float
-    max_drawdown: float
-    volatility: float
-    sharpe: float
-    sortino: float
-    information_ratio: float
-
-
-def return_figures(
-    returns: Floats,
-    *,
-    years: float,
-    observed: Floats,
-    excess: Floats,
-    benchmark: Floats,
-    per_year: float,
-) -> ReturnFigures:
-    """Return the yearly figures of some `returns`, which take so many `years`.
-
-    The other arrays have a row for each bar that counts as an observation. `observed` has the
-    returns on those bars, and `excess` their excess returns. `benchmark` has the excess returns
-    that the information ratio is against, and may be NaN on bars that it does not cover.
-    """
-    to_yearly = math.sqrt(per_year)
-    cagr, max_drawdown = growth_figures(returns, years)
-    deviation = observed.std(ddof=1 if len(observed) > 1 else 0)
-    lead = excess - benchmark
-    is_uncovered = np.isnan(lead)
-    if is_uncovered.any():
-        lead = lead[~is_uncovered]
-    return ReturnFigures(
-        cagr=float(cagr),
-        max_drawdown=float(max_drawdown),
-        volatility=float(deviation * to_yearly),
-        sharpe=sharpe_ratio(excess) * to_yearly,
-        sortino=_sortino_ratio(excess) * to_yearly,
-        information_ratio=sharpe_ratio(lead) * to_yearly,
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """The yearly figures that take a regression or a transform, worked out when first asked for.
-
-    The arrays have a row for each bar that counts as an observation, and must not change.
+    The other arrays have a row for each bar that counts as an observation. A figure is worked out
+    when it is first asked for, so no array may change.
     """
 
-    excess: Floats
-    factors: Floats
-    """The excess returns that the alpha is against, with NaN on bars that they do not cover."""
+    returns: Floats
+    years: float
     per_year: float
+    observed: Floats
+    """The returns on the bars that count."""
+    excess: Floats
+    benchmark: Floats
+    """The excess returns that the information ratio is against; NaN on bars that they miss."""
+    factors: Floats
+    """Those that the alpha is against, with a column for each; NaN on bars that they miss."""
+
+    @cached_property
+    def cagr_and_max_drawdown(self) -> tuple[float, float]:
+        cagr, max_drawdown = growth_figures(self.returns, self.years)
+        return float(cagr), float(max_drawdown)
+
+    @cached_property
+    def volatility(self) -> float:
+        deviation = self.observed.std(ddof=1 if len(self.observed) > 1 else 0)
+        return self._yearly(float(deviation))
+
+    @cached_property
+    def sharpe(self) -> float:
+        return self._yearly(sharpe_ratio(self.excess))
 
     @cached_property
     def sharpe_interval(self) -> tuple[float, float]:
-        """The 95% confidence interval of the Sharpe ratio."""
         sharpe = sharpe_ratio(self.excess)
         margin = math.nan if math.isnan(sharpe) else sharpe_margin(self.excess)
-        to_yearly = math.sqrt(self.per_year)
-        return (sharpe - margin) * to_yearly, (sharpe + margin) * to_yearly
+        return self._yearly(sharpe - margin), self._yearly(sharpe + margin)
+
+    @cached_property
+    def sortino(self) -> float:
+        """The mean over the root mean square of the losses; NaN without a loss."""
+        losses = np.minimum(self.excess, 0)
+        downside = math.sqrt(np.square(losses, out=losses).mean())
+        if downside < _MIN_DOWNSIDE:
+            return math.nan
+        return self._yearly(float(self.excess.mean() / downside))
 
     @cached_property
     def alpha_and_beta(self) -> tuple[float, float]:
@@ -98,25 +82,28 @@ class Estimates:
         fit = regress(self.excess[is_covered], self.factors[is_covered])
         return fit.alpha * self.per_year, float(fit.betas[0])
 
+    @cached_property
+    def information_ratio(self) -> float:
+        lead = self.excess - self.benchmark
+        is_missed = np.isnan(lead)
+        if is_missed.any():
+            lead = lead[~is_missed]
+        return self._yearly(sharpe_ratio(lead))
 
-def _sortino_ratio(excess: Floats) -> float:
-    """Return the mean over the root mean square of the losses, per bar; NaN without a loss."""
-    losses = np.minimum(excess, 0)
-    downside = math.sqrt(np.square(losses, out=losses).mean())
-    if downside < _MIN_DOWNSIDE:
-        return math.nan
-    return float(excess.mean() / downside)
+    def _yearly(self, per_bar: float) -> float:
+        """Scale a deviation, or a mean over one, from a bar to a year."""
+        return per_bar * math.sqrt(self.per_year)
 
 
 def undefined_ratio_notes(figures: ReturnFigures, *, has_benchmark: bool = True) -> list[Note]:
     """Return a note for each ratio that is NaN, which says why."""
     ratios = [
-        ("Sharpe", figures["sharpe"], "the excess returns do not vary"),
-        ("Sortino", figures["sortino"], "no bar lost money"),
+        ("Sharpe", figures.sharpe, "the excess returns do not vary"),
+        ("Sortino", figures.sortino, "no bar lost money"),
     ]
     if has_benchmark:
         reason = "the returns never part from the benchmark's"
-        ratios.append(("information", figures["information_ratio"], reason))
+        ratios.append(("information", figures.information_ratio, reason))
     return [
         Note("undefined", f"The {name} ratio is undefined, because {reason}.")
         for name, ratio, reason in ratios

@@ -13,9 +13,9 @@ import numpy as np
 from backtest.data import Array, Flags, Floats, Ints, any_in_row
 from backtest.portfolio.market.assets import Assets
 
-# A stretch without a trade is compounded by itself if it has this many bars times assets. A shorter
-# one takes less time bar by bar, side by side with the others, than numpy's fixed cost for it.
-_MIN_CELLS_TO_COMPOUND = 512
+# A stretch of so many bars without a trade is compounded by itself. Shorter ones take less time bar
+# by bar, side by side, than numpy's fixed cost for each.
+_MIN_BARS_TO_COMPOUND = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,9 @@ def gross_returns(orders: Orders, cash: Floats) -> Floats:
     held, _ = _holdings(orders, cash, lag=1)
     interest = _interest(held, cash)
     held *= orders.assets.returns
-    return row_sums(held) + interest
+    gross = row_sums(held)
+    gross += interest
+    return gross
 
 
 def _holdings(orders: Orders, cash: Floats, lag: int) -> tuple[Floats, Flags | None]:
@@ -240,7 +242,7 @@ def _ends_of_long_stretches(held: Floats, carried: Flags) -> Ints:
     edges = np.flatnonzero(np.diff(is_quiet, prepend=False, append=False)) + 1
     starts = edges[0::2]
     ends = edges[1::2]
-    is_long = (ends - starts) * held.shape[1] >= _MIN_CELLS_TO_COMPOUND
+    is_long = ends - starts >= _MIN_BARS_TO_COMPOUND
     ends_by_bar = np.zeros(len(held), int)
     ends_by_bar[starts[is_long]] = ends[is_long]
     return ends_by_bar

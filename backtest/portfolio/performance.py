@@ -18,11 +18,11 @@ from backtest.data.calendar import spelled_dates
 from backtest.notes import Note
 from backtest.portfolio.benchmark import BUY_AND_HOLD, Benchmark, benchmark_of
 from backtest.portfolio.figures import (
-    Estimates,
+    ReturnFigures,
     period_table,
-    return_figures,
     undefined_ratio_notes,
 )
+from backtest.portfolio.fills import row_sums
 from backtest.portfolio.growth import drawdown_of, drawdown_table, growth
 from backtest.portfolio.ledger import Ledger, excess_returns, income_received, observed
 from backtest.portfolio.market.bars import Bars
@@ -36,6 +36,21 @@ from backtest.report.result import Result
 # Above this share of the weights on assets outside the universe, a note says so. A little is
 # normal: an asset may leave between two rebalances.
 _MAX_SHARE_OUTSIDE = 0.05
+
+# What `to_dict` gives of the properties that stand for a figure or for a benchmark's returns.
+_ON_DEMAND = (
+    "buy_and_hold",
+    "benchmark_returns",
+    "cagr",
+    "volatility",
+    "sharpe",
+    "sharpe_interval",
+    "sortino",
+    "max_drawdown",
+    "alpha",
+    "beta",
+    "information_ratio",
+)
 
 UNAUDITED = Note(
     "unchecked",
@@ -142,24 +157,19 @@ class Performance(Result):
 
     returns: "pd.Series[float]"
     turnover: "pd.Series[float]"
-    buy_and_hold: "pd.Series[float]"
     benchmark: str
-    benchmark_returns: "pd.Series[float]"
     periods_per_year: float
     risk_free_rate: float
-    cagr: float
-    volatility: float
-    sharpe: float
-    sortino: float
-    max_drawdown: float
     annual_turnover: float
     exposure: float
     income: float
     alpha_against: str
-    information_ratio: float
     delistings: int
-    _estimates: Estimates
-    _excess: pd.DataFrame
+    _figures: ReturnFigures
+    _observed_times: Times
+    """The times of the bars that count as observations."""
+    _passive: Floats
+    _benchmark_returns: Floats
     _has_dates: bool
     _equity_times: Times
     """The times of the returns, after that of the close before the first, if there is one."""
@@ -168,21 +178,55 @@ class Performance(Result):
     # These need only the returns.
 
     @property
+    def cagr(self) -> float:
+        return self._figures.cagr_and_max_drawdown[0]
+
+    @property
+    def max_drawdown(self) -> float:
+        return self._figures.cagr_and_max_drawdown[1]
+
+    @property
+    def volatility(self) -> float:
+        return self._figures.volatility
+
+    @property
+    def sharpe(self) -> float:
+        return self._figures.sharpe
+
+    @property
     def sharpe_interval(self) -> tuple[float, float]:
-        return self._estimates.sharpe_interval
+        return self._figures.sharpe_interval
+
+    @property
+    def sortino(self) -> float:
+        return self._figures.sortino
 
     @property
     def alpha(self) -> float:
-        return self._estimates.alpha_and_beta[0]
+        return self._figures.alpha_and_beta[0]
 
     @property
     def beta(self) -> float:
-        return self._estimates.alpha_and_beta[1]
+        return self._figures.alpha_and_beta[1]
 
     @property
+    def information_ratio(self) -> float:
+        return self._figures.information_ratio
+
+    @cached_property
+    def buy_and_hold(self) -> "pd.Series[float]":
+        return pd.Series(self._passive, self.returns.index, name="buy_and_hold", copy=True)
+
+    @cached_property
+    def benchmark_returns(self) -> "pd.Series[float]":
+        times = self.returns.index
+        return pd.Series(self._benchmark_returns, times, name=self.benchmark, copy=True)
+
+    @cached_property
     def excess_returns(self) -> pd.DataFrame:
         """Of the strategy and the benchmark, above cash, on the bars that are observations."""
-        return self._excess
+        columns = {"strategy": self._figures.excess, "benchmark": self._figures.benchmark}
+        return pd.DataFrame(columns, self._observed_times)
 
     @property
     def dates(self) -> Times:
@@ -226,7 +270,7 @@ class Performance(Result):
         """
         returns = self._on_dates(self.returns)
         benchmark = self._on_dates(self.benchmark_returns)
-        excess = self._on_dates(self._excess["strategy"])
+        excess = self._on_dates(self.excess_returns["strategy"])
         return period_table(period, returns, benchmark, excess, self.periods_per_year)
 
     # These need the ledger.
@@ -266,9 +310,7 @@ class Performance(Result):
 
     def _derived(self) -> dict[str, Any]:
         derived: dict[str, Any] = {
-            "sharpe_interval": self.sharpe_interval,
-            "alpha": self.alpha,
-            "beta": self.beta,
+            **{name: getattr(self, name) for name in _ON_DEMAND},
             **trade_record(self.trades),
             "trades": self.trades,
             "drawdowns": self.drawdowns,
@@ -346,25 +388,22 @@ def performance_of_returns(returns: Floats, bars: Bars, given: Benchmark | None)
     factors = np.full((len(rows), 1), np.nan) if given is None else given.excess_where_known[rows]
     is_shown = given is not None and not given.factors
     benchmark_excess = factors[:, 0] if is_shown else np.full(len(rows), np.nan)
-    figures = return_figures(
-        returns[rows],
+    figures = ReturnFigures(
+        returns=returns[rows],
         years=years,
         observed=returns[rows],
         excess=excess,
         benchmark=benchmark_excess,
+        factors=factors,
         per_year=bars.periods_per_year,
     )
-    unknown = pd.Series(np.nan, times)
     name = given.name if given is not None and is_shown else ""
     # Prices give the benchmark no return on the first bar, so its equity starts from there.
     shown = np.nan_to_num(benchmark_excess + cash) if is_shown else benchmark_excess
     return Performance(
-        **figures,
         returns=pd.Series(returns[rows], times, name="returns"),
-        turnover=unknown.rename("turnover"),
-        buy_and_hold=unknown.rename("buy_and_hold"),
+        turnover=pd.Series(np.nan, times, name="turnover"),
         benchmark=name,
-        benchmark_returns=pd.Series(shown, times, name=name),
         periods_per_year=bars.periods_per_year,
         risk_free_rate=yearly_rate(cash, len(cash) / years),
         annual_turnover=math.nan,
@@ -373,8 +412,10 @@ def performance_of_returns(returns: Floats, bars: Bars, given: Benchmark | None)
         alpha_against="" if given is None else given.name,
         delistings=0,
         notes=tuple(undefined_ratio_notes(figures, has_benchmark=is_shown)),
-        _estimates=Estimates(excess, factors, bars.periods_per_year),
-        _excess=pd.DataFrame({"strategy": excess, "benchmark": benchmark_excess}, times),
+        _figures=figures,
+        _passive=np.full(len(rows), np.nan),
+        _benchmark_returns=shown,
+        _observed_times=times,
         _has_dates=is_dated(bars.dates),
         _equity_times=times,
         _trading=_NoTrading(times),
@@ -395,20 +436,21 @@ def performance_of(
         given = benchmark_of(None, assets, bars, span)
     shown = given
     if given.factors:
-        shown = Benchmark(BUY_AND_HOLD, (given.passive - bars.cash)[:, None], given.passive)
+        shown = Benchmark(BUY_AND_HOLD, bars.less_cash(given.passive)[:, None], given.passive)
 
     earning = slice(max(span.start, 1), span.stop)  # the data's first row ends no bar
     years = bars.years(earning)
     cash = bars.cash[earning]
     excess = excess_returns(ledger, bars, span)
-    benchmark_excess = observed(shown.excess[:, 0], assets, span)
+    benchmark_returns = given.passive if shown.is_buy_and_hold else shown.excess[:, 0] + bars.cash
     observed_times = times if len(excess) == len(times) else times[assets.open[span]]
-    figures = return_figures(
-        ledger.net[span],
+    figures = ReturnFigures(
+        returns=ledger.net[span],
         years=years,
         observed=observed(ledger.net, assets, span),
         excess=excess,
-        benchmark=benchmark_excess,
+        benchmark=observed(shown.excess[:, 0], assets, span),
+        factors=observed(given.excess, assets, span),
         per_year=assets.per_year,
     )
 
@@ -423,26 +465,23 @@ def performance_of(
         *_universe_notes(orders, bars),
     )
 
-    def in_span(values: Floats, name: str) -> Column:
-        return pd.Series(values[span], times, name=name, copy=True)
-
     return Performance(
-        **figures,
-        returns=in_span(ledger.net, "returns"),
-        turnover=in_span(ledger.fills.turnover, "turnover"),
-        buy_and_hold=in_span(given.passive, "buy_and_hold"),
+        # The figures and the trades will read the ledger's returns, so the user gets a copy.
+        returns=pd.Series(ledger.net[span], times, name="returns", copy=True),
+        turnover=pd.Series(ledger.fills.turnover[span], times, name="turnover", copy=False),
         benchmark=shown.name,
-        benchmark_returns=in_span(shown.excess[:, 0] + bars.cash, shown.name),
         periods_per_year=assets.per_year,
         risk_free_rate=yearly_rate(cash, len(cash) / years),
         annual_turnover=float(ledger.fills.turnover[span].sum() / years),
-        exposure=float(np.abs(ledger.fills.held[span]).sum(axis=1).mean()),
+        exposure=float(row_sums(np.abs(ledger.fills.held[span])).mean()),
         income=float(income_received(ledger, bars)[span].sum() / years),
         alpha_against=given.name,
         delistings=delistings,
         notes=notes,
-        _estimates=Estimates(excess, observed(given.excess, assets, span), assets.per_year),
-        _excess=pd.DataFrame({"strategy": excess, "benchmark": benchmark_excess}, observed_times),
+        _figures=figures,
+        _passive=given.passive[span],
+        _benchmark_returns=benchmark_returns[span],
+        _observed_times=observed_times,
         _has_dates=is_dated(bars.dates),
         _equity_times=bars.times[max(span.start - 1, 0) : span.stop],
         _trading=_Trading(ledger, bars.times, span),

@@ -54,7 +54,7 @@ class RoundTrips(NamedTuple):
 class Positions(NamedTuple):
     """Trades, with the profit of each on every bar from its first to the one that books its exit.
 
-    `trip`, `bar` and `profit` have one item for each such pair of a trade and a bar.
+    `trip`, `bar` and the two profits have one item for each such pair of a trade and a bar.
     """
 
     trips: RoundTrips
@@ -63,19 +63,24 @@ class Positions(NamedTuple):
     bar: Ints
     profit: Floats
     """After costs, as a fraction of the equity at the close before the bar."""
+    profit_on_stake: Floats
+    """The same profit, as a fraction of the equity at the trade's entry."""
     stakes: Floats
     """For each trade, the equity at its entry, as a fraction of that at the close before."""
 
     def before(self, stop: int) -> "Positions":
         """Return the trades that start before bar `stop`, with their profits before that bar."""
-        has_begun = self.trips.start < stop
         is_seen = self.bar < stop
+        if is_seen.all():
+            return self
+        has_begun = self.trips.start < stop
         new_numbers = has_begun.cumsum() - 1
         return Positions(
             trips=self.trips.take(has_begun),
             trip=new_numbers[self.trip[is_seen]],
             bar=self.bar[is_seen],
             profit=self.profit[is_seen],
+            profit_on_stake=self.profit_on_stake[is_seen],
             stakes=self.stakes[has_begun],
         )
 
@@ -90,4 +95,6 @@ class LevelExits(NamedTuple):
 
 def sum_by(groups: Ints, values: Floats, n_groups: int) -> Floats:
     """Return the sum of the values in each group, from group 0 on. An empty group gives 0."""
-    return np.bincount(groups, values, n_groups).astype(float, copy=False)
+    sums = np.zeros(n_groups)
+    np.add.at(sums, groups, values)
+    return sums

@@ -169,7 +169,7 @@ def _require_price_columns(names: pd.Index, columns: pd.Index) -> None:
 
 def _require_tradable_fields(names: pd.Index, columns: pd.Index) -> None:
     """If the price columns are the fields of bars, refuse the volume, open, high and low."""
-    fields = {str(column).lower(): column for column in columns}
+    fields = {str(column).lower(): column for column in columns.tolist()}
     if "close" not in fields:
         return
     if "volume" in fields and fields["volume"] in names:

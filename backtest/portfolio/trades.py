@@ -34,6 +34,11 @@ def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
     end = _end_of(ledger, span)
     positions = ledger.fills.positions().before(end)
     trips = positions.trips
+    net_returns = _net_returns(positions)
+    if len(assets.key) > 1:  # they come by asset and then by entry
+        by_entry = trips.start.argsort(kind="stable")
+        trips = trips.take(by_entry)
+        net_returns = net_returns[by_entry]
     at_level = trips.at_level
 
     # An order that fills at a close has that row's time, which is one before its bar's.
@@ -55,35 +60,28 @@ def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
     reason = np.where(outlasts_prices & ~at_level, Reason.delisted, trips.reason)
     reason[is_open] = Reason.ruin if ledger.ruin == end - 1 else Reason.open
 
-    table = pd.DataFrame(
-        {
-            "id": assets.names.take(trips.asset),
-            "side": np.sign(trips.weight).astype(int),
-            "entry_time": times.take(entry_row),
-            "entry_price": assets.fill_prices[trips.start, trips.asset],
-            "exit_time": times.take(exit_row),
-            "exit_price": exit_price,
-            "net_return": _net_returns(positions, ledger.net[:end]),
-            "bars": exit_row - entry_row,
-            "reason": _REASON_NAMES[reason],
-        }
-    )
-    by_entry = np.lexsort([trips.asset, trips.start])
-    return table.take(by_entry).reset_index(drop=True)
+    columns = {
+        "id": assets.names.take(trips.asset),
+        "side": np.sign(trips.weight).astype(int),
+        "entry_time": times.take(entry_row),
+        "entry_price": assets.fill_prices[trips.start, trips.asset],
+        "exit_time": times.take(exit_row),
+        "exit_price": exit_price,
+        "net_return": net_returns,
+        "bars": exit_row - entry_row,
+        "reason": _REASON_NAMES[reason],
+    }
+    return pd.DataFrame(columns, copy=False)
 
 
-def _net_returns(positions: Positions, net: Floats) -> Floats:
+def _net_returns(positions: Positions) -> Floats:
     """Return each trade's profit in money, over its largest ordered weight of the equity at entry.
 
-    `net` has the whole account's returns. One that breaks even but for rounding gets exactly 0.
+    One that breaks even but for rounding gets exactly 0.
     """
-    trips = positions.trips
-    log_equity = np.r_[0, np.log1p(net[:-1]).cumsum()]  # at the close before each bar
-    log_equity_at_start = log_equity[trips.start][positions.trip]
-    growth_since_start = np.exp(log_equity[positions.bar] - log_equity_at_start)
-    money = sum_by(positions.trip, positions.profit * growth_since_start, len(trips.start))
-    invested = np.abs(trips.weight) * positions.stakes
-    return zero_if_rounding(money / invested)
+    weights = positions.trips.weight
+    money = sum_by(positions.trip, positions.profit_on_stake, len(weights))
+    return zero_if_rounding(money / np.abs(weights))
 
 
 def contribution_table(ledger: Ledger, span: slice) -> pd.DataFrame:

@@ -95,7 +95,8 @@ def _finite_weights(weights: Frame, n_assets: int) -> tuple[Floats, int]:
 def _held_until_next(rows: Floats, placed: Flags) -> Floats:
     """Spread one row for each placed order over all the closes. Before the first, they are 0."""
     flat = np.zeros(rows.shape[1])
-    return np.vstack([flat, rows]).take(placed.cumsum(), axis=0)
+    by_asset = np.vstack([flat, rows]).T  # so that each asset's column comes out contiguous
+    return by_asset.take(placed.cumsum(), axis=1).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,13 +225,15 @@ class WeightExecution:
 
         ended = np.flatnonzero(stop < n_bars)
         profits, exit_profits = self._profits(changes, keeps_side, trips.take(ended))
-        return Positions(
-            trips=trips,
-            trip=np.r_[trip, ended],
-            bar=np.r_[bar, stop[ended]],
-            profit=np.r_[profits[bar, asset], exit_profits],
-            stakes=self._fills.equity_at_fill[start],
-        )
+        trip = np.r_[trip, ended]
+        profit = np.r_[profits[bar, asset], exit_profits]
+        bar = np.r_[bar, stop[ended]]
+        stakes = self._fills.equity_at_fill[start]
+        with np.errstate(all="ignore"):  # after ruin
+            log_equity = np.r_[0, np.log1p(self.net[:-1]).cumsum()]  # at the close before each bar
+            growth_since_start = np.exp(log_equity[bar] - log_equity[start][trip])
+            profit_on_stake = profit * growth_since_start / stakes[trip]
+        return Positions(trips, trip, bar, profit, profit_on_stake, stakes)
 
     def _profits(
         self, changes: Floats, keeps_side: Flags, ended: RoundTrips

@@ -238,11 +238,9 @@ def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
 
 def _latest(prices: Floats) -> Floats:
     """Return a new array with the latest price in each row, and NaN before the first."""
-    latest = prices.copy(order="F")
-    gappy = np.flatnonzero(np.isnan(prices).any(axis=0))
-    if len(gappy):
-        latest[:, gappy] = pd.DataFrame(prices[:, gappy], copy=False).ffill().to_numpy()
-    return latest
+    if np.isnan(prices).any():
+        prices = pd.DataFrame(prices, copy=False).ffill().to_numpy()
+    return prices.copy(order="F")
 
 
 def _moves(prices: Floats, latest: Floats) -> Floats:

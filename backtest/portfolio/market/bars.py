@@ -30,6 +30,7 @@ from backtest.portfolio.market.cash import cash_returns
 from backtest.portfolio.market.income import income_table, require_paid_once
 from backtest.portfolio.market.prices import (
     adjustment_notes,
+    columns_of,
     field_of_bars,
     price_table,
     quoted_closes,
@@ -134,6 +135,10 @@ class Bars:
             start = max(start, 1)
         return float(self.durations[start:stop].sum())
 
+    def less_cash(self, returns: Floats) -> Floats:
+        """Return each bar's return less what cash earns: the same array, if that is nothing."""
+        return returns - self.cash if self.cash.any() else returns
+
     def assets(self, names: tuple[Hashable, ...]) -> Assets:
         """Return the assets of these columns of `prices`, in this order."""
         return self._cached(Bars._make_assets, names)
@@ -156,7 +161,7 @@ class Bars:
         """Return what `make` gives for these columns of `prices`, calling it only once."""
         made: _Cached | None = self._cache.get((make, names))
         if made is None:
-            made = make(self, self.prices[list(names)])
+            made = make(self, columns_of(self.prices, names))
             self._cache[make, names] = made
         return made
 

@@ -9,7 +9,7 @@ It is then traded as `read_frame` would give it: the adjusted values stand in fo
 open, high and low are scaled to match, and the table's own close is the quoted one.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -160,7 +160,7 @@ def with_asset_columns(table: pd.DataFrame, name: str) -> pd.DataFrame:
 
 def sole_column(table: pd.DataFrame) -> Hashable:
     """Return the column that one series of weights trades: close, or the only one."""
-    candidates = close_or_all(table).columns
+    candidates = _labels_of("close", table.columns)[:1] or table.columns
     if len(candidates) != 1:
         raise DataError(
             "One series of weights trades the close column or the only one, and the prices have "
@@ -174,6 +174,17 @@ def close_or_all(table: pd.DataFrame) -> pd.DataFrame:
     """Return just the close column of a table of bars, and any other table whole."""
     closes = _labels_of("close", table.columns)
     return table[closes[:1]] if closes else table
+
+
+def columns_of(table: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
+    """Return some columns. One or all of them, as is usual, share their memory with the table."""
+    if list(names) == table.columns.tolist():
+        return table
+    if len(names) == 1 and table.columns.nlevels == 1:
+        position = table.columns.get_loc(names[0])
+        if isinstance(position, int):  # and no mask, as for a name that repeats
+            return table.iloc[:, position : position + 1]
+    return table[list(names)]
 
 
 def has_field(data: Dataset, field: str) -> bool:
@@ -200,9 +211,11 @@ def field_of_bars(data: Dataset, field: str, closes: pd.DataFrame, needed_by: Me
             f"the closes as 'prices' and a table {field!r}.",
         )
     values = real_values(_field_beside(data, field, closes), f"The {field}")
-    empty = np.flatnonzero(np.isnan(values).all(axis=0))
-    lacking = [closes.columns[asset] for asset in empty if closes.iloc[:, asset].notna().any()]
-    if lacking:
+    is_lacking = np.isnan(values).all(axis=0)
+    if is_lacking.any():
+        is_lacking &= closes.notna().any().to_numpy()
+    if is_lacking.any():
+        lacking = closes.columns[np.flatnonzero(is_lacking)]
         raise DataError(
             Message(needed_by, f", and {abbreviate(lacking)} has no {field} beside its closes."),
             f"Give every traded asset its {field}, on the same index.",
@@ -290,7 +303,7 @@ def _like(closes: pd.DataFrame, field: pd.DataFrame, main: pd.DataFrame) -> pd.D
 
     In a table of one asset's bars, the adjusted close is that asset under another name.
     """
-    names: list[Hashable] = list(closes.columns)
+    names: list[Hashable] = [*closes.columns.tolist()]
     if main.index.nlevels == main.columns.nlevels == 1 and _has_column(main, _ADJUSTED_CLOSE):
         adjusted = _labels_of(_ADJUSTED_CLOSE, main.columns)[0]
         names = [sole_column(main) if name == adjusted else name for name in names]
@@ -334,4 +347,4 @@ def _labels_of(field: str, labels: pd.Index) -> list[Hashable]:
         spellings = FIELDS[field]
         found = filter(is_adjusted_close, labels)
         return sorted(found, key=lambda label: spellings.index(key(str(label))))
-    return [label for label in labels if str(label).lower() == field]
+    return [label for label in labels.tolist() if str(label).lower() == field]

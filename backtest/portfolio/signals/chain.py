@@ -15,6 +15,9 @@ from backtest.data import Ints
 
 # A batch of so many entries outweighs the fixed cost of numpy, and still fits in the CPU cache.
 _BATCH = 8192
+# If trades pass over fewer entries than this, it is quicker to take all the entries in their order
+# than to leap about among the many that the chains would reach.
+_MIN_MEAN_STEP = 4
 _UNSEEN = -1
 
 
@@ -42,16 +45,22 @@ def _follow_chains(n_entries: int, follow: Callable[[Ints], Ints]) -> Ints:
 
     following = np.full(n_entries + 1, _UNSEEN)
     following[n_entries] = n_entries  # so that a chain stops at the end
-    heads = np.arange(0, n_entries, spacing)
-    # Chains may never meet, as when all trades last equally long. So give up on them once they
-    # have taken twice the batches that all the entries would.
-    for _ in range(2 * spacing):
-        reached = follow(heads)
-        following[heads] = reached
-        heads = _distinct(reached[following[reached] == _UNSEEN])
-        if not len(heads):
-            return following
-    for batch in np.array_split(np.flatnonzero(following == _UNSEEN), spacing):
+    heads: Ints = np.arange(0, n_entries, spacing)
+    reached = follow(heads)
+    following[heads] = reached
+    if (reached - heads).mean() >= _MIN_MEAN_STEP:
+        # Chains may never meet, as when all trades last equally long. So give up on them once
+        # they have taken twice the batches that all the entries would.
+        for _ in range(2 * spacing):
+            heads = _distinct(reached[following[reached] == _UNSEEN])
+            if not len(heads):
+                return following
+            reached = follow(heads)
+            following[heads] = reached
+
+    unseen = np.flatnonzero(following == _UNSEEN)
+    for first in range(0, len(unseen), _BATCH):
+        batch = unseen[first : first + _BATCH]
         following[batch] = follow(batch)
     return following
 

@@ -79,7 +79,7 @@ def read_signals(signals: Signals, reader: TableReader) -> ReadSignals:
     def at_entries(name: str) -> Floats:
         setting = getattr(signals, name)
         if isinstance(setting, Real):
-            return np.full(len(close), float(setting))
+            return np.broadcast_to(float(setting), len(close))
         values = _values_on_bars(reader.by_time(setting), name, bars, assets)[close, asset]
         allowed = is_allowed(name, values)
         if not np.all(allowed):

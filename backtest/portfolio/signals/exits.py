@@ -36,7 +36,9 @@ def round_trips(entries: Entries, assets: Assets, bars: Bars, lag: int) -> Round
         reason=np.empty(n_entries, int),
         level_price=np.empty(n_entries),
     )
-    numbered_starts = timetable.numbered(start, entries.asset)
+    n_fills = len(assets.key) * (timetable.never + 1)
+    n_started_by = np.bincount(timetable.numbered(start, entries.asset), minlength=n_fills)
+    n_started_by.cumsum(out=n_started_by)
 
     def follow(items: Ints) -> Ints:
         """Find where these entries' trades would end, and return the next entry after each."""
@@ -46,7 +48,7 @@ def round_trips(entries: Entries, assets: Assets, bars: Bars, lag: int) -> Round
         trips.stop[items] = ended.stop
         trips.reason[items] = ended.reason
         trips.level_price[items] = ended.level_price
-        following = numbered_starts.searchsorted(timetable.numbered(ended.stop, own.asset))
+        following = n_started_by.take(timetable.numbered(ended.stop - 1, own.asset))
         # An entry that ends before it starts, as it may while it waits for a price, is passed over.
         return np.maximum(following, items + 1)
 

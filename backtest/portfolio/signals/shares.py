@@ -5,7 +5,7 @@ or at its open. There, exits come first and pay their costs, and entries then ta
 equity that is left. Costs come out of cash, and income goes into it.
 
 Each trade is first followed as if the equity were 1 at its entry. The true equity there is its
-*stake*. Only that depends on the other trades, so only that is found one trade after another.
+*stake*. Only that depends on the other trades, so only that is solved for all of them together.
 """
 
 from functools import cached_property
@@ -16,12 +16,22 @@ import numpy as np
 from backtest.data import Floats, Ints
 from backtest.notes import Note
 from backtest.portfolio.costs import Costs
+from backtest.portfolio.fills import row_sums
 from backtest.portfolio.market.assets import Assets
 from backtest.portfolio.positions import LevelExits, Positions, RoundTrips, sum_by
 
 # A warning comes when the open trades add up to more than this many times the equity, and as many
 # times the largest size. The margin leaves room for a single trade to drift.
 _MAX_QUIET_LEVERAGE = 1.5
+
+_EVERY_ITEM = np.s_[:]
+
+
+class _Amounts(NamedTuple):
+    """Money that belongs to some items of `_Paths`. None comes up twice."""
+
+    items: "Ints | slice"
+    values: Floats
 
 
 class _Paths(NamedTuple):
@@ -40,11 +50,11 @@ class _Paths(NamedTuple):
     """The position's value once the bar's orders have filled."""
     profit: Floats
     """After costs, and with income."""
-    early: Floats
+    early: _Amounts
     """The part of the profit that comes before the bar's entries: the night, and an exit's cost."""
-    charges: Floats
+    charges: list[_Amounts]
     """The costs of trading and of borrowing."""
-    traded: Floats
+    traded: list[_Amounts]
     """The value that is bought and sold."""
 
 
@@ -75,42 +85,54 @@ class Shares:
             discount = deposit[trips.start][paths.trip] / deposit[paths.bar]
             rate = cash[paths.bar]
             profit = (profit - _cash_tied_up(trips, paths, costs) * rate) * discount / (1 + rate)
-            early = early * discount
+            early = _Amounts(early.items, early.values * discount[early.items])
 
+        # Tables are worked on in place where they can be, since they may be large.
         with np.errstate(all="ignore"):  # after ruin
             stakes = _stakes(trips, paths, profit, early, self._shape)
             staked = stakes.take(paths.trip)
             gains = sum_by(paths.bar, staked * profit, n_bars)
-            early_gains = sum_by(paths.bar, staked * early, n_bars)
+            early_gains = self._by_bar([early], staked)
             equity = _equity(trips.start, stakes, gains, early_gains)
 
-            self.net: Floats = gains / equity
+            self.net: Floats = np.divide(gains, equity, out=gains)
             # These two are fractions of the equity at the close before the bar: the equity as the
             # bar's entries fill, and a unit of each item's money.
-            self._equity_at_fill: Floats = 1 + early_gains / equity
-            self._unit: Floats = staked / equity.take(paths.bar)
+            self._equity_at_fill: Floats = np.divide(early_gains, equity, out=early_gains)
+            self._equity_at_fill += 1
+            self._unit: Floats = np.divide(staked, equity.take(paths.bar), out=staked)
+            del equity
             if discount is not None:  # back from units of the deposit to money
                 self.net = self.net * (1 + cash) + cash
-                self._unit = self._unit * discount
-            traded = sum_by(paths.bar, paths.traded * self._unit, n_bars)
-            self.turnover: Floats = traded / self._equity_at_fill
+                self._unit *= discount
+            self.turnover: Floats = self._by_bar(paths.traded, self._unit)
+            self.turnover /= self._equity_at_fill
+
+    def _by_bar(self, amounts: list[_Amounts], units: Floats) -> Floats:
+        """Return each bar's sum of the amounts, each times the unit of its item."""
+        sums = np.zeros(self._shape[0])
+        for items, values in amounts:
+            np.add.at(sums, self._paths.bar[items], values * units[items])
+        return sums
 
     @cached_property
     def held(self) -> Floats:
         """Each asset's weight as each bar opens, after any trade there."""
         n_bars, n_assets = self._shape
         paths = self._paths
+        cells = paths.bar
+        if n_assets > 1:
+            cells = cells + (n_bars * self.trips.asset).take(paths.trip)
         with np.errstate(all="ignore"):
-            weights = paths.held * self._unit / self._equity_at_fill[paths.bar]
-        cells = paths.bar + n_bars * self.trips.asset[paths.trip]
-        return sum_by(cells, weights, n_bars * n_assets).reshape(self._shape, order="F")
+            weights = paths.held * self._unit
+            weights /= self._equity_at_fill.take(paths.bar)
+            return sum_by(cells, weights, n_bars * n_assets).reshape(self._shape, order="F")
 
     @cached_property
     def gross(self) -> Floats:
         """Each bar's return before costs."""
         with np.errstate(all="ignore"):
-            charges = sum_by(self._paths.bar, self._paths.charges * self._unit, len(self.net))
-            return self.net + charges
+            return self.net + self._by_bar(self._paths.charges, self._unit)
 
     def recharged(self, costs: Costs) -> None:
         """Return None: costs change the cash, and so every weight, so the count must start anew."""
@@ -126,13 +148,13 @@ class Shares:
         with np.errstate(all="ignore"):
             profit = paths.profit * self._unit
         stakes = self._equity_at_fill[self.trips.start]
-        return Positions(self.trips, paths.trip, paths.bar, profit, stakes)
+        return Positions(self.trips, paths.trip, paths.bar, profit, paths.profit, stakes)
 
     def notes(self) -> list[Note]:
         """Return a warning if the open trades came to far more than the equity and any one size."""
         if not len(self.trips.weight):
             return []
-        leverage = np.abs(self.held).sum(axis=1).max()
+        leverage = row_sums(np.abs(self.held)).max()
         expected = max(np.abs(self.trips.weight).max(), 1)
         if leverage > _MAX_QUIET_LEVERAGE * expected:
             text = (
@@ -154,52 +176,59 @@ def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
     lasts = lengths.cumsum() - 1
     firsts = lasts - lengths + 1
     trip = np.arange(len(lengths)).repeat(lengths)
-    bar = np.arange(len(trip)) + (trips.start - firsts).repeat(lengths)
+    bar = (trips.start - firsts).repeat(lengths)
+    bar += np.arange(len(bar))
     level_exits = lasts[at_level]
     order_exits = lasts[has_left & ~at_level]
-    columns = None if len(assets.key) == 1 else trips.asset[trip]
+    columns = None if len(assets.key) == 1 else trips.asset.repeat(lengths)
 
     # The position's value at the close before, at the bar's fill, and at the bar's end.
-    shares = (trips.weight / assets.fill_prices[trips.start, trips.asset]).repeat(lengths)
+    shares_by_trade = trips.weight / assets.fill_prices[trips.start, trips.asset]
+    shares = shares_by_trade.repeat(lengths)
     held = shares * _look_up(assets.fill_prices, bar, columns)
     ending = shares * _look_up(assets.closes, bar, columns)
     fills_at_opens = assets.overnight is not None
-    before = shares * _look_up(assets.closes, bar - 1, columns) if fills_at_opens else held.copy()
+    before = shares * _look_up(assets.closes, bar - 1, columns) if fills_at_opens else held
     held[firsts] = trips.weight
     before[firsts] = trips.weight  # an entry earns from its fill on
-    early = held - before
-    ending[level_exits] = shares[level_exits] * trips.level_price[at_level]
+    ending[level_exits] = shares_by_trade[at_level] * trips.level_price[at_level]
     ending[order_exits] = held[order_exits]
+    exits = lasts[has_left]
+    sold = np.abs(ending[exits])
+    profit = np.subtract(ending, before, out=ending)
+    night = held - before if fills_at_opens else None
     held[order_exits] = 0.0
-    profit = ending - before
 
     # Income goes to whoever held the shares at the close before, once its orders had filled.
     if assets.income is not None:
-        yields = _look_up(assets.income, bar, columns)
-        if fills_at_opens:
-            income = before * yields
+        income = before * _look_up(assets.income, bar, columns)
+        if night is not None:
             income[firsts] = 0.0
-            early += income
-        else:
-            income = held * yields
+            night += income
         profit += income
 
-    traded, charges = np.zeros((2, len(trip)))
-    exits = lasts[has_left]
-    for items, amounts in ((exits, np.abs(ending[exits])), (firsts, np.abs(trips.weight))):
-        traded[items] += amounts
-        charges[items] += costs.of_trades(amounts, (bar[items], trips.asset[trip[items]]))
-    early[order_exits] -= charges[order_exits]
+    bought = np.abs(trips.weight)
+    exit_costs = costs.of_trades(sold, (exit_bar[has_left], trips.asset[has_left]))
+    entry_costs = costs.of_trades(bought, (trips.start, trips.asset))
+    charges = [_Amounts(exits, exit_costs), _Amounts(firsts, entry_costs)]
     if costs.borrowing:
-        charges += costs.of_shorts(held, (bar, trips.asset[trip]))
-    return _Paths(trip, bar, firsts, held, profit - charges, early, charges, traded)
+        charges.append(_Amounts(_EVERY_ITEM, costs.of_shorts(held, (bar, trips.asset[trip]))))
+    for items, values in charges:
+        profit[items] -= values
+
+    early = _Amounts(order_exits, -exit_costs[~at_level[has_left]])
+    if night is not None:
+        night[early.items] += early.values
+        early = _Amounts(_EVERY_ITEM, night)
+    traded = [_Amounts(exits, sold), _Amounts(firsts, bought)]
+    return _Paths(trip, bar, firsts, held, profit, early, charges, traded)
 
 
 def _look_up(table: Floats, rows: Ints, columns: Ints | None) -> Floats:
     """Return the cell of each row and column. None stands for the only column, and is faster."""
     if columns is None:
-        return np.asarray(table[:, 0].take(rows))
-    return np.asarray(table[rows, columns])
+        return table[:, 0].take(rows)
+    return table[rows, columns]
 
 
 def _cash_tied_up(trips: RoundTrips, paths: _Paths, costs: Costs) -> Floats:
@@ -207,13 +236,14 @@ def _cash_tied_up(trips: RoundTrips, paths: _Paths, costs: Costs) -> Floats:
 
     That is the position and any cost of entering it, less what the trade made before the fill.
     """
-    tied_up = paths.held - paths.early
+    tied_up = paths.held.copy()
+    tied_up[paths.early.items] -= paths.early.values
     tied_up[paths.firsts] += costs.of_trades(np.abs(trips.weight), (trips.start, trips.asset))
     return tied_up
 
 
 def _stakes(
-    trips: RoundTrips, paths: _Paths, profit: Floats, early: Floats, shape: tuple[int, ...]
+    trips: RoundTrips, paths: _Paths, profit: Floats, early: _Amounts, shape: tuple[int, ...]
 ) -> Floats:
     """Return the equity at each trade's entry, from 1 at the start.
 
@@ -223,7 +253,7 @@ def _stakes(
     n_bars, n_assets = shape
     if n_assets == 1:  # each trade ends before the next begins
         stakes = np.ones(len(trips.start))
-        trade_profits = np.bincount(paths.trip, profit)
+        trade_profits = np.add.reduceat(profit, paths.firsts)
         np.cumprod(1 + trade_profits[:-1], out=stakes[1:])
         return stakes
 
@@ -235,18 +265,20 @@ def _stakes(
     # is a triangular system of equations.
     has_entry = np.zeros(n_bars, dtype=bool)
     has_entry[trips.start] = True
-    latest_entry = has_entry.cumsum()
+    latest_entry = has_entry.cumsum(dtype=np.intc)  # the solver takes no wider positions
     own_entry = latest_entry[trips.start]
     n_equities = latest_entry[-1] + 1
 
     # From one fill to the next, a trade makes the rest of one bar and the early part of another.
     # The first item of a trade has no early part, so none passes to the trade before it.
-    made = profit - early
-    made[:-1] += early[1:]
+    early_parts = np.zeros(len(profit))
+    early_parts[early.items] = early.values
+    made = profit - early_parts
+    made[:-1] += early_parts[1:]
     next_entry = latest_entry.take(paths.bar) + 1
     counts = next_entry < n_equities
 
-    entries = np.arange(1, n_equities)
+    entries = np.arange(1, n_equities, dtype=np.intc)
     rows = np.concatenate([entries, next_entry[counts]])
     columns = np.concatenate([entries - 1, own_entry.take(paths.trip[counts])])
     factors = np.concatenate([np.ones(len(entries)), made[counts]])
@@ -278,7 +310,10 @@ def _equity(starts: Ints, stakes: Floats, gains: Floats, early_gains: Floats) ->
 
     anchor_of_bar = anchors.repeat(lengths)
     relative_gains = gains / anchor_of_bar
-    gained_before = relative_gains.cumsum() - relative_gains
+    gained_before = relative_gains.cumsum()
+    gained_before -= relative_gains
+    del relative_gains
     # A stake already holds the early gains of its bar, which the close before does not.
     offsets = 1 - gained_before[run_starts] - early_gains[run_starts] / anchors
-    return np.asarray(anchor_of_bar * (gained_before + offsets.repeat(lengths)))
+    gained_before += offsets.repeat(lengths)
+    return np.asarray(np.multiply(anchor_of_bar, gained_before, out=gained_before))

@@ -139,8 +139,9 @@ class _Watcher:
             no_falls = np.full(len(self._opens), np.nan)  # a single bar has no earlier one
             self._runs = Runs(self._runs.worst, self._runs.best, no_falls)
         offsets = trades.asset * self._n_bars
-        cells = self._runs.first_touched(offsets + trades.start, offsets + trades.end, triggers)
-        prices, reasons = self._fills(cells, entry_prices, trades.fractions, triggers)
+        with np.errstate(divide="ignore"):  # a worthless asset's peak is 0, and it is never held
+            cells = self._runs.first_touched(offsets + trades.start, offsets + trades.end, triggers)
+            prices, reasons = self._fills(cells, entry_prices, trades.fractions, triggers)
         return Touches(cells - offsets, prices, reasons)
 
     def _triggers(self, entry_prices: Floats, fractions: dict[Reason, Floats]) -> Triggers:
@@ -148,7 +149,7 @@ class _Watcher:
         side = self._side
         entry_errors = _float32_error(entry_prices)
         peaks = side * entry_prices + entry_errors
-        by_level = {}
+        by_level: dict[Reason, Floats] = {}
         for level, fraction in fractions.items():
             # `leeway` brings a level nearer by what rounding may have added to its distance.
             leeway = _FLOAT64_ROUNDING + _float32_error(fraction)
