@@ -278,11 +278,12 @@ def _stakes(
     next_entry = latest_entry.take(paths.bar) + 1
     counts = next_entry < n_equities
 
-    entries = np.arange(1, n_equities, dtype=np.intc)
-    rows = np.concatenate([entries, next_entry[counts]])
-    columns = np.concatenate([entries - 1, own_entry.take(paths.trip[counts])])
-    factors = np.concatenate([np.ones(len(entries)), made[counts]])
-    system = csc_array((-factors, (rows, columns)), shape=(n_equities, n_equities))
+    # The diagonal is written out, since scipy 1.15 solves wrongly if it has to insert it.
+    equations = np.arange(n_equities, dtype=np.intc)
+    rows = np.concatenate([equations, equations[1:], next_entry[counts]])
+    columns = np.concatenate([equations, equations[:-1], own_entry.take(paths.trip[counts])])
+    factors = np.concatenate([np.ones(n_equities), np.full(n_equities - 1, -1.0), -made[counts]])
+    system = csc_array((factors, (rows, columns)), shape=(n_equities, n_equities))
     at_start = np.zeros(n_equities)
     at_start[0] = 1.0
     equities = spsolve_triangular(system, at_start, unit_diagonal=True, overwrite_A=True)
