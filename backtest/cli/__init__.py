@@ -3,6 +3,8 @@
 A subcommand loads when it is called, and heavy libraries inside it, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Iterator, Sequence
@@ -26,6 +28,9 @@ from backtest.cli.output import (
 )
 from backtest.cli.progress import showing_progress
 from backtest.errors import BacktestError, LeakageError, describe_error
+
+# Python's own is 700. Importing pandas and scipy makes several hundred thousand, and frees none.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def _version() -> str:
@@ -76,6 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     Every exception is caught here, since Python would exit with 1, which would report a leak.
     """
+    if arguments is None:
+        _spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console may lack signs such as "²"
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -106,6 +113,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"traceback."
         )
         return BAD_INPUT
+
+
+def _spare_the_collector() -> None:
+    """Keep Python from searching the libraries' objects for cycles as they load, and at exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _is_normal_exit(error: BaseException) -> bool:

@@ -62,10 +62,11 @@ class TimeAxis:
         marks = np.asarray(index.codes[0]) if isinstance(index, pd.MultiIndex) else ticks_of(index)
         is_new_time = np.ones(len(index), dtype=bool)
         is_new_time[1:] = marks[1:] != marks[:-1]
+        if is_new_time.all():
+            starts = np.arange(len(index) + 1)
+            return cls(times_of(index), starts, starts[:-1], index)
         first_rows = np.flatnonzero(is_new_time)
         starts = np.r_[first_rows, len(index)]
-        if len(first_rows) == len(index):
-            return cls(times_of(index), starts, first_rows, index)
         positions = np.arange(len(first_rows)).repeat(np.diff(starts))
         return cls(times_of(index.take(first_rows)), starts, positions, index)
 

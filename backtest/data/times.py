@@ -63,11 +63,11 @@ def ticks_of(times: Times) -> Ints:
 def wall_clock(times: Times) -> Array:
     """Return what a local clock showed, as datetime64, with each period at its start.
 
-    Labels that are not dated come back as they are.
+    Labels that are not dated come back as they are. The result may share the memory of `times`.
     """
     if isinstance(times, pd.PeriodIndex):
         times = times.to_timestamp()
-    if isinstance(times, pd.DatetimeIndex):
+    if isinstance(times, pd.DatetimeIndex) and times.tz is not None:
         times = times.tz_localize(None)
     return times.to_numpy()
 

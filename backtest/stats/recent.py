@@ -7,6 +7,7 @@ depend on the units or the zero of the loss.
 """
 
 import numpy as np
+import pandas as pd
 
 from backtest.data import Floats
 from backtest.errors import require_count
@@ -45,8 +46,10 @@ def weights_after(losses: Floats) -> Floats:
     # A level that all share would only cost the variances their precision.
     evidence = evidence - evidence[:1].min(axis=1, keepdims=True)
 
-    sums = _recent_sums(evidence)
-    variances = recent_means(evidence**2) - recent_means(evidence) ** 2
+    means = recent_means(evidence)
+    total_weights = (1 - MEMORY ** np.arange(1, len(evidence) + 1)) / (1 - MEMORY)
+    sums = means * total_weights[:, None]
+    variances = recent_means(evidence**2) - means**2
     leaders = sums.argmin(axis=1, keepdims=True)
     behind = sums - np.take_along_axis(sums, leaders, axis=1)
     variance = np.maximum(np.take_along_axis(variances, leaders, axis=1), np.finfo(float).tiny)
@@ -61,10 +64,4 @@ def weights_after(losses: Floats) -> Floats:
 
 def recent_means(losses: Floats) -> Floats:
     """Return each column's recent mean at each row, that row included. There must be no NaN."""
-    return _recent_sums(losses) / _recent_sums(np.ones((len(losses), 1)))
-
-
-def _recent_sums(values: Floats) -> Floats:
-    from scipy.signal import lfilter
-
-    return np.asarray(lfilter([1], [1, -MEMORY], values, axis=0))
+    return np.asarray(pd.DataFrame(losses).ewm(alpha=1 - MEMORY).mean())

@@ -8,7 +8,7 @@ in 20, however often it is looked at (Ville 1939).
 import math
 
 import numpy as np
-from scipy.signal import lfilter
+import pandas as pd
 from scipy.special import logsumexp
 
 from backtest.data import Floats
@@ -37,13 +37,9 @@ def log_evidence_of_decay(backtest: Floats, live: Floats, per_year: float) -> Fl
     mean = backtest.mean()
     variance = backtest.var(ddof=1)
     persistence = persistence_factor(backtest)
-    recent, _ = lfilter(
-        [_WEIGHT_OF_LATEST_BAR],
-        [1, _WEIGHT_OF_LATEST_BAR - 1],
-        np.square(live - mean),
-        zi=[(1 - _WEIGHT_OF_LATEST_BAR) * variance],
-    )
-    variances = np.maximum(np.r_[variance, recent[:-1]], variance) * persistence
+    squares = pd.Series(np.r_[variance, np.square(live - mean)])
+    recent = squares.ewm(alpha=_WEIGHT_OF_LATEST_BAR, adjust=False).mean().to_numpy()
+    variances = np.maximum(recent[:-1], variance) * persistence
 
     # Each likelihood is taken relative to that of the backtest's mean itself.
     surplus = np.cumsum((live - mean) / variances)

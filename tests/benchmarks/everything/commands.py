@@ -7,7 +7,7 @@ from tests.benchmarks.everything import inputs
 from tests.benchmarks.everything.job import Command, Job, Work
 
 COMMANDS = {
-    "audit": "rule.py prices.csv",
+    "audit": "rule.py:trend prices.csv",
     "demo": "",
     "evaluate": "prices.csv --model ar:2",
     "folds": "prices.csv",
@@ -16,11 +16,11 @@ COMMANDS = {
     "order": "prices.csv",
     "returns": "returns.csv",
     "score": "forecasts.csv",
-    "signal": "rule.py assets.csv",
+    "signal": "rule.py:trend assets.csv",
     "study": "show",
     "track": "returns.csv live.csv",
-    "validate": "rule.py prices.csv --no-study",
-    "weights": "rule.py prices.csv",
+    "validate": "rule.py:trend prices.csv --no-study",
+    "weights": "rule.py:trend prices.csv",
 }
 
 
@@ -38,7 +38,7 @@ def command(name, n_rows, folder):
     inputs.saved(returns[-250:], folder, "live.csv")
     inputs.forecasts(n_rows // 200).to_csv(folder / "forecasts.csv", index=False)
     if name == "study":
-        backtest("validate", "rule.py", "prices.csv", folder=folder)()
+        backtest("validate", "rule.py:trend", "prices.csv", folder=folder)()
     reading = "import pandas; pandas.read_csv('prices.csv', parse_dates=['date'])"
     theirs = Command(sys.executable, "-c", reading, folder=folder)
     return Work(backtest(name, *COMMANDS[name].split(), folder=folder), theirs, tolerance=None)
