@@ -27,6 +27,7 @@ from backtest.portfolio.ledger import read_output
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.orders import Instructions, StrategyOutput
 from backtest.portfolio.weights import constant_orders
+from backtest.validation.context import is_fixed_by_fit
 from backtest.validation.grid import blamed
 from backtest.validation.schedule import Schedule
 from backtest.validation.strategies import Rule, Strategy
@@ -175,7 +176,9 @@ def captured_by(candidates: list[Strategy], data: Dataset) -> CapturedData:
     for name in names:
         params[f"the grid's {name}"] = tuple(one.params.get(name) for one in candidates)
     code = [candidate.code() for candidate in candidates]
-    return CapturedData.of((code, params), data)
+    # No state can change what a fixed rule gives, and a library's is slow to find.
+    are_fixed = all(is_fixed_by_fit(getattr(one, "weights", None)) for one in code)
+    return CapturedData.of((code, params), data, with_state=not are_fixed)
 
 
 def _audit_table(bars: Bars, given: object, prices: TimedTable, n_rows: int) -> Frame:

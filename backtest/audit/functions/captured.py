@@ -88,8 +88,11 @@ class CapturedData:
     """Clauses on values that no cut reaches, but that show no sign of holding the data."""
 
     @classmethod
-    def of(cls, code: object, data: Dataset) -> "CapturedData":
-        """Survey some code, and the entries of the data that have no times and so are not cut."""
+    def of(cls, code: object, data: Dataset, *, with_state: bool = True) -> "CapturedData":
+        """Survey some code, and the entries of the data that have no times and so are not cut.
+
+        Without `with_state`, an audit will not ask what the code keeps from one call to the next.
+        """
         undated = {f"data[{key!r}]": entry for key, entry in data.undated.items()}
         in_code = list(reachable(code))
         in_data = list(reachable(undated))
@@ -101,7 +104,8 @@ class CapturedData:
         for found in in_code + in_data:
             if has_one_value_per_row(found.value, data) and found.name not in reported:
                 unchecked.append(f"{found.name} has about one value a row, and was not cut")
-        return cls(code, State.of(code), held, others, _fitted_models(in_code + in_data), unchecked)
+        state = State.of(code if with_state else None)
+        return cls(code, state, held, others, _fitted_models(in_code + in_data), unchecked)
 
     def __reduce__(self) -> tuple[Callable[..., "CapturedData"], tuple[object, ...]]:
         # The state refers to this process's own objects, so a worker takes it anew.
