@@ -63,7 +63,10 @@ class Window:
         from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
 
         if self.min_train and self.train_size:
-            raise SettingsError("--min-train expands and --train-size rolls.", "Give only one.")
+            raise SettingsError(
+                "--min-train asks for an expanding window, and --train-size for a rolling one.",
+                "Give only one.",
+            )
         test_size = parse_size(self.test_size or str(default_test_size))
         step = parse_optional_size(self.step)
         gap = parse_size(self.gap)

@@ -75,7 +75,9 @@ class Source:
                 remedy = "Give a file's path."
             else:
                 remedy = "Give a plain number or a file's path."
-            raise DataError(Message(Option(keyword, path), " is no file."), remedy)
+            raise DataError(
+                Message(Option(keyword, path), " does not name a file that exists."), remedy
+            )
         return self._as_fractions(path, *load_terms(path, self._read_options()))
 
     def load_groups(self, path: str) -> tuple["pd.Series[str]", list[Note]]:
@@ -83,7 +85,10 @@ class Source:
         from backtest.io.groups import load_groups
 
         if not os.path.exists(path):
-            raise DataError(Message(Option("groups", path), " is no file."), "Give a file's path.")
+            raise DataError(
+                Message(Option("groups", path), " does not name a file that exists."),
+                "Give a file's path.",
+            )
         return load_groups(path, self._read_options())
 
     def load_column(self, name: str, column: str | None) -> tuple["pd.Series[float]", list[Note]]:
@@ -111,7 +116,7 @@ class Source:
         for named in self.percent:
             if not os.path.isfile(named):
                 raise SettingsError(
-                    Message(Option("percent", named), " is no file."),
+                    Message(Option("percent", named), " does not name a file that exists."),
                     "Repeat the path of the file that is in percent.",
                 )
         if not any(os.path.samefile(path, named) for named in self.percent):

@@ -254,7 +254,12 @@ def _require_comparable(indexes: list[Times]) -> None:
     """Refuse zoned datetimes beside ones without a zone, and integers beside dates."""
     are_zoned = [is_zoned(times) for times in indexes if times.dtype.kind == "M"]
     if any(are_zoned) and not all(are_zoned):
-        raise DataError("Only some of the tables have a time zone.", "Use tz_localize.")
+        raise DataError(
+            "Only some of the tables have a time zone.",
+            "Give the others the same zone, with tz_localize.",
+        )
     are_integers = [times.dtype.kind in INTEGER_KINDS for times in indexes]
     if any(are_integers) and not all(are_integers):
-        raise DataError("Only some of the tables have dates for times.", "Give all dates.")
+        raise DataError(
+            "Only some of the tables have dates for times.", "Index all of them by date."
+        )

@@ -76,7 +76,7 @@ def as_known(
     if (delay is None) == (at is None):
         raise SettingsError(
             "as_known takes either a delay or a column of release times.",
-            "Give one of delay, such as '45D', and at.",
+            "Pass just one of the two, as in delay='45D' or at='filed'.",
         )
     if not (isinstance(table, PANDAS) or is_foreign(table)):
         raise DataError(

@@ -237,7 +237,8 @@ def _without_weightless_folds(checked: CheckedPlan, weights: Floats) -> CheckedP
         return checked
     if not has_weight.any():
         raise DataError(
-            "sample_weight is zero in every training window.", "Weigh earlier rows too."
+            "sample_weight is zero in every training window.",
+            "Give some of the earlier rows a weight above zero.",
         )
     n_left_out = int((~has_weight).sum())
     text = f"Left out {pluralise(n_left_out, 'fold')} whose training rows all weigh nothing."

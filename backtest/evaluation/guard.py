@@ -93,7 +93,7 @@ def admit_future(plan: Plan, splitter: Any, *, may_be_two_sided: bool) -> list[N
             raise LeakageError(
                 f"The splitter {type(splitter).__name__} leaks in {plan[at].describe(plan.axis)}: "
                 "it trains on test rows, which allow_future does not admit.",
-                "Keep them apart.",
+                "Use a splitter that keeps each fold's test rows out of its training rows.",
             )
     text = (
         f"allow_future=True: {len(two_sided):,} of {pluralise(len(plan), 'fold')} trained on later "

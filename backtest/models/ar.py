@@ -250,7 +250,10 @@ class AR(Model):
         With regressors, a window is refused if it has a gap or is too short for their weights.
         """
         if columns.names and np.isnan(y).any():
-            raise DataError(f"With X, {self!r} cannot bridge a missing value of y.", "Fill it.")
+            raise DataError(
+                f"With X, {self!r} cannot bridge a missing value of y.",
+                "Fill it from the past, or leave X out.",
+            )
         needed = self.min_rows + len(columns.names)
         if len(y) < needed:
             raise too_short(

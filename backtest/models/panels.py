@@ -63,7 +63,7 @@ def fitted_series(wide: pd.DataFrame, ids: "pd.Index[Any]") -> pd.DataFrame:
     ended = ids[window.iloc[-1].isna().to_numpy()]
     if len(ended):
         raise DataError(
-            f"It was fitted with {abbreviate(ended)}, and now lacks a latest value of that.",
+            f"It was fitted with {abbreviate(ended)}, for which the latest time has no value.",
             Message("Use ", Option("refit", 1), "."),
         )
     return window

@@ -357,7 +357,8 @@ class Volatility(Model):
         values = window_values(y, 1, self)
         if len(values) > _MAX_POSITIVE_RUN and values.min() > 0:
             raise DataError(
-                "Volatility takes returns, and y is always positive.", "Use pct_change()."
+                "Volatility takes returns, and y is always positive.",
+                "If y holds prices, pass y.pct_change().dropna().",
             )
         self.model_ = clone_model(self.variance)
         self.model_.fit(self._squares(y), *optional_argument(X))

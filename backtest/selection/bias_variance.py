@@ -129,7 +129,7 @@ def bias_variance(
     if len({run.shape for run in runs}) > 1:
         raise DataError(
             "The process must give the same number of true values in every draw.",
-            "Fix their number.",
+            "Return a truth of one fixed length.",
         )
     stacked = np.array(runs)
     noise = stacked[:, 0]

@@ -240,7 +240,7 @@ def _require_times(scores: Scoreboard) -> None:
         raise DataError(
             f"The models share {pluralise(n_times, 'test time')}, and a comparison needs "
             f"{FEWEST_TIMES}.",
-            "Test on more.",
+            "Use more folds, or longer test blocks.",
         )
 
 
@@ -388,5 +388,8 @@ def _skill(scores: Scoreboard, baseline: Evaluation, runs: list[Evaluation]) -> 
     of_baseline = loss.score(rows)
     of_perfect = loss.score(perfect_predictions(rows))
     if of_baseline == of_perfect:
-        raise DataError("The baseline is already perfect.", "Name another.")
+        raise DataError(
+            "The baseline has no error, so no skill can be measured against it.",
+            "Name another model as the baseline.",
+        )
     return (of_baseline - scores.pooled) / (of_baseline - of_perfect)

@@ -205,7 +205,10 @@ def select_order(
     series = one_series(target.values)
     axis = target.axis
     if axis.n_rows > len(axis):
-        raise DataError("y repeats some times, and an order is chosen for one series.", "Pass one.")
+        raise DataError(
+            "y repeats some times, and an order is chosen for one series.",
+            "Pass one series; for many, use select with AR models.",
+        )
     values = finite_values(series)
     _require_usable(values, max_order)
     if cv is None:

@@ -136,7 +136,8 @@ class Tuned(Model):
         require_splitter(self.cv)
         if isinstance(self.cv, Iterator):
             raise SettingsError(
-                "Tuned splits anew in every fold.", "Pass a splitter, not its folds."
+                "Tuned splits each training window anew, so it cannot use ready-made folds.",
+                "Pass a splitter, not its folds.",
             )
         if len(set(map(task_type, self._models.values()))) > 1:
             raise SettingsError(

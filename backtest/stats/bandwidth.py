@@ -65,7 +65,9 @@ def select_bandwidth(x: TableLike, method: str = "ucv") -> float:
     values = np.sort(finite_values(one_series(to_pandas(x), "x"), "x"))
     n = len(values)
     if n < 3:
-        raise DataError(f"x has {n} values, and a bandwidth needs at least 3.", "Pass more.")
+        raise DataError(
+            f"x has {n} values, and a bandwidth needs at least 3.", "Pass a larger sample."
+        )
     require_variation(values, "x")
 
     oversmoothed = 1.144 * values.std(ddof=1) * n**-0.2

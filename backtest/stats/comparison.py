@@ -77,7 +77,7 @@ def diebold_mariano(
         raise DataError(
             f"There are {len(values):,} differences, too few for a horizon of {horizon} and {lags} "
             "lags.",
-            "Use fewer.",
+            "Pass more differences, or use fewer lags.",
         )
     if np.ptp(values) == 0:
         if values[0] == 0:

@@ -298,7 +298,7 @@ class Study:
         if cut == data.last:
             raise VaultError(
                 f"This data ends before the vault, which starts at {vault.first_time}.",
-                "Pass all of it.",
+                "Pass the whole history, with the vault's rows.",
             )
         return data.head(cut)
 

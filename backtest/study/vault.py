@@ -67,7 +67,7 @@ class Vault(NamedTuple):
             raise DataError(
                 f"last={size!r} takes all {pluralise(len(times), 'time')} from "
                 f"{show_time(times[0])} to {show_time(times[-1])}, and leaves none to develop on.",
-                "Seal less.",
+                "Give a shorter length for the vault.",
             )
         stored = StoredTimes.of(times)
         return cls(

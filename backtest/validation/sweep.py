@@ -288,7 +288,10 @@ def _rules_of(strategy: object, grid: Grid, n_bars: int) -> list[RuleStrategy]:
     """Return the grid's candidates, which must be plain functions of the data."""
     candidates = candidates_of(strategy, grid, n_bars)
     if any(candidate.is_fitted for candidate in candidates):
-        raise SettingsError("A fitted strategy has no honest in-sample returns.", "Use validate.")
+        raise SettingsError(
+            "sweep scores all the rows, and a fitted strategy would have learned from them.",
+            "Use validate.",
+        )
     return cast("list[RuleStrategy]", candidates)
 
 

@@ -138,4 +138,4 @@ def test_files_in_percent_and_a_file_of_bill_returns_can_be_given(run):
     market.iloc[:200].to_csv("past.csv")
     market.iloc[200:].to_csv("live.csv")
     assert run("track", "past.csv", "live.csv", "--risk-free", "factors")[0] == 0
-    assert "is no file" in run("returns", "market.csv", "--percent", "typo.csv")[2]
+    assert "does not name a file" in run("returns", "market.csv", "--percent", "typo.csv")[2]

@@ -60,11 +60,13 @@ def labels_of(subject: Subject, cuts: Cuts, seed: int, n_jobs: int) -> Labels:
     n_columns = output.frame.shape[1]
     if n_columns not in (1, 2):
         raise DataError(
-            f"The label has {n_columns} columns.", "Return one, or one and its end times."
+            f"The label has {n_columns} columns.",
+            "Return the label alone, or the label and the time at which each is known.",
         )
     if search.reference.changes(output, last):
         raise DataError(
-            "Two runs of the label differ, so its reach cannot be measured.", "Seed it."
+            "Two runs of the label differ, so its reach cannot be measured.",
+            "Give its random numbers a fixed seed.",
         )
 
     picker = CutPicker.of(search.reference, seed)

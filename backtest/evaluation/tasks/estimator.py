@@ -85,8 +85,8 @@ class EstimatorTask(Task):
             )
         if problem.quantiles and (problem.allow_future or classifies(model, problem.y.values)):
             raise SettingsError(
-                "Quantiles come from the earlier errors of a number that is predicted walking "
-                "forward, and this run classifies or allows the future.",
+                "Quantiles are made from earlier numeric errors. A classifier has none, and with "
+                "allow_future no error is earlier.",
                 "Leave them out. A classifier has method='predict_proba'.",
             )
 

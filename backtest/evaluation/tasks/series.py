@@ -70,7 +70,7 @@ class SeriesTask(Task):
             )
         if problem.weighting and problem.weighting.values is None:
             raise SettingsError(
-                "A label's uniqueness weighs the rows of an estimator, not a forecaster's.",
+                "Only an estimator can be weighted by uniqueness, and this is a forecaster.",
                 "Make the table without sample_weight.",
             )
         if problem.refit > 1 and not (hasattr(model, "update") or is_pretrained(model)):

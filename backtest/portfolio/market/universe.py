@@ -85,7 +85,10 @@ def _given_flags(universe: object) -> pd.DataFrame:
     table = pd.DataFrame(given)
     values = np.nan_to_num(real_values(table, _NAME))
     if not np.isin(values, (0, 1)).all():
-        raise DataError("The universe holds other values than True and False.", "Pass flags.")
+        raise DataError(
+            "The universe holds other values than True and False.",
+            "Pass True for a member and False for any other asset, or 1 and 0.",
+        )
     return pd.DataFrame(values, table.index, table.columns)
 
 

@@ -232,7 +232,7 @@ def _measure_table(table: object, grid: Grid | None, design: Design) -> _Measure
 
 def _fitted_error() -> SettingsError:
     return SettingsError(
-        "A model that has to be fitted has no honest values in sample.",
+        "This signal has to be fitted, and would be scored on the rows that it learned from.",
         "Validate it as an EstimatorStrategy, and pass the result's predictions.",
     )
 
