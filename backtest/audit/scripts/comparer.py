@@ -8,7 +8,6 @@ none, as when a filter drops its row.
 
 import math
 import pickle
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,6 +31,7 @@ from backtest.audit.scripts.values import (
     digest_of,
     is_discrete,
     names_as_cells,
+    row_blocks,
     row_hashes,
 )
 from backtest.audit.tolerance import RELATIVE_TOLERANCE, differences, scale_of
@@ -42,6 +42,8 @@ ALL_CELLS = np.ones((1, 1), dtype=bool)
 NO_CELLS = np.zeros((1, 1), dtype=bool)
 # The kinds of numpy type that classes come in: booleans, integers, objects and text.
 _CLASS_DTYPES = "biuOU"
+# No rounding moves a number by this share of its size. It is ten times the widest tolerance.
+_FAR = 1e-4
 
 
 @dataclass(eq=False)
@@ -84,15 +86,30 @@ class RunDiff:
         return any(table in self.resized_inputs for fit in fits for table in fit.inputs)
 
 
-@dataclass(frozen=True, eq=False)
 class Watchlist:
-    """What the later runs are to compare."""
+    """What the later runs are to compare.
 
-    probes: list[Probe]
-    essential: set[int]
-    """The numbers of the probes that decide the verdict. The others serve to blame a line."""
-    last_score: Place
-    """Where the last score is shown. A run may stop there."""
+    `essential` has the numbers of the probes that decide the verdict. The others serve to blame a
+    line. `last_score` is where the last score is shown, and a run may stop there.
+    """
+
+    def __init__(self, probes: list[Probe], essential: set[int], last_score: Place) -> None:
+        self.numbers = {probe.number for probe in probes}
+        self.sites = {probe.place[0] for probe in probes}
+        self.essential = essential
+        self._probes = probes
+        self.last_score = last_score
+        self.due: dict[tuple[Place, int], list[Probe]] = {}
+        """The probes by when they are compared: at an operand's number, or else at `RESULT`."""
+        for probe in probes:
+            is_an_operand = bool(probe.slot) and probe.slot[0] >= 0
+            when = probe.slot[0] if is_an_operand else RESULT
+            self.due.setdefault((probe.place, when), []).append(probe)
+
+    def for_the_verdict(self) -> "Watchlist":
+        """Return a list that is quicker to compare, and lacks the probes that only serve blame."""
+        probes = [probe for probe in self._probes if probe.number in self.essential]
+        return Watchlist(probes, self.essential, self.last_score)
 
 
 class Comparer(Replayer):
@@ -111,28 +128,24 @@ class Comparer(Replayer):
         alteration: Alteration | None,
         finish: Callable[[], None],
     ) -> None:
-        super().__init__(audit_folder, run_folder, recording.inputs, alteration)
+        super().__init__(
+            audit_folder, run_folder, recording.inputs, recording.plain_sites, alteration
+        )
         self._recording = recording
         self._watchlist = watchlist
         self._alteration = alteration
         self._finish = finish
-        self._diff = RunDiff(unseen={probe.number for probe in watchlist.probes})
-
-        self._probes: dict[tuple[Place, int], list[Probe]] = defaultdict(list)
-        for probe in watchlist.probes:
-            # An operand is compared as it is given, and anything else when the operation ends.
-            is_an_operand = bool(probe.slot) and probe.slot[0] >= 0
-            when = probe.slot[0] if is_an_operand else RESULT
-            self._probes[probe.place, when].append(probe)
+        self._diff = RunDiff(unseen=set(watchlist.numbers))
+        self._probes = watchlist.due
 
         fit_inputs = (table for fit in recording.fits for table in fit.inputs)
         self._fit_inputs = {(table.place, table.slot): table for table in fit_inputs}
         self._saved_fits = {fit.place: fit.saved for fit in recording.fits if fit.saved}
         self._predictions = {one.probe.place: one for one in recording.predictions}
 
-        places = [probe.place for probe in watchlist.probes]
-        places += self._predictions
-        self.wanted_sites |= {place[0] for place in places}
+        places = [*self._predictions, *self._saved_fits, *recording.replies, watchlist.last_score]
+        places += [place for place, _ in self._fit_inputs]
+        self.wanted_sites |= watchlist.sites | {place[0] for place in places}
 
     def diff(self) -> RunDiff:
         """Return how the run has differed so far, with the loops that are still under way."""
@@ -154,7 +167,7 @@ class Comparer(Replayer):
         for probe in self._probes.get((step.place, operand), ()):
             self._compare(probe, value, probe.slot[1:])
 
-        fit_input = self._fit_inputs.get((step.place, operand))
+        fit_input = self._fit_inputs and self._fit_inputs.get((step.place, operand))
         if fit_input:
             n_rows, cells_hash = digest_of(value)
             first_n_rows, first_cells_hash = fit_input.digest
@@ -218,10 +231,9 @@ class Comparer(Replayer):
         now = names_as_cells(value) if probe.holds_names else cells_from(value)
         assert now is not None
         values, lost = _aligned_with_first_run(probe, first, now)
-        if values.tobytes() != first.values.tobytes():
-            moved = differences(first.values, values, scale_of(first.values)) & ~lost
-            if moved.any():
-                diff.moved[probe.number] = moved
+        moved = moved_cells(first.values, values) & ~lost
+        if moved.any():
+            diff.moved[probe.number] = moved
         if lost.any():
             diff.lost[probe.number] = lost
         if probe.is_outcome:
@@ -283,6 +295,24 @@ class Comparer(Replayer):
         return moved
 
 
+def moved_cells(first: Floats, now: Floats) -> Flags:
+    """Flag the cells that differ by more than rounding, on the scale of the `first` matrix.
+
+    Altered data moves most cells far or not at all, so only the rest need `differences`.
+    """
+    scale = scale_of(first)
+    moved = np.empty(first.shape, dtype=bool)
+    for block in row_blocks(first):
+        old, new = first[block], now[block]
+        with np.errstate(all="ignore"):
+            is_far = np.abs(new - old) > _FAR * (np.abs(old) + scale)
+        is_in_doubt = ((old != new) & ~is_far).any(axis=1)
+        if is_in_doubt.any():
+            is_far[is_in_doubt] = differences(old[is_in_doubt], new[is_in_doubt], scale)
+        moved[block] = is_far
+    return moved
+
+
 def _are_classes(first: Cells, predictions: Any) -> bool:
     """Return whether a model predicts classes, by its values in the first run or by their type."""
     if isinstance(predictions, pd.DataFrame):
@@ -320,6 +350,10 @@ def _aligned_with_first_run(probe: Probe, first: Cells, now: Cells) -> tuple[Flo
     first_columns = np.flatnonzero(column_positions >= 0)
     columns_now = column_positions[first_columns]
 
+    has_same_columns = np.array_equal(column_positions, np.arange(now.values.shape[1]))
+    if has_same_columns and first.values.shape == now.values.shape and _go_by_position(first, now):
+        return now.values, np.zeros(now.values.shape, dtype=bool)
+
     matching_rows = _matching_rows(first, now)
     if matching_rows is None:
         by_position: Ints = np.arange(min(len(first.values), len(now.values)))
@@ -334,7 +368,7 @@ def _aligned_with_first_run(probe: Probe, first: Cells, now: Cells) -> tuple[Flo
     values[matched] = now.values[np.ix_(rows_now, columns_now)]
     lost[matched] = False
     if matching_rows is None:  # a row that differs may be another row, and not one that moved
-        lost |= differences(first.values, values, scale_of(first.values))
+        lost |= moved_cells(first.values, values)
     return values, lost
 
 
@@ -356,6 +390,10 @@ def _matching_columns(probe: Probe, first: Cells, now: Cells) -> Ints:
     return np.where(positions < width, positions, -1)
 
 
+def _go_by_position(first: Cells, now: Cells) -> bool:
+    return first.index is None or now.index is None or first.index.equals(now.index)
+
+
 def _matching_rows(first: Cells, now: Cells) -> tuple[Ints, Ints] | None:
     """Return the positions of the rows that both runs have: in the first, and in this one.
 
@@ -363,11 +401,13 @@ def _matching_rows(first: Cells, now: Cells) -> tuple[Ints, Ints] | None:
     as many. Otherwise they go by label, and it is None if this run's labels repeat or the first
     run's are plain row numbers.
     """
-    if first.index is None or now.index is None or first.index.equals(now.index):
+    if _go_by_position(first, now):
         n_rows = len(first.values)
         if len(now.values) != n_rows:
             return None
         return np.arange(n_rows), np.arange(n_rows)
+    assert first.index is not None
+    assert now.index is not None
     # Plain row numbers, as after `reset_index()`, do not tell which row is which.
     if not now.index.is_unique or isinstance(first.index, pd.RangeIndex):
         return None

@@ -15,7 +15,7 @@ import numpy as np
 from backtest.audit.scripts.lineage.graph import Branches, Observed, Target, ancestry
 from backtest.audit.scripts.runner.timing import Cut, Known
 from backtest.audit.scripts.samples import Layout, Sample
-from backtest.audit.scripts.values import NEVER
+from backtest.audit.scripts.values import NEVER, distinct
 from backtest.audit.scripts.violations import AlteredRuns
 from backtest.data import Flags, Floats, Ints
 
@@ -225,7 +225,7 @@ def _rare_changes(layout: Layout, sample: Sample) -> Ints:
         is_change = np.diff(bar_numbers, axis=0, prepend=-2) > 1
     else:
         is_change = _rare_position_changes(positions)
-    return np.unique(moments[is_change & (moments > layout.span(sample)[0])])
+    return distinct(moments[is_change & (moments > layout.span(sample)[0])])
 
 
 def _rare_passes(branch_hashes: Floats, bar_numbers: Ints) -> Flags:

@@ -226,7 +226,9 @@ class _ScriptAuditor:
         return furthest, attempts[furthest]
 
     def _record(self, script: Script) -> RunResult[FirstRun]:
-        [outcome] = self._pool.run([partial(record, script, self._options.budget)])
+        options = self._options
+        job = partial(record, script, options.budget, finds_merits=options.placebo != 0)
+        [outcome] = self._pool.run([job])
         self._count_run()
         return outcome
 

@@ -8,6 +8,7 @@ and a *violation* is a cut at which its forecasts moved too soon.
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 
 from backtest.audit.scripts.comparer import RunDiff, Watchlist
 from backtest.audit.scripts.cuts import choose_cuts
@@ -65,6 +66,7 @@ class Experiment:
         self._strength = _STRENGTHS[0]
         self._seconds_per_cut = 0.0
         self._has_repeated = False
+        self._for_the_verdict = watchlist.for_the_verdict()
 
     def run(self) -> None:
         """Make cuts until a leak is confirmed, or the cuts or the time are used up.
@@ -84,17 +86,27 @@ class Experiment:
     def _try_cuts(self) -> bool:
         """Make cuts at the present strength. Return False if the first needs a gentler one."""
         for cut in choose_cuts(self.runs):
-            runs_at_cut = self._run_at(cut)
             is_the_first = not self.runs.by_cut
+            # Most leaks show at the first cut, and a sample that has broken the rule will again.
+            expects_blame = is_the_first or any(map(self.runs.is_broken_at, self.runs.by_cut))
+            runs_at_cut = self._run_at(cut, for_blame=expects_blame)
             if is_the_first and self._should_be_gentler(runs_at_cut, cut):
                 return False
             if runs_at_cut:
-                self.runs.by_cut[cut] = runs_at_cut
+                self.runs.add_cut(cut, runs_at_cut)
                 if is_the_first and self._needs_references():
-                    self.runs.add_references(self._run_at(BEFORE_ALL_ROWS))
+                    self.runs.add_references(self._run_at(BEFORE_ALL_ROWS, for_blame=False))
+                if not expects_blame and self.runs.is_broken_at(cut):
+                    self._repeat_for_blame(cut)
             if self._is_exhausted() or self._confirm_a_leak():
                 break
         return True
+
+    def _repeat_for_blame(self, cut: Cut) -> None:
+        """Make a cut's runs again, with all probes. Any that gives no result keeps its first."""
+        n_failures = len(self.failures)
+        self.runs.add_cut(cut, {**self.runs.by_cut[cut], **self._run_at(cut, for_blame=True)})
+        del self.failures[n_failures:]  # each has been counted
 
     def _is_exhausted(self) -> bool:
         has_all_cuts = len(self.runs.by_cut) >= MOST_CUTS
@@ -166,13 +178,14 @@ class Experiment:
         if self._has_repeated or not any(map(self.runs.violations, self.runs.samples)):
             return
         self._has_repeated = True
-        [run] = self._run_with([None])
+        [run] = self._run_with([None], self._for_the_verdict)
         if run:
             self.runs.add_repeat(run)
 
-    def _run_at(self, cut: Cut) -> RunsAtCut:
+    def _run_at(self, cut: Cut, *, for_blame: bool) -> RunsAtCut:
         """Make the two runs of a cut if there is time, and return those that gave a result.
 
+        Unless they are `for_blame`, they compare only what decides the verdict.
         Without time, it sets `is_out_of_time` and returns no runs.
         """
         if self.pool.seconds_left <= _TIME_TO_SPARE * self._seconds_per_cut:
@@ -180,18 +193,22 @@ class Experiment:
             return {}
         began = time.monotonic()
         alterations = [Alteration(cut, way, self._strength, self.script.seed) for way in _BOTH_WAYS]
-        diffs = self._run_with(alterations)
+        for timing, alteration in product(self.recording.inputs.timings.values(), alterations):
+            timing.moved(alteration)  # kept here, so that no run computes it again
+        diffs = self._run_with(alterations, self.watchlist if for_blame else self._for_the_verdict)
         self._seconds_per_cut = time.monotonic() - began
         return {way: run for way, run in zip(_BOTH_WAYS, diffs, strict=True) if run}
 
-    def _run_with(self, alterations: Sequence[Alteration | None]) -> list[RunDiff | None]:
+    def _run_with(
+        self, alterations: Sequence[Alteration | None], watchlist: Watchlist
+    ) -> list[RunDiff | None]:
         """Make a run for each alteration, or on unaltered data for None, and return them in order.
 
         A run that crashes or takes too long gives None. One in which the script raises an error
         gives what it showed until then. Both are added to `failures`.
         """
         jobs = [
-            partial(compare, self.script, self.recording, self.watchlist, alteration)
+            partial(compare, self.script, self.recording, watchlist, alteration)
             for alteration in alterations
         ]
         diffs = []
@@ -202,5 +219,7 @@ class Experiment:
                 self.failures.append(outcome.failure)
                 if outcome.failure.kind == "time":
                     self.is_out_of_time = True
+            if outcome.result:  # so that blame takes no probe for still that was not compared
+                outcome.result.unseen |= self.watchlist.numbers - watchlist.numbers
             diffs.append(outcome.result)
         return diffs

@@ -12,14 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from backtest.audit.scripts.comparer import ALL_CELLS, NO_CELLS, RunDiff
+from backtest.audit.scripts.comparer import ALL_CELLS, NO_CELLS, RunDiff, moved_cells
 from backtest.audit.scripts.lineage.graph import (
     Branches,
     Node,
     Observed,
     Orders,
     Pair,
-    Read,
     Reads,
     Target,
 )
@@ -28,8 +27,7 @@ from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.timing import Cut
 from backtest.audit.scripts.samples import Layout, Part, Sample, on_pair_grid
 from backtest.audit.scripts.values import NEVER, Cells, is_discrete
-from backtest.audit.tolerance import differences, scale_of
-from backtest.data import Flags
+from backtest.data import Flags, Ints
 
 
 class Movement(NamedTuple):
@@ -140,7 +138,7 @@ def begun_before_the_cut(run: RunDiff, reference: RunDiff, pair: Pair) -> Flags:
     if at_the_cut is None or all_altered is None:
         return NO_CELLS
     are_known = np.isfinite(at_the_cut) & np.isfinite(all_altered)
-    differ = differences(at_the_cut, all_altered, scale_of(all_altered))
+    differ = moved_cells(all_altered, at_the_cut)
     return on_pair_grid(differ & are_known, outcome)
 
 
@@ -182,9 +180,9 @@ def _compare_branches(layout: Layout, forecast: Branches, run: RunDiff) -> _Side
     first = layout.recording.loops[forecast.loop].branches
     # The last entry is for a pass that was not finished, or not begun.
     now = run.branches.get(forecast.loop, [])[:-1]
-    moved = [[lap < len(now) and now[lap] != first[lap]] for lap in forecast.laps]
-    is_lost = [[lap >= len(now)] for lap in forecast.laps]
-    return _Side(np.array(moved), np.array(is_lost))
+    moved = [lap < len(now) and now[lap] != first[lap] for lap in forecast.laps]
+    is_lost = np.array(forecast.laps) >= len(now)
+    return _Side(np.array(moved)[:, None], is_lost[:, None])
 
 
 def _moved_with_training_rows(pair: Pair, run: RunDiff) -> Flags:
@@ -236,7 +234,7 @@ def _compare_outcomes(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> _Si
     """Return which outcomes of a pair moved, and which are lost: not comparable, or in no fold."""
     outcome = pair.outcome
     if isinstance(outcome, Reads):
-        return _compare_reads(layout, outcome, run, cut)
+        return _compare_reads(layout, pair, run, cut)
     if not isinstance(outcome, Observed):  # there are only dates, and no values to compare
         return _Side(moved=layout.outcome_moments(pair) >= cut.moment)
     if outcome.probe.number in run.unseen:
@@ -251,35 +249,34 @@ def _compare_outcomes(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> _Si
     return _Side(side.moved, side.is_lost | is_untested)
 
 
-def _compare_reads(layout: Layout, outcome: Reads, run: RunDiff, cut: Cut) -> _Side:
-    """Return which outcomes moved, where each is made of a few cells such as `close[i]`."""
-    by_row = []
-    for reads in outcome.rows:
-        by_read = [_compare_read(layout, read, run, cut) for read in reads]
-        by_row.append(np.any(by_read, axis=0))
-    flags = np.array(by_row)
-    return _Side(moved=flags[:, :1], is_lost=flags[:, 1:])
+def _compare_reads(layout: Layout, pair: Pair, run: RunDiff, cut: Cut) -> _Side:
+    """Return which outcomes moved, where each is made of a few cells such as `close[i]`.
 
-
-def _compare_read(layout: Layout, read: Read, run: RunDiff, cut: Cut) -> tuple[bool, bool]:
-    """Return whether a cell that the first run read has moved, and whether it is lost.
-
-    The cell is looked up in its column, since this run may take another branch and never read it.
+    A cell is looked up in its column, since this run may take another branch and never read it.
     """
-    column = layout.recording.nodes[read.column]
-    assert column.probe
-    probe = column.probe.number
-    is_unseen = probe in run.unseen
-    # A column of the data, or a mere selection that did not run, is altered as its dates say.
-    if column.source or (is_unseen and column.kind is Kind.SUBSCRIPT):
-        moment = layout.clock.of_column(read.column)[read.row]
-        return bool(moment >= cut.moment), False
+    moved = np.zeros((pair.shape[0], 1), dtype=bool)
+    is_lost = np.zeros_like(moved)
+    for number, (outcomes, rows) in layout.cells_read(pair).items():
+        column = layout.recording.nodes[number]
+        assert column.probe
+        probe = column.probe.number
+        is_unseen = probe in run.unseen
+        # A column of the data, or a mere selection that did not run, is altered as its dates say.
+        if column.source or (is_unseen and column.kind is Kind.SUBSCRIPT):
+            moved[outcomes[layout.clock.of_column(number)[rows] >= cut.moment]] = True
+            continue
+        if probe in run.moved:
+            moved[outcomes[_flags_at(run.moved[probe], rows, column)]] = True
+        if is_unseen:
+            is_lost[outcomes] = True
+        elif probe in run.lost:
+            is_lost[outcomes[_flags_at(run.lost[probe], rows, column)]] = True
+    return _Side(moved, is_lost)
 
-    def is_flagged(flags_by_probe: dict[int, Flags]) -> bool:
-        flags = flags_by_probe.get(probe, NO_CELLS)
-        return bool(flags[0, 0] if flags.size == 1 else flags[read.row, column.column])
 
-    return is_flagged(run.moved), is_unseen or is_flagged(run.lost)
+def _flags_at(flags: Flags, rows: Ints, column: Node) -> Flags:
+    """Return a probe's flags in some rows of one of its columns."""
+    return np.full(len(rows), flags[0, 0]) if flags.size == 1 else flags[rows, column.column]
 
 
 def _compare_table(side: Observed, run: RunDiff) -> _Side:

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 class Kind(Enum):
     """What an operation does. `_TABLE` lists the operations of each kind."""
 
+    __hash__ = object.__hash__  # an enum's own is slow, and kinds are looked up all the time
+
     # What says nothing of the values
     STRUCTURE = auto()  # a shape, a type, or where values are missing
     LABELS = auto()  # the names of the rows or columns
@@ -294,6 +296,7 @@ def kind_of_attribute(name: str) -> Kind:
     return kind if kind in _ATTRIBUTE_KINDS else Kind.SUBSCRIPT
 
 
+@cache
 def keeps_meaning(module: str) -> bool:
     """Return whether a module's unlisted operations leave a price a price, as `fillna` does."""
     package = module.partition(".")[0]

@@ -21,7 +21,7 @@ from backtest.audit.scripts.placebo.merits import Merit, find_merits
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.processes import Workplace
 from backtest.audit.scripts.runner.run import Run, RunResult, Script
-from backtest.audit.scripts.runner.timing import Alteration, Known, Timing
+from backtest.audit.scripts.runner.timing import Alteration, Timing
 from backtest.audit.scripts.runner.watcher import Watcher
 from backtest.audit.scripts.samples import Layout, Sample
 from backtest.audit.scripts.scores import (
@@ -52,9 +52,7 @@ class FirstRun(NamedTuple):
     unfollowed: list[ReportedScore]
     """The gains that are shown and have no samples, since their positions were not seen."""
     merits: dict[ReportedScore, Merit]
-    """The scores and unfollowed gains that a placebo applies to."""
-    reads_opens: bool
-    """Whether some score rests on a bar's open."""
+    """The scores and unfollowed gains that a placebo may apply to; none if there is to be none."""
 
 
 def run_plainly(script: Script, workplace: Workplace) -> RunResult[None]:
@@ -64,11 +62,17 @@ def run_plainly(script: Script, workplace: Workplace) -> RunResult[None]:
 
 
 def record(
-    script: Script, budget: float, workplace: Workplace, unedited: Inputs | None = None
+    script: Script,
+    budget: float,
+    workplace: Workplace,
+    unedited: Inputs | None = None,
+    *,
+    finds_merits: bool = False,
 ) -> RunResult[FirstRun]:
     """Run a script on its own data, and find its scores. `budget` is the audit's, in seconds.
 
     For an edited copy, `unedited` is what the script itself took in, which is not fetched again.
+    `finds_merits` is for a run that a placebo may follow.
     """
     recorder = Recorder(workplace.audit_folder, workplace.folder, budget, workplace.is_protected)
     modules_before = set(sys.modules)
@@ -83,10 +87,8 @@ def record(
         _put_forecasts_first(recording, scores)
         # Once the user has named the forecast, that is what is judged.
         unfollowed = [] if script.named else find_unfollowed_gains(recording)
-        merits = _merits([*scores, *unfollowed], recording)
-        shown = (node.number for score in merits for node in score.nodes)
-        reads_opens = Known.AT_THE_OPEN in recording.when_known(shown)
-        found = FirstRun(recording, scores, None, modules, unfollowed, merits, reads_opens)
+        merits = _merits([*scores, *unfollowed], recording) if finds_merits else {}
+        found = FirstRun(recording, scores, None, modules, unfollowed, merits)
         if not scores:
             recording.nodes = {}
             return found
@@ -106,7 +108,7 @@ def record(
     recorder.inputs.counts_draws = script.draws_its_data
     if unedited:
         recorder.inputs.take_over_fetches(unedited)
-    recorder.inputs.listen()
+    recorder.inputs.keep_pages()
     return Run(script, recorder).outcome(analyse)
 
 
@@ -128,7 +130,7 @@ def compare(
     comparer = Comparer(
         workplace.audit_folder, workplace.folder, recording, watchlist, alteration, finish_early
     )
-    comparer.inputs.listen()
+    comparer.inputs.keep_pages()
     run = Run(script, comparer)
     outcome = run.outcome(comparer.diff)
     if outcome.failure:  # what it showed before it failed still counts

@@ -11,6 +11,7 @@ Values are named by the numbers of their nodes in the recording.
 A *probe* is a value of the first run that the later runs look up and compare.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,7 +35,7 @@ from backtest.audit.scripts.lineage.graph import (
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.rows import Clock
 from backtest.audit.scripts.runner.timing import Cut
-from backtest.audit.scripts.values import NEVER, Cells, is_discrete
+from backtest.audit.scripts.values import NEVER, Cells, distinct, is_discrete
 from backtest.data import Array, Flags, Floats, Ints
 
 # A loop may make thousands of pairs. To save time, a cut looks at this many that lie beside it,
@@ -114,12 +115,14 @@ class Layout:
         self._predictions = {one.probe.number: one for one in recording.predictions}
         self._facts: dict[Sample, SampleFacts] = {}
         self._spans: dict[Sample, Ints] = {}
+        self._last_moments: dict[Sample, Ints] = {}
         self._outcome_moments: dict[Pair, Ints] = {}
+        self._cells_read: dict[Pair, dict[int, Ints]] = {}
 
     @cached_property
     def ticks(self) -> Ints:
         """All the distinct times of the data, in order."""
-        return np.unique(np.concatenate([source.ticks for source in self.recording.inputs.timings]))
+        return distinct(np.concatenate([source.ticks for source in self.recording.inputs.timings]))
 
     # Whole samples
 
@@ -166,7 +169,7 @@ class Layout:
             moments = self.gather(sample.parts, self.outcome_moments)
             if (moments == NEVER).all():
                 moments = self.gather(sample.parts, self.forecast_moments)
-            self._spans[sample] = np.unique(moments[moments > NEVER])
+            self._spans[sample] = distinct(moments[moments > NEVER])
         return self._spans[sample]
 
     def training_span(self, sample: Sample) -> Ints:
@@ -186,8 +189,10 @@ class Layout:
         parts = sample.parts
         if len(parts) <= 2 * _PARTS_PER_CUT:
             return parts
-        last_moments = np.array([self.outcome_moments(pair).max() for pair, _ in parts])
-        distances = np.abs(last_moments // 2 - cut.tick)
+        if sample not in self._last_moments:
+            moments = [self.outcome_moments(pair).max() for pair, _ in parts]
+            self._last_moments[sample] = np.array(moments)
+        distances = np.abs(self._last_moments[sample] // 2 - cut.tick)
         nearest = np.argsort(distances, kind="stable")[:_PARTS_PER_CUT]
         spread = np.arange(0, len(parts), len(parts) // _PARTS_PER_CUT)
         return [parts[at] for at in np.union1d(nearest, spread)]
@@ -237,6 +242,20 @@ class Layout:
         # up. A trade at the open is a pair of its own.
         return np.where(moments > NEVER, moments + moments % 2, moments)
 
+    def cells_read(self, pair: Pair) -> dict[int, Ints]:
+        """Return the cells that a loop made a pair's outcomes from, by the node of their column.
+
+        Each matrix has two rows: the outcomes' rows in the pair, and the cells' in their column.
+        """
+        if pair not in self._cells_read:
+            assert isinstance(pair.outcome, Reads)
+            by_column = defaultdict(list)
+            for outcome, reads in enumerate(pair.outcome.rows):
+                for read in reads:
+                    by_column[read.column].append((outcome, read.row))
+            self._cells_read[pair] = {at: np.array(cells).T for at, cells in by_column.items()}
+        return self._cells_read[pair]
+
     def forecast_moments(self, pair: Pair) -> Ints:
         """Return, for each row, the moment of the latest data that its forecasts are made from.
 
@@ -269,7 +288,7 @@ class Layout:
         If its bars cannot be dated, they are taken to be all those of the data.
         """
         moments = self._moments_of_tables(pair.outcome.nodes)
-        ticks = np.unique((moments + 1) // 2)
+        ticks = distinct((moments + 1) // 2)
         if not len(ticks):
             ticks = self.ticks
         return np.asarray(2 * ticks)
@@ -282,7 +301,7 @@ class Layout:
 
         nodes = ancestry(numbers, self._nodes, parents_up_to_columns).values()
         columns = [self.clock.of_column(node.number) for node in nodes if node.rows]
-        moments = np.unique(np.concatenate([[NEVER], *columns]))  # there may be no columns
+        moments = distinct(np.concatenate([[NEVER], *columns]))  # there may be no columns
         return np.asarray(moments[moments > NEVER])
 
     # The values of one pair

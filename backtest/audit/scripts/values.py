@@ -8,7 +8,7 @@ followed through any container or library. A *tick* is a time as an integer.
 import math
 import zlib
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,6 +30,10 @@ from backtest.data import (
 from backtest.data.frames import is_lazy
 
 NUMBERS = (float, int, np.floating, np.integer, np.bool_)
+PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.int64, np.bool_})
+"""The usual types of a single number. Unlike a subclass, none of them runs the user's code."""
+INTEGERS = (int, np.integer)
+TABLES = (np.ndarray, pd.Series, pd.DataFrame)
 NEVER = np.iinfo(np.int64).min
 """The time of a cell that has none. It is what NaT is as an integer, and before any other time."""
 
@@ -54,6 +58,8 @@ _MOST_ROWS_CORRELATED = 4000
 _MOST_COLUMNS_CORRELATED = 8
 # A correlation of fewer pairs than this is mostly chance.
 _FEWEST_PAIRS_CORRELATED = 9
+# The arrays of a block of this many cells fit a processor's cache.
+_CELLS_PER_BLOCK = 2**15
 # NaN has many patterns of bits. This one, in single precision, stands for all.
 _NAN_BITS = np.uint32(0x7FC00000)
 # Multiplying by a large odd number spreads a change in one bit over the higher ones. This is
@@ -106,6 +112,14 @@ def ticks_from(times: Times) -> Ints:
     return np.asarray(clock).astype(np.int64)
 
 
+def distinct(ticks: Ints) -> Ints:
+    """Return what `np.unique` does. That hashes integers, which for many is far slower."""
+    ordered = np.sort(ticks, axis=None)
+    is_new = np.ones(len(ordered), dtype=bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
+
+
 # From a script's values to numbers
 
 
@@ -114,6 +128,8 @@ def number_of(value: object) -> float | None:
 
     A boolean counts as a number. A duration does not, nor does an integer of over 1,000 bits.
     """
+    if isinstance(value, float):  # by far the commonest, and numpy's doubles are among them
+        return float(value)
     if isinstance(value, NUMBERS):
         is_too_large = type(value) is int and value.bit_length() > _MOST_INTEGER_BITS
         if is_too_large or isinstance(value, np.timedelta64):  # numpy counts that as an integer
@@ -278,6 +294,13 @@ def code_of(word: str) -> float:
     return float(zlib.crc32(word.encode(errors="replace")) >> 8)
 
 
+def row_blocks(matrix: Array) -> Iterator[slice]:
+    """Yield a matrix's rows in blocks, on which a chain of operations stays in the cache."""
+    n_rows = _CELLS_PER_BLOCK // max(matrix.shape[1], 1) + 1
+    for start in range(0, len(matrix), n_rows):
+        yield slice(start, start + n_rows)
+
+
 # Recognising values
 
 
@@ -289,15 +312,19 @@ def in_single_precision(values: Floats) -> Array:
 
 def column_hashes(values: Floats) -> list[int]:
     """Return a hash of 64 bits for each column of a matrix. The order of the rows counts."""
-    single = in_single_precision(values)
-    bits = np.where(np.isnan(single), _NAN_BITS, single.view(np.uint32))
-    # Each cell is combined with its row's number and scrambled, so that a plain sum can join them.
-    row_numbers = np.arange(1, len(bits) + 1, dtype=np.uint64)[:, None]
-    mixed = bits.astype(np.uint64) + row_numbers * _MIXER
-    mixed ^= mixed >> np.uint64(29)
-    mixed *= _MIXER
-    mixed ^= mixed >> np.uint64(32)
-    return list(mixed.sum(axis=0, dtype=np.uint64).tolist())
+    sums = np.zeros(values.shape[1], dtype=np.uint64)
+    for rows in row_blocks(values):
+        single = in_single_precision(values[rows])
+        bits = single.view(np.uint32)
+        bits[np.isnan(single)] = _NAN_BITS
+        # Each cell is combined with its row's number and scrambled, so that a sum can join them.
+        row_numbers = np.arange(rows.start + 1, rows.start + len(bits) + 1, dtype=np.uint64)
+        mixed = bits + row_numbers[:, None] * _MIXER
+        mixed ^= mixed >> np.uint64(29)
+        mixed *= _MIXER
+        mixed ^= mixed >> np.uint64(32)
+        sums += mixed.sum(axis=0, dtype=np.uint64)
+    return list(sums.tolist())
 
 
 def row_hashes(values: Floats) -> Floats:

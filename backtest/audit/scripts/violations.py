@@ -75,6 +75,12 @@ class AlteredRuns:
         self.by_cut.clear()
         self._results.clear()
 
+    def add_cut(self, cut: Cut, runs: RunsAtCut) -> None:
+        """Take in the runs at a cut, in place of any earlier ones there."""
+        self.by_cut[cut] = runs
+        for sample in self.samples:
+            self._results.pop((sample, cut), None)
+
     def add_references(self, runs: RunsAtCut) -> None:
         """Take in the runs in which all of the data was altered. They bear on every cut."""
         self.references.update(runs)
@@ -90,6 +96,10 @@ class AlteredRuns:
     def checks(self, sample: Sample) -> dict[Cut, RuleCheck]:
         """Return what the rule makes of a sample at each cut."""
         return {cut: self._result(sample, cut).check for cut in self.by_cut}
+
+    def is_broken_at(self, cut: Cut) -> bool:
+        """Return whether any sample breaks the rule at a cut, surely or not."""
+        return any(self._result(sample, cut).violation for sample in self.samples)
 
     def violations(self, sample: Sample) -> list[Violation]:
         """Return the violations that are sure enough to accuse a sample, in the order of the runs.
@@ -266,7 +276,8 @@ def _begins_at_a_fresh_price(returns: Floats) -> Flags:
 
 
 def _is_rare(values: Floats) -> Flags:
-    """Return the cells whose value seldom recurs among the others."""
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    occurrences = counts[inverse].reshape(values.shape)
-    return np.asarray(occurrences <= max(_RARE_COUNT, _RARE_SHARE * values.size))
+    """Return the cells whose value seldom recurs among the others. NaN equals no other."""
+    most = int(max(_RARE_COUNT, _RARE_SHARE * values.size))
+    ordered = np.sort(values, axis=None)
+    frequent = ordered[most:][ordered[most:] == ordered[:-most]]
+    return ~np.isin(values, np.unique(frequent))

@@ -56,7 +56,7 @@ class Backtrace:
         self.violation = violation
         self.cut = violation.cut
         self.run = violation.run
-        self._compared_probes = {probe.number for probe in watchlist.probes} - self.run.unseen
+        self._compared_probes = watchlist.numbers - self.run.unseen
 
     # The violation
 

@@ -20,6 +20,7 @@ from backtest.audit.scripts.lineage.registry import Registry, tracked_columns
 from backtest.audit.scripts.lineage.tables import follow_table
 from backtest.audit.scripts.operations import Kind, is_a_random_draw, is_a_reader
 from backtest.audit.scripts.runner.inputs import Inputs
+from backtest.audit.scripts.runner.parsed import READ_CSV, parsed_file
 from backtest.audit.scripts.runner.sources import Source, returned_table, text_file
 from backtest.audit.scripts.runner.watcher import Execution
 from backtest.audit.scripts.values import Cells, cells_from, is_discrete, number_of
@@ -157,8 +158,23 @@ class Arrivals:
             return []
         from_files = [root for path in paths for root in self._roots_by_file.get(path, ())]
         if (from_files or is_built) and self._is_mostly_known(cells, from_files):
+            if step.callee is READ_CSV and len(paths) == 1:
+                self._keep_parsed(step, paths[0], table)
             return from_files
         return self._add_returned_table(step, table, paths, where, is_built=is_built)
+
+    def _keep_parsed(self, step: Execution, path: Path, table: object) -> None:
+        """Keep the table of a call such as ``read_csv(path, index_col=0)``, for later runs."""
+        inputs = self._inputs
+        operands = list(zip(step.site.keywords, step.values, strict=True))
+        path_at = 1 if step.site.is_method else 0  # after the `pd`
+        keywords = {name: value for name, value in operands[path_at + 1 :] if name}
+        are_all_named = len(keywords) == len(operands) - path_at - 1
+        is_given_a_path = isinstance(step.values[path_at], str | Path)
+        if are_all_named and is_given_a_path and path in inputs.files and path not in inputs.parsed:
+            parsed = parsed_file(inputs.files[path], keywords, table)
+            if parsed:
+                inputs.parsed[path] = parsed
 
     def _add_random_draws(self, step: Execution, draws: Any, where: Where) -> list[Node]:
         """Make an array of random floats a source, if this run counts such draws as data.

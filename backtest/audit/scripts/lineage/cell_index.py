@@ -12,7 +12,7 @@ import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Node
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.values import in_single_precision, is_discrete
+from backtest.audit.scripts.values import INTEGERS, in_single_precision, is_discrete
 from backtest.data import Array, Floats
 
 # At most this many of a column's cells are looked up. More would be surer, and slower.
@@ -96,7 +96,7 @@ class CellIndex:
         """
         values = column.values
         for guess in guesses:
-            if isinstance(guess, int | np.integer) and -len(values) <= guess < len(values):
+            if isinstance(guess, INTEGERS) and -len(values) <= guess < len(values):
                 cell = values[guess]
                 if cell == value or (cell != cell and value != value):  # or both are NaN
                     return int(guess) % len(values)

@@ -12,6 +12,8 @@ from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Registry
 from backtest.audit.scripts.operations import Kind, points_to_the_best
 
+_CHOOSING = {Kind.COMPARISON, Kind.EXTREME, Kind.RANKING}
+
 
 class Choices:
     """Adds to the recording's `choices`."""
@@ -28,6 +30,8 @@ class Choices:
         Scores in a rolling window are passed over, and so is a comparison with a literal. Single
         numbers that are compared at one site add up to one choice for each outermost loop.
         """
+        if operation.kind not in _CHOOSING:
+            return
         scores = list(node_numbers(node for node in operation.nodes if node.is_score))
         if not scores or operation.via is Kind.WINDOW:  # a rolling maximum is for a drawdown
             return

@@ -30,6 +30,7 @@ from backtest.data import Floats
 PREDICTING = (Kind.PREDICT, Kind.ROLLING_FORECAST)
 """The kinds of operation whose result is a model's forecast."""
 _ADDING_UP = (Kind.TOTAL, Kind.AVERAGE, Kind.RUNNING)
+_MAY_IMPLY_A_PAIR = {*_ADDING_UP, Kind.FORMULA, Kind.MAGNITUDE}
 # A value keeps this many of the cells that it was made from, so a long sum does not pile them up.
 _MOST_READS = 4
 
@@ -91,6 +92,8 @@ def _complete_score(
 ) -> None:
     """Make a node a score if it completes one, as a squared residual or a sum of returns may."""
     pending = [parent.pending for parent in parents if parent.pending]
+    if not pending and operation.kind not in _MAY_IMPLY_A_PAIR:
+        return
     residuals = [pair for pair in pending if pair.target is Target.OUTCOME]
     if residuals and _drops_the_sign(operation, parents):
         _count_as_score(node, residuals[0])

@@ -32,7 +32,7 @@ _MOST_UNCHANGED_SHARE = 0.9
 
 def note_unfollowed_gains(registry: Registry, operation: Operation) -> None:
     """Make a gain of each operand that is an unfollowed one, with a node if it has none."""
-    if operation.kind not in _ADDING_UP or operation.is_repeated or operation.via:
+    if operation.is_repeated or operation.kind not in _ADDING_UP or operation.via:
         return
     for operand in operation.operands:
         if not (operand.cells and operand.where and _is_made_out_of_sight(operand)):

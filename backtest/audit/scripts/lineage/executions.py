@@ -7,9 +7,9 @@ allowance for each chain of calls that leads to it.
 """
 
 import time
-from collections import Counter
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 
 from backtest.audit.scripts.lineage.graph import Node, Slot
@@ -30,6 +30,17 @@ _WORK_PER_TABLE = 1000
 _BRIEF_WORK_PER_SITE = _WORK_PER_SITE // 25
 # However large its tables, a site is recorded this often, which is enough to tell a search.
 _FEWEST_EXECUTIONS = 16
+_NAMESPACES = (ModuleType, type)
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """What has been recorded of one site, under one chain of calls."""
+
+    work: int = 0
+    n_recorded: int = 0
+    latest: Sequence[Node] = ()
+    """The nodes of the last result that had any."""
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +49,7 @@ class Notes:
 
     callers: tuple[int, ...]
     """The sites of the calls that it is inside."""
+    account: Account
     is_saturated: bool
     """Whether its site has run too often to be recorded any more."""
     n_cells: int
@@ -46,11 +58,11 @@ class Notes:
     """How many files the script had opened by then."""
     n_requests: int
     """How often the script had gone to the network by then."""
-    n_nodes: int = 0
+    n_nodes: int
     """How many nodes there were when its last operand was known."""
-    began: float = 0.0
+    began: float
     """The time at that point, by `time.monotonic`."""
-    operands: dict[int, Operand] = field(default_factory=dict)
+    operands: dict[int, Operand]
     """The operands that have been looked up, by position."""
 
 
@@ -71,25 +83,26 @@ class Executions:
         """For each branch or loop, what it last tested or ran over, if that came from the data."""
         self.is_in_a_hurry = False
         """Whether the recorder has used up its share of the audit's time."""
-        self._work: Counter[Hashable] = Counter()
-        self._n_recorded: Counter[Hashable] = Counter()
+        self._accounts: dict[Hashable, Account] = defaultdict(Account)
 
     def notes(self, step: Execution) -> Notes:
         """Return the notes on an execution. They are begun when first asked for."""
-        if step.notes is None:
+        notes: Notes | None = step.notes
+        if notes is None:
             callers = self.callers(step)
-            key = step.place[0], callers
-            is_spent = self._work[key] > self._allowance()
-            is_saturated = is_spent and self._n_recorded[key] >= _FEWEST_EXECUTIONS
-            step.notes = Notes(
+            account = self._accounts[step.place[0], callers]
+            is_saturated = self._is_spent(account) and account.n_recorded >= _FEWEST_EXECUTIONS
+            notes = step.notes = Notes(
                 callers,
+                account,
                 is_saturated,
                 self._registry.cells_seen,
                 len(self._inputs.opened),
                 self._inputs.requests,
+                len(self._registry.nodes),
+                time.monotonic(),
+                {},
             )
-            self.start_clock(step.notes)
-        notes: Notes = step.notes
         return notes
 
     def callers(self, step: Execution | None = None) -> tuple[int, ...]:
@@ -98,8 +111,11 @@ class Executions:
         A call in the same frame as `step` is left out: in ``f(a * b)``, `f` has yet to begin.
         """
         frame = step.frame if step else None
-        calls = (one for one in self._watcher.under_way if one.callee is not None)
-        return tuple(call.place[0] for call in calls if call.frame is not frame)
+        sites: tuple[int, ...] = ()
+        for call in self._watcher.under_way:
+            if call.frame is not frame and call.callee is not None:
+                sites += (call.place[0],)
+        return sites
 
     def where(self, step: Execution, slot: Slot = ()) -> Where:
         return Where(step.place, slot, self.notes(step).callers)
@@ -115,27 +131,26 @@ class Executions:
         """Return how long an execution has taken since its last operand was known."""
         return time.monotonic() - self.notes(step).began
 
-    def _allowance(self) -> int:
-        is_brief = self.is_in_a_hurry or self.is_in_a_library_run()
-        return _BRIEF_WORK_PER_SITE if is_brief else _WORK_PER_SITE
+    def _is_spent(self, account: Account) -> bool:
+        if account.work <= _BRIEF_WORK_PER_SITE:
+            return False
+        return account.work > _WORK_PER_SITE or self.is_in_a_hurry or self.is_in_a_library_run()
 
     def is_in_a_library_run(self) -> bool:
         """Whether a backtesting library is running a strategy, as inside ``cerebro.run()``.
 
         The audit then judges the strategy's orders, and needs the record only to name a line.
         """
-        return any(step.kind is Kind.ENGINE for step in self._watcher.under_way)
+        watcher = self._watcher
+        return watcher.has_met_an_engine and any(
+            one.kind is Kind.ENGINE for one in watcher.under_way
+        )
 
-    def charge(self, step: Execution) -> None:
+    def charge(self, notes: Notes) -> None:
         """Count what an execution has cost against its site's allowance."""
-        notes = self.notes(step)
-        key = step.place[0], notes.callers
         n_cells = self._registry.cells_seen - notes.n_cells
-        if n_cells:
-            self._work[key] += n_cells + _WORK_PER_TABLE
-        else:
-            self._work[key] += _WORK_PER_NUMBER
-        self._n_recorded[key] += 1
+        notes.account.work += n_cells + _WORK_PER_TABLE if n_cells else _WORK_PER_NUMBER
+        notes.account.n_recorded += 1
 
     def charge_number(self, key: Hashable) -> bool:
         """Charge an assignment or a loop for one number, and return whether it may be recorded.
@@ -143,8 +158,9 @@ class Executions:
         `key` names the allowance: a site, or a site with its callers. The charge is made even if
         the answer is False, and no least number of executions is granted here.
         """
-        self._work[key] += _WORK_PER_NUMBER
-        return self._work[key] <= self._allowance()
+        account = self._accounts[key]
+        account.work += _WORK_PER_NUMBER
+        return not self._is_spent(account)
 
     # Operands
 
@@ -153,23 +169,20 @@ class Executions:
 
         It must be the very same object, and not just an equal one. Otherwise the answer is None.
         """
-        assigned = self.variables.get(variable) if variable else None
-        for candidate in (self.last, assigned):
-            if candidate:
-                seen, node = candidate
-                if seen is value:
-                    return node
-        return None
+        known = self.last
+        if known is None or known[0] is not value:
+            known = self.variables.get(variable) if variable else None
+        return known[1] if known and known[0] is value else None
 
     def note_if_just_seen(self, step: Execution, at: int) -> None:
         """Keep the node of the operand at a position, before a later result takes over `last`."""
         value = step.values[at]
         variables = step.site.variables
-        variable = variables[at] if at < len(variables) else None
-        node = self.just_seen(value, variable)
+        node = self.just_seen(value, variables[at] if at < len(variables) else None)
         if node:
-            operand = Operand(value, [node], self.where(step, (at,)), number_of(value))
-            self.notes(step).operands[at] = operand
+            notes = step.notes or self.notes(step)
+            where = Where(step.place, (at,), notes.callers)
+            notes.operands[at] = Operand(value, [node], where, number_of(value))
 
     def operand(self, step: Execution, at: int) -> Operand:
         """Return the operand at a position, with its nodes as they were when first asked for.
@@ -177,15 +190,17 @@ class Executions:
         The position counts all of `step.values`, including the object of a method. A literal never
         has nodes.
         """
-        operands = self.notes(step).operands
-        if at not in operands:
-            operands[at] = self._registry.operand(step.values[at], self.where(step, (at,)))
-        operand = operands[at]
+        notes = step.notes or self.notes(step)
+        operand = notes.operands.get(at)
+        if operand is None:
+            where = Where(step.place, (at,), notes.callers)
+            operand = notes.operands[at] = self._registry.operand(step.values[at], where)
         site = step.site
-        operand.keyword = site.keywords[at] if at < len(site.keywords) else None
-        operand.is_literal = at < len(site.literals) and site.literals[at]
-        if operand.is_literal:  # it can equal a number of the data only by chance
-            operand.nodes = []
+        if site.is_call:
+            operand.keyword = site.keywords[at]
+        if at < len(site.literals) and site.literals[at]:
+            operand.is_literal = True
+            operand.nodes = []  # it can equal a number of the data only by chance
         return operand
 
     def operation(self, step: Execution, positions: Iterable[int] | None = None) -> Operation:
@@ -199,20 +214,27 @@ class Executions:
         if positions is None:
             positions = range(len(step.values))
         operands = [self.operand(step, at) for at in positions]
-        if step.site.is_method and operands and isinstance(operands[0].value, ModuleType | type):
+        site = step.site
+        if site.is_method and operands and isinstance(operands[0].value, _NAMESPACES):
             del operands[0]  # the `np` of `np.mean(x)`
-        # As in `df.apply(rule)`: a library's operation is under way in another frame.
-        is_a_callback = any(one.kind and one.frame is not step.frame for one in watcher.under_way)
+        within = tuple(watcher.loops)
+        is_repeated = bool(within) or site.loop is not None or self._is_in_a_callback(step)
+        where = Where(step.place, (), (step.notes or self.notes(step)).callers)
+        conditions = self.conditions(step.place[0])
         return Operation(
             step.kind,
-            step.site.name,
-            self.where(step),
+            site.name,
+            where,
             operands,
-            within=tuple(watcher.loops),
-            is_repeated=bool(watcher.loops) or is_a_callback or step.site.loop is not None,
-            conditions=self.conditions(step.place[0]),
-            keeps_meaning=keeps_meaning(step.module),
+            within,
+            is_repeated,
+            conditions,
+            keeps_meaning(step.module),
         )
+
+    def _is_in_a_callback(self, step: Execution) -> bool:
+        """Whether a library's operation is under way in another frame, as ``df.apply(rule)`` is."""
+        return any(one.kind and one.frame is not step.frame for one in self._watcher.under_way)
 
     def conditions(self, site: int) -> list[Node]:
         """Return the tests on the data under which a site runs, innermost last.
@@ -224,11 +246,13 @@ class Executions:
         own_site = watcher.sites[site]
         if not watcher.loops and own_site.loop is None and not watcher.under_way:
             return []  # it runs once, and so is no decision on a bar
-        users_calls = [step.site for step in watcher.under_way if step.kind is None]
+        guards: tuple[int, ...] = ()
+        for step in watcher.under_way:
+            if step.kind is None:  # a call of the user's own code
+                guards += step.site.guards
         tests: list[Node] = []
-        for guarded in (*users_calls, own_site):
-            for guard in guarded.guards:
-                tests += self.tests.get(guard, ())
+        for guard in guards + own_site.guards:
+            tests += self.tests.get(guard, ())
         return tests
 
     def inner_nodes(self, step: Execution) -> list[Node]:

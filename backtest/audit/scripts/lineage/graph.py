@@ -10,9 +10,10 @@ loop's pass, from 0.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum, auto
-from typing import Literal, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
 
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
@@ -58,7 +59,10 @@ class Role(IntEnum):
 
     @property
     def is_score(self) -> bool:
-        return self >= Role.GAIN
+        return self >= _LOWEST_SCORE
+
+
+_LOWEST_SCORE = Role.GAIN
 
 
 @dataclass(slots=True, eq=False)
@@ -154,10 +158,24 @@ class Node:
     is_unfollowed: bool = False
     """Whether it is what a position earned, by its values alone: the position was not seen."""
 
+    def __getstate__(self) -> tuple[object, ...]:
+        """Return the fields in order. A loop makes many nodes, and a tuple pickles fastest."""
+        state: tuple[object, ...] = _fields_of_node(self)
+        return state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Node.__init__(self, *state)
+
+    def with_value(self, value: float) -> "Node":
+        """Return a copy that has another value, and the same number."""
+        node = Node(*_fields_of_node(self))
+        node.value = value
+        return node
+
     @property
     def is_score(self) -> bool:
         """Whether it is a score, or may be one."""
-        return self.role.is_score or self.may_score
+        return self.role >= _LOWEST_SCORE or self.may_score
 
     @property
     def is_a_model(self) -> bool:
@@ -190,10 +208,12 @@ class Node:
     @property
     def rows(self) -> int:
         """The length of a column; 0 for a single number or an object."""
-        cells = self.cells
-        return len(cells.values) if cells else 0
+        cells = self.probe and self.probe.value
+        return len(cells.values) if isinstance(cells, Cells) else 0
 
 
+number_of_node = attrgetter("number")
+_fields_of_node = attrgetter(*(one.name for one in fields(Node)))
 Nodes = Sequence[Node] | Mapping[int, Node]
 """Nodes by their numbers."""
 
@@ -381,7 +401,7 @@ class Shown(NamedTuple):
 
 def node_numbers(nodes: Iterable[Node]) -> tuple[int, ...]:
     """Return the numbers of some nodes, in their order and without repeats."""
-    return tuple(dict.fromkeys(node.number for node in nodes))
+    return tuple(dict.fromkeys(map(number_of_node, nodes)))
 
 
 def ancestry(

@@ -27,7 +27,7 @@ class Where(NamedTuple):
 
     def part(self, position: int) -> "Where":
         """Return where an item of this value is, such as the second table of a tuple."""
-        return self._replace(slot=(*self.slot, position))
+        return Where(self.place, (*self.slot, position), self.callers)
 
 
 @dataclass(slots=True, eq=False)
@@ -58,6 +58,8 @@ class Operand:
     @property
     def role(self) -> Role:
         """The highest role among its nodes; `CONSTANT` if it has none."""
+        if len(self.nodes) == 1:  # as for any number in a loop, which asks for this many times
+            return self.nodes[0].role
         return max((node.role for node in self.nodes), default=Role.CONSTANT)
 
     @property
@@ -101,7 +103,10 @@ class Operation:
     @property
     def nodes(self) -> list[Node]:
         """The nodes of all its operands, with repeats."""
-        return [node for operand in self.operands for node in operand.nodes]
+        nodes = []
+        for operand in self.operands:
+            nodes += operand.nodes
+        return nodes
 
     @property
     def via(self) -> Kind | None:

@@ -234,7 +234,8 @@ def _match_position(
         is_held = _persistence(position) > _HELD and _persistence(returns) <= _HELD
         evidence = Evidence.LIKELY if is_held else Evidence.LOOSE
         return Match(position, returns, Target.RETURN, evidence)
-    is_clipped = _is_sign_of(position.nodes, returns.nodes, registry)
+    is_of_columns = returns.number is None
+    is_clipped = is_of_columns and _is_sign_of(position.nodes, returns.nodes, registry)
     return Match(position, returns, Target.RETURN, is_clipped=is_clipped)
 
 
@@ -295,6 +296,8 @@ def _match_difference(operation: Operation, a: Operand, b: Operand) -> Match | N
     An operation that goes on from an earlier match, as ``(actual - forecast) / actual`` does,
     is no new one unless it is firm and the earlier one was not.
     """
+    if not (a.nodes and b.nodes):  # a constant is neither a forecast nor an outcome
+        return None
     found = _match_residual(operation, a, b)
     if found is None or any(node.is_coefficient for node in operation.nodes):
         return None

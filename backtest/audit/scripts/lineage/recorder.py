@@ -6,17 +6,16 @@ of what each of its columns, numbers or objects was made from.
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from backtest.audit.scripts.lineage.control import Control
 from backtest.audit.scripts.lineage.displays import Displays
-from backtest.audit.scripts.lineage.executions import Executions
+from backtest.audit.scripts.lineage.executions import Executions, Notes
 from backtest.audit.scripts.lineage.glimpses import glimpse_of
 from backtest.audit.scripts.lineage.graph import Node, ancestry, node_numbers
 from backtest.audit.scripts.lineage.models import Models
@@ -28,8 +27,8 @@ from backtest.audit.scripts.lineage.results import CODE, Results
 from backtest.audit.scripts.lineage.subscripts import Subscripts
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
-from backtest.audit.scripts.runner.watcher import Execution, Loop, Watcher
-from backtest.audit.scripts.values import number_of
+from backtest.audit.scripts.runner.watcher import PATHS, Execution, Loop, Watcher
+from backtest.audit.scripts.values import PLAIN_NUMBERS, TABLES, number_of
 from backtest.errors import describe_error
 
 ValueT = TypeVar("ValueT")
@@ -61,8 +60,10 @@ class Recorder(Watcher):
         super().__init__(audit_folder, run_folder)
         self._is_protected = is_protected
         self._seconds_left = _SHARE_FOR_RECORDING * budget
-        # By site and callers: the nodes of the last result that was recorded there.
-        self._latest_results: dict[Hashable, list[Node]] = {}
+        # numpy keeps its handling of errors in a context. To switch contexts costs far less than to
+        # set it for each piece of the recorder's work.
+        self._ignoring_errors = Context()
+        self._ignoring_errors.run(np.seterr, all="ignore")
 
         recording = Recording(self.sites, orders=self.orders)
         registry = Registry()
@@ -85,6 +86,7 @@ class Recorder(Watcher):
         recording.nodes = dict(enumerate(self._registry.nodes))
         recording.unwatched = list(self.unwatched)
         recording.ran = set(self.counts)
+        recording.plain_sites = recording.ran - self.needed_calls - self.unwatched.keys()
         return recording
 
     def _carefully(self, site: int, work: Callable[..., ValueT], *args: object) -> ValueT | None:
@@ -98,8 +100,7 @@ class Recorder(Watcher):
         self.thread = None
         began = time.monotonic()
         try:
-            with np.errstate(all="ignore"):
-                return work(*args)
+            return self._ignoring_errors.run(work, *args)
         except Exception as error:
             self.recording.lapses.setdefault(site, describe_error(error))
             return None
@@ -113,9 +114,12 @@ class Recorder(Watcher):
     def opened(self, path: Path, writes: bool) -> None:
         self.inputs.opened.append((path, writes))
 
+    def requested(self) -> None:
+        self.inputs.requests += 1
+
     def given(self, step: Execution, value: Any) -> None:
         """Look at an operand that has just been evaluated."""
-        if not self._is_protected and isinstance(value, str | Path):
+        if not self._is_protected and isinstance(value, PATHS):
             self.scratch.remember(str(value))  # to tell afterwards if a real file was changed
         # The `df` of `df.dropna()` comes before its method, so the kind is not known yet.
         awaits_its_callee = step.site.is_call and step.callee is None
@@ -123,11 +127,12 @@ class Recorder(Watcher):
             return
         at = len(step.values) - 1
         self._executions.note_if_just_seen(step, at)
-        self._look_beforehand(step, at)
+        if step.kind not in _LAZY:
+            self._look_beforehand(step, at)
 
     def called(self, step: Execution, function: Any) -> Any:
         """Look at the object of a method, and return the function that is to be called."""
-        if step.values:
+        if step.values and step.kind not in _LAZY:
             self._look_beforehand(step, 0)
         if step.kind is Kind.FIT:
             return self._models.within_budget(step.place[0], function)
@@ -135,16 +140,20 @@ class Recorder(Watcher):
 
     def _look_beforehand(self, step: Execution, at: int) -> None:
         """Find the nodes of the operand at a position, before the operation can change it."""
-        if step.kind not in _LAZY and not self._is_skipped(step):
-            self._carefully(step.place[0], self._executions.operand, step, at)
-            self._executions.start_clock(step.notes)
-
-    def _is_skipped(self, step: Execution) -> bool:
-        """Whether an execution goes unrecorded, because its site has run too often."""
         executions = self._executions
-        if not executions.notes(step).is_saturated:
-            return False
-        return step.kind not in _NEVER_SKIPPED or executions.is_in_a_library_run()
+        notes = step.notes or executions.notes(step)
+        if notes.is_saturated and not self._is_kept(step):
+            return
+        if at not in notes.operands:
+            if type(step.values[at]) in PLAIN_NUMBERS:  # whose look-up is quick, and cannot fail
+                executions.operand(step, at)
+            else:
+                self._carefully(step.place[0], executions.operand, step, at)
+        executions.start_clock(notes)
+
+    def _is_kept(self, step: Execution) -> bool:
+        """Whether an execution is recorded even if its site has run too often."""
+        return step.kind in _NEVER_SKIPPED and not self._executions.is_in_a_library_run()
 
     # Branches, assignments and loops
 
@@ -191,20 +200,21 @@ class Recorder(Watcher):
         if step.kind in _IGNORED or is_a_lookup_of_code:
             return result
 
-        key = site, executions.notes(step).callers
-        if self._is_skipped(step):
+        notes = step.notes or executions.notes(step)
+        if notes.is_saturated and not self._is_kept(step):
             self.recording.saturated.add(site)
-            self._reuse_nodes(result, self._latest_results.get(key, []))
+            self._reuse_nodes(result, notes.account.latest)
             return result
-        nodes = self._carefully(site, self._follow, step, result)
-        if nodes:
-            self._latest_results[key] = nodes
-            if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
-                executions.last = result, nodes[0]
-        executions.charge(step)
+        if not _is_arithmetic_of_constants(step, notes, result):
+            nodes = self._carefully(site, self._follow, step, result)
+            if nodes:
+                notes.account.latest = nodes
+                if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
+                    executions.last = result, nodes[0]
+        executions.charge(notes)
         return result
 
-    def _reuse_nodes(self, result: object, nodes: list[Node]) -> None:
+    def _reuse_nodes(self, result: object, nodes: Sequence[Node]) -> None:
         """Let the result of a site that is no longer recorded count as its last recorded one.
 
         No node is added to the graph. This keeps what is computed from the result tied to the data,
@@ -216,10 +226,10 @@ class Recorder(Watcher):
         if number is not None:
             self._executions.last = result, nodes[0]
             if not nodes[0].is_copy:  # a copy is one particular cell, and this is another
-                self._registry.remember_number(result, replace(nodes[0], value=number))
-        elif isinstance(result, np.ndarray | pd.Series | pd.DataFrame):
+                self._registry.remember_number(result, nodes[0].with_value(number))
+        elif isinstance(result, TABLES):
             labels = [node.label for node in nodes]
-            self._registry.remember_object(result, Operand(None, nodes, labels=labels))
+            self._registry.remember_object(result, Operand(None, list(nodes), labels=labels))
 
     def _follow(self, step: Execution, result: object) -> list[Node]:
         """Record an operation by its kind, and return the nodes of its result.
@@ -265,3 +275,13 @@ class Recorder(Watcher):
 
         nodes = ancestry(node_numbers(loss), self._registry.nodes, up_to_pairs).values()
         self.recording.training_sites |= {node.site for node in nodes if node.pair}
+
+
+def _is_arithmetic_of_constants(step: Execution, notes: Notes, result: object) -> bool:
+    """Whether it is like ``i - 1``: an operator on numbers that owe nothing to the data."""
+    if step.site.is_call or step.kind in _LAZY or type(result) not in PLAIN_NUMBERS:
+        return False
+    for operand in notes.operands.values():
+        if operand.nodes or type(operand.value) not in PLAIN_NUMBERS:
+            return False
+    return len(notes.operands) == len(step.values) > 0

@@ -62,6 +62,8 @@ class Recording:
     """The sites that ran in another thread or process, or started one."""
     ran: set[int] = field(default_factory=set)
     """The sites that ran at least once."""
+    plain_sites: set[int] = field(default_factory=set)
+    """Those of them whose hooks only reported: no path, callback or library's work was involved."""
     scoring_sites: set[int] = field(default_factory=set)
     """The sites that any score was computed through. They are found after the run."""
     operand_glimpses: dict[int, list[Glimpse]] = field(default_factory=dict)

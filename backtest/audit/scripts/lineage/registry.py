@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backtest.audit.scripts.lineage.cell_index import CellIndex, is_distinctive, spot_checks
-from backtest.audit.scripts.lineage.graph import Node, Probe, Role
+from backtest.audit.scripts.lineage.graph import Node, Probe, Role, number_of_node
 from backtest.audit.scripts.lineage.operands import Operand, Where, label_at
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.sources import Source
@@ -37,6 +37,9 @@ _SIGNED_SHARE = 0.1
 _LARGEST_SHARED_INT = 256
 # A role that no more than one in this many of a column's cells have is an exception.
 _RARE_ROLE_ONE_IN = 10
+# It tells objects apart as `id` does, without raising an audit event for each number in a loop.
+_identity = object.__hash__
+_FLAGS = (bool, np.bool_)
 
 
 class _Writes(NamedTuple):
@@ -118,11 +121,16 @@ class Registry:
         for origin in origins[1:]:
             if not origin.roots <= roots:  # or else the one set is shared, and not copied
                 roots |= origin.roots
-        parent_numbers = tuple(parent.number for parent in parents)
-        node = Node(len(self.nodes), where.place[0], kind, role, parent_numbers)
-        node.keys = tuple(key.number for key in keys)
-        node.roots = roots
-        node.callers = where.callers
+        node = Node(
+            len(self.nodes),
+            where.place[0],
+            kind,
+            role,
+            tuple(map(number_of_node, parents)),
+            tuple(map(number_of_node, keys)) if keys else (),
+            roots,
+            where.callers,
+        )
         self.nodes.append(node)
         return node
 
@@ -224,11 +232,11 @@ class Registry:
         Flags and small Python integers are not remembered at all. Of several nodes with one value,
         the latest is found by that value.
         """
-        is_a_flag = isinstance(value, bool | np.bool_)
+        is_a_flag = isinstance(value, _FLAGS)
         is_a_small_int = type(value) is int and abs(value) <= _LARGEST_SHARED_INT
         if is_a_flag or is_a_small_int:
             return  # all code shares these objects, so they say nothing of their origin
-        self._numbers_by_id[id(value)] = value, node
+        self._numbers_by_id[_identity(value)] = value, node
         if node.value is not None and node.value % 1 != 0:
             self._numbers_by_value[node.value] = node
 
@@ -276,7 +284,7 @@ class Registry:
         It goes by the object's identity, and failing that by its value, which finds no whole
         number.
         """
-        known = self._numbers_by_id.get(id(value))
+        known = self._numbers_by_id.get(_identity(value))
         if known is None:
             return self._numbers_by_value.get(float(value))
         _, node = known

@@ -48,6 +48,7 @@ from backtest.audit.scripts.values import Cells, cells_from, number_of
 
 CODE = (ModuleType, type, FunctionType, MethodType, BuiltinFunctionType)
 """The types of values that are code, and so hold no data."""
+_PICKING = (Kind.EXTREME, Kind.RANKING)
 _VIEWS = (Kind.WINDOW, Kind.GROUPING, Kind.ITERATOR)
 # The kinds that say little of what an operation does, so that its values may show another.
 _UNKNOWN_KINDS = (Kind.FORMULA, Kind.SUBSCRIPT, Kind.PLAIN)
@@ -86,8 +87,7 @@ class Results:
         # What gives back a list of all the results, as a pool of workers does, is no optimiser.
         if is_a_librarys_formula and not isinstance(result, list):
             self._choices.note_optimiser(operation, self._executions.inner_nodes(step))
-        may_pick = operation.kind in (Kind.EXTREME, Kind.RANKING)
-        if may_pick and not any(node.is_score for node in operation.nodes):
+        if operation.kind in _PICKING and not any(node.is_score for node in operation.nodes):
             self._choices.note_key_function(operation, self._executions.inner_nodes(step))
         note_unfollowed_gains(self._registry, operation)
         if not operation.nodes and operation.kind is not Kind.PREDICT:
@@ -311,13 +311,16 @@ class Results:
 
 def _kind_by_its_values(step: Execution, operation: Operation, result: object) -> Kind:
     """Return an operation's kind, corrected by what went in and what came out."""
-    is_from_a_model = any(node.is_a_model for node in operation.nodes)
+
+    def is_from_a_model() -> bool:
+        return any(node.is_a_model for node in operation.nodes)
+
     if operation.kind in _UNKNOWN_KINDS:
         if pairs.is_like_a_metric(operation) and _is_one_number(result):
             return Kind.METRIC
-        if is_from_a_model and cells_from(result):  # `model.fittedvalues`
+        if is_from_a_model() and cells_from(result):  # `model.fittedvalues`
             return Kind.PREDICT
-    if operation.kind is Kind.COEFFICIENTS and step.site.is_attribute and not is_from_a_model:
+    if step.site.is_attribute and operation.kind is Kind.COEFFICIENTS and not is_from_a_model():
         return Kind.SUBSCRIPT  # something else that happens to be called `params`
     return operation.kind
 

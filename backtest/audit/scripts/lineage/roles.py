@@ -8,6 +8,8 @@ unless a rule here says otherwise.
 Throughout, `values` holds the result's cells if it is a column, and is None if it is not.
 """
 
+from operator import attrgetter
+
 import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Node, Role
@@ -40,6 +42,16 @@ _MAKES_A_SIGNAL = {
     Kind.COEFFICIENTS,
 }
 
+# A loop asks for these at each operation of each pass, and they are quicker than generators.
+_role_of = attrgetter("role")
+_is_pure = attrgetter("is_pure")
+_is_picked = attrgetter("is_picked")
+_is_clipped = attrgetter("is_clipped")
+_is_coefficient = attrgetter("is_coefficient")
+_may_score = attrgetter("may_score")
+_selector = attrgetter("selector")
+_pending = attrgetter("pending")
+
 
 def set_role_and_traits(
     node: Node, operation: Operation, parents: list[Node], values: Floats | None
@@ -56,13 +68,13 @@ def set_role_and_traits(
     is_a_longer_return = kind in (Kind.TOTAL, Kind.AVERAGE) and role is Role.CHANGE
     mixes_sizes = 0 < len(peers) < len(parents)
     keeps_purity = (is_row_by_row or is_a_longer_return) and not mixes_sizes
-    node.is_pure = keeps_purity and all(parent.is_pure for parent in parents)
-    node.is_picked = role <= Role.CHANGE and any(parent.is_picked for parent in inputs)
-    node.is_clipped = role.is_score and all(parent.is_clipped for parent in inputs)
+    node.is_pure = keeps_purity and all(map(_is_pure, parents))
+    node.is_picked = role <= Role.CHANGE and any(map(_is_picked, inputs))
+    node.is_clipped = role.is_score and all(map(_is_clipped, inputs))
     becomes_a_signal = kind in _MAKES_A_SIGNAL or is_over_a_window
-    node.may_score = not becomes_a_signal and any(parent.may_score for parent in inputs)
+    node.may_score = not becomes_a_signal and any(map(_may_score, inputs))
     node.is_coefficient = kind is Kind.COEFFICIENTS
-    node.selector = next((parent.selector for parent in inputs if parent.selector), None)
+    node.selector = next(filter(None, map(_selector, inputs)), None)
 
     has_rows = values is not None and len(values) > 0
     if role is Role.ERROR and kind is Kind.COMPARISON and has_rows:
@@ -76,7 +88,7 @@ def set_role_and_traits(
     # A residual that is only scaled or shifted is still a score once it is squared.
     stays_pending = is_row_by_row and kind is not Kind.CHANGE
     if stays_pending and role not in (Role.CLASS, Role.ERROR):
-        node.pending = next((parent.pending for parent in inputs if parent.pending), None)
+        node.pending = next(filter(None, map(_pending, inputs)), None)
 
 
 def _peers(operation: Operation, parents: list[Node], values: Floats | None) -> list[Node]:
@@ -95,10 +107,10 @@ def _peers(operation: Operation, parents: list[Node], values: Floats | None) -> 
 def _role(operation: Operation, inputs: list[Node], values: Floats | None) -> Role:
     """Return the role of a result, from the operation and the parents that count."""
     kind = operation.kind
-    highest = max(parent.role for parent in inputs)
+    highest = max(map(_role_of, inputs))
     if kind in (Kind.PREDICT, Kind.ROLLING_FORECAST, Kind.COEFFICIENTS):
         return Role.PREDICTION
-    if any(node.is_coefficient for node in operation.nodes):  # `slope * x + intercept`
+    if any(map(_is_coefficient, operation.nodes)):  # `slope * x + intercept`
         return Role.PREDICTION
     if operation.via is Kind.WINDOW:
         return _role_over_a_window(kind, inputs, highest)
@@ -113,7 +125,7 @@ def _role(operation: Operation, inputs: list[Node], values: Floats | None) -> Ro
 
 def _role_over_a_window(kind: Kind, inputs: list[Node], highest: Role) -> Role:
     """Return the role of a statistic over a rolling window, which is usually an indicator."""
-    if all(parent.is_clipped for parent in inputs):  # the average gain of an RSI
+    if all(map(_is_clipped, inputs)):  # the average gain of an RSI
         return Role.SIGNAL
     if highest is Role.CHANGE and kind in (Kind.TOTAL, Kind.FORMULA):
         return Role.CHANGE  # `returns.rolling(5).sum()` is a week's return

@@ -29,9 +29,18 @@ from backtest.audit.scripts.lineage.results import Results
 from backtest.audit.scripts.lineage.tables import follow_table, note_selection
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.watcher import Execution, Watcher
-from backtest.audit.scripts.values import Cells, behind_indexer, cells_from, code_of, number_of
+from backtest.audit.scripts.values import (
+    INTEGERS,
+    TABLES,
+    Cells,
+    behind_indexer,
+    cells_from,
+    code_of,
+    number_of,
+)
 
-_TABLES = (np.ndarray, pd.Series, pd.DataFrame)
+_COLUMN_HOLDERS = (*TABLES, list)
+_RECORDS = (pd.Series, dict)
 # A row is placed in its table by one of its first few cells.
 _CELLS_TRIED = 8
 
@@ -124,7 +133,7 @@ class Subscripts:
         number = code_of(result) if isinstance(result, str) else number_of(result)
         assert number is not None
         known = None if is_a_word else self._registry.number_node(result)
-        is_a_table = isinstance(container, (*_TABLES, list))
+        is_a_table = isinstance(container, _COLUMN_HOLDERS)
         if known:
             # A price that is read again is a new read, with its own site and pass.
             is_read_again = is_a_table and known.is_copy and known.role <= Role.CHANGE
@@ -132,7 +141,7 @@ class Subscripts:
                 return [known]
 
         label, rows = _label_and_rows(container, key)
-        is_a_record = isinstance(container, pd.Series | dict) or hasattr(container, "_fields")
+        is_a_record = isinstance(container, _RECORDS) or hasattr(container, "_fields")
         is_a_field = is_a_record and isinstance(key, str)
 
         def columns() -> Iterator[Node]:
@@ -251,7 +260,7 @@ class Subscripts:
         sets_a_column = table is target and isinstance(table, pd.DataFrame) and is_one_label
         label = key if sets_a_column else _label_stored_under(table, key)
         sets_many_rows = self._picks_many_rows(key)
-        if not isinstance(table, _TABLES) or not (sets_a_column or sets_many_rows):
+        if not isinstance(table, TABLES) or not (sets_a_column or sets_many_rows):
             # `position[i] = 1`. The column gets its node when it is next used as a whole.
             self._note_write(self._executions.operation(step, [value_at]), table, label)
             return
@@ -273,7 +282,7 @@ class Subscripts:
         rows = key[0] if isinstance(key, tuple) else key
         if isinstance(rows, slice):
             return not self._watcher.loops
-        return isinstance(rows, (list, pd.Index, *_TABLES))
+        return isinstance(rows, (list, pd.Index, *TABLES))
 
     def _note_write(self, operation: Operation, target: object, label: Hashable) -> None:
         """Remember one value, the operation's only operand, that is put into a list or a column."""
@@ -349,11 +358,11 @@ def _label_and_rows(container: object, key: object) -> tuple[Hashable, list[obje
     """
     parts = key if isinstance(key, tuple) else (key,)
     rows: list[object] = []
-    if parts and isinstance(parts[0], int | np.integer):
+    if parts and isinstance(parts[0], INTEGERS):
         rows = [parts[0]]
-    names = [part for part in parts if isinstance(part, str)]
-    if names:
-        return names[-1], rows
+    for part in reversed(parts):
+        if isinstance(part, str):
+            return part, rows
     if isinstance(container, pd.Series) and isinstance(container.name, str | tuple):
         return container.name, rows
     if len(parts) > 1 and isinstance(parts[1], int):

@@ -19,7 +19,8 @@ from backtest.audit.scripts.lineage.graph import Evidence, Node, Pair, Reads, Ro
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.placebo.columns import PriceColumns
+from backtest.audit.scripts.runner.sources import Source
+from backtest.audit.scripts.runner.timing import Known
 from backtest.audit.scripts.samples import Layout
 from backtest.audit.scripts.scores import ReportedScore
 from backtest.audit.scripts.values import autocorrelation
@@ -59,7 +60,7 @@ class Sort(Enum):
 
 
 class Merit(NamedTuple):
-    """A score that a placebo applies to."""
+    """A score that a placebo applies to, if its outcomes are prices or returns."""
 
     sort: Sort
     value: float | None
@@ -68,10 +69,14 @@ class Merit(NamedTuple):
     """Where its earnings were made in a way that the cuts cannot check, if they were."""
     is_the_best_of_some: bool
     """Whether it is a maximum, such as the best day's gain, which is above zero on any prices."""
+    columns: set[tuple[Source, int]]
+    """The data's columns behind its outcomes. A library may read them by a way that leaves none."""
+    reads_opens: bool
+    """Whether it rests on a bar's open."""
 
 
 def find_merits(scores: list[ReportedScore], layout: Layout) -> dict[ReportedScore, Merit]:
-    """Return the scores that are merits, and whose outcomes are prices or returns."""
+    """Return the scores that are merits."""
     recording = layout.recording
     shown = {score: score.nodes[0] for score in scores if len(score.nodes) == 1}
     steps = ancestry((node.number for node in shown.values()), recording.nodes, _score_parents)
@@ -79,20 +84,20 @@ def find_merits(scores: list[ReportedScore], layout: Layout) -> dict[ReportedSco
     for node in steps.values():
         sorts.add(node)
 
-    flipped = _flipped_roots(recording) if any(map(sorts.get, shown.values())) else set()
     merits = {}
     for score, whole in shown.items():
         node = _telling_entry(whole, sorts, recording)
         sort = sorts.get(node)
         value = _shown_value(node)
-        roots = set().union(*map(layout.outcome_roots, score.samples)) or node.roots
-        # A library may read the data by a way that leaves no roots.
-        is_on_prices = bool(flipped & roots if roots else flipped)
-        if sort and (value is not None or sort is Sort.LIBRARY_RESULT) and is_on_prices:
+        if sort and (value is not None or sort is Sort.LIBRARY_RESULT):
+            roots = set().union(*map(layout.outcome_roots, score.samples)) or node.roots
+            columns = set(filter(None, (recording.nodes[root].source for root in roots)))
+            reads_opens = Known.AT_THE_OPEN in recording.when_known([whole.number])
             path = list(ancestry([node.number], recording.nodes, _score_parents).values())
             names = (recording.sites[step.site].name for step in path)
             is_the_best = any(map(operations.picks_the_highest, names))
-            merits[score] = Merit(sort, value, _unseen_site(score, path), is_the_best)
+            unseen_site = _unseen_site(score, path)
+            merits[score] = Merit(sort, value, unseen_site, is_the_best, columns, reads_opens)
     return merits
 
 
@@ -113,13 +118,6 @@ def _telling_entry(node: Node, sorts: "_Sorts", recording: Recording) -> Node:
 
 def _score_parents(node: Node) -> tuple[int, ...]:
     return node.parents if node.is_score or node.pending else ()
-
-
-def _flipped_roots(recording: Recording) -> set[int]:
-    """Return the nodes of the data's columns that a placebo changes."""
-    timings = recording.inputs.timings
-    columns = {(source, at) for source in timings for at in PriceColumns(timings[source]).positions}
-    return {node.number for node in recording.nodes.values() if node.source in columns}
 
 
 def _shown_value(node: Node) -> float | None:

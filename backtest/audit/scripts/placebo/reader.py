@@ -62,7 +62,7 @@ def read_run(
     If it fails on the way, what it has shown until then still counts.
     """
     reader = _Reader(workplace, recording, display_sites, placebo)
-    reader.inputs.listen()
+    reader.inputs.keep_pages()
     outcome = Run(script, reader).outcome(reader.readings)
     return outcome._replace(result=reader.readings()) if outcome.failure else outcome
 
@@ -77,7 +77,13 @@ class _Reader(Replayer):
         display_sites: Collection[int],
         placebo: Placebo | None,
     ) -> None:
-        super().__init__(workplace.audit_folder, workplace.folder, recording.inputs, placebo)
+        super().__init__(
+            workplace.audit_folder,
+            workplace.folder,
+            recording.inputs,
+            recording.plain_sites,
+            placebo,
+        )
         formats = {at for at, site in enumerate(recording.sites) if formats_text(site.name)}
         self._read_sites = {*display_sites, *formats}
         self.wanted_sites |= self._read_sites

@@ -88,7 +88,6 @@ class Trial:
         self._first_run = first_run
         self._pool = pool
         self._on_run = on_run
-        self._display_sites = {score.shown.place[0] for score in first_run.merits}
 
     def add_to(
         self, result: ScriptAudit, findings: Findings | None, n_runs: int | None, budget: float
@@ -101,13 +100,14 @@ class Trial:
         scores = dict(findings.scores) if findings else {}
         scores |= {one: self._unchecked(one) for one in self._first_run.unfollowed}
         suspects = {one for one in scores if self._is_suspect(one, scores[one], findings)}
+        suspects = {one for one in suspects if one in self._merits}
         has_a_leak_left = bool(result.repair.findings if result.repair else result.findings)
         spoiled = {one for one in scores if has_a_leak_left and scores[one].judgement == "leak"}
         wanted = scores.keys() if n_runs else suspects | spoiled
         if not wanted and not n_runs:
             return result
 
-        merits = {one: scores[one] for one in self._first_run.merits if one in wanted}
+        merits = {one: scores[one] for one in self._merits if one in wanted}
         obstacle = self._obstacle(merits)
         tested = {} if obstacle else dict(self._find(merits, suspects))
         if not tested:
@@ -122,6 +122,18 @@ class Trial:
         return _with_placebo(result, scores, tested, notes)
 
     # Which scores are tested
+
+    @cached_property
+    def _merits(self) -> dict[ReportedScore, Merit]:
+        """The merits whose outcomes a placebo changes. Most audits never ask, and are spared it."""
+        merits = self._first_run.merits
+        tables = self._tables.values() if merits else ()
+        flipped = {(table.timing.source, at) for table in tables for at in table.positions}
+        return {
+            score: merit
+            for score, merit in merits.items()
+            if (flipped & merit.columns if merit.columns else flipped)
+        }
 
     def _unchecked(self, score: ReportedScore) -> Score:
         return Score(self._recording.location(score.shown.place[0]), score.value, "unchecked")
@@ -169,7 +181,7 @@ class Trial:
         """Run on the real prices, and yield the merits that are shown as in the first run."""
         for readings in self._run([None]):
             for score, judged in merits.items():
-                merit = self._first_run.merits[score]
+                merit = self._merits[score]
                 address = _address_of(score, merit, readings)
                 if address is None:
                     continue
@@ -184,7 +196,10 @@ class Trial:
     def _size(self, tested: list[_Tested], deadline: float) -> None:
         """Give each merit its values on whole flipped moves, and accuse the suspects that gain."""
         runs = self._run(self._mirrored_pairs(range(_PAIRS_TO_SIZE)), deadline)
-        suspects = [one for one in tested if one.is_suspect]
+        # Only a merit that is above zero in each run can always gain, and needs the calm prices.
+        suspects = [
+            one for one in tested if one.is_suspect and min(one.values_in(runs), default=0) > 0
+        ]
         calm = self._run([self._placebo(0, "zero", size=_CALM)]) if suspects else []
         suspects = [one for one in suspects if _always_gains(one, runs, calm)]
         if suspects:
@@ -262,15 +277,16 @@ class Trial:
 
     def _placebo(self, draw: int, centre: Centre, size: float = 1) -> Placebo:
         seed = self._script.seed, draw
-        reads_opens = self._first_run.reads_opens
+        reads_opens = any(merit.reads_opens for merit in self._merits.values())
         return Placebo(self._tables, self._layout.ticks, seed, centre, reads_opens, size)
 
     def _run(
         self, placebos: Iterable[Placebo | None], deadline: float = math.inf
     ) -> list[Readings]:
         """Return what each run shows. It stops when time is up, after an even number of runs."""
+        display_sites = {score.shown.place[0] for score in self._merits}
         jobs = [
-            partial(read_run, self._script, self._recording, self._display_sites, placebo)
+            partial(read_run, self._script, self._recording, display_sites, placebo)
             for placebo in placebos
         ]
         runs = []

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.scripts.runner.sources import Source
+from backtest.audit.scripts.values import distinct
 from backtest.data import Floats, Ints, wall_clock
 
 NEARLY_ALWAYS = 0.98
@@ -41,6 +42,8 @@ _QUANTITY_CORRELATION = 0.5
 _MIN_ROWS_IN_SMALLER_CLASSES = 10
 
 _DATE_PARTS = ("year", "month", "day", "day_of_week", "day_of_year", "hour", "minute")
+# The year has the most, and has four digits.
+_MOST_VALUES_OF_A_DATE_PART = 10_000
 # A part of the date that occurs only once fixes any column. It must recur this often on average.
 _MIN_TIMES_PER_DATE_PART = 2
 # A counter rises by one step, or by one other where it jumps, as yyyymm does at the new year.
@@ -79,8 +82,7 @@ class ColumnProfile:
     def measures(self) -> list[int]:
         """The columns of numbers that are not structural, and have too many values for a flag."""
         most_for_a_flag = min(_MAX_FLAG_VALUES, len(self.source.ticks) // _MIN_ROWS_PER_FLAG_VALUE)
-        counts = self.source.numbers.nunique().tolist()
-        varied = [at for at, count in enumerate(counts) if count > most_for_a_flag]
+        varied = [at for at, count in enumerate(self._n_values) if count > most_for_a_flag]
         return [at for at in varied if at not in self.structural and at not in self.source.words]
 
     @cached_property
@@ -126,13 +128,23 @@ class ColumnProfile:
 
     def _is_structural(self, at: int, column: "pd.Series[float]") -> bool:
         values = column.to_numpy()
-        if _is_a_counter(values, self._time_order) or self._repeats_the_calendar(column):
+        n_values = self._n_values[at]
+        if _is_a_counter(values, self._time_order) or self._repeats_the_calendar(column, n_values):
             return True
-        if column.nunique() < 2:
+        if n_values < 2:
             return True
         # What the script forecasts is no id, however seldom it changes.
         is_the_only_outcome = at in self.outcomes and len(self.outcomes) == 1
-        return _is_an_id(values, self.source.ticks) and not is_the_only_outcome
+        return (
+            _is_an_id(values, self.source.ticks, self.source.distinct_ticks)
+            and not is_the_only_outcome
+        )
+
+    @cached_property
+    def _n_values(self) -> list[int]:
+        """How many different values each column has."""
+        columns = self.source.numbers.to_numpy().T
+        return [len(np.unique(values[~np.isnan(values)])) for values in columns]
 
     @cached_property
     def _time_order(self) -> Ints:
@@ -148,17 +160,18 @@ class ColumnProfile:
         parts.append(times.isocalendar()["week"])
         return [np.asarray(part, dtype=np.int64) for part in parts]
 
-    def _repeats_the_calendar(self, column: "pd.Series[float]") -> bool:
+    def _repeats_the_calendar(self, column: "pd.Series[float]", n_values: int) -> bool:
         """Return whether a part of the date fixes a column, as the month fixes a seasonal sine."""
-        n_values = column.nunique()
+        if n_values > _MOST_VALUES_OF_A_DATE_PART:
+            return False
         for part in self._date_parts:
             if n_values > np.ptp(part) + 1:  # more values than the part has
                 continue
             is_the_part_plus_a_constant = np.ptp(column.to_numpy() - part) == 0
             if is_the_part_plus_a_constant:
                 return True
-            n_times = len(np.unique(self.source.ticks))
-            recurs = n_times >= _MIN_TIMES_PER_DATE_PART * len(np.unique(part))
+            n_times = len(self.source.distinct_ticks)
+            recurs = n_times >= _MIN_TIMES_PER_DATE_PART * len(distinct(part))
             if recurs and column.groupby(part).nunique().max() == 1:
                 return True
         return False
@@ -208,9 +221,11 @@ def _runs_forward(ticks: Ints) -> bool:
     return bool((np.diff(ticks) > 0).mean() > 0.5)
 
 
-def _is_an_id(values: Floats, ticks: Ints) -> bool:
-    """Return whether the table is a panel, and a column stays the same within each series."""
-    times = np.unique(ticks)
+def _is_an_id(values: Floats, ticks: Ints, times: Ints) -> bool:
+    """Return whether the table is a panel, and a column stays the same within each series.
+
+    `ticks` has one for each row, and `times` are the distinct ones in order.
+    """
     if len(ticks) / len(times) < _MIN_PANEL_ROWS_PER_TIME:
         return False
     if _runs_forward(ticks):

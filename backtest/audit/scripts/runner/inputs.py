@@ -7,7 +7,6 @@ make no download or query again. A *place* is one execution of one operation in 
 import io
 import pickle
 import random
-import sys
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,7 +18,9 @@ from typing import Any, NamedTuple, Protocol
 from urllib.response import addinfourl
 
 import numpy as np
+import pandas as pd
 
+from backtest.audit.scripts.runner.parsed import ParsedFile
 from backtest.audit.scripts.runner.rewriting import Place, Site
 from backtest.audit.scripts.runner.sources import NewValues, ReturnedTable, Source, TextFile
 from backtest.audit.scripts.runner.timing import Timing
@@ -81,6 +82,8 @@ class Inputs:
     counts_draws: bool = False
     """Whether arrays of random numbers count as data."""
     files: dict[Path, TextFile] = field(default_factory=dict)
+    parsed: dict[Path, ParsedFile] = field(default_factory=dict)
+    """What `read_csv` has made of some of those files."""
     tables: dict[Place, ReturnedTable] = field(default_factory=dict)
     """The sources that came as results, by the place of the operation that returned them."""
     made_up: list[Source] = field(default_factory=list)
@@ -123,6 +126,13 @@ class Inputs:
         if change is None or source not in self.timings:
             return None
         return source.content(path, change.new_values(self.timings[source]))
+
+    def parsed_table(self, path: Path, change: Change | None) -> pd.DataFrame | None:
+        """Return what `read_csv` would make of a file's `content`, or None if it has to read it."""
+        source = self.files.get(path)
+        if change is None or source not in self.timings:
+            return self.parsed[path].table({})
+        return self.parsed[path].table(change.new_values(self.timings[source]))
 
     def table(self, place: Place, value: Any, change: Change | None) -> Any:
         """Return an altered copy of `value`, the table that this run got at a place.
@@ -177,17 +187,13 @@ class Inputs:
             self.requests += 1
         return _replayed(fetch.pickled)
 
-    def listen(self) -> None:
-        """From now on, count this process's requests, and let urllib fetch each page only once.
+    def keep_pages(self) -> None:
+        """From now on, let urllib fetch each page only once in this process.
 
         `keep` cannot serve for urllib, whose responses cannot be pickled. A fetch that raises is
         not kept, and so is made again.
         """
         fetch = urllib.request.OpenerDirector.open
-
-        def count(event: str, _: object) -> None:
-            if event in ("socket.connect", "http.client.send"):
-                self.requests += 1
 
         def fetch_once(opener: Any, url: Any, data: Any = None, *args: Any, **keywords: Any) -> Any:
             # `url` is either text or a `Request`, which holds the address and the data.
@@ -200,7 +206,6 @@ class Inputs:
             page = self.pages[address, sent]
             return addinfourl(io.BytesIO(page.body), page.headers, page.url, page.status)
 
-        sys.addaudithook(count)
         urllib.request.OpenerDirector.open = fetch_once  # type: ignore[assignment,method-assign]
 
 

@@ -18,6 +18,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -51,7 +52,8 @@ class Workplace(NamedTuple):
     def finish(self, outcome: RunResult[Any]) -> NoReturn:
         """Leave the outcome for the audit to read, and end this process."""
         sys.setrecursionlimit(_RECURSION_LIMIT_FOR_PICKLING)
-        (self.folder / _OUTCOME_FILE).write_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
+        with (self.folder / _OUTCOME_FILE).open("wb") as file:
+            pickle.dump(outcome, file, pickle.HIGHEST_PROTOCOL)
         os._exit(0)  # without waiting for any thread that the script has left
 
 
@@ -121,9 +123,10 @@ def preload(modules: Iterable[str], folder: Path) -> None:
         return
     for name in modules:
         package = package_of(name)
-        if name in sys.modules or (folder / f"{package}.py").exists():
+        if (folder / f"{package}.py").exists():
             continue
         with suppress(Exception, SystemExit):  # the run will meet it again, and report it
+            # It is asked of a loaded one too: each run will ask, and finds the answer cached.
             if _is_a_library(package):
                 importlib.import_module(name)
     # scikit-learn calls this, and its first call looks for plugins.
@@ -132,6 +135,7 @@ def preload(modules: Iterable[str], folder: Path) -> None:
         importlib.import_module("matplotlib.pyplot")
 
 
+@cache
 def _is_a_library(package: str) -> bool:
     """Return whether a top-level package can be found, and is not the user's own."""
     spec = importlib.util.find_spec(package)
@@ -190,7 +194,8 @@ def _wait_for_outcome(
     file = workplace.folder / _OUTCOME_FILE
     if process.exitcode != 0 or not file.exists():
         return RunResult(None, Failure("crash", f"status {process.exitcode}"))
-    outcome: RunResult[Any] = pickle.loads(file.read_bytes())
+    with file.open("rb") as stream:
+        outcome: RunResult[Any] = pickle.load(stream)
     return outcome
 
 

@@ -19,7 +19,7 @@ A site's *guards* are the branches and loops that decide whether it runs.
 """
 
 import ast
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -97,14 +97,16 @@ class Site(NamedTuple):
 class Rewriter(ast.NodeTransformer):
     """Puts hooks into the code of one cell, and appends each site that it meets to `sites`.
 
-    If `wanted` is given, other sites get no hooks, apart from calls, loops and branches, which
-    tell where in the script an execution is. Sites are numbered the same either way.
+    An operation gets hooks only if `wants_hooks` says so of its site's number. Loops
+    and branches always do, since they tell where an execution is. Sites are numbered regardless.
     """
 
-    def __init__(self, cell: CodeCell, sites: list[Site], wanted: Container[int] | None) -> None:
+    def __init__(
+        self, cell: CodeCell, sites: list[Site], wants_hooks: Callable[[int], bool]
+    ) -> None:
         self._cell = cell
         self._sites = sites
-        self._wanted = wanted
+        self._has_hooks = wants_hooks
         # The loop and the guards around the code that is being rewritten.
         self._loop: int | None = None
         self._guards: tuple[int, ...] = ()
@@ -156,9 +158,6 @@ class Rewriter(ast.NodeTransformer):
         )
         self._sites.append(site)
         return len(self._sites) - 1
-
-    def _has_hooks(self, site: int) -> bool:
-        return self._wanted is None or site in self._wanted or self._sites[site].is_call
 
     def _through_hook(self, hook: str, site: int, value: ast.expr) -> ast.expr:
         """Return ``hook(site, value)``, or just the value if the site gets no hooks."""

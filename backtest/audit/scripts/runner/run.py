@@ -166,6 +166,7 @@ class Run:
         _silence()
         _seed_generators(script.seed)
         watcher.scratch.enter(script.folder)
+        watcher.listen()
         watcher.scratch.for_library(script.path)  # so that `__file__` is there for any reader
         return vars(main)
 
@@ -226,7 +227,7 @@ class Run:
         self._cells[cell.name] = cell
         watcher = self._watcher
         with watcher.looking_away():
-            rewriter = Rewriter(cell, watcher.sites, watcher.wanted_sites)
+            rewriter = Rewriter(cell, watcher.sites, watcher.wants_hooks)
             tree = rewriter.rewritten() if self._is_rewritten else cell.tree()
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if cell.number else 0
         code: CodeType = compile(tree, cell.name, "exec", flags, dont_inherit=True)

@@ -16,7 +16,6 @@ import re
 import shutil
 import site
 import sqlite3
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -98,6 +97,13 @@ class Scratch:
             return Path(f"{parts[0]}:", os.sep, *parts[1:])
         return Path(os.sep, *parts)
 
+    def untouched(self, path: object) -> Path | None:
+        """Return the real file that a path stands for, unless this run has used or removed it."""
+        with self._redirecting(path) as real:
+            if real is None or os.path.lexists(self.mirror(real)) or not self._still_exists(real):
+                return None
+            return real
+
     def enter(self, folder: Path) -> None:
         """Work in the mirror of a folder, and replace Python's file functions, for good."""
         self.mirror(folder).mkdir(parents=True, exist_ok=True)
@@ -105,7 +111,6 @@ class Scratch:
         builtins.open = io.open = self._redirected(io.open, self._for_opening)
         sqlite3.connect = sqlite3.dbapi2.connect = self._redirected_connect(sqlite3.connect)
         self._replace_os_functions()
-        sys.addaudithook(self._on_event)
 
     def _replace_os_functions(self) -> None:
         """Replace the functions of `os` that take paths. `pathlib` and `shutil` call them too."""
@@ -307,17 +312,13 @@ class Scratch:
         with self._scandir(path) as entries:
             return [entry.name for entry in entries]
 
-    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        """Handle one of Python's audit events, which tell what gets past the replaced functions."""
-        if event in ("subprocess.Popen", "os.system"):
-            # Another program sees the mirror as it is, so give it the working folder's files.
-            with self._redirecting(os.curdir) as real:
-                if real is not None:
-                    self._copy_folder(real)
-        elif event == "open":  # through a library that holds on to the original `open`
-            self._before_unredirected_open(path=args[0], flags=args[2])
+    def before_program(self) -> None:
+        """Give another program the working folder's files, since it sees the mirror as it is."""
+        with self._redirecting(os.curdir) as real:
+            if real is not None:
+                self._copy_folder(real)
 
-    def _before_unredirected_open(self, path: Any, flags: int) -> None:
+    def before_unredirected_open(self, path: Any, flags: int) -> None:
         """Prepare for an `open` whose path can no longer be changed, or refuse it."""
         with self._redirecting(path) as real:
             if real is None:

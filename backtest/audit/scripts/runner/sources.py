@@ -11,6 +11,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +19,14 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.values import cells_from, code_of, ticks_from
-from backtest.data import PANDAS, Floats, Ints, Times, is_dated, is_foreign, to_pandas
+from backtest.audit.scripts.runner.numerals import (
+    as_written,
+    decimals_for,
+    line_starts,
+    overwrite_plain_cells,
+)
+from backtest.audit.scripts.values import cells_from, code_of, distinct, row_blocks, ticks_from
+from backtest.data import PANDAS, Flags, Floats, Ints, Times, is_dated, is_foreign, to_pandas
 from backtest.data.columns import holds_dates
 from backtest.data.frames import is_lazy
 from backtest.errors import DataError
@@ -59,8 +66,8 @@ class Source:
     """Where each column of `numbers` stands among all the table's columns."""
     words: dict[int, dict[float, str]]
     """For the columns of words, by position in `numbers`: the word for each code."""
-    series: Ints | None
-    """For each row, a number for its series. None if nothing tells the rows of a time apart."""
+    groupings: list[Ints]
+    """Where rows share their times: the codes of each column that may name their series."""
 
     @property
     def is_dated(self) -> bool:
@@ -71,6 +78,30 @@ class Source:
         """The time of each row as an integer: microseconds for dates, or else as in `times`."""
         return ticks_from(self.times)
 
+    @cached_property
+    def distinct_ticks(self) -> Ints:
+        return distinct(self.ticks)
+
+    @cached_property
+    def series(self) -> Ints | None:
+        """For each row, a number for its series. None if nothing tells the rows of a time apart."""
+        if self.times.is_unique:
+            return np.zeros(len(self.times), dtype=np.int64)
+        for codes in self.groupings:
+            if pd.MultiIndex.from_arrays([self.times, codes]).is_unique:
+                return codes
+        return None
+
+
+class _Block(NamedTuple):
+    """New values for some rows of a file."""
+
+    columns: list[int]
+    """Their positions in `Source.numbers`, in order."""
+    values: Floats
+    is_new: Flags
+    """Which of the values are to be written."""
+
 
 @dataclass(frozen=True, eq=False)
 class TextFile(Source):
@@ -79,22 +110,60 @@ class TextFile(Source):
     It is altered line by line, so that any reader finds the file as it was but for some cells.
     """
 
-    line_numbers: list[int]
+    line_numbers: Ints
     """The line of the file that each row stands on, from 1."""
     separator: str
     decimal: str
 
     def content(self, path: Path, new: NewValues) -> bytes:
         """Return the bytes of the file at `path`, with the new values in their cells."""
+        content = path.read_bytes()
+        columns = sorted(new)
+        values = np.zeros((len(self.line_numbers), len(columns)))
+        is_new = np.zeros(values.shape, dtype=bool)
+        for at, column in enumerate(columns):
+            values[new[column].index, at] = new[column]
+            is_new[new[column].index, at] = True
+
+        starts = line_starts(content)
+        rows = np.flatnonzero(is_new.any(axis=1))
+        values, is_new = values[rows], is_new[rows]
+        pieces = []
+        end = 0
+        for block in row_blocks(values):
+            lines = self.line_numbers[rows[block]] - 1
+            start = starts[lines[0]]
+            pieces.append(content[end:start])
+            end = starts[lines[-1] + 1]
+            cells = _Block(columns, as_written(values[block]), is_new[block])
+            altered = self._altered_at_once(content[start:end], starts[lines] - start, cells)
+            pieces.append(
+                altered or self._altered_by_line(content[start:end], lines - lines[0], cells)
+            )
+        return b"".join([*pieces, content[end:]])
+
+    def _altered_at_once(self, text: bytes, offsets: Ints, cells: _Block) -> bytes | None:
+        """Do as `_altered_by_line` does, but quickly; or return None unless all is bare numbers.
+
+        `offsets` says at which byte of the text each of the rows begins.
+        """
+        if not self.words.keys().isdisjoint(cells.columns):
+            return None
+        rows, columns = np.nonzero(cells.is_new)
+        positions = np.array(self.positions)[cells.columns][columns]
+        values = cells.values[cells.is_new]
+        return overwrite_plain_cells(
+            text, offsets[rows], positions, values, self.separator, self.decimal
+        )
+
+    def _altered_by_line(self, text: bytes, row_lines: Ints, cells: _Block) -> bytes:
+        """Return a text with new values in some rows. `row_lines` has the line of each, from 0."""
         # Latin-1 gives every byte back as it was, whatever the file's real encoding.
-        lines = [line.decode("latin-1") for line in path.read_bytes().splitlines(keepends=True)]
-        changes_by_line: dict[int, dict[int, float]] = {}
-        for column, values in new.items():
-            for row, value in zip(values.index.tolist(), values.tolist(), strict=True):
-                at = self.line_numbers[row] - 1
-                changes_by_line.setdefault(at, {})[column] = value
-        for at, changes in changes_by_line.items():
-            lines[at] = self._altered_line(lines[at], changes)
+        lines = [line.decode("latin-1") for line in text.splitlines(keepends=True)]
+        rows = zip(row_lines.tolist(), cells.values.tolist(), cells.is_new.tolist(), strict=True)
+        for at, values, is_new in rows:
+            changes = compress(zip(cells.columns, values, strict=True), is_new)
+            lines[at] = self._altered_line(lines[at], dict(changes))
         return "".join(lines).encode("latin-1")
 
     def _altered_line(self, line: str, changes: dict[int, float]) -> str:
@@ -135,10 +204,11 @@ class TextFile(Source):
             # What stays may scale the digits: "1K" is a thousand, and "(1)" is minus one.
             unit = number(f"{before}1{after}", self.decimal) or 1
             value /= unit
-        if value % 1 == 0 and self.decimal not in digits[0]:
+        was_an_integer = self.decimal not in digits[0] and "e" not in digits[0].lower()
+        if value % 1 == 0 and was_an_integer:
             text = str(int(value))  # so that a column of integers is still read as one
         else:
-            text = f"{value:.12f}".replace(".", self.decimal)
+            text = f"{value:.{decimals_for(value)}f}".replace(".", self.decimal)
         return before + text + after
 
 
@@ -226,8 +296,8 @@ def text_file(path: Path) -> TextFile | None:
         numbers=coded.numbers,
         positions=coded.positions,
         words=coded.words,
-        series=_series_of(times, [raw.cells[position] for position in positions]),
-        line_numbers=raw.cells.index.tolist(),
+        groupings=_groupings(times, [raw.cells[position] for position in positions]),
+        line_numbers=raw.cells.index.to_numpy(),
         separator=raw.separator,
         decimal=raw.decimal or ".",
     )
@@ -289,8 +359,8 @@ def returned_table(name: str, value: Any) -> ReturnedTable | None:
     columns = {at: column for at, (_, column) in enumerate(frame.items())}
     coded = _coded(columns, [_field_name(label) for label in frame.columns])
     levels = [frame.index.get_level_values(level) for level in range(frame.index.nlevels)]
-    series = _series_of(times, [*levels, *columns.values()])
-    source = ReturnedTable(name, times, coded.numbers, coded.positions, coded.words, series)
+    groupings = _groupings(times, [*levels, *columns.values()])
+    source = ReturnedTable(name, times, coded.numbers, coded.positions, coded.words, groupings)
     return source if _is_worth_altering(source) else None
 
 
@@ -365,21 +435,22 @@ def _coded(columns: dict[int, "pd.Series[Any]"], names: list[str]) -> _CodedColu
     return _CodedColumns(numbers, list(kept), words)
 
 
-def _series_of(times: Times, columns: list[Any]) -> Ints | None:
-    """Number each row's series, by the first column that names one series for each row of a time.
+def _groupings(times: Times, columns: list[Any]) -> list[Ints]:
+    """Return the codes of the columns that may name a panel's series; none if it is no panel.
 
-    Its names must recur, which the row numbers and the prices, that also tell rows apart, do not.
+    Their names must recur, which the row numbers and the prices, that also tell rows apart, do not.
     """
     if times.is_unique:
-        return np.zeros(len(times), dtype=np.int64)
+        return []
+    groupings = []
     for column in columns:
         if column.dtype.kind == "f" or not isinstance(next(iter(column)), Hashable):
             continue
-        series, names = pd.factorize(column)
-        recur = len(names) * _MIN_TIMES <= len(times)
-        if recur and pd.MultiIndex.from_arrays([times, series]).is_unique:
-            return np.asarray(series)
-    return None
+        with suppress(TypeError):  # a later cell is a list or the like
+            codes, names = pd.factorize(column)
+            if len(names) * _MIN_TIMES <= len(times):
+                groupings.append(np.asarray(codes))
+    return groupings
 
 
 def _holds_classes(column: "pd.Series[Any]") -> bool:

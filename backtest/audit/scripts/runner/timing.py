@@ -9,7 +9,7 @@ a price; an *outcome* is a column that the script forecasts.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -97,6 +97,7 @@ class Timing:
     """The columns that the user names as known only at the next row."""
     outcomes: Collection[int] = ()
     """The columns that the script's outcomes come from."""
+    _moved: dict[tuple[Direction, float, int], NewValues] = field(default_factory=dict, init=False)
 
     @cached_property
     def _profile(self) -> ColumnProfile:
@@ -135,7 +136,7 @@ class Timing:
         lead = self.leads.get(column)
         if not lead:
             return ticks
-        times = np.unique(ticks)
+        times = self.source.distinct_ticks
         # The last cells are known only after the data ends, at ticks that are made up here.
         past_the_end = times[-1] + np.arange(1, lead + 1)
         extended = np.concatenate([times, past_the_end])
@@ -179,6 +180,22 @@ class Timing:
         written, indexed by row position.
         """
         cut = change.cut
+        new = {}
+        for at, values in self.moved(change).items():
+            if self.known[at] is not Known.AS_A_FLAG or cut.includes_flags:
+                possible = self._kept_around_the_open(at, values, cut).to_numpy()
+                rows = np.flatnonzero(self._rows_from(cut, at) & ~np.isnan(possible))
+                new[at] = pd.Series(possible[rows], rows, copy=False)
+        return new
+
+    def moved(self, change: Alteration) -> NewValues:
+        """Return what each cell becomes once it is altered, in the columns that ever are.
+
+        That does not depend on the cut, so it is kept for the next alteration.
+        """
+        key = change.direction, change.strength, change.seed
+        if key in self._moved:
+            return self._moved[key]
         numbers = self.source.numbers
         measures = self._profile.measures
         pushed = perturb_cells(
@@ -188,20 +205,19 @@ class Timing:
             change.seed,
             change.strength,
         )
-        new = {}
+        moved = {}
         for at, when in enumerate(self.known):
-            if when is Known.ALWAYS or (when is Known.AS_A_FLAG and not cut.includes_flags):
+            if when is Known.ALWAYS:
                 continue
             column = numbers.iloc[:, at]
             if at in measures:
-                values = pushed.iloc[:, measures.index(at)]
+                moved[at] = pushed.iloc[:, measures.index(at)]
                 if _holds_whole_numbers(column):
-                    values = _rounded_away(values, column)
+                    moved[at] = _rounded_away(moved[at], column)
             else:
-                values = _rotated_classes(column, change.direction)
-            values = self._kept_around_the_open(at, values, cut)
-            new[at] = values[self._rows_from(cut, at)].dropna()
-        return new
+                moved[at] = _rotated_classes(column, change.direction)
+        self._moved[key] = moved
+        return moved
 
     def _rows_from(self, cut: Cut, at: int) -> Flags:
         """Return, for each row, whether its cell in a column is late enough to be altered."""

@@ -15,18 +15,25 @@ import errno
 import operator
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from threading import get_ident
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.operations import CLOCKS, Kind, is_a_network, kind_of, kind_of_attribute
+from backtest.audit.scripts.operations import (
+    CLOCKS,
+    Kind,
+    is_a_network,
+    keeps_meaning,
+    kind_of,
+    kind_of_attribute,
+)
 from backtest.audit.scripts.runner.rewriting import Place, Site
 from backtest.audit.scripts.runner.scratch import Scratch
 from backtest.audit.scripts.runner.workers import in_this_thread
@@ -37,6 +44,12 @@ ValueT = TypeVar("ValueT")
 
 # These packages open files through Python, where they are redirected anyway.
 _OPEN_THROUGH_PYTHON = {*sys.stdlib_module_names, "matplotlib", "seaborn"}
+# Calls that the watcher must see in every run, whatever their module. None is the user's own code.
+_NOT_PLAIN = {None, Kind.WORKER, Kind.EXECUTOR, Kind.OPTIMISE, Kind.ENGINE, Kind.ORDER}
+_PLAIN_CALLEES = (type, FunctionType, MethodType)
+PATHS = (str, Path)
+_PROGRAM_EVENTS = ("subprocess.Popen", "os.system")
+_EVENTS = {"open", *_PROGRAM_EVENTS, "socket.connect", "http.client.send"}
 # The error numbers with which Landlock refuses a write, and a move or a link.
 _REFUSALS = (errno.EACCES, errno.EXDEV)
 
@@ -49,7 +62,7 @@ class Execution:
     place: Place
     frame: FrameType
     """The frame of the user's code that it runs in."""
-    values: list[Any] = field(default_factory=list)
+    values: list[Any]
     """Its operands, as far as they have been evaluated."""
     callee: Any = None
     """The function that it calls. None if it is no call, or the function is not yet evaluated."""
@@ -57,6 +70,8 @@ class Execution:
     """The name of the module that the callee comes from."""
     kind: Kind | None = None
     """What it does. None for a call of the user's own code, or until the callee is known."""
+    mirrors_paths: bool = True
+    """Whether the paths among its operands are led into the scratch copy, for a library."""
     notes: Any = None
     """Whatever else a subclass of `Watcher` keeps about it."""
 
@@ -91,8 +106,8 @@ class Watcher:
         self.scratch = Scratch(audit_folder, run_folder / "mirror", self.content, self.opened)
         self.sites: list[Site] = []
         """By number. It grows as the script's files and cells are rewritten."""
-        self.wanted_sites: set[int] | None = None
-        """The sites that need hooks; None for all."""
+        self.needed_calls: set[int] = set()
+        """The calls whose hooks have done more than to report, and so are needed in every run."""
         self.user_modules = {"__main__"}
         self.under_way: list[Execution] = []
         """The operations that have begun and not ended, innermost last."""
@@ -111,13 +126,18 @@ class Watcher:
         """For each site that has run, the pass or call and the count of its latest place."""
         self._passes: dict[int, int] = {}
         """For the site of each loop, a hash that stands for its present pass."""
+        self.has_met_an_engine = False
+        """Whether a backtesting library has been told to run a strategy."""
         self._patched_libraries: set[str] = set()
-        self.thread: int | None = threading.get_ident()
+        self.thread: int | None = get_ident()
         """The thread that is watched. None while none is."""
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self.stop)
 
     # What subclasses override
+
+    def wants_hooks(self, site: int) -> bool:
+        return True
 
     def content(self, path: Path) -> bytes | None:
         """Return the bytes that a real file shall have in this run, or None for its own."""
@@ -125,6 +145,9 @@ class Watcher:
 
     def opened(self, path: Path, writes: bool) -> None:
         """Take note of a file that the script opens."""
+
+    def requested(self) -> None:
+        """Take note of a connection that is opened, or of a request that is sent."""
 
     def given(self, step: Execution, value: Any) -> None:
         """Take note of an operand, before the operation can change it."""
@@ -151,12 +174,28 @@ class Watcher:
         """Return what an assignment is to store. This is a hook, so any thread may call it."""
         return value
 
+    def listen(self) -> None:
+        """Follow Python's audit events, which tell what gets past the replaced functions."""
+
+        # One plain function for all: Python calls each such hook for every `id` and every `begin`.
+        def on_event(event: str, args: tuple[Any, ...]) -> None:
+            if event not in _EVENTS:
+                return
+            if event == "open":  # through a library that holds on to the original `open`
+                self.scratch.before_unredirected_open(path=args[0], flags=args[2])
+            elif event in _PROGRAM_EVENTS:
+                self.scratch.before_program()
+            else:
+                self.requested()
+
+        sys.addaudithook(on_event)
+
     # Whether it watches
 
     @property
     def is_watching(self) -> bool:
         """Whether the calling thread is being watched."""
-        return threading.get_ident() == self.thread
+        return get_ident() == self.thread
 
     def stop(self) -> None:
         self.thread = None
@@ -191,6 +230,7 @@ class Watcher:
             for step in reversed(self.under_way):
                 if step.frame is not frame and step.site.is_call:
                     within = hash(step.place)
+                    self.needed_calls.add(step.place[0])
                     break
         last_within, last_count = self.counts.get(site, (None, 0))
         count = last_count + 1 if last_within == within else 0
@@ -203,27 +243,29 @@ class Watcher:
         Operations that began after it and are still listed have ended in an exception, and are
         dropped.
         """
-        if not self.is_watching:
+        if get_ident() != self.thread:
             return None
-        while self.under_way:
-            if self.under_way[-1].place[0] == site:
-                return self.under_way[-1]
-            if not any(step.place[0] == site for step in self.under_way):
+        under_way = self.under_way
+        while under_way:
+            step = under_way[-1]
+            if step.place[0] == site:
+                return step
+            if not any(outer.place[0] == site for outer in under_way):
                 return None
-            self.under_way.pop()
+            under_way.pop()
         return None
 
     # The hooks of an operation
 
     def begin(self, site: int) -> Execution | None:
         """Start an operation, and return it for `end`. None means that it is not watched."""
-        if not self.is_watching:
+        if get_ident() != self.thread:
             if self.thread is not None:  # so this is another thread
                 self.unwatched[site] = None
             return None
         frame = sys._getframe(1)
         operation = self.sites[site]
-        step = Execution(operation, self.place(site, frame), frame)
+        step = Execution(operation, self.place(site, frame), frame, [])
         if operation.is_attribute:
             step.kind = kind_of_attribute(operation.name)
         elif not operation.is_call:  # a call's kind waits for its callee
@@ -248,20 +290,28 @@ class Watcher:
                 name = getattr(function, "__name__", name)  # it may go by an alias
             step.kind = kind_of(str(name), step.module)
 
+        if step.kind in _NOT_PLAIN or calls_a_network or not keeps_meaning(step.module):
+            self.needed_calls.add(site)
+            function = self._supervised(step, function, is_a_network=calls_a_network)
+        return self.called(step, function)
+
+    def _supervised(self, step: Execution, function: Any, *, is_a_network: bool) -> Any:
+        """Prepare for a call that may run code out of sight, and return the function to call."""
         if step.kind is Kind.WORKER:
-            self.unwatched[site] = None
+            self.unwatched[step.place[0]] = None
         elif step.kind is Kind.EXECUTOR:
             function = in_this_thread(function)
-        elif step.kind is Kind.OPTIMISE or calls_a_network:
+        elif step.kind is Kind.OPTIMISE or is_a_network:
             # Such a call counts as one operation, whatever code of the user's it runs.
             function = self.looking_away()(function)
         elif step.kind is Kind.ENGINE:
+            self.has_met_an_engine = True
             self._listen_for_orders(package_of(step.module))
-        return self.called(step, function)
+        return function
 
     def is_users(self, callee: object) -> bool:
         """Return whether a callee is a class, a function or a method of the rewritten code."""
-        is_plain = isinstance(callee, type | FunctionType | MethodType)
+        is_plain = isinstance(callee, _PLAIN_CALLEES)
         return is_plain and callee.__module__ in self.user_modules
 
     def arg(self, site: int, value: Any) -> Any:
@@ -273,10 +323,12 @@ class Watcher:
             return self.scratch.for_library(value) if is_in_another_thread else value
         is_for_a_library = step.callee is not None and step.kind is not None
         if is_for_a_library:
-            if isinstance(value, str | Path):
-                if package_of(step.module) not in _OPEN_THROUGH_PYTHON:
+            if isinstance(value, PATHS):
+                if step.mirrors_paths and package_of(step.module) not in _OPEN_THROUGH_PYTHON:
+                    self.needed_calls.add(site)
                     value = self.scratch.for_library(value)
-            elif isinstance(value, Iterator) and step.site.keywords[len(step.values)] == "cv":
+            elif step.site.keywords[len(step.values)] == "cv" and isinstance(value, Iterator):
+                self.needed_calls.add(site)
                 value = list(value)  # so that the audit can see the folds too
         step.values.append(value)
         self.given(step, value)
@@ -284,11 +336,16 @@ class Watcher:
 
     def end(self, step: Execution | None, result: Any) -> Any:
         """End the operation that `begin` returned, and return the result for the script."""
-        if step is None or self._under_way_at(step.place[0]) is None:
+        if step is None:
             return result
-        # A recursive call at this site may have ended in an exception that `suppress` swallowed.
-        while step in self.under_way:
+        innermost = self._under_way_at(step.place[0])
+        if innermost is None:
+            return result
+        if innermost is step:
             self.under_way.pop()
+        else:  # a recursive call at this site has ended in an exception that `suppress` swallowed
+            while step in self.under_way:
+                self.under_way.pop()
         if step.kind is Kind.ORDER:
             strategy = step.frame.f_locals.get("self")
             self._note_order(package_of(step.module), strategy, step.site.name, step.values)
@@ -439,7 +496,7 @@ class Watcher:
     def test(self, site: int, value: Any) -> bool:
         """Return whether the test of a branch is true, and note which way it went."""
         is_true = bool(value)
-        if not self.is_watching:
+        if get_ident() != self.thread:
             return is_true
         if self.sites[site].name == "while":  # whose every test starts a pass
             loop = self._loop_at(site)
