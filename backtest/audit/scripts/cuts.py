@@ -9,6 +9,7 @@ at twice its tick, and its open one before.
 """
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 import numpy as np
 
@@ -95,9 +96,10 @@ def _cuts_for_rare_leaks(runs: AlteredRuns, dated: list[Sample]) -> Iterator[Cut
         yield from _at_an_anchor(layout, sample)
         yield from _after_a_filled_warm_up(layout, sample)
 
+    rare_changes = cache(partial(_rare_changes, layout))
     for share in _THROUGH_THE_CHANGES:
         for sample in _unaccused(runs, dated):
-            changes = _rare_changes(layout, sample)
+            changes = rare_changes(sample)
             if len(changes):
                 yield _cut_for_outcome(layout, sample, changes[int(share * len(changes))])
 
@@ -105,7 +107,7 @@ def _cuts_for_rare_leaks(runs: AlteredRuns, dated: list[Sample]) -> Iterator[Cut
     if not unaccused:
         return
     most_important = unaccused[0]
-    yield from _with_opens_and_flags(layout, most_important)
+    yield from _with_opens_and_flags(layout, most_important, rare_changes(most_important))
     yield from _after_missing_values(layout, layout.span(most_important))
     for share in _EARLY_AND_LATE:
         yield _part_way_through(layout, most_important, share)
@@ -274,13 +276,13 @@ def _after_missing_values(layout: Layout, span: Ints) -> Iterator[Cut]:
             yield Cut(int(candidates[int(_FIRST_CUT * len(candidates))]))
 
 
-def _with_opens_and_flags(layout: Layout, sample: Sample) -> Iterator[Cut]:
+def _with_opens_and_flags(layout: Layout, sample: Sample, changes: Ints) -> Iterator[Cut]:
     """Yield cuts that also alter the data which other cuts spare, if the forecasts read any.
 
     A bar's open is known before its close, but too late for a position that earns the return from
     the close before. A flag, such as a promotion, is known in advance for its own row only.
+    `changes` are the sample's `_rare_changes`.
     """
-    changes = _rare_changes(layout, sample)
     if len(changes):
         cut = _cut_for_outcome(layout, sample, changes[len(changes) // 3])
     else:

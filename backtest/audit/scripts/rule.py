@@ -45,7 +45,7 @@ class Grid(NamedTuple):
     moments: Ints
     """When the outcome is known, or `NEVER` if it could not be dated."""
     responds: Flags
-    """Whether the outcome can be trusted to move when its data is altered."""
+    """For an outcome without a date: whether it can be trusted to move with its data."""
     repeats: Flags
     """Whether the outcome is that of the row above again, as after a forward fill."""
     has_begun: Flags

@@ -5,7 +5,6 @@ which is None. Until it has given up the right to write outside its folder, it m
 that starts a thread.
 """
 
-import gc
 import os
 import pickle
 import shutil
@@ -29,9 +28,6 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "JOBLIB_MULTIPROCESSING": "0",  # so that joblib's workers run where they are watched
 }
-# A record of a run is many small objects that all stay alive. At Python's usual pace, a fifth of
-# the time to make and load it goes into searching them for garbage. Forked runs take this over.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # This package comes first only while it loads, since the user may have a module of its name.
 _START = """
 import sys
@@ -101,7 +97,6 @@ def _last_line(file: IO[bytes]) -> str:
 def serve(scratch_folder: str) -> None:
     """Be the server: give up writing outside the folder, then read one task and call it."""
     folder = Path(scratch_folder)
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     is_protected = refuse_writes_outside(folder)
     # A library may print as it loads. So the messages get a copy of the standard output (file
     # descriptor 1), and the original is silenced.

@@ -8,8 +8,8 @@ followed through any container or library. A *tick* is a time as an integer.
 import math
 import zlib
 from collections import deque
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,16 @@ class Cells:
     """The names of its columns, if it has any."""
     dates: "Times | None" = None
     """Its first column of dates, if it has one."""
+    _hashes: dict[int, int] = field(default_factory=dict, init=False)
+
+    def signatures(self, columns: Collection[int]) -> list[int]:
+        """Return the `column_hashes` of the columns at some positions. Each is worked out once."""
+        missing = [position for position in columns if position not in self._hashes]
+        if missing:
+            are_all = missing == list(range(self.values.shape[1]))
+            hashes = column_hashes(self.values if are_all else self.values[:, missing])
+            self._hashes.update(zip(missing, hashes, strict=True))
+        return [self._hashes[position] for position in columns]
 
     def take(self, columns: Sequence[int]) -> "Cells":
         """Return the columns at some positions. As many as there are is taken to mean all."""
@@ -319,7 +329,7 @@ def column_hashes(values: Floats) -> list[int]:
         bits[np.isnan(single)] = _NAN_BITS
         # Each cell is combined with its row's number and scrambled, so that a sum can join them.
         row_numbers = np.arange(rows.start + 1, rows.start + len(bits) + 1, dtype=np.uint64)
-        mixed = bits + row_numbers[:, None] * _MIXER
+        mixed: Array = bits + row_numbers[:, None] * _MIXER
         mixed ^= mixed >> np.uint64(29)
         mixed *= _MIXER
         mixed ^= mixed >> np.uint64(32)

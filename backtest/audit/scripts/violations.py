@@ -200,6 +200,11 @@ class AlteredRuns:
         if any(self._is_split_elsewhere(sample, run, cut) for run in runs):
             is_valid[:] = False
 
+        # The rule asks whether an outcome responds only if it has no date.
+        responds = np.zeros_like(is_valid)
+        if (is_valid & (moments == NEVER)).any():
+            responds = self._responsive_outcomes(sample, parts, cut, outcomes)
+
         repeats = np.zeros_like(is_valid)
         repeats[1:] = (outcomes[1:] == outcomes[:-1]) & (moments[1:] == moments[:-1])
 
@@ -211,7 +216,7 @@ class AlteredRuns:
             outcome_moved=np.any([one.outcome_moved for one in movements.values()], axis=0),
             is_valid=is_valid,
             moments=moments,
-            responds=self._responsive_outcomes(sample, parts, cut, outcomes),
+            responds=responds,
             repeats=repeats,
             has_begun=self._begun_outcomes(sample, parts, cut, outcomes, movements),
             may_share_a_row=may_share_a_row,

@@ -118,7 +118,7 @@ class Executions:
         return sites
 
     def where(self, step: Execution, slot: Slot = ()) -> Where:
-        return Where(step.place, slot, self.notes(step).callers)
+        return Where(step.place, slot, (step.notes or self.notes(step)).callers)
 
     # Time and work
 
@@ -174,9 +174,8 @@ class Executions:
             known = self.variables.get(variable) if variable else None
         return known[1] if known and known[0] is value else None
 
-    def note_if_just_seen(self, step: Execution, at: int) -> None:
+    def note_if_just_seen(self, step: Execution, at: int, value: object) -> None:
         """Keep the node of the operand at a position, before a later result takes over `last`."""
-        value = step.values[at]
         variables = step.site.variables
         node = self.just_seen(value, variables[at] if at < len(variables) else None)
         if node:
@@ -219,7 +218,7 @@ class Executions:
             del operands[0]  # the `np` of `np.mean(x)`
         within = tuple(watcher.loops)
         is_repeated = bool(within) or site.loop is not None or self._is_in_a_callback(step)
-        where = Where(step.place, (), (step.notes or self.notes(step)).callers)
+        where = self.where(step)
         conditions = self.conditions(step.place[0])
         return Operation(
             step.kind,

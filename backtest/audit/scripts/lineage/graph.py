@@ -195,8 +195,8 @@ class Node:
     @property
     def values(self) -> Floats:
         """A column's values, one for each row."""
-        cells = self.cells
-        assert cells is not None
+        cells = self.probe and self.probe.value
+        assert isinstance(cells, Cells)
         return cells.values[:, self.column]
 
     @property
@@ -420,5 +420,5 @@ def ancestry(
             continue
         found.add(number)
         node = nodes[number]
-        waiting += follow(node) if follow else (*node.parents, *node.keys)
+        waiting += follow(node) if follow else node.parents + node.keys
     return {number: nodes[number] for number in sorted(found)}

@@ -57,15 +57,13 @@ class Numbers:
             last_read = self._last_read[where.place[0], self._loops[0].place]
             guesses = (*guesses, self._loops[-1].lap)
 
-        def candidates() -> Iterable[Node]:
-            if label in last_read:
-                yield last_read[label]
-            yield from columns()
-
-        for column in candidates():
-            if not column.rows:
-                continue
-            row = self._registry.cell_index.row_of(column, number, guesses)
+        cell_index = self._registry.cell_index
+        column = last_read.get(label)
+        row = cell_index.row_of(column, number, guesses) if column else None
+        if column and row is not None:
+            return self._add_cell(where, column, row, number)
+        for column in columns():
+            row = cell_index.row_of(column, number, guesses) if column.rows else None
             if row is not None:
                 last_read[label] = column
                 return self._add_cell(where, column, row, number)
@@ -207,7 +205,7 @@ class Numbers:
             target = self._guarded_target(operation, node)
             if target is None:
                 continue
-            probe = self._registry.probe(operation.where._replace(slot=()), 0.0)  # value unused
+            probe = self._registry.probe(operation.where.in_slot(), 0.0)  # value unused
             conditions = tuple(condition.number for condition in operation.conditions)
             has_run = Observed(probe, conditions, needs_to_run=True)
             grid = Grid(has_run, Reads([reads], (node.number,)), (1, 1))

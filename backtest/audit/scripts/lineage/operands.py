@@ -6,7 +6,7 @@ that holds no nodes is a constant, or a value that the audit does not recognise.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from backtest.audit.scripts.lineage.graph import Node, Pair, Role, Slot
 from backtest.audit.scripts.operations import Kind
@@ -15,7 +15,8 @@ from backtest.audit.scripts.runner.watcher import Loop
 from backtest.audit.scripts.values import Cells
 
 
-class Where(NamedTuple):
+@dataclass(slots=True)
+class Where:
     """Where a value was met."""
 
     place: Place
@@ -24,6 +25,10 @@ class Where(NamedTuple):
     """Which of the operands or results it was."""
     callers: tuple[int, ...]
     """The sites of the calls that the operation was inside."""
+
+    def in_slot(self, *slot: int) -> "Where":
+        """Return where another value of the same execution is."""
+        return Where(self.place, slot, self.callers)
 
     def part(self, position: int) -> "Where":
         """Return where an item of this value is, such as the second table of a tuple."""
@@ -42,9 +47,9 @@ class Operand:
     """For a single number: that number."""
     cells: Cells | None = None
     """For a table, an array or a list of numbers: all of its cells."""
-    positions: list[int] = field(default_factory=list)
+    positions: Sequence[int] = ()
     """For a table: the position of each node's column in `cells`. Some columns have no node."""
-    labels: list[Hashable] = field(default_factory=list)
+    labels: Sequence[Hashable] = ()
     """For a table, or a view of one: the label of each node."""
     via: Kind | None = None
     """For a view, such as a rolling window: what made it."""

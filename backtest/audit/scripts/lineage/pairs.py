@@ -32,6 +32,10 @@ _LARGEST_MARKUP = 0.5
 _KEPT_BY_A_CLEAN_UP = 0.9
 # The keywords under which scikit-learn's metrics take the forecasts.
 _FORECAST_KEYWORDS = ("y_pred", "y_score")
+_MATCHED = {
+    *(Kind.SIMULATION, Kind.METRIC, Kind.NAMED, Kind.CORRELATION, Kind.WHERE),
+    *(Kind.PRODUCT, Kind.DOT, Kind.DIFFERENCE, Kind.QUOTIENT, Kind.EQUALITY),
+}
 
 
 class Match(NamedTuple):
@@ -60,8 +64,10 @@ def match(operation: Operation, registry: Registry) -> Match | None:
     Only operands that are numbers or tables count, and most rules look at just the first two of
     them. Masks in subscripts and unknown formulas are left to `match_mask` and `match_formula`.
     """
-    numeric = [operand for operand in operation.operands if operand.rows]
     kind = operation.kind
+    if kind not in _MATCHED:
+        return None
+    numeric = [operand for operand in operation.operands if operand.rows]
     if kind is Kind.SIMULATION:
         return _match_simulation(operation, numeric)
     if kind is Kind.METRIC and len(numeric) == 1:
@@ -77,9 +83,7 @@ def match(operation: Operation, registry: Registry) -> Match | None:
         return _match_product(operation, first, second, registry)
     if kind in (Kind.DIFFERENCE, Kind.QUOTIENT, Kind.EQUALITY):
         return _match_difference(operation, first, second)
-    if kind is Kind.WHERE:
-        return _match_where(numeric, registry)
-    return None
+    return _match_where(numeric, registry)
 
 
 # Metrics and correlations

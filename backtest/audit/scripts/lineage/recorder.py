@@ -15,7 +15,7 @@ import numpy as np
 
 from backtest.audit.scripts.lineage.control import Control
 from backtest.audit.scripts.lineage.displays import Displays
-from backtest.audit.scripts.lineage.executions import Executions, Notes
+from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.glimpses import glimpse_of
 from backtest.audit.scripts.lineage.graph import Node, ancestry, node_numbers
 from backtest.audit.scripts.lineage.models import Models
@@ -78,6 +78,21 @@ class Recorder(Watcher):
         self._results = Results(registry, recording, executions, numbers, self._models)
         self._subscripts = Subscripts(self, registry, executions, numbers, self._results)
         self._displays = Displays(registry, recording, self.user_modules)
+        # What records each special kind of operation, and returns any nodes of its result.
+        self._followers: dict[Kind, Callable[[Execution, Any], list[Node] | None]] = {
+            Kind.SUBSCRIPT: self._subscripts.read,
+            Kind.LABELS: self._subscripts.read_labels,
+            Kind.STORE: lambda step, _: self._subscripts.store(step),
+            Kind.APPEND: lambda step, _: self._subscripts.append(step),
+            Kind.FIT: self._follow_fit,
+            Kind.ENGINE: self._follow_backtest,
+            Kind.OPTIMISE: self._follow_backtest,
+            Kind.PRINT: self._show,
+            Kind.DRAW: self._show,
+            Kind.SAVE: self._show,
+            Kind.NEW_CHART: lambda *_: self._displays.finish_chart(),
+            Kind.BACKPROPAGATION: self._note_training_loss,
+        }
 
     def complete(self) -> Recording:
         """Finish the recording, once the script has ended, and return it."""
@@ -121,13 +136,17 @@ class Recorder(Watcher):
         """Look at an operand that has just been evaluated."""
         if not self._is_protected and isinstance(value, PATHS):
             self.scratch.remember(str(value))  # to tell afterwards if a real file was changed
+        kind = step.kind
         # The `df` of `df.dropna()` comes before its method, so the kind is not known yet.
-        awaits_its_callee = step.site.is_call and step.callee is None
-        if step.kind in _IGNORED and not awaits_its_callee:
+        if kind in _IGNORED and not (step.site.is_call and step.callee is None):
             return
         at = len(step.values) - 1
-        self._executions.note_if_just_seen(step, at)
-        if step.kind not in _LAZY:
+        self._executions.note_if_just_seen(step, at, value)
+        if kind in _LAZY:
+            return
+        # An operator gets no notes for as long as it has only counters, as in `i - 1`.
+        may_be_a_counter = type(value) is int and step.notes is None and not step.site.is_call
+        if not may_be_a_counter or self._registry.number_node(value):
             self._look_beforehand(step, at)
 
     def called(self, step: Execution, function: Any) -> Any:
@@ -196,21 +215,23 @@ class Recorder(Watcher):
                     executions.last = None
             return result
         executions.last = None
-        is_a_lookup_of_code = isinstance(result, CODE) and not step.site.is_call  # `np.random`
-        if step.kind in _IGNORED or is_a_lookup_of_code:
+        if step.kind in _IGNORED:
             return result
+        if not step.site.is_call:
+            is_of_counters = step.notes is None and step.kind not in _LAZY and step.values
+            if is_of_counters or isinstance(result, CODE):  # `i - 1`, or `np.random`
+                return result
 
         notes = step.notes or executions.notes(step)
         if notes.is_saturated and not self._is_kept(step):
             self.recording.saturated.add(site)
             self._reuse_nodes(result, notes.account.latest)
             return result
-        if not _is_arithmetic_of_constants(step, notes, result):
-            nodes = self._carefully(site, self._follow, step, result)
-            if nodes:
-                notes.account.latest = nodes
-                if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
-                    executions.last = result, nodes[0]
+        nodes = self._carefully(site, self._followers.get(step.kind, self._follow), step, result)
+        if nodes:
+            notes.account.latest = nodes
+            if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
+                executions.last = result, nodes[0]
         executions.charge(notes)
         return result
 
@@ -232,39 +253,18 @@ class Recorder(Watcher):
             self._registry.remember_object(result, Operand(None, list(nodes), labels=labels))
 
     def _follow(self, step: Execution, result: object) -> list[Node]:
-        """Record an operation by its kind, and return the nodes of its result.
+        return self._results.follow(step, self._executions.operation(step), result)
 
-        The list is empty for a store, an append or a display, and for a result that has no nodes.
-        """
-        # These look up only the operands that they need.
-        match step.kind:
-            case Kind.SUBSCRIPT:
-                return self._subscripts.read(step, result)
-            case Kind.LABELS:
-                return self._subscripts.read_labels(step, result)
-            case Kind.STORE:
-                self._subscripts.store(step)
-                return []
-            case Kind.APPEND:
-                self._subscripts.append(step)
-                return []
-        operation = self._executions.operation(step)
-        match step.kind:
-            case Kind.FIT:
-                return self._results.follow_fit(step, operation, result)
-            case Kind.ENGINE | Kind.OPTIMISE:
-                return self._results.follow_backtest(step, operation, result)
-            case Kind.PRINT | Kind.DRAW | Kind.SAVE:
-                self._displays.show(operation)
-            case Kind.NEW_CHART:
-                self._displays.finish_chart()
-            case Kind.BACKPROPAGATION:
-                self._note_training_loss(operation.nodes)
-            case _:
-                return self._results.follow(step, operation, result)
-        return []
+    def _follow_fit(self, step: Execution, result: object) -> list[Node]:
+        return self._results.follow_fit(step, self._executions.operation(step), result)
 
-    def _note_training_loss(self, loss: list[Node]) -> None:
+    def _follow_backtest(self, step: Execution, result: object) -> list[Node]:
+        return self._results.follow_backtest(step, self._executions.operation(step), result)
+
+    def _show(self, step: Execution, _: object) -> None:
+        self._displays.show(self._executions.operation(step))
+
+    def _note_training_loss(self, step: Execution, _: object) -> None:
         """Note the sites at which the loss of ``loss.backward()`` was scored.
 
         It is a score on the training rows, and claims nothing about forecasts.
@@ -273,15 +273,6 @@ class Recorder(Watcher):
         def up_to_pairs(node: Node) -> tuple[int, ...]:
             return () if node.pair else node.parents
 
+        loss = self._executions.operation(step).nodes
         nodes = ancestry(node_numbers(loss), self._registry.nodes, up_to_pairs).values()
         self.recording.training_sites |= {node.site for node in nodes if node.pair}
-
-
-def _is_arithmetic_of_constants(step: Execution, notes: Notes, result: object) -> bool:
-    """Whether it is like ``i - 1``: an operator on numbers that owe nothing to the data."""
-    if step.site.is_call or step.kind in _LAZY or type(result) not in PLAIN_NUMBERS:
-        return False
-    for operand in notes.operands.values():
-        if operand.nodes or type(operand.value) not in PLAIN_NUMBERS:
-            return False
-    return len(notes.operands) == len(step.values) > 0

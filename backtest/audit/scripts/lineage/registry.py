@@ -20,7 +20,7 @@ from backtest.audit.scripts.lineage.graph import Node, Probe, Role, number_of_no
 from backtest.audit.scripts.lineage.operands import Operand, Where, label_at
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.sources import Source
-from backtest.audit.scripts.values import Cells, cells_from, column_hashes, is_discrete, number_of
+from backtest.audit.scripts.values import Cells, cells_from, is_discrete, number_of
 from backtest.data import Floats
 
 # An array's last columns stand for all of it: in a table of windows they hold the latest values.
@@ -141,7 +141,7 @@ class Registry:
         `_SIGNED_SHARE` of them below zero, has the role `CHANGE`. Any other is a `LEVEL`.
         """
         cells = Cells(source.numbers.to_numpy(), None, tuple(source.numbers.columns))
-        probe = self.probe(where._replace(slot=()), cells)  # no run has it as a value
+        probe = self.probe(where.in_slot(), cells)  # no run has it as a value
         roots = []
         for at, values in enumerate(cells.values.T):
             is_signed = (values < 0).mean() > _SIGNED_SHARE and not is_discrete(values)
@@ -187,7 +187,7 @@ class Registry:
         self._last_columns[id(table)] = list(new.values())
         kept = cells.take(list(new))
         probe = self.probe(where, kept, None if kept is cells else list(new))
-        signed = zip(new.values(), column_hashes(kept.values), strict=True)
+        signed = zip(new.values(), cells.signatures(new), strict=True)
         for at, (node, signature) in enumerate(signed):
             node.probe = probe
             node.column = at
@@ -196,7 +196,7 @@ class Registry:
             if node.label is not None:
                 self.remember_label(node, node.label, signature)
             # Any two columns of zeros are alike, so a constant one goes by its table or label only.
-            varies = np.nanmin(node.values) != np.nanmax(node.values)
+            varies = np.fmin.reduce(node.values) != np.fmax.reduce(node.values)
             if varies or len(node.values) == 1:
                 self._remember_content(node, signature)
 
@@ -222,7 +222,7 @@ class Registry:
 
         Their nodes remain, and are still found in the very tables that held them.
         """
-        for at, signature in enumerate(column_hashes(cells.values)):
+        for at, signature in enumerate(cells.signatures(range(cells.values.shape[1]))):
             self._by_signature.pop(signature, None)
             self._by_label_and_signature.pop((label_at(cells, at), signature), None)
 
@@ -356,11 +356,12 @@ class Registry:
 
     def _container_operand(self, container: object, where: Where, depth: int) -> Operand:
         """Return a list, a tuple or a dict, with the nodes of all its items."""
-        found = Operand(container, [], where)
+        labels: list[Hashable] = []
+        found = Operand(container, [], where, labels=labels)
         for at, part in enumerate(islice(parts_of(container), _MOST_ITEMS)):
             inner = self.operand(part, where.part(at), depth + 1)
             found.nodes += inner.nodes
-            found.labels += inner.labels or [None] * len(inner.nodes)
+            labels += inner.labels or [None] * len(inner.nodes)
         if isinstance(container, dict) and len(found.nodes) == len(container):
             found.labels = list(container)  # as in `pd.DataFrame({"close": close})`
         if found.nodes:
@@ -375,11 +376,13 @@ class Registry:
 
     def _table_operand(self, table: object, cells: Cells, where: Where) -> Operand:
         """Return a table, with a node for each column that is known or holds known values."""
-        found = Operand(table, [], where, cells=cells)
+        positions: list[int] = []
+        labels: list[Hashable] = []
+        found = Operand(table, [], where, cells=cells, positions=positions, labels=labels)
         self.cells_seen += cells.values.size
         columns = tracked_columns(cells)
         new = {}
-        for at, signature in zip(columns, column_hashes(cells.values[:, columns]), strict=True):
+        for at, signature in zip(columns, cells.signatures(columns), strict=True):
             label = label_at(cells, at)
             node = self.column_node(table, label, signature)
             if node is None:
@@ -390,8 +393,8 @@ class Registry:
             elif label is not None:
                 self.remember_label(node, label, signature)
             found.nodes.append(node)
-            found.positions.append(at)
-            found.labels.append(label)
+            positions.append(at)
+            labels.append(label)
         self.remember_columns(table, cells, where, new)
         return found
 

@@ -229,7 +229,7 @@ class Results:
         """
         target = operation.operands[0]
         assert target.where
-        where = target.where._replace(slot=(AFTERWARDS, target.where.slot[0]))
+        where = target.where.in_slot(AFTERWARDS, target.where.slot[0])
         cells = cells_from(target.value) if target.cells else None
         if cells:
             follow_table(self._registry, operation, target.value, cells, where)

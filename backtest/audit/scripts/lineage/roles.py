@@ -107,7 +107,7 @@ def _peers(operation: Operation, parents: list[Node], values: Floats | None) -> 
 def _role(operation: Operation, inputs: list[Node], values: Floats | None) -> Role:
     """Return the role of a result, from the operation and the parents that count."""
     kind = operation.kind
-    highest = max(map(_role_of, inputs))
+    highest: Role = max(map(_role_of, inputs))
     if kind in (Kind.PREDICT, Kind.ROLLING_FORECAST, Kind.COEFFICIENTS):
         return Role.PREDICTION
     if any(map(_is_coefficient, operation.nodes)):  # `slope * x + intercept`

@@ -207,7 +207,7 @@ class Subscripts:
         node.reads = cell.reads if cell else ()
         node.selector = columns[0].selector
         if isinstance(key, tuple):  # `returns.loc[day, winners]`
-            names = self._registry.operand(key[1], where._replace(slot=(_KEY, 1)))
+            names = self._registry.operand(key[1], where.in_slot(_KEY, 1))
             if names.role >= Role.CLASS:
                 node.selector = observed_names(names, self._registry)
         self._registry.remember_columns(row, cells, where, {0: node})
@@ -274,7 +274,7 @@ class Subscripts:
         if operation.conditions:
             conditions = operation.conditions[-INNERMOST_CONDITIONS:]
             self._registry.note_write(table, label, [], conditions)
-        where = operation.where._replace(slot=(AFTERWARDS, _STORED_INTO))
+        where = operation.where.in_slot(AFTERWARDS, _STORED_INTO)
         follow_table(self._registry, operation, table, cells, where)
 
     def _picks_many_rows(self, key: object) -> bool:

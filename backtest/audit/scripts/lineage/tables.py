@@ -21,7 +21,7 @@ from backtest.audit.scripts.lineage.operands import Operand, Operation, Where, l
 from backtest.audit.scripts.lineage.registry import Registry, tracked_columns
 from backtest.audit.scripts.lineage.roles import SHORTEST_SERIES
 from backtest.audit.scripts.operations import Kind
-from backtest.audit.scripts.values import Cells, column_hashes, is_discrete
+from backtest.audit.scripts.values import Cells, is_discrete
 from backtest.data import Floats
 
 # These do nothing but move cells about.
@@ -72,7 +72,7 @@ def follow_table(
     given = {node.signature: node for node in operation.nodes}
     picks_by_name = _picks_by_name(operation)
     is_of_picked_assets = any(node.selector for node in operation.nodes)
-    for at, signature in zip(columns, column_hashes(cells.values[:, columns]), strict=True):
+    for at, signature in zip(columns, cells.signatures(columns), strict=True):
         label = label_at(cells, at)
         known = registry.column_node(table, label, signature, given.get(signature))
         if known and not _needs_its_own_node(known, label, operation):

@@ -75,6 +75,11 @@ class _Tested:
         values = [value for value in values if math.isfinite(value)]
         return values if len(values) >= (1 - _MOST_MISSING) * len(runs) else []
 
+    def has_no_gain_in(self, runs: list[Readings]) -> bool:
+        """Return whether it is zero or less in some run, so that it cannot always gain."""
+        values = (run[self.address].value for run in runs if self.address in run)
+        return any(math.isfinite(value) and value <= 0 for value in values)
+
 
 class Trial:
     """The placebo of one script. `on_run` is called after each run."""
@@ -195,11 +200,17 @@ class Trial:
 
     def _size(self, tested: list[_Tested], deadline: float) -> None:
         """Give each merit its values on whole flipped moves, and accuse the suspects that gain."""
-        runs = self._run(self._mirrored_pairs(range(_PAIRS_TO_SIZE)), deadline)
-        # Only a merit that is above zero in each run can always gain, and needs the calm prices.
-        suspects = [
-            one for one in tested if one.is_suspect and min(one.values_in(runs), default=0) > 0
-        ]
+
+        def has_nothing_to_show(runs: list[Readings]) -> bool:
+            """A score that the cuts have cleared needs no size, once it cannot be accused."""
+            return all(
+                one.score.judgement == "clean" and one.has_no_gain_in(runs) for one in tested
+            )
+
+        runs = self._run(self._mirrored_pairs(range(_PAIRS_TO_SIZE)), deadline, has_nothing_to_show)
+        if has_nothing_to_show(runs):
+            return
+        suspects = [one for one in tested if one.is_suspect and not one.has_no_gain_in(runs)]
         calm = self._run([self._placebo(0, "zero", size=_CALM)]) if suspects else []
         suspects = [one for one in suspects if _always_gains(one, runs, calm)]
         if suspects:
@@ -281,9 +292,15 @@ class Trial:
         return Placebo(self._tables, self._layout.ticks, seed, centre, reads_opens, size)
 
     def _run(
-        self, placebos: Iterable[Placebo | None], deadline: float = math.inf
+        self,
+        placebos: Iterable[Placebo | None],
+        deadline: float = math.inf,
+        is_enough: Callable[[list[Readings]], bool] = lambda _: False,
     ) -> list[Readings]:
-        """Return what each run shows. It stops when time is up, after an even number of runs."""
+        """Return what each run shows. It stops once the runs so far are enough.
+
+        It also stops when time is up, after an even number of runs.
+        """
         display_sites = {score.shown.place[0] for score in self._merits}
         jobs = [
             partial(read_run, self._script, self._recording, display_sites, placebo)
@@ -295,7 +312,7 @@ class Trial:
             if outcome.failure and outcome.failure.kind == "time" and self._pool.seconds_left <= 0:
                 break
             runs.append(outcome.result or {})
-            if len(runs) % 2 == 0 and time.monotonic() > deadline:
+            if is_enough(runs) or (len(runs) % 2 == 0 and time.monotonic() > deadline):
                 break
         return runs
 

@@ -123,7 +123,7 @@ def _numerals(values: Floats, is_an_integer: Flags, decimal: str) -> Array:
 
 def _digits(numbers: Ints, width: int) -> Array:
     """Return a row of `width` digits for each number, with zeros in front."""
-    groups = []
+    groups: list[Array] = []
     for _ in range(0, width, _GROUP):
         higher = numbers // 10**_GROUP
         groups.insert(0, _DIGIT_GROUPS[numbers - higher * 10**_GROUP])

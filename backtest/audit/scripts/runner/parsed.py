@@ -5,7 +5,7 @@ only where it is sure to give the very same table. In any other case the script 
 """
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,17 @@ import pandas as pd
 
 from backtest.audit.scripts.runner.numerals import LARGEST_EXACT, as_written
 from backtest.audit.scripts.runner.sources import NewValues, TextFile
+from backtest.data import Floats
 
 READ_CSV = pd.read_csv
 """The function itself, since a script may put another under its name."""
 
-# With these keywords alone, no value of a number bears on how the file is read. That is not so
-# with `converters`, `na_values` or `thousands`, say. The first set says where the cells are.
-_LAYOUT_KEYWORDS = {"sep", "delimiter", "header", "names", "skiprows", "encoding"}
+# With these keywords alone, a number is read the same way whatever its value, unless that is one
+# of the `na_values`. The first set says where the cells are.
+_LAYOUT_KEYWORDS = {"sep", "delimiter", "header", "names", "skiprows", "comment", "encoding"}
 _KEYWORDS = _LAYOUT_KEYWORDS | {
-    *("usecols", "index_col", "dtype", "decimal", "low_memory", "float_precision"),
-    *("parse_dates", "date_format", "dayfirst"),
+    *("usecols", "index_col", "dtype", "decimal", "thousands", "low_memory"),
+    *("na_values", "keep_default_na", "parse_dates", "date_format", "dayfirst"),
 }
 # A column is the file's if it agrees with it this closely, which allows for single precision.
 _SAME_NUMBER = 1e-6
@@ -41,6 +42,8 @@ class ParsedFile:
     """For the columns of `Source.numbers` that the table holds as numbers: where it does."""
     left_out: set[int]
     """The columns of `Source.numbers` that the call does not read."""
+    missing: Floats
+    """The numbers that the call takes for missing values."""
     gapped_texts: list[int]
     """The table's columns of objects that have missing values."""
 
@@ -56,7 +59,7 @@ class ParsedFile:
         for at, values in new.items():
             position = self.columns[at]
             numbers = as_written(values.to_numpy())
-            if not (np.abs(numbers) < LARGEST_EXACT).all():
+            if not (np.abs(numbers) < LARGEST_EXACT).all() or np.isin(numbers, self.missing).any():
                 return None
             with np.errstate(all="ignore"):
                 cells = numbers.astype(frame.dtypes.iloc[position])
@@ -65,7 +68,8 @@ class ParsedFile:
             frame.iloc[values.index.to_numpy(), position] = cells
         for position in self.gapped_texts:
             # A parser's missing values are all one object, which sets and `is` can tell.
-            frame.iloc[frame.iloc[:, position].isna().to_numpy(), position] = np.nan
+            rows = np.flatnonzero(frame.iloc[:, position].isna())
+            frame.iloc[rows, position] = np.nan
         return frame
 
 
@@ -106,13 +110,23 @@ def parsed_file(source: TextFile, keywords: Mapping[str, Any], frame: object) ->
     texts = [at for at, dtype in enumerate(frame.dtypes) if pd.api.types.is_object_dtype(dtype)]
     gapped_texts = [at for at in texts if frame.iloc[:, at].hasnans]
     pickled = pickle.dumps(frame, pickle.HIGHEST_PROTOCOL)
-    return ParsedFile(pickled_keywords, pickled, columns, left_out, gapped_texts)
+    missing = _numbers_among(keywords.get("na_values"), source.decimal)
+    return ParsedFile(pickled_keywords, pickled, columns, left_out, missing, gapped_texts)
+
+
+def _numbers_among(na_values: Any, decimal: str) -> Floats:
+    """Return the numbers in one marker of missing values, a list of them, or a dict of either."""
+    by_column = na_values.values() if isinstance(na_values, dict) else [na_values]
+    markers = pd.Series(list(by_column), dtype=object).explode()
+    texts = [str(marker).replace(decimal, ".") for marker in markers]
+    return np.asarray(pd.to_numeric(np.array(texts, dtype=object), errors="coerce"), dtype=float)
 
 
 def _pickled_keywords(keywords: Mapping[str, Any]) -> bytes | None:
     """Return a call's keywords in a form to compare, or None if its table cannot be kept."""
     runs_users_code = any(callable(keywords.get(name)) for name in ("usecols", "skiprows"))
-    if runs_users_code or not keywords.keys() <= _KEYWORDS:
+    is_used_up = any(isinstance(value, Iterator) for value in keywords.values())
+    if runs_users_code or is_used_up or not keywords.keys() <= _KEYWORDS:
         return None
     try:
         return pickle.dumps(dict(keywords))

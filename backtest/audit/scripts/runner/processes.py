@@ -194,8 +194,12 @@ def _wait_for_outcome(
     file = workplace.folder / _OUTCOME_FILE
     if process.exitcode != 0 or not file.exists():
         return RunResult(None, Failure("crash", f"status {process.exitcode}"))
-    with file.open("rb") as stream:
-        outcome: RunResult[Any] = pickle.load(stream)
+    gc.disable()  # or it would search a first run's many objects over and over as they load
+    try:
+        with file.open("rb") as stream:
+            outcome: RunResult[Any] = pickle.load(stream)
+    finally:
+        gc.enable()
     return outcome
 
 

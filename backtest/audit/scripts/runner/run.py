@@ -7,6 +7,7 @@ more, and puts none of them back. So each run needs a process of its own.
 import ast
 import asyncio
 import builtins
+import gc
 import inspect
 import os
 import random
@@ -140,6 +141,7 @@ class Run:
         """Stop watching, and return the outcome. This may come before the script's own end."""
         watcher = self._watcher
         watcher.stop()
+        gc.disable()  # the process is about to end, and its record is a great many objects
         self._modules.withdraw()
         # The script may have turned warnings into errors, which must not hit the audit's own work.
         warnings.simplefilter("ignore")

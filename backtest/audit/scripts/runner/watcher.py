@@ -316,7 +316,10 @@ class Watcher:
 
     def arg(self, site: int, value: Any) -> Any:
         """Note an operand, and return it. A path for a library is led into the scratch copy."""
-        step = self._under_way_at(site)
+        # Nearly always it is the innermost one, and no call is needed to find that out.
+        step = self.under_way[-1] if get_ident() == self.thread and self.under_way else None
+        if step is None or step.place[0] != site:
+            step = self._under_way_at(site)
         if step is None:
             # In another thread nothing tells whose function is called, so any path is redirected.
             is_in_another_thread = self.thread is not None and not self.is_watching
@@ -346,7 +349,7 @@ class Watcher:
         else:  # a recursive call at this site has ended in an exception that `suppress` swallowed
             while step in self.under_way:
                 self.under_way.pop()
-        if step.kind is Kind.ORDER:
+        if self.has_met_an_engine and step.kind is Kind.ORDER:
             strategy = step.frame.f_locals.get("self")
             self._note_order(package_of(step.module), strategy, step.site.name, step.values)
         return self.finished(step, result)
