@@ -88,7 +88,7 @@ class Experiment:
         for cut in choose_cuts(self.runs):
             is_the_first = not self.runs.by_cut
             # Most leaks show at the first cut, and a sample that has broken the rule will again.
-            expects_blame = is_the_first or any(map(self.runs.is_broken_at, self.runs.by_cut))
+            expects_blame = is_the_first or any(map(self.runs.broken_at, self.runs.by_cut))
             runs_at_cut = self._run_at(cut, for_blame=expects_blame)
             if is_the_first and self._should_be_gentler(runs_at_cut, cut):
                 return False
@@ -96,17 +96,21 @@ class Experiment:
                 self.runs.add_cut(cut, runs_at_cut)
                 if is_the_first and self._needs_references():
                     self.runs.add_references(self._run_at(BEFORE_ALL_ROWS, for_blame=False))
-                if not expects_blame and self.runs.is_broken_at(cut):
+                if not expects_blame and self.runs.broken_at(cut):
                     self._repeat_for_blame(cut)
             if self._is_exhausted() or self._confirm_a_leak():
                 break
         return True
 
     def _repeat_for_blame(self, cut: Cut) -> None:
-        """Make a cut's runs again, with all probes. Any that gives no result keeps its first."""
+        """Make a cut's runs again, with all probes. The first stay unless these show as much."""
+        first_runs = self.runs.by_cut[cut]
+        broken = self.runs.broken_at(cut)
         n_failures = len(self.failures)
-        self.runs.add_cut(cut, {**self.runs.by_cut[cut], **self._run_at(cut, for_blame=True)})
-        del self.failures[n_failures:]  # each has been counted
+        self.runs.add_cut(cut, {**first_runs, **self._run_at(cut, for_blame=True)})
+        del self.failures[n_failures:]  # this cut's have been counted
+        if self.runs.broken_at(cut) != broken:
+            self.runs.add_cut(cut, first_runs)
 
     def _is_exhausted(self) -> bool:
         has_all_cuts = len(self.runs.by_cut) >= MOST_CUTS
@@ -219,7 +223,7 @@ class Experiment:
                 self.failures.append(outcome.failure)
                 if outcome.failure.kind == "time":
                     self.is_out_of_time = True
-            if outcome.result:  # so that blame takes no probe for still that was not compared
+            if outcome.result:  # blame must not think that the probes left out stood still
                 outcome.result.unseen |= self.watchlist.numbers - watchlist.numbers
             diffs.append(outcome.result)
         return diffs

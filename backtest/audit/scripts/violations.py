@@ -97,9 +97,9 @@ class AlteredRuns:
         """Return what the rule makes of a sample at each cut."""
         return {cut: self._result(sample, cut).check for cut in self.by_cut}
 
-    def is_broken_at(self, cut: Cut) -> bool:
-        """Return whether any sample breaks the rule at a cut, surely or not."""
-        return any(self._result(sample, cut).violation for sample in self.samples)
+    def broken_at(self, cut: Cut) -> list[Sample]:
+        """Return the samples that break the rule at a cut, surely or not."""
+        return [sample for sample in self.samples if self._result(sample, cut).violation]
 
     def violations(self, sample: Sample) -> list[Violation]:
         """Return the violations that are sure enough to accuse a sample, in the order of the runs.

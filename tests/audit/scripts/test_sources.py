@@ -175,3 +175,21 @@ def test_a_script_on_a_table_with_its_times_across_the_top_is_not_cleared(tmp_pa
         "print('mse', ((flow.rolling(3, center=True).mean() - flow) ** 2).mean())\n"
     )
     assert bt.audit_script(tmp_path / "rule.py").verdict == "inconclusive"
+
+
+@pytest.mark.thorough
+def test_a_kept_table_gives_way_to_the_file_once_the_script_reads_it_otherwise(audits):
+    start = "import numpy as np\nimport pandas as pd\nclose = pd.read_csv('bars.csv')['close']\n"
+    end = "profit = np.sign(again.diff()).shift(LAG) * close.pct_change()\nprint(profit.sum())\n"
+    readings = {
+        "same": "again = pd.read_csv('bars.csv')['close']\n",
+        "converted": "again = pd.read_csv('bars.csv', converters={'close': float})['close']\n",
+        "opened": "again = pd.read_csv(open('bars.csv'))['close']\n",
+    }
+    scripts = {
+        f"{name}{lag}": start + line + end.replace("LAG", str(lag))
+        for name, line in readings.items()
+        for lag in (0, 1)
+    }
+    verdicts = [audit.verdict for audit in audits(scripts).values()]
+    assert verdicts == ["leak", "no leak found"] * len(readings)

@@ -9,6 +9,7 @@ the rest of its bar. `NEVER` is the moment of a cell that has no time.
 """
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,8 @@ _MOST_LOST_ROWS = 2
 _CELLS_SIFTED = 32
 # Of those that are left, this many are checked, since each check reads the whole column.
 _MOST_OFFSETS_TRIED = 200
+# A pivot makes many columns of one long parent, so this many parents are kept ready to search.
+_PARENTS_KEPT = 8
 # The rows of these results are not their operands' rows, even if there are about as many.
 _NOT_BY_ROW = (Kind.STATISTIC, Kind.EXTREME, Kind.COEFFICIENTS, Kind.METRIC, Kind.CORRELATION)
 
@@ -86,7 +89,7 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
     if node.offset is not None:  # a batch, whose place was noted when it was made
         return node.offset + np.arange(node.rows)
     copy = in_single_precision(node.values)
-    original = in_single_precision(parent.values)
+    original = _single_values(parent)
     rows = same_rows(node, parent)
     if rows is not None and _is_copied_from(copy, original, rows):
         return rows
@@ -98,7 +101,7 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
         return reversed_rows[::-1]
     if is_discrete(parent.values):  # the few values of a shuffled signal do not tell its rows
         return None
-    return _rows_by_value(copy, original)
+    return _rows_by_value(copy, parent)
 
 
 def _is_copied_from(copy: Array, original: Array, rows: Ints) -> bool:
@@ -140,12 +143,23 @@ def _rows_by_offset(copy: Array, original: Array) -> Ints | None:
     return None
 
 
-def _rows_by_value(copy: Array, original: Array) -> Ints:
+@lru_cache(maxsize=_PARENTS_KEPT)
+def _single_values(column: Node) -> Array:
+    return in_single_precision(column.values)
+
+
+@lru_cache(maxsize=_PARENTS_KEPT)
+def _distinct_values(column: Node) -> tuple[Array, Array, Array]:
+    """Return a column's values in order, with the first row and the count of each."""
+    return np.unique(_single_values(column), return_index=True, return_counts=True)
+
+
+def _rows_by_value(copy: Array, original: Node) -> Ints:
     """Map each value to the one row of the original that holds it.
 
     NaN gets -1, and so does a value that the original lacks or holds more than once.
     """
-    values, rows, counts = np.unique(original, return_index=True, return_counts=True)
+    values, rows, counts = _distinct_values(original)
     at = np.minimum(values.searchsorted(copy), len(values) - 1)
     return np.where((values[at] == copy) & (counts[at] == 1), rows[at], -1)
 
