@@ -9,13 +9,14 @@ at twice its tick, and its open one before.
 """
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 import numpy as np
 
 from backtest.audit.scripts.lineage.graph import Branches, Observed, Target, ancestry
 from backtest.audit.scripts.runner.timing import Cut, Known
 from backtest.audit.scripts.samples import Layout, Sample
-from backtest.audit.scripts.values import NEVER
+from backtest.audit.scripts.values import NEVER, distinct
 from backtest.audit.scripts.violations import AlteredRuns
 from backtest.data import Flags, Floats, Ints
 
@@ -95,9 +96,10 @@ def _cuts_for_rare_leaks(runs: AlteredRuns, dated: list[Sample]) -> Iterator[Cut
         yield from _at_an_anchor(layout, sample)
         yield from _after_a_filled_warm_up(layout, sample)
 
+    rare_changes = cache(partial(_rare_changes, layout))
     for share in _THROUGH_THE_CHANGES:
         for sample in _unaccused(runs, dated):
-            changes = _rare_changes(layout, sample)
+            changes = rare_changes(sample)
             if len(changes):
                 yield _cut_for_outcome(layout, sample, changes[int(share * len(changes))])
 
@@ -105,7 +107,7 @@ def _cuts_for_rare_leaks(runs: AlteredRuns, dated: list[Sample]) -> Iterator[Cut
     if not unaccused:
         return
     most_important = unaccused[0]
-    yield from _with_opens_and_flags(layout, most_important)
+    yield from _with_opens_and_flags(layout, most_important, rare_changes(most_important))
     yield from _after_missing_values(layout, layout.span(most_important))
     for share in _EARLY_AND_LATE:
         yield _part_way_through(layout, most_important, share)
@@ -225,7 +227,7 @@ def _rare_changes(layout: Layout, sample: Sample) -> Ints:
         is_change = np.diff(bar_numbers, axis=0, prepend=-2) > 1
     else:
         is_change = _rare_position_changes(positions)
-    return np.unique(moments[is_change & (moments > layout.span(sample)[0])])
+    return distinct(moments[is_change & (moments > layout.span(sample)[0])])
 
 
 def _rare_passes(branch_hashes: Floats, bar_numbers: Ints) -> Flags:
@@ -274,13 +276,13 @@ def _after_missing_values(layout: Layout, span: Ints) -> Iterator[Cut]:
             yield Cut(int(candidates[int(_FIRST_CUT * len(candidates))]))
 
 
-def _with_opens_and_flags(layout: Layout, sample: Sample) -> Iterator[Cut]:
+def _with_opens_and_flags(layout: Layout, sample: Sample, changes: Ints) -> Iterator[Cut]:
     """Yield cuts that also alter the data which other cuts spare, if the forecasts read any.
 
     A bar's open is known before its close, but too late for a position that earns the return from
     the close before. A flag, such as a promotion, is known in advance for its own row only.
+    `changes` are the sample's `_rare_changes`.
     """
-    changes = _rare_changes(layout, sample)
     if len(changes):
         cut = _cut_for_outcome(layout, sample, changes[len(changes) // 3])
     else:

@@ -75,6 +75,12 @@ class AlteredRuns:
         self.by_cut.clear()
         self._results.clear()
 
+    def add_cut(self, cut: Cut, runs: RunsAtCut) -> None:
+        """Take in the runs at a cut, in place of any earlier ones there."""
+        self.by_cut[cut] = runs
+        for sample in self.samples:
+            self._results.pop((sample, cut), None)
+
     def add_references(self, runs: RunsAtCut) -> None:
         """Take in the runs in which all of the data was altered. They bear on every cut."""
         self.references.update(runs)
@@ -90,6 +96,10 @@ class AlteredRuns:
     def checks(self, sample: Sample) -> dict[Cut, RuleCheck]:
         """Return what the rule makes of a sample at each cut."""
         return {cut: self._result(sample, cut).check for cut in self.by_cut}
+
+    def broken_at(self, cut: Cut) -> list[Sample]:
+        """Return the samples that break the rule at a cut, surely or not."""
+        return [sample for sample in self.samples if self._result(sample, cut).violation]
 
     def violations(self, sample: Sample) -> list[Violation]:
         """Return the violations that are sure enough to accuse a sample, in the order of the runs.
@@ -190,6 +200,11 @@ class AlteredRuns:
         if any(self._is_split_elsewhere(sample, run, cut) for run in runs):
             is_valid[:] = False
 
+        # The rule asks whether an outcome responds only if it has no date.
+        responds = np.zeros_like(is_valid)
+        if (is_valid & (moments == NEVER)).any():
+            responds = self._responsive_outcomes(sample, parts, cut, outcomes)
+
         repeats = np.zeros_like(is_valid)
         repeats[1:] = (outcomes[1:] == outcomes[:-1]) & (moments[1:] == moments[:-1])
 
@@ -201,7 +216,7 @@ class AlteredRuns:
             outcome_moved=np.any([one.outcome_moved for one in movements.values()], axis=0),
             is_valid=is_valid,
             moments=moments,
-            responds=self._responsive_outcomes(sample, parts, cut, outcomes),
+            responds=responds,
             repeats=repeats,
             has_begun=self._begun_outcomes(sample, parts, cut, outcomes, movements),
             may_share_a_row=may_share_a_row,
@@ -266,7 +281,8 @@ def _begins_at_a_fresh_price(returns: Floats) -> Flags:
 
 
 def _is_rare(values: Floats) -> Flags:
-    """Return the cells whose value seldom recurs among the others."""
-    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
-    occurrences = counts[inverse].reshape(values.shape)
-    return np.asarray(occurrences <= max(_RARE_COUNT, _RARE_SHARE * values.size))
+    """Return the cells whose value seldom recurs among the others. NaN equals no other."""
+    most = int(max(_RARE_COUNT, _RARE_SHARE * values.size))
+    ordered = np.sort(values, axis=None)
+    frequent = ordered[most:][ordered[most:] == ordered[:-most]]
+    return ~np.isin(values, np.unique(frequent))

@@ -6,7 +6,7 @@ that holds no nodes is a constant, or a value that the audit does not recognise.
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from backtest.audit.scripts.lineage.graph import Node, Pair, Role, Slot
 from backtest.audit.scripts.operations import Kind
@@ -15,7 +15,8 @@ from backtest.audit.scripts.runner.watcher import Loop
 from backtest.audit.scripts.values import Cells
 
 
-class Where(NamedTuple):
+@dataclass(slots=True)
+class Where:
     """Where a value was met."""
 
     place: Place
@@ -25,9 +26,13 @@ class Where(NamedTuple):
     callers: tuple[int, ...]
     """The sites of the calls that the operation was inside."""
 
+    def in_slot(self, *slot: int) -> "Where":
+        """Return where another value of the same execution is."""
+        return Where(self.place, slot, self.callers)
+
     def part(self, position: int) -> "Where":
         """Return where an item of this value is, such as the second table of a tuple."""
-        return self._replace(slot=(*self.slot, position))
+        return Where(self.place, (*self.slot, position), self.callers)
 
 
 @dataclass(slots=True, eq=False)
@@ -42,9 +47,9 @@ class Operand:
     """For a single number: that number."""
     cells: Cells | None = None
     """For a table, an array or a list of numbers: all of its cells."""
-    positions: list[int] = field(default_factory=list)
+    positions: Sequence[int] = ()
     """For a table: the position of each node's column in `cells`. Some columns have no node."""
-    labels: list[Hashable] = field(default_factory=list)
+    labels: Sequence[Hashable] = ()
     """For a table, or a view of one: the label of each node."""
     via: Kind | None = None
     """For a view, such as a rolling window: what made it."""
@@ -58,6 +63,8 @@ class Operand:
     @property
     def role(self) -> Role:
         """The highest role among its nodes; `CONSTANT` if it has none."""
+        if len(self.nodes) == 1:  # as for any number in a loop, which asks for this many times
+            return self.nodes[0].role
         return max((node.role for node in self.nodes), default=Role.CONSTANT)
 
     @property
@@ -101,7 +108,10 @@ class Operation:
     @property
     def nodes(self) -> list[Node]:
         """The nodes of all its operands, with repeats."""
-        return [node for operand in self.operands for node in operand.nodes]
+        nodes = []
+        for operand in self.operands:
+            nodes += operand.nodes
+        return nodes
 
     @property
     def via(self) -> Kind | None:

@@ -6,13 +6,12 @@ of what each of its columns, numbers or objects was made from.
 """
 
 import time
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from backtest.audit.scripts.lineage.control import Control
 from backtest.audit.scripts.lineage.displays import Displays
@@ -28,8 +27,8 @@ from backtest.audit.scripts.lineage.results import CODE, Results
 from backtest.audit.scripts.lineage.subscripts import Subscripts
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.rewriting import Place
-from backtest.audit.scripts.runner.watcher import Execution, Loop, Watcher
-from backtest.audit.scripts.values import number_of
+from backtest.audit.scripts.runner.watcher import PATHS, Execution, Loop, Watcher
+from backtest.audit.scripts.values import PLAIN_NUMBERS, TABLES, number_of
 from backtest.errors import describe_error
 
 ValueT = TypeVar("ValueT")
@@ -61,8 +60,10 @@ class Recorder(Watcher):
         super().__init__(audit_folder, run_folder)
         self._is_protected = is_protected
         self._seconds_left = _SHARE_FOR_RECORDING * budget
-        # By site and callers: the nodes of the last result that was recorded there.
-        self._latest_results: dict[Hashable, list[Node]] = {}
+        # numpy keeps its handling of errors in a context. To switch contexts costs far less than to
+        # set it for each piece of the recorder's work.
+        self._ignoring_errors = Context()
+        self._ignoring_errors.run(np.seterr, all="ignore")
 
         recording = Recording(self.sites, orders=self.orders)
         registry = Registry()
@@ -77,6 +78,21 @@ class Recorder(Watcher):
         self._results = Results(registry, recording, executions, numbers, self._models)
         self._subscripts = Subscripts(self, registry, executions, numbers, self._results)
         self._displays = Displays(registry, recording, self.user_modules)
+        # What records each special kind of operation, and returns any nodes of its result.
+        self._followers: dict[Kind, Callable[[Execution, Any], list[Node] | None]] = {
+            Kind.SUBSCRIPT: self._subscripts.read,
+            Kind.LABELS: self._subscripts.read_labels,
+            Kind.STORE: lambda step, _: self._subscripts.store(step),
+            Kind.APPEND: lambda step, _: self._subscripts.append(step),
+            Kind.FIT: self._follow_fit,
+            Kind.ENGINE: self._follow_backtest,
+            Kind.OPTIMISE: self._follow_backtest,
+            Kind.PRINT: self._show,
+            Kind.DRAW: self._show,
+            Kind.SAVE: self._show,
+            Kind.NEW_CHART: lambda *_: self._displays.finish_chart(),
+            Kind.BACKPROPAGATION: self._note_training_loss,
+        }
 
     def complete(self) -> Recording:
         """Finish the recording, once the script has ended, and return it."""
@@ -85,6 +101,7 @@ class Recorder(Watcher):
         recording.nodes = dict(enumerate(self._registry.nodes))
         recording.unwatched = list(self.unwatched)
         recording.ran = set(self.counts)
+        recording.plain_sites = recording.ran - self.needed_calls - self.unwatched.keys()
         return recording
 
     def _carefully(self, site: int, work: Callable[..., ValueT], *args: object) -> ValueT | None:
@@ -98,8 +115,7 @@ class Recorder(Watcher):
         self.thread = None
         began = time.monotonic()
         try:
-            with np.errstate(all="ignore"):
-                return work(*args)
+            return self._ignoring_errors.run(work, *args)
         except Exception as error:
             self.recording.lapses.setdefault(site, describe_error(error))
             return None
@@ -113,21 +129,29 @@ class Recorder(Watcher):
     def opened(self, path: Path, writes: bool) -> None:
         self.inputs.opened.append((path, writes))
 
+    def requested(self) -> None:
+        self.inputs.requests += 1
+
     def given(self, step: Execution, value: Any) -> None:
         """Look at an operand that has just been evaluated."""
-        if not self._is_protected and isinstance(value, str | Path):
+        if not self._is_protected and isinstance(value, PATHS):
             self.scratch.remember(str(value))  # to tell afterwards if a real file was changed
+        kind = step.kind
         # The `df` of `df.dropna()` comes before its method, so the kind is not known yet.
-        awaits_its_callee = step.site.is_call and step.callee is None
-        if step.kind in _IGNORED and not awaits_its_callee:
+        if kind in _IGNORED and not (step.site.is_call and step.callee is None):
             return
         at = len(step.values) - 1
-        self._executions.note_if_just_seen(step, at)
-        self._look_beforehand(step, at)
+        self._executions.note_if_just_seen(step, at, value)
+        if kind in _LAZY:
+            return
+        # An operator gets no notes for as long as it has only counters, as in `i - 1`.
+        may_be_a_counter = type(value) is int and step.notes is None and not step.site.is_call
+        if not may_be_a_counter or self._registry.number_node(value):
+            self._look_beforehand(step, at)
 
     def called(self, step: Execution, function: Any) -> Any:
         """Look at the object of a method, and return the function that is to be called."""
-        if step.values:
+        if step.values and step.kind not in _LAZY:
             self._look_beforehand(step, 0)
         if step.kind is Kind.FIT:
             return self._models.within_budget(step.place[0], function)
@@ -135,16 +159,20 @@ class Recorder(Watcher):
 
     def _look_beforehand(self, step: Execution, at: int) -> None:
         """Find the nodes of the operand at a position, before the operation can change it."""
-        if step.kind not in _LAZY and not self._is_skipped(step):
-            self._carefully(step.place[0], self._executions.operand, step, at)
-            self._executions.start_clock(step.notes)
-
-    def _is_skipped(self, step: Execution) -> bool:
-        """Whether an execution goes unrecorded, because its site has run too often."""
         executions = self._executions
-        if not executions.notes(step).is_saturated:
-            return False
-        return step.kind not in _NEVER_SKIPPED or executions.is_in_a_library_run()
+        notes = step.notes or executions.notes(step)
+        if notes.is_saturated and not self._is_kept(step):
+            return
+        if at not in notes.operands:
+            if type(step.values[at]) in PLAIN_NUMBERS:  # whose look-up is quick, and cannot fail
+                executions.operand(step, at)
+            else:
+                self._carefully(step.place[0], executions.operand, step, at)
+        executions.start_clock(notes)
+
+    def _is_kept(self, step: Execution) -> bool:
+        """Whether an execution is recorded even if its site has run too often."""
+        return step.kind in _NEVER_SKIPPED and not self._executions.is_in_a_library_run()
 
     # Branches, assignments and loops
 
@@ -187,24 +215,27 @@ class Recorder(Watcher):
                     executions.last = None
             return result
         executions.last = None
-        is_a_lookup_of_code = isinstance(result, CODE) and not step.site.is_call  # `np.random`
-        if step.kind in _IGNORED or is_a_lookup_of_code:
+        if step.kind in _IGNORED:
             return result
+        if not step.site.is_call:
+            is_of_counters = step.notes is None and step.kind not in _LAZY and step.values
+            if is_of_counters or isinstance(result, CODE):  # `i - 1`, or `np.random`
+                return result
 
-        key = site, executions.notes(step).callers
-        if self._is_skipped(step):
+        notes = step.notes or executions.notes(step)
+        if notes.is_saturated and not self._is_kept(step):
             self.recording.saturated.add(site)
-            self._reuse_nodes(result, self._latest_results.get(key, []))
+            self._reuse_nodes(result, notes.account.latest)
             return result
-        nodes = self._carefully(site, self._follow, step, result)
+        nodes = self._carefully(site, self._followers.get(step.kind, self._follow), step, result)
         if nodes:
-            self._latest_results[key] = nodes
+            notes.account.latest = nodes
             if len(nodes) == 1 and not nodes[0].rows:  # a column is recognised by its cells
                 executions.last = result, nodes[0]
-        executions.charge(step)
+        executions.charge(notes)
         return result
 
-    def _reuse_nodes(self, result: object, nodes: list[Node]) -> None:
+    def _reuse_nodes(self, result: object, nodes: Sequence[Node]) -> None:
         """Let the result of a site that is no longer recorded count as its last recorded one.
 
         No node is added to the graph. This keeps what is computed from the result tied to the data,
@@ -216,45 +247,24 @@ class Recorder(Watcher):
         if number is not None:
             self._executions.last = result, nodes[0]
             if not nodes[0].is_copy:  # a copy is one particular cell, and this is another
-                self._registry.remember_number(result, replace(nodes[0], value=number))
-        elif isinstance(result, np.ndarray | pd.Series | pd.DataFrame):
+                self._registry.remember_number(result, nodes[0].with_value(number))
+        elif isinstance(result, TABLES):
             labels = [node.label for node in nodes]
-            self._registry.remember_object(result, Operand(None, nodes, labels=labels))
+            self._registry.remember_object(result, Operand(None, list(nodes), labels=labels))
 
     def _follow(self, step: Execution, result: object) -> list[Node]:
-        """Record an operation by its kind, and return the nodes of its result.
+        return self._results.follow(step, self._executions.operation(step), result)
 
-        The list is empty for a store, an append or a display, and for a result that has no nodes.
-        """
-        # These look up only the operands that they need.
-        match step.kind:
-            case Kind.SUBSCRIPT:
-                return self._subscripts.read(step, result)
-            case Kind.LABELS:
-                return self._subscripts.read_labels(step, result)
-            case Kind.STORE:
-                self._subscripts.store(step)
-                return []
-            case Kind.APPEND:
-                self._subscripts.append(step)
-                return []
-        operation = self._executions.operation(step)
-        match step.kind:
-            case Kind.FIT:
-                return self._results.follow_fit(step, operation, result)
-            case Kind.ENGINE | Kind.OPTIMISE:
-                return self._results.follow_backtest(step, operation, result)
-            case Kind.PRINT | Kind.DRAW | Kind.SAVE:
-                self._displays.show(operation)
-            case Kind.NEW_CHART:
-                self._displays.finish_chart()
-            case Kind.BACKPROPAGATION:
-                self._note_training_loss(operation.nodes)
-            case _:
-                return self._results.follow(step, operation, result)
-        return []
+    def _follow_fit(self, step: Execution, result: object) -> list[Node]:
+        return self._results.follow_fit(step, self._executions.operation(step), result)
 
-    def _note_training_loss(self, loss: list[Node]) -> None:
+    def _follow_backtest(self, step: Execution, result: object) -> list[Node]:
+        return self._results.follow_backtest(step, self._executions.operation(step), result)
+
+    def _show(self, step: Execution, _: object) -> None:
+        self._displays.show(self._executions.operation(step))
+
+    def _note_training_loss(self, step: Execution, _: object) -> None:
         """Note the sites at which the loss of ``loss.backward()`` was scored.
 
         It is a score on the training rows, and claims nothing about forecasts.
@@ -263,5 +273,6 @@ class Recorder(Watcher):
         def up_to_pairs(node: Node) -> tuple[int, ...]:
             return () if node.pair else node.parents
 
+        loss = self._executions.operation(step).nodes
         nodes = ancestry(node_numbers(loss), self._registry.nodes, up_to_pairs).values()
         self.recording.training_sites |= {node.site for node in nodes if node.pair}

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from backtest.audit.scripts.lineage.cell_index import CellIndex, is_distinctive, spot_checks
-from backtest.audit.scripts.lineage.graph import Node, Probe, Role
+from backtest.audit.scripts.lineage.graph import Node, Probe, Role, number_of_node
 from backtest.audit.scripts.lineage.operands import Operand, Where, label_at
 from backtest.audit.scripts.operations import Kind
 from backtest.audit.scripts.runner.sources import Source
-from backtest.audit.scripts.values import Cells, cells_from, column_hashes, is_discrete, number_of
+from backtest.audit.scripts.values import Cells, cells_from, is_discrete, number_of
 from backtest.data import Floats
 
 # An array's last columns stand for all of it: in a table of windows they hold the latest values.
@@ -37,6 +37,9 @@ _SIGNED_SHARE = 0.1
 _LARGEST_SHARED_INT = 256
 # A role that no more than one in this many of a column's cells have is an exception.
 _RARE_ROLE_ONE_IN = 10
+# It tells objects apart as `id` does, without raising an audit event for each number in a loop.
+_identity = object.__hash__
+_FLAGS = (bool, np.bool_)
 
 
 class _Writes(NamedTuple):
@@ -118,11 +121,16 @@ class Registry:
         for origin in origins[1:]:
             if not origin.roots <= roots:  # or else the one set is shared, and not copied
                 roots |= origin.roots
-        parent_numbers = tuple(parent.number for parent in parents)
-        node = Node(len(self.nodes), where.place[0], kind, role, parent_numbers)
-        node.keys = tuple(key.number for key in keys)
-        node.roots = roots
-        node.callers = where.callers
+        node = Node(
+            len(self.nodes),
+            where.place[0],
+            kind,
+            role,
+            tuple(map(number_of_node, parents)),
+            tuple(map(number_of_node, keys)) if keys else (),
+            roots,
+            where.callers,
+        )
         self.nodes.append(node)
         return node
 
@@ -133,7 +141,7 @@ class Registry:
         `_SIGNED_SHARE` of them below zero, has the role `CHANGE`. Any other is a `LEVEL`.
         """
         cells = Cells(source.numbers.to_numpy(), None, tuple(source.numbers.columns))
-        probe = self.probe(where._replace(slot=()), cells)  # no run has it as a value
+        probe = self.probe(where.in_slot(), cells)  # no run has it as a value
         roots = []
         for at, values in enumerate(cells.values.T):
             is_signed = (values < 0).mean() > _SIGNED_SHARE and not is_discrete(values)
@@ -179,7 +187,7 @@ class Registry:
         self._last_columns[id(table)] = list(new.values())
         kept = cells.take(list(new))
         probe = self.probe(where, kept, None if kept is cells else list(new))
-        signed = zip(new.values(), column_hashes(kept.values), strict=True)
+        signed = zip(new.values(), cells.signatures(new), strict=True)
         for at, (node, signature) in enumerate(signed):
             node.probe = probe
             node.column = at
@@ -188,7 +196,7 @@ class Registry:
             if node.label is not None:
                 self.remember_label(node, node.label, signature)
             # Any two columns of zeros are alike, so a constant one goes by its table or label only.
-            varies = np.nanmin(node.values) != np.nanmax(node.values)
+            varies = np.fmin.reduce(node.values) != np.fmax.reduce(node.values)
             if varies or len(node.values) == 1:
                 self._remember_content(node, signature)
 
@@ -214,7 +222,7 @@ class Registry:
 
         Their nodes remain, and are still found in the very tables that held them.
         """
-        for at, signature in enumerate(column_hashes(cells.values)):
+        for at, signature in enumerate(cells.signatures(range(cells.values.shape[1]))):
             self._by_signature.pop(signature, None)
             self._by_label_and_signature.pop((label_at(cells, at), signature), None)
 
@@ -224,11 +232,11 @@ class Registry:
         Flags and small Python integers are not remembered at all. Of several nodes with one value,
         the latest is found by that value.
         """
-        is_a_flag = isinstance(value, bool | np.bool_)
+        is_a_flag = isinstance(value, _FLAGS)
         is_a_small_int = type(value) is int and abs(value) <= _LARGEST_SHARED_INT
         if is_a_flag or is_a_small_int:
             return  # all code shares these objects, so they say nothing of their origin
-        self._numbers_by_id[id(value)] = value, node
+        self._numbers_by_id[_identity(value)] = value, node
         if node.value is not None and node.value % 1 != 0:
             self._numbers_by_value[node.value] = node
 
@@ -276,7 +284,7 @@ class Registry:
         It goes by the object's identity, and failing that by its value, which finds no whole
         number.
         """
-        known = self._numbers_by_id.get(id(value))
+        known = self._numbers_by_id.get(_identity(value))
         if known is None:
             return self._numbers_by_value.get(float(value))
         _, node = known
@@ -348,11 +356,12 @@ class Registry:
 
     def _container_operand(self, container: object, where: Where, depth: int) -> Operand:
         """Return a list, a tuple or a dict, with the nodes of all its items."""
-        found = Operand(container, [], where)
+        labels: list[Hashable] = []
+        found = Operand(container, [], where, labels=labels)
         for at, part in enumerate(islice(parts_of(container), _MOST_ITEMS)):
             inner = self.operand(part, where.part(at), depth + 1)
             found.nodes += inner.nodes
-            found.labels += inner.labels or [None] * len(inner.nodes)
+            labels += inner.labels or [None] * len(inner.nodes)
         if isinstance(container, dict) and len(found.nodes) == len(container):
             found.labels = list(container)  # as in `pd.DataFrame({"close": close})`
         if found.nodes:
@@ -367,11 +376,13 @@ class Registry:
 
     def _table_operand(self, table: object, cells: Cells, where: Where) -> Operand:
         """Return a table, with a node for each column that is known or holds known values."""
-        found = Operand(table, [], where, cells=cells)
+        positions: list[int] = []
+        labels: list[Hashable] = []
+        found = Operand(table, [], where, cells=cells, positions=positions, labels=labels)
         self.cells_seen += cells.values.size
         columns = tracked_columns(cells)
         new = {}
-        for at, signature in zip(columns, column_hashes(cells.values[:, columns]), strict=True):
+        for at, signature in zip(columns, cells.signatures(columns), strict=True):
             label = label_at(cells, at)
             node = self.column_node(table, label, signature)
             if node is None:
@@ -382,8 +393,8 @@ class Registry:
             elif label is not None:
                 self.remember_label(node, label, signature)
             found.nodes.append(node)
-            found.positions.append(at)
-            found.labels.append(label)
+            positions.append(at)
+            labels.append(label)
         self.remember_columns(table, cells, where, new)
         return found
 

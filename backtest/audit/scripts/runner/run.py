@@ -7,6 +7,7 @@ more, and puts none of them back. So each run needs a process of its own.
 import ast
 import asyncio
 import builtins
+import gc
 import inspect
 import os
 import random
@@ -140,6 +141,7 @@ class Run:
         """Stop watching, and return the outcome. This may come before the script's own end."""
         watcher = self._watcher
         watcher.stop()
+        gc.disable()  # the process is about to end, and its record is a great many objects
         self._modules.withdraw()
         # The script may have turned warnings into errors, which must not hit the audit's own work.
         warnings.simplefilter("ignore")
@@ -166,6 +168,7 @@ class Run:
         _silence()
         _seed_generators(script.seed)
         watcher.scratch.enter(script.folder)
+        watcher.listen()
         watcher.scratch.for_library(script.path)  # so that `__file__` is there for any reader
         return vars(main)
 
@@ -226,7 +229,7 @@ class Run:
         self._cells[cell.name] = cell
         watcher = self._watcher
         with watcher.looking_away():
-            rewriter = Rewriter(cell, watcher.sites, watcher.wanted_sites)
+            rewriter = Rewriter(cell, watcher.sites, watcher.wants_hooks)
             tree = rewriter.rewritten() if self._is_rewritten else cell.tree()
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if cell.number else 0
         code: CodeType = compile(tree, cell.name, "exec", flags, dont_inherit=True)
