@@ -271,12 +271,30 @@ CsvPath = Annotated[
 ]
 
 
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _without_formulas(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Return a table with an apostrophe before each text, or name, that would be a formula."""
+
+    def as_text(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+        return f"'{cell}" if is_formula else cell
+
+    safe = table.copy(deep=False)
+    for position, dtype in enumerate(table.dtypes):
+        if dtype.kind == "O":
+            safe.isetitem(position, table.iloc[:, position].map(as_text).array)
+    return safe.rename(columns=as_text)
+
+
 def write_csv(table: "pd.DataFrame", path: Path | None) -> None:
     """Write a table, without its index, to a file that must be new. With no path, do nothing."""
     if path is None:
         return
     try:
-        table.to_csv(path, index=False, mode="x")
+        _without_formulas(table).to_csv(path, index=False, mode="x")
     except OSError as error:
         raise DataError(
             f"Cannot write {path}: {error.strerror or error}.",

@@ -24,7 +24,8 @@ _Table = TypeVar("_Table", "pd.Series[float]", "pd.DataFrame")
 DataName = Annotated[
     str,
     Parameter(
-        help="A file, or a sample: sunspots, nile, wti, macro, factors, sp500 or nasdaq.",
+        help="A file, a folder with a file for each ticker, or a sample: sunspots, nile, wti, "
+        "macro, factors, sp500 or nasdaq.",
     ),
 ]
 
@@ -43,9 +44,9 @@ class Source:
     time_column: str | None = None
     """The column of times, by name or by position from 0."""
     id_column: str | None = None
-    """The column that tells the series of a panel apart."""
+    """The column that tells the series of a panel apart, or several, as in country,subject."""
     sheet: str | None = None
-    """The sheet of a workbook. By default the longest."""
+    """The sheet of a workbook. By default the one with the most numbers."""
     encoding: str | None = None
     """The encoding of text that is neither Unicode nor Windows-1252."""
     percent: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()
@@ -109,7 +110,7 @@ class Source:
         import pandas as pd
 
         for named in self.percent:
-            if not os.path.isfile(named):
+            if not os.path.exists(named):
                 raise SettingsError(
                     Message(Option("percent", named), " is no file."),
                     "Repeat the path of the file that is in percent.",

@@ -18,6 +18,8 @@ def as_text(cell: object) -> str:
     The file readers parse this text for numbers, dates and missing values, so it is never rounded
     or shortened. For a message, use `quote`.
     """
+    if isinstance(cell, str):
+        return cell.strip()
     if isinstance(cell, float):
         return str(cell).removesuffix(".0")
     return show_time(cell).strip()

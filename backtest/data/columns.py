@@ -7,7 +7,7 @@ or (time,) if it has no ids. Throughout, `name` is what an error calls the table
 
 import datetime
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -41,7 +41,7 @@ TARGET = "y"
 _ROWS_SEARCHED_FOR_DATE = 100
 
 
-def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
+def as_panel(frame: TableLike, *, time: Hashable, id: Hashable | list[Hashable]) -> pd.DataFrame:
     """Turn a long table into a panel: a frame with one row for each time and series.
 
     A table whose columns are named `unique_id` and `ds` is read as a panel without this step.
@@ -53,6 +53,7 @@ def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
     time, id
         The names of the column of times and of the column that tells the series apart. Either may
         also be a level of the index. Times are datetimes, periods, integers or dates as text.
+        `id` may be a list, as in ["store", "item"], which gives ids such as "north / tea".
 
     Returns
     -------
@@ -82,11 +83,12 @@ def as_panel(frame: TableLike, *, time: Hashable, id: Hashable) -> pd.DataFrame:
         raise DataError(
             f"as_panel got a {type(frame).__name__}.", "Pass a pandas or polars DataFrame."
         )
-    keys = (time, id)
+    id_columns = id if isinstance(id, list) else [id]
+    keys = (time, *id_columns)
     keys_in_index = [key for key in keys if key in table.index.names and key not in table]
     if keys_in_index:
         table = table.reset_index(keys_in_index)
-    if time == id or time not in table.columns or id not in table.columns:
+    if not id_columns or time in id_columns or any(key not in table.columns for key in keys):
         raise SettingsError(
             f"time={time!r} and id={id!r} are not two of the columns {abbreviate(table.columns)}.",
             "Name the column of times and the column of ids.",
@@ -156,10 +158,27 @@ def index_from(frame: pd.DataFrame, keys: tuple[Hashable, ...], name: str) -> Ti
     times = as_times(time_column, name)
     if len(keys) == 1:
         return times
-    index = _panel_index(times, frame[keys[1]])
+    ids = frame[keys[1]] if len(keys) == 2 else joined_ids([frame[key] for key in keys[1:]])
+    index = _panel_index(times, ids)
     lacks_id = np.asarray(index.codes[1]) < 0
     _refuse_missing(frame, keys[1], lacks_id, name)
     return index
+
+
+def joined_ids(columns: Sequence[Column]) -> Column:
+    """Return one id for each row, such as "north / tea", from the columns that key it together.
+
+    It is missing only where all of them are.
+    """
+    parts = pd.concat(list(columns), axis=1, ignore_index=True)
+    codes = parts.groupby(list(parts.columns), dropna=False, sort=False, observed=True).ngroup()
+    distinct = parts[~codes.duplicated().to_numpy()].astype(TEXT)
+    names = pd.Series([" / ".join(row) for row in distinct.fillna("").to_numpy().tolist()])
+    if names.duplicated().any():
+        repeated = names[names.duplicated()].iloc[0]
+        raise DataError(f"Two series would both get the id {repeated!r}.", "Rename one.")
+    names = names.mask(distinct.isna().all(axis=1).to_numpy())
+    return names.take(codes.to_numpy()).set_axis(parts.index).rename("id")
 
 
 def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:

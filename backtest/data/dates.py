@@ -9,9 +9,10 @@ Functions that take `notes` add to that list what they assumed or repaired. `ref
 DataError if any cell is flagged.
 """
 
+import calendar
 import re
 import unicodedata
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,8 +37,13 @@ ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 # Z, UTC, +01:00 or GMT-0500
 _OFFSET = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
-# EST or CEST. Such a name gives no offset, since several zones may share it.
-_ZONE_NAME = r" [A-Z]{1,3}T"
+# EST, CEST or US/Eastern. Times with such a name are kept as they are written.
+_ZONE_NAME = r" [A-Z]{1,3}T| [A-Z][A-Za-z]+(?:/[A-Za-z_-]+)+"
+# No place is further from UTC. "14:00-15:00" is an hour's span, and no offset.
+_LARGEST_OFFSET = pd.Timedelta(hours=14)
+# The commonest shape of a time that is not ISO: 1/31/2024 9:30
+_DATE_SPACE_CLOCK = r"[\d./-]+ \d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
+_PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d*")
 _DATE_CLOCK_ZONE = re.compile(
     rf"(.*?)(?:(?:T|[ ,_]+)({CLOCK})({_OFFSET}|{_ZONE_NAME})?)?", re.DOTALL
 )
@@ -58,36 +64,44 @@ _CLOCK_CODES = "%[HIXcTR]"
 _DAY_CODES = "%[djwuaAcxHIz]"
 _MONTH_CODES = "%[mbB]"
 
-# In English, French, German, Spanish, Italian, Portuguese, Dutch and Polish, without accents.
-_MONTH_NAMES = {
-    "jan": "january janvier januar janner enero gennaio janeiro styczen",
-    "feb": "february fevrier februari febrero febbraio fevereiro luty",
-    "mar": "march mars marz mrz marzo marco maart mrt marzec",
-    "apr": "april avril abril aprile kwiecien",
-    "may": "may maio mayo maggio mei maj",
-    "jun": "june juin junio giugno junho czerwiec",
-    "jul": "july juillet julio luglio julho lipiec",
-    "aug": "augustus aout agosto sierpien",
-    "sep": "september septembre septiembre settembre setembro wrzesien",
-    "oct": "october octobre oktober octubre ottobre outubro pazdziernik",
-    "nov": "november novembre noviembre novembro listopad",
-    "dec": "december decembre dezember diciembre dicembre dezembro grudzien",
-}
+# The languages whose month names are read, besides English.
+_LANGUAGES = ("de", "de_AT", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "tr", "ru")
 # Two letters would not tell March from May, or June from July.
 _SHORTEST_MONTH_ABBREVIATION = 3
 
 
-def _months_by_abbreviation() -> dict[str, str]:
-    """Map each month's name, and each start of it from three letters on, to what %b reads."""
-    months = {}
-    for month, names in _MONTH_NAMES.items():
-        for name in names.split():
-            for length in range(_SHORTEST_MONTH_ABBREVIATION, len(name) + 1):
-                months[name[:length]] = month
-    return months
+def _by_abbreviation(names: list[tuple[int, str]]) -> dict[str, str]:
+    """Map each start of a month's name to what %b reads, unless two months start so."""
+    months: dict[str, set[int]] = {}
+    for month, name in names:
+        for length in range(_SHORTEST_MONTH_ABBREVIATION, len(name) + 1):
+            months.setdefault(name[:length], set()).add(month)
+    return {
+        start: calendar.month_abbr[min(found)].lower()
+        for start, found in months.items()
+        if len(found) == 1
+    }
 
 
-_MONTH_OF_WORD = _months_by_abbreviation()
+_ENGLISH_MONTHS = _by_abbreviation([(n, calendar.month_name[n].lower()) for n in range(1, 13)])
+
+
+@cache
+def _foreign_months() -> dict[str, str]:
+    """Return the months in `_LANGUAGES`. They take a while to load, and most files need none."""
+    from babel.dates import get_month_names
+
+    names = [(3, "mrz")]  # German spreadsheets' own abbreviation
+    for language in _LANGUAGES:
+        for width, context in (
+            ("wide", "format"),
+            ("wide", "stand-alone"),
+            ("abbreviated", "format"),
+        ):
+            months = get_month_names(width, context, language)  # type: ignore[arg-type]
+            names += [(month, _plain(name).rstrip(".")) for month, name in months.items()]
+    return _by_abbreviation(names)
+
 
 # If several forms give the same dates, the earliest in these lists is taken.
 _NUMERIC_DAY_FORMS = ("%Y %m %d", "%m %d %Y", "%d %m %Y", "%m %d %y", "%d %m %y", "%y %m %d")
@@ -109,10 +123,10 @@ _NUMERIC_DATE = re.compile(
     r"|\d{4}[-/]\d\d?"  # 2024-01
     r"|\d\d?[-/]\d{4}"  # 1/2024
 )
+_QUARTER_OR_MONTH = re.compile(r"\d{4} [qm] \d+|(\d q|q \d) \d{4}")  # 2024 q 1 or q 1 2024
+# 31 jan 2024, jan 31 2024, jan 2024, 2024 jan or 2024 jan 31, with any word for the month
 _WORDED_DATE = re.compile(
-    rf"(\d+ )?({'|'.join(_MONTH_NAMES)})( \d+){{1,2}}"  # 31 jan 2024, jan 31 2024 or jan 2024
-    r"|\d{4} [qm] \d+"  # 2024 q 1
-    r"|(\d q|q \d) \d{4}"  # q 1 2024
+    r"(?:\d\d? )?([^\W\d]{3,})(?: \d\d?)? (?:\d\d|\d{4})|\d{4} ([^\W\d]{3,})(?: \d\d?)?"
 )
 
 # The shortest dates, such as 2024Q1 and 1/1/24, have six characters. The upper limit leaves room
@@ -127,10 +141,12 @@ _LAST_PACKED_YEAR = 2200
 # margin is for dates that are rightly in the future, such as those of a forecast.
 _YEARS_AHEAD_FOR_LAST_CENTURY = 5
 
-# Taking the days of packed dates for their years scatters them over decades. So a reading is
-# dropped if it spans this many times as long as the shortest one. Two dates may do so by chance.
-_MAX_SPAN_RATIO = 20
-_MIN_DATES_TO_COMPARE_SPANS = 3
+# A series that seems to jump a century is mended only if that leaves no gap of this many days.
+_LONGEST_GAP_OVER_A_CENTURY = 3660
+
+# This many dates all fall on weekdays by chance less than once in a hundred: (5 / 7) ** 14.
+_MIN_DATES_TO_JUDGE_WEEKDAYS = 14
+_SATURDAY = 5
 # A reading's unevenness is its longest step over its shortest. Month starts have at most 31 / 28.
 # With day and month swapped they run from 1 to 12 January and then jump a year, which gives over
 # 300. A reading wins only if it is below the first limit and all the others are above the second.
@@ -146,7 +162,8 @@ class _LocalTimes(NamedTuple):
     """A column's times as they were written, and the zone that was written after each, or ""."""
 
     times: Dates
-    zones: Texts
+    zones: "Texts | None"
+    """None if no time has a zone."""
 
 
 @lru_cache(maxsize=4096)
@@ -154,14 +171,21 @@ def is_date(cell: str) -> bool:
     """Return whether a cell has the shape of a date. Plain numbers, such as 20240131, do not."""
     if not _MIN_DATE_LENGTH <= len(cell) <= _MAX_DATE_LENGTH or '"' in cell:
         return False
+    if ISO.fullmatch(cell):
+        return True
+    if _PLAIN_NUMBER.fullmatch(cell) or not any(map(str.isdigit, cell)):
+        return False
     date, clock, _ = _split_date_clock_zone(cell)
     if _NUMERIC_DATE.fullmatch(date):
         return True
     if clock and len(date) == len("yyyymmdd") and date.isdigit():
         return True
-    words = _date_words(date)
-    if _WORDED_DATE.fullmatch(words):
+    words = " ".join(_words(date))
+    if _QUARTER_OR_MONTH.fullmatch(words):
         return True
+    worded = _WORDED_DATE.fullmatch(words)
+    if worded:
+        return _month_of(worded[1] or worded[2]) is not None
     return "年" in date and words[:4].isdigit()  # the sign for "year" in Chinese and Japanese
 
 
@@ -179,7 +203,7 @@ def parse_dates(cells: Texts, date_format: str | None, notes: list[Note]) -> Dat
     local = None if date_format else _parse_iso(cells)
     if local is None:
         local = _parse_in_parts(cells, date_format, notes)
-    if (local.zones == "").all() or isinstance(local.times, pd.PeriodIndex):
+    if local.zones is None or isinstance(local.times, pd.PeriodIndex):
         return local.times
     return _apply_zones(cells, local.times, local.zones, notes)
 
@@ -193,27 +217,50 @@ def _parse_iso(cells: Texts) -> _LocalTimes | None:
     first = ISO.match(cells.iloc[0])
     if not first:
         return None
-    local_texts = cells.str[: first.end()]
-    zones = cells.str[first.end() :]
-    if not all(re.fullmatch(f"({_OFFSET})?", zone) for zone in zones.unique()):
+    lengths = cells.str.len()
+    if lengths.min() < first.end():
         return None
-    times = pd.to_datetime(local_texts, format="ISO8601", errors="coerce", cache=False)
-    if times.hasnans or not local_texts.str.fullmatch(ISO.pattern).all():
+    local_texts = cells
+    zones = None
+    if lengths.max() > first.end():
+        local_texts = cells.str[: first.end()]
+        zones = cells.str[first.end() :]
+        if not all(re.fullmatch(f"({_OFFSET})?", zone) for zone in zones.unique()):
+            return None
+
+    # Dates recur in a panel, and then each is parsed once. Times of day seldom do.
+    codes = None
+    if first.end() == len("yyyy-mm-dd"):
+        codes, distinct = pd.factorize(local_texts)
+        local_texts = pd.Series(distinct)
+    times = pd.to_datetime(local_texts, format=_iso_format(first[0]), errors="coerce", cache=False)
+    if times.hasnans:
         return None
-    return _LocalTimes(in_microseconds_if_exact(pd.DatetimeIndex(times)), zones)
+    index = in_microseconds_if_exact(pd.DatetimeIndex(times))
+    return _LocalTimes(index if codes is None else index.take(codes), zones)
+
+
+def _iso_format(example: str) -> str:
+    """Return the strftime codes of one ISO time: '%Y-%m-%dT%H:%M' for '2024-01-31T09:30'."""
+    codes = iter(("%Y", "%m", "%d", "%H", "%M", "%S", "%f"))
+    return re.sub(r"\d+", lambda _: next(codes), example)
 
 
 def _parse_in_parts(cells: Texts, date_format: str | None, notes: list[Note]) -> _LocalTimes:
     """Parse cells in any spelling, their dates and clocks apart. `date_format` is for the dates."""
-    parts = pd.DataFrame(map(_split_date_clock_zone, cells.tolist()), index=cells.index, dtype=TEXT)
-    column_name = str(cells.name)  # errors quote it
-    dates = parts[0].rename(column_name)
-    clocks = parts[1].rename(column_name)
-    zones = parts[2].rename(column_name)
+    codes, distinct = pd.factorize(cells)
+    texts = distinct.tolist()
+    if distinct.str.fullmatch(_DATE_SPACE_CLOCK).all():
+        parts = [[*text.split(" "), ""] for text in texts]
+    else:
+        parts = [list(_split_date_clock_zone(text)) for text in texts]
+    table = pd.DataFrame(parts, dtype=TEXT).take(codes).set_axis(cells.index)
+    # Errors quote the column's name.
+    dates, clocks, zones = (table[part].rename(str(cells.name)) for part in range(3))
     days = _parse_with_format(dates, date_format) if date_format else _infer_days(dates, notes)
-    if isinstance(days, pd.PeriodIndex):
-        return _LocalTimes(days, zones)
-    return _LocalTimes(days + _parse_clocks(clocks), zones)
+    if isinstance(days, pd.PeriodIndex) or (clocks == "").all():
+        return _LocalTimes(days, None)
+    return _LocalTimes(days + _parse_clocks(clocks), zones if (zones != "").any() else None)
 
 
 def _split_date_clock_zone(cell: str) -> tuple[str, ...]:
@@ -231,12 +278,27 @@ def _unpack_clock(packed: re.Match[str]) -> str:
     return f"{date} {hour}:{minute}:{second}.{fraction}"
 
 
+def _plain(text: str) -> str:
+    """Return text in small letters and without accents."""
+    return re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text.casefold()))
+
+
+def _words(date: str) -> list[str]:
+    """Return a date's runs of digits and runs of letters, without weekdays and small words."""
+    runs = re.findall(r"\d+|[^\W\d_]+", _plain(date))
+    return [run for run in runs if not _FILLER.fullmatch(run)]
+
+
+def _month_of(word: str) -> str | None:
+    """Return the month that a word names or abbreviates, as %b reads it."""
+    if word.isdigit() or len(word) < _SHORTEST_MONTH_ABBREVIATION:
+        return None
+    return _ENGLISH_MONTHS.get(word) or _foreign_months().get(word)
+
+
 def _date_words(date: str) -> str:
     """Return a date's parts between single spaces, as in '3 mar 2020' for 'Tue, 3. März 2020'."""
-    accents_apart = unicodedata.normalize("NFKD", date.casefold())
-    plain = re.sub(_ACCENTS, "", accents_apart)
-    words = re.findall(r"\d+|[^\W\d_]+", plain)  # runs of digits, and runs of letters
-    return " ".join(_MONTH_OF_WORD.get(word, word) for word in words if not _FILLER.fullmatch(word))
+    return " ".join(_month_of(word) or word for word in _words(date))
 
 
 def _parse_with_format(cells: Texts, date_format: str) -> Dates:
@@ -268,7 +330,11 @@ def _infer_days(dates: Texts, notes: list[Note]) -> Dates:
     codes, distinct = pd.factorize(dates)
     # "?" stands in for a date that has no words, and fits no form.
     words = pd.Series([_date_words(date) or "?" for date in distinct.tolist()], dtype=TEXT)
-    readings = {form: _read_as(words, form) for form in _FORMS}
+    # A form that cannot read the first date cannot read them all, and is tried only to lay blame.
+    forms = [form for form in _FORMS if _has_shape_of(form, words.iloc[0])]
+    readings = {form: _read_as(words, form) for form in forms}
+    if all(days.hasnans for days in readings.values()):
+        readings = {form: _read_as(words, form) for form in _FORMS}
 
     # If no form fits every row, blame the rows that the best one cannot read.
     unread_by_form = (np.asarray(days.isna())[codes] for days in readings.values())
@@ -283,6 +349,12 @@ def _infer_days(dates: Texts, notes: list[Note]) -> Dates:
     full_readings = {form: days for form, days in readings.items() if not days.hasnans}
     form = _choose_form(full_readings, distinct, notes)
     days = full_readings[form]
+    if form == "%b %y" and not _is_in_order(days) and _unevenness(days) > _UNEVEN_ABOVE:
+        raise DataError(
+            f"In dates such as {quote(distinct[0])} the number may be a year or a day, and as "
+            "years they are out of order.",
+            Message("Write the years in full, or give ", Option("date_format", ...), "."),
+        )
     if "%y" in form:
         text = f"The years have two digits; took the earliest as {days.min().year}."
         notes.append(Note("assumed", text))
@@ -292,6 +364,12 @@ def _infer_days(dates: Texts, notes: list[Note]) -> Dates:
     if form in _MONTH_FORMS:
         return days.to_period("M").take(codes)
     return days.take(codes)
+
+
+def _has_shape_of(form: str, words: str) -> bool:
+    """Return whether a form has as many parts as a date's words, and letters in the same places."""
+    has_letters = [part in ("%b", "m", "q") for part in form.split()]
+    return has_letters == [not word.isdigit() for word in words.split()]
 
 
 def _read_as(words: Texts, form: str) -> pd.DatetimeIndex:
@@ -308,72 +386,87 @@ def _read_as(words: Texts, form: str) -> pd.DatetimeIndex:
     if "%y" in form:  # strptime would put 1950 in 2050
         is_plausible = days.year < pd.Timestamp.now().year + _YEARS_AHEAD_FOR_LAST_CENTURY
         days = pd.DatetimeIndex(days.where(is_plausible, days - pd.DateOffset(years=100)))
+        if not days.hasnans:
+            days = _over_a_century(days)
     return pd.DatetimeIndex(days.where(fits))
+
+
+def _over_a_century(days: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Move early dates back a century if that puts all in order, as for years from 26 to 20."""
+    if _is_in_order(days):
+        return days
+    for latest in (days[-1], days[0]):
+        moved = pd.DatetimeIndex(days.where(days <= latest, days - pd.DateOffset(years=100)))
+        longest_gap = np.abs(np.diff(moved.to_numpy())).max()
+        if _is_in_order(moved) and longest_gap < np.timedelta64(_LONGEST_GAP_OVER_A_CENTURY, "D"):
+            return moved
+    return days
+
+
+def _is_in_order(days: pd.DatetimeIndex) -> bool:
+    """Return whether dates run oldest first or newest first."""
+    return days.is_monotonic_increasing or days.is_monotonic_decreasing
 
 
 def _choose_form(readings: Readings, written: pd.Index, notes: list[Note]) -> str:
     """Choose among forms that each fit every date, or refuse the dates as ambiguous.
 
-    Unlikely readings are dropped first. If the rest disagree, one wins only if it alone spaces the
-    dates evenly. `written` has the distinct dates as text, in the order that each reading has them.
+    Each kind of evidence in turn rules readings out, until the rest agree. `written` has the
+    distinct dates as text, in the order that each reading has them.
     """
-    readings = _plausible_readings(readings, len(written))
-    first_form, *other_forms = readings
-    rival_forms = [form for form in other_forms if not readings[form].equals(readings[first_form])]
-    if not rival_forms:
-        return first_form
-
-    even_form = _only_evenly_spaced_form(readings)
-    if even_form is None:
-        raise _ambiguous_dates_error(readings, written, first_form, rival_forms[0])
-    notes.append(
-        Note(
-            "assumed",
-            f"Day and month read either way round; took {_punctuate(even_form, written[0])}, which "
-            "spaces the rows evenly. Give ",
-            Option("date_format", ...),
-            " if that is wrong.",
-        )
-    )
-    return even_form
+    if not _rivals(readings):
+        return next(iter(readings))
+    evidence = {
+        "keeps the rows in order": _readings_in_order,
+        "puts every row on a weekday": _readings_on_weekdays,
+        "spaces the rows evenly": _reading_with_even_steps,
+    }
+    for reason, narrow in evidence.items():
+        readings = narrow(readings) or readings
+        if not _rivals(readings):
+            form = next(iter(readings))
+            taken = _punctuate(form, written[0])
+            text = f"The dates read in more than one way; took {taken}, which {reason}. Give "
+            notes.append(Note("assumed", text, Option("date_format", ...), " if that is wrong."))
+            return form
+    raise _ambiguous_dates_error(readings, written, next(iter(readings)), _rivals(readings)[0])
 
 
-def _plausible_readings(readings: Readings, n_dates: int) -> Readings:
-    """Drop the readings that are unlikely beside another: those out of order, above all.
+def _rivals(readings: Readings) -> list[str]:
+    """Return the forms whose dates differ from those of the first."""
+    first = next(iter(readings.values()))
+    return [form for form, days in readings.items() if not days.equals(first)]
 
-    At least one always remains. Dates that run newest first are in order too. `n_dates` counts the
-    distinct dates.
-    """
-    plausible = {
+
+def _readings_in_order(readings: Readings) -> Readings:
+    return {form: days for form, days in readings.items() if _is_in_order(days)}
+
+
+def _readings_on_weekdays(readings: Readings) -> Readings:
+    return {
         form: days
         for form, days in readings.items()
-        if days.is_monotonic_increasing or days.is_monotonic_decreasing
+        if len(days) >= _MIN_DATES_TO_JUDGE_WEEKDAYS and days.day_of_week.max() < _SATURDAY
     }
-    if not plausible:
-        plausible = dict(readings)
-    if len(plausible) > 1:  # hardly anyone writes a short year first
-        plausible.pop("%y %m %d", None)
-    # In packed dates most people do, so there the readings are told apart by their spans.
-    if "%y%m%d" in plausible and n_dates >= _MIN_DATES_TO_COMPARE_SPANS:
-        spans = {form: days.max() - days.min() for form, days in plausible.items()}
-        limit = _MAX_SPAN_RATIO * min(spans.values())
-        plausible = {form: days for form, days in plausible.items() if spans[form] <= limit}
-    return plausible
 
 
-def _only_evenly_spaced_form(readings: Readings) -> str | None:
-    """Return the form that spaces the dates evenly where all others clearly do not; else None."""
-    unevenness = {}
-    for form, days in readings.items():
-        steps = np.diff(days.sort_values().unique().asi8)
-        if len(steps) >= _MIN_STEPS_TO_JUDGE_EVENNESS:
-            unevenness[form] = steps.max() / steps.min()
-    if len(unevenness) < 2:
-        return None
+def _reading_with_even_steps(readings: Readings) -> Readings:
+    """Return the reading that spaces the dates evenly, if all others clearly do not."""
+    unevenness = {form: _unevenness(days) for form, days in readings.items()}
     best, second_best = sorted(unevenness, key=lambda form: unevenness[form])[:2]
-    if unevenness[best] < _EVEN_BELOW and unevenness[second_best] > _UNEVEN_ABOVE:
-        return best
-    return None
+    has_enough_steps = len(readings[best]) > _MIN_STEPS_TO_JUDGE_EVENNESS
+    if (
+        has_enough_steps
+        and unevenness[best] < _EVEN_BELOW < _UNEVEN_ABOVE < unevenness[second_best]
+    ):
+        return {best: readings[best]}
+    return {}
+
+
+def _unevenness(days: pd.DatetimeIndex) -> float:
+    """Return the longest step between the sorted dates over the shortest."""
+    steps = np.diff(np.unique(days.asi8))
+    return float(steps.max() / steps.min()) if len(steps) else 1.0
 
 
 def _ambiguous_dates_error(
@@ -435,6 +528,8 @@ def _apply_zones(
     """
     refuse_cells(cells, zones == "", "with no offset from UTC, unlike other rows.", "Give it one.")
     if not all(re.fullmatch(_OFFSET, zone) for zone in zones.unique()):
+        is_elsewhere = zones.str.contains("/") & (zones != zones.iloc[0])
+        refuse_cells(cells, is_elsewhere, "in another zone than the first row.", "Use one zone.")
         text = f"Kept the times as written, without the zone in {quote(cells.iloc[0])}."
         notes.append(Note("assumed", text))
         return local
@@ -443,6 +538,9 @@ def _apply_zones(
         notes.append(Note("assumed", text))
         return local
     offsets = _parse_offsets(zones)
+    problem = "which ends in no possible offset from UTC."
+    remedy = "If it is a span of time, keep only its start or its end."
+    refuse_cells(cells, np.asarray(abs(offsets) > _LARGEST_OFFSET), problem, remedy)
     if offsets.asi8.any():
         notes.append(Note("repaired", "Converted the times to UTC."))
     return (local - offsets).tz_localize("UTC")

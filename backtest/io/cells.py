@@ -1,27 +1,48 @@
 """A file's table before its cells are understood."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
+from backtest.data import Array
 from backtest.data.cells import as_text
+from backtest.io.parse.names import key
+
+# About this many cells, from all along a column, show what kind of column it is.
+_SAMPLE_SIZE = 40
 
 
 @dataclass(frozen=True, eq=False)
 class RawTable:
+    """What every layout gives. A *position* is the place of a column in the file, from 0."""
+
     cells: pd.DataFrame
-    """Rows by line number and columns by position. Cells are text unless already converted."""
+    """Rows by line number and columns by position. A column of plain numbers is already
+    converted, and any other is text."""
     names: list[str]
     """The name over each column; empty where there is none."""
     ids: list[str] = field(default_factory=list)
     """The ticker over each column, in a download of several."""
     decimal: str | None = "."
-    """The decimal mark, unless the numbers read both ways."""
+    """The decimal mark; None if the numbers read both ways."""
     separator: str = ","
 
-    @property
+    @cached_property
     def positions(self) -> list[int]:
-        return [int(position) for position in self.cells.columns]
+        return [int(position) for position in self.cells.columns.tolist()]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The names in the form in which they are compared, as `key` gives it."""
+        return [key(name) for name in self.names]
+
+    @cached_property
+    def converted(self) -> frozenset[int]:
+        """The positions of the columns that are held as numbers, or are empty."""
+        dtypes = zip(self.positions, self.cells.dtypes.tolist(), strict=True)
+        return frozenset(position for position, dtype in dtypes if dtype.kind in "iuf")
 
     @property
     def is_turned(self) -> bool:
@@ -29,13 +50,28 @@ class RawTable:
         return self.cells.index.name is not None
 
     def label(self, position: int) -> str:
+        """Return what a message calls a column."""
         return self.names[position] or f"column {position}"
 
     def column(self, position: int) -> pd.Series:
         return self.cells[position].rename(self.label(position))
 
     def sample(self, position: int) -> list[str]:
-        """Some filled cells from all along a column, as text."""
-        cells = self.cells[position]
-        some = cells.iloc[:: len(cells) // 100 + 1].dropna()
-        return [as_text(cell) for cell in (some if len(some) else cells.dropna().iloc[:100])]
+        """Return some filled cells from all along a column, as text."""
+        some = self._sampled_cells[position]
+        filled = some[pd.notna(some)].tolist()
+        if not filled:
+            filled = self.cells[position].dropna().iloc[:_SAMPLE_SIZE].tolist()
+        return [as_text(cell) for cell in filled]
+
+    @cached_property
+    def _sampled_cells(self) -> dict[int, Array]:
+        step = len(self.cells) // _SAMPLE_SIZE + 1
+        rows = self.cells.iloc[::step].to_numpy(object)
+        return dict(zip(self.positions, rows.T, strict=True))
+
+
+def most(votes: Iterable[object]) -> bool:
+    """Return whether more than half of the votes are true. With no votes, they are not."""
+    flags = [bool(vote) for vote in votes]
+    return 2 * sum(flags) > len(flags)

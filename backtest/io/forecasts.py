@@ -1,6 +1,7 @@
 """Files of forecasts, which have two columns of times, and repeat each time."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -11,10 +12,12 @@ from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.columns import find
 from backtest.io.options import ReadOptions
-from backtest.io.parse.numbers import mostly_numbers, to_numbers
+from backtest.io.parse.numbers import mostly_numbers
 from backtest.io.parse.times import read_times
 from backtest.io.read import with_table
+from backtest.io.sentinels import blank_sentinels
 from backtest.io.table import is_row_count
+from backtest.io.values import to_numbers
 from backtest.notes import Note
 
 
@@ -38,20 +41,24 @@ def load_columns(
         positions = [at for at in raw.positions if not is_row_count(raw, at)]
         names = {at: asked.get(at, raw.label(at)) for at in positions}
         if len(set(names.values())) < len(names):
-            raise DataError(
-                f"Some columns share a name, among {abbreviate(raw.names)}.", "Rename them."
-            )
+            problem = f"Some columns share a name, among {abbreviate(raw.names)}."
+            raise DataError(problem, "Rename them.")
         timed = [at for name in times for at in positions if names[at] == name]
-        stamps = dict(zip(timed, _read_together(raw, timed, options, notes), strict=True))
-        columns = {}
-        for at, name in names.items():
-            if at in stamps:
-                columns[name] = pd.Series(stamps[at], raw.cells.index)
-            elif name in labels or not mostly_numbers(raw.sample(at), options.missing):
-                columns[name] = strip_text(raw.column(at))
+        columns: dict[int, object] = {}
+        columns.update(zip(timed, _read_together(raw, timed, options, notes), strict=True))
+
+        numeric = []
+        for at in positions:
+            if at in timed:
+                continue
+            if names[at] in labels or not mostly_numbers(raw.sample(at), options.missing):
+                columns[at] = strip_text(raw.cells[at])
             else:
-                columns[name] = to_numbers(raw.column(at), raw.decimal, options.missing, notes)
-        return pd.DataFrame(columns)
+                numeric.append(at)
+        values = to_numbers(raw, numeric, options.missing, notes)
+        blank_sentinels(values, raw, numeric, notes)
+        columns.update(zip(numeric, values.T, strict=True))
+        return pd.DataFrame({names[at]: columns[at] for at in positions}, raw.cells.index)
 
     return with_table(path, options, build)
 
@@ -68,11 +75,8 @@ def _read_together(
     if len({raw.cells[at].dtype for at in positions}) == 1:
         cells = pd.concat([raw.cells[at] for at in positions], ignore_index=True)
         stacked = RawTable(cells.to_frame(0), [raw.names[positions[-1]]])
-        try:
+        with suppress(DataError):
             times = read_times(stacked, [0], options.date_format, notes)
-        except DataError:
-            pass
-        else:
             n_rows = len(raw.cells)
             return [times[start : start + n_rows] for start in range(0, len(times), n_rows)]
     return [read_times(raw, [at], options.date_format, notes) for at in positions]

@@ -10,14 +10,14 @@ from backtest.data.dates import is_date
 from backtest.data.dtypes import TEXT, strip_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
-from backtest.io.layouts.body import numbered_rows
-from backtest.io.layouts.find import find_table
-from backtest.io.layouts.header import filled_width
+from backtest.io.layouts.find import read_page
+from backtest.io.layouts.lines import filled_width, numbered_rows
+from backtest.io.layouts.page import Page
 from backtest.io.options import ReadOptions
-from backtest.io.parse.names import CODES, is_time_name, key
+from backtest.io.panel import panel_index
+from backtest.io.parse.names import CODES, is_time_name
 from backtest.io.parse.times import read_times
 from backtest.io.read import with_table
-from backtest.io.rows import panel_index
 from backtest.notes import Note
 
 _SEPARATORS = ",;\t|"
@@ -38,34 +38,35 @@ def load_groups(path: str | Path, options: ReadOptions) -> tuple["pd.Series[str]
         filled = [at for at in raw.positions if raw.sample(at)]
         days = [at for at in filled if is_time_name(raw.names[at]) or is_date(raw.sample(at)[0])]
         others = [at for at in filled if at not in days]
-        named_assets = [at for at in others if key(raw.names[at]) in CODES]
-        named_groups = [at for at in others if key(raw.names[at]) in _GROUP_NAMES]
+        named_assets = [at for at in others if raw.keys[at] in CODES]
+        named_groups = [at for at in others if raw.keys[at] in _GROUP_NAMES]
         if len(named_assets) == len(named_groups) == 1:
             others = named_assets + named_groups
         if len(others) != 2 or len(days) > 1:
             names = abbreviate([raw.label(at) for at in filled])
             raise DataError(f"It has the columns {names}.", _REMEDY)
-        assets, groups = sorted(others, key=lambda at: key(raw.names[at]) not in CODES)
+        assets, groups = sorted(others, key=lambda at: raw.keys[at] not in CODES)
         index = pd.Index(strip_text(raw.column(assets)))
         if days:
             times = read_times(raw, days, options.date_format, notes)
-            index = panel_index(raw, assets, times, notes)
+            index = panel_index(raw, [assets], times, notes)
         return strip_text(raw.column(groups)).set_axis(index).to_frame()
 
     table, notes = with_table(path, options, build, find=_find_groups)
     return table.iloc[:, 0], notes
 
 
-def _find_groups(text: bytes, options: ReadOptions, notes: list[Note]) -> RawTable:
-    """Return the table in a text. Without dates it is the rows of two cells, under their header.
+def _find_groups(page: Page, options: ReadOptions, notes: list[Note]) -> RawTable:
+    """Return the table on a page. Without dates it is the rows of two cells, under their header.
 
-    `find_table` tells data by its dates or numbers, and so cannot find a table of names alone.
+    `read_page` tells data by its dates or numbers, and so cannot find a table of names alone.
     """
-    lines = b"\n".join(text.splitlines())
-    separator = max(_SEPARATORS, key=lambda separator: _n_cells_at_top(lines, separator))
-    rows = [one for one in numbered_rows(lines, separator) if filled_width(one.row) > 1]
+    # The page's own separator was chosen by its numbers, so it only wins a tie.
+    separators = sorted(_SEPARATORS, key=lambda separator: separator != page.separator)
+    separator = max(separators, key=lambda separator: _n_cells_at_top(page.text, separator))
+    rows = [one for one in numbered_rows(page.text, separator) if filled_width(one.row) > 1]
     if any(is_date(cell) for one in rows[-1:] for cell in one.row):
-        return find_table(text, options, notes)
+        return read_page(page, options, notes)
     if len(rows) < 2:
         raise DataError("It has no rows of an asset and a group under a header.", _REMEDY)
     header, *body = rows

@@ -17,18 +17,20 @@ class Keywords(TypedDict, total=False):
     decimal: str | None
     missing: Sequence[str]
     time_column: str | int | None
-    id_column: str | int | None
+    id_column: str | int | Sequence[str | int] | None
     sheet: str | None
     encoding: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
+    """The options of `read_frame`, which describes them."""
+
     date_format: str | None = None
     decimal: str | None = None
     missing: Sequence[str] = ()
     time_column: str | int | None = None
-    id_column: str | int | None = None
+    id_column: str | int | Sequence[str | int] | None = None
     sheet: str | None = None
     encoding: str | None = None
 
@@ -40,7 +42,8 @@ class ReadOptions:
                 Message(Option("date_format", self.date_format), " has no % codes."),
                 DATE_FORMAT_ADVICE,
             )
-        if not isinstance(self.missing, list | tuple) or {*map(type, self.missing)} - {str}:
+        is_list = isinstance(self.missing, list | tuple)
+        if not is_list or not all(isinstance(marker, str) for marker in self.missing):
             raise SettingsError(
                 Message(Option("missing"), f" must be a list of texts; got {self.missing!r}."),
                 Message("Write it as in ", Option("missing", ["C", "-1"]), "."),

@@ -1,6 +1,7 @@
 """Read users' files: CSV and its kin, compressed or not, Excel and Parquet."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, Unpack
@@ -9,7 +10,8 @@ import pandas as pd
 
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
-from backtest.io.layouts.find import find_table
+from backtest.io.folder import load_folder
+from backtest.io.layouts.find import read_page
 from backtest.io.opening import Finder, open_table
 from backtest.io.options import Keywords, ReadOptions
 from backtest.io.table import IndexedTable
@@ -29,7 +31,8 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
     Parameters
     ----------
     path
-        A text file, plain or compressed, an Excel workbook or a Parquet file.
+        A text file, plain or compressed, an Excel workbook or a Parquet file. A folder with one
+        such file for each ticker gives a panel, with the files' names as its ids.
     date_format
         The spelling of the dates in strftime codes, as in "%d/%m/%Y".
     decimal
@@ -37,9 +40,10 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
     missing
         A list of further texts that stand for no value.
     time_column, id_column
-        The columns of times and of a panel's ids, by name or by position from 0.
+        The columns of times and of a panel's ids, by name or by position from 0. `id_column` may
+        be a list, as in ["country", "subject"], which gives ids such as "FRA / CPI".
     sheet
-        The sheet of a workbook. By default the longest.
+        The sheet of a workbook. By default the one with the most numbers.
     encoding
         The encoding of text that is neither Unicode nor Windows-1252.
 
@@ -73,7 +77,7 @@ def read_series(
     Parameters
     ----------
     path
-        A file, as for `read_frame`.
+        A file or a folder, as for `read_frame`.
     column
         A name, in the file or in the frame, or a position in the file counted from 0. By default
         `close`, or the only column of numbers.
@@ -101,35 +105,51 @@ def read_series(
 
 
 def load_frame(path: str | Path, options: ReadOptions) -> tuple[pd.DataFrame, list[Note]]:
-    """A file's frame, and notes on what was repaired."""
+    """Return the frame of a file or a folder, and notes on what was repaired."""
+    if _is_folder(path):
+        return load_folder(Path(path).expanduser(), lambda file: load_frame(file, options))
     return _load(path, options, IndexedTable.frame)
 
 
 def load_series(
     path: str | Path, column: str | int | None, options: ReadOptions
 ) -> tuple["pd.Series[float]", list[Note]]:
-    """One column of a file, and notes on what was repaired."""
-    return _load(path, options, lambda table, notes: table.series(column, notes))
+    """Return one column of a file or a folder, and notes on what was repaired."""
+    if not _is_folder(path):
+        return _load(path, options, lambda table, notes: table.series(column, notes))
+
+    def load_file(file: Path) -> tuple[pd.DataFrame, list[Note]]:
+        series, notes = load_series(file, column, options)
+        return series.to_frame(), notes
+
+    panel, notes = load_folder(Path(path).expanduser(), load_file)
+    return panel.iloc[:, 0], notes
+
+
+def _is_folder(path: str | Path) -> bool:
+    return os.path.isdir(os.path.expanduser(path))
 
 
 def _load(
     path: str | Path, options: ReadOptions, build: Callable[[IndexedTable, list[Note]], ValuesT]
 ) -> tuple[ValuesT, list[Note]]:
-    return with_table(
-        path, options, lambda raw, notes: build(IndexedTable.of(raw, options, notes), notes)
-    )
+    def index_and_build(raw: RawTable, notes: list[Note]) -> ValuesT:
+        return build(IndexedTable.of(raw, options, notes), notes)
+
+    return with_table(path, options, index_and_build)
 
 
 def with_table(
     path: str | Path,
     options: ReadOptions,
     build: Callable[[RawTable, list[Note]], ValuesT],
-    find: Finder = find_table,
+    find: Finder = read_page,
 ) -> tuple[ValuesT, list[Note]]:
-    """What `build` makes of a file's cells. Errors name the file."""
+    """Return what `build` makes of a file's cells, and the notes. Errors name the file."""
     notes: list[Note] = []
     try:
-        return build(open_table(Path(path).expanduser(), options, notes, find), notes), notes
+        raw = open_table(Path(path).expanduser(), options, notes, find)
+        return build(raw, notes), notes
     except DataError as error:
         error.within(f"{path}:")
         raise

@@ -3,124 +3,115 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, abbreviate, pluralise, show_time, times_of
-from backtest.data.cells import name_lines, refuse_cells
-from backtest.data.dtypes import strip_text
+from backtest.data import Flags, Ints, abbreviate, pluralise, show_time, times_of
+from backtest.data.cells import name_lines
 from backtest.errors import DataError
-from backtest.io.cells import RawTable
-from backtest.io.parse.names import CODES, TICKERS, key
 from backtest.notes import Message, Note, Option
 
-
-def id_column(raw: RawTable, positions: list[int], texts: list[int], times: pd.Index) -> int | None:
-    """The column that tells the members of a panel apart, if the file is one."""
-    named = {key(raw.names[position]): position for position in positions}
-    ticker = next((named[name] for name in TICKERS if name in named), None)
-    if ticker in texts and raw.cells[ticker].nunique() > 1:
-        return ticker
-    if not texts or times.is_unique or times.duplicated(keep=False).mean() < 0.5:
-        return None
-    codes = [named[name] for name in CODES if name in named]
-    for position in (*codes, *texts):
-        ids = raw.cells[position]
-        if not ids.hasnans and 1 < ids.nunique() < len(ids):
-            repeats = pd.MultiIndex.from_arrays([times, ids]).duplicated().sum()
-            if repeats < times.duplicated().sum() / 2:
-                return position
-    return None
+# Clocks go back in the small hours of a Sunday, in the autumn of either hemisphere.
+_AUTUMN_MONTHS = [3, 4, 9, 10, 11]
+_SMALL_HOURS = [1, 2, 3]
+_SUNDAY = 6
+# If more of the rows than this repeat a time, the cause is not that one hour.
+_MOST_REPEATS_BY_CLOCK_CHANGE = 0.25
 
 
-def panel_index(raw: RawTable, position: int, times: pd.Index, notes: list[Note]) -> pd.MultiIndex:
-    ids = raw.column(position)
-    refuse_cells(ids, ids.isna(), "but each row of a panel needs an id.", "Give it one.")
-    if ids.dtype.kind == "f" and (ids % 1 == 0).all():
-        ids = ids.astype("int64")
-    index = pd.MultiIndex.from_arrays([times, strip_text(ids)])
-    names = index.levels[1]
-    if len(alike := names[names.astype(str).map(key).duplicated(keep=False)]):
-        text = f"Kept {abbreviate(alike)} apart, though some differ only in case or punctuation."
-        notes.append(Note("warning", text))
-    return index
+def sort_keys(index: pd.Index) -> Ints:
+    """Return integers that compare as the rows of an index do. A panel's levels must be sorted."""
+    if isinstance(index, pd.MultiIndex):
+        times, ids = (np.asarray(codes, dtype=np.int64) for codes in index.codes)
+        return times * len(index.levels[1]) + ids
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex):
+        return index.asi8
+    return index.to_numpy(np.int64)
 
 
 def arrange(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> pd.DataFrame:
     """Move rows that are indexed by line number to `index`: filled, distinct and sorted."""
+    is_empty = _empty_rows(values, notes)
+    if is_empty.any():
+        values = values[~is_empty]
+        index = index[~is_empty]
+        if isinstance(index, pd.MultiIndex):
+            # Made afresh, so that its levels are sorted and have no label that is not in use.
+            index = pd.MultiIndex.from_arrays([times_of(index), index.get_level_values(1)])
+    index = index.set_names(["time", "id"] if index.nlevels > 1 else "time")
+    keys = sort_keys(index)
+    if (np.diff(keys) > 0).all():
+        return values.set_axis(index)
+
+    order = np.argsort(keys, kind="stable")
+    is_repeat = np.zeros(len(keys), dtype=bool)
+    is_repeat[order[1:]] = np.diff(keys[order]) == 0
+    if is_repeat.any():
+        _refuse_conflicts(values, index, keys, is_repeat)
+        lines = values.index[is_repeat]
+        text = f"Left out {pluralise(len(lines), 'repeated row')}, on {name_lines(lines)}."
+        notes.append(Note("repaired", text))
+    _note_sorting(keys[~is_repeat], values.index[~is_repeat], notes, is_panel=index.nlevels > 1)
+    return values.set_axis(index).take(order[~is_repeat[order]])
+
+
+def _empty_rows(values: pd.DataFrame, notes: list[Note]) -> Flags:
+    """Flag the rows that have no number, and refuse a table that has none at all."""
     numbers = values.select_dtypes("number")
-    empty = np.asarray(numbers.isna().all(axis=1))
-    if empty.all():
-        raise DataError(
-            f"There is no value in {abbreviate(numbers.columns)}.", "Export the file again."
-        )
-    if empty.any():
+    is_empty = np.asarray(numbers.isna().to_numpy().all(axis=1))
+    if is_empty.all():
+        names = abbreviate(numbers.columns)
+        raise DataError(f"There is no value in {names}.", "Export the file again.")
+    if is_empty.any():
         what = numbers.columns[0] if numbers.shape[1] == 1 else "every value"
-        lines = name_lines(values.index[empty].unique())
-        notes.append(
-            Note(
-                "repaired",
-                f"Left out {pluralise(int(empty.sum()), 'row')} where {what} is missing, on "
-                f"{lines}.",
-            )
-        )
-        values, index = values[~empty], index[~empty]
-    if not index.is_unique:
-        repeated = _repeats(values, index, notes)
-        values, index = values[~repeated], index[~repeated]
-    is_panel = index.nlevels > 1
-    frame = values.set_axis(index.set_names(["time", "id"] if is_panel else "time"))
-    if index.is_monotonic_increasing:
-        return frame
-    times = times_of(index)
+        count = pluralise(int(is_empty.sum()), "row")
+        lines = name_lines(values.index[is_empty].unique())
+        notes.append(Note("repaired", f"Left out {count} where {what} is missing, on {lines}."))
+    return is_empty
+
+
+def _note_sorting(keys: Ints, lines: pd.Index, notes: list[Note], *, is_panel: bool) -> None:
+    steps_back = np.diff(keys) < 0
+    if not steps_back.any():
+        return
+    count = pluralise(len(keys), "row")
     if is_panel:
-        notes.append(Note("repaired", f"Sorted the {pluralise(len(frame), 'row')} by time and id."))
-    elif times.is_monotonic_decreasing:
-        notes.append(
-            Note(
-                "repaired", f"Reversed the {pluralise(len(frame), 'row')}, which came newest first."
-            )
-        )
+        text = f"Sorted the {count} by time and id."
+    elif steps_back.all():
+        text = f"Reversed the {count}, which came newest first."
     else:
-        back = np.asarray(times[1:] < times[:-1])
-        lines = name_lines(values.index[1:][min(back, ~back, key=np.sum)])
-        notes.append(
-            Note("repaired", f"Sorted the rows by time, which is out of order on {lines}.")
+        against_the_flow = min(steps_back, ~steps_back, key=np.sum)
+        where = name_lines(lines[1:][against_the_flow])
+        text = f"Sorted the rows by time, which is out of order on {where}."
+    notes.append(Note("repaired", text))
+
+
+def _refuse_conflicts(values: pd.DataFrame, index: pd.Index, keys: Ints, is_repeat: Flags) -> None:
+    """Refuse a row that repeats an earlier row's time and id with other values."""
+    keyed = values.set_index(keys).reset_index(allow_duplicates=True)
+    is_conflict = is_repeat & ~keyed.duplicated().to_numpy()
+    if not is_conflict.any():
+        return
+    row = int(np.argmax(is_conflict))
+    earlier_row = int(np.argmax(keys == keys[row]))
+    lines = f"Lines {values.index[earlier_row]} and {values.index[row]}"
+    time = show_time(index[row])
+    if _is_clock_change(times_of(index)[is_conflict], n_rows=len(index)):
+        raise DataError(
+            f"{lines} both have the time {time}, as when clocks go back from daylight saving time.",
+            "Export the times in UTC or with their offsets, or delete the repeated hour.",
         )
-    return frame.sort_index()
+    raise DataError(
+        f"{lines} are duplicates of the time {time} with different values.",
+        Message(
+            "Keep one; or, if the file holds several series, give ",
+            Option("id_column", ...),
+            " to name the column that tells them apart, or several with commas between.",
+        ),
+    )
 
 
 def _is_clock_change(repeated: pd.Index, n_rows: int) -> bool:
-    """Whether the few times that repeat are all in the small hours of an autumn Sunday."""
-    if not isinstance(repeated, pd.DatetimeIndex) or 4 * len(repeated) > n_rows:
+    if not isinstance(repeated, pd.DatetimeIndex):
         return False
-    is_autumn = repeated.month.isin([3, 4, 9, 10, 11])  # of either hemisphere
-    return bool((is_autumn & (repeated.day_of_week == 6) & repeated.hour.isin([1, 2, 3])).all())
-
-
-def _repeats(values: pd.DataFrame, index: pd.Index, notes: list[Note]) -> Flags:
-    """Flag the rows that say again what an earlier one said. Any other repeat is an error."""
-    repeated, codes = index.duplicated(), index.factorize()[0]
-    conflict = repeated & ~values.set_index(codes).reset_index(allow_duplicates=True).duplicated()
-    if conflict.any():
-        row = int(np.argmax(conflict))
-        first = values.index[int(np.argmax(codes == codes[row]))]
-        if _is_clock_change(times_of(index)[conflict], n_rows=len(index)):
-            raise DataError(
-                f"Lines {first} and {values.index[row]} both have the time "
-                f"{show_time(index[row])}, as when clocks go back from daylight saving time.",
-                "Export the times in UTC or with their offsets, or delete the repeated hour.",
-            )
-        raise DataError(
-            f"Lines {first} and {values.index[row]} are duplicates of the time "
-            f"{show_time(index[row])} with different values.",
-            Message(
-                "Keep one; or, if the file holds several series, give ",
-                Option("id_column", ...),
-                " to name the column that tells them apart.",
-            ),
-        )
-    lines = values.index[repeated]
-    notes.append(
-        Note(
-            "repaired", f"Left out {pluralise(len(lines), 'repeated row')}, on {name_lines(lines)}."
-        )
-    )
-    return repeated
+    if len(repeated) > _MOST_REPEATS_BY_CLOCK_CHANGE * n_rows:
+        return False
+    is_autumn_sunday = repeated.month.isin(_AUTUMN_MONTHS) & (repeated.day_of_week == _SUNDAY)
+    return bool((is_autumn_sunday & repeated.hour.isin(_SMALL_HOURS)).all())

@@ -11,74 +11,83 @@ from backtest.data.cells import as_text
 from backtest.data.dtypes import strip_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
-from backtest.io.columns import PRICES, STANDARD, adjust, choose, locate, name_columns
+from backtest.io.columns import choose, locate, locate_several
+from backtest.io.fields import PRICES, SCALED, STANDARD, adjust, find_fields, name_columns
 from backtest.io.options import ReadOptions
-from backtest.io.parse.names import CODES, key
-from backtest.io.parse.numbers import is_missing, mostly_numbers, to_numbers
+from backtest.io.panel import index_with_ids, panel_index
+from backtest.io.parse.names import CODES, TICKERS
+from backtest.io.parse.numbers import is_missing, is_number, mostly_numbers
 from backtest.io.parse.times import read_times, time_columns
-from backtest.io.quotes import with_adjusted_close
-from backtest.io.rows import arrange, id_column, panel_index
+from backtest.io.quotes import resolve_quotes
+from backtest.io.rows import arrange
+from backtest.io.sentinels import blank_sentinels
+from backtest.io.values import to_numbers
 from backtest.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
 class IndexedTable:
-    """A table whose times are read. Values are converted on demand, so that a flaw in one column
-    does not stand in the way of another."""
+    """A table whose times and ids are read.
+
+    Values are converted on demand, so that a flaw in one column does not block another.
+    """
 
     raw: RawTable
     options: ReadOptions
     index: pd.Index
-    members: dict[str, dict[int, str]]
-    """The name of each column by position, for each ticker in the header or for the one ""."""
-    texts: list[int]
+    """The time, or the time and id, of each row."""
+    labels: dict[int, str]
+    """Each other column's name in the frame, by position. Tickers in the header share names."""
+    texts: frozenset[int]
+    """The columns that stay text."""
 
     @classmethod
     def of(cls, raw: RawTable, options: ReadOptions, notes: list[Note]) -> "IndexedTable":
-        used = time_columns(raw, locate(raw, options.time_column, "time_column"))
-        index = read_times(raw, used, options.date_format, notes)
-        rest = [p for p in raw.positions if p not in used and not is_row_count(raw, p)]
-        texts = [p for p in rest if _is_text(raw, p, options)]
-        ids = locate(raw, options.id_column, "id_column")
-        if ids is None and not raw.ids:
-            ids = id_column(raw, rest, texts, index)
-        if ids is not None:
-            index = panel_index(raw, ids, index, notes)
-            rest = [position for position in rest if position != ids]
-        n_columns, raw = len(raw.names), with_adjusted_close(raw, rest, index, options, notes)
-        rest += range(n_columns, len(raw.names))
-        groups: dict[str, list[int]] = {}
-        for position in rest:
-            groups.setdefault(raw.ids[position] if raw.ids else "", []).append(position)
-        members = {id_: name_columns(raw, group, notes) for id_, group in groups.items()}
-        texts = [  # text in a price column is a flaw, however much of it there is
-            p
-            for names in members.values()
-            for p in names
-            if p in texts and names[p] not in STANDARD
-        ]
-        if len(texts) == len(rest):
-            raise DataError("There is no column of numbers beside the times.", "Export it again.")
-        return cls(raw, options, index, members, texts)
+        chosen = None
+        if options.time_column is not None:
+            chosen = locate(raw, options.time_column, "time_column")
+        timed = time_columns(raw, chosen)
+        index = read_times(raw, timed, options.date_format, notes)
+        rest = [at for at in raw.positions if at not in timed and not is_row_count(raw, at)]
+        texts = [position for position in rest if _holds_labels(raw, position, options)]
 
-    @property
-    def labels(self) -> dict[int, str]:
-        return {p: name for names in self.members.values() for p, name in names.items()}
+        if raw.ids:
+            labels = _labels_under_tickers(raw, rest, notes)
+        else:
+            if options.id_column is None:
+                index, keys = index_with_ids(raw, index, texts, notes)
+            else:
+                keys = locate_several(raw, options.id_column, "id_column")
+                index = panel_index(raw, keys, index, notes) if keys else index
+            rest = [position for position in rest if position not in keys]
+            names_its_instrument = keys or any(raw.keys[at] in TICKERS for at in texts)
+            fields = find_fields(raw, rest, notes, may_be_tickers=not names_its_instrument)
+            raw, fields = resolve_quotes(raw, fields, index, options, notes)
+            labels = name_columns(raw, rest, fields)
+
+        # Text in a price column is a flaw, however much of it there is.
+        texts = [at for at in texts if at in labels and labels[at] not in STANDARD]
+        if len(texts) == len(labels):
+            raise DataError("There is no column of numbers beside the times.", "Export it again.")
+        return cls(raw, options, index, labels, frozenset(texts))
 
     def frame(self, notes: list[Note]) -> pd.DataFrame:
-        frame = arrange(*self._values(set(self.labels.values()), notes), notes)
-        gaps = frame.select_dtypes("number").isna().sum()
-        if counts := [f"{name} ({pluralise(n, 'row')})" for name, n in gaps.items() if n]:
-            notes.append(Note("warning", f"Values are missing in {abbreviate(counts)}."))
+        """Return every column."""
+        values, index = self._values(set(self.labels.values()), notes)
+        frame = arrange(values, index, notes)
+        _note_gaps(frame, notes)
         return frame
 
     def series(self, wanted: str | int | None, notes: list[Note]) -> "pd.Series[float]":
-        numeric = {p: name for p, name in self.labels.items() if p not in self.texts}
-        if wanted is None:
-            numeric = {p: name for p, name in numeric.items() if self._has_values(p)} or numeric
+        """Return the column that a user means by `wanted`, without its missing values."""
+        numeric = {at: name for at, name in self.labels.items() if at not in self.texts}
+        if wanted is None and "close" not in numeric.values():
+            numeric = {at: name for at, name in numeric.items() if self._has_values(at)} or numeric
         name = choose(self.raw.names, numeric, wanted)
-        is_scaled = name in PRICES[:3] and "raw_close" in numeric.values()
-        values, index = self._values({name, *PRICES[3:]} if is_scaled else {name}, notes)
+        needed = {name}
+        if name in SCALED and "raw_close" in numeric.values():
+            needed |= {"close", "raw_close"}
+        values, index = self._values(needed, notes)
         return arrange(values[[name]], index, notes)[name]
 
     def _has_values(self, position: int) -> bool:
@@ -86,53 +95,88 @@ class IndexedTable:
         return not all(is_missing(as_text(cell), self.options.missing) for cell in cells.array)
 
     def _values(self, wanted: Collection[str], notes: list[Note]) -> tuple[pd.DataFrame, pd.Index]:
-        """Some columns, by line number, and the time and id of each of their rows."""
-        parts = [
-            adjust(
-                pd.DataFrame(
-                    {name: self._column(p, notes) for p, name in names.items() if name in wanted},
-                    index=self.raw.cells.index,
-                    copy=False,
-                )
-            )
-            for names in self.members.values()
-        ]
-        notes.extend(self._renamings(wanted))
-        if not self.raw.ids:
-            return parts[0], self.index
-        times = self.index.take(np.tile(np.arange(len(self.index)), len(parts)))
-        ids = np.repeat(list(self.members), len(self.index))
-        return pd.concat(parts), pd.MultiIndex.from_arrays([times, ids])
+        """Return some columns, by line number, and the time and id of each of their rows."""
+        raw = self.raw
+        positions = [position for position, name in self.labels.items() if name in wanted]
+        numeric = [position for position in positions if position not in self.texts]
+        numbers = to_numbers(raw, numeric, self.options.missing, notes)
+        series = np.asarray(self.index.codes[1]) if isinstance(self.index, pd.MultiIndex) else None
+        prices = {position for position in numeric if self.labels[position] in PRICES}
+        blank_sentinels(numbers, raw, numeric, notes, series=series, prices=prices)
 
-    def _column(self, position: int, notes: list[Note]) -> pd.Series:
-        cells = self.raw.column(position)
-        if position in self.texts:
-            return strip_text(cells)
-        return to_numbers(cells, self.raw.decimal, self.options.missing, notes)
+        values = pd.DataFrame(numbers, raw.cells.index, numeric, copy=False)
+        if len(numeric) < len(positions):
+            words = {at: strip_text(raw.cells[at]) for at in positions if at in self.texts}
+            values = pd.concat([values, pd.DataFrame(words)], axis=1)[positions]
+        values.columns = pd.Index([self.labels[position] for position in positions])
+        index = self.index
+        if raw.ids:
+            values, index = _stacked(values, [raw.ids[at] for at in positions], index)
+        self._note_renaming(wanted, notes)
+        return adjust(values), index
 
-    def _renamings(self, wanted: Collection[str]) -> list[Note]:
-        written = {name: self.raw.names[p] for p, name in self.labels.items() if name in wanted}
-        changes = [
-            f"{written[name]} as {name}"
-            for name in STANDARD
-            if written.get(name, "").casefold() not in ("", name)
-        ]
-        scaled = [name for name in PRICES[:3] if name in written and "raw_close" in written]
-        ending = f"; scaled {', '.join(scaled)} to match close." if scaled else "."
-        return [Note("repaired", f"Read {', '.join(changes)}{ending}")] if changes else []
+    def _note_renaming(self, wanted: Collection[str], notes: list[Note]) -> None:
+        written = {name: self.raw.names[at] for at, name in self.labels.items() if name in wanted}
+        renamed = [name for name in STANDARD if written.get(name, "").casefold() not in ("", name)]
+        if not renamed:
+            return
+        text = "Read " + ", ".join(f"{written[name]} as {name}" for name in renamed)
+        scaled = [name for name in SCALED if name in written]
+        if scaled and "raw_close" in written:
+            text += f"; scaled {', '.join(scaled)} to match close"
+        notes.append(Note("repaired", f"{text}."))
 
 
-def _is_text(raw: RawTable, position: int, options: ReadOptions) -> bool:
-    sample = raw.sample(position)
-    if key(raw.names[position]) in CODES:  # CODE may also be the ticker over a column of prices
-        return not any("." in cell and mostly_numbers([cell]) for cell in sample)
-    return raw.cells[position].dtype.kind not in "iuf" and not mostly_numbers(
-        sample, options.missing
-    )
+def _labels_under_tickers(raw: RawTable, positions: list[int], notes: list[Note]) -> dict[int, str]:
+    """Name the columns of a header with several tickers: alike for each ticker."""
+    first_with_name: dict[str, int] = {}
+    seen = set()
+    for position in positions:
+        name = raw.names[position]
+        first_with_name.setdefault(name, position)
+        if (raw.ids[position], name) in seen:
+            raise DataError(f"{raw.ids[position]} has two columns named {name!r}.", "Rename one.")
+        seen.add((raw.ids[position], name))
+    firsts = list(first_with_name.values())
+    labels = name_columns(raw, firsts, find_fields(raw, firsts, notes, may_be_tickers=False))
+    for position in positions:
+        labels[position] = labels[first_with_name[raw.names[position]]]
+    return labels
+
+
+def _stacked(
+    values: pd.DataFrame, ids: list[str], times: pd.Index
+) -> tuple[pd.DataFrame, pd.MultiIndex]:
+    """Return a table with a row for each time and id, from one with the ids over its columns."""
+    tickers = sorted(set(ids))
+    columns = {}
+    for name in values.columns.unique():
+        has_name = values.columns == name
+        by_ticker = values.loc[:, has_name].set_axis(pd.Index(ids)[has_name], axis=1)
+        columns[name] = by_ticker.reindex(columns=tickers).to_numpy().ravel()
+    lines = values.index.repeat(len(tickers))
+    return pd.DataFrame(columns, lines), pd.MultiIndex.from_product([times, tickers])
+
+
+def _note_gaps(frame: pd.DataFrame, notes: list[Note]) -> None:
+    """Add a note on the columns of numbers in which some values are missing."""
+    gaps = frame.select_dtypes("number").isna().sum()
+    counts = [f"{name} ({pluralise(n_rows, 'row')})" for name, n_rows in gaps[gaps > 0].items()]
+    if counts:
+        notes.append(Note("warning", f"Values are missing in {abbreviate(counts)}."))
+
+
+def _holds_labels(raw: RawTable, position: int, options: ReadOptions) -> bool:
+    """Return whether a column holds words or codes, and not values."""
+    if raw.keys[position] in CODES:  # but CODE may be the ticker over a column of prices
+        return not any("." in cell and is_number(cell) for cell in raw.sample(position))
+    if position in raw.converted:
+        return False
+    return not mostly_numbers(raw.sample(position), options.missing)
 
 
 def is_row_count(raw: RawTable, position: int) -> bool:
-    """Whether this is the unnamed first column in which pandas and R number their rows."""
-    if position or not any(raw.names) or raw.names[0] not in ("", "Unnamed: 0"):
+    """Return whether this is the unnamed first column in which pandas and R number their rows."""
+    if position != 0 or not any(raw.names) or raw.names[0] not in ("", "Unnamed: 0"):
         return False
     return all(cell.isdecimal() for cell in raw.sample(0))

@@ -108,6 +108,6 @@ def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch, name):
 
 def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     PRICES.to_excel(path := tmp_path / "prices.xlsx")
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(DataError, match=r"strict-backtest\[files\]"):
         read_frame(path)

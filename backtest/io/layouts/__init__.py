@@ -1,1 +1,1 @@
-"""Where a file keeps its table: the header, the body, and tables that are turned."""
+"""Where a text keeps its table. `find.py` lists the layouts, and each has a file of its own."""

@@ -1,215 +1,257 @@
-"""Read the rows of a text table, from the first to a footer or a second table."""
+"""The rows of a table whose times run down, from the first to a footer or a second table."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
-from typing import Any, NamedTuple
 
 import pandas as pd
 
 from backtest.data import pluralise
 from backtest.data.cells import name_lines, quote
-from backtest.data.dates import ISO
-from backtest.data.dtypes import TEXT
 from backtest.errors import DataError
-from backtest.io.layouts.header import Anchor, Row, cell, filled_width
+from backtest.io.cells import RawTable
+from backtest.io.layouts.columns import first_decimal_mark, late_decimal_mark, parse_columns
+from backtest.io.layouts.lines import (
+    TELLING_COLUMNS,
+    NumberedRow,
+    Row,
+    as_csv,
+    cell,
+    filled_width,
+    numbered_rows,
+)
+from backtest.io.layouts.page import Page
+from backtest.io.layouts.top import Anchor, Top
 from backtest.io.options import ReadOptions
 from backtest.io.parse.names import CODES, key
 from backtest.io.parse.numbers import is_number
 from backtest.notes import Note
 
-_WORD = re.compile(r"(?!true|false|inf|nan)[a-z]", re.IGNORECASE)
-_PLAIN_MISSING = ["", ".", "null", "NA", "N/A", "NaN", "nan", "#N/A"]
-
-
-class NumberedRow(NamedTuple):
-    first: int
-    """Its line number. A quoted cell may carry it on as far as `last`."""
-    last: int
-    row: Row
+# Digits that a number would lose: the zeros of 000123, and the rounding that 1.6E+12 admits to.
+_LOST_AS_A_NUMBER = re.compile(r"0\d+|\d[.,]\d+E\+\d\d")
+# How a row under the data says that its numbers are no observations.
+_FOOTER_LABEL = re.compile(
+    r"\W*((grand |sub)?tota+l\w*|sum|summe|gesamt|average|avg|mean|median|std|min(imum)?|max(imum)?"
+    r"|count|rows|records|source|copyright|notes?|合计|合計|итого)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What the top of a file says about the rest."""
+class _Body:
+    """What is known of a table's rows before they are read."""
 
-    separator: str
-    anchor: Anchor
-    first_line: int
+    page: Page
+    top: Top
     names: Row
-    ids: Row
-    header: Sequence[Row]
-    sample: Sequence[Row]
+    decimal: str | None
+    as_text: set[int]
 
+    @property
+    def first_line(self) -> int:
+        return self.page.head[self.top.start].first
 
-def numbered_rows(text: bytes, separator: str) -> Iterator[NumberedRow]:
-    lines = map(bytes.decode, io.BytesIO(text))
-    reader, last = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    try:
-        for row in reader:
-            yield NumberedRow(last + 1, reader.line_num, [text.strip() for text in row])
-            last = reader.line_num
-    except csv.Error as error:
-        raise DataError(
-            f"Line {last + 1} is not a row of a table ({error}).", "Look for an unclosed quote."
-        ) from error
+    @property
+    def header(self) -> list[Row]:
+        return [self.page.rows[at] for at in self.top.header]
+
+    def parse(self, text: bytes, width: int) -> pd.DataFrame:
+        return parse_columns(text, self.page.separator, width, self.decimal, self.as_text)
 
 
 def read_body(
-    text: bytes, shape: Shape, decimal: str | None, options: ReadOptions, notes: list[Note]
-) -> pd.DataFrame:
-    """The cells by line number: as text, or already converted where a column is plain."""
-    plain = _conversions(shape, decimal or "." * (shape.separator == ","), options)
-    end = _end_of_data(text, shape)
-    if (cells := _regular_rows(text[:end], shape, plain)) is not None:
-        tail = (
-            numbered for numbered in numbered_rows(text[end:], shape.separator) if any(numbered.row)
-        )
-        _note_footer([cells.index[-1] + numbered.first for numbered in tail], notes)
-        return cells
-    body, lines = _checked_rows(text, shape, notes)
+    page: Page, top: Top, names: Row, options: ReadOptions, notes: list[Note]
+) -> RawTable:
+    """Return the table under `names`, without the columns that have neither a name nor a cell."""
+    names = [" ".join(name.split()) for name in names]
+    decimal = options.decimal or first_decimal_mark([top.anchor.others(row) for row in top.sample])
+    body = _Body(page, top, names, decimal, _columns_to_keep_as_text(top, names, options))
+    cells = _read_at_once(body, notes)
+    if cells is None:
+        cells = _read_row_by_row(body, notes)
+    unnamed = [position for position in range(cells.shape[1]) if not names[position]]
+    unused = [position for position in unnamed if cells[position].isna().all()]
+    if unused:
+        cells = cells.drop(columns=unused)
+    decimal = decimal or late_decimal_mark(cells, page.separator, notes)
+    return RawTable(cells, names, decimal=decimal, separator=page.separator)
+
+
+def _columns_to_keep_as_text(top: Top, names: Row, options: ReadOptions) -> set[int]:
+    positions = set()
+    for position, name in enumerate(names[:TELLING_COLUMNS]):
+        written = (cell(row, position) for row in top.sample)
+        if key(name) in CODES or any(map(_LOST_AS_A_NUMBER.fullmatch, written)):
+            positions.add(position)
+    if options.date_format:
+        positions.add(top.anchor.position)
+    return positions
+
+
+def _read_at_once(body: _Body, notes: list[Note]) -> pd.DataFrame | None:
+    """Return the cells if every line down to the footer is a full row; otherwise None.
+
+    This is the quick way, which gives what `_read_row_by_row` would.
+    """
+    text = body.page.text
+    separator = body.page.separator
+    anchor = body.top.anchor
+    start = sum(len(line) for line in islice(io.BytesIO(text), body.first_line - 1))
+    end = _end_of_data(text, separator, anchor)
+    footer = list(numbered_rows(text[end:], separator))
+    width = len(body.top.sample[0])
+    if width < filled_width(body.names) or end <= start or _n_stray_rows(footer, anchor):
+        return None
+    rows = text[start:end]
     try:
-        cells = _parse(io.BytesIO(body), shape, plain)
-    except ValueError:  # a later cell is not as plain as the first ones
-        cells = _parse(io.BytesIO(body), shape, {"dtype": TEXT, "na_values": [""]})
-    return cells.set_axis(pd.Index(lines))
+        cells = body.parse(rows, width)
+    except ValueError:  # a row is too long, or a quote is not closed
+        return None
 
-
-def _conversions(shape: Shape, decimal: str, options: ReadOptions) -> dict[str, Any]:
-    """Settings for pandas to convert what it can as it reads, losing no leading zero or digit."""
-    number = re.compile(rf"-?(0|[1-9]\d{{0,15}})([{decimal or '.'}]\d+)?(e[-+]\d+)?")
-    kinds: dict[int, str | pd.StringDtype] = {}
-    dated, missing = [], {}
-    for position, name in enumerate(shape.names):
-        written = [cell(row, position) for row in shape.sample]
-        texts = {*written} - {*_PLAIN_MISSING}
-        is_free = bool(texts) and not (options.date_format and position == shape.anchor.position)
-        missing[position] = [""]
-        if is_free and position == shape.anchor.position and _are_iso(written):
-            dated.append(position)
-        elif is_free and decimal and key(name) not in CODES and all(map(number.fullmatch, texts)):
-            kinds[position], missing[position] = "float64", _PLAIN_MISSING
-        elif not (texts and all(_WORD.match(text) for text in texts)):
-            kinds[position] = TEXT  # pandas is quicker when left to infer text
-    return {"dtype": kinds, "parse_dates": dated, "na_values": missing, "decimal": decimal or "."}
-
-
-def _are_iso(texts: list[str]) -> bool:
-    """Whether pandas, which takes the format from the first date, can only take ISO 8601."""
-    is_spelled = all(map(ISO.fullmatch, texts)) and min(texts) > "1"
-    return is_spelled and not pd.to_datetime(texts, format="ISO8601", errors="coerce").hasnans
-
-
-def _parse(source: io.BytesIO, shape: Shape, conversions: dict[str, Any]) -> pd.DataFrame:
-    cells: pd.DataFrame = pd.read_csv(
-        source,
-        sep=shape.separator,
-        names=range(len(shape.names)),
-        keep_default_na=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-        low_memory=False,
-        **conversions,
-    )
-    for position, column in cells.items():
-        if column.dtype == object:  # the text that pandas 2 infers
-            cells[position] = column.astype(TEXT)
+    # Blank lines and repeated headers show in the anchor's column.
+    times = cells[anchor.position]
+    header_cells = [cell(row, anchor.position) for row in body.header]
+    if times.hasnans or times.isin(header_cells).any() or not _are_full(rows, cells, separator):
+        return None
+    if width > len(body.names):  # the rows end in separators that the header lacks
+        if cells.iloc[:, len(body.names) :].notna().any(axis=None):
+            return None
+        cells = cells.iloc[:, : len(body.names)]
+    cells.index += body.first_line
+    _note_footer([cells.index[-1] + line for line, _, row in footer if any(row)], notes)
     return cells
 
 
-def _end_of_data(text: bytes, shape: Shape) -> int:
-    """The offset after the last line that is data."""
+def _are_full(rows: bytes, cells: pd.DataFrame, separator: str) -> bool:
+    """Return whether each line was one row with all its fields. pandas pads a short one."""
+    n_rows, width = cells.shape
+    has_quotes = b'"' in rows
+    if has_quotes and rows.count(b"\n", 0, -1) + 1 != n_rows:
+        return False
+    if not cells[width - 1].hasnans:
+        return True
+    if not has_quotes and separator != " ":
+        return rows.count(separator.encode()) == (width - 1) * n_rows
+    lines = io.StringIO(rows.decode())
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return all(len(row) == width for row in reader)
+
+
+def _end_of_data(text: bytes, separator: str, anchor: Anchor) -> int:
+    """Return the offset after the last line that the anchor holds."""
     end = len(text)
     while end:
         start = text.rfind(b"\n", 0, end - 1) + 1
-        if shape.anchor.holds(next(numbered_rows(text[start:end], shape.separator)).row):
+        if anchor.holds(next(numbered_rows(text[start:end], separator)).row):
             break
         end = start
     return end
 
 
-def _note_footer(lines: list[int], notes: list[Note]) -> None:
-    if lines:
-        notes.append(Note("repaired", f"Skipped {name_lines(lines)} below the data."))
-
-
-def _regular_rows(text: bytes, shape: Shape, plain: dict[str, Any]) -> pd.DataFrame | None:
-    """Every line from the first row on, if each is a full row. This spares a pass in Python."""
-    width, source = len(shape.names), io.BytesIO(text)
-    start = sum(map(len, islice(source, shape.first_line - 1)))
-    # A column of floats is what makes pandas stop at a line of text.
-    if "float64" not in plain["dtype"].values() or len(shape.sample[0]) != width:
-        return None
-    try:
-        cells = _parse(source, shape, plain)
-    except ValueError:
-        return None
-    is_full = not cells[width - 1].hasnans  # pandas refuses a long row, but pads a short one
-    if text.find(b'"', start) >= 0:
-        is_full &= len(cells) == text.count(b"\n", start, -1) + 1
-    elif not is_full:
-        is_full = text.count(shape.separator.encode(), start) == (width - 1) * len(cells)
-    if is_full and len(cells) and not cells[shape.anchor.position].hasnans:
-        return cells.set_axis(cells.index + shape.first_line)
-    return None
-
-
-def _checked_rows(text: bytes, shape: Shape, notes: list[Note]) -> tuple[bytes, list[int]]:
-    """The table's rows alone, all of one width, and their line numbers."""
-    width, lines, kept = len(shape.names), [], io.StringIO()
-    least = filled_width(shape.names) or mode(map(filled_width, shape.sample))
-    writer = csv.writer(kept, delimiter=shape.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    for first, last, row in _table_rows(text, shape, notes):
-        if last > first and "".join(row).count(shape.separator) >= width - 1:
+def _read_row_by_row(body: _Body, notes: list[Note]) -> pd.DataFrame:
+    """Return the cells of the table's rows, and refuse a row that is too short or too long."""
+    separator = body.page.separator
+    width = len(body.names)
+    least = filled_width(body.names) or mode(filled_width(row) for row in body.top.sample)
+    rows = []
+    lines = []
+    for first, last, row in _table_rows(body, notes):
+        if last > first and "".join(row).count(separator) >= width - 1:
             raise DataError(f"Line {first} opens a quote that takes in later rows.", "Close it.")
         if len(row) < least or any(row[width:]):
             raise DataError(
-                f"On line {first}, {quote(shape.separator.join(row))} has "
+                f"On line {first}, {quote(separator.join(row))} has "
                 f"{pluralise(len(row), 'field')} where the table has {width}.",
                 "Correct or delete it; a number that holds the separator needs quotes.",
             )
-        writer.writerow(row[:width] + [""] * (width - len(row)))
+        rows.append(row[:width] + [""] * (width - len(row)))
         lines.append(first)
-    return kept.getvalue().encode(), lines
+    return body.parse(as_csv(rows, separator), width).set_axis(pd.Index(lines))
 
 
-def _table_rows(text: bytes, shape: Shape, notes: list[Note]) -> Iterator[NumberedRow]:
-    """The rows up to a footer or a second table, less blank lines and repeats of the header."""
-    pending: list[NumberedRow] = []
-    repeats: list[int] = []
-    for numbered in numbered_rows(text, shape.separator):
-        if numbered.first < shape.first_line:
+def _table_rows(body: _Body, notes: list[Note]) -> Iterator[NumberedRow]:
+    """Yield the rows up to a footer or a second table, less blank lines and repeated headers."""
+    anchor = body.top.anchor
+    header = body.header
+    between: list[NumberedRow] = []  # the rows since the last that the anchor held
+    repeated_headers: list[int] = []
+    times_seen: set[str] = set()
+    for numbered in numbered_rows(body.page.text, body.page.separator):
+        if numbered.first < body.first_line:
             continue
-        if not shape.anchor.holds(numbered.row):
-            pending.append(numbered)
+        if not anchor.holds(numbered.row):
+            between.append(numbered)
             continue
-        filled = [other for other in pending if any(other.row)]
-        if all(other.row in shape.header for other in filled):
-            repeats += [other.first for other in filled]
-        elif len(filled) < len(pending) and _is_header(filled[-1].row, shape):
-            notes.append(
-                Note(
-                    "assumed",
-                    f"Read the first table only; another starts on line {filled[0].first}.",
-                )
-            )
-            break
-        else:
-            yield from filled
-        pending = []
+        time = numbered.row[anchor.position]
+        if between:
+            filled = [other for other in between if any(other.row)]
+            if all(other.row in header for other in filled):
+                repeated_headers += [other.first for other in filled]
+            elif len(filled) < len(between) and _starts_table(
+                filled[-1].row, time, times_seen, body
+            ):
+                text = f"Read the first table only; another starts on line {filled[0].first}."
+                notes.append(Note("assumed", text))
+                between = []
+                break
+            else:
+                yield from filled
+            between = []
+        times_seen.add(time)
         yield numbered
-    else:
-        _note_footer([other.first for other in pending if any(other.row)], notes)
-    if repeats:
-        notes.append(
-            Note("repaired", f"Skipped {name_lines(repeats)}, where the header is repeated.")
-        )
+
+    n_stray = _n_stray_rows(between, anchor)
+    yield from (other for other in between[:n_stray] if any(other.row))
+    _note_footer([other.first for other in between[n_stray:] if any(other.row)], notes)
+    if repeated_headers:
+        text = f"Skipped {name_lines(repeated_headers)}, where the header is repeated."
+        notes.append(Note("repaired", text))
 
 
-def _is_header(row: Row, shape: Shape) -> bool:
+def _starts_table(row: Row, next_time: str, times_seen: set[str], body: _Body) -> bool:
+    """Return whether a row is the header of another table, and no remark or page break in this one.
+
+    Another table starts its times afresh, has another kind of time, or names other columns.
+    """
     words = [text for text in row if text]
-    return row in shape.header or (len(words) > 1 and not any(map(is_number, words)))
+    is_same_header = row in body.header
+    if not is_same_header and (len(words) < 2 or any(map(is_number, words))):
+        return False
+    if next_time in times_seen or len(next_time) not in {len(time) for time in times_seen}:
+        return True
+    names_the_columns = len(words) >= filled_width(body.names) - 1
+    return names_the_columns and not is_same_header
+
+
+def _n_stray_rows(below: list[NumberedRow], anchor: Anchor) -> int:
+    """Count the rows under the last time that are data all the same. The rest is a footer.
+
+    Numbers are dropped only if a label such as "Total", or a break above them, sets them apart.
+    """
+    n_stray = 0
+    is_after_blank = False
+    for count, (_, _, row) in enumerate(below, start=1):
+        if not any(row):
+            is_after_blank = True
+            continue
+        label = cell(row, anchor.position) or row[0]
+        if _FOOTER_LABEL.match(label):
+            break
+        may_be_a_time = any(map(str.isdigit, label))
+        if not anchor.has_values(row):
+            if label[:1].isdigit():  # a time without values, and more may come
+                continue
+            break
+        if is_after_blank and not may_be_a_time:
+            break
+        n_stray = count
+    return n_stray
+
+
+def _note_footer(lines: list[int], notes: list[Note]) -> None:
+    if lines:
+        notes.append(Note("repaired", f"Skipped {name_lines(lines)} below the data."))

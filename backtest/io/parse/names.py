@@ -2,18 +2,27 @@
 
 import re
 import unicodedata
-from functools import lru_cache
+
+# The "5. " and the "(USD)" of "5. Close (USD)". "(adjusted)" and "(%)" stay, as they matter.
+_NUMBERING_OR_UNIT = re.compile(r"^\d+[a-z]?\. |(?<=.)[(\[](?!adj|%).*[)\]]")
+_PUNCTUATION = re.compile(r"[^\w%]|_")
+_DATE_AS_A_WORD = re.compile(r"(^|[\W_])(date|timestamp)([\W_]|$)", re.IGNORECASE)
 
 
-@lru_cache(maxsize=4096)
 def key(name: str) -> str:
-    """A name without its case, accents, punctuation, numbering and units.
+    """Return a name without its case, accents, punctuation, numbering and units.
 
     >>> key("<CLOSE>"), key("5. Adjusted close (USD)"), key("Clôture")
     ('close', 'adjustedclose', 'cloture')
     """
-    bare = re.sub(r"^\d+[a-z]?\. |(?<=.)[(\[](?!adj|%).*[)\]]", "", name.strip().casefold())
-    return re.sub(r"[^\w%]|_", "", unicodedata.normalize("NFKD", bare))
+    if name.isascii() and name.isalnum():
+        return name.lower()
+    bare = _NUMBERING_OR_UNIT.sub("", name.strip().casefold())
+    return _PUNCTUATION.sub("", unicodedata.normalize("NFKD", bare))
+
+
+def _keys(spellings: str) -> list[str]:
+    return [key(spelling) for spelling in spellings.split()]
 
 
 # In each list, an earlier spelling is preferred to a later one in the same file.
@@ -32,42 +41,44 @@ _SPELLINGS = {
     "volume": "volume pxvolume vol stuecke stucke volumen wolumen tickvol "
     "dlyvol mthvol cshtrd 成交量 出来高 거래량 объем",
 }
-FIELDS = {field: [*map(key, spellings.split())] for field, spellings in _SPELLINGS.items()}
+FIELDS = {field: _keys(spellings) for field, spellings in _SPELLINGS.items()}
 _FIELD_OF = {spelling: field for field, spellings in FIELDS.items() for spelling in spellings}
 
-QUOTES = ("prc", "dlyprc", "mthprc")
-"""Closes that are never adjusted, and that are negative where they are midpoints."""
-RETURNS = ("ret", "dlyret", "mthret", "totalreturn", "return", "returns", "retx", "dlret")
-SPLIT_FACTORS = ("cfacpr", "dlycumfacpr", "ajexdi", "ajexm")
+# CRSP's and Compustat's names. Their closes, the *quotes*, are never adjusted for splits.
+QUOTES = _keys("prc dlyprc mthprc")
+RETURNS = _keys("ret dlyret mthret totalreturn return returns retx dlret")
+SPLIT_FACTORS = _keys("cfacpr dlycumfacpr ajexdi ajexm")
 
-_DATES = (
+_DATES = _keys(
     "date datetime tradedate dates ds datum data fecha observationdate caldt dlycaldt mthcaldt "
     "datadate yyyymmdd 日期 交易日期 日付 날짜 일자 дата"
 )
-_TIMES = (
-    "timestamp opentime time unix epoch ts timeperiod period yyyymm year yr quarter month day t"
+_OTHER_TIMES = _keys(
+    "timestamp opentime time unix epoch ts timeperiod refdate period yyyymm year yr quarter month "
+    "day t"
 )
-DATES = [*map(key, _DATES.split())]
-TIMES = [*DATES, *_TIMES.split()]
-TICKERS = ("permno", "ticker", "symbol", "tic", "tscode", "股票代码", "证券代码", "代码")
-_CODES = (
+TIME_RANKS = {name: rank for rank, name in enumerate(_DATES + _OTHER_TIMES)}
+"""The names for a column of times. Of several in a file, that of the lowest rank is preferred."""
+
+TICKERS = _keys("permno ticker symbol tic tscode 股票代码 证券代码 代码")
+CODES = TICKERS + _keys(
     "id asset code permco gvkey cusip ncusip isin sedol uniqueid seriesid itemid storeid assetid "
     "securityid"
 )
-CODES = (*TICKERS, *_CODES.split())
+"""The names of columns that hold labels, even if those are written in digits."""
 
 
 def field_of(name: str) -> str | None:
-    """The price field that a name stands for, if any."""
+    """Return the price field that a name stands for, if any."""
     return _FIELD_OF.get(key(name))
 
 
 def is_date_name(name: str) -> bool:
-    """Whether numbers under this name can only be days."""
-    return key(name) in DATES or bool(re.search("date|yymmdd", key(name)))
+    """Return whether numbers under this name can only be days."""
+    return key(name) in _DATES or "date" in key(name) or "yymmdd" in key(name)
 
 
 def is_time_name(name: str) -> bool:
-    if key(name) in TIMES or key(name).endswith("yymmdd"):
-        return True
-    return bool(re.search(r"(^|[\W_])(date|timestamp)([\W_]|$)", name, re.I))
+    """Return whether a name says that its column holds times of some kind."""
+    bare = key(name)
+    return bare in TIME_RANKS or bare.endswith("yymmdd") or bool(_DATE_AS_A_WORD.search(name))

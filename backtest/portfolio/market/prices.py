@@ -18,7 +18,7 @@ from backtest.data import Dataset, Floats, abbreviate, describe_rows, real_value
 from backtest.data.columns import TARGET, unstack_ids
 from backtest.data.dataset import PRICES
 from backtest.errors import DataError
-from backtest.io.columns import adjustment
+from backtest.io.fields import adjustment
 from backtest.io.parse.names import FIELDS, key
 from backtest.notes import Message, Note, Option
 
