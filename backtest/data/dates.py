@@ -359,11 +359,27 @@ def _infer_days(dates: Texts, notes: list[Note]) -> Dates:
         text = f"The years have two digits; took the earliest as {days.min().year}."
         notes.append(Note("assumed", text))
 
-    if form in _QUARTER_FORMS:
+    if form == "%Y %m" and len(days) > 1 and (days.month == (days.year + 1) % 100).all():
+        raise DataError(
+            f"Times such as {quote(distinct[0])} may be months, but look like fiscal years.",
+            Message("Write each as one year, or give ", Option("date_format", ...), "."),
+        )
+    if form in _QUARTER_FORMS or _counts_quarters(form, days, notes):
         return pd.PeriodIndex([f"{day.year}Q{day.month}" for day in days], freq="Q").take(codes)
     if form in _MONTH_FORMS:
         return days.to_period("M").take(codes)
     return days.take(codes)
+
+
+def _counts_quarters(form: str, days: pd.DatetimeIndex, notes: list[Note]) -> bool:
+    """Return whether "months" such as 2020-3 only ever run from 1 to 4, year after year."""
+    if form not in ("%Y %m", "%m %Y") or set(days.month) != {1, 2, 3, 4}:
+        return False
+    if days.year.nunique() < 2:
+        return False
+    text = "Each year's periods run from 1 to 4, so took them as quarters. Give "
+    notes.append(Note("assumed", text, Option("date_format", ...), " if they are months."))
+    return True
 
 
 def _has_shape_of(form: str, words: str) -> bool:

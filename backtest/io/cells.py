@@ -6,7 +6,6 @@ from functools import cached_property
 
 import pandas as pd
 
-from backtest.data import Array
 from backtest.data.cells import as_text
 from backtest.io.parse.names import key
 
@@ -58,17 +57,17 @@ class RawTable:
 
     def sample(self, position: int) -> list[str]:
         """Return some filled cells from all along a column, as text."""
-        some = self._sampled_cells[position]
-        filled = some[pd.notna(some)].tolist()
-        if not filled:
-            filled = self.cells[position].dropna().iloc[:_SAMPLE_SIZE].tolist()
-        return [as_text(cell) for cell in filled]
+        if position not in self._samples:
+            cells = self.cells[position]
+            some = cells.iloc[:: len(cells) // _SAMPLE_SIZE + 1].dropna()
+            if some.empty:
+                some = cells.dropna().iloc[:_SAMPLE_SIZE]
+            self._samples[position] = [as_text(cell) for cell in some.tolist()]
+        return self._samples[position]
 
     @cached_property
-    def _sampled_cells(self) -> dict[int, Array]:
-        step = len(self.cells) // _SAMPLE_SIZE + 1
-        rows = self.cells.iloc[::step].to_numpy(object)
-        return dict(zip(self.positions, rows.T, strict=True))
+    def _samples(self) -> dict[int, list[str]]:
+        return {}
 
 
 def most(votes: Iterable[object]) -> bool:

@@ -18,7 +18,7 @@ from backtest.io.layouts.find import read_page
 from backtest.io.layouts.page import Page
 from backtest.io.options import ReadOptions
 from backtest.io.parquet import read_parquet, unpacked_size
-from backtest.io.workbook import read_sheet
+from backtest.io.workbook import OLD_EXCEL, read_sheet
 from backtest.notes import Message, Note, Option
 
 MAX_BYTES = 10**9
@@ -30,10 +30,10 @@ _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 _ZIP = b"PK\x03\x04"
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _PARQUET = b"PAR1"
-# A workbook is a zip archive with one of these in it.
-_WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
+# A workbook is a zip archive with a certain member.
+_XLSX_MEMBER = "[Content_Types].xml"
+_ODS_OR_XLSB_MEMBERS = {"content.xml", "xl/workbook.bin"}
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 _MARKUP = re.compile(rb"\s*<(!doctype|html|table|\?xml)", re.IGNORECASE)
 
@@ -58,10 +58,12 @@ def open_table(
         if content.startswith(_PARQUET):
             _require_size(unpacked_size(content))
             return read_parquet(content)
-        if content.startswith((_ZIP, _OLD_EXCEL)):
+        if content.startswith((_ZIP, OLD_EXCEL)):
             page, options = read_sheet(content, options, notes)
         else:
-            page = Page.of(_as_utf8(content, options.encoding, notes), options.decimal)
+            text = _as_utf8(content, options.encoding, notes)
+            _refuse_other_than_tables(text)
+            page = Page.of(text, options.decimal)
     return find(page, options, notes)
 
 
@@ -116,7 +118,9 @@ def _unpack(path: Path) -> bytes:
     _require_size(sum(member.file_size for member in archive.infolist()))
     names = [name for name in archive.namelist() if not name.endswith("/")]
     names = [name for name in names if "__MACOSX/" not in name]
-    if _WORKBOOK_PARTS & set(names):
+    if _ODS_OR_XLSB_MEMBERS & set(names):
+        raise DataError("It is an OpenDocument or binary workbook.", "Save it as .xlsx or CSV.")
+    if _XLSX_MEMBER in names:
         return content
     if len(names) != 1:
         raise DataError(
@@ -126,7 +130,9 @@ def _unpack(path: Path) -> bytes:
 
 
 def _as_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
-    """Return the text of a table in UTF-8. `encoding` is the user's, if given."""
+    """Return text in UTF-8. `encoding` is the user's, if given."""
+    if encoding is None and content.isascii() and b"\0" not in content:
+        return content  # which is UTF-8 as it stands
     name = encoding or _detect_encoding(content)
     not_text = DataError(
         f"It is not text in {encoding or 'Unicode or Windows-1252'}, Parquet, Excel, or a gzip, "
@@ -145,7 +151,10 @@ def _as_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
         notes.append(
             Note("assumed", "Read the text as Windows-1252; give ", option, " if names look wrong.")
         )
-    utf8 = text.lstrip("\ufeff").encode()
+    return text.lstrip("\ufeff").encode()
+
+
+def _refuse_other_than_tables(utf8: bytes) -> None:
     if _JSON.match(utf8):
         raise DataError(
             "It is JSON, not a table.", "Load it with json or pandas, and save the table as CSV."
@@ -155,7 +164,6 @@ def _as_utf8(content: bytes, encoding: str | None, notes: list[Note]) -> bytes:
             "It is a web page or XML, not a table.",
             "Download the data itself, or open it in a spreadsheet and save it as CSV.",
         )
-    return utf8
 
 
 def _detect_encoding(content: bytes) -> str:

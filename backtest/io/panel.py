@@ -1,5 +1,7 @@
 """Find the columns that tell a long table's series apart, and index its rows by time and id."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -8,12 +10,13 @@ from backtest.data.cells import refuse_cells
 from backtest.data.columns import joined_ids
 from backtest.data.dtypes import strip_text
 from backtest.io.cells import RawTable
-from backtest.io.parse.names import CODES, TICKERS, key
+from backtest.io.parse.names import CODES, TICKERS
 from backtest.io.rows import sort_keys
 from backtest.notes import Note, Option
 
 # In a panel most rows share their time with another. A few repeats are flaws in one series.
 _SHARE_OF_REPEATS_IN_A_PANEL = 0.5
+_PUNCTUATION = re.compile(r"[\W_]")
 
 
 def index_with_ids(
@@ -104,7 +107,7 @@ def panel_index(
     merged_codes, names = pd.factorize(strip_text(pd.Series(distinct)), sort=True)
     time_codes, distinct_times = pd.factorize(times, sort=True)
 
-    bare_names = pd.Index([key(str(name)) for name in names.tolist()])
+    bare_names = pd.Index([_PUNCTUATION.sub("", str(name)).casefold() for name in names.tolist()])
     alike = names[bare_names.duplicated(keep=False)]
     if len(alike) and len(columns) == 1:
         text = f"Kept {abbreviate(alike)} apart, though some differ only in case or punctuation."

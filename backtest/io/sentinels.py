@@ -20,7 +20,7 @@ _RUNS_OF_NINES = [
     float("9" * whole + "." + "9" * part) for whole in range(1, 9) for part in range(5)
 ]
 # A change of -9.9 and a price of 9.99 are everyday values.
-_LOW_NINES = [-nines for nines in _RUNS_OF_NINES if nines > 9.9]
+_LOW_NINES = {-nines for nines in _RUNS_OF_NINES if nines > 9.9}
 _HIGH_NINES = [nines for nines in _RUNS_OF_NINES if nines >= 99]
 # Shanghai and Shenzhen stop a day's fall at 10%, so -9.99 recurs as a true extreme. Nines from this
 # one down have no such cause.
@@ -40,6 +40,8 @@ _LONG_RUN = 5
 # A *level*, such as a price, changes by less than half on nearly all rows. The rest may be splits.
 _LARGEST_USUAL_STEP = np.log(1.5)
 _USUAL_SHARE = 0.98
+# In typical steps. Even a monthly share price lies about fifteen of them above zero.
+_SHEER_DROP = 8
 # A change in percent that was worked out from rounded prices is off by at most this.
 _PERCENT_ROUNDING = 0.05
 
@@ -78,8 +80,13 @@ def blank_sentinels(
         suspects += _judge_codes(values[:, column], column, raw, is_return=is_return)
     _settle(suspects, values, raw, positions, notes)
 
+    if suspects:
+        lowest = np.fmin.reduce(values, axis=0)
+    if not (lowest <= 0).any():
+        return
     suspects = []
-    for column in np.flatnonzero((lowest <= 0) & (highest > 0)).tolist():
+    has_one_hole_value = (values <= 0).sum(axis=0) == (values == lowest).sum(axis=0)
+    for column in np.flatnonzero(has_one_hole_value & (lowest <= 0) & (highest > 0)).tolist():
         is_price = positions[column] in prices
         suspects += _judge_holes(values[:, column], column, series, is_price=is_price)
     _settle(suspects, values, raw, positions, notes)
@@ -90,7 +97,7 @@ def _judge_codes(cells: Floats, column: int, raw: RawTable, *, is_return: bool) 
     low_cells = np.unique(cells[cells < -1])
     if is_return and len(low_cells) and np.isin(low_cells, _RETURN_CODES).all():
         return [_Suspect(code, column, cells == code, is_missing=True) for code in low_cells]
-    found = np.intersect1d(low_cells, _LOW_NINES).tolist()
+    found = sorted(_LOW_NINES.intersection(low_cells.tolist()))
     if np.nanmax(cells) in _HIGH_NINES:
         found.append(np.nanmax(cells))
     if not found:
@@ -145,12 +152,10 @@ def _judge_holes(
 ) -> list[_Suspect]:
     """Judge a value that is the only one at or below zero in a column of levels."""
     holes = cells[cells <= 0]
-    if not len(holes) or (holes != holes[0]).any():
-        return []
     value = float(holes[0])
     # A single negative other than -1 looks measured, as oil's -36.98 in April 2020 was.
     is_code = value in (0, -1) or len(holes) > 1
-    if not is_code or not _is_level(cells, series):
+    if not is_code or not _are_holes_in_a_level(cells, series):
         return []
     rows = cells == value
     if value < 0:
@@ -160,16 +165,23 @@ def _judge_holes(
     return [_Suspect(value, column, rows, is_missing=is_price and comes_back)]
 
 
-def _is_level(cells: Floats, series: Ints | None) -> bool:
-    """Return whether the positive cells move in small steps, as prices do."""
+def _are_holes_in_a_level(cells: Floats, series: Ints | None) -> bool:
+    """Return whether a column moves in small steps, but for sheer drops to zero or below."""
     is_positive = cells > 0
-    logs = pd.Series(np.log(cells[is_positive]))
-    steps = logs.diff() if series is None else logs.groupby(series[is_positive]).diff()
-    sizes = steps.dropna().abs()
+    positive = pd.Series(cells).where(is_positive)
+    ids = np.zeros(len(cells), dtype=int) if series is None else series
+    last_positive = positive.groupby(ids).ffill()
+    previous = last_positive.groupby(ids).shift()
+    log_steps = np.abs(np.log(positive / previous)).dropna()
     # Flags of -1 and 1, or of 0 and 1, never move either.
-    if len(sizes) < _MIN_VALUES_TO_SHOW_HABIT or (sizes > 0).mean() < 0.5:
+    if len(log_steps) < _MIN_VALUES_TO_SHOW_HABIT or (log_steps > 0).mean() < 0.5:
         return False
-    return bool((sizes < _LARGEST_USUAL_STEP).mean() >= _USUAL_SHARE)
+    if (log_steps < _LARGEST_USUAL_STEP).mean() < _USUAL_SHARE:
+        return False
+    # A yield that sinks to zero gets there by ordinary steps.
+    neighbours = last_positive.fillna(positive.groupby(ids).bfill())
+    drops = (neighbours - cells)[cells <= 0]
+    return bool(drops.median() > _SHEER_DROP * (positive - previous).abs().median())
 
 
 def _settle(

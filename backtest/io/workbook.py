@@ -15,6 +15,9 @@ from backtest.io.options import ReadOptions
 from backtest.io.parse.numbers import WHICH_MARK, decimal_mark, is_number
 from backtest.notes import Message, Note, Option
 
+OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+"""The first bytes of an .xls file."""
+
 
 def read_sheet(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[Page, ReadOptions]:
     """Return a sheet with a line for each of its rows, and the options with its decimal mark."""
@@ -35,9 +38,7 @@ def _read_sheets(content: bytes, wanted: str | None) -> dict[str, Array]:
     with warnings.catch_warnings():
         # openpyxl warns of styles and extensions that it leaves out, which hold no values.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-        # xlrd would print its remarks among a command's results.
-        quiet = None if content.startswith(b"PK") else {"logfile": io.StringIO()}
-        with pd.ExcelFile(io.BytesIO(content), engine_kwargs=quiet) as book:
+        with _open_book(content) as book:
             names = [str(name) for name in book.sheet_names]
             if wanted is not None and wanted not in names:
                 raise DataError(
@@ -47,6 +48,14 @@ def _read_sheets(content: bytes, wanted: str | None) -> dict[str, Array]:
             chosen = names if wanted is None else [wanted]
             sheets = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
     return {str(name): sheet.to_numpy(na_value="") for name, sheet in sheets.items()}
+
+
+def _open_book(content: bytes) -> pd.ExcelFile:
+    """Open .xlsx or .xls. calamine is faster, but rejects what some banks and brokers export."""
+    if content.startswith(OLD_EXCEL):
+        # Without a log of its own, xlrd prints its remarks among a command's results.
+        return pd.ExcelFile(io.BytesIO(content), "xlrd", engine_kwargs={"logfile": io.StringIO()})
+    return pd.ExcelFile(io.BytesIO(content), "openpyxl")
 
 
 def _n_numbers(cells: Array) -> int:

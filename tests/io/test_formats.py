@@ -45,7 +45,7 @@ def test_parquet_keeps_periods_and_time_zones(tmp_path):
         pd.testing.assert_index_equal(read_frame(path).index, index)
 
 
-def test_a_workbook_gives_its_longest_sheet_and_counts_lines_as_rows(tmp_path):
+def test_a_workbook_gives_the_sheet_with_most_numbers_and_counts_lines_as_rows(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Prices"]}).to_excel(book, sheet_name="Notes")
         PRICES.to_excel(book, sheet_name="Good", startrow=5, startcol=1)

@@ -56,9 +56,9 @@ def read_across(page: Page, options: ReadOptions, notes: list[Note]) -> RawTable
     names = _series_names([list(columns[position]) for position in top.labels])
     turned = [[time, *columns[position]] for position, time in top.times.items()]
 
-    decimal = options.decimal or first_decimal_mark([row[1:] for row in turned])
+    decimal = options.decimal or first_decimal_mark(row[1:] for row in turned)
     text = as_csv(turned, page.separator)
-    cells = parse_columns(text, page.separator, len(names) + 1, decimal, as_text=())
+    cells = parse_columns(text, page.separator, len(names) + 1, decimal)
     cells.index = pd.Index([position + 1 for position in top.times], name="column")
     labels = abbreviate([name or f"column {position}" for position, name in top.labels.items()])
     notes.append(
@@ -87,9 +87,12 @@ def _refuse_long_rows(rows: list[Row], page: Page, top: _TimeRow) -> None:
 
 def _find_time_row(page: Page) -> _TimeRow | None:
     """Return the row of times, if the rows under it are named by words and have no times."""
+    top = page.top
     last_searched = _ROWS_SEARCHED
-    if page.top is not None and page.top.anchor.fits is is_date:
-        last_searched = min(last_searched, page.top.start + 1)  # below that, rows have dates
+    if top is not None and top.anchor.fits is is_date:
+        if top.anchor.position == 0 and len(top.sample) >= _FEWEST_TIMES:
+            return None  # the rows start with dates
+        last_searched = min(last_searched, top.start + 1)
     for at, (line, _, whole_row) in enumerate(page.head[:last_searched]):
         row = whole_row[: filled_width(whole_row)]
         kind, times = _times_in(row)

@@ -3,18 +3,26 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
 
+import numpy as np
 import pandas as pd
 
 from backtest.data import pluralise
 from backtest.data.cells import name_lines, quote
+from backtest.data.dates import ISO
+from backtest.data.dtypes import holds_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
-from backtest.io.layouts.columns import first_decimal_mark, late_decimal_mark, parse_columns
+from backtest.io.layouts.columns import (
+    first_decimal_mark,
+    is_plain,
+    late_decimal_mark,
+    parse_columns,
+)
 from backtest.io.layouts.lines import (
     TELLING_COLUMNS,
     NumberedRow,
@@ -28,7 +36,7 @@ from backtest.io.layouts.page import Page
 from backtest.io.layouts.top import Anchor, Top
 from backtest.io.options import ReadOptions
 from backtest.io.parse.names import CODES, key
-from backtest.io.parse.numbers import is_number
+from backtest.io.parse.numbers import is_number, number, numbers
 from backtest.notes import Note
 
 # Digits that a number would lose: the zeros of 000123, and the rounding that 1.6E+12 admits to.
@@ -59,8 +67,11 @@ class _Body:
     def header(self) -> list[Row]:
         return [self.page.rows[at] for at in self.top.header]
 
-    def parse(self, text: bytes, width: int) -> pd.DataFrame:
-        return parse_columns(text, self.page.separator, width, self.decimal, self.as_text)
+    def parse(self, text: bytes, width: int, as_dates: Collection[int] = ()) -> pd.DataFrame:
+        separator = self.page.separator
+        return parse_columns(
+            text, separator, width, self.decimal, as_text=self.as_text, as_dates=as_dates
+        )
 
 
 def read_body(
@@ -68,7 +79,7 @@ def read_body(
 ) -> RawTable:
     """Return the table under `names`, without the columns that have neither a name nor a cell."""
     names = [" ".join(name.split()) for name in names]
-    decimal = options.decimal or first_decimal_mark([top.anchor.others(row) for row in top.sample])
+    decimal = options.decimal or first_decimal_mark(map(top.anchor.others, top.sample))
     body = _Body(page, top, names, decimal, _columns_to_keep_as_text(top, names, options))
     cells = _read_at_once(body, notes)
     if cells is None:
@@ -108,14 +119,15 @@ def _read_at_once(body: _Body, notes: list[Note]) -> pd.DataFrame | None:
         return None
     rows = text[start:end]
     try:
-        cells = body.parse(rows, width)
+        cells = body.parse(rows, width, [anchor.position] if _starts_with_iso(body) else [])
     except ValueError:  # a row is too long, or a quote is not closed
         return None
 
     # Blank lines and repeated headers show in the anchor's column.
     times = cells[anchor.position]
     header_cells = [cell(row, anchor.position) for row in body.header]
-    if times.hasnans or times.isin(header_cells).any() or not _are_full(rows, cells, separator):
+    repeats_header = holds_text(times) and times.isin(header_cells).any()
+    if times.hasnans or repeats_header or not _are_full(rows, cells, separator):
         return None
     if width > len(body.names):  # the rows end in separators that the header lacks
         if cells.iloc[:, len(body.names) :].notna().any(axis=None):
@@ -126,16 +138,25 @@ def _read_at_once(body: _Body, notes: list[Note]) -> pd.DataFrame | None:
     return cells
 
 
+def _starts_with_iso(body: _Body) -> bool:
+    """Return whether the anchor's first cell is a true ISO date, and so not 2020-13-01."""
+    position = body.top.anchor.position
+    first = cell(body.top.sample[0], position)
+    # pandas takes a year such as 0001 for a day or a month.
+    if position in body.as_text or not ISO.fullmatch(first) or first.startswith("0"):
+        return False
+    return pd.notna(pd.to_datetime(first, format="ISO8601", errors="coerce"))
+
+
 def _are_full(rows: bytes, cells: pd.DataFrame, separator: str) -> bool:
     """Return whether each line was one row with all its fields. pandas pads a short one."""
     n_rows, width = cells.shape
-    has_quotes = b'"' in rows
-    if has_quotes and rows.count(b"\n", 0, -1) + 1 != n_rows:
+    if is_plain(rows, separator):
+        return rows.count(separator.encode()) == (width - 1) * n_rows
+    if rows.count(b"\n", 0, -1) + 1 != n_rows:
         return False
     if not cells[width - 1].hasnans:
         return True
-    if not has_quotes and separator != " ":
-        return rows.count(separator.encode()) == (width - 1) * n_rows
     lines = io.StringIO(rows.decode())
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return all(len(row) == width for row in reader)
@@ -170,7 +191,24 @@ def _read_row_by_row(body: _Body, notes: list[Note]) -> pd.DataFrame:
             )
         rows.append(row[:width] + [""] * (width - len(row)))
         lines.append(first)
+    if _ends_in_total(rows, body):
+        rows.pop()
+        notes.append(Note("repaired", f"Skipped line {lines.pop()}, the total of those above."))
     return body.parse(as_csv(rows, separator), width).set_axis(pd.Index(lines))
+
+
+def _ends_in_total(rows: list[Row], body: _Body) -> bool:
+    """Return whether the last row has no time, and some number in it is its column's sum."""
+    *above, last = rows
+    if last[body.top.anchor.position] or len(above) < 2:
+        return False
+    for position, text in enumerate(last):
+        total = number(text, body.decimal or ".")
+        if total:
+            column = numbers((row[position] for row in above), body.decimal or ".")
+            if np.isclose(np.nansum(column), total):
+                return True
+    return False
 
 
 def _table_rows(body: _Body, notes: list[Note]) -> Iterator[NumberedRow]:

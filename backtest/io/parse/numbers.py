@@ -21,7 +21,7 @@ WHICH_MARK = Message(
 # are billions and basis points, and no flags.
 FLAG = re.compile(r" (?!b[np])[bcdefnprsuz]{1,3}$")
 _MISSING = re.compile(
-    r"""|\.+ | -+ | \*+ | [\u2013\u2014?] | :(?:\ [a-z]{1,3})?
+    r"""|\.+ | -+ | \*+ | [\u2013\u2014\u2026?] | :(?:\ [a-z]{1,3})?
     | n[./]?[ad]\.? | <na> | -?nan | null | none | nil | missing
     | \#n/?a\b.* | \#nv | \#[a-z/0]+[!?]  # a spreadsheet's errors
     """,
@@ -37,6 +37,7 @@ _POWER_OF_UNIT = {None: 0, "%": -2, "k": 3, "K": 3, "M": 6, "B": 9, "T": 12}
 _THOUSANDS_MARK = {".": ",", ",": "."}
 _BARE_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?")
 _DIGIT = re.compile(r"\d")
+_PART_OF_A_TIME = re.compile(r"\d[-/:]\d")
 
 
 def _any_spelling(decimal: str) -> re.Pattern[str]:
@@ -106,6 +107,8 @@ def is_number(cell: str) -> bool:
     """Return whether a cell is a number under either decimal mark."""
     if _BARE_NUMBER.fullmatch(cell):
         return True
+    if not cell or _PART_OF_A_TIME.search(cell):  # common, and quick to rule out
+        return False
     return number(cell, ".") is not None or number(cell, ",") is not None
 
 

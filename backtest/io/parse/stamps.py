@@ -140,6 +140,8 @@ def _from_packed(
     lengths = texts.str.len()
     problem = f"which does not fit {form} like the others."
     refuse_cells(cells, lengths != lengths.median(), problem, "Correct it.")
+    if form == "%Y%m":  # which may also be quarters
+        return parse_dates(texts.str[:4] + "-" + texts.str[4:], None, notes)
     return parse_dates(texts, form, notes)
 
 

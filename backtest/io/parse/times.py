@@ -1,12 +1,13 @@
 """Find the column or columns that hold the time, and make an index of them."""
 
 import re
+import string
 
 import numpy as np
 import pandas as pd
 
 from backtest.data import abbreviate
-from backtest.data.cells import refuse_cells
+from backtest.data.cells import as_text, refuse_cells
 from backtest.data.dates import CLOCK, is_date, parse_dates
 from backtest.data.dtypes import in_microseconds_if_exact
 from backtest.errors import DataError
@@ -77,7 +78,7 @@ def _rank(raw: RawTable, position: int) -> int:
 
 
 def _holds_dates(raw: RawTable, position: int) -> bool:
-    return most(map(is_date, raw.sample(position)))
+    return raw.cells[position].dtype.kind == "M" or most(map(is_date, raw.sample(position)))
 
 
 def _holds_stamps(sample: list[str]) -> bool:
@@ -135,17 +136,26 @@ def _counts_time(raw: RawTable, position: int) -> bool:
 
 
 def _refuse_side_by_side(raw: RawTable, main: int) -> None:
-    name = raw.names[main]
-    if not name:
-        return
+    """Refuse tables that stand side by side, each with its own times, as "Date" and "Date.1"."""
+    stem = raw.keys[main].rstrip(string.digits)
     for other in raw.positions:
-        is_namesake = other != main and raw.names[other] == name
-        if is_namesake and not raw.cells[other].equals(raw.cells[main]):
+        if abs(other - main) < 2 or raw.keys[other].rstrip(string.digits) != stem:
+            continue
+        is_namesake = raw.names[other] == raw.names[main] != ""
+        holds_times = is_namesake or (other not in raw.converted and _holds_dates(raw, other))
+        is_last = other == raw.positions[-1]  # so no values go with it
+        if holds_times and not is_last and not _have_same_times(raw, main, other):
             raise DataError(
-                f"Columns {main} and {other} are both named {name} and hold different times, "
-                "so the rows do not line up.",
+                f"Columns {main} and {other} are named alike and hold different times, so the rows "
+                "do not line up.",
                 "Save each table as a file of its own.",
             )
+
+
+def _have_same_times(raw: RawTable, main: int, other: int) -> bool:
+    """Return whether two columns agree on every row on which the second is filled."""
+    filled = raw.cells[[main, other]].dropna()
+    return bool((filled[main].map(as_text) == filled[other].map(as_text)).all())
 
 
 def _clock_column(raw: RawTable, main: int) -> int | None:
