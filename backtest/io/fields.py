@@ -49,6 +49,8 @@ _KNOWN_SPELLINGS = {spelling for spellings in FIELDS.values() for spelling in sp
 _ROWS_COMPARED = 200
 # A column whose ratio to the close varies by less than this share is a price, and no volume.
 _STEADY_RATIO = 0.05
+# As a share of the high. Even monthly bars of a volatile share are mostly narrower.
+_WIDEST_USUAL_BAR = 0.25
 
 
 def find_fields(
@@ -72,7 +74,7 @@ def find_fields(
         # Then Vol may be a volatility, High a portfolio, and LOW a ticker.
         fields = {field: at for field, at in fields.items() if raw.names[at].casefold() == field}
         return fields if "volume" in fields or _is_bar(raw, fields) else {}
-    if not may_be_tickers or _is_bar(raw, fields):
+    if not may_be_tickers or (_is_bar(raw, fields) and _is_narrow(raw, fields)):
         return fields
     if _is_among_tickers(raw, positions, fields, close):
         return {}
@@ -112,6 +114,8 @@ def _is_among_tickers(raw: RawTable, positions: list[int], fields: Fields, close
         return True
     others = [at for at in positions if at not in fields.values()]
     others = [raw.names[at] for at in others if raw.keys[at] not in _BESIDE_A_PRICE]
+    if name.isupper() and most(other != other.upper() for other in others):
+        return True  # capitals are not this header's style
     in_same_case = [other for other in others if other.islower() == name.islower()]
     if name.islower():
         in_same_case = [other.upper() for other in in_same_case]
@@ -123,6 +127,12 @@ def _is_among_tickers(raw: RawTable, positions: list[int], fields: Fields, close
 def _is_bar(raw: RawTable, fields: Fields) -> bool:
     """Return whether there is a high and a low, and they enclose the other prices."""
     return "high" in fields and "low" in fields and _keeps_order(raw, fields)
+
+
+def _is_narrow(raw: RawTable, fields: Fields) -> bool:
+    """Return whether high and low lie close, unlike two tickers that merely enclose a third."""
+    highs, lows = _some_rows(raw, [fields["high"], fields["low"]]).T
+    return most(highs - lows <= _WIDEST_USUAL_BAR * np.abs(highs))
 
 
 def _keeps_order(raw: RawTable, fields: Fields) -> bool:

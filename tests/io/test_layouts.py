@@ -50,6 +50,10 @@ Stand vom;16.03.2021 08:00:00 Uhr;
 2021-03-13;.;Kein Wert vorhanden
 2021-03-15;1234,25;
 ;Eine Bemerkung;""",
+    "central bank": """Title,Level
+Publication date,16-Mar-2021
+12-Mar-2021,1210.5
+15-Mar-2021,1234.25""",
     "ecb": "Date,ABC,OLD,\n2021-03-15,1234.25,N/A,\n2021-03-12,1210.5,N/A,",
     "bloomberg": """Security,ABC Index
 Start Date,3/11/2021 0:00
@@ -158,6 +162,10 @@ def test_several_tickers_make_a_sorted_panel(save, layout):
     index = pd.MultiIndex.from_product([days, ["AB", "NA"]], names=["time", "id"])
     expected = pd.DataFrame({"open": [1.0, 5, 3, 7], "close": [2.0, 6, 4, 8]}, index)
     pd.testing.assert_frame_equal(read_frame(save(PANELS[layout])), expected)
+
+
+def test_a_row_of_dates_does_not_name_the_columns(save):
+    assert list(read_frame(save(DAILY["central bank"]))) == ["Level"]
 
 
 def test_tickers_over_an_empty_row_name_the_columns(save):

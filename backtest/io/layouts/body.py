@@ -261,7 +261,8 @@ def _starts_table(row: Row, next_time: str, times_seen: set[str], body: _Body) -
         return False
     if next_time in times_seen or len(next_time) not in {len(time) for time in times_seen}:
         return True
-    names_the_columns = len(words) >= filled_width(body.names) - 1
+    n_names = sum(map(bool, body.names)) or len(body.names) - 1
+    names_the_columns = len(words) >= n_names
     return names_the_columns and not is_same_header
 
 

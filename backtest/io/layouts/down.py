@@ -43,12 +43,14 @@ def _row_of_names(page: Page, top: Top) -> int | None:
     best = max(merits, key=lambda at: merits[at])
     row = page.rows[best]
     n_value_columns = filled_width(top.sample[0]) - 1
-    names_half = 2 * len(set(_names_in(top.anchor.others(row)))) >= n_value_columns
+    # Dates do name columns where nothing else does, as the expiries of futures.
+    names_half = 2 * len(set(top.anchor.others(row)) - {""}) >= n_value_columns
     return best if names_half or _n_known_names(row, top.anchor) else None  # or else it is a title
 
 
 def _names_in(cells: Row) -> Row:
-    return [text for text in cells if any(map(str.isalnum, text))]
+    """Return the cells that may be names. A date is a detail, such as a series' first day."""
+    return [text for text in cells if any(map(str.isalnum, text)) and not is_date(text)]
 
 
 def _n_known_names(row: Row, anchor: Anchor) -> int:
@@ -61,12 +63,12 @@ def _n_known_names(row: Row, anchor: Anchor) -> int:
 def _merit(row: Row, anchor: Anchor) -> tuple[int, ...]:
     """Return a key that is greater for a better row of names.
 
-    Names differ from each other, unlike units. They are words, unlike a series' first date or its
-    count of values. A known name counts as three.
+    Names differ from each other, unlike units. They are words, unlike counts of values. A known
+    name counts as three.
     """
     names = _names_in(anchor.others(row[:TELLING_COLUMNS]))
     n_known = _n_known_names(row, anchor)
-    n_distinct = len({name for name in names if not is_date(name)})
+    n_distinct = len(set(names))
     n_words = sum(not is_number(name) for name in names)
     return n_distinct + 2 * n_known, n_known, n_words, len(row) - row.count("")
 

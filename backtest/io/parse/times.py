@@ -68,9 +68,9 @@ def _main_column(raw: RawTable) -> int | None:
             return position
     # The last column must be left for values.
     leading = _leading_column(raw, candidates[:-1])
-    if named and not (leading is not None and _holds_stamps(raw.sample(leading))):
-        return named[0]
-    return leading
+    if leading is not None and _holds_stamps(raw.sample(leading)):
+        return leading
+    return named[0] if named else leading
 
 
 def _rank(raw: RawTable, position: int) -> int:
@@ -126,8 +126,11 @@ def _counts_time(raw: RawTable, position: int) -> bool:
     if (values % 1 != 0).any():
         return bool(is_in_order and (is_unix_time or decimal_years(values) is not None))
     form = packed_format(raw.sample(position))
-    if is_unix_time or form not in (None, "%Y"):
-        return is_in_order or position == 0 or not raw.names[position]
+    is_packed = form not in (None, "%Y")
+    if is_packed and (is_in_order or position == 0):
+        return True
+    if (is_packed or is_unix_time) and not raw.names[position]:
+        return True
     steps = np.abs(np.diff(values.unique()))
     if not is_in_order or not len(steps):
         return False
