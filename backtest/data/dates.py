@@ -40,7 +40,7 @@ _OFFSET = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
 # EST, CEST or US/Eastern. Times with such a name are kept as they are written.
 _ZONE_NAME = r" [A-Z]{1,3}T| [A-Z][A-Za-z]+(?:/[A-Za-z_-]+)+"
 # No place is further from UTC. "14:00-15:00" is an hour's span, and no offset.
-_LARGEST_OFFSET = pd.Timedelta(hours=14)
+_LARGEST_OFFSET = np.timedelta64(14, "h")
 # The commonest shape of a time that is not ISO: 1/31/2024 9:30
 _DATE_SPACE_CLOCK = r"[\d./-]+ \d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
 _PLAIN_NUMBER = re.compile(r"-?\d*[.,]?\d*")
@@ -64,8 +64,8 @@ _CLOCK_CODES = "%[HIXcTR]"
 _DAY_CODES = "%[djwuaAcxHIz]"
 _MONTH_CODES = "%[mbB]"
 
-# The languages whose month names are read, besides English.
-_LANGUAGES = ("de", "de_AT", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "tr", "ru")
+# The languages whose month names are read.
+_LANGUAGES = ("en", "de", "de_AT", "fr", "es", "it", "pt", "nl", "pl", "sv", "da", "tr", "ru")
 # Two letters would not tell March from May, or June from July.
 _SHORTEST_MONTH_ABBREVIATION = 3
 
@@ -83,11 +83,12 @@ def _by_abbreviation(names: list[tuple[int, str]]) -> dict[str, str]:
     }
 
 
+# In English, unless the program has set another locale.
 _ENGLISH_MONTHS = _by_abbreviation([(n, calendar.month_name[n].lower()) for n in range(1, 13)])
 
 
 @cache
-def _foreign_months() -> dict[str, str]:
+def _all_months() -> dict[str, str]:
     """Return the months in `_LANGUAGES`. They take a while to load, and most files need none."""
     from babel.dates import get_month_names
 
@@ -293,7 +294,7 @@ def _month_of(word: str) -> str | None:
     """Return the month that a word names or abbreviates, as %b reads it."""
     if word.isdigit() or len(word) < _SHORTEST_MONTH_ABBREVIATION:
         return None
-    return _ENGLISH_MONTHS.get(word) or _foreign_months().get(word)
+    return _ENGLISH_MONTHS.get(word) or _all_months().get(word)
 
 
 def _date_words(date: str) -> str:
@@ -556,7 +557,7 @@ def _apply_zones(
     offsets = _parse_offsets(zones)
     problem = "which ends in no possible offset from UTC."
     remedy = "If it is a span of time, keep only its start or its end."
-    refuse_cells(cells, np.asarray(abs(offsets) > _LARGEST_OFFSET), problem, remedy)
+    refuse_cells(cells, np.abs(offsets.to_numpy()) > _LARGEST_OFFSET, problem, remedy)
     if offsets.asi8.any():
         notes.append(Note("repaired", "Converted the times to UTC."))
     return (local - offsets).tz_localize("UTC")

@@ -112,8 +112,8 @@ def _is_among_tickers(raw: RawTable, positions: list[int], fields: Fields, close
         return False
     if not _keeps_order(raw, fields):
         return True
-    others = [at for at in positions if at not in fields.values()]
-    others = [raw.names[at] for at in others if raw.keys[at] not in _BESIDE_A_PRICE]
+    rest = [at for at in positions if at not in fields.values()]
+    others = [raw.names[at] for at in rest if raw.keys[at] not in _BESIDE_A_PRICE]
     if name.isupper() and most(other != other.upper() for other in others):
         return True  # capitals are not this header's style
     in_same_case = [other for other in others if other.islower() == name.islower()]
@@ -157,7 +157,8 @@ def _some_rows(raw: RawTable, positions: list[int]) -> Floats:
         decimal = raw.decimal or "."
         cells = cells.map(lambda x: number(as_text(x), decimal) if isinstance(x, str) else x)
     values = cells.to_numpy(float)
-    return values[~np.isnan(values).any(axis=1)]
+    full_rows: Floats = values[~np.isnan(values).any(axis=1)]
+    return full_rows
 
 
 def _unnamed_bar(raw: RawTable, positions: list[int], notes: list[Note]) -> Fields:

@@ -1,6 +1,8 @@
 """Find the columns that tell a long table's series apart, and index its rows by time and id."""
 
 import re
+import unicodedata
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -107,13 +109,18 @@ def panel_index(
     merged_codes, names = pd.factorize(strip_text(pd.Series(distinct)), sort=True)
     time_codes, distinct_times = pd.factorize(times, sort=True)
 
-    bare_names = pd.Index([_PUNCTUATION.sub("", str(name)).casefold() for name in names.tolist()])
+    bare_names = pd.Index([_bare(str(name)) for name in names.tolist()])
     alike = names[bare_names.duplicated(keep=False)]
     if len(alike) and len(columns) == 1:
         text = f"Kept {abbreviate(alike)} apart, though some differ only in case or punctuation."
         notes.append(Note("warning", text))
-    levels = [distinct_times, names]
-    return pd.MultiIndex(levels, [time_codes, merged_codes[codes]], verify_integrity=False)
+    levels: Any = [distinct_times, names]  # the stubs allow only lists
+    level_codes: Any = [time_codes, merged_codes[codes]]
+    return pd.MultiIndex(levels, level_codes, verify_integrity=False)
+
+
+def _bare(name: str) -> str:
+    return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def _as_ids(column: pd.Series) -> pd.Series:

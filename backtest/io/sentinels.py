@@ -98,8 +98,9 @@ def _judge_codes(cells: Floats, column: int, raw: RawTable, *, is_return: bool) 
     if is_return and len(low_cells) and np.isin(low_cells, _RETURN_CODES).all():
         return [_Suspect(code, column, cells == code, is_missing=True) for code in low_cells]
     found = sorted(_LOW_NINES.intersection(low_cells.tolist()))
-    if np.nanmax(cells) in _HIGH_NINES:
-        found.append(np.nanmax(cells))
+    highest = float(np.nanmax(cells))
+    if highest in _HIGH_NINES:
+        found.append(highest)
     if not found:
         return []
     others = cells[~np.isin(cells, found) & ~np.isnan(cells)]
@@ -172,7 +173,7 @@ def _are_holes_in_a_level(cells: Floats, series: Ints | None) -> bool:
     ids = np.zeros(len(cells), dtype=int) if series is None else series
     last_positive = positive.groupby(ids).ffill()
     previous = last_positive.groupby(ids).shift()
-    log_steps = np.abs(np.log(positive / previous)).dropna()
+    log_steps = (positive / previous).dropna().transform(np.log).abs()
     # Flags of -1 and 1, or of 0 and 1, never move either.
     if len(log_steps) < _MIN_VALUES_TO_SHOW_HABIT or (log_steps > 0).mean() < 0.5:
         return False

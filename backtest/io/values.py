@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Flags, Floats, abbreviate
-from backtest.data.cells import LONGEST_QUOTE, as_text, name_lines, refuse_cells
+from backtest.data.cells import LONGEST_QUOTE, name_lines, refuse_cells
+from backtest.data.dtypes import TEXT
 from backtest.io.cells import RawTable
 from backtest.io.parse.numbers import FLAG, WHICH_MARK, is_missing, number, numbers
 from backtest.notes import Message, Note, Option
@@ -40,38 +41,38 @@ def to_numbers(
 
 def place_of(raw: RawTable, positions: Sequence[int], flagged: Flags) -> str:
     """Say where the flagged cells are, as in 'in Soda, Beer, on lines 4, 5'."""
-    columns = np.flatnonzero(flagged.any(axis=0))
+    columns = np.flatnonzero(flagged.any(axis=0)).tolist()
     names = list(dict.fromkeys(raw.label(positions[column]) for column in columns))
-    return f"in {abbreviate(names)}, on {name_lines(raw.cells.index[flagged.any(axis=1)])}"
+    lines = raw.cells.index.take(np.flatnonzero(flagged.any(axis=1)))
+    return f"in {abbreviate(names)}, on {name_lines(lines)}"
 
 
 def _parse(
     raw: RawTable, positions: list[int], markers: Sequence[str], notes: list[Note]
 ) -> Floats:
     """Parse columns of text. Each distinct text is looked at once, and `codes` spreads it out."""
-    cells = raw.cells[positions].to_numpy(object)
-    flat_codes, distinct = pd.factorize(cells.ravel())
-    codes = flat_codes.reshape(cells.shape)
-    # An empty cell has the code -1, and so finds the last text.
-    texts = [as_text(cell) for cell in distinct.tolist()] + [""]
+    stacked = pd.concat([raw.cells[at].astype(TEXT) for at in positions], ignore_index=True)
+    flat_codes, distinct = pd.factorize(stacked.fillna(""))
+    codes = flat_codes.reshape((len(raw.cells), len(positions)), order="F")
+    texts = pd.Series(distinct).str.strip()
     parsed = numbers(texts, raw.decimal or ".")
-    parsed[[text in markers for text in texts]] = np.nan
+    parsed[texts.isin(markers)] = np.nan
     values: Floats = parsed[codes]
 
     is_word = np.isnan(parsed)
     is_letter = np.zeros(len(texts), dtype=bool)
-    for at in np.flatnonzero(is_word):
-        is_word[at] = not is_missing(texts[at], markers)
-        is_letter[at] = is_word[at] and bool(_LETTER_CODE.fullmatch(texts[at]))
+    for at, text in zip(np.flatnonzero(is_word), texts[is_word].tolist(), strict=True):
+        is_word[at] = not is_missing(text, markers)
+        is_letter[at] = is_word[at] and bool(_LETTER_CODE.fullmatch(text))
     letters = is_letter[codes]
     letters &= 2 * letters.sum(axis=0) <= len(letters)  # a column of mostly letters is no numbers
     if letters.any():
-        shown = abbreviate(pd.unique(cells[letters]))
+        shown = abbreviate(texts.take(np.unique(codes[letters])).tolist())
         text = f"Took {shown} {place_of(raw, positions, letters)}, for a missing value."
         notes.append(Note("repaired", text))
     unread = is_word[codes] & ~letters
     if unread.any():
-        first = as_text(cells.T[unread.T][0])
+        first = texts.iloc[codes.T[unread.T][0]]
         problem = f"which is not a number with the decimal mark '{raw.decimal or '.'}'."
         _refuse(raw, positions, unread, problem, _remedy_for_text(first, raw.decimal, texts))
 
@@ -80,10 +81,11 @@ def _parse(
         is_unclear = is_value & (parsed != numbers(texts, ","))
         problem = "where the mark may set off either thousands or decimals."
         _refuse(raw, positions, is_unclear[codes], problem, WHICH_MARK)
-    has_percent_sign = is_value & ["%" in text for text in texts]
+    has_percent_sign = is_value & texts.str.contains("%", regex=False).to_numpy(bool)
     if has_percent_sign.any():
         _check_percentages(raw, positions, values, has_percent_sign[codes], notes)
-    has_flag = is_value & [" " in text and bool(FLAG.search(text)) for text in texts]
+    has_flag = is_value & texts.str.contains(" ", regex=False).to_numpy(bool)
+    has_flag[has_flag] = [bool(FLAG.search(text)) for text in texts[has_flag].tolist()]
     if has_flag.any():
         where = place_of(raw, positions, has_flag[codes])
         notes.append(Note("repaired", f"Left out the letters that flag values {where}."))
@@ -110,7 +112,7 @@ def _refuse(raw: RawTable, positions: list[int], bad: Flags, problem: str, remed
         refuse_cells(raw.column(positions[column]), bad[:, column], problem, remedy)
 
 
-def _remedy_for_text(cell: str, decimal: str | None, all_texts: list[str]) -> Message:
+def _remedy_for_text(cell: str, decimal: str | None, all_texts: "pd.Series[str]") -> Message:
     """Return what may be done about a cell that is no number."""
     other_ways: list[str | Option] = [Option("decimal", "." if decimal == "," else ",")]
     if not all(text.isascii() for text in all_texts):

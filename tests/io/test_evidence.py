@@ -176,9 +176,12 @@ def test_text_that_is_garbled_as_windows_1252_is_refused(save):
 
 def test_the_quick_parser_of_numbers_agrees_with_the_full_one():
     groups = ["", ".5", ",5", ".250", ",250"]
-    for *parts, mark in product(["", "-", "$", "-$"], ["0", "12", "1234"], groups, groups, ".,"):
-        cell = "".join(parts)
-        assert numbers.number(cell, mark) == numbers._number_in_any_spelling(cell, mark)
+    signs = ["", "-", "$", "-$"]
+    cells = ["".join(parts) for parts in product(signs, ["0", "12", "1234"], groups, groups)]
+    for mark in ".,":
+        full = [numbers._number_in_any_spelling(cell, mark) for cell in cells]
+        assert [numbers.number(cell, mark) for cell in cells] == full
+        np.testing.assert_equal(numbers.numbers(pd.Series(cells), mark), np.array(full, float))
 
 
 @pytest.mark.parametrize(

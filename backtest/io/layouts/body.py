@@ -36,7 +36,7 @@ from backtest.io.layouts.page import Page
 from backtest.io.layouts.top import Anchor, Top
 from backtest.io.options import ReadOptions
 from backtest.io.parse.names import CODES, key
-from backtest.io.parse.numbers import is_number, number, numbers
+from backtest.io.parse.numbers import is_number, number
 from backtest.notes import Note
 
 # Digits that a number would lose: the zeros of 000123, and the rounding that 1.6E+12 admits to.
@@ -205,8 +205,8 @@ def _ends_in_total(rows: list[Row], body: _Body) -> bool:
     for position, text in enumerate(last):
         total = number(text, body.decimal or ".")
         if total:
-            column = numbers((row[position] for row in above), body.decimal or ".")
-            if np.isclose(np.nansum(column), total):
+            column = (number(row[position], body.decimal or ".") or 0 for row in above)
+            if np.isclose(sum(column), total):
                 return True
     return False
 

@@ -22,10 +22,9 @@ def read_down(page: Page, options: ReadOptions, notes: list[Note]) -> RawTable |
         return None
     width = mode(len(row) for row in top.sample)
     chosen = _row_of_names(page, top)
-    if chosen is None:
-        names = [""] * width
-        used = set()
-    else:
+    names = [""] * width
+    used: set[int] = set()
+    if chosen is not None:
         names, used = _completed_names(page, top, chosen, width)
     above = page.head[: top.start]
     skipped = [line for at, (line, _, row) in enumerate(above) if at not in used and any(row)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, permutations
+from itertools import permutations
 
 from backtest.io.cells import RawTable, most
 from backtest.io.layouts.body import read_body
@@ -45,8 +45,10 @@ def fields_and_ids(header: Sequence[Row]) -> tuple[Row, Row] | None:
 
 def _unmerged(row: Row, width: int) -> Row:
     """Repeat the text of a merged cell, which a file has only in the first of its columns."""
-    cells = (cell(row, position) for position in range(width))
-    return list(accumulate(cells, lambda last, text: text or last))
+    cells = [cell(row, position) for position in range(width)]
+    for position in range(1, width):
+        cells[position] = cells[position] or cells[position - 1]
+    return cells
 
 
 def _is_grid(fields: Row, ids: Row) -> bool:

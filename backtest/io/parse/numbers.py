@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from backtest.data import Floats
 from backtest.notes import Message, Option
@@ -98,9 +99,15 @@ def _number_in_any_spelling(cell: str, decimal: str) -> float | None:
     return -size if is_negative else size
 
 
-def numbers(cells: Iterable[str], decimal: str) -> Floats:
-    """Return the value of each cell, with NaN for those that have none."""
-    return np.array([number(cell, decimal) for cell in cells], dtype=float)
+def numbers(cells: "pd.Series[str]", decimal: str) -> Floats:
+    """Return what `number` gives for each cell, with NaN for those that have no value."""
+    values = np.full(len(cells), np.nan)
+    is_common = cells.str.fullmatch(_COMMON_SPELLING[decimal].pattern).to_numpy(bool)
+    digits = cells[is_common].str.replace("$", "").str.replace(_THOUSANDS_MARK[decimal], "")
+    values[is_common] = digits.str.replace(",", ".").to_numpy(object).astype(float)
+    others = [number(cell, decimal) for cell in cells[~is_common].tolist()]
+    values[~is_common] = np.array(others, dtype=float)
+    return values
 
 
 def is_number(cell: str) -> bool:
