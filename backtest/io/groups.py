@@ -70,8 +70,9 @@ def _find_groups(page: Page, options: ReadOptions, notes: list[Note]) -> RawTabl
     if len(rows) < 2:
         raise DataError("It has no rows of an asset and a group under a header.", _REMEDY)
     header, *body = rows
-    cells = pd.DataFrame([one.row for one in body], [one.first for one in body], dtype=TEXT)
-    names = header.row + [""] * (cells.shape[1] - len(header.row))
+    width = max(len(one.row) for one in rows)
+    names, *padded = (one.row + [""] * (width - len(one.row)) for one in (header, *body))
+    cells = pd.DataFrame(padded, [one.first for one in body], dtype=TEXT)
     return RawTable(cells.mask(cells == ""), names)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from backtest.data.dates import is_date
 from backtest.data.dtypes import strip_text
+from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.options import ReadOptions
 from backtest.io.parse.names import CODES, is_time_name
@@ -72,5 +73,9 @@ def _first_and_last_days(
             days = read_times(alone, [0], options.date_format, notes)
         columns.append(pd.Series(days, filled.index, name=name))
     left, right = columns
-    is_reversed = len(right) > len(left) or (left > right.reindex(left.index)).mean() > 0.5
+    try:
+        is_reversed = len(right) > len(left) or (left > right.reindex(left.index)).mean() > 0.5
+    except TypeError as error:
+        problem = f"{left.name} and {right.name} hold different kinds of time."
+        raise DataError(problem, "Write both as dates.") from error
     return [right, left] if is_reversed else [left, right]
