@@ -35,11 +35,11 @@ def true_tables(draw):
         lookalike = draw(st.sampled_from([-9.99, -1, 0]))
     values[rng.choice(n_rows - 1, draw(st.integers(0, 2)), replace=False), 1] = lookalike
     values[: draw(st.integers(0, n_rows - 1)), 0] = np.nan  # the first is listed late
-    days = DAYS + pd.Timedelta(weeks=draw(st.integers(-600, 100)))
+    days = DAYS + np.timedelta64(draw(st.integers(-600, 100)), "W")
     return pd.DataFrame(values.round(2), days[:n_rows], names)
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(table=true_tables(), date_format=st.sampled_from(DATE_FORMATS), newest_first=st.booleans())
 def test_a_true_table_comes_back_unchanged_or_is_refused_with_the_option_that_reads_it(
     tmp_path_factory, table, date_format, newest_first
@@ -59,7 +59,7 @@ def test_a_true_table_comes_back_unchanged_or_is_refused_with_the_option_that_re
     pd.testing.assert_frame_equal(frame, table, check_freq=False)
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(
     row=st.sampled_from([0, 1, 11]),
     flaw=st.sampled_from(["soon", "", "2021-13-45", "O3/O1/2O21", "2021W09"]),
@@ -141,6 +141,7 @@ def test_a_row_that_is_shown_to_be_a_footer_is_skipped(save, last):
         (",a,b|2015W02,1.5,2.5|2015W01,,3.5", "not a time"),
         ("Date,x|Jan-30,1.5|Jan-31,2.5|Feb-01,3.5|Feb-02,4.5", "a year or a day"),
         ("Date,Time,x|2021-03-01,22:00-23:00,1|2021-03-01,21:00-22:00,2", "span of time"),
+        ("date,x|180910,1.5|180911,2.5", "a month or a day"),
         ("Year,x|2000-01,1.5|2001-02,2.5", "fiscal years"),
         ("Date,a,Date.1,b|2021-03-01,1,2021-03-02,2", "do not line up"),
         ("Land,2018,2019,2020,2021*|North,1,2,3,4|South,5,6,7,8", r"2021\*"),

@@ -9,6 +9,7 @@ import pandas as pd
 from backtest.data.cells import as_text, refuse_cells
 from backtest.data.dates import parse_dates
 from backtest.data.dtypes import TEXT, holds_text, in_microseconds_if_exact, to_times
+from backtest.errors import DataError
 from backtest.io.parse.names import is_date_name
 from backtest.io.parse.years import FIRST_YEAR, LAST_YEAR, decimal_years, is_year_name
 from backtest.notes import Message, Note, Option
@@ -27,6 +28,7 @@ _PACKED_SHARE = 0.75
 # Ten digits that start below 1900 are today's Unix seconds.
 _FIRST_YEAR_WITH_HOURS = 1900
 _CELLS_TRIED = 200
+_FRIDAY = 4
 
 # Unix time from 1973 on is above the first number, and in each unit it is below that unit's.
 SMALLEST_UNIX_TIME = 1e8
@@ -140,9 +142,25 @@ def _from_packed(
     lengths = texts.str.len()
     problem = f"which does not fit {form} like the others."
     refuse_cells(cells, lengths != lengths.median(), problem, "Correct it.")
-    if form == "%Y%m":  # which may also be quarters
+    if form == "%Y%m":
+        _refuse_if_as_likely_days(texts)
+        # The parser of text tells months from quarters.
         return parse_dates(texts.str[:4] + "-" + texts.str[4:], None, notes)
     return parse_dates(texts, form, notes)
+
+
+def _refuse_if_as_likely_days(texts: "pd.Series[str]") -> None:
+    """Refuse months such as 180910 that, read as yymmdd, are a few weekdays or month starts."""
+    days = to_times(texts.drop_duplicates(), "%y%m%d")
+    if days.hasnans:
+        return
+    are_weekdays_of_a_month = days.month.nunique() == 1 and days.day_of_week.max() <= _FRIDAY
+    if are_weekdays_of_a_month or days.is_month_start.all():
+        ways = (Option("date_format", "%Y%m"), " or ", Option("date_format", "%y%m%d"))
+        raise DataError(
+            f"The times are ambiguous: {texts.iloc[0]} may be a month or a day.",
+            Message("Give ", *ways, " to say which."),
+        )
 
 
 def _from_unix_time(
