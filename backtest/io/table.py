@@ -160,8 +160,9 @@ def _stacked(
 
 def _note_gaps(frame: pd.DataFrame, notes: list[Note]) -> None:
     """Add a note on the columns of numbers in which some values are missing."""
-    gaps = frame.select_dtypes("number").isna().sum()
-    counts = [f"{name} ({pluralise(n_rows, 'row')})" for name, n_rows in gaps[gaps > 0].items()]
+    numbers = frame.select_dtypes("number")
+    gaps = zip(numbers.columns.tolist(), np.isnan(numbers.to_numpy()).sum(axis=0), strict=True)
+    counts = [f"{name} ({pluralise(n_rows, 'row')})" for name, n_rows in gaps if n_rows]
     if counts:
         notes.append(Note("warning", f"Values are missing in {abbreviate(counts)}."))
 

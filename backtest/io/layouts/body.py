@@ -41,6 +41,8 @@ from backtest.notes import Note
 
 # Digits that a number would lose: the zeros of 000123, and the rounding that 1.6E+12 admits to.
 _LOST_AS_A_NUMBER = re.compile(r"0\d+|\d[.,]\d+E\+\d\d")
+# A piece of text this long stays in the processor's cache.
+_CACHED_BYTES = 2**18
 # How a row under the data says that its numbers are no observations.
 _FOOTER_LABEL = re.compile(
     r"\W*((grand |sub)?tota+l\w*|sum|summe|gesamt|average|avg|mean|median|std|min(imum)?|max(imum)?"
@@ -152,7 +154,7 @@ def _are_full(rows: bytes, cells: pd.DataFrame, separator: str) -> bool:
     """Return whether each line was one row with all its fields. pandas pads a short one."""
     n_rows, width = cells.shape
     if is_plain(rows, separator):
-        return rows.count(separator.encode()) == (width - 1) * n_rows
+        return _count(rows, separator) == (width - 1) * n_rows
     if rows.count(b"\n", 0, -1) + 1 != n_rows:
         return False
     if not cells[width - 1].hasnans:
@@ -160,6 +162,13 @@ def _are_full(rows: bytes, cells: pd.DataFrame, separator: str) -> bool:
     lines = io.StringIO(rows.decode())
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return all(len(row) == width for row in reader)
+
+
+def _count(text: bytes, character: str) -> int:
+    """Count an ASCII character, several times faster than `bytes.count` if it is frequent."""
+    codes = np.frombuffer(text, np.uint8)
+    chunks = (codes[at : at + _CACHED_BYTES] for at in range(0, len(codes), _CACHED_BYTES))
+    return sum(int(np.count_nonzero(chunk == ord(character))) for chunk in chunks)
 
 
 def _end_of_data(text: bytes, separator: str, anchor: Anchor) -> int:

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from backtest.errors import DataError
 
@@ -53,6 +53,6 @@ def as_csv(rows: Iterable[Sequence[str]], separator: str) -> bytes:
     """Return rows as UTF-8 text, with quotes where they are needed."""
     text = io.StringIO()
     # Between spaces, an empty cell shows only in quotes.
-    quoting = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if separator == " " else csv.QUOTE_MINIMAL
     csv.writer(text, delimiter=separator, lineterminator="\n", quoting=quoting).writerows(rows)
     return text.getvalue().encode()

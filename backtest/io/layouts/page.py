@@ -20,6 +20,8 @@ _HEAD_BYTES = 100_000
 # The separator is chosen on the first rows of the head, and on a share of the later ones.
 _FIRST_ROWS_TRIED = 20
 _LATER_ROWS_STEP = 8
+# The wrong separator leaves a whole line in one cell, which is not worth searching.
+_LONGEST_VALUE = 80
 
 # A spreadsheet that took each line for one cell saves it in quotes. Two such lines show that.
 _LINES_IN_QUOTES = re.compile(rb'("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}')
@@ -88,7 +90,8 @@ def _fit(head: bytes, separator: str) -> tuple[int, bool]:
 
 
 def _digits_in_values(row: Row, separator: str) -> int:
-    values = [text for text in row if is_number(text) or is_date(text) or _CLOCK.fullmatch(text)]
+    short = [text for text in row if 0 < len(text) <= _LONGEST_VALUE]
+    values = [text for text in short if is_number(text) or is_date(text) or _CLOCK.fullmatch(text)]
     if separator == " ":
         is_sentence = 2 * len(values) < len(row) - 1
         if is_sentence or "\t" in row[0]:
