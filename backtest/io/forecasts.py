@@ -12,6 +12,7 @@ from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.columns import find
 from backtest.io.options import ReadOptions
+from backtest.io.parse.names import key
 from backtest.io.parse.numbers import mostly_numbers
 from backtest.io.parse.times import read_times
 from backtest.io.read import with_table
@@ -37,7 +38,7 @@ def load_columns(
     """
 
     def build(raw: RawTable, notes: list[Note]) -> pd.DataFrame:
-        asked = {find(raw.names, name): name for name in (*times, *labels, *numbers)}
+        asked = {_position_of(raw, name): name for name in (*times, *labels, *numbers)}
         positions = [at for at in raw.positions if not is_row_count(raw, at)]
         names = {at: asked.get(at, raw.label(at)) for at in positions}
         if len(set(names.values())) < len(names):
@@ -61,6 +62,14 @@ def load_columns(
         return pd.DataFrame({names[at]: columns[at] for at in positions}, raw.cells.index)
 
     return with_table(path, options, build)
+
+
+def _position_of(raw: RawTable, name: str) -> int | None:
+    """Return the column of that name, or else of one like it, as "Unique ID" for "unique_id"."""
+    position = find(raw.names, name)
+    if position is None and raw.keys.count(key(name)) == 1 and not name.isdecimal():
+        return raw.keys.index(key(name))
+    return position
 
 
 def _read_together(
