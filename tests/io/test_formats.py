@@ -45,7 +45,7 @@ def test_parquet_keeps_periods_and_time_zones(tmp_path):
         pd.testing.assert_index_equal(read_frame(path).index, index)
 
 
-def test_a_workbook_gives_its_longest_sheet_and_counts_lines_as_rows(tmp_path):
+def test_a_workbook_gives_the_sheet_with_most_numbers_and_counts_lines_as_rows(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Prices"]}).to_excel(book, sheet_name="Notes")
         PRICES.to_excel(book, sheet_name="Good", startrow=5, startcol=1)
@@ -108,6 +108,6 @@ def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch, name):
 
 def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     PRICES.to_excel(path := tmp_path / "prices.xlsx")
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(DataError, match=r"strict-backtest\[files\]"):
         read_frame(path)
