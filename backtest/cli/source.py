@@ -46,7 +46,7 @@ class Source:
     id_column: str | None = None
     """The column that tells the series of a panel apart, or several, as in country,subject."""
     sheet: str | None = None
-    """The sheet of a workbook. By default the one with the most numbers."""
+    """The sheet of a workbook. By default the first full one."""
     encoding: str | None = None
     """The encoding of text that is neither Unicode nor Windows-1252."""
     percent: Annotated[tuple[str, ...], Parameter(show_default=False)] = ()

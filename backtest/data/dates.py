@@ -35,6 +35,7 @@ DATE_FORMAT_ADVICE = Message("Use strftime codes, as in ", Option("date_format",
 ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?")
 # 9:30, 09:30:15.25 or 9:30 PM
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
+SPAN_DASH = " - "
 # Z, UTC, +01:00 or GMT-0500
 _OFFSET = r" ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
 # EST, CEST or US/Eastern. Times with such a name are kept as they are written.
@@ -190,6 +191,12 @@ def is_date(cell: str) -> bool:
     return "年" in date and words[:4].isdigit()  # the sign for "year" in Chinese and Japanese
 
 
+def is_span(cell: str) -> bool:
+    """Return whether a cell has two dates or times with a dash between them."""
+    start, dash, end = cell.partition(SPAN_DASH)
+    return bool(dash) and is_date(start) and is_date(end)
+
+
 def parse_dates(cells: Texts, date_format: str | None, notes: list[Note]) -> Dates:
     """Return a column of text as datetimes, or as periods if it names no day.
 
@@ -295,6 +302,12 @@ def _month_of(word: str) -> str | None:
     if word.isdigit() or len(word) < _SHORTEST_MONTH_ABBREVIATION:
         return None
     return _ENGLISH_MONTHS.get(word) or _all_months().get(word)
+
+
+def month_number(name: str) -> int | None:
+    """Return the month that a name such as "Jan", "Sept." or "März" stands for, from 1."""
+    month = _month_of(_plain(name).rstrip("."))
+    return None if month is None else list(calendar.month_abbr).index(month.title())
 
 
 def _date_words(date: str) -> str:

@@ -43,7 +43,7 @@ def read_frame(path: str | Path, **options: Unpack[Keywords]) -> pd.DataFrame:
         The columns of times and of a panel's ids, by name or by position from 0. `id_column` may
         be a list, as in ["country", "subject"], which gives ids such as "FRA / CPI".
     sheet
-        The sheet of a workbook. By default the one with the most numbers.
+        The sheet of a workbook. By default the first with at least half as many numbers as any.
     encoding
         The encoding of text that is neither Unicode nor Windows-1252.
 

@@ -98,8 +98,10 @@ def _refuse_conflicts(values: pd.DataFrame, index: pd.Index, keys: Ints, is_repe
             f"{lines} both have the time {time}, as when clocks go back from daylight saving time.",
             "Export the times in UTC or with their offsets, or delete the repeated hour.",
         )
+    n_others = int(is_conflict.sum()) - 1
+    others = f" The same goes for {pluralise(n_others, 'other row')}." if n_others else ""
     raise DataError(
-        f"{lines} are duplicates of the time {time} with different values.",
+        f"{lines} are duplicates of the time {time} with different values.{others}",
         Message(
             "Keep one; or, if the file holds several series, give ",
             Option("id_column", ...),

@@ -76,6 +76,7 @@ class IndexedTable:
         values, index = self._values(set(self.labels.values()), notes)
         frame = arrange(values, index, notes)
         _note_gaps(frame, notes)
+        _note_impossible_bars(frame, notes)
         return frame
 
     def series(self, wanted: str | int | None, notes: list[Note]) -> "pd.Series[float]":
@@ -165,6 +166,15 @@ def _note_gaps(frame: pd.DataFrame, notes: list[Note]) -> None:
     counts = [f"{name} ({pluralise(n_rows, 'row')})" for name, n_rows in gaps if n_rows]
     if counts:
         notes.append(Note("warning", f"Values are missing in {abbreviate(counts)}."))
+
+
+def _note_impossible_bars(frame: pd.DataFrame, notes: list[Note]) -> None:
+    if "high" not in frame or "low" not in frame:
+        return
+    n_rows = int((frame["high"] < frame["low"]).sum())
+    if n_rows:
+        text = f"The high is below the low on {pluralise(n_rows, 'row')}; check the columns' names."
+        notes.append(Note("warning", text))
 
 
 def _holds_labels(raw: RawTable, position: int, options: ReadOptions) -> bool:

@@ -18,14 +18,18 @@ from backtest.notes import Message, Note, Option
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 """The first bytes of an .xls file."""
 
+# A workbook leads with what it is about, and its inputs may follow in sheets that are a little
+# fuller. A first sheet with less than this share of the fullest one's numbers is a mere summary.
+_LEAST_SHARE_OF_NUMBERS = 0.5
+
 
 def read_sheet(content: bytes, options: ReadOptions, notes: list[Note]) -> tuple[Page, ReadOptions]:
     """Return a sheet with a line for each of its rows, and the options with its decimal mark."""
     sheets = _read_sheets(content, options.sheet)
     name = next(iter(sheets))
     if len(sheets) > 1:
-        name = max(sheets, key=lambda name: _n_numbers(sheets[name]))
-        text = f"Read sheet {name}, which has the most numbers of {abbreviate(list(sheets))}; give "
+        name = _first_full_sheet(sheets)
+        text = f"Read sheet {name}, the first full one of {abbreviate(list(sheets))}; give "
         notes.append(Note("assumed", text, Option("sheet", ...), " to read another."))
     cells = sheets[name]
     decimal = options.decimal or _decimal_mark_of_text(cells)
@@ -38,6 +42,8 @@ def _read_sheets(content: bytes, wanted: str | None) -> dict[str, Array]:
     with warnings.catch_warnings():
         # openpyxl warns of styles and extensions that it leaves out, which hold no values.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
+        # pandas would rather read .xls with calamine, which a user can do nothing about.
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module=__name__)
         with _open_book(content) as book:
             names = [str(name) for name in book.sheet_names]
             if wanted is not None and wanted not in names:
@@ -56,6 +62,12 @@ def _open_book(content: bytes) -> pd.ExcelFile:
         # Without a log of its own, xlrd prints its remarks among a command's results.
         return pd.ExcelFile(io.BytesIO(content), "xlrd", engine_kwargs={"logfile": io.StringIO()})
     return pd.ExcelFile(io.BytesIO(content), "openpyxl")
+
+
+def _first_full_sheet(sheets: dict[str, Array]) -> str:
+    counts = {name: _n_numbers(cells) for name, cells in sheets.items()}
+    enough = _LEAST_SHARE_OF_NUMBERS * max(counts.values())
+    return next(name for name, count in counts.items() if count >= enough)
 
 
 def _n_numbers(cells: Array) -> int:

@@ -45,7 +45,7 @@ def test_parquet_keeps_periods_and_time_zones(tmp_path):
         pd.testing.assert_index_equal(read_frame(path).index, index)
 
 
-def test_a_workbook_gives_the_sheet_with_most_numbers_and_counts_lines_as_rows(tmp_path):
+def test_a_workbook_gives_a_sheet_of_numbers_and_counts_lines_as_rows(tmp_path):
     with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Prices"]}).to_excel(book, sheet_name="Notes")
         PRICES.to_excel(book, sheet_name="Good", startrow=5, startcol=1)
@@ -111,3 +111,11 @@ def test_a_missing_extra_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "openpyxl", None)
     with pytest.raises(DataError, match=r"strict-backtest\[files\]"):
         read_frame(path)
+
+
+def test_a_workbook_leads_with_its_subject_though_a_later_sheet_is_a_little_fuller(tmp_path):
+    table = pd.DataFrame({"x": range(20)}, pd.date_range("2021-03-01", periods=20, name="date"))
+    with pd.ExcelWriter(path := tmp_path / "factors.xlsx") as book:
+        for name, n_rows in {"Summary": 3, "Factor": 15, "Sizes": 20}.items():
+            table.head(n_rows).to_excel(book, sheet_name=name)
+    assert len(read_frame(path)) == 15

@@ -1,9 +1,12 @@
 """Small files with made-up numbers, in the layouts that vendors use."""
 
+import calendar
+
+import numpy as np
 import pandas as pd
 import pytest
 
-from backtest import read_frame, read_series
+from backtest import DataError, read_frame, read_series
 
 # Each holds 1210.5 on 2021-03-12 and 1234.25 on 2021-03-15, in the column that a user would mean.
 DAILY = {
@@ -223,3 +226,55 @@ def test_each_repair_is_logged_in_one_line_and_a_clean_file_logs_nothing(save, c
         "Left out 1 repeated row, on line 4.",
         "Sorted the rows by time, which is out of order on line 5.",
     ]
+
+
+def test_stacked_titles_are_no_tickers_though_a_field_recurs(save):
+    lines = ",,,Real,Total,Real,Scaled|Date,P,D,Price,Price,Earnings,Earnings|1871.01,4,1,9,8,7,6"
+    later = [f"1871.0{month},4,1,9,8,7,6" for month in range(2, 6)]
+    frame = read_frame(save(*lines.split("|"), *later))
+    assert frame.index.nlevels == 1
+    assert frame.iloc[0].tolist() == [4, 1, 9, 8, 7, 6]
+
+
+def test_of_one_series_at_several_frequencies_the_finest_is_read(save):
+    details = ["Title,Jobless rate", "CDID,MGSX", "Source dataset ID,LMS", "Unit,%"]
+    rows = ["1971,4.1", "1972,4.3", "1971 Q1,3.8", "1971 Q2,4.2", "1971 FEB,3.7", "1971 MAR,3.9"]
+    series = read_series(save(*details, *rows))
+    assert series.name == "MGSX"
+    assert series.to_dict() == {pd.Period("1971-02"): 3.7, pd.Period("1971-03"): 3.9}
+    with pytest.raises(DataError):  # these years are not among the months
+        read_series(save("date,x", "1969,4.0", "1970,4.2", *rows[4:]))
+
+
+@pytest.mark.parametrize(("separator", "mark"), [(",", "."), (";", ",")])
+def test_a_row_for_each_year_and_a_column_for_each_month_is_one_series(save, separator, mark):
+    values = np.arange(24).reshape(2, 12) + 0.25
+    table = pd.DataFrame(values, pd.Index([2020, 2021], name="Year"), calendar.month_abbr[1:])
+    table.loc[2021, "Dec"] = np.nan
+    text = table.assign(YTD=9.5).to_csv(sep=separator, decimal=mark, na_rep="n.a.")
+    series = read_series(save(text))
+    assert series.tolist() == values.ravel()[:-1].tolist()
+    assert series.index.equals(pd.period_range("2020-01", "2021-11", freq="M"))
+    assert read_frame(save(text), time_column=0).shape == (2, 13)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "Date,Hour,load|2020-01-13,23,5.5|2020-01-13,24,6.5",
+        "Time,load|13.01.2020 22:00 - 13.01.2020 23:00,5.5|13.01.2020 23:00 - 14.01.2020 00:00,6.5",
+        'Date,load|"2020-01-13 23:00,""5.5"""|"2020-01-14 00:00,""6.5"""',
+    ],
+)
+def test_hours_may_be_numbered_or_be_spans(save, lines):
+    series = read_series(save(*lines.split("|")))
+    assert series.to_dict() == {
+        pd.Timestamp("2020-01-13 23:00"): 5.5,
+        pd.Timestamp("2020-01-14"): 6.5,
+    }
+
+
+def test_a_high_below_its_low_is_kept_with_a_warning(save, caplog):
+    frame = read_frame(save("Date,High,Low,Close", "2020-01-13,1.5,2.5,2", "2020-01-14,2.5,1.5,2"))
+    assert frame["high"].tolist() == [1.5, 2.5]
+    assert "high is below the low on 1 row" in caplog.text

@@ -10,7 +10,7 @@ from backtest.io.layouts.lines import TELLING_COLUMNS, Row, cell, filled_width
 from backtest.io.layouts.page import Page
 from backtest.io.layouts.top import Anchor, Top
 from backtest.io.options import ReadOptions
-from backtest.io.parse.names import field_of, is_time_name
+from backtest.io.parse.names import SERIES_CODES, field_of, is_time_name, key
 from backtest.io.parse.numbers import is_number
 from backtest.notes import Note
 
@@ -53,10 +53,11 @@ def _names_in(cells: Row) -> Row:
 
 
 def _n_known_names(row: Row, anchor: Anchor) -> int:
-    """Count a row's names of price fields, and its name for the time."""
+    """Count a row's names of price fields, and a label that says it holds names, as "Date" does."""
     names = _names_in(anchor.others(row[:TELLING_COLUMNS]))
     names_the_time = is_time_name(cell(row, 0)) or is_time_name(cell(row, anchor.position))
-    return sum(field_of(name) is not None for name in names) + bool(names and names_the_time)
+    is_labelled = names_the_time or key(cell(row, 0)) in SERIES_CODES
+    return sum(field_of(name) is not None for name in names) + bool(names and is_labelled)
 
 
 def _merit(row: Row, anchor: Anchor) -> tuple[int, ...]:

@@ -7,6 +7,8 @@ from backtest.errors import DataError
 from backtest.io.cells import RawTable
 from backtest.io.layouts.across import read_across
 from backtest.io.layouts.down import read_down
+from backtest.io.layouts.frequencies import read_finest
+from backtest.io.layouts.months import read_by_month
 from backtest.io.layouts.page import Page
 from backtest.io.layouts.tickers import read_by_ticker
 from backtest.io.options import ReadOptions
@@ -19,6 +21,8 @@ Layout = Callable[[Page, ReadOptions, list[Note]], RawTable | None]
 LAYOUTS: tuple[Layout, ...] = (
     read_across,
     read_by_ticker,
+    read_by_month,
+    read_finest,
     read_down,
 )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from backtest.data.dates import CLOCK, is_date
+from backtest.data.dates import CLOCK, is_date, is_span
 from backtest.errors import DataError
 from backtest.io.layouts.lines import TELLING_COLUMNS, NumberedRow, Row, numbered_rows
 from backtest.io.layouts.top import Top, find_top
@@ -23,8 +23,12 @@ _LATER_ROWS_STEP = 8
 # The wrong separator leaves a whole line in one cell, which is not worth searching.
 _LONGEST_VALUE = 80
 
-# A spreadsheet that took each line for one cell saves it in quotes. Two such lines show that.
-_LINES_IN_QUOTES = re.compile(rb'("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}')
+# A spreadsheet that took each line for one cell saves it in quotes. Two such lines show that. A
+# header above them may have needed none.
+_LINES_IN_QUOTES = re.compile(
+    rb'([^"\n]*[,;][^"\n]*\n)?("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}'
+)
+_LINE_IN_QUOTES = re.compile(rb'(?m)^"((?:[^"\n]|"")*)"(?=\r?$)')
 _CLOCK = re.compile(CLOCK)
 
 
@@ -41,7 +45,7 @@ class Page:
         if b"\r" in text and text.count(b"\r") > text.count(b"\r\n"):
             text = re.sub(rb"\r\r\n|\r\n?", b"\n", text)
         if _LINES_IN_QUOTES.match(text):
-            text = re.sub(rb'(?m)^"(.*)"(?=\r?$)', lambda line: line[1].replace(b'""', b'"'), text)
+            text = _LINE_IN_QUOTES.sub(lambda line: line[1].replace(b'""', b'"'), text)
         head = _head_of(text)
         # The first wins a tie. A column of decimal commas needs one that is absent.
         preferred = ";," if decimal == "," else ",;"
@@ -91,9 +95,13 @@ def _fit(head: bytes, separator: str) -> tuple[int, bool]:
 
 def _digits_in_values(row: Row, separator: str) -> int:
     short = [text for text in row if 0 < len(text) <= _LONGEST_VALUE]
-    values = [text for text in short if is_number(text) or is_date(text) or _CLOCK.fullmatch(text)]
+    values = list(filter(_is_a_value, short))
     if separator == " ":
         is_sentence = 2 * len(values) < len(row) - 1
         if is_sentence or "\t" in row[0]:
             return 0
     return sum(map(str.isdigit, "".join(values)))
+
+
+def _is_a_value(text: str) -> bool:
+    return is_number(text) or is_date(text) or is_span(text) or bool(_CLOCK.fullmatch(text))

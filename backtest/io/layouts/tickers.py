@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
-from backtest.io.cells import RawTable, most
+from backtest.io.cells import RawTable
 from backtest.io.layouts.body import read_body
 from backtest.io.layouts.lines import Row, cell
 from backtest.io.layouts.page import Page
@@ -52,13 +52,17 @@ def _unmerged(row: Row, width: int) -> Row:
 
 
 def _is_grid(fields: Row, ids: Row) -> bool:
-    """Return whether two rows pair the same price fields with each of several tickers."""
-    names = {name for name in set(fields) if field_of(name)}
-    pairs = [(name, ticker) for name, ticker in zip(fields, ids, strict=True) if name in names]
-    tickers = {ticker for _, ticker in pairs}
-    if len(tickers) < 2 or "" in tickers or len(set(pairs)) < len(pairs):
+    """Return whether two rows pair the same fields, prices among them, with several tickers."""
+    pairs = list(zip(fields, ids, strict=True))
+    price_pairs = [(name, ticker) for name, ticker in pairs if field_of(name)]
+    tickers = {ticker for _, ticker in price_pairs}
+    if len(tickers) < 2 or "" in tickers or len(set(price_pairs)) < len(price_pairs):
         return False
-    if len(pairs) == len(names):  # no field recurs
+    if len(price_pairs) == len({name for name, _ in price_pairs}):  # no field recurs
         return False
-    is_filled = len(pairs) >= _MIN_SHARE_OF_GRID * len(names) * len(tickers)
-    return is_filled and most(ticker in tickers for ticker in ids)
+    return _fill_their_grid(price_pairs) and _fill_their_grid(pairs)
+
+
+def _fill_their_grid(pairs: list[tuple[str, str]]) -> bool:
+    fields, tickers = map(set, zip(*pairs, strict=True))
+    return len(set(pairs)) >= _MIN_SHARE_OF_GRID * len(fields) * len(tickers)

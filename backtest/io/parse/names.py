@@ -28,17 +28,17 @@ def _keys(spellings: str) -> list[str]:
 # In each list, an earlier spelling is preferred to a later one in the same file.
 _SPELLINGS = {
     "open": "open pxopen openprice openprc opening eroffnung erster otwarcie ouverture apertura "
-    "dlyopen prcod 开盘 开盘价 開盤 開盤價 始値 시가 открытие",
+    "ac\u0131l\u0131s dlyopen prcod 开盘 开盘价 開盤 開盤價 始値 시가 открытие",
     "high": "high pxhigh highprice hoch najwyzszy plushaut maximo massimo "
-    "askhi dlyhigh prchd 最高 最高价 最高價 高値 고가 максимум",
+    "yüksek askhi dlyhigh prchd 最高 最高价 最高價 高値 고가 максимум",
     "low": "low pxlow lowprice tief najnizszy plusbas minimo "
-    "bidlo dlylow prcld 最低 最低价 最低價 安値 저가 минимум",
+    "düşük bidlo dlylow prcld 最低 最低价 最低價 安値 저가 минимум",
     "close": "close closelast closeprice closingprice closing pxlast last lastprice schlusskurs "
-    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento "
+    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento kapan\u0131s şimdi "
     "收盘 收盘价 收盤 收盤價 終値 종가 закрытие price prc dlyprc mthprc prccd prccm",
     "adjusted": "adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjprice "
     "复权收盘价 調整後終値 수정종가",
-    "volume": "volume pxvolume vol stuecke stucke volumen wolumen tickvol "
+    "volume": "volume pxvolume vol stuecke stucke volumen wolumen hacim hac tickvol "
     "dlyvol mthvol cshtrd 成交量 出来高 거래량 объем",
 }
 FIELDS = {field: _keys(spellings) for field, spellings in _SPELLINGS.items()}
@@ -66,6 +66,8 @@ CODES = TICKERS + _keys(
     "securityid"
 )
 """The names of columns that hold labels, even if those are written in digits."""
+SERIES_CODES = _keys("seriesid cdid")
+"""How statistical offices label the row with each series' code, among rows of other details."""
 
 
 def field_of(name: str) -> str | None:

@@ -23,7 +23,7 @@ WHICH_MARK = Message(
 FLAG = re.compile(r" (?!b[np])[bcdefnprsuz]{1,3}$")
 _MISSING = re.compile(
     r"""|\.+ | -+ | \*+ | [\u2013\u2014\u2026?] | :(?:\ [a-z]{1,3})?
-    | n[./]?[ad]\.? | <na> | -?nan | null | none | nil | missing
+    | n[./]?[ad]\.? | n/e | <na> | -?nan | null | none | nil | missing
     | \#n/?a\b.* | \#nv | \#[a-z/0]+[!?]  # a spreadsheet's errors
     """,
     re.IGNORECASE | re.VERBOSE,

@@ -8,7 +8,7 @@ import pandas as pd
 
 from backtest.data import abbreviate
 from backtest.data.cells import as_text, refuse_cells
-from backtest.data.dates import CLOCK, is_date, parse_dates
+from backtest.data.dates import CLOCK, SPAN_DASH, is_date, is_span, parse_dates
 from backtest.data.dtypes import in_microseconds_if_exact
 from backtest.errors import DataError
 from backtest.io.cells import RawTable, most
@@ -22,7 +22,13 @@ from backtest.io.parse.stamps import (
     packed_format,
     times_from_numbers,
 )
-from backtest.io.parse.years import calendar_parts, decimal_years, is_year_name, joined_parts
+from backtest.io.parse.years import (
+    calendar_parts,
+    decimal_years,
+    hour_column,
+    is_year_name,
+    joined_parts,
+)
 from backtest.notes import Note, Option
 
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE]\+\d+)?")
@@ -47,6 +53,8 @@ def time_columns(raw: RawTable, chosen: int | None) -> list[int]:
         return list(parts.values())
     _refuse_side_by_side(raw, main)
     clock = _clock_column(raw, main)
+    if clock is None:
+        clock = hour_column(raw, main)
     return [main] if clock is None else [main, clock]
 
 
@@ -203,7 +211,16 @@ def read_times(
         return in_microseconds_if_exact(pd.DatetimeIndex(cells))
     if date_format is None and most(map(_NUMBER.fullmatch, raw.sample(position))):
         return times_from_numbers(cells, raw.keys[position], notes)
-    return parse_dates(as_texts(cells), date_format, notes)
+    return parse_dates(_ends_of_spans(raw, position, notes), date_format, notes)
+
+
+def _ends_of_spans(raw: RawTable, position: int, notes: list[Note]) -> "pd.Series[str]":
+    """Return a column as text. A span gives its end, since its value is not known before."""
+    texts = as_texts(raw.column(position))
+    if not all(map(is_span, raw.sample(position))):
+        return texts
+    notes.append(Note("assumed", f"Stamped each span in {texts.name} by its end."))
+    return texts.str.split(SPAN_DASH).str[-1].astype(texts.dtype)
 
 
 def _joined(
@@ -221,7 +238,9 @@ def _joined(
     if date_format is None and dates.str.fullmatch(r"\d{5,6}").all():
         days = times_from_numbers(dates, raw.keys[positions[0]], notes)
         dates = as_texts(pd.Series(days, dates.index))
-    if clocks.str.fullmatch(_PACKED_CLOCK.pattern).all():
+    if positions[1] == hour_column(raw, positions[0]):
+        clocks += ":00"
+    elif clocks.str.fullmatch(_PACKED_CLOCK.pattern).all():
         longest = clocks.str.len().max()
         width = min(width for width in _PACKED_CLOCK_WIDTHS if width >= longest)
         digits = clocks.str.zfill(width).str.ljust(max(_PACKED_CLOCK_WIDTHS), "0")

@@ -62,6 +62,19 @@ def calendar_parts(raw: RawTable, year: int) -> dict[str, int]:
     return parts
 
 
+def hour_column(raw: RawTable, dates: int) -> int | None:
+    """Return the column that numbers the hours within each of some dates, if those repeat."""
+    for position in raw.converted:
+        if _PART_OF.get(raw.keys[position]) != "hour":
+            continue
+        hours = raw.cells[position]
+        are_hours = (hours.between(*_BOUNDS["hour"]) & (hours % 1 == 0)).all()
+        are_days = not any(":" in cell for cell in raw.sample(dates))
+        if are_hours and are_days and (hours.groupby(raw.cells[dates]).nunique() > 1).any():
+            return position
+    return None
+
+
 def _part_in(raw: RawTable, position: int) -> str | None:
     """Return the part of a date that a column holds, if its name and its cells agree on one."""
     name = raw.keys[position]

@@ -1,5 +1,6 @@
 """Which of the numbers that a script shows are scores."""
 
+import pandas as pd
 import pytest
 
 from tests.audit.scripts.idioms import BARS, READ
@@ -55,3 +56,26 @@ def test_compiled_code_may_delay_a_position_but_not_by_a_later_row(audits):
     shifts = {"own bar": "copy()", "later": "shift(-1)"}
     found = audits({name: script.replace("SHIFT", shift) for name, shift in shifts.items()})
     assert [audit.verdict for audit in found.values()] == ["inconclusive", "leak"]
+
+
+ACCOUNT = """\
+import pandas as pd
+df = pd.read_csv("twice.csv", index_col="date", parse_dates=True)
+df["usual"] = df.close.rolling(8).mean()
+cash, shares, curve = 1e4, 0, []
+for bar in df.dropna().itertuples():
+    if bar.close > bar.usual and not shares:
+        shares = cash // bar.close
+        cash -= shares * bar.close
+    elif bar.close < bar.usual and shares:
+        cash, shares = cash + shares * bar.close, 0
+    curve.append(cash + shares * bar.close)
+print(curve[-1])
+"""
+
+
+def test_a_price_that_recurs_is_not_dated_at_its_first_row(audits, folder):
+    bars = pd.read_csv(folder / "bars.csv", index_col="date")
+    bars.iloc[150:] = bars.iloc[:150].to_numpy()
+    bars.to_csv(folder / "twice.csv")
+    assert audits({"account": ACCOUNT})["account"].verdict == "no leak found"

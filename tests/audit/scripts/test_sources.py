@@ -94,6 +94,7 @@ def test_a_file_is_altered_at_once_as_it_is_line_by_line(files, dialect, changes
     [
         ('"a",{}.5', '"a",-7.250000000000', True),
         ('"a,b",{}.5', '"a,b",-7.250000000000', False),
+        ("a,{}.", "a,-7.250000000000", False),
         ("a,{}.5K", "a,-0.007250000000K", False),
     ],
 )

@@ -134,15 +134,17 @@ class Subscripts:
         assert number is not None
         known = None if is_a_word else self._registry.number_node(result)
         is_a_table = isinstance(container, _COLUMN_HOLDERS)
+        is_a_record = isinstance(container, _RECORDS) or hasattr(container, "_fields")
+        is_a_field = is_a_record and isinstance(key, str)
         if known:
-            # A price that is read again is a new read, with its own site and pass.
-            is_read_again = is_a_table and known.is_copy and known.role <= Role.CHANGE
+            # A price that is read again is a new read, with its own site and pass. It may also be
+            # another row's, since prices recur.
+            is_a_cell = is_a_table or is_a_field
+            is_read_again = is_a_cell and known.is_copy and known.role <= Role.CHANGE
             if not is_read_again:
                 return [known]
 
         label, rows = _label_and_rows(container, key)
-        is_a_record = isinstance(container, _RECORDS) or hasattr(container, "_fields")
-        is_a_field = is_a_record and isinstance(key, str)
 
         def columns() -> Iterator[Node]:
             # A row from `iterrows` or `apply` does not know its table, but its fields have names.

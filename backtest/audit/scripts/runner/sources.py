@@ -48,7 +48,7 @@ _MAX_CLASSES = 12
 # A binary file nearly always has a zero byte near its start, so only this much is searched.
 _BYTES_TO_SNIFF = 4096
 # The number in a cell, with its sign, separators and exponent, but without a currency or a unit.
-_DIGITS = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?<=\d)|[-+]?[.,]\d+")
+_DIGITS = re.compile(r"[-+]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:(?<=\d)|(?<=\.)$)|[-+]?[.,]\d+")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,47 @@
+"""One series at several frequencies, as the ONS gives it: its years, then quarters, then months."""
+
+import re
+from dataclasses import replace
+
+import pandas as pd
+
+from backtest.data.cells import name_lines
+from backtest.io.cells import RawTable
+from backtest.io.layouts.down import read_down
+from backtest.io.layouts.lines import cell
+from backtest.io.layouts.page import Page
+from backtest.io.options import ReadOptions
+from backtest.notes import Note
+
+# From the coarsest to the finest. Each starts with its year.
+_PERIODS = {"yearly": r"\d{4}", "quarterly": r"\d{4} ?Q\d", "monthly": r"\d{4} [A-Za-z]{3}"}
+_YEAR_DIGITS = 4
+_ENDS_IN_A_PART_OF_A_YEAR = re.compile(rb"\d{4}( ?Q\d| [A-Za-z]{3})\b[^\n]*\s*\Z")
+_LAST_BYTES = 50_000
+
+
+def read_finest(page: Page, options: ReadOptions, notes: list[Note]) -> RawTable | None:
+    """Return the last block of rows, if each block before it is coarser and overlaps it in time."""
+    top = page.top
+    if top is None or not _ENDS_IN_A_PART_OF_A_YEAR.search(page.text[-_LAST_BYTES:]):
+        return None
+    first_time = cell(top.sample[0], top.anchor.position)
+    if not any(re.fullmatch(period, first_time) for period in _PERIODS.values()):
+        return None
+    own_notes: list[Note] = []
+    table = read_down(page, options, own_notes)
+    assert table is not None
+    times = table.cells[top.anchor.position].astype(str).str.strip()
+    blocks = {name: times[times.str.fullmatch(period)] for name, period in _PERIODS.items()}
+    blocks = {name: block for name, block in blocks.items() if len(block)}
+    if len(blocks) < 2 or not pd.concat(blocks.values()).index.equals(times.index):
+        return None
+    *coarser, finest = blocks
+    first_year = blocks[finest].str[:_YEAR_DIGITS].min()
+    if any(blocks[name].str[:_YEAR_DIGITS].max() < first_year for name in coarser):
+        return None  # the rows tell of different years, so none can be spared
+
+    skipped = name_lines(times.index.difference(blocks[finest].index))
+    text = f"Read the {finest} rows, and skipped the {' and '.join(coarser)} ones on {skipped}."
+    notes += [*own_notes, Note("assumed", text)]
+    return replace(table, cells=table.cells.loc[blocks[finest].index])
