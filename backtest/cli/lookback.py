@@ -17,7 +17,7 @@ from backtest.cli.options import (
 from backtest.cli.output import Output, write_csv
 from backtest.cli.source import DataName, Target
 from backtest.errors import SettingsError, require_count
-from backtest.notes import Note
+from backtest.notes import Note, Option
 
 if TYPE_CHECKING:
     from backtest.data import Column
@@ -89,6 +89,7 @@ def lookback(
         raise SettingsError("--blend is for a forecast.", "Add --steps, as in --steps 3.")
     y, notes = target.series(data)
     forecaster = parse_model(model)
+    notes.append(Note("method", f"The model is {forecaster!r}; see ", Option("model"), "."))
 
     # Warnings are recorded, so that they can be shown among the result's notes.
     with workers.started() as n_jobs, warnings.catch_warnings(record=True) as caught:

@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from backtest.cli.output import Output
-from backtest.cli.source import Source
+from backtest.cli.source import ReturnsKind, Source, returns_of
 from backtest.cli.trading import Label, RiskFree, Trials, load_benchmark, load_cash
 
 ReturnsFile = Annotated[
@@ -21,6 +21,7 @@ def returns(
     /,
     *,
     column: tuple[str, ...] = (),
+    kind: ReturnsKind = "returns",
     benchmark: str | None = None,
     risk_free: RiskFree = "0",
     periods_per_year: float | None = None,
@@ -53,6 +54,9 @@ def returns(
     table, notes = source.load(data)
     if column:
         table = pd.concat([source.load_column(data, name)[0] for name in column], axis=1)
+    if kind == "prices":
+        curves = pd.DataFrame(table).select_dtypes("number")
+        table = pd.DataFrame({name: returns_of(curve.dropna()) for name, curve in curves.items()})
     rival = None
     if benchmark:
         rival, benchmark_notes = load_benchmark(source, benchmark)

@@ -65,6 +65,7 @@ def score(
         tuple[str, ...], Parameter(name=["--models", "--model"], show_default=False)
     ] = (),
     quantiles: str | None = None,
+    horizon: int | None = None,
     loss: str = "mse",
     season: int = 1,
     baseline: str | None = None,
@@ -83,6 +84,8 @@ def score(
         A model to score. May be repeated. By default every other column is one.
     quantiles
         The levels of quantile columns whose names do not say them, as in p10=0.1,p90=0.9.
+    horizon
+        For a table without cutoffs: how many steps before its time each forecast was made.
     loss
         What to compare by: mse, rmse, mae, mape, smape, wape, mase, rmsse, qlike or pinball.
     season
@@ -111,6 +114,7 @@ def score(
         models=models,
         quantiles=levels,
         model_column=columns.model_column,
+        horizon=horizon,
     )
     output.show(Scorecard.of(evaluations, loss, season, baseline), notes)
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 from cyclopts import Parameter
 
 from backtest.errors import DataError, SettingsError
-from backtest.notes import Message, Note, Option
+from backtest.notes import FlagAdvice, Message, Note, Option
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from backtest.io.options import ReadOptions
 
+_LEVELS_FLAG = FlagAdvice("target", text=" Or model its levels, with --target levels.")
 _Table = TypeVar("_Table", "pd.Series[float]", "pd.DataFrame")
 
 DataName = Annotated[
@@ -27,6 +28,10 @@ DataName = Annotated[
         help="A file, a folder with a file for each ticker, or a sample: sunspots, nile, wti, "
         "macro, factors, sp500 or nasdaq.",
     ),
+]
+ReturnsKind = Annotated[
+    Literal["returns", "prices"],
+    Parameter(help="What the numbers are. An equity curve counts as prices."),
 ]
 
 
@@ -108,6 +113,13 @@ class Source:
         chosen = choose(["time", *sample.columns], names_by_position, column)
         return sample[chosen], []
 
+    def load_returns(
+        self, name: str, column: str | None, kind: str
+    ) -> tuple["pd.Series[float]", list[Note]]:
+        """Read one column of returns. If its `kind` is "prices", they are worked out from it."""
+        values, notes = self.load_column(name, column)
+        return (returns_of(values) if kind == "prices" else values), notes
+
     def _as_fractions(
         self, path: str, table: _Table, notes: list[Note]
     ) -> tuple[_Table, list[Note]]:
@@ -166,10 +178,10 @@ class Target(Source):
             "method" if self.target else "assumed",
             f"Modelled the {target} of {y.name}; ",
             Option("target", alternative),
-            " is the other way.",
+            f" models its {alternative} instead.",
         )
         if target != "levels":
-            y = _returns(y, logarithmic=target == "log-returns")
+            y = returns_of(y, logarithmic=target == "log-returns")
         return y, [*notes, note]
 
 
@@ -210,7 +222,7 @@ def _series_of_panel(y: "pd.Series[float]", wanted: str | None, name: str) -> "p
     return y[ids == wanted].droplevel("id")
 
 
-def _returns(prices: "pd.Series[float]", *, logarithmic: bool) -> "pd.Series[float]":
+def returns_of(prices: "pd.Series[float]", *, logarithmic: bool = False) -> "pd.Series[float]":
     """Return the simple or the logarithmic returns of each series, which loses its first row.
 
     Each return is dated at the later of its two prices. In a panel, the earlier one is that of the
@@ -225,7 +237,7 @@ def _returns(prices: "pd.Series[float]", *, logarithmic: bool) -> "pd.Series[flo
         rows = describe_rows(prices.index, is_not_positive)
         raise DataError(
             f"{prices.name} is zero or negative at {rows}, where returns are undefined.",
-            Message("Use ", Option("target", "levels"), ", or drop those rows."),
+            Message("Drop those rows.", _LEVELS_FLAG),
         )
     is_panel = prices.index.nlevels > 1  # and so indexed by (time, id)
     previous = prices.groupby(level=1).shift() if is_panel else prices.shift()

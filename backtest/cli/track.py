@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from backtest.cli.output import INCONCLUSIVE, SUCCESS, Output
-from backtest.cli.source import Source
+from backtest.cli.source import ReturnsKind, Source
 from backtest.cli.trading import RiskFree, load_cash
 
 BacktestFile = Annotated[
@@ -20,6 +20,7 @@ def track(
     /,
     *,
     column: str | None = None,
+    kind: ReturnsKind = "returns",
     risk_free: RiskFree = "0",
     periods_per_year: float | None = None,
     source: Source = Source(),
@@ -36,8 +37,8 @@ def track(
     """
     import backtest
 
-    past_returns, notes = source.load_column(past, column)
-    live_returns, live_notes = source.load_column(live, column)
+    past_returns, notes = source.load_returns(past, column, kind)
+    live_returns, live_notes = source.load_returns(live, column, kind)
     cash, cash_notes = load_cash(source, "risk_free", risk_free)
     record = backtest.evaluate_returns(
         past_returns, risk_free=cash, periods_per_year=periods_per_year

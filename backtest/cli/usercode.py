@@ -44,7 +44,7 @@ def _compile_file(path: Path) -> CodeType:
     except (SyntaxError, ValueError) as error:
         raise DataError(
             f"{path} is not valid Python: {describe_error(error)}.",
-            "Correct it, and save it as UTF-8.",
+            "Give the Python file first, and then the data. If this is it, correct it.",
         ) from error
 
 

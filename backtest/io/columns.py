@@ -73,7 +73,7 @@ def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | No
             return numeric[position]
         if isinstance(wanted, str) and wanted.casefold() in labels:
             return wanted.casefold()
-        problem = f"{wanted!r} is not one column of numbers."
+        problem = f"There is no single column of numbers named {wanted!r}."
     choices = f" by name or by position: {_listing(names, sorted(numeric))}."
     raise DataError(problem, Message("Choose one with ", Option("column", ...), choices))
 

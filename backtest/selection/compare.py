@@ -202,8 +202,8 @@ def compare_models(
     except BacktestError as error:
         skill = np.nan
         baseline_name = "the baseline"
-        text = f"Skill is undefined, as the baseline or a perfect model has no score. {error}"
-        notes.append(Note("undefined", text))
+        text = "Skill is undefined, as the baseline or a perfect model has no score. "
+        notes.append(Note("undefined", text, error.message))
 
     index = pd.Index(names, name="model", tupleize_cols=False)
     columns = {"loss": scores.pooled, "se": scores.errors, "skill": skill, **tests, **standings}

@@ -182,7 +182,7 @@ def _notes(walk: WalkForward) -> Iterator[Note]:
     cuts = pluralise(sum(audit.n_cuts for audit in walk.audits), "cut")
     text = f"What was traded was audited at {cuts}, with each stamp taken as a release time."
     if len(set(walk.chosen)) < len(walk.candidates):
-        text += " The other candidates were probed."
+        text += " The other candidates got a quick check, at two cuts."
     yield Note("method", text)
 
     caveats = [note for audit in walk.audits for note in audit.caveats()]

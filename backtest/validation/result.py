@@ -351,7 +351,8 @@ class Validation(Result):
         ]
         if not math.isnan(self.capacity):
             reading = "million of capital, at which market impact leaves no alpha"
-            rows.append(("capacity", self.capacity / 1e6, ",.2f", reading))
+            millions = self.capacity / 1e6
+            rows.append(("capacity", millions, ".2f" if millions < 100 else ",.0f", reading))
         return key_figures_table("Does it survive trading?", rows)
 
     def _loadings_table(self) -> Table:

@@ -291,3 +291,19 @@ def test_statsforecasts_table_gets_the_losses_of_utilsforecast():
     bounds = {"RWD": ["RWD-lo-80", "RWD-hi-80"]}
     pinball = losses.mqloss(table, bounds, np.array([0.1, 0.9]))["RWD"].mean()
     assert given.score("pinball") == pytest.approx(pinball)
+
+
+def test_a_table_without_cutoffs_takes_them_from_each_series_own_times(tmp_path):
+    days = pd.bdate_range("2021-03-01", periods=6)
+    wide = pd.DataFrame({"a": [1.0, 4, 2, 8, 5, 7], "b": [None, 3.0, 9, None, 6, 2]}, days)
+    table = wide.rename_axis(index="ds", columns="unique_id").stack().dropna().rename("y")
+    table = table.reset_index().assign(flat=5.0)
+    table.to_csv(tmp_path / "forecasts.csv", index=False)
+    for given in (table[::-1], bt.read_frame(tmp_path / "forecasts.csv")):
+        predictions = bt.evaluate_forecasts(given, horizon=1)["flat"].predictions
+        origins = predictions.groupby("id")["origin"].agg(sorted)
+        assert origins.to_dict() == {"a": list(days[:-1]), "b": list(days[[1, 2, 4]])}
+    with pytest.raises(bt.DataError, match="horizon=1"):
+        bt.evaluate_forecasts(table)
+    with pytest.raises(bt.SettingsError, match="has cutoffs"):
+        bt.evaluate_forecasts(table.assign(cutoff=days[0]), horizon=1)

@@ -36,6 +36,10 @@ _SELDOM = 0.25
 # Each cut costs two runs, so at each step only this many samples, or tables of data, get their own.
 _MOST_SAMPLES = 4
 _MOST_TABLES = 4
+# A week's total that is given to each of its days shows at every cut but on a Monday. So few cuts
+# may all start such a period by chance, and then one more is made beside the first: two neighbours
+# cannot both start one.
+_ENOUGH_FOR_ANY_PERIOD = 7
 # A cut this many rows from the end of a chart tells whether the chart ends out of sample.
 _LAST_ROWS = 3
 
@@ -111,6 +115,8 @@ def _cuts_for_rare_leaks(runs: AlteredRuns, dated: list[Sample]) -> Iterator[Cut
     yield from _after_missing_values(layout, layout.span(most_important))
     for share in _EARLY_AND_LATE:
         yield _part_way_through(layout, most_important, share)
+    if len(runs.by_cut) < _ENOUGH_FOR_ANY_PERIOD:
+        yield _part_way_through(layout, most_important, _FIRST_CUT, rows_later=1)
 
 
 def _unaccused(runs: AlteredRuns, samples: list[Sample]) -> list[Sample]:
@@ -122,10 +128,10 @@ def _unaccused(runs: AlteredRuns, samples: list[Sample]) -> list[Sample]:
     return list(by_site.values())[:_MOST_SAMPLES]
 
 
-def _part_way_through(layout: Layout, sample: Sample, share: float) -> Cut:
-    """Return the cut for the outcome that lies `share` of the way through a sample."""
+def _part_way_through(layout: Layout, sample: Sample, share: float, rows_later: int = 0) -> Cut:
+    """Return the cut for the outcome that lies `share` of the way through a sample, or later."""
     span = layout.span(sample)
-    position = int(share * len(span))
+    position = min(int(share * len(span)) + rows_later, len(span) - 1)
     if len(span) > 1:  # some outcome should lie before the cut
         position = max(position, 1)
     return _cut_for_outcome(layout, sample, span[position])

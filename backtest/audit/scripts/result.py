@@ -295,9 +295,8 @@ class ScriptAudit(Result):
             return Headline(f"The audit of {self.script} is inconclusive.", *self.reasons, *worth)
         n_clean = sum(score.judgement == "clean" for score in self.scores)
         evidence = (
-            f"In {pluralise(self.n_runs, 'run')}, the forecasts or positions behind "
-            f"{pluralise(n_clean, 'score')} did not move with the data from their outcomes' "
-            f"time on."
+            f"It checked {pluralise(n_clean, 'score')} in {pluralise(self.n_runs, 'run')}. No "
+            f"forecast or position changed when data from after it was altered."
         )
         assumption = ""
         if self.known_ahead:

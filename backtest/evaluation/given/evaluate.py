@@ -15,7 +15,13 @@ from backtest.evaluation.given.copies import require_no_copy_of_outcome
 from backtest.evaluation.given.folds import GivenFolds
 from backtest.evaluation.given.history import Placement, place, read_history
 from backtest.evaluation.given.result import UNAUDITED, UnauditedEvaluation
-from backtest.evaluation.given.table import ForecastTable, KeyColumns, as_frame, codes_of
+from backtest.evaluation.given.table import (
+    ForecastTable,
+    KeyColumns,
+    as_frame,
+    codes_of,
+    with_cutoffs,
+)
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.problem import column_names_in
 from backtest.evaluation.result import Evaluation
@@ -37,6 +43,7 @@ def evaluate_forecasts(
     models: Iterable[Hashable] | None = None,
     quantiles: Mapping[Hashable, float] | None = None,
     model_column: Hashable = None,
+    horizon: int | None = None,
 ) -> dict[Hashable, Evaluation]:
     """Score forecasts that were made elsewhere, such as by statsforecast or a vendor.
 
@@ -65,6 +72,9 @@ def evaluate_forecasts(
         The levels of quantile columns with other names, as in ``{"p10": 0.1, "p90": 0.9}``.
     model_column
         In a table with one column of forecasts for all models, the column that names each row's.
+    horizon
+        For a table without cutoffs: how many of its series' times earlier each forecast was made.
+        Each series' first rows, which have no time that early, are then not scored.
 
     Returns
     -------
@@ -110,6 +120,12 @@ def evaluate_forecasts(
     keys = KeyColumns(id, cutoff, time, actual, model_column)
     wanted = column_names_in(models)
     frame = as_frame(table, keys)
+    notes = []
+    if horizon is not None:
+        n_rows = len(frame)
+        frame = with_cutoffs(frame, keys, horizon)
+        left_out = pluralise(n_rows - len(frame), "row")
+        notes.append(Note("method", f"Left out {left_out} at the start, with no time as a cutoff."))
     past = None if history is None else read_history(history, keys)
     given = ForecastTable.of(frame, keys, None if past is None else past.axis.times)
     placement = place(given, past)
@@ -118,8 +134,9 @@ def evaluate_forecasts(
     labels = [name for name in others if name not in wanted and _is_a_label(frame[name])]
     candidates = [name for name in others if name not in labels]
     if labels and not wanted:
-        note = Note("assumed", f"Took {abbreviate(labels)} for labels, and not for forecasts.")
-        placement = replace(placement, notes=(*placement.notes, note))
+        text = f"Took {abbreviate(labels)} for labels, and not for forecasts."
+        notes.append(Note("assumed", text))
+    placement = replace(placement, notes=(*placement.notes, *notes))
 
     if model_column is None:
         folds = GivenFolds.of(given, placement, np.arange(len(frame)))

@@ -242,8 +242,8 @@ def _with_skipped_periods(table: ForecastTable, placement: Placement) -> Placeme
     if horizons is None:
         horizons = placement.horizons
     text = (
-        "The horizons follow from the spacing of the times that were given. Only the whole history "
-        "can show whether any lie between those."
+        "Horizons were counted on the table's own times. If the series has other times between "
+        "those, give its history."
     )
     notes = (*placement.notes, Note("assumed", text))
     return replace(placement, horizons=horizons, notes=notes)

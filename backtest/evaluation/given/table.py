@@ -4,6 +4,7 @@ A row's *cutoff* is the last time that its model saw, its *time* is the one that
 its *outcome* is what happened then.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -26,10 +27,25 @@ from backtest.data import (
 )
 from backtest.data.columns import ID, TARGET, TIME, index_from
 from backtest.data.times import in_terms_of, is_zoned
-from backtest.errors import DataError, SettingsError
+from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Message, Option
 
 CUTOFF = "cutoff"
+
+# What to do about a key that the table lacks, by its keyword.
+_REMEDIES = {
+    "id": Message("Name the series' ids with ", Option("id", ...), "."),
+    "cutoff": Message(
+        "Name the last times that the models saw with ",
+        Option("cutoff", ...),
+        "; or, if each forecast was made one step before its time, give ",
+        Option("horizon", 1),
+        ".",
+    ),
+    "time": Message("Name the times that were forecast with ", Option("time", ...), "."),
+    "actual": Message("Name the outcomes with ", Option("actual", ...), "."),
+    "model_column": Message("Name the models' column with ", Option("model_column", ...), "."),
+}
 
 
 class KeyColumns(NamedTuple):
@@ -135,9 +151,40 @@ def as_frame(table: object, keys: KeyColumns) -> pd.DataFrame:
             f"Each column needs one name of its own, and they are {abbreviate(frame.columns)}.",
             "Rename them.",
         )
+    # `read_frame` moves the times and the ids to the index, under these names.
+    read_as: dict[Hashable, Hashable] = {"time": keys.time, "id": keys.id}
+    present = {*frame.columns, *frame.index.names}
+    renamed = {own: key for own, key in read_as.items() if key not in present and own not in keys}
+    frame = frame.rename_axis(index=[renamed.get(name, name) for name in frame.index.names])
     named = [name for name in frame.index.names if name is not None]
     in_index = [name for name in named if name in keys and name not in frame]
     return frame.reset_index(in_index) if in_index else frame
+
+
+def with_cutoffs(frame: pd.DataFrame, keys: KeyColumns, horizon: int) -> pd.DataFrame:
+    """Give each row a cutoff that lies `horizon` of its series' times before its own.
+
+    A series' first times have none that early, and their rows are left out.
+    """
+    require_count(1, horizon=horizon)
+    if keys.cutoff in frame:
+        raise SettingsError(
+            Message("The table has cutoffs, so ", Option("horizon"), " has no use."),
+            f"Leave it out, or drop the column {keys.cutoff}.",
+        )
+    _require_keys(frame, keys._replace(cutoff=None))
+    series = codes_of(frame, keys.id, sort=False)[0] if keys.id in frame else 0
+    times, stamps = pd.factorize(index_from(frame, (keys.time,), "The table"), sort=True)
+    rows = pd.DataFrame({"series": series, "time": times})
+    distinct = rows.drop_duplicates().sort_values("time")
+    distinct["cutoff"] = distinct.groupby("series")["time"].shift(horizon, fill_value=-1)
+    cutoffs = rows.merge(distinct, how="left")["cutoff"].to_numpy()
+
+    has_cutoff = cutoffs >= 0
+    kept = frame[has_cutoff].copy()
+    kept[keys.time] = stamps[times[has_cutoff]]
+    kept[keys.cutoff] = stamps[cutoffs[has_cutoff]]
+    return kept
 
 
 def codes_of(frame: pd.DataFrame, column: Hashable, *, sort: bool) -> tuple[Ints, "pd.Index[Any]"]:
@@ -153,20 +200,28 @@ def codes_of(frame: pd.DataFrame, column: Hashable, *, sort: bool) -> tuple[Ints
 
 def _require_keys(frame: pd.DataFrame, keys: KeyColumns) -> None:
     """Refuse a key that is not there. The ids and outcomes may be absent, unless they are named."""
-    named = [name for name in keys if name is not None]
-    if len(set(named)) < len(named):
-        raise SettingsError(
-            f"One column is named for two purposes, among {abbreviate(named)}.",
-            "Name a column of its own for each.",
-        )
-    optional = {"id": ID, "actual": TARGET, "model_column": None}
-    for keyword, name in keys._asdict().items():
-        may_be_absent = keyword in optional and name in (optional[keyword], None)
-        if name not in frame and not may_be_absent:
-            raise DataError(
-                f"The table has no column {name!r}; it has {abbreviate(frame.columns)}.",
-                Message("Name the right one with ", Option(keyword, ...), "."),
+    for name, uses in Counter(name for name in keys if name is not None).items():
+        if uses > 1:
+            raise SettingsError(
+                f"The column {name} is named for two purposes.",
+                "Name a column of its own for each.",
             )
+    optional = {"id": ID, "actual": TARGET}
+    absent = {
+        keyword: name
+        for keyword, name in keys._asdict().items()
+        if name not in frame and name not in (optional.get(keyword), None)
+    }
+    if absent:
+        remedy = Message()
+        for keyword in absent:
+            space = " " if remedy else ""
+            remedy = Message(remedy, space, _REMEDIES[keyword])
+        raise DataError(
+            f"The table has no column {' or '.join(map(repr, absent.values()))}; it has "
+            f"{abbreviate(frame.columns)}.",
+            remedy,
+        )
     if not len(frame):
         raise DataError("The table has no rows.", "Check the filter or the file that it came from.")
 

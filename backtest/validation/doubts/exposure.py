@@ -64,7 +64,7 @@ def stress(case: Case) -> Stress:
         seen += f", and from {abbreviate(steady, 3)}, whose steady rise looks like interest"
     concern = Message(f"{seen}. To tell skill from that, ", _remedy(case))
     # A significant gain from changes is skill, however much the average holding adds to it.
-    return Stress(left, "only changes of holding count", concern=concern, min_share=0)
+    return Stress(left, "its average holding is taken out", concern=concern, min_share=0)
 
 
 def _remedy(case: Case) -> Message:

@@ -32,7 +32,7 @@ def stress(case: Case) -> Stress:
     ceiling = CEILING * max(per_year / DAILY_BARS, 1) ** GROWTH_WITH_BARS
     ceiling *= max(n_assets, 1) ** GROWTH_WITH_BREADTH
     ceiling += STANDARD_ERRORS * error
-    reading = f"its alpha's Sharpe is {sharpe:.2f}; {ceiling:.1f} is believable"
+    reading = f"its alpha's Sharpe is {sharpe:.2f}; up to {ceiling:.1f} is believable"
     if sharpe <= ceiling:
         return Stress(case.alpha, reading)
     concern = (

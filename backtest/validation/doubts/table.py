@@ -28,7 +28,7 @@ COUNTERFACTUALS = (
     Counterfactual("stamps", "rows wait for their release", stamps.stress, comes_before_vault=True),
     Counterfactual("inputs", "columns cannot see ahead", inputs.stress, comes_before_vault=True),
     Counterfactual("fills", "it decides on older data", fills.stress),
-    Counterfactual("exposure", "only changes of holding count", exposure.stress),
+    Counterfactual("exposure", "its average holding is taken out", exposure.stress),
     Counterfactual("prices", "wild moves are left out", prices.stress),
     Counterfactual("levels", "price levels are rescaled", levels.stress, comes_before_vault=True),
     Counterfactual("delistings", "delisted holdings lose", delistings.stress),

@@ -65,7 +65,7 @@ def stress(case: Case) -> Stress:
     fatal_bias = math.nan
     if case.alpha.alpha > 0 and lasting > 0:
         fatal_bias = case.alpha.alpha * per_year / lasting
-        reading = f"gone if survival added {fatal_bias:.1%} a year to its picks"
+        reading = f"picks are charged {bias:.1%} a year; gone at {fatal_bias:.1%}"
     concern = Message(
         f"The {n_assets:,} assets move like single stocks, and in {years:.0f} years "
         f"{'none' if not n_leaving else f'only {n_leaving:,}'} left. They may have been picked for "

@@ -22,13 +22,15 @@ from backtest.data import (
 )
 from backtest.data.columns import unstack_ids
 from backtest.errors import DataError
-from backtest.notes import Note
+from backtest.notes import FlagAdvice, Message, Note
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.market.units import looks_like_prices, require_returns
 from backtest.portfolio.settings import TradingSettings
 from backtest.stats.serial import autocorrelation
 
 ReturnsLike: TypeAlias = TableLike | Mapping[Any, TableLike]
+
+_PRICES_FLAG = FlagAdvice("kind", text=" For a file of equity curves, add --kind prices.")
 
 # Running totals stay where they were, and grow far beyond any one bar's return. Interest on bills
 # stays where it was too, but comes to much less than this a year.
@@ -152,8 +154,11 @@ def _require_fractions(values: Floats, names: "pd.Index[Any]", per_year: float) 
             raise DataError(
                 f"{name} is always positive and typically {typical:.4g}: it looks like prices or "
                 f"an equity curve, and not like returns.",
-                "Pass its pct_change(). If it is 1 + r, subtract 1; if it is in percent, divide it "
-                "by 100.",
+                Message(
+                    "Pass its pct_change(). If it is 1 + r, subtract 1; if it is in percent, "
+                    "divide it by 100.",
+                    _PRICES_FLAG,
+                ),
             )
         is_large = typical * per_year > _MAX_STEADY_YEARLY_RETURN
         is_long = len(known) >= _MIN_BARS_TO_TELL_TOTALS

@@ -251,6 +251,12 @@ weights = weights.div(weights.sum(axis=1), axis=0)
 pnl = (weights«¦.shift()» * ret).sum(axis=1)
 print(pd.Series({"mean": pnl.mean(), "deviation": pnl.std()}))
 """,
+    "a week's return on each of its days": BARS
+    + """\
+weekly = df.close.resample("W").last().pct_change()«¦.shift()»
+week = weekly.reindex(df.index, method="bfill")
+print((np.sign(week).shift() * ret).sum())
+""",
     "months": WIDE
     + """\
 monthly = px.resample("ME").last().pct_change()

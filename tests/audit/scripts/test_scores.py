@@ -79,3 +79,16 @@ def test_a_price_that_recurs_is_not_dated_at_its_first_row(audits, folder):
     bars.iloc[150:] = bars.iloc[:150].to_numpy()
     bars.to_csv(folder / "twice.csv")
     assert audits({"account": ACCOUNT})["account"].verdict == "no leak found"
+
+
+def test_some_cut_falls_inside_a_week_though_the_usual_ones_all_start_one(audits, folder):
+    days = pd.read_csv(folder / "bars.csv", parse_dates=["date"])
+    n_outcomes = len(days) - 1
+    usual_cuts = [1 + int(share * n_outcomes) for share in (0.15, 0.7, 0.95)]
+    starts = (days.index % 5 == 3) | days.index.isin(usual_cuts)
+    starts[usual_cuts[1] + 1] = False
+    script = READ + (
+        f"ret = df.close.pct_change()\nweek = ret.groupby(np.array({starts.cumsum().tolist()}))\n"
+        "print((week.transform('sum').shift() * ret).sum())\n"
+    )
+    assert audits({"week": script})["week"].verdict == "leak"

@@ -190,6 +190,8 @@ class Backtrace:
             aligned_inputs.append(parent)
         if not aligned_inputs:
             return self._looks_ahead_without_aligned_inputs(node)
+        if self._gives_values_earlier_dates(node, aligned_inputs):
+            return True
 
         # A signal of a few values moves only here and there, so the rows between say nothing.
         is_sporadic = any(is_discrete(parent.values) for parent in aligned_inputs)
@@ -205,6 +207,17 @@ class Backtrace:
         if not self._moved_before_the_cut(node):
             return False
         return not any(map(self._moved_before_the_cut, inputs))
+
+    def _gives_values_earlier_dates(self, node: Node, sources: list[Node]) -> bool:
+        """Return whether a copy with more rows dates its values too early, as `reindex` may.
+
+        Such a copy is held against the rows that its values come from, which always explain it.
+        """
+        if not node.is_copy or any(source.rows >= node.rows for source in sources):
+            return False
+        are_dated = all(one.cells and one.cells.stamps() is not None for one in sources)
+        were_in_time = are_dated and not any(map(self._moved_before_the_cut, sources))
+        return were_in_time and self._moved_before_the_cut(node)
 
     def _moved_before_the_cut(self, node: Node) -> bool:
         """Return whether a column moved in a row that carries a date from before the cut."""

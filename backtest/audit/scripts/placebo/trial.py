@@ -105,6 +105,8 @@ class Trial:
         scores = dict(findings.scores) if findings else {}
         scores |= {one: self._unchecked(one) for one in self._first_run.unfollowed}
         suspects = {one for one in scores if self._is_suspect(one, scores[one], findings)}
+        if n_runs:  # time is being spent anyway, so the cuts get a second opinion
+            suspects |= {one for one in scores if self._is_a_cleared_gain(one, scores[one])}
         suspects = {one for one in suspects if one in self._merits}
         has_a_leak_left = bool(result.repair.findings if result.repair else result.findings)
         spoiled = {one for one in scores if has_a_leak_left and scores[one].judgement == "leak"}
@@ -150,7 +152,7 @@ class Trial:
         return of the days that rose. That is as large on a placebo, and is still no leak.
         """
         merit = self._first_run.merits.get(score)
-        if merit is None or merit.sort is Sort.HIT_RATE or merit.is_the_best_of_some:
+        if merit is None or not _may_accuse(merit):
             return False
         if judged.judgement in ("leak", "in sample"):
             return False
@@ -160,6 +162,10 @@ class Trial:
         if merit.unseen_site is not None:
             return True
         return judged.judgement == "unchecked" and all(map(self._trades_over_time, score.samples))
+
+    def _is_a_cleared_gain(self, score: ReportedScore, judged: Score) -> bool:
+        is_cleared = judged.judgement == "clean" and _may_accuse(self._first_run.merits.get(score))
+        return is_cleared and all(map(self._trades_over_time, score.samples))
 
     def _trades_over_time(self, sample: Sample) -> bool:
         """Return whether a sample is surely the earnings of a position that changes bar by bar.
@@ -330,6 +336,11 @@ def _address_of(score: ReportedScore, merit: Merit, readings: Readings) -> Addre
 
 def _entry_name(label: Hashable) -> str:
     return label if isinstance(label, str) else "first entry"
+
+
+def _may_accuse(merit: Merit | None) -> bool:
+    """Return whether a merit is near zero on a placebo unless it leaks."""
+    return merit is not None and merit.sort is not Sort.HIT_RATE and not merit.is_the_best_of_some
 
 
 def _always_gains(one: _Tested, runs: list[Readings], calm: list[Readings]) -> bool:
