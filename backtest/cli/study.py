@@ -107,10 +107,11 @@ def open_vault(
 
 
 def _existing_study(path: str) -> "Study":
-    """Return the study at this path. Unlike `Study(path)`, this refuses a missing file."""
+    """Return the study at this path. Unlike `Study(path)`, this starts none."""
     from backtest import Study
 
-    if not Path(path).expanduser().exists():
+    file = Path(path).expanduser()
+    if not file.exists() or file.stat().st_size == 0:
         raise DataError(
             f"There is no study at {path}.",
             "`backtest validate` or `backtest study seal` starts one.",

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.audit.scripts.comparer import RunDiff
-from backtest.audit.scripts.lineage.graph import Target
+from backtest.audit.scripts.lineage.graph import Role, Target
 from backtest.audit.scripts.movement import (
     Movement,
     begun_before_the_cut,
@@ -256,6 +256,9 @@ class AlteredRuns:
         has_begun = np.zeros(outcomes.shape, dtype=bool)
         if not self.layout.facts(sample).has_pure_outcomes:
             return has_begun  # through a statistic, every outcome may rest on earlier data
+        nodes = self.layout.recording.nodes
+        if any(nodes[number].role is Role.GAIN for number in sample.pair.outcome.nodes):
+            return has_begun  # and a strategy's earnings do, through its position
         runs = self.by_cut[cut]
         for direction in runs.keys() & self.references.keys():
             begun_in = partial(begun_before_the_cut, runs[direction], self.references[direction])

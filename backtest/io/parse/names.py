@@ -34,7 +34,8 @@ _SPELLINGS = {
     "low": "low pxlow lowprice tief najnizszy plusbas minimo "
     "düşük bidlo dlylow prcld 最低 最低价 最低價 安値 저가 минимум",
     "close": "close closelast closeprice closingprice closing pxlast last lastprice schlusskurs "
-    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento kapan\u0131s şimdi "
+    "schluss zuletzt zamkniecie cloture dernier cierre ultimo chiusura fechamento "
+    "kapan\u0131s şimdi "
     "收盘 收盘价 收盤 收盤價 終値 종가 закрытие price prc dlyprc mthprc prccd prccm",
     "adjusted": "adjclose adjustedclose closeadj closeadjusted adjusted adjcloseprice adjprice "
     "复权收盘价 調整後終値 수정종가",

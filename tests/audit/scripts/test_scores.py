@@ -92,3 +92,15 @@ def test_some_cut_falls_inside_a_week_though_the_usual_ones_all_start_one(audits
         "print((week.transform('sum').shift() * ret).sum())\n"
     )
     assert audits({"week": script})["week"].verdict == "leak"
+
+
+def test_a_filter_on_a_strategy_s_earnings_is_checked_too(audits):
+    script = BARS + (
+        "is_up = (df.close > df.close.rolling(9).mean()){}\n"
+        "profit = np.sign(df.close.diff(5)).shift() * ret\n"
+        "print(profit.where(is_up, 0).sum(), (profit * is_up).mean())\n"
+    )
+    delays = {"late": "", "early": ".shift(fill_value=False)"}
+    found = audits({name: READ + script.format(delay) for name, delay in delays.items()})
+    assert [score.judgement for score in found["late"].scores] == ["unchecked", "leak"]
+    assert found["early"].verdict == "no leak found"

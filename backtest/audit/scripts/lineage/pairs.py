@@ -363,10 +363,15 @@ def _match_hits(forecast: Operand, outcome: Operand) -> Match | None:
 
 
 def _match_where(numeric: list[Operand], registry: Registry) -> Match | None:
-    """Match ``np.where(is_long, returns, 0)``."""
+    """Match ``np.where(is_long, returns, 0)``, or a strategy's earnings in place of the returns.
+
+    Earnings count only if they are set to zero elsewhere, which is to stay out of the market.
+    """
     masks = [one for one in numeric if one.role >= Role.CLASS and _is_a_mask(one)]
     returns = [one for one in numeric if one.rows > 1 and _is_a_return(one)]
-    if not masks or not returns or returns[0].role is Role.GAIN:
+    if not masks or not returns:
+        return None
+    if returns[0].role is Role.GAIN and not any(one.number == 0 for one in numeric):
         return None
     if _is_sign_of(masks[0].nodes, returns[0].nodes, registry):  # `delta.where(delta > 0, 0)`
         return None
