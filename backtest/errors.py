@@ -70,9 +70,9 @@ class DataError(BacktestError, ValueError):
     Examples
     --------
     >>> import backtest as bt
-    >>> bt.read_frame(".")
+    >>> bt.read_frame("absent.csv")
     Traceback (most recent call last):
-    backtest.errors.DataError: .: This is a folder. Name a file in it.
+    backtest.errors.DataError: absent.csv: It cannot be read (...). Check the path.
     """
 
 

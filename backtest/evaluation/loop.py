@@ -151,7 +151,7 @@ class FoldLoop:
             needs_a_fit = not outcomes or outcomes[-1].failure is not None
             later: list[FoldResult] = []
             try:
-                with fold_context(runner.context(fold)), self.spot_checks.during(at, self.plan):
+                with fold_context(runner.context(fold)), self.spot_checks.during_a_fold():
                     if self.fitted is not None:
                         model = self.fitted
                     elif needs_a_fit:

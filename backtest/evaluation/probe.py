@@ -204,17 +204,22 @@ def _ends_as(attached: Search, alone: Search) -> bool:
 
 
 def _times_that_interact(steps: _PipelineCall, search: Search, seed: int) -> list[int]:
-    """Some of the positions whose outputs change when the rows are given in a shuffled order.
+    """Some of the positions whose outputs change when the rows are shuffled, in two batches.
 
-    A step that treats each row by itself has none. So one call finds a step that looks at a row's
-    neighbours, even if it does that on only a few rows. The positions may lie before the test
-    block. The list is also empty if the steps fail on the shuffled rows.
+    A step that treats each row by itself has none. So two calls find a step that looks at a row's
+    neighbours, or at a statistic of all the rows, even if it does that on only a few. The positions
+    may lie before the test block. The list is also empty if the steps fail on the shuffled rows.
     """
     table = search.subject.data.main
-    order = np.random.default_rng(seed).permutation(table.axis.n_rows)
+    random = np.random.default_rng(seed)
+    rows = random.permutation(table.axis.n_rows)
+    # The rows of one time stay together, since a step may rightly compare them.
+    batch_of_row = random.permutation(len(table.axis))[table.axis.positions[rows]] % 2
+    batches = [rows[batch_of_row == batch] for batch in np.unique(batch_of_row)]
+    order = np.concatenate(batches)
 
     def on_shuffled_rows(_: object) -> object:
-        output = pd.DataFrame(steps(table.as_passed(order)))
+        output = pd.concat(pd.DataFrame(steps(table.as_passed(batch))) for batch in batches)
         return output.take(order.argsort()).reset_index(drop=True)
 
     shuffled = replace(search.subject, fn=on_shuffled_rows).attempt(search.last)

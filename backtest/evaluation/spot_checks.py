@@ -1,21 +1,41 @@
 """Keep the checks of a model's code from multiplying where one run stands inside another.
 
-A model such as `Tuned` starts an *inner* run in each fold of the *outer* one. Whether a candidate
-reads other rows than its own is the same in all of them. So it is probed in the outer folds that
-are *spot-checked*, and the other inner runs go by what was found there.
+A model such as `Tuned` starts an *inner* run in each fold of the *outer* one, and those runs test
+on the same times again and again. So the runs share what their probes found, and a candidate is
+probed only on test blocks with some time that it has not been probed on.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from backtest.splits.plan import Plan
 
 
-def spot_checked(plan: Plan) -> set[int]:
-    """The places in a plan of its first, middle and last folds."""
+def _spot_checked(plan: Plan) -> set[int]:
     return {0, len(plan) // 2, len(plan) - 1}
+
+
+@dataclass(eq=False)
+class Probed:
+    """What the probes of one estimator have covered and found so far."""
+
+    times: set[Hashable] = field(default_factory=set)
+    needs_history: bool = False
+    """Whether it reads earlier rows."""
+
+    def places_due(self, plan: Plan) -> set[int]:
+        """The places of the first, middle and last folds, if they test on some new time."""
+        return {at for at in _spot_checked(plan) if not _test_times(plan, at) <= self.times}
+
+    def record(self, plan: Plan, needs_history: bool) -> None:
+        """Take in a run on a plan whose `places_due` were probed."""
+        self.times.update(*(_test_times(plan, at) for at in _spot_checked(plan)))
+        self.needs_history = needs_history
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,26 +44,12 @@ class SpotChecks:
 
     is_inner: bool = False
     """Whether a fold of some outer run is in progress."""
-    is_due: bool = True
-    """Whether all the folds in progress are spot-checked."""
-    needs_history: dict[str, bool] = field(default_factory=dict)
-    """By the hash of each estimator that was probed, whether it reads earlier rows."""
-    _probed_in_this_fold: set[str] = field(default_factory=set)
-
-    def calls_for_a_probe(self, code: str) -> bool:
-        """Whether an inner run is to probe the estimator that has this hash."""
-        is_new = code not in self.needs_history
-        return is_new or (self.is_due and code not in self._probed_in_this_fold)
-
-    def record(self, code: str, needs_history: bool) -> None:
-        self.needs_history[code] = needs_history
-        self._probed_in_this_fold.add(code)
+    by_code: defaultdict[str, Probed] = field(default_factory=lambda: defaultdict(Probed))
+    """By the hash of each estimator."""
 
     @contextmanager
-    def during(self, at: int, plan: Plan) -> Iterator[None]:
-        """Mark the fold at this place of a plan as in progress."""
-        is_due = self.is_due and at in spot_checked(plan)
-        token = _current.set(SpotChecks(True, is_due, self.needs_history))
+    def during_a_fold(self) -> Iterator[None]:
+        token = _current.set(replace(self, is_inner=True))
         try:
             yield
         finally:
@@ -56,3 +62,7 @@ _current: ContextVar[SpotChecks] = ContextVar("spot_checks")
 def spot_checks_of_run() -> SpotChecks:
     """Return those of the fold in progress, or new ones for a run that stands in no other."""
     return _current.get(SpotChecks())
+
+
+def _test_times(plan: Plan, place: int) -> set[Hashable]:
+    return set(plan.axis.at(np.asarray(plan[place].test)))

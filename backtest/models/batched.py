@@ -37,6 +37,7 @@ _SCIKIT_LEARN_MODULES = (
     *("sklearn.linear_model", "sklearn.tree", "sklearn.ensemble", "sklearn.svm"),
     *("sklearn.neighbors", "sklearn.neural_network", "sklearn.kernel_ridge"),
     *("sklearn.naive_bayes", "sklearn.preprocessing", "sklearn.pipeline"),
+    "sklearn.decomposition._pca",  # not the others there, such as NMF, which solve all rows at once
 )
 _ROW_WISE_MODULES = (*_SCIKIT_LEARN_MODULES, "lightgbm", "xgboost")
 

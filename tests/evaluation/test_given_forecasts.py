@@ -270,7 +270,7 @@ def test_the_command_scores_and_compares(run, results, table):
 
 def test_the_command_names_its_flags_and_exits_with_1_for_a_leak(run, table):
     table.assign(oracle=table["y"]).rename(columns={"ds": "day"}).to_csv("cv.csv", index=False)
-    assert "Name the right one with --time." in run("score", "cv.csv")[2]
+    assert "were forecast with --time." in run("score", "cv.csv")[2]
     assert run("score", "cv.csv", "--time", "day")[0] == 1
     status, _, error = run("score", "cv.csv", "--time", "day", "--model", "mean", "--loss", "mase")
     assert (status, "--history" in error) == (2, True)

@@ -146,7 +146,7 @@ def test_quantiles_that_cannot_be_had_are_refused_or_counted(table):
     y, X = table
     with pytest.raises(bt.SettingsError, match="between 0 and 1"):
         bt.evaluate(bt.Naive(), y, cv=bt.LastFolds(1, 1), quantiles=[5, 95])
-    with pytest.raises(bt.SettingsError, match="classifies"):
+    with pytest.raises(bt.SettingsError, match="A classifier has none"):
         bt.evaluate(
             LogisticRegression(), y > 0, X, cv=bt.LastFolds(1, 9), label_end=0, quantiles=0.5
         )

@@ -94,18 +94,34 @@ def trailing_mean(rows):
     return rows.rolling(3, min_periods=1).mean()
 
 
-def test_a_candidate_is_probed_in_three_outer_folds_and_gets_its_history_in_all(monkeypatch):
+def test_a_candidate_is_probed_once_on_each_test_block_and_gets_its_history_in_all(monkeypatch):
     candidate = make_pipeline(FunctionTransformer(trailing_mean), Ridge())
     tuned = bt.Tuned({"only": candidate}, cv=INNER)
     probes = counted(monkeypatch, table, "probe")
     run = bt.evaluate(tuned, Y, X, cv=bt.LastFolds(6, 5), label_end=0)
     inner_probes = [model for model, *_ in probes if not isinstance(model, bt.Tuned)]
-    # A run starts again once its probe finds that history is needed: both the inner and the outer.
-    assert len(inner_probes) == 2 * 2 + 2
+    # The six inner runs have two folds each, and each shares one with the run before. A run starts
+    # again once its probe finds that history is needed: the first inner one, and the outer.
+    assert 7 <= len(inner_probes) < 6 * 2
     for fold in (1, 4):
         end = len(Y) - 5 * (6 - fold)
         alone = bt.evaluate(clone(candidate), Y[:end], X[:end], cv=INNER, label_end=0)
         assert run.choices["inner_mse"][fold] == pytest.approx(alone.score())
+
+
+def fill_from_the_block(rows):
+    return rows.mask(rows == -99, rows[rows != -99].mean(), axis=1)
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_leak_on_a_few_rows_between_the_probed_folds_is_found(is_tuned):
+    model = make_pipeline(FunctionTransformer(fill_from_the_block), Lasso(100))
+    if is_tuned:
+        model = bt.Tuned({"honest": Lasso(0.01), "filling": model}, cv=INNER)
+    coded = X.copy()
+    coded.iloc[-44] = -99.0
+    with pytest.raises(bt.LeakageError):
+        bt.evaluate(model, Y, coded, cv=bt.RollingOrigin(20, 5), label_end=0)
 
 
 def test_a_candidate_that_never_wins_is_probed_all_the_same():

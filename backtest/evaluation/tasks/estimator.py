@@ -36,7 +36,7 @@ from backtest.evaluation.pipelines import classifies, steps_of
 from backtest.evaluation.predictions import Predictions
 from backtest.evaluation.probe import folds_to_probe
 from backtest.evaluation.problem import Problem
-from backtest.evaluation.spot_checks import SpotChecks, spot_checked, spot_checks_of_run
+from backtest.evaluation.spot_checks import Probed, spot_checks_of_run
 from backtest.evaluation.tasks.base import Task
 from backtest.evaluation.tasks.table import TableRunner
 from backtest.introspection.identity import digest
@@ -164,9 +164,8 @@ class EstimatorTask(Task):
         """
         problem = self.problem
         checked = self.checked._replace(plan=self.checked.plan.take(due))
-        spot_checks = spot_checks_of_run()
-        code = self._hash_of_probed_code() if spot_checks.is_inner and not self._is_row_wise else ""
-        probed = self._folds_to_probe(checked.plan, spot_checks, code)
+        so_far = self._probed_so_far()
+        probed = self._folds_to_probe(checked.plan, so_far)
         runner = TableRunner(
             self.model,
             self.name,
@@ -176,7 +175,7 @@ class EstimatorTask(Task):
             self.classes,
             problem.weighting,
             probed=probed,
-            with_history=self.needs_history or spot_checks.needs_history.get(code, False),
+            with_history=self.needs_history or so_far.needs_history,
             coming=self.coming,
         )
         try:
@@ -189,8 +188,8 @@ class EstimatorTask(Task):
         if runner.with_history and not self.needs_history:
             text = f"{self.name} uses earlier rows, so it got them attached."
             notes.insert(0, Note("method", text))
-        if code and probed:
-            spot_checks.record(code, runner.with_history)
+        if probed:
+            so_far.record(checked.plan, runner.with_history)
         made.put_outcomes(due, outcomes)
         made.notes += notes
         made.needs_history = runner.with_history
@@ -206,6 +205,8 @@ class EstimatorTask(Task):
         are_plain = all(one.order is None and is_one_array(one.values) for one in (y, X))
         if is_kept or not are_plain or not isinstance(X.native, pd.DataFrame):
             return y, X
+        if (X.values.dtypes == np.float32).any():  # another layout in memory would round otherwise
+            return y, X
         if not ignores_names(self.model, set(X.native.columns)):
             return y, X
         return replace(y, source=y.values.to_numpy()), replace(X, source=X.values.to_numpy())
@@ -214,22 +215,25 @@ class EstimatorTask(Task):
     def _is_row_wise(self) -> bool:
         return is_row_wise(self.model)
 
-    def _hash_of_probed_code(self) -> str:
-        """A hash of all that decides what the probe finds. A row-wise last step does not."""
-        *transformers, last = steps_of(self.model, fitted=False)
-        return digest(transformers if transformers and is_row_wise(last) else self.model)
+    def _probed_so_far(self) -> Probed:
+        """What the other inner runs of an outer one have found, if there are any.
 
-    def _folds_to_probe(self, plan: Plan, spot_checks: SpotChecks, code: str) -> frozenset[int]:
-        """The numbers of the folds to probe. `code` is the model's hash in an inner run."""
+        Models share that if they differ only in a row-wise last step, which no probe can accuse.
+        """
+        spot_checks = spot_checks_of_run()
+        if not spot_checks.is_inner or self._is_row_wise:
+            return Probed()
+        *transformers, last = steps_of(self.model, fitted=False)
+        code = transformers if transformers and is_row_wise(last) else self.model
+        return spot_checks.by_code[digest(code)]
+
+    def _folds_to_probe(self, plan: Plan, so_far: Probed) -> frozenset[int]:
+        """The numbers of the folds to probe."""
         if self.only_fits or self.coming:
             return frozenset()
         if self._is_row_wise:  # one probe confirms that, or else those of the outer run do
-            return frozenset() if spot_checks.is_inner else frozenset([plan[0].number])
-        places = spot_checked(plan)
-        if spot_checks.is_inner:
-            # One fold in each of three outer ones is as many as the model would get by itself.
-            places = {len(plan) - 1} if spot_checks.calls_for_a_probe(code) else set()
-        return folds_to_probe(plan, self.X, places)
+            return frozenset() if spot_checks_of_run().is_inner else frozenset([plan[0].number])
+        return folds_to_probe(plan, self.X, so_far.places_due(plan))
 
     def stand_in(self, entries: Ints) -> "EstimatorTask":
         return EstimatorTask(
