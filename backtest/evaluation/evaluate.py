@@ -273,7 +273,8 @@ def _from_own_ends(
 def run(task: Task, cv: str) -> Evaluation:
     """Evaluate a model on folds that are already planned. `cv` names their splitter."""
     problem = task.problem
-    notes = [*task.checked.notes, *problem.audited, *guard.check_model(task.model)]
+    notes = [*task.checked.notes, *problem.audited]
+    notes += guard.check_model(task.model, problem.y.values)
     if problem.fallback is not None:
         notes += guard.check_model(problem.fallback)
     notes += task.check_data()

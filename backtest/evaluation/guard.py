@@ -15,6 +15,7 @@ labels reach into the test block, and a model gets its rows only as `data.privat
 import sys
 import warnings
 from collections.abc import Hashable, Iterable
+from inspect import isfunction
 from itertools import islice
 from typing import Any
 
@@ -22,11 +23,11 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.functions.captured import holds_dated_rows
-from backtest.data import Flags, Floats, Ints, TimedTable, is_sparse, pluralise, ticks_of
+from backtest.data import Flags, Floats, Frame, Ints, TimedTable, is_sparse, pluralise, ticks_of
 from backtest.errors import FitError, LeakageError, SettingsError, describe_error
 from backtest.evaluation.loop import fitted_in
 from backtest.introspection.fitted import can_be_fitted, learned_state
-from backtest.introspection.objects import reachable
+from backtest.introspection.objects import attributes_of, reachable
 from backtest.models.protocol import clone_model
 from backtest.notes import Note
 from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
@@ -37,6 +38,8 @@ from backtest.splits.purged import unwrapped
 _COPY_R_SQUARED = 1 - 1e-8
 # With fewer rows than this, two columns can lie on a line by chance.
 FEWEST_ROWS = 4
+# An array that has the values of this many last rows of y is taken for a copy of it.
+_LAST_ROWS = 20
 # An error names this many of the attributes that a step has learned.
 _ATTRIBUTES_NAMED = 3
 # An unknown splitter is tried on this many made-up days, which hold the usual windows of years.
@@ -129,12 +132,12 @@ def require_reusable(plan: Plan, refit: int) -> None:
 # 3. The model
 
 
-def check_model(model: object) -> list[Note]:
+def check_model(model: object, y: Frame | None = None) -> list[Note]:
     """Refuse a model whose fresh copy, or any object inside that, has learned something.
 
-    Return a note for each object in the copy that holds dated rows of its own, and for each inner
-    search that ignores time. Neither is refused. The model itself may be fitted, so long as copying
-    it drops what it learned.
+    Return a note for each object in the copy that holds dated rows of its own or the last values
+    of y, and for each inner search that ignores time. None is refused. The model itself may be
+    fitted, so long as copying it drops what it learned.
     """
     notes = []
     for found in reachable(unfitted_copy(model), type(model).__name__, everything=True):
@@ -149,6 +152,9 @@ def check_model(model: object) -> list[Note]:
             )
         if holds_dated_rows(found.value):
             text = f"Unchecked: {name} holds dated rows of its own, which no fold can cut."
+            notes.append(Note("unchecked", text))
+        if y is not None and _holds_last_values(found.value, y):
+            text = f"Unchecked: {name} holds the values of y to their end, which no fold can cut."
             notes.append(Note("unchecked", text))
         if _searches_without_time(found.value):
             text = (
@@ -169,13 +175,32 @@ def unfitted_copy(model: object) -> Any:
             f"{model.__name__} is a class.", f"Pass a model, not its class: {model.__name__}(...)."
         )
     try:
-        return clone_model(model)
+        copy = clone_model(model)
     except Exception as error:
         raise FitError(
             f"Each fold needs a fresh copy of {type(model).__name__}, and copying it failed: "
             f"{describe_error(error)}.",
             "Keep only settings in __init__, and open resources in fit.",
         ) from error
+    for name, value in attributes_of(model).items():
+        is_a_replaced_method = callable(value) and isfunction(getattr(type(model), name, None))
+        if is_a_replaced_method and name not in attributes_of(copy):
+            raise SettingsError(
+                f"The method {name} was replaced on this {type(model).__name__}, and each fold's "
+                f"copy would go back to the usual one.",
+                "Write a subclass with that method.",
+            )
+    return copy
+
+
+def _holds_last_values(value: object, y: Frame) -> bool:
+    """Whether an array has all the last values of y, if those are too varied to recur by chance."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        return False
+    last = np.ravel(y.iloc[-_LAST_ROWS:].to_numpy())
+    if last.dtype.kind != "f" or not (last % 1).any():  # whole numbers are in any `arange`
+        return False
+    return len(np.unique(last)) > _LAST_ROWS / 2 and bool(np.isin(last, value).all())
 
 
 def _searches_without_time(step: Any) -> bool:

@@ -220,6 +220,26 @@ def test_dated_rows_inside_a_model_are_stated(table):
     assert "holds dated rows of its own" in result.notes[0]
 
 
+def test_an_array_of_the_target_inside_a_model_is_stated(table):
+    def stated(array):
+        class Reader(bt.Naive):
+            def forecast(self, steps, X=None):
+                return array[:steps]
+
+        notes = bt.evaluate(Reader(), table[0], cv=bt.LastFolds(2, 1)).notes
+        return any("holds the values of y" in note for note in notes)
+
+    assert stated(table[0].to_numpy())
+    assert not stated(table[0].to_numpy() + 1)
+
+
+def test_a_method_that_a_copy_would_lose_is_refused(table):
+    model = bt.AR(1)
+    model.forecast = lambda steps, X=None: np.zeros(steps)
+    with pytest.raises(bt.SettingsError, match="forecast was replaced"):
+        bt.evaluate(model, table[0], cv=bt.LastFolds(2, 1))
+
+
 def test_a_step_that_peeks_on_only_a_few_rows_is_found(table):
     def peek(X):
         ahead = X[["a"]].shift(-1)
