@@ -132,7 +132,7 @@ def require_reusable(plan: Plan, refit: int) -> None:
 # 3. The model
 
 
-def check_model(model: object, y: Frame | None = None) -> list[Note]:
+def check_model(model: object, y: "Frame | None" = None) -> list[Note]:
     """Refuse a model whose fresh copy, or any object inside that, has learned something.
 
     Return a note for each object in the copy that holds dated rows of its own or the last values

@@ -155,7 +155,8 @@ def as_frame(table: object, keys: KeyColumns) -> pd.DataFrame:
     read_as: dict[Hashable, Hashable] = {"time": keys.time, "id": keys.id}
     present = {*frame.columns, *frame.index.names}
     renamed = {own: key for own, key in read_as.items() if key not in present and own not in keys}
-    frame = frame.rename_axis(index=[renamed.get(name, name) for name in frame.index.names])
+    names = [renamed.get(name, name) for name in frame.index.names]
+    frame = frame.set_axis(frame.index.set_names(names))
     named = [name for name in frame.index.names if name is not None]
     in_index = [name for name in named if name in keys and name not in frame]
     return frame.reset_index(in_index) if in_index else frame

@@ -205,7 +205,7 @@ class EstimatorTask(Task):
         are_plain = all(one.order is None and is_one_array(one.values) for one in (y, X))
         if is_kept or not are_plain or not isinstance(X.native, pd.DataFrame):
             return y, X
-        if (X.values.dtypes == np.float32).any():  # another layout in memory would round otherwise
+        if X.values.to_numpy().dtype == np.float32:  # another layout in memory rounds otherwise
             return y, X
         if not ignores_names(self.model, set(X.native.columns)):
             return y, X
