@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from statistics import mode
 
 import numpy as np
@@ -40,7 +40,7 @@ from backtest.io.parse.numbers import is_number, number
 from backtest.notes import Note
 
 # Digits that a number would lose: the zeros of 000123, and the rounding that 1.6E+12 admits to.
-_LOST_AS_A_NUMBER = re.compile(r"0\d+|\d[.,]\d+E\+\d\d")
+_LOST_AS_A_NUMBER = re.compile(r"^(?:0\d+|\d[.,]\d+E\+\d\d)$", re.MULTILINE)
 # A piece of text this long stays in the processor's cache.
 _CACHED_BYTES = 2**18
 # How a row under the data says that its numbers are no observations.
@@ -96,9 +96,9 @@ def read_body(
 
 def _columns_to_keep_as_text(top: Top, names: Row, options: ReadOptions) -> set[int]:
     positions = set()
-    for position, name in enumerate(names[:TELLING_COLUMNS]):
-        written = (cell(row, position) for row in top.sample)
-        if key(name) in CODES or any(map(_LOST_AS_A_NUMBER.fullmatch, written)):
+    columns = zip_longest(*(row[:TELLING_COLUMNS] for row in top.sample), fillvalue="")
+    for position, (name, written) in enumerate(zip(names, columns, strict=False)):
+        if key(name) in CODES or _LOST_AS_A_NUMBER.search("\n".join(written)):
             positions.add(position)
     if options.date_format:
         positions.add(top.anchor.position)

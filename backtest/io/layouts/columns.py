@@ -18,7 +18,7 @@ _COMMON_MARKS = ["", ".", "..", "-", "null", "NA", "N/A", "ND", "NaN", "nan", "#
 # No number has this decimal mark, so with it pandas converts whole numbers only.
 _NO_DECIMAL = "\x01"
 # This many cells with a point or a comma are asked for the decimal mark.
-_VOTES = 500
+_VOTES = 200
 _HAS_MARK = r"[^:.,]*[.,][^:/-]*"  # but is no date or time of day
 # One decimal in ten ends in a zero, so this many all keep three digits once in fifty: 0.9 ** 37.
 _MIN_GROUPED = 37

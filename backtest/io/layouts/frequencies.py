@@ -16,14 +16,12 @@ from backtest.notes import Note
 # From the coarsest to the finest. Each starts with its year.
 _PERIODS = {"yearly": r"\d{4}", "quarterly": r"\d{4} ?Q\d", "monthly": r"\d{4} [A-Za-z]{3}"}
 _YEAR_DIGITS = 4
-_ENDS_IN_A_PART_OF_A_YEAR = re.compile(rb"\d{4}( ?Q\d| [A-Za-z]{3})\b[^\n]*\s*\Z")
-_LAST_BYTES = 50_000
 
 
 def read_finest(page: Page, options: ReadOptions, notes: list[Note]) -> RawTable | None:
     """Return the last block of rows, if each block before it is coarser and overlaps it in time."""
     top = page.top
-    if top is None or not _ENDS_IN_A_PART_OF_A_YEAR.search(page.text[-_LAST_BYTES:]):
+    if top is None:
         return None
     first_time = cell(top.sample[0], top.anchor.position)
     if not any(re.fullmatch(period, first_time) for period in _PERIODS.values()):

@@ -26,7 +26,7 @@ _LONGEST_VALUE = 80
 # A spreadsheet that took each line for one cell saves it in quotes. Two such lines show that. A
 # header above them may have needed none.
 _LINES_IN_QUOTES = re.compile(
-    rb'([^"\n]*[,;][^"\n]*\n)?("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}'
+    rb'((?=[^\n]*[,;])[^"\n]*+\n)?("(?=[^\n]*[^\d.,"\r\n][^\n]*[,;])([^"\n]|"")*"\r?\n){2}'
 )
 _LINE_IN_QUOTES = re.compile(rb'(?m)^"((?:[^"\n]|"")*)"(?=\r?$)')
 _CLOCK = re.compile(CLOCK)

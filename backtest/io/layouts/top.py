@@ -13,6 +13,8 @@ from backtest.io.parse.numbers import is_missing, is_number, number
 
 # This many rows of data show what a row of this table looks like.
 _SAMPLE_ROWS = 30
+# At most this many rows, evenly spaced, show which column holds the times.
+_ROWS_COUNTED = 60
 # A label with this many digits is an attempt at a date, and not a name such as "Q1" or "10Y".
 _DIGITS_IN_A_DATE = 4
 
@@ -30,7 +32,8 @@ class Anchor:
         numbers: Counter[int] = Counter()
         wholes: Counter[int] = Counter()
         dates: Counter[int] = Counter()
-        for row in rows:
+        filled = [row for row in rows if any(row)]
+        for row in filled[:: len(filled) // _ROWS_COUNTED + 1]:
             for position, text in enumerate(row[:TELLING_COLUMNS]):
                 if is_number(text):
                     numbers[position] += 1
