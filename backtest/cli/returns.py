@@ -7,6 +7,7 @@ from cyclopts import Parameter
 from backtest.cli.output import Output
 from backtest.cli.source import ReturnsKind, Source, returns_of
 from backtest.cli.trading import Label, RiskFree, Trials, load_benchmark, load_cash
+from backtest.notes import Note
 
 ReturnsFile = Annotated[
     str,
@@ -50,12 +51,18 @@ def returns(
     import pandas as pd
 
     import backtest
+    from backtest.data import abbreviate
 
     table, notes = source.load(data)
     if column:
         table = pd.concat([source.load_column(data, name)[0] for name in column], axis=1)
+    elif isinstance(table, pd.DataFrame):
+        texts = table.select_dtypes(exclude="number").columns
+        if len(texts):
+            table = table.drop(columns=texts)
+            notes.append(Note("assumed", f"Left out the text in {abbreviate(texts)}."))
     if kind == "prices":
-        curves = pd.DataFrame(table).select_dtypes("number")
+        curves = pd.DataFrame(table)
         table = pd.DataFrame({name: returns_of(curve.dropna()) for name, curve in curves.items()})
     rival = None
     if benchmark:

@@ -61,8 +61,8 @@ def test_bad_input_exits_with_two_and_a_message(run, arguments, message):
 
 def test_an_equity_curve_is_refused_as_returns_with_a_flag_that_works(run):
     close = bt.load_sample("sp500")["close"].rename("fund").tail(600)
-    close.to_csv("equity.csv")
-    close.pct_change().dropna().to_csv("returns.csv")
+    close.to_frame().assign(remark="fine").to_csv("equity.csv")
+    close.pct_change().dropna().to_frame().assign(remark="fine").to_csv("returns.csv")
     assert "add --kind prices" in run("returns", "equity.csv")[2]
     assert run("returns", "equity.csv", "--kind", "prices")[1] == run("returns", "returns.csv")[1]
 

@@ -211,13 +211,29 @@ def user_code_error(name: str, error: BaseException) -> FitError:
     remedy = "Correct the code, or the data that it was given."
     if isinstance(error, KeyError | AttributeError):
         remedy = _with_advice_on_columns(remedy, platform_frames)
+    elif isinstance(error, TypeError):
+        remedy = _with_advice_on_text(remedy, platform_frames)
     return FitError(f"{name} failed{where}: {describe_error(error)}.", remedy)
+
+
+def _tables_at_work(frames: list[FrameType]) -> list[pd.DataFrame]:
+    """Return the DataFrames whose methods were running, outermost first."""
+    receivers = [frame.f_locals.get("self") for frame in frames]
+    return [receiver for receiver in receivers if isinstance(receiver, pd.DataFrame)]
+
+
+def _with_advice_on_text(remedy: str, frames: list[FrameType]) -> str:
+    """Add to a remedy the columns of text in the DataFrame on which a computation failed."""
+    for table in _tables_at_work(frames)[:1]:
+        texts = [name for name, column in table.items() if pd.api.types.is_string_dtype(column)]
+        if texts:
+            return f"The table holds text in {abbreviate(texts)}. {remedy}"
+    return remedy
 
 
 def _with_advice_on_columns(remedy: str, frames: list[FrameType]) -> str:
     """Add to a remedy the columns of the DataFrame in which a lookup failed, if it was one."""
-    receivers = [frame.f_locals.get("self") for frame in frames]
-    tables = [receiver for receiver in receivers if isinstance(receiver, pd.DataFrame)]
+    tables = _tables_at_work(frames)
     if not tables:
         return remedy
     columns = tables[-1].columns

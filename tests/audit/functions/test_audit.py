@@ -313,3 +313,9 @@ def test_logs_namesakes_and_unread_settings_are_not_outside_data():
     for _ in range(2):
         result = assert_no_lookahead(spy, data)
     assert "draws has about one value a row" in result.notes[0]
+
+
+def test_a_computation_that_fails_on_text_names_that_column():
+    prices = pd.DataFrame({"a": np.arange(1.0, 60), "remark": "fine"})
+    with pytest.raises(bt.FitError, match="holds text in remark"):
+        bt.audit(lambda data: data.pct_change(), prices)
