@@ -35,6 +35,8 @@ from backtest.errors import DataError, SettingsError
 TIME = "ds"
 ID = "unique_id"
 TARGET = "y"
+OTHER_NAMES = {TIME: ("date", "time"), ID: ("id",), TARGET: ("actual",)}
+"""What a table of forecasts may call those columns instead."""
 
 # A column is judged by its first value that is not missing. The search for one stops after this
 # many rows, so that it costs nothing on a long table.

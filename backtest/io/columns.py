@@ -79,5 +79,5 @@ def choose(names: Sequence[str], numeric: dict[int, str], wanted: str | int | No
 
 
 def _listing(names: Sequence[str], positions: Collection[int]) -> str:
-    entries = [f"{names[at]} ({at})" if names[at] else str(at) for at in positions]
+    entries = [f"{names[at]} ({at})" if names[at] else f"no name ({at})" for at in positions]
     return abbreviate(entries, _MOST_LISTED)

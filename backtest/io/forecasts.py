@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from backtest.data import Times, abbreviate
+from backtest.data.columns import OTHER_NAMES
 from backtest.data.dtypes import strip_text
 from backtest.errors import DataError
 from backtest.io.cells import RawTable
@@ -39,6 +40,10 @@ def load_columns(
 
     def build(raw: RawTable, notes: list[Note]) -> pd.DataFrame:
         asked = {_position_of(raw, name): name for name in (*times, *labels, *numbers)}
+        for name in set(times) - {asked[at] for at in asked if at is not None}:
+            others = [at for at in raw.positions if raw.keys[at] in OTHER_NAMES.get(name, ())]
+            if len(others) == 1:
+                asked.setdefault(others[0], name)
         positions = [at for at in raw.positions if not is_row_count(raw, at)]
         names = {at: asked.get(at, raw.label(at)) for at in positions}
         if len(set(names.values())) < len(names):

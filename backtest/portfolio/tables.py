@@ -62,6 +62,12 @@ class TableReader(NamedTuple):
             panel = pd.DataFrame(table)
             if panel.shape[1] == 1 and not has_repeats(panel.index):
                 return unstack_ids(panel.iloc[:, 0])
+            if panel.shape[1] > 1:
+                raise DataError(
+                    f"The weights have a row for each time and asset, and the columns "
+                    f"{abbreviate(panel.columns)}. So did the prices, which are a panel.",
+                    "Start from data['close'].unstack(), which has a column for each asset.",
+                )
         shape = f" of shape {given.shape}" if hasattr(given, "shape") else ""
         raise DataError(
             f"The weights are a {type(given).__name__}{shape}, which does not fit the prices' "

@@ -299,8 +299,9 @@ class RunRecorder:
             most_alike = int(np.argmax(correlations))
             reason = (
                 f"This is run {number} of the study. Each new idea is one more chance of a lucky "
-                f"pass, so it is tested more strictly. It is most like run {most_alike + 1} "
-                f"(correlation {correlations[most_alike]:.2f}), and its level is"
+                f"pass, so it is tested more strictly. Of the earlier runs it is most like run "
+                f"{most_alike + 1} (correlation {correlations[most_alike]:.2f}). This run's "
+                f"level is"
             )
         run_charge = charge(np.array(correlations), np.array(levels), np.array(shares))
         return _Placement(number, run_charge, run_charge.level, reason)

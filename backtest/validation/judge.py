@@ -12,6 +12,7 @@ from backtest.data import abbreviate, fingerprint, pluralise
 from backtest.introspection.identity import digest
 from backtest.models.protocol import model_name
 from backtest.notes import Note, Option
+from backtest.portfolio.market.spikes import spike_notes
 from backtest.portfolio.performance import performance_of
 from backtest.stats.multiplicity import level_for_each
 from backtest.stats.sharpe import (
@@ -78,6 +79,7 @@ def judge(name: str, sample: OutOfSample, cv: object, recording: Recording) -> V
     performance = performance_of(walk.orders, sample.ledger, bars, sample.tested, sample.benchmark)
     capacity, capacity_notes = margins.capacity(sample)
     notes = [*_notes(walk), *performance.notes, *capacity_notes, *history.notes]
+    notes += spike_notes(sample.ledger.assets, bars.times)
     if in_vault and verdict.doubts:
         text = "Settling a doubt now takes another opening, at a stricter level, with "
         notes.append(Note("warning", text, Option("again", True), "."))

@@ -252,7 +252,13 @@ class Validation(Result):
             if self._has_a_choice:
                 finding += f" against {self.in_sample_sharpe:.2f} for the best candidate in sample"
         doubts = [doubt.text for doubt in self.doubts]  # which the report lists by themselves
-        return Headline(f"{finding}.", *(text for text in self.reasons if text not in doubts))
+        tests = [text for text in self.reasons if text not in doubts]
+        if self.verdict == "inconclusive" and self.doubts:
+            kinds = " and ".join(doubt.kind for doubt in self.doubts)
+            tests.append(
+                f"But something other than skill may explain it: see the doubt on {kinds}."
+            )
+        return Headline(f"{finding}.", *tests)
 
     def report(self) -> Report:
         first, last = map(show_time, self.performance.returns.index[[0, -1]])

@@ -299,7 +299,8 @@ def test_a_table_without_cutoffs_takes_them_from_each_series_own_times(tmp_path)
     table = wide.rename_axis(index="ds", columns="unique_id").stack().dropna().rename("y")
     table = table.reset_index().assign(flat=5.0)
     table.to_csv(tmp_path / "forecasts.csv", index=False)
-    for given in (table[::-1], bt.read_frame(tmp_path / "forecasts.csv")):
+    renamed = table.rename(columns={"ds": "date", "y": "actual"})
+    for given in (table[::-1], renamed, bt.read_frame(tmp_path / "forecasts.csv")):
         predictions = bt.evaluate_forecasts(given, horizon=1)["flat"].predictions
         origins = predictions.groupby("id")["origin"].agg(sorted)
         assert origins.to_dict() == {"a": list(days[:-1]), "b": list(days[[1, 2, 4]])}

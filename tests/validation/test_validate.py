@@ -298,3 +298,19 @@ def test_spa_does_not_take_the_markets_drift_for_alpha():
 def test_the_sign_of_a_probability_is_refused():
     with pytest.raises(bt.SettingsError, match="always be long"):
         bt.EstimatorStrategy(LogisticRegression(), np.sign, np.sign, method="predict_proba")
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_a_price_that_leaps_and_goes_back_is_named(comes_back):
+    close = market(300).rename("close")
+    close.iloc[200 : 201 if comes_back else None] *= 2
+    notes = bt.validate(lambda prices: np.sign(prices.diff(5)), close).notes
+    named = [note for note in notes if f"close on {close.index[200].date()} (+" in note]
+    assert bool(named) == comes_back
+
+
+def test_a_rule_for_closes_that_is_given_a_panel_is_told_how_to_get_them():
+    closes = pd.DataFrame({"a": market(300, 0), "b": market(300, 1)}).stack()
+    panel = pd.DataFrame({"close": closes, "volume": 1.0})
+    with pytest.raises(bt.DataError, match="unstack"):
+        bt.validate(lambda prices: np.sign(prices.diff(5)), panel)

@@ -103,7 +103,7 @@ _EXPLANATIONS: dict[LeakKind, tuple[str, str]] = {
     ),
     "same bar": (
         "A position earns the return of the bar that it was decided from, which is over by then.",
-        "Hold it from the next bar on, with shift(1).",
+        "Hold it from the next bar on, with shift(1). In a loop, decide from the bar before.",
     ),
     "placebo": (
         "The gain is there even when the prices move at random, so the positions know the future.",

@@ -118,7 +118,7 @@ class Leak:
     >>> leak.kind, leak.locations[0].source  # doctest: +SKIP
     ('same bar', 'profit = (returns > 0) * returns')
     >>> leak.remedy  # doctest: +SKIP
-    'Hold it from the next bar on, with shift(1).'
+    'Hold it from the next bar on, with shift(1). In a loop, decide from the bar before.'
     """
 
     kind: LeakKind

@@ -25,7 +25,7 @@ from backtest.data import (
     show_time,
     to_pandas,
 )
-from backtest.data.columns import ID, TARGET, TIME, index_from
+from backtest.data.columns import ID, OTHER_NAMES, TARGET, TIME, index_from
 from backtest.data.times import in_terms_of, is_zoned
 from backtest.errors import DataError, SettingsError, require_count
 from backtest.notes import Message, Option
@@ -151,15 +151,22 @@ def as_frame(table: object, keys: KeyColumns) -> pd.DataFrame:
             f"Each column needs one name of its own, and they are {abbreviate(frame.columns)}.",
             "Rename them.",
         )
-    # `read_frame` moves the times and the ids to the index, under these names.
-    read_as: dict[Hashable, Hashable] = {"time": keys.time, "id": keys.id}
-    present = {*frame.columns, *frame.index.names}
-    renamed = {own: key for own, key in read_as.items() if key not in present and own not in keys}
-    names = [renamed.get(name, name) for name in frame.index.names]
-    frame = frame.set_axis(frame.index.set_names(names))
+    frame = _with_usual_names(frame, keys)
     named = [name for name in frame.index.names if name is not None]
     in_index = [name for name in named if name in keys and name not in frame]
     return frame.reset_index(in_index) if in_index else frame
+
+
+def _with_usual_names(frame: pd.DataFrame, keys: KeyColumns) -> pd.DataFrame:
+    """Rename a column or a level that stands for an absent key, as "date" does for "ds"."""
+    present = [*frame.columns, *frame.index.names]
+    renamed: dict[Hashable, Hashable] = {}
+    for key, other_names in OTHER_NAMES.items():
+        found = [name for name in present if name in other_names and name not in keys]
+        if key in keys and key not in present and len(found) == 1:
+            renamed[found[0]] = key
+    index = frame.index.set_names([renamed.get(name, name) for name in frame.index.names])
+    return frame.set_axis(index).rename(columns=renamed) if renamed else frame
 
 
 def with_cutoffs(frame: pd.DataFrame, keys: KeyColumns, horizon: int) -> pd.DataFrame:

@@ -94,10 +94,10 @@ def _room_for_delay(case: Case, left: Alpha) -> tuple[str, float]:
     fatal = np.flatnonzero(alphas <= 0)
     if len(fatal) and fatal[0] == 1:
         return "gone if it trades one bar late", 1
-    late = f"trading a bar late leaves {alphas[1] * case.assets.per_year:.1%}"
+    late = f"on older data; trades 1 bar late leave {alphas[1] * case.assets.per_year:.1%}"
     if not len(fatal):
         return late, math.nan
-    return f"{late}; {fatal[0]} bars late, none", int(fatal[0])
+    return f"{late}, and {fatal[0]} bars late nothing", int(fatal[0])
 
 
 def _holdings_at_fresh_prices(case: Case) -> Floats:

@@ -31,7 +31,7 @@ def stress(case: Case) -> Stress:
     n_best = _fatal_best_bars(case)
     reading = ""
     if not math.isnan(n_best):
-        reading = f"it would be gone without its {pluralise(int(n_best), 'best bar')}"
+        reading = f"all of it comes from its {pluralise(int(n_best), 'best bar')}"
     is_wild = _wild_moves(case)
     if not is_wild.any():
         return Stress(case.alpha, reading, n_best)

@@ -30,7 +30,7 @@ from backtest.stats.serial import autocorrelation
 
 ReturnsLike: TypeAlias = TableLike | Mapping[Any, TableLike]
 
-_PRICES_FLAG = FlagAdvice("kind", text=" For a file of equity curves, add --kind prices.")
+_PRICES_FLAG = FlagAdvice("kind", text="For a file of equity curves, add --kind prices. ")
 
 # Running totals stay where they were, and grow far beyond any one bar's return. Interest on bills
 # stays where it was too, but comes to much less than this a year.
@@ -152,12 +152,12 @@ def _require_fractions(values: Floats, names: "pd.Index[Any]", per_year: float) 
         typical = float(np.median(np.abs(known)))
         if looks_like_prices(known, per_year):
             raise DataError(
-                f"{name} is always positive and typically {typical:.4g}: it looks like prices or "
+                f"{name} is always positive and typically {typical:,.6g}: it looks like prices or "
                 f"an equity curve, and not like returns.",
                 Message(
+                    _PRICES_FLAG,
                     "Pass its pct_change(). If it is 1 + r, subtract 1; if it is in percent, "
                     "divide it by 100.",
-                    _PRICES_FLAG,
                 ),
             )
         is_large = typical * per_year > _MAX_STEADY_YEARLY_RETURN

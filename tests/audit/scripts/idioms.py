@@ -257,6 +257,12 @@ weekly = df.close.resample("W").last().pct_change()«¦.shift()»
 week = weekly.reindex(df.index, method="bfill")
 print((np.sign(week).shift() * ret).sum())
 """,
+    "a month's last close on its first day": BARS
+    + """\
+monthly = df.close.resample("«MS¦ME»").last()
+rises = (monthly.diff() > 0).astype(float).reindex(df.index, method="ffill")
+print((rises.shift() * ret).sum())
+""",
     "months": WIDE
     + """\
 monthly = px.resample("ME").last().pct_change()

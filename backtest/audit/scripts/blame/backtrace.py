@@ -209,11 +209,11 @@ class Backtrace:
         return not any(map(self._moved_before_the_cut, inputs))
 
     def _gives_values_earlier_dates(self, node: Node, sources: list[Node]) -> bool:
-        """Return whether a copy with more rows dates its values too early, as `reindex` may.
+        """Return whether a copy with other rows dates its values too early, as `resample` may.
 
         Such a copy is held against the rows that its values come from, which always explain it.
         """
-        if not node.is_copy or any(source.rows >= node.rows for source in sources):
+        if not node.is_copy or any(source.rows == node.rows for source in sources):
             return False
         are_dated = all(one.cells and one.cells.stamps() is not None for one in sources)
         were_in_time = are_dated and not any(map(self._moved_before_the_cut, sources))
