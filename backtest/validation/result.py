@@ -255,9 +255,7 @@ class Validation(Result):
         tests = [text for text in self.reasons if text not in doubts]
         if self.verdict == "inconclusive" and self.doubts:
             kinds = " and ".join(doubt.kind for doubt in self.doubts)
-            tests.append(
-                f"But something other than skill may explain it: see the doubt on {kinds}."
-            )
+            tests.append(f"But it may not be skill: see the doubt on {kinds}.")
         return Headline(f"{finding}.", *tests)
 
     def report(self) -> Report:

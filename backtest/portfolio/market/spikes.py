@@ -17,12 +17,13 @@ def spike_notes(assets: Assets, times: Times) -> list[Note]:
     returns = assets.returns
     is_large = (returns >= _LEAST_FACTOR - 1) | (returns <= 1 / _LEAST_FACTOR - 1)
     spikes = []
-    for asset in np.flatnonzero(is_large.any(axis=0)):
+    for asset in np.flatnonzero(is_large.any(axis=0)).tolist():
         with np.errstate(divide="ignore", invalid="ignore"):  # after a total loss
             moves = np.log1p(returns[:, asset])
             is_taken_back = moves[1:] / moves[:-1] < -0.5
         is_unusual = np.abs(moves) > _TYPICAL_MOVES * np.median(np.abs(moves[moves != 0]))
-        for bar in np.flatnonzero((is_large[:, asset] & is_unusual)[:-1] & is_taken_back):
+        is_a_leap = is_large[:, asset] & is_unusual
+        for bar in np.flatnonzero(is_a_leap[:-1] & is_taken_back).tolist():
             size = f"{returns[bar, asset]:+.0%}"
             spikes.append(f"{assets.names[asset]} on {show_time(times[bar])} ({size})")
     if not spikes:
