@@ -202,6 +202,7 @@ class _Walk:
         self._enters = enters
         self._mentioned: set[str] = set()
         self._passed_packages: set[str] = set()
+        self._seen: dict[int, object] = {}
 
     def starting_at(self, root: Reached) -> Iterator[Reached]:
         """Yield each object once, and each string, bytes, int, float or None wherever it occurs.
@@ -209,7 +210,7 @@ class _Walk:
         An object keeps the name of the first way that led to it. Children that wait for their word
         are taken up only when nothing else is left, and are never yielded if no code mentions it.
         """
-        seen: dict[int, object] = {}
+        seen = self._seen
         stack = [root]
         waiting: list[Reached] = []  # for some code to mention their words
         while stack:
@@ -234,6 +235,10 @@ class _Walk:
                 waiting.append(child)
             else:
                 stack.append(child)
+
+    def _unseen(self, pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+        """Leave out the named values that have been visited, as most of a library's soon are."""
+        return [pair for pair in pairs if id(pair[1]) not in self._seen]
 
     def _owner(self, module: Globals, found: Reached) -> Owner:
         """Return whose code a module is. Code too deep in a library counts as the platform's.
@@ -288,7 +293,8 @@ class _Walk:
         if owner == "library":
             found = found._replace(depth=found.depth + 1)
         only_named = found._replace(passed=False) if found.passed else found
-        children = [only_named.part(name, item) for name, item in _globals_read(function).items()]
+        unseen = self._unseen(_globals_read(function).items())
+        children = [only_named.part(name, item) for name, item in unseen]
         children += [found.part(name, default) for name, default in _defaults(function).items()]
         for key, item in vars(function).items():
             if not is_dunder(key):
@@ -362,7 +368,7 @@ class _Walk:
         if not self._everything:  # a walk of everything makes hashes, which studies have stored
             pairs += self._methods_behind_super(kind, found, members)
         children = []
-        for key, item in pairs:
+        for key, item in self._unseen(pairs):
             word = key if is_read_by_name and not is_dunder(key) else None
             children.append(found.part(f"{name}.{key}", item, word))
         return children
@@ -413,6 +419,8 @@ def _defaults(function: FunctionType) -> dict[str, Any]:
     if "__signature__" in vars(function):  # a decorator has said what the parameters are
         parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
         return {one.name: one.default for one in parameters if one.default is not one.empty}
+    if not (function.__defaults__ or function.__kwdefaults__):
+        return {}
     # A signature is slow to make, and the code object has the same names.
     code = function.__code__
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -438,8 +446,8 @@ def _globals_read(function: FunctionType) -> dict[str, Any]:
     code = function.__code__
     namespace = function.__globals__
     mentioned = mentions(code)
-    names = mentioned.variables - set(code.co_freevars)
-    values = {name: namespace[name] for name in sorted(names) if name in namespace}
+    names = (mentioned.variables & namespace.keys()).difference(code.co_freevars)
+    values = {name: namespace[name] for name in sorted(names)}
     package = namespace.get("__package__")
     for module, n_dots in sorted(mentioned.modules):
         if n_dots and not package:  # a relative import, which cannot work outside a package

@@ -131,11 +131,12 @@ class OptimizerStrategy(Model):
         """
         self.kind = kind_of(history, self.kind)
         returns = returns_of(history, self.kind)
-        returns = returns[any_in_row(~np.isnan(returns.to_numpy(float)))]
+        returns = returns.take(np.flatnonzero(any_in_row(~np.isnan(returns.to_numpy(float)))))
         eligible = self._eligible(returns)
         shared = _shared_history(eligible)
-        self.left_out_ = tuple(eligible.columns.difference(shared.columns, sort=False))
+        self.left_out_: tuple[Hashable, ...] = ()
         if shared.shape != eligible.shape:
+            self.left_out_ = tuple(eligible.columns.difference(shared.columns, sort=False))
             current_trading_fold().notes.append(_SHORT_HISTORIES)
 
         self.estimator_ = clone_model(self.estimator)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -328,6 +329,8 @@ def _later_positions(value: object, data: Dataset, cut: int, last: int | None = 
 
 def _as_frame(value: Any) -> pd.DataFrame | None:
     """Convert a table of any library, a dict by date, or a list of dated records; else None."""
+    if isinstance(value, str | FunctionType | type):  # as most that a walk of code comes to are
+        return None
     if isinstance(value, PANDAS) or is_foreign(value):
         return pd.DataFrame(to_pandas(value))
     if isinstance(value, Mapping) and _has_a_date(islice(value, 1)):
