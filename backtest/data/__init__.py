@@ -27,6 +27,7 @@ from backtest.data.types import (
 )
 from backtest.data.values import (
     any_in_row,
+    distinct,
     finite_values,
     one_series,
     real_values,
@@ -54,6 +55,7 @@ __all__ = [
     "any_in_row",
     "copier",
     "describe_rows",
+    "distinct",
     "end_times",
     "fingerprint",
     "finite_values",

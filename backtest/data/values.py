@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from backtest.data.types import PANDAS, Array, Column, Flags, Floats, Frame, Times
+from backtest.data.types import PANDAS, Array, Column, Flags, Floats, Frame, Ints, Times
 from backtest.data.words import abbreviate, as_singular, describe_rows
 from backtest.errors import DataError
 
@@ -71,6 +71,14 @@ def any_in_row(flags: "Frame | Array") -> Flags:
     """Return, for each row, whether any of its flags is set. Rows may have any number of axes."""
     axes_of_a_row = tuple(range(1, np.ndim(flags)))
     return np.asarray(np.asarray(flags).any(axis=axes_of_a_row))
+
+
+def distinct(integers: Ints) -> Ints:
+    """Return what `np.unique` does. That hashes integers, which for many is far slower."""
+    ordered = np.sort(integers, axis=None)
+    is_new = np.ones(len(ordered), dtype=bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_new]
 
 
 def one_series(table: Frame, name: str = "y") -> Column:

@@ -30,6 +30,8 @@ class Probed:
 
     def places_due(self, plan: Plan) -> set[int]:
         """The places of the first, middle and last folds, if they test on some new time."""
+        if not self.times:
+            return _spot_checked(plan)
         return {at for at in _spot_checked(plan) if not _test_times(plan, at) <= self.times}
 
     def record(self, plan: Plan, needs_history: bool) -> None:
@@ -65,4 +67,4 @@ def spot_checks_of_run() -> SpotChecks:
 
 
 def _test_times(plan: Plan, place: int) -> set[Hashable]:
-    return set(plan.axis.at(np.asarray(plan[place].test)))
+    return set(plan.axis.at(np.asarray(plan[place].test)).unique())

@@ -224,11 +224,11 @@ def _tables_at_work(frames: list[FrameType]) -> list[pd.DataFrame]:
 
 def _with_advice_on_text(remedy: str, frames: list[FrameType]) -> str:
     """Add to a remedy the columns of text in the DataFrame on which a computation failed."""
-    for table in _tables_at_work(frames)[:1]:
-        texts = [name for name, column in table.items() if pd.api.types.is_string_dtype(column)]
-        if texts:
-            return f"The table holds text in {abbreviate(texts)}. {remedy}"
-    return remedy
+    tables = _tables_at_work(frames)
+    if not tables:
+        return remedy
+    texts = [name for name, column in tables[0].items() if pd.api.types.is_string_dtype(column)]
+    return f"The table holds text in {abbreviate(texts)}. {remedy}" if texts else remedy
 
 
 def _with_advice_on_columns(remedy: str, frames: list[FrameType]) -> str:

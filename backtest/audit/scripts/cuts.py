@@ -16,9 +16,9 @@ import numpy as np
 from backtest.audit.scripts.lineage.graph import Branches, Observed, Target, ancestry
 from backtest.audit.scripts.runner.timing import Cut, Known
 from backtest.audit.scripts.samples import Layout, Sample
-from backtest.audit.scripts.values import NEVER, distinct
+from backtest.audit.scripts.values import NEVER
 from backtest.audit.scripts.violations import AlteredRuns
-from backtest.data import Flags, Floats, Ints
+from backtest.data import Flags, Floats, Ints, distinct
 
 # The next five are shares of the way through some times.
 # The first cut is late, so that most scored rows lie before it and can show a far-reaching leak.

@@ -35,8 +35,8 @@ from backtest.audit.scripts.lineage.graph import (
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.rows import Clock
 from backtest.audit.scripts.runner.timing import Cut
-from backtest.audit.scripts.values import NEVER, Cells, distinct, is_discrete
-from backtest.data import Array, Flags, Floats, Ints
+from backtest.audit.scripts.values import NEVER, Cells, is_discrete
+from backtest.data import Array, Flags, Floats, Ints, distinct
 
 # A loop may make thousands of pairs. To save time, a cut looks at this many that lie beside it,
 # and about as many again from all over.

@@ -122,14 +122,6 @@ def ticks_from(times: Times) -> Ints:
     return np.asarray(clock).astype(np.int64)
 
 
-def distinct(ticks: Ints) -> Ints:
-    """Return what `np.unique` does. That hashes integers, which for many is far slower."""
-    ordered = np.sort(ticks, axis=None)
-    is_new = np.ones(len(ordered), dtype=bool)
-    is_new[1:] = ordered[1:] != ordered[:-1]
-    return ordered[is_new]
-
-
 # From a script's values to numbers
 
 

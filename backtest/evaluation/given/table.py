@@ -165,8 +165,10 @@ def _with_usual_names(frame: pd.DataFrame, keys: KeyColumns) -> pd.DataFrame:
         found = [name for name in present if name in other_names and name not in keys]
         if key in keys and key not in present and len(found) == 1:
             renamed[found[0]] = key
+    if not renamed:
+        return frame
     index = frame.index.set_names([renamed.get(name, name) for name in frame.index.names])
-    return frame.set_axis(index).rename(columns=renamed) if renamed else frame
+    return frame.set_axis(index).rename(columns=renamed)
 
 
 def with_cutoffs(frame: pd.DataFrame, keys: KeyColumns, horizon: int) -> pd.DataFrame:

@@ -188,7 +188,7 @@ class EstimatorTask(Task):
         if runner.with_history and not self.needs_history:
             text = f"{self.name} uses earlier rows, so it got them attached."
             notes.insert(0, Note("method", text))
-        if probed:
+        if probed and spot_checks_of_run().is_inner:  # or no other run would read it
             so_far.record(checked.plan, runner.with_history)
         made.put_outcomes(due, outcomes)
         made.notes += notes

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backtest.data import Ints
+from backtest.data import Ints, distinct
 
 # A batch of so many entries outweighs the fixed cost of numpy, and still fits in the CPU cache.
 _BATCH = 8192
@@ -52,7 +52,7 @@ def _follow_chains(n_entries: int, follow: Callable[[Ints], Ints]) -> Ints:
         # Chains may never meet, as when all trades last equally long. So give up on them once
         # they have taken twice the batches that all the entries would.
         for _ in range(2 * spacing):
-            heads = _distinct(reached[following[reached] == _UNSEEN])
+            heads = distinct(reached[following[reached] == _UNSEEN])
             if not len(heads):
                 return following
             reached = follow(heads)
@@ -63,9 +63,3 @@ def _follow_chains(n_entries: int, follow: Callable[[Ints], Ints]) -> Ints:
         batch = unseen[first : first + _BATCH]
         following[batch] = follow(batch)
     return following
-
-
-def _distinct(positions: Ints) -> Ints:
-    """Return positions sorted and without repeats. `np.unique` hashes them, and is far slower."""
-    positions = np.sort(positions)
-    return positions[np.diff(positions, prepend=-1) > 0]

@@ -7,9 +7,10 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 
 from backtest.audit.scripts.comparer import moved_cells
-from backtest.audit.scripts.values import Cells, column_hashes, distinct
+from backtest.audit.scripts.values import Cells, column_hashes
 from backtest.audit.scripts.violations import _is_rare
 from backtest.audit.tolerance import differences, scale_of
+from backtest.data import distinct
 
 SHAPE = 7, 2
 FACTORS = st.sampled_from([1, 1 + 1e-12, 1 + 1e-7, 1 + 2**-17, 1 + 1e-4, 1.01, -1, np.nan, np.inf])

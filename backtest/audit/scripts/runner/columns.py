@@ -18,8 +18,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.audit.scripts.runner.sources import Source
-from backtest.audit.scripts.values import distinct
-from backtest.data import Floats, Ints, wall_clock
+from backtest.data import Floats, Ints, distinct, wall_clock
 
 NEARLY_ALWAYS = 0.98
 """A relation between columns is taken as a rule from this share of rows, or this correlation, on.

@@ -25,8 +25,18 @@ from backtest.audit.scripts.runner.numerals import (
     line_starts,
     overwrite_plain_cells,
 )
-from backtest.audit.scripts.values import cells_from, code_of, distinct, row_blocks, ticks_from
-from backtest.data import PANDAS, Flags, Floats, Ints, Times, is_dated, is_foreign, to_pandas
+from backtest.audit.scripts.values import cells_from, code_of, row_blocks, ticks_from
+from backtest.data import (
+    PANDAS,
+    Flags,
+    Floats,
+    Ints,
+    Times,
+    distinct,
+    is_dated,
+    is_foreign,
+    to_pandas,
+)
 from backtest.data.columns import holds_dates
 from backtest.data.frames import is_lazy
 from backtest.errors import DataError
