@@ -17,7 +17,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Fit, Input, Prediction, Probe
+from backtest.audit.scripts.lineage.graph import (
+    AFTERWARDS,
+    RESULT,
+    Fit,
+    Input,
+    Pair,
+    Prediction,
+    Probe,
+)
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import parts_of
 from backtest.audit.scripts.runner.replayer import Replayer
@@ -44,6 +52,9 @@ NO_CELLS = np.zeros((1, 1), dtype=bool)
 _CLASS_DTYPES = "biuOU"
 # No rounding moves a number by this share of its size. It is ten times the widest tolerance.
 _FAR = 1e-4
+
+LastLaps = dict[Place, int]
+"""For some loops, the number of the last pass that a run must make."""
 
 
 @dataclass(eq=False)
@@ -76,6 +87,14 @@ class RunDiff:
     """For each run of a backtesting library, a hash of the orders on each bar, by its tick."""
     is_complete: bool = True
     """False if the script failed on the way."""
+    last_laps: LastLaps | None = None
+    """The passes that it had to make, if it was ended there. None if it went on to the scores."""
+
+    def has_reached(self, pair: Pair) -> bool:
+        """Return whether the run surely got as far as the pass that made a pair."""
+        if self.last_laps is None:
+            return self.is_complete
+        return pair.lap <= self.last_laps.get(pair.within[-1].place, -1)
 
     def has_moved(self, fits: Iterable[Fit]) -> bool:
         """Return whether any of these fits was given other data than in the first run."""
@@ -116,7 +135,7 @@ class Comparer(Replayer):
     """Feeds a run its altered data, and fills a `RunDiff` as the script's operations go by.
 
     `alteration` is None for a run on unaltered data. `finish` ends the run, and is called once
-    there is nothing more to see.
+    there is nothing more to see: at the last score or, with `last_laps`, once they are all made.
     """
 
     def __init__(
@@ -126,6 +145,7 @@ class Comparer(Replayer):
         recording: Recording,
         watchlist: Watchlist,
         alteration: Alteration | None,
+        last_laps: LastLaps | None,
         finish: Callable[[], None],
     ) -> None:
         super().__init__(
@@ -134,6 +154,8 @@ class Comparer(Replayer):
         self._recording = recording
         self._watchlist = watchlist
         self._alteration = alteration
+        self._last_laps = last_laps
+        self._laps_to_make = dict(last_laps or {})
         self._finish = finish
         self._diff = RunDiff(unseen=set(watchlist.numbers))
         self._probes = watchlist.due
@@ -155,6 +177,16 @@ class Comparer(Replayer):
         return self._diff
 
     # The hooks that the running script calls
+
+    def passed(self, loop: Loop) -> None:
+        """End the run if every loop has made the passes that it must."""
+        last_lap = self._laps_to_make.get(loop.place)
+        if last_lap is None or loop.lap <= last_lap:
+            return
+        del self._laps_to_make[loop.place]
+        if not self._laps_to_make and self.is_watching:
+            self._diff.last_laps = self._last_laps
+            self._finish()
 
     def left(self, loop: Loop) -> None:
         """Keep the ways that a loop's branches went, now that it has ended."""

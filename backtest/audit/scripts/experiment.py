@@ -10,9 +10,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 
-from backtest.audit.scripts.comparer import RunDiff, Watchlist
+from backtest.audit.scripts.comparer import LastLaps, RunDiff, Watchlist
 from backtest.audit.scripts.cuts import choose_cuts
 from backtest.audit.scripts.judgements import Judge
+from backtest.audit.scripts.laps import last_laps
 from backtest.audit.scripts.lineage.graph import Observed, Target
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.runner.processes import ProcessPool
@@ -21,6 +22,7 @@ from backtest.audit.scripts.runner.timing import BEFORE_ALL_ROWS, Alteration, Cu
 from backtest.audit.scripts.runs import compare
 from backtest.audit.scripts.samples import Layout, Sample
 from backtest.audit.scripts.scores import ReportedScore, distinct_samples
+from backtest.audit.scripts.values import NEVER
 from backtest.audit.scripts.violations import AlteredRuns, RunsAtCut
 
 MOST_CUTS = 16
@@ -150,11 +152,18 @@ class Experiment:
     def _needs_references(self) -> bool:
         """Return whether the two runs with all of the data altered are worth their time.
 
-        They place the outcomes that have no dates, and tell where a return begins. Trades at a
-        price need neither, and nor does a sample that already has a violation.
+        They place the outcomes that have no dates, and tell where a recorded return begins. Trades
+        at a price need neither, and nor does a sample that already has a violation.
         """
-        unaccused = (sample for sample in self.runs.samples if not self.runs.violations(sample))
-        return any(sample.pair.target is not Target.PRICE for sample in unaccused)
+        layout = self.runs.layout
+        for sample in self.runs.samples:
+            if sample.pair.target is Target.PRICE or self.runs.violations(sample):
+                continue
+            if any(isinstance(pair.outcome, Observed) for pair, _ in sample.parts):
+                return True
+            if (layout.gather(sample.parts, layout.outcome_moments) == NEVER).any():
+                return True
+        return False
 
     def _confirm_a_leak(self) -> bool:
         """Return whether a leak is sure and no score is left unchecked, so that cuts can stop.
@@ -189,8 +198,8 @@ class Experiment:
     def _run_at(self, cut: Cut, *, for_blame: bool) -> RunsAtCut:
         """Make the two runs of a cut if there is time, and return those that gave a result.
 
-        Unless they are `for_blame`, they compare only what decides the verdict.
-        Without time, it sets `is_out_of_time` and returns no runs.
+        Unless they are `for_blame`, they compare only what decides the verdict, and go only as far
+        as that takes. Without time, it sets `is_out_of_time` and returns no runs.
         """
         if self.pool.seconds_left <= _TIME_TO_SPARE * self._seconds_per_cut:
             self.is_out_of_time = True
@@ -199,12 +208,19 @@ class Experiment:
         alterations = [Alteration(cut, way, self._strength, self.script.seed) for way in _BOTH_WAYS]
         for timing, alteration in product(self.recording.inputs.timings.values(), alterations):
             timing.moved(alteration)  # kept here, so that no run computes it again
-        diffs = self._run_with(alterations, self.watchlist if for_blame else self._for_the_verdict)
+        if for_blame:
+            diffs = self._run_with(alterations, self.watchlist)
+        else:
+            laps = last_laps(self.runs.layout, self.runs.samples, cut)
+            diffs = self._run_with(alterations, self._for_the_verdict, laps)
         self._seconds_per_cut = time.monotonic() - began
         return {way: run for way, run in zip(_BOTH_WAYS, diffs, strict=True) if run}
 
     def _run_with(
-        self, alterations: Sequence[Alteration | None], watchlist: Watchlist
+        self,
+        alterations: Sequence[Alteration | None],
+        watchlist: Watchlist,
+        laps: LastLaps | None = None,
     ) -> list[RunDiff | None]:
         """Make a run for each alteration, or on unaltered data for None, and return them in order.
 
@@ -212,7 +228,7 @@ class Experiment:
         gives what it showed until then. Both are added to `failures`.
         """
         jobs = [
-            partial(compare, self.script, self.recording, watchlist, alteration)
+            partial(compare, self.script, self.recording, watchlist, alteration, laps)
             for alteration in alterations
         ]
         diffs = []

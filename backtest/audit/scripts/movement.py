@@ -154,7 +154,7 @@ def _compare_forecasts(layout: Layout, pair: Pair, run: RunDiff) -> _Side:
         return _compare_branches(layout, forecast, run)
     if forecast.probe.number in run.unseen:
         # In `if signal[i]: equity *= 1 + returns[i]`, whether the line runs is the position.
-        if forecast.needs_to_run and run.is_complete:
+        if forecast.needs_to_run and run.has_reached(pair):
             return _Side(moved=ALL_CELLS)
         return _Side(is_lost=ALL_CELLS)
     side = _compare_table(forecast, run)

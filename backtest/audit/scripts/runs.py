@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from backtest.audit.scripts.comparer import Comparer, RunDiff, Watchlist
+from backtest.audit.scripts.comparer import Comparer, LastLaps, RunDiff, Watchlist
 from backtest.audit.scripts.lineage.graph import Node, Observed, Pair, Probe, Reads, Role, ancestry
 from backtest.audit.scripts.lineage.recorder import Recorder
 from backtest.audit.scripts.lineage.recording import Recording
@@ -117,19 +117,19 @@ def compare(
     recording: Recording,
     watchlist: Watchlist,
     alteration: Alteration | None,
+    last_laps: LastLaps | None,
     workplace: Workplace,
 ) -> RunResult[RunDiff]:
     """Run a script again, on altered data, and report how it differs from the first run.
 
-    If `alteration` is None, the data stays as it is.
+    If `alteration` is None, the data stays as it is. With `last_laps`, the run ends after those.
     """
 
     def finish_early() -> None:
         workplace.finish(run.ended(comparer.diff))
 
-    comparer = Comparer(
-        workplace.audit_folder, workplace.folder, recording, watchlist, alteration, finish_early
-    )
+    folders = workplace.audit_folder, workplace.folder
+    comparer = Comparer(*folders, recording, watchlist, alteration, last_laps, finish_early)
     comparer.inputs.keep_pages()
     run = Run(script, comparer)
     outcome = run.outcome(comparer.diff)

@@ -77,6 +77,7 @@ def new_pair(
         shape=grid.shape,
         target=target,
         evidence=evidence,
+        lap=operation.within[-1].lap if operation.within else 0,
         callers=operation.where.callers,
         conditions=node_numbers(operation.conditions),
     )

@@ -227,7 +227,8 @@ class Control:
         if number is None:
             return None
         known = self._registry.number_node(item)
-        if known and not known.is_copy:  # it was computed, and has only been kept in a list
+        was_computed = known is not None and not known.is_copy  # and has only been kept in a list
+        if was_computed and not self._numbers.is_in_last_column(where, number, position, [row]):
             return known
         if not self._executions.charge_number((where.place[0], where.callers)):
             return known

@@ -347,6 +347,8 @@ class Pair:
     """The rows and columns of the grid on which the two sides are lined up."""
     target: Target
     evidence: Evidence = Evidence.FIRM
+    lap: int = 0
+    """The pass of the innermost of those loops that made it."""
     callers: tuple[int, ...] = ()
     """The sites of the calls inside which it was made."""
     conditions: tuple[int, ...] = ()

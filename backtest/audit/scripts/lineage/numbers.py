@@ -69,6 +69,22 @@ class Numbers:
                 return self._add_cell(where, column, row, number)
         return None
 
+    def is_in_last_column(
+        self, where: Where, number: float, label: Hashable, guesses: Sequence[object]
+    ) -> bool:
+        """Whether a loop's site last read a column of prices or returns that has this very number.
+
+        Then it is a cell of that column, whatever other number it equals: a mean of prices in cents
+        is often a price, and the gain of a long position is the return.
+        """
+        if not self._loops:
+            return False
+        column = self._last_read[where.place[0], self._loops[0].place].get(label)
+        if column is None or column.role > Role.CHANGE or column.items:
+            return False
+        row = self._registry.cell_index.row_of(column, number, (*guesses, self._loops[-1].lap))
+        return row is not None and bool(column.values[row] == number)
+
     def _add_cell(self, where: Where, column: Node, row: int, number: float) -> Node:
         node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)
         node.value = number

@@ -136,15 +136,17 @@ class Subscripts:
         is_a_table = isinstance(container, _COLUMN_HOLDERS)
         is_a_record = isinstance(container, _RECORDS) or hasattr(container, "_fields")
         is_a_field = is_a_record and isinstance(key, str)
+        if known and not (is_a_table or is_a_field):
+            return [known]
+
+        label, rows = _label_and_rows(container, key)
+        where = self._executions.where(step, (RESULT,))
         if known:
             # A price that is read again is a new read, with its own site and pass. It may also be
             # another row's, since prices recur.
-            is_a_cell = is_a_table or is_a_field
-            is_read_again = is_a_cell and known.is_copy and known.role <= Role.CHANGE
-            if not is_read_again:
+            is_read_again = known.is_copy and known.role <= Role.CHANGE
+            if not (is_read_again or self._numbers.is_in_last_column(where, number, label, rows)):
                 return [known]
-
-        label, rows = _label_and_rows(container, key)
 
         def columns() -> Iterator[Node]:
             # A row from `iterrows` or `apply` does not know its table, but its fields have names.
@@ -156,7 +158,6 @@ class Subscripts:
                 table = self._executions.operand(step, _CONTAINER)
                 yield from table.nodes_labelled(label) or table.nodes
 
-        where = self._executions.where(step, (RESULT,))
         node = self._numbers.read(where, number, label, rows, columns) or known
         if node is None:
             return self._read_from_no_column(step, container, result, number, where)

@@ -167,6 +167,9 @@ class Watcher:
     def branched(self, site: int, value: Any) -> None:
         """Take note of the value that a branch has tested."""
 
+    def passed(self, loop: Loop) -> None:
+        """Take note of a loop that has ended a pass, and has opened the next."""
+
     def left(self, loop: Loop) -> None:
         """Take note of a loop that has ended."""
 
@@ -495,6 +498,7 @@ class Watcher:
             yield item
             if loop:
                 loop.branches.append(0)
+                self.passed(loop)
 
     def test(self, site: int, value: Any) -> bool:
         """Return whether the test of a branch is true, and note which way it went."""
@@ -506,6 +510,7 @@ class Watcher:
             if loop:
                 loop.branches.append(0)
                 self._passes[site] = hash((loop.place, len(loop.branches)))
+                self.passed(loop)
         if self.loops and self.loops[-1].branches:
             branches = self.loops[-1].branches
             branches[-1] = hash((branches[-1], site, is_true))
