@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from backtest.audit.result import worst_verdict
-from backtest.audit.scripts.driver import AuditOptions, audit_files
-from backtest.audit.scripts.experiment import MOST_CUTS
+from backtest.audit.scripts.options import MOST_CUTS, AuditOptions
 from backtest.audit.scripts.repair.patch import folder_for, unified_diff
 from backtest.audit.scripts.result import FolderAudit, ScriptAudit
 from backtest.audit.scripts.runner.cells import (
@@ -244,7 +244,7 @@ def _edits_of_all(audits: dict[str, ScriptAudit], notes: list[Note]) -> list[Cod
 def _audit_in_server(paths: list[Path], options: AuditOptions) -> list[ScriptAudit]:
     """Audit some files in a fresh interpreter, and report its progress here."""
     audits: list[ScriptAudit] = []
-    for message in call_in_server(partial(audit_files, paths, options, time.time())):
+    for message in call_in_server(partial(_audit_files, paths, options, time.time())):
         if isinstance(message, ScriptAudit):
             audits.append(message)
             runs_of_this_file = 0
@@ -253,6 +253,13 @@ def _audit_in_server(paths: list[Path], options: AuditOptions) -> list[ScriptAud
         done = len(audits) * _MOST_RUNS + runs_of_this_file
         report_progress("Running the script", done, len(paths) * _MOST_RUNS)
     return audits
+
+
+def _audit_files(*arguments: Any) -> None:
+    """Call `audit_files`. Only the server runs this, so the caller is spared the import."""
+    from backtest.audit.scripts.driver import audit_files
+
+    audit_files(*arguments)
 
 
 # The options

@@ -7,7 +7,7 @@ failure, or both. A *doubt* is a sentence that says why the verdict cannot be "n
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from backtest.audit.scripts import reasons
 from backtest.audit.scripts.experiment import Experiment
 from backtest.audit.scripts.findings import Findings, gather_findings
 from backtest.audit.scripts.lineage.recording import Recording
+from backtest.audit.scripts.options import AuditOptions
 from backtest.audit.scripts.placebo.trial import Trial
 from backtest.audit.scripts.repair.proof import add_repair
 from backtest.audit.scripts.result import ScriptAudit
@@ -34,27 +35,6 @@ _SHARE_FOR_RUNS = 0.92
 _MOST_FOLDERS_UP = 3
 # An error lists this many columns to choose among.
 _MOST_COLUMNS_LISTED = 12
-
-
-@dataclass(frozen=True)
-class AuditOptions:
-    """The checked arguments of `audit_script`."""
-
-    budget: float
-    """The most seconds for one file."""
-    timeout: float
-    """The most seconds for one run."""
-    seed: int
-    n_jobs: int
-    known_ahead: tuple[str, ...]
-    known_later: tuple[str, ...]
-    naming_cell: CodeCell | None
-    """Code to run after the script, if the user has named a forecast and its outcome."""
-    working_folder: Path
-    """The folder from which the audit was started."""
-    arguments: tuple[str, ...]
-    repair: bool
-    placebo: int | None
 
 
 def audit_files(

@@ -16,6 +16,7 @@ from backtest.audit.scripts.judgements import Judge
 from backtest.audit.scripts.laps import last_laps
 from backtest.audit.scripts.lineage.graph import Observed, Target
 from backtest.audit.scripts.lineage.recording import Recording
+from backtest.audit.scripts.options import MOST_CUTS
 from backtest.audit.scripts.runner.processes import ProcessPool
 from backtest.audit.scripts.runner.run import Failure, Script
 from backtest.audit.scripts.runner.timing import BEFORE_ALL_ROWS, Alteration, Cut, Direction
@@ -25,8 +26,6 @@ from backtest.audit.scripts.scores import ReportedScore, distinct_samples
 from backtest.audit.scripts.values import NEVER
 from backtest.audit.scripts.violations import AlteredRuns, RunsAtCut
 
-MOST_CUTS = 16
-"""After this many, more cuts seldom show more."""
 # Once more runs than this have failed, further cuts would only spend the budget.
 _MOST_FAILURES = 8
 # How far the data is moved. If a script fails on such data, or drops its rows, the next is tried.
@@ -152,14 +151,14 @@ class Experiment:
     def _needs_references(self) -> bool:
         """Return whether the two runs with all of the data altered are worth their time.
 
-        They place the outcomes that have no dates, and tell where a recorded return begins. Trades
-        at a price need neither, and nor does a sample that already has a violation.
+        They place the outcomes that have no dates, and tell where the returns of a table begin.
+        Trades at a price need neither, and nor does a sample that already has a violation.
         """
         layout = self.runs.layout
         for sample in self.runs.samples:
             if sample.pair.target is Target.PRICE or self.runs.violations(sample):
                 continue
-            if any(isinstance(pair.outcome, Observed) for pair, _ in sample.parts):
+            if any(pair.has_a_table_of_outcomes for pair, _ in sample.parts):
                 return True
             if (layout.gather(sample.parts, layout.outcome_moments) == NEVER).any():
                 return True

@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from backtest.audit.scripts.comparer import LastLaps
-from backtest.audit.scripts.lineage.graph import Branches, Pair, Reads, Target
+from backtest.audit.scripts.lineage.graph import Branches, Pair, Target
 from backtest.audit.scripts.runner.rewriting import Place
 from backtest.audit.scripts.runner.timing import BEFORE_ALL_ROWS, Cut
 from backtest.audit.scripts.samples import Layout, Sample
@@ -46,9 +46,10 @@ def last_laps(layout: Layout, samples: list[Sample], cut: Cut) -> LastLaps | Non
 
 
 def _is_made_pass_by_pass(pair: Pair) -> bool:
-    """Return whether each row of a pair is one pass of a loop, with the cells that it read."""
-    is_in_a_loop = bool(pair.within) or isinstance(pair.forecast, Branches)
-    return is_in_a_loop and isinstance(pair.outcome, Reads)
+    """Return whether each row of a pair is one pass of a loop, with one outcome."""
+    if isinstance(pair.forecast, Branches):
+        return True
+    return bool(pair.within) and pair.shape == (1, 1) and not pair.has_a_table_of_outcomes
 
 
 def _passes_of_rows(pair: Pair) -> Sequence[tuple[Place, int]]:

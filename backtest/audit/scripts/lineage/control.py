@@ -228,12 +228,17 @@ class Control:
             return None
         known = self._registry.number_node(item)
         was_computed = known is not None and not known.is_copy  # and has only been kept in a list
-        if was_computed and not self._numbers.is_in_last_column(where, number, position, [row]):
+
+        def holders() -> list[Node]:
+            aligned = [one for one in columns if row < one.rows and one.values[row] == number]
+            return aligned or columns
+
+        cell = where, number, position, [row], holders
+        if was_computed and not self._numbers.is_a_price_or_return(*cell):
             return known
         if not self._executions.charge_number((where.place[0], where.callers)):
             return known
-        aligned = [one for one in columns if row < one.rows and one.values[row] == number]
-        node = self._numbers.read(where, number, position, [row], lambda: aligned or columns)
+        node = self._numbers.read(*cell)
         if node:
             self._registry.remember_number(item, node)
         return node

@@ -368,6 +368,11 @@ class Pair:
     is_unseen: bool = False
     """Whether its sides meet inside compiled code or a library, which may delay the position."""
 
+    @property
+    def has_a_table_of_outcomes(self) -> bool:
+        """Whether its outcomes are a recorded table, whose values later runs report."""
+        return isinstance(self.outcome, Observed) and isinstance(self.outcome.probe.value, Cells)
+
 
 @dataclass(eq=False)
 class Choice:

@@ -36,6 +36,8 @@ class Numbers:
         # Both are kept for each site in each run of an outermost loop.
         self._last_read: dict[Hashable, dict[Hashable, Node]] = defaultdict(dict)
         self._spans: dict[Hashable, list[int]] = defaultdict(list)
+        # For each site, with its callers and a label: where `is_a_price_or_return` last found one.
+        self._last_holders: dict[Hashable, Node | None] = {}
 
     def read(
         self,
@@ -69,21 +71,36 @@ class Numbers:
                 return self._add_cell(where, column, row, number)
         return None
 
-    def is_in_last_column(
-        self, where: Where, number: float, label: Hashable, guesses: Sequence[object]
+    def is_a_price_or_return(
+        self,
+        where: Where,
+        number: float,
+        label: Hashable,
+        guesses: Sequence[object],
+        columns: Callable[[], Iterable[Node]],
     ) -> bool:
-        """Whether a loop's site last read a column of prices or returns that has this very number.
+        """Whether a cell that a site takes out is exactly one of its column's prices or returns.
 
-        Then it is a cell of that column, whatever other number it equals: a mean of prices in cents
-        is often a price, and the gain of a long position is the return.
+        Then it is that, whatever other number it equals: a mean of prices in cents is often a
+        price, and the gain of a long position is the return. The arguments are those of `read`.
+        A site that has once taken out something else is not looked into again.
         """
-        if not self._loops:
-            return False
-        column = self._last_read[where.place[0], self._loops[0].place].get(label)
-        if column is None or column.role > Role.CHANGE or column.items:
-            return False
-        row = self._registry.cell_index.row_of(column, number, (*guesses, self._loops[-1].lap))
-        return row is not None and bool(column.values[row] == number)
+
+        def holds_it(column: Node) -> bool:
+            if not column.rows or column.role > Role.CHANGE or column.items:
+                return False
+            row = self._registry.cell_index.row_of(column, number, guesses)
+            return row is not None and bool(column.values[row] == number)
+
+        key = where.place[0], where.callers, label
+        if key in self._last_holders:
+            last = self._last_holders[key]
+            if last is None:
+                return False
+            if holds_it(last):
+                return True
+        self._last_holders[key] = next(filter(holds_it, columns()), None)
+        return self._last_holders[key] is not None
 
     def _add_cell(self, where: Where, column: Node, row: int, number: float) -> Node:
         node = self._registry.add_copy(where, Kind.SUBSCRIPT, column)

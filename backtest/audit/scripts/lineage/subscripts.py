@@ -141,12 +141,6 @@ class Subscripts:
 
         label, rows = _label_and_rows(container, key)
         where = self._executions.where(step, (RESULT,))
-        if known:
-            # A price that is read again is a new read, with its own site and pass. It may also be
-            # another row's, since prices recur.
-            is_read_again = known.is_copy and known.role <= Role.CHANGE
-            if not (is_read_again or self._numbers.is_in_last_column(where, number, label, rows)):
-                return [known]
 
         def columns() -> Iterator[Node]:
             # A row from `iterrows` or `apply` does not know its table, but its fields have names.
@@ -158,7 +152,14 @@ class Subscripts:
                 table = self._executions.operand(step, _CONTAINER)
                 yield from table.nodes_labelled(label) or table.nodes
 
-        node = self._numbers.read(where, number, label, rows, columns) or known
+        cell = where, number, label, rows, columns
+        if known:
+            # A price that is read again is a new read, with its own site and pass. It may also be
+            # another row's, since prices recur.
+            is_read_again = known.is_copy and known.role <= Role.CHANGE
+            if not is_read_again and not self._numbers.is_a_price_or_return(*cell):
+                return [known]
+        node = self._numbers.read(*cell) or known
         if node is None:
             return self._read_from_no_column(step, container, result, number, where)
         if not is_a_word:
