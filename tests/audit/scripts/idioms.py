@@ -205,6 +205,15 @@ for before, actual in zip(sales, sales[1:]):
     misses.append(abs(actual - level))
 print(sum(misses) / len(misses))
 """,
+    "smoothing that starts from the first value": BARS
+    + """\
+sales = df.close.tolist()
+level, misses = sales[0], []
+for i in range(1, len(sales)):
+    level = 0.3 * sales[i«¦ - 1»] + 0.7 * level
+    misses.append(abs(sales[i] - level))
+print(sum(misses) / len(misses))
+""",
     "a rotation": WIDE
     + """\
 gains = []

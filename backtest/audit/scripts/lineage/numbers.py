@@ -144,17 +144,22 @@ class Numbers:
     def _fresh_reads(self, nodes: Iterable[Node]) -> tuple[Read, ...]:
         """Return the first few reads behind some numbers, except those from passes that are over.
 
-        A read that was made outside any loop stays fresh. A score hands on none, since its reads
-        have been accounted for where it was made.
+        A read that was made outside any loop stays fresh until a pass has worked it in, as it does
+        the first value of a running average. A score hands on none, since its reads have been
+        accounted for where it was made.
         """
         laps_under_way = {loop.place: loop.lap for loop in self._loops}
         fresh = []
         for node in nodes:
             if node.is_score:
                 continue
+            kept = []
             for read in node.reads:
                 if read.loop is None or laps_under_way.get(read.loop) == read.lap:
-                    fresh.append(read)
+                    kept.append(read)
+            is_carried_over = len(kept) < len(node.reads) and not any(read.loop for read in kept)
+            if not is_carried_over:
+                fresh += kept
         return first_reads(fresh)
 
     def _role_of_two_prices(self, operation: Operation, prices: list[Node]) -> Role:
