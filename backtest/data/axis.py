@@ -10,11 +10,13 @@ count along a table, all from 0:
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from backtest.data.calendar import Frequency, following_times, frequency_of
+from backtest.data.codes import narrowed, pairs_rise
 from backtest.data.times import is_dated, ticks_of, times_of
 from backtest.data.types import Ints, Times
 from backtest.data.words import as_singular, describe_rows, show_time
@@ -29,8 +31,8 @@ class TimeAxis:
     """The distinct times, in order."""
     starts: Ints
     """The first row of each time, and then the number of rows."""
-    positions: Ints
-    """The position of each row's time."""
+    _positions: Ints
+    """`positions`, in a panel as narrow integers."""
     index: Times
     """The time, or the (time, id), of each row."""
     labels: "Times | None" = None
@@ -67,7 +69,7 @@ class TimeAxis:
             return cls(times_of(index), starts, starts[:-1], index)
         first_rows = np.flatnonzero(is_new_time)
         starts = np.r_[first_rows, len(index)]
-        positions = np.arange(len(first_rows)).repeat(np.diff(starts))
+        positions = narrowed(np.arange(len(first_rows)), len(first_rows)).repeat(np.diff(starts))
         return cls(times_of(index.take(first_rows)), starts, positions, index)
 
     def __len__(self) -> int:
@@ -76,7 +78,16 @@ class TimeAxis:
 
     @property
     def n_rows(self) -> int:
-        return len(self.positions)
+        return len(self._positions)
+
+    @cached_property
+    def positions(self) -> Ints:
+        """The position of each row's time."""
+        return self._positions.astype(int, copy=False)
+
+    def positions_at(self, rows: Ints) -> Ints:
+        """Return ``positions[rows]``, without working out those of all the other rows."""
+        return self._positions[rows].astype(int, copy=False)
 
     @property
     def is_panel(self) -> bool:
@@ -94,19 +105,27 @@ class TimeAxis:
     @cached_property
     def id_codes(self) -> tuple[Ints, Times]:
         """Each row's place among the sorted distinct ids, and those ids."""
+        codes, ids = self.narrow_id_codes
+        return codes.astype(int, copy=False), ids
+
+    @cached_property
+    def narrow_id_codes(self) -> tuple[Ints, Times]:
+        """`id_codes`, in a type that may hold little more than the number of ids."""
         if not isinstance(self.index, pd.MultiIndex):
             return pd.factorize(self.ids, sort=True)
         # The index has codes already, but its level may be unsorted, and hold ids that no row has.
         codes = np.asarray(self.index.codes[1])
         level = self.index.levels[1]
         is_used = np.zeros(len(level), dtype=bool)
-        is_used[codes] = True
-        places, sorted_ids = pd.factorize(level[is_used], sort=True)
+        is_used[codes[-len(level) :]] = True
+        if not is_used.all():  # in most panels, the last time has every id
+            is_used[codes] = True
+        places, ids = pd.factorize(level[is_used], sort=True)
         if np.array_equal(places, np.arange(len(level))):
-            return codes.astype(int), sorted_ids
-        place_of_code = np.zeros(len(level), dtype=int)
+            return codes, ids
+        place_of_code = np.zeros(len(level), dtype=codes.dtype)
         place_of_code[is_used] = places
-        return place_of_code[codes], sorted_ids
+        return place_of_code[codes], ids
 
     @cached_property
     def frequency(self) -> Frequency | None:
@@ -135,7 +154,7 @@ class TimeAxis:
 
         It is False without a regular calendar, where no time counts as missing.
         """
-        return bool(self.period_of_position[-1] != self.positions[-1])
+        return bool(self.period_of_position[-1] != len(self) - 1)
 
     @cached_property
     def calendar(self) -> Times:
@@ -172,22 +191,19 @@ class TimeAxis:
 
     def at(self, rows: Ints) -> Times:
         """Return the time of each of these row numbers, in the order given and without ids."""
-        return self.times.take(self.positions[rows])
+        return self.times.take(self.positions_at(rows))
 
     def label(self, row: int) -> str:
         """Return the time of one row, as text."""
-        return show_time(self.times[int(self.positions[row])])
+        return show_time(self.times[int(self._positions[row])])
 
 
 def has_repeats(index: Times) -> bool:
     """Return `index.has_duplicates`, without hashing the rows if they are a sorted panel's."""
     # For 2,000 series of 730 days, pandas 2 takes 27 ms to hash them, and this takes about 1.
-    if isinstance(index, pd.MultiIndex) and index.nlevels == 2:
-        times, ids = map(np.asarray, index.codes)
-        is_later = times[1:] > times[:-1]
-        has_next_id = (times[1:] == times[:-1]) & (ids[1:] > ids[:-1])
-        if (is_later | has_next_id).all():
-            return False
+    is_panel = isinstance(index, pd.MultiIndex) and index.nlevels == 2
+    if is_panel and pairs_rise(*map(np.asarray, cast(pd.MultiIndex, index).codes)):
+        return False
     return index.has_duplicates
 
 

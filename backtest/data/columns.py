@@ -8,13 +8,13 @@ or (time,) if it has no ids. Throughout, `name` is what an error calls the table
 import datetime
 import warnings
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from backtest.data.axis import TimeAxis, has_repeats
+from backtest.data.codes import level_and_codes, pairs_rise, stable_order
 from backtest.data.dates import is_date, parse_dates
 from backtest.data.dtypes import TEXT
 from backtest.data.frames import is_foreign, to_pandas
@@ -184,26 +184,9 @@ def joined_ids(columns: Sequence[Column]) -> Column:
 
 
 def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:
-    """Return ``MultiIndex.from_arrays([times, ids])``, without hashing an id for each of its rows.
-
-    Most long tables list a series' rows together. To compare neighbours is then quicker.
-    """
-    first_rows = _starts_of_runs(ids)
-    by_time = pd.MultiIndex.from_arrays([times])
-    by_id = pd.MultiIndex.from_arrays([ids.take(first_rows)])
-    id_codes = np.asarray(by_id.codes[0]).repeat(np.diff(np.r_[first_rows, len(ids)]))
-    levels: Any = [by_time.levels[0], by_id.levels[0]]
-    codes: Any = [by_time.codes[0], id_codes]
+    """Return ``MultiIndex.from_arrays([times, ids])``, with less hashing."""
+    levels, codes = zip(level_and_codes(times), level_and_codes(ids), strict=True)
     return pd.MultiIndex(levels, codes, names=[times.name, ids.name], verify_integrity=False)
-
-
-def _starts_of_runs(column: Column) -> Ints:
-    """Return the rows whose value may differ from the one before. That may be all of them."""
-    values = column.to_numpy() if column.dtype == object else column.array
-    with suppress(TypeError, ValueError):  # pandas' NA is neither equal nor unequal
-        if len(values) > 1 and values[0] == values[1]:
-            return np.flatnonzero(np.r_[True, np.asarray(values[1:] != values[:-1], dtype=bool)])
-    return np.arange(len(values))
 
 
 def _refuse_missing(frame: pd.DataFrame, key: Hashable, is_missing: Flags, name: str) -> None:
@@ -257,13 +240,19 @@ def rough_times(values: "Column | Times") -> Times:
         return pd.DatetimeIndex(guessed)
 
 
+def is_in_panel_order(index: Times) -> bool:
+    """Return whether a (time, id) index is sorted by time, and then by id, with no repeats."""
+    panel_index = cast(pd.MultiIndex, index)
+    return pairs_rise(_ranks_in_level(panel_index, 0), _ranks_in_level(panel_index, 1))
+
+
 def panel_order(index: Times) -> Ints:
     """Return the row numbers that sort a (time, id) index by time, and then by id."""
     panel_index = cast(pd.MultiIndex, index)
     id_ranks = _ranks_in_level(panel_index, 1)
     time_ranks = _ranks_in_level(panel_index, 0)
     if (id_ranks[1:] >= id_ranks[:-1]).all():  # as in a table that goes series by series
-        return time_ranks.argsort(kind="stable")
+        return stable_order(time_ranks, len(panel_index.levels[0]))
     return np.lexsort([id_ranks, time_ranks])  # the last key sorts first
 
 

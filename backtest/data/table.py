@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.axis import TimeAxis, has_repeats, require_sorted
-from backtest.data.columns import index_from, key_columns, panel_order
+from backtest.data.columns import index_from, is_in_panel_order, key_columns, panel_order
 from backtest.data.copies import copier, private_copy, row_numbers
 from backtest.data.frames import is_foreign, is_lazy, is_sparse, to_pandas, with_new_values
 from backtest.data.times import is_dated, same_index, times_of
@@ -68,22 +68,22 @@ class TimedTable:
         source = native
         order = None
         has_ids = len(keys) > 1
-        if has_ids:
-            if not index.is_monotonic_increasing:
-                order = panel_order(index)
-                values = values.take(order)
-                index = index.take(order)
-                source = partial(private_copy, native, order)
+        if not has_ids:
+            remedy = f"Sort it by {keys[0]!r}; or, if it holds several series, use as_panel."
+            require_sorted(index, name, remedy)
+        elif not is_in_panel_order(index):
+            order = panel_order(index)
+            values = values.take(order)
+            index = index.take(order)
+            source = partial(private_copy, native, order)
             if has_repeats(index):
                 raise DataError(
                     f"{name} repeats {describe_rows(index, index.duplicated())}.",
                     f"Keep one row for each, as with drop_duplicates({list(keys)}, keep='last').",
                 )
-        else:
-            remedy = f"Sort it by {keys[0]!r}; or, if it holds several series, use as_panel."
-            require_sorted(index, name, remedy)
         axis = replace(TimeAxis.of(index, name), labels=values.index)
-        return cls(values.set_axis(index), axis, source, keys, order)
+        values.index = index  # `set_axis` would copy the values on pandas 2
+        return cls(values, axis, source, keys, order)
 
     @cached_property
     def native(self) -> Any:

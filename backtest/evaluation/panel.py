@@ -28,6 +28,7 @@ from backtest.data import (
     real_values,
     require_finite,
 )
+from backtest.data.codes import narrowed, stable_order
 from backtest.errors import DataError
 from backtest.evaluation.plan import MAX_PREDICTIONS, CheckedPlan, require_few_predictions
 from backtest.notes import Note
@@ -99,10 +100,9 @@ class Panel:
         values = real_values(table, "y")
         if not axis.is_panel:
             return cls(y, None, np.array([0, len(values)]), np.arange(len(values)), values)
-        codes, ids = axis.id_codes
-        # NumPy sorts small integers by radix, which is several times as fast.
-        rows = codes.astype(np.min_scalar_type(len(ids))).argsort(kind="stable")
-        edges = codes.searchsorted(np.arange(len(ids) + 1), sorter=rows)
+        codes, ids = axis.narrow_id_codes
+        rows = stable_order(codes, len(ids))
+        edges = codes.searchsorted(np.arange(len(ids) + 1, dtype=codes.dtype), sorter=rows)
         return cls(y, ids, edges, rows, values[rows])
 
     @classmethod
@@ -139,22 +139,31 @@ class Panel:
 
     def periods_of(self, items: Ints, series: Ints) -> Ints:
         """`periods` of some items, given the series of each, without working out all the others."""
-        firsts = self.edges[series]
+        return self.horizons(self.edges[series], items)
+
+    def horizons(self, origins: Ints, items: Ints) -> Ints:
+        """How many periods each item lies after its origin, which is an item of the same series."""
+        if not self.have_gaps.any():
+            return items - origins
+        return self._periods_between(origins, items)
+
+    def _periods_between(self, earlier: Ints, later: Ints) -> Ints:
         axis = self.y.axis
         if axis.frequency is None:
-            return items - firsts
+            return later - earlier
         periods = axis.period_of_position
-        return np.asarray(periods[self.positions(items)] - periods[self.positions(firsts)])
+        return np.asarray(periods[self.positions(later)] - periods[self.positions(earlier)])
 
     @cached_property
     def n_periods(self) -> Ints:
         """For each series, the number of periods from its first value to its last."""
         n_periods = np.diff(self.edges)
         series = np.flatnonzero(n_periods)
-        n_periods[series] = self.periods_of(self.edges[series + 1] - 1, series) + 1
+        last_items = self.edges[series + 1] - 1
+        n_periods[series] = self._periods_between(self.edges[series], last_items) + 1
         return n_periods
 
-    @property
+    @cached_property
     def have_gaps(self) -> Flags:
         """For each series, whether it lacks a period between its first value and its last."""
         return np.asarray(self.n_periods > np.diff(self.edges))
@@ -178,8 +187,8 @@ class Panel:
     def times(self, items: Ints | slice) -> Times:
         return self.y.axis.at(self.rows[items])
 
-    def positions(self, items: Ints) -> Ints:
-        return self.y.axis.positions[self.rows[items]]
+    def positions(self, items: Ints | slice) -> Ints:
+        return self.y.axis.positions_at(self.rows[items])
 
     def require_forecastable(self) -> None:
         """Refuse rows that cannot be sorted into series, and values that are not finite."""
@@ -211,21 +220,24 @@ class Panel:
         that test item among those of all the entries. `outcomes` has a value for each item.
         """
         items, entries = folds.test.flatten()
+        positions = self.positions(items)
         order = np.arange(len(items))
         if self.ids is not None:
-            order = np.lexsort([self.positions(items), folds.fold[entries]])
+            narrow_folds = narrowed(folds.fold, folds.fold.max())
+            order = np.lexsort([narrowed(positions, len(self.y.axis)), narrow_folds[entries]])
             items = items[order]
             entries = entries[order]
-        origins = folds.train.stop[entries] - 1
-        series = folds.series[entries]
+            positions = positions[order]
+        origins = folds.train.stop - 1
         columns: dict[str, Any] = {
             "fold": folds.fold[entries],
-            "origin": self.times(origins).array,
-            "time": self.times(items).array,
+            "origin": self.times(origins).array.take(entries),
+            "time": self.y.axis.times.take(positions).array,
         }
         if self.ids is not None:
-            columns["id"] = self.ids.take(series).to_series(pd.RangeIndex(len(series)))
-        columns["horizon"] = self.periods_of(items, series) - self.periods_of(origins, series)
+            ids = self.ids.take(folds.series[entries])
+            columns["id"] = ids.to_series(pd.RangeIndex(len(ids)))
+        columns["horizon"] = self.horizons(origins[entries], items)
         columns["actual"] = outcomes[items]
         return columns, order
 
@@ -258,13 +270,34 @@ class Panel:
 
         If it has none, that is the number just past its last item, which serves as a window's stop.
         """
-        return np.asarray(self._keys.searchsorted(series * (self.y.axis.n_rows + 1) + rows))
+        positions = self.y.axis.starts.searchsorted(rows, side="right") - 1
+        items = self.first_from(series, positions)
+        # A row in the middle of a time may come after the series' own row of that time.
+        is_before = self.rows.take(items, mode="clip") < rows
+        return items + (is_before & (items < self.edges[series + 1]))
+
+    def first_from(self, series: Ints, positions: Ints) -> Ints:
+        """As `located`, for pairs of a series and a position, which may be one past the last."""
+        if self._first_positions is None:
+            return self._keys.searchsorted(series * (len(self.y.axis) + 1) + positions)
+        n_earlier = positions - self._first_positions[series]
+        return np.asarray(self.edges[series] + n_earlier.clip(0, np.diff(self.edges)[series]))
+
+    @cached_property
+    def _first_positions(self) -> Ints | None:
+        """Where each series starts; None if one is empty, or skips a time that another has."""
+        sizes = np.diff(self.edges)
+        if not sizes.all():
+            return None
+        firsts = self.positions(self.edges[:-1])
+        lasts = self.positions(self.edges[1:] - 1)
+        return firsts if np.array_equal(lasts - firsts + 1, sizes) else None
 
     @cached_property
     def _keys(self) -> Ints:
-        """A number for each item that rises with its series and then its row, to search in."""
-        keys = (np.arange(self.n_series) * (self.y.axis.n_rows + 1)).repeat(np.diff(self.edges))
-        keys += self.rows
+        """A number for each item that rises with its series and then its time, to search in."""
+        keys = (np.arange(self.n_series) * (len(self.y.axis) + 1)).repeat(np.diff(self.edges))
+        keys += self.positions(slice(None))
         return keys
 
     def bounds(self, checked: CheckedPlan, series: Ints, fold: Ints) -> Ints:
@@ -306,12 +339,20 @@ class Panel:
 
         They count items, and have the shape (4, n_series, n_folds). An empty series has zeros.
         """
+        sizes = np.diff(self.edges)
         bounds = np.zeros((4, self.n_series, cv.n_folds), dtype=int)
+        series_with_items = np.flatnonzero(sizes)
+        if cv.counts_times:  # then every series has the longest one's folds, less their start
+            of_longest = cv.bounds(pd.RangeIndex(sizes.max()))
+            n_lacking = sizes.max() - sizes[series_with_items, None]
+            own = np.maximum(of_longest[:, None] - n_lacking, 0)
+            bounds[:, series_with_items] = own + self.edges[series_with_items, None]
+            return bounds
         # Most series share their times with others, and those need working out only once.
         by_times: dict[bytes, Ints] = {}
-        for series in np.flatnonzero(np.diff(self.edges)).tolist():
+        for series in series_with_items.tolist():
             items = self.items(series)
-            key = self.y.axis.positions[self.rows[items]].tobytes()
+            key = self.positions(items).tobytes()
             if key not in by_times:
                 by_times[key] = cv.bounds(self.times(items))
             bounds[:, series] = by_times[key] + items.start

@@ -216,17 +216,17 @@ def _lookback(splitter: Any, unpurged: Plan, plan: Plan) -> Lookback:
     """
     if plan.trains_on_future.any():
         return Lookback()
-    positions = plan.axis.positions
     latest = int(unpurged.test.start.argmax())
-    last = int(positions[unpurged.train.stop[latest] - 1])
-    n_purged = last - int(positions[plan.train.stop[latest] - 1])
+    stops = np.array([unpurged.train.stop[latest], plan.train.stop[latest]])
+    last, last_kept = plan.axis.positions_at(stops - 1).tolist()
+    n_purged = last - last_kept
 
     own = unwrapped(splitter)
     is_ours = isinstance(own, Splitter) and type(own).split is Splitter.split
     if is_ours:
         return Lookback(getattr(own, "train_size", None), n_purged)
 
-    starts = positions[unpurged.train.start]
+    starts = plan.axis.positions_at(unpurged.train.start)
     first = int(starts[latest])
     if first == 0:
         return Lookback()

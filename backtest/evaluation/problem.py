@@ -27,6 +27,7 @@ from backtest.data import (
     one_series,
     to_pandas,
 )
+from backtest.data.codes import narrowed
 from backtest.data.columns import TARGET, TIME
 from backtest.data.table import has_times
 from backtest.data.vintages import Vintages
@@ -245,7 +246,8 @@ def target_and_features(y: object, X: Any) -> tuple[TimedTable, TimedTable | Non
             values = values[TARGET]
         elif values.shape[1] == 1:
             values = values.iloc[:, 0]
-    values = values.copy()  # results score it later, when the caller's may have changed
+    if target.order is None:  # or sorting has made a copy
+        values = values.copy()  # results score it later, when the caller's may have changed
 
     # A model gets y as an array if it came as one, unless X has times or ids in its columns.
     is_array = isinstance(target.source, np.ndarray) and not (features and features.keys)
@@ -292,9 +294,8 @@ def _fingerprint(
     if axis.index.nlevels == 1:
         return fingerprint(*tables)
     # A panel's index is hashed once and by its codes, or it would outweigh the values.
-    codes, ids = axis.id_codes
-    narrow_codes = codes.astype(np.min_scalar_type(len(ids)))
-    keys = [axis.times.to_series(), axis.starts, ids.to_series(), narrow_codes]
+    codes, ids = axis.narrow_id_codes
+    keys = [axis.times.to_series(), axis.starts, ids.to_series(), narrowed(codes, len(ids))]
     return fingerprint(*tables, *keys, index=False)
 
 

@@ -176,6 +176,12 @@ class LastFolds(Splitter):
         if self.train_size is not None:
             Length.of(self.train_size, "train_size")
 
+    @property
+    def counts_times(self) -> bool:
+        """Whether every size is a count of times, so that their dates do not matter."""
+        sizes = (self.test_size, self.step, self.train_size)
+        return all(Length.of(size, "size").unit == "times" for size in sizes if size is not None)
+
     def bounds(self, times: Times) -> Ints:
         """Return the folds' bounds, as positions in `times`. Some windows may be empty."""
         test_size = Length.of(self.test_size, "test_size")

@@ -145,8 +145,8 @@ class Plan:
     @property
     def trains_on_future(self) -> Flags:
         """For each fold, whether it has a training row at or after its first test time."""
-        last_trained = self.axis.positions[self.train.stop - 1]
-        first_tested = self.axis.positions[self.test.start]
+        last_trained = self.axis.positions_at(self.train.stop - 1)
+        first_tested = self.axis.positions_at(self.test.start)
         return np.asarray(last_trained >= first_tested)
 
     def table(self) -> pd.DataFrame:

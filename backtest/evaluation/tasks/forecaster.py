@@ -156,8 +156,7 @@ class ForecasterTask(SeriesTask):
         series = np.flatnonzero(np.diff(panel.edges))
         stops = panel.edges[series + 1]
         if self.checked.per_series is None or lookback.size is None:
-            first_rows = axis.starts[lookback.starts(axis, panel.positions(stops - 1) + 1)]
-            starts = panel.located(series, first_rows)
+            starts = panel.first_from(series, lookback.starts(axis, panel.positions(stops - 1) + 1))
         else:  # as in its folds, each series counts its own times
             axes = (panel.one(one).axis for one in series.tolist())
             offsets = [lookback.starts(own, np.array([len(own)]))[0] for own in axes]

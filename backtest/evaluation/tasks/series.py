@@ -144,8 +144,8 @@ class SeriesTask(Task):
         if has_own_windows:  # then the longest series says how long one should be
             return np.asarray(sizes < sizes.max())
         train = self.checked.plan.train
-        positions = self.problem.axis.positions
-        n_times = positions[train.stop - 1] - positions[train.start] + 1
+        axis = self.problem.axis
+        n_times = axis.positions_at(train.stop - 1) - axis.positions_at(train.start) + 1
         return np.asarray(sizes < n_times[self.folds.fold])
 
     def blank_predictions(self) -> Predictions:
@@ -225,7 +225,7 @@ class SeriesTask(Task):
             horizons = self.periods_missing(self.future)[entries] + steps
         else:
             items, _ = self.folds.test.flatten()
-            horizons = self.panel.periods[items] - self.panel.periods[origins]
+            horizons = self.panel.horizons(origins, items)
         series = self.folds.series[entries]
         return EvidenceKeys(series, horizons, position=self.panel.positions(origins))
 
