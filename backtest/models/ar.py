@@ -6,6 +6,7 @@ are known ahead. NaN in y marks a missing period, and a row is *complete* if nei
 nor any of its lags is missing.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -293,11 +294,31 @@ class AR(Model):
         """
         can_fit, has_gap = self._screen_windows(y, request)
         can_fit &= due
-        # The kernel holds back just `order` rows, so any further ones are cut from the window.
-        trimmed = request._replace(start=request.start + self.first_target - self.order)
-        forecasts = forecast_orders(y, trimmed.take(can_fit), orders)
+        forecasts = self._forecast_orders(y, request.take(can_fit), orders)
         notes = _conditioning_notes(forecasts, has_gap[can_fit], n_windows=len(can_fit))
         return Batch(request.spread(can_fit, forecasts.values), notes)
+
+    def forecast_for_smaller(
+        self, y: Floats, request: WindowBounds, orders: Sequence[int]
+    ) -> Floats:
+        """As `forecast_nested`, but only where each order would get the same by itself.
+
+        So a window gets NaN if it lacks a period, which costs a smaller order fewer rows, or if it
+        is ill-conditioned, which it may not be for a smaller order.
+        """
+        can_fit, has_gap = self._screen_windows(y, request)
+        can_fit &= ~has_gap
+        fitted = request.take(can_fit)
+        forecasts = self._forecast_orders(y, fitted, orders)
+        forecasts.values[:, forecasts.ill_conditioned.repeat(fitted.sizes)] = np.nan
+        return request.spread(can_fit, forecasts.values)
+
+    def _forecast_orders(
+        self, y: Floats, request: WindowBounds, orders: Sequence[int]
+    ) -> Forecasts:
+        # The kernel holds back just `order` rows, so any further ones are cut from the window.
+        trimmed = request._replace(start=request.start + self.first_target - self.order)
+        return forecast_orders(y, trimmed, orders)
 
     def forecast_origins(self, y: Floats, request: WindowBounds) -> Batch | None:
         return None if self.regressors_.names else Batch(forecast_linear(self.coef_, y, request))
@@ -320,16 +341,29 @@ class AR(Model):
 
 def can_share_sums(model: object) -> bool:
     """Whether a model is one that `forecast_together` takes."""
-    return type(model) is AR and model.first_target == model.order > 0
+    return type(model) is AR and model.first_target > 0
 
 
 def forecast_together(models: Sequence[AR], y: Floats, request: WindowBounds) -> list[Batch]:
     """Return each model's `forecast_windows`, for little more than the cost of the largest's."""
-    orders = sorted({model.order for model in models})
-    shared = dict(zip(orders, forecast_each_order(y, request, orders), strict=True))
+    # Orders that hold back the same rows share a factor. The others each use all that they can.
+    held_back = {model.first_target for model in models if model.first_target > model.order}
+    families: dict[int | None, set[int]] = defaultdict(set)
+    for model in models:
+        families[model.first_target if model.first_target in held_back else None].add(model.order)
+    shared = {}
+    for hold_back, family in families.items():
+        orders = sorted(family)
+        if hold_back is None:
+            rows = forecast_each_order(y, request, orders)
+        else:
+            rows = AR(orders[-1], hold_back).forecast_for_smaller(y, request, orders)
+        for order, row in zip(orders, rows, strict=True):
+            shared[order, hold_back or order] = row
+
     batches = []
     for model in models:
-        values = shared[model.order]
+        values = shared[model.order, model.first_target]
         is_due = np.logical_or.reduceat(np.isnan(values), request.offsets)
         batch = Batch(values)
         if is_due.any():
