@@ -6,6 +6,7 @@ labels come in *runs*, as the ids do in a table that goes series by series, or i
 all alike, as its times do.
 """
 
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +15,11 @@ import pandas as pd
 
 from backtest.data.types import Column, Ints, Times
 
-# The end of the first round is looked for in this many rows, so that a search in vain is cheap.
+# The end of the first round is looked for a few rows at a time, and not for long.
+_ROWS_AT_ONCE = 5_000
 _LONGEST_ROUND = 100_000
+# To tick integers off in a table is quicker than to hash them, with up to this many slots for each.
+_MOST_SLOTS_PER_KEY = 4
 
 
 def narrowed(codes: Ints, largest: int) -> Ints:
@@ -45,36 +49,66 @@ def pairs_rise(first: Ints, second: Ints) -> bool:
     return bool(rises.all())
 
 
-def level_and_codes(labels: "Column | Times") -> tuple[Times, Ints]:
-    """Return the level and the codes that a MultiIndex would make of a column.
+def codes_of_keys(keys: Ints) -> tuple[Ints, Ints]:
+    """Return ``pd.factorize(keys, sort=True)``, for integers of 0 or more."""
+    n_slots = int(keys.max(initial=0)) + 1
+    if n_slots > _MOST_SLOTS_PER_KEY * len(keys):
+        return pd.factorize(keys, sort=True)
+    is_used = np.zeros(n_slots, dtype=bool)
+    is_used[keys] = True
+    distinct = np.flatnonzero(is_used)
+    if len(distinct) == n_slots:
+        return keys, distinct
+    code_of_key = np.empty(n_slots, dtype=int)
+    code_of_key[distinct] = np.arange(len(distinct))
+    return code_of_key[keys], distinct
 
-    The codes have the smallest signed type that holds them, and a missing label gets -1.
+
+def groups_of(frame: pd.DataFrame, columns: Sequence[Hashable]) -> tuple[Ints, Times]:
+    """Return each row's group and the groups' labels, as a sorted `groupby` has them.
+
+    Rows that lack a label have groups too, as with ``dropna=False``.
     """
+    codes, levels = zip(*(encoded(frame[name]) for name in columns), strict=True)
+    shape = [len(level) + 1 for level in levels]  # the last place is for the code -1
+    groups, keys = codes_of_keys(np.ravel_multi_index(codes, shape, mode="wrap"))
+    places = zip(np.unravel_index(keys, shape), levels, strict=True)
+    group_codes: Any = [np.where(place < len(level), place, -1) for place, level in places]
+    labels = pd.MultiIndex(levels, group_codes, names=columns, verify_integrity=False)
+    return groups, labels if len(columns) > 1 else labels.get_level_values(0)
+
+
+def _as_in_multi_index(labels: "Column | Times") -> tuple[Ints, Times]:
+    """Return narrow codes, with -1 for a missing label, and the level that they point into."""
+    index = pd.MultiIndex.from_arrays([labels])
+    return np.asarray(index.codes[0]), index.levels[0]
+
+
+def encoded(
+    labels: "Column | Times", factorize: Callable[[Any], tuple[Ints, Times]] = _as_in_multi_index
+) -> tuple[Ints, Times]:
+    """Return the codes and the distinct labels that `factorize` would give, from fewer rows."""
     values: Any = labels.to_numpy() if labels.dtype == object else labels.array
     with suppress(TypeError, ValueError):  # pandas' NA is neither equal nor unequal
         if len(values) > 1 and values[0] == values[1]:
             differs = np.asarray(values[1:] != values[:-1], dtype=bool)
             run_starts = np.r_[0, np.flatnonzero(differs) + 1]
-            level, codes = _hashed(labels.take(run_starts))
-            return level, codes.repeat(np.diff(np.r_[run_starts, len(values)]))
+            codes, distinct = factorize(labels.take(run_starts))
+            return codes.repeat(np.diff(np.r_[run_starts, len(values)])), distinct
         if length := _length_of_rounds(values):
-            level, codes = _hashed(labels.take(np.arange(length)))
-            return level, np.tile(codes, len(values) // length)
-    return _hashed(labels)
-
-
-def _hashed(labels: "Column | Times") -> tuple[Times, Ints]:
-    index = pd.MultiIndex.from_arrays([labels])
-    return index.levels[0], np.asarray(index.codes[0])
+            codes, distinct = factorize(labels.take(np.arange(length)))
+            return np.tile(codes, len(values) // length), distinct
+    return factorize(labels)
 
 
 def _length_of_rounds(values: Any) -> int:
     """Return after how many values they all start over, or 0 if they do not."""
-    if len(values) < 2:
-        return 0
-    is_like_first = np.asarray(values[1 : _LONGEST_ROUND + 1] == values[0], dtype=bool)
-    length = int(is_like_first.argmax()) + 1
-    return length if is_like_first.any() and _is_in_rounds(values, length) else 0
+    for start in range(1, min(len(values), _LONGEST_ROUND), _ROWS_AT_ONCE):
+        is_like_first = np.asarray(values[start : start + _ROWS_AT_ONCE] == values[0], dtype=bool)
+        if is_like_first.any():
+            length = start + int(is_like_first.argmax())
+            return length if _is_in_rounds(values, length) else 0
+    return 0
 
 
 def _is_in_rounds(values: Any, length: int) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data.axis import TimeAxis, has_repeats
-from backtest.data.codes import level_and_codes, pairs_rise, stable_order
+from backtest.data.codes import encoded, pairs_rise, stable_order
 from backtest.data.dates import is_date, parse_dates
 from backtest.data.dtypes import TEXT
 from backtest.data.frames import is_foreign, to_pandas
@@ -185,7 +185,7 @@ def joined_ids(columns: Sequence[Column]) -> Column:
 
 def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:
     """Return ``MultiIndex.from_arrays([times, ids])``, with less hashing."""
-    levels, codes = zip(level_and_codes(times), level_and_codes(ids), strict=True)
+    codes, levels = zip(encoded(times), encoded(ids), strict=True)
     return pd.MultiIndex(levels, codes, names=[times.name, ids.name], verify_integrity=False)
 
 

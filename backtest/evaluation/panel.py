@@ -270,9 +270,11 @@ class Panel:
 
         If it has none, that is the number just past its last item, which serves as a window's stop.
         """
-        positions = self.y.axis.starts.searchsorted(rows, side="right") - 1
-        items = self.first_from(series, positions)
-        # A row in the middle of a time may come after the series' own row of that time.
+        if self.ids is None:
+            return rows
+        axis = self.y.axis
+        items = self.first_from(series, axis.positions_at(np.minimum(rows, axis.n_rows - 1)))
+        # The row may come after the series' own row of the same time.
         is_before = self.rows.take(items, mode="clip") < rows
         return items + (is_before & (items < self.edges[series + 1]))
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats, Ints, pluralise, show_time
+from backtest.data.codes import groups_of
 from backtest.errors import SettingsError, require_choice
 from backtest.evaluation.coverage import coverage_table, rows_with_quantiles
 from backtest.evaluation.folds import fold_diagram
@@ -194,9 +195,8 @@ class Evaluation(Result):
         possible = [key for key in _GROUPS if key in self.predictions]
         for key in keys or [""]:  # an empty list is refused too
             require_choice(possible, by=key)
-        groups = self.predictions.groupby(keys, observed=True)
-        group_of_row = groups.ngroup().to_numpy()
-        table = groups.size().to_frame("n")
+        group_of_row, labels = groups_of(self.predictions, keys)
+        table = pd.DataFrame({"n": np.bincount(group_of_row)}, labels)
         for loss in losses_of(losses or self.usual_losses(), season):
             table[loss.name] = loss.score_groups(self.scored_rows(loss), group_of_row)
         return table

@@ -139,15 +139,15 @@ def evaluate_forecasts(
     placement = replace(placement, notes=(*placement.notes, *notes))
 
     if model_column is None:
-        folds = GivenFolds.of(given, placement, np.arange(len(frame)))
+        folds = GivenFolds.of(given, placement)
         found = model_columns(candidates, wanted, quantiles or {})
         return {name: _evaluation(name, found[name], given, placement, folds) for name in found}
 
     columns = _only_model(model_columns(candidates, (), quantiles or {}))
     evaluations = {}
     for name, rows in _rows_by_model(frame, model_column, wanted).items():
-        folds = GivenFolds.of(given, placement, rows)
-        evaluations[name] = _evaluation(name, columns, given, placement, folds)
+        own = given.take(rows), placement.take(rows)
+        evaluations[name] = _evaluation(name, columns, *own, GivenFolds.of(*own))
     return evaluations
 
 
@@ -198,10 +198,10 @@ def _evaluation(
     placement: Placement,
     folds: GivenFolds,
 ) -> Evaluation:
-    """Check one model's forecasts in some folds, and make its result."""
-    predicted = _numbers(table, columns.point)[folds.rows]
+    """Check one model's forecasts, and make its result."""
+    predicted = _numbers(table, columns.point)
     table.refuse(
-        table.flags(folds.rows[~np.isfinite(predicted)]),
+        ~np.isfinite(predicted),
         f"The forecast of {name} is missing or infinite",
         Message(
             "Fill in what would have been used instead, or drop those rows; or leave the model out "
@@ -210,10 +210,12 @@ def _evaluation(
             ".",
         ),
     )
-    quantiles, notes = _quantiles(name, columns, table, folds.rows)
-    predictions = folds.points.assign(predicted=predicted, **quantiles)
-    panel = placement.problem.panel
-    require_no_copy_of_outcome(name, predictions, panel.series[placement.items[folds.rows]])
+    quantiles, notes = _quantiles(name, columns, table)
+    forecasts = {"predicted": predicted, **quantiles}
+    in_order = {column: values[folds.rows] for column, values in forecasts.items()}
+    # `assign` would copy the points twice on pandas 2.
+    predictions = pd.concat([folds.points, pd.DataFrame(in_order, copy=False)], axis=1)
+    require_no_copy_of_outcome(name, predictions, folds.series)
 
     levels = tuple(columns.quantiles)
     settings = {"model": str(name), "cv": "the table's cutoffs", "history": placement.has_history}
@@ -249,18 +251,18 @@ def _numbers(table: ForecastTable, column: Hashable) -> Floats:
 
 
 def _quantiles(
-    name: Hashable, columns: ModelColumns, table: ForecastTable, rows: Ints
+    name: Hashable, columns: ModelColumns, table: ForecastTable
 ) -> tuple[dict[str, Floats], list[Note]]:
-    """A model's quantiles in some rows, by their names in `Evaluation.predictions`; and notes.
+    """A model's quantiles, by their names in `Evaluation.predictions`; and notes.
 
     As in `evaluate`, each row's quantiles rise, and a row has all of them or none.
     """
     if not columns.quantiles:
         return {}, []
-    values = np.array([_numbers(table, column)[rows] for column in columns.quantiles.values()])
+    values = np.array([_numbers(table, column) for column in columns.quantiles.values()])
     has_none = np.isnan(values).all(axis=0)
     table.refuse(
-        table.flags(rows[~np.isfinite(values).all(axis=0) & ~has_none]),
+        ~np.isfinite(values).all(axis=0) & ~has_none,
         f"Some of the quantiles of {name} are missing or infinite",
         "Give each row all of them or none.",
     )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Ints
+from backtest.data.codes import codes_of_keys
 from backtest.evaluation.given.history import Placement
 from backtest.evaluation.given.table import ForecastTable
 from backtest.evaluation.panel import Panel, SeriesFolds
@@ -21,10 +22,12 @@ from backtest.splits.plan import Plan
 
 @dataclass(frozen=True, eq=False)
 class GivenFolds:
-    """Some rows of a table, arranged in folds as `evaluate` arranges its predictions."""
+    """The rows of a table, arranged in folds as `evaluate` arranges its predictions."""
 
     rows: Ints
     """The table's rows, in order of fold, time and id."""
+    series: Ints
+    """For those rows, the series in the panel."""
     points: pd.DataFrame
     """For those rows, the columns of `Evaluation.predictions` up to actual."""
     windows: SeriesFolds
@@ -34,31 +37,29 @@ class GivenFolds:
     """`Evaluation.folds`."""
 
     @classmethod
-    def of(cls, table: ForecastTable, placement: Placement, rows: Ints) -> "GivenFolds":
-        """Arrange these rows, and refuse any that repeat a series, a cutoff and a time."""
+    def of(cls, table: ForecastTable, placement: Placement) -> "GivenFolds":
+        """Arrange a table's rows, and refuse any that repeat a series, a cutoff and a time."""
         panel = placement.problem.panel
         n_stamps = len(table.stamps)
-        items = placement.items[rows]
-        series = panel.series[items]
-        window_of_row, keys = pd.factorize(series * n_stamps + table.cutoffs[rows], sort=True)
+        window_of_row, keys = codes_of_keys(placement.series * n_stamps + table.cutoffs)
         window_series, window_cutoffs = np.divmod(keys, n_stamps)
         window_folds = _fold_numbers(window_series, window_cutoffs)
-
         folds = window_folds[window_of_row]
-        sort_keys = (folds * n_stamps + table.times[rows]) * panel.n_series + series
-        order = sort_keys.argsort(kind="stable")
-        _refuse_repeats(table, rows[order], sort_keys[order])
+        rows = _in_order(table, placement, folds)
+        series = placement.series[rows]
 
-        by_window = pd.Series(items).groupby(window_of_row)
         origins = np.empty(len(keys), dtype=int)
-        origins[window_of_row] = placement.origins[rows]
-        bounds = np.array(
-            [panel.edges[window_series], origins + 1, by_window.min(), by_window.max() + 1]
-        )
+        origins[window_of_row] = placement.origins
+        firsts = panel.edges[window_series + 1]
+        np.minimum.at(firsts, window_of_row, placement.items)
+        lasts = firsts.copy()
+        np.maximum.at(lasts, window_of_row, placement.items)
+        bounds = np.array([panel.edges[window_series], origins + 1, firsts, lasts + 1])
         windows = SeriesFolds.of(window_series, window_folds, bounds)
         return cls(
-            rows[order],
-            _points(placement, rows[order], folds[order]),
+            rows,
+            series,
+            _points(placement, rows, series, folds[rows]),
             windows,
             _plan(panel, windows),
             _fold_table(placement, windows, np.bincount(folds)),
@@ -81,22 +82,28 @@ def _fold_numbers(series: Ints, cutoffs: Ints) -> Ints:
     return np.asarray(most - stops + np.arange(len(series)))
 
 
-def _refuse_repeats(table: ForecastTable, rows: Ints, sorted_keys: Ints) -> None:
-    repeats = rows[1:][np.diff(sorted_keys) == 0]
-    table.refuse(
-        table.flags(repeats),
-        "The table repeats a series, cutoff and time",
-        Message(
-            "Keep one row for each. If a column tells them apart, name it with ",
-            Option("id", ...),
-            " or ",
-            Option("model_column", ...),
-            ".",
-        ),
-    )
+def _in_order(table: ForecastTable, placement: Placement, folds: Ints) -> Ints:
+    """The rows in order of fold, time and series. No two may share all of those."""
+    slots, _ = codes_of_keys(folds * len(table.stamps) + table.times)
+    places, keys = codes_of_keys(slots * placement.problem.panel.n_series + placement.series)
+    if len(keys) < len(places):
+        table.refuse(
+            pd.Index(places).duplicated(),
+            "The table repeats a series, cutoff and time",
+            Message(
+                "Keep one row for each. If a column tells them apart, name it with ",
+                Option("id", ...),
+                " or ",
+                Option("model_column", ...),
+                ".",
+            ),
+        )
+    rows = np.empty_like(places)
+    rows[places] = np.arange(len(places))
+    return rows
 
 
-def _points(placement: Placement, rows: Ints, folds: Ints) -> pd.DataFrame:
+def _points(placement: Placement, rows: Ints, series: Ints, folds: Ints) -> pd.DataFrame:
     panel = placement.problem.panel
     items = placement.items[rows]
     columns: dict[str, Any] = {
@@ -105,7 +112,7 @@ def _points(placement: Placement, rows: Ints, folds: Ints) -> pd.DataFrame:
         "time": panel.times(items),
     }
     if panel.ids is not None:
-        columns["id"] = panel.ids.take(panel.series[items])
+        columns["id"] = panel.ids.take(series)
     columns["horizon"] = placement.horizons[rows]
     columns["actual"] = panel.values[items]
     return pd.DataFrame(columns, copy=False)

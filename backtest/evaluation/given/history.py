@@ -26,6 +26,7 @@ from backtest.data import (
     to_pandas,
 )
 from backtest.data.calendar import grid_steps
+from backtest.data.codes import codes_of_keys
 from backtest.data.columns import index_from
 from backtest.errors import DataError
 from backtest.evaluation.given.table import ForecastTable, KeyColumns, as_frame
@@ -44,10 +45,21 @@ class Placement:
 
     problem: Problem
     has_history: bool
+    series: Ints
     origins: Ints
     items: Ints
     horizons: Ints
     notes: tuple[Note, ...] = ()
+
+    def take(self, rows: Ints) -> "Placement":
+        """The placement of some of the rows, on the same panel."""
+        return replace(
+            self,
+            series=self.series[rows],
+            origins=self.origins[rows],
+            items=self.items[rows],
+            horizons=self.horizons[rows],
+        )
 
 
 def read_history(history: TableLike, keys: KeyColumns) -> Problem:
@@ -74,8 +86,10 @@ def read_history(history: TableLike, keys: KeyColumns) -> Problem:
 def place(table: ForecastTable, history: Problem | None) -> Placement:
     """Find each row's origin, item and horizon, and refuse outcomes that disagree."""
     placement = _without_history(table) if history is None else _on_history(table, history)
-    if table.outcomes is not None:
-        known = placement.problem.panel.values[placement.items]
+    if table.outcomes is None:
+        return placement
+    known = placement.problem.panel.values[placement.items]
+    if not np.array_equal(table.outcomes, known):
         others = "the history or other rows" if placement.has_history else "other rows"
         table.refuse(
             ~np.isclose(table.outcomes, known, rtol=SAME_OUTCOME, atol=0),
@@ -145,7 +159,7 @@ def _placed(table: ForecastTable, problem: Problem, series: Ints, has_history: b
     panel = problem.panel
     origins = _latest_items(panel, table, series, table.cutoffs)
     items = _latest_items(panel, table, series, table.times)
-    horizons = panel.periods[items] - panel.periods[origins]
+    horizons = panel.horizons(origins, items)
     notes = []
     n_between = int((~_are_at(panel, origins, table, table.cutoffs)).sum())
     if n_between:
@@ -154,7 +168,7 @@ def _placed(table: ForecastTable, problem: Problem, series: Ints, has_history: b
             f"Horizons count from the last value before it."
         )
         notes.append(Note("assumed", text))
-    return Placement(problem, has_history, origins, items, horizons, tuple(notes))
+    return Placement(problem, has_history, series, origins, items, horizons, tuple(notes))
 
 
 def _latest_items(panel: Panel, table: ForecastTable, series: Ints, stamps: Ints) -> Ints:
@@ -162,9 +176,8 @@ def _latest_items(panel: Panel, table: ForecastTable, series: Ints, stamps: Ints
 
     If the series has none, it is the number just before the series' first item.
     """
-    axis = panel.y.axis
-    rows_after = axis.starts[positions_among(table.stamps, axis.times, earlier=True) + 1]
-    return panel.located(series, rows_after[stamps]) - 1
+    positions_after = positions_among(table.stamps, panel.y.axis.times, earlier=True) + 1
+    return panel.first_from(series, positions_after[stamps]) - 1
 
 
 def _are_at(panel: Panel, items: Ints, table: ForecastTable, stamps: Ints) -> Flags:
@@ -201,7 +214,7 @@ def _series_of(
     `stamps` and `series` are positions in the table's stamps and ids.
     """
     n_series = 1 if table.ids is None else len(table.ids)
-    places, keys = pd.factorize(stamps * n_series + series, sort=True)
+    places, keys = codes_of_keys(stamps * n_series + series)
     kept = np.empty(len(keys))
     kept[places] = values
     if table.ids is None:

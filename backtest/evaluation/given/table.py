@@ -6,7 +6,8 @@ its *outcome* is what happened then.
 
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from backtest.data import (
     show_time,
     to_pandas,
 )
+from backtest.data.codes import encoded
 from backtest.data.columns import ID, OTHER_NAMES, TARGET, TIME, index_from
 from backtest.data.times import in_terms_of, is_zoned
 from backtest.errors import DataError, SettingsError, require_count
@@ -91,8 +93,11 @@ class ForecastTable:
                 f"{show_time(like[0])}.",
                 "Give both dates, or both integers.",
             )
-        both = in_terms_of(cutoffs, like).append(in_terms_of(times, like))
+        cutoff_codes, distinct_cutoffs = encoded(cutoffs)
+        time_codes, distinct_times = encoded(times)
+        both = in_terms_of(distinct_cutoffs, like).append(in_terms_of(distinct_times, like))
         positions, stamps = pd.factorize(both, sort=True)
+        of_cutoffs, of_times = np.split(positions, [len(distinct_cutoffs)])
 
         ids = None
         series = np.zeros(len(frame), dtype=int)
@@ -101,8 +106,9 @@ class ForecastTable:
         outcomes = None
         if keys.actual in frame:
             outcomes = real_values(frame[keys.actual], f"The column {keys.actual}")
-        n_rows = len(frame)
-        table = cls(frame, ids, series, stamps, positions[:n_rows], positions[n_rows:], outcomes)
+        table = cls(
+            frame, ids, series, stamps, of_cutoffs[cutoff_codes], of_times[time_codes], outcomes
+        )
         table.refuse(
             table.times <= table.cutoffs,
             "A forecast must be for a time after its cutoff, and is not",
@@ -131,11 +137,16 @@ class ForecastTable:
             remedy,
         )
 
-    def flags(self, rows: Ints) -> Flags:
-        """A flag for each row of the table, which is set for these."""
-        flags = np.zeros(len(self.frame), dtype=bool)
-        flags[rows] = True
-        return flags
+    def take(self, rows: Ints) -> "ForecastTable":
+        """Some of the rows. They keep all the ids and stamps."""
+        return replace(
+            self,
+            frame=self.frame.take(rows),
+            series=self.series[rows],
+            cutoffs=self.cutoffs[rows],
+            times=self.times[rows],
+            outcomes=None if self.outcomes is None else self.outcomes[rows],
+        )
 
 
 def as_frame(table: object, keys: KeyColumns) -> pd.DataFrame:
@@ -199,7 +210,7 @@ def with_cutoffs(frame: pd.DataFrame, keys: KeyColumns, horizon: int) -> pd.Data
 
 def codes_of(frame: pd.DataFrame, column: Hashable, *, sort: bool) -> tuple[Ints, "pd.Index[Any]"]:
     """Return each row's position among a column's distinct labels, and those labels."""
-    codes, labels = pd.factorize(frame[column], sort=sort)
+    codes, labels = encoded(frame[column], partial(pd.factorize, sort=sort))
     n_missing = int((codes < 0).sum())
     if n_missing:
         raise DataError(
