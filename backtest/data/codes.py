@@ -74,7 +74,7 @@ def groups_of(frame: pd.DataFrame, columns: Sequence[Hashable]) -> tuple[Ints, T
     groups, keys = codes_of_keys(np.ravel_multi_index(codes, shape, mode="wrap"))
     places = zip(np.unravel_index(keys, shape), levels, strict=True)
     group_codes: Any = [np.where(place < len(level), place, -1) for place, level in places]
-    labels = pd.MultiIndex(levels, group_codes, names=columns, verify_integrity=False)
+    labels = pd.MultiIndex(levels, group_codes, names=list(columns), verify_integrity=False)
     return groups, labels if len(columns) > 1 else labels.get_level_values(0)
 
 
@@ -85,7 +85,7 @@ def _as_in_multi_index(labels: "Column | Times") -> tuple[Ints, Times]:
 
 
 def encoded(
-    labels: "Column | Times", factorize: Callable[[Any], tuple[Ints, Times]] = _as_in_multi_index
+    labels: "Column | Times", factorize: Callable[[Any], tuple[Ints, Any]] = _as_in_multi_index
 ) -> tuple[Ints, Times]:
     """Return the codes and the distinct labels that `factorize` would give, from fewer rows."""
     values: Any = labels.to_numpy() if labels.dtype == object else labels.array

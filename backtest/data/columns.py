@@ -8,7 +8,7 @@ or (time,) if it has no ids. Throughout, `name` is what an error calls the table
 import datetime
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -185,7 +185,10 @@ def joined_ids(columns: Sequence[Column]) -> Column:
 
 def _panel_index(times: Times, ids: Column) -> pd.MultiIndex:
     """Return ``MultiIndex.from_arrays([times, ids])``, with less hashing."""
-    codes, levels = zip(encoded(times), encoded(ids), strict=True)
+    time_codes, distinct_times = encoded(times)
+    id_codes, distinct_ids = encoded(ids)
+    levels: Any = [distinct_times, distinct_ids]
+    codes: Any = [time_codes, id_codes]
     return pd.MultiIndex(levels, codes, names=[times.name, ids.name], verify_integrity=False)
 
 

@@ -116,7 +116,7 @@ def _autocorrelations(errors: Floats, records: Ints, stops: Ints) -> Floats:
         # Summed within each record, so that a large series does not round a small one away.
         sums = pd.DataFrame(terms.T, copy=False).groupby(records, sort=False).cumsum()
         squares, products = sums.to_numpy()[stops - 1].T
-        return np.nan_to_num(products / squares, posinf=0, neginf=0)
+        return np.asarray(np.nan_to_num(products / squares, posinf=0, neginf=0))
 
 
 def _errors_per_independent_one(correlations: Floats, horizons: Ints) -> Floats:

@@ -8,6 +8,7 @@ from sklearn.metrics import mean_pinball_loss
 from statsmodels.tsa.arima.model import ARIMA
 
 import backtest as bt
+from backtest.evaluation import intervals
 from backtest.stats.coverage import (
     christoffersen_statistic,
     effective_sample_size,
@@ -187,3 +188,37 @@ def test_forecasts_that_overlap_are_not_counted_as_separate_evidence():
     right, as_apart = np.mean(rejected, axis=0)
     assert right < 0.1
     assert as_apart > 0.15
+
+
+def plain_quantile(errors, horizon, level):
+    """One forecast's quantile, from all the errors that it knows, oldest first."""
+    r_squared = (errors[1:] @ errors[:-1] / (errors @ errors)) ** 2
+    per_independent = max(min((1 + r_squared) / (1 - r_squared), (horizon + 1) / 2), 1)
+    latest = errors[-intervals._MOST_ERRORS :]
+    n_effective = max(len(latest) / per_independent, 2)
+    share = (level * (n_effective + 1) - 1) / (n_effective - 1)
+    if 0 <= share < 1:
+        return np.quantile(latest, share)
+    by_t = np.sqrt(np.mean(latest**2)) * stats.t.ppf(level, n_effective)
+    return min(by_t, latest.min()) if share < 0 else max(by_t, latest.max())
+
+
+def test_all_forecasts_at_once_get_what_each_gets_alone(monkeypatch):
+    monkeypatch.setattr(intervals, "_MOST_ERRORS", 30)
+    rng = np.random.default_rng(0)
+
+    def keys(n):
+        times = np.sort(rng.integers(-1, 300, n))
+        return intervals.EvidenceKeys(rng.integers(3, size=n), rng.choice([1, 6], n), times)
+
+    known, forecasts, levels = keys(600), keys(200).take(rng.permutation(200)), (0.01, 0.3, 0.93)
+    errors = np.convolve(rng.normal(size=619), np.ones(20), "valid") * 1e6**known.series
+    errors[::17] = np.nan
+    found = intervals.error_quantiles(intervals.Errors(known, errors), forecasts, levels)
+    for row, series, horizon, origin in zip(found, *forecasts, strict=True):
+        is_own = (known.series == series) & (known.horizon == horizon)
+        own = errors[is_own & (known.position <= origin) & ~np.isnan(errors)]
+        if len(own) < 2:
+            assert np.isnan(row).all()
+        else:
+            np.testing.assert_allclose(row, sorted(plain_quantile(own, horizon, q) for q in levels))

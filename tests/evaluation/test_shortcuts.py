@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, RobustScaler
 
 import backtest as bt
+from backtest.evaluation.problem import Problem
 from backtest.evaluation.tasks import table
 from backtest.evaluation.tasks.forecaster import SeriesRunner
 from backtest.models.batched import ignores_names, is_row_wise
@@ -90,6 +91,18 @@ def test_orders_that_share_their_sums_get_what_each_gets_alone():
         pd.testing.assert_frame_equal(run.predictions, alone.predictions, rtol=1e-9)
 
 
+@pytest.mark.parametrize("flaw", ["none", "gap", "flat"])
+def test_orders_that_hold_back_the_same_rows_get_what_each_gets_alone(flaw):
+    y = {"none": Y, "gap": Y.drop(Y.index[100]), "flat": Y.mask(Y.index < Y.index[70], 1.0)}[flaw]
+    cv = bt.RollingOrigin(60, 2, step=7, gap=1)
+    settings = [(0, 8), (1, 8), (3, 8), (8, None), (2, 5), (3, None), (4, 4)]
+    models = {at: bt.AR(*setting) for at, setting in enumerate(settings)}
+    for at, run in bt.select(models, y, cv=cv, refit=2).evaluations.items():
+        looped = bt.evaluate(LoopedAR(*settings[at]), y, cv=cv, refit=2)
+        pd.testing.assert_frame_equal(run.predictions, looped.predictions, rtol=1e-7)
+        assert run.notes == bt.evaluate(models[at], y, cv=cv, refit=2).notes
+
+
 def trailing_mean(rows):
     return rows.rolling(3, min_periods=1).mean()
 
@@ -138,3 +151,28 @@ def test_a_strategy_gets_the_same_forecasts_at_once_as_bar_by_bar():
     looped = bt.ForecastStrategy(LoopedAR(3)).fit(prices[:40]).weights(prices)
     assert at_once.iloc[3:].notna().all(axis=None)
     pd.testing.assert_frame_equal(at_once, looped)
+
+
+def long_table(has_holes):
+    """Series that start and end at times of their own."""
+    spans = {"a": (0, 30), "b": (4, 30), "c": (9, 21), "d": (2, 7), "e": (0, 25)}
+    rows = [(name, time) for name, span in spans.items() for time in range(*span)]
+    frame = pd.DataFrame(rows, columns=["unique_id", "ds"]).assign(y=np.arange(len(rows)) ** 0.5)
+    return frame.drop([12, 40]) if has_holes else frame
+
+
+@pytest.mark.parametrize("has_holes", [False, True])
+def test_a_series_first_item_from_a_row_on_is_the_one_that_a_search_finds(has_holes):
+    panel = Problem.of(long_table(has_holes)).panel
+    rows = np.arange(len(panel.rows) + 1)
+    for series in range(panel.n_series):
+        expected = panel.edges[series] + panel.rows[panel.items(series)].searchsorted(rows)
+        np.testing.assert_array_equal(panel.located(np.full(len(rows), series), rows), expected)
+
+
+@pytest.mark.parametrize("cv", [bt.LastFolds(3, 4), bt.LastFolds(4, 3, step=2, train_size=5)])
+def test_folds_that_are_counted_from_each_end_are_those_of_each_series_alone(cv):
+    panel = Problem.of(long_table(has_holes=True)).panel
+    for series, bounds in enumerate(panel.from_own_ends(cv).swapaxes(0, 1)):
+        items = panel.items(series)
+        np.testing.assert_array_equal(bounds, cv.bounds(panel.times(items)) + items.start)

@@ -220,6 +220,7 @@ class SeriesTask(Task):
         """Each prediction's series, horizon and origin, which pick the errors for its quantiles."""
         entries = made.entries  # one for each row of predictions, even a row that was not made
         origins = self.folds.train.stop[entries] - 1
+        horizons: Ints
         if self.future:
             steps = np.tile(np.arange(1, self.future.n_steps + 1), len(self.folds))
             horizons = self.periods_missing(self.future)[entries] + steps
