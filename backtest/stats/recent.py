@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import Floats
-from backtest.errors import require_count
 
 # A loss counts half after 23 more. A shorter memory follows a break sooner, and noise more often.
 MEMORY = 0.97
@@ -21,25 +20,18 @@ _TOLERANCE = 3.0
 _FEWEST_LOSSES = 3
 
 
-def recent_weights(losses: Floats, delay: int = 1) -> Floats:
-    """Return the candidates' weights at each time, from the losses that were known by then.
-
-    `losses` has a row for each time and a column for each candidate, with NaN for none. Each row
-    of the result sums to 1, and uses only the rows at least `delay` before it. A row in which some
-    candidate has no loss is no evidence. Until three rows are, the weights are equal.
-    """
-    require_count(1, delay=delay)
-    n_known = np.maximum(np.arange(len(losses)) + 1 - delay, 0)
-    return weights_after(losses)[n_known]
-
-
 def next_weights(losses: Floats) -> Floats:
     """Return the candidates' weights after the last row of `losses`."""
     return np.asarray(weights_after(losses)[-1])
 
 
 def weights_after(losses: Floats) -> Floats:
-    """Return the weights after 0, 1, 2 and so on up to all of the rows of `losses`."""
+    """Return the weights after 0, 1, 2 and so on up to all of the rows of `losses`.
+
+    `losses` has a row for each time and a column for each candidate, with NaN for none. Each row
+    of the result sums to 1. A row in which some candidate has no loss is no evidence. Until three
+    rows are, the weights are equal.
+    """
     losses = np.asarray(losses, dtype=float)
     is_complete = np.isfinite(losses).all(axis=1)
     evidence = losses[is_complete]

@@ -14,7 +14,7 @@ import backtest as bt
 from backtest.report.charts import Chart, Curve
 from backtest.report.plots import as_figure
 from backtest.selection.lookback.forecast import BlendForecast
-from backtest.stats.recent import recent_weights
+from backtest.stats.recent import weights_after
 
 NOISE = pd.Series(
     np.random.default_rng(0).normal(size=300), pd.period_range("2000", periods=300, freq="M")
@@ -54,6 +54,11 @@ def test_an_edge_and_few_predictions_are_warned_of():
     assert "few predictions" in warnings_of(few)
     assert few.fluctuation is None
     assert "needs 30 test times" in few.summary()
+
+
+def recent_weights(losses, delay):
+    """The weights at each time, from the rows at least `delay` before it."""
+    return weights_after(losses)[np.maximum(np.arange(len(losses)) + 1 - delay, 0)]
 
 
 def test_the_blend_and_the_running_choice_match_a_loop():

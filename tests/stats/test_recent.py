@@ -4,18 +4,17 @@ import numpy as np
 import pytest
 
 from backtest.stats.fluctuation import STRETCH_SHARE, critical_value, fluctuation
-from backtest.stats.recent import next_weights, recent_weights
+from backtest.stats.recent import next_weights, weights_after
 from backtest.stats.serial import hac_lags
 
 LOSSES = np.random.default_rng(0).normal(size=(40, 3)) ** 2
 
 
-@pytest.mark.parametrize("delay", [1, 4])
-def test_the_weights_follow_the_losses_that_are_known(delay):
+def test_the_weights_follow_the_losses_that_are_known():
     losses = LOSSES.copy()
     losses[7, 1] = np.nan
-    for time, weights in enumerate(recent_weights(losses, delay)):
-        known = losses[: max(time + 1 - delay, 0)]
+    for n_known, weights in enumerate(weights_after(losses)):
+        known = losses[:n_known]
         known = known[~np.isnan(known).any(axis=1)]
         expected = np.ones(3)
         if len(known) >= 3:
