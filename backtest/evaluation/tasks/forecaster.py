@@ -183,16 +183,22 @@ def with_shared_folds(tasks: Sequence[Task]) -> list[Task]:
         if isinstance(task, ForecasterTask):
             groups[task.problem, id(task.checked), task.given_folds].append(task)
     ready: dict[Task, Task] = {}
-    for first, *others in groups.values():
+    for group in groups.values():
+        first = group[0]
         first.panel.require_forecastable()
-        for task in others:
-            task.share_folds_of(first)
-        orders = [task for task in (first, *others) if can_share_sums(task.model)]
+        orders = [task for task in group if can_share_sums(task.model)]
+        batches = {}
         if len(orders) > 1 and all(map(suits_batches, orders)):
-            for task, made in zip(orders, predict_together(orders), strict=True):
-                with_batch = replace(task, batch=made)
-                with_batch.share_folds_of(first)
-                ready[task] = with_batch
+            on_shared_folds = [replace(task, given_folds=first.folds) for task in orders]
+            batches = dict(zip(orders, predict_together(on_shared_folds), strict=True))
+        if len(group) > 1:
+            for task in group:
+                ready[task] = replace(
+                    task,
+                    given_folds=first.folds,
+                    shared_points=first.points,
+                    batch=batches.get(task),
+                )
     return [ready.get(task, task) for task in tasks]
 
 

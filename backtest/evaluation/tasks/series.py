@@ -11,7 +11,7 @@ from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -51,12 +51,22 @@ _AT_LONGEST_HORIZON = 10
 _LONGEST_REFIT = 10
 
 
+class Points(NamedTuple):
+    """What `Panel.points` gives for some folds."""
+
+    folds: SeriesFolds
+    columns: dict[str, Any]
+    order: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class SeriesTask(Task):
     """A forecaster on some folds. It sees no test row, but for the columns known ahead."""
 
     future: StepsAhead | None = None
     """What is to be forecast, where that lies past the data."""
+    shared_points: Points | None = None
+    """Those of another task on the same problem. They serve only the folds that they are of."""
 
     forecasts: ClassVar[bool] = True
 
@@ -162,17 +172,15 @@ class SeriesTask(Task):
     # The results
 
     @cached_property
-    def points(self) -> tuple[dict[str, Any], Ints]:
+    def points(self) -> Points:
+        if self.shared_points and self.shared_points.folds is self.folds:
+            return self.shared_points
         revisions = self.problem.revisions
         outcomes = self.panel.values if revisions is None else revisions.outcomes
-        return self.panel.points(self.folds, outcomes)
-
-    def share_folds_of(self, other: "SeriesTask") -> None:
-        """Take over what another task on the same problem and plan has worked out of its folds."""
-        vars(self).update(folds=other.folds, points=other.points, start_late=other.start_late)
+        return Points(self.folds, *self.panel.points(self.folds, outcomes))
 
     def table(self, made: Predictions) -> pd.DataFrame:
-        points, rows = self.points
+        _, points, rows = self.points
         columns = {name: column.copy() for name, column in points.items()}
         columns |= self._predicted_columns(made, rows)
         if self.problem.fallback is not None:
