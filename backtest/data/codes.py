@@ -74,7 +74,8 @@ def groups_of(frame: pd.DataFrame, columns: Sequence[Hashable]) -> tuple[Ints, T
     groups, keys = codes_of_keys(np.ravel_multi_index(codes, shape, mode="wrap"))
     places = zip(np.unravel_index(keys, shape), levels, strict=True)
     group_codes: Any = [np.where(place < len(level), place, -1) for place, level in places]
-    labels = pd.MultiIndex(levels, group_codes, names=list(columns), verify_integrity=False)
+    typed_levels: Any = [level.infer_objects() for level in levels]
+    labels = pd.MultiIndex(typed_levels, group_codes, names=list(columns), verify_integrity=False)
     return groups, labels if len(columns) > 1 else labels.get_level_values(0)
 
 

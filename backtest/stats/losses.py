@@ -122,7 +122,10 @@ class Loss:
         group on which the loss is undefined gets NaN. If that is so of all, it is an error.
         """
         if self.joint_score is None:
-            means = _means_by_group(self.terms(rows), groups)
+            # As categories, the groups' numbers need no hashing.
+            categories = pd.Categorical.from_codes(groups, pd.RangeIndex(groups.max() + 1))
+            terms = pd.Series(self.terms(rows), copy=False)
+            means = terms.groupby(categories, observed=False).mean().to_numpy()
             return np.sqrt(means) if self.root else means
 
         scores = []
@@ -160,7 +163,10 @@ class Loss:
                 by_block = self._jackknife(rows, float(terms), time_of_row, times)
                 columns.append(by_block.reindex(times).to_numpy())
                 continue
-            columns.append(_means_by_group(terms, time_of_row))
+            is_defined = ~np.isnan(terms)
+            totals = np.bincount(time_of_row, np.where(is_defined, terms, 0))
+            n_terms = np.bincount(time_of_row, is_defined)
+            columns.append(totals / np.where(n_terms > 0, n_terms, np.nan))
         means = np.array(columns)
         is_shared = ~np.isnan(means).any(axis=0)
         return pd.DataFrame(means[:, is_shared].T, times[is_shared], copy=False)
@@ -183,16 +189,6 @@ class Loss:
         pseudo_values = n_blocks * score - (n_blocks - 1) * np.array(without_block)
         first_times = times[np.searchsorted(block_of_time, np.arange(n_blocks))]
         return pd.Series(pseudo_values, index=first_times)
-
-
-def _means_by_group(terms: Floats, groups: Ints) -> Floats:
-    """Return the mean of each group's terms that are not NaN, or NaN if it has none."""
-    is_undefined = np.isnan(terms)
-    n_terms = np.bincount(groups)
-    if is_undefined.any():
-        n_terms -= np.bincount(groups[is_undefined], minlength=len(n_terms))
-        terms = np.where(is_undefined, 0, terms)
-    return np.asarray(np.bincount(groups, terms) / np.where(n_terms > 0, n_terms, np.nan))
 
 
 # What the built-in losses share.

@@ -61,5 +61,4 @@ def test_groups_are_those_of_groupby(labels, columns):
     expected = frame.groupby(columns, observed=True, dropna=False)
     groups, found = groups_of(frame, columns)
     np.testing.assert_array_equal(groups, expected.ngroup())
-    tables = (index.to_frame(index=False) for index in (found, expected.size().index))
-    pd.testing.assert_frame_equal(*tables, check_dtype=labels.dtype != object)
+    assert found.to_frame(index=False).equals(expected.size().index.to_frame(index=False))
