@@ -287,9 +287,9 @@ class Panel:
 
     @cached_property
     def _first_positions(self) -> Ints | None:
-        """Where each series starts; None if one is empty, or skips a time that another has."""
+        """Where each series starts; None if one is empty, skips a time or may repeat one."""
         sizes = np.diff(self.edges)
-        if not sizes.all():
+        if not sizes.all() or self.y.axis.index.nlevels > 2:
             return None
         firsts = self.positions(self.edges[:-1])
         lasts = self.positions(self.edges[1:] - 1)

@@ -123,9 +123,9 @@ class Loss:
         """
         if self.joint_score is None:
             # As categories, the groups' numbers need no hashing.
-            categories = pd.Categorical.from_codes(groups, pd.RangeIndex(groups.max() + 1))
+            categories: Any = pd.Categorical.from_codes(groups, pd.RangeIndex(groups.max() + 1))
             terms = pd.Series(self.terms(rows), copy=False)
-            means = terms.groupby(categories, observed=False).mean().to_numpy()
+            means: Floats = terms.groupby(categories, observed=False).mean().to_numpy()
             return np.sqrt(means) if self.root else means
 
         scores = []

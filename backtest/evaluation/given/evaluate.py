@@ -144,8 +144,11 @@ def evaluate_forecasts(
         return {name: _evaluation(name, found[name], given, placement, folds) for name in found}
 
     columns = _only_model(model_columns(candidates, (), quantiles or {}))
+    rows_by_model = _rows_by_model(frame, model_column, wanted)
+    for column in (columns.point, *columns.quantiles.values()):
+        _numbers(given, column)  # refuses text, even among the models that are not scored
     evaluations = {}
-    for name, rows in _rows_by_model(frame, model_column, wanted).items():
+    for name, rows in rows_by_model.items():
         own = given.take(rows), placement.take(rows)
         evaluations[name] = _evaluation(name, columns, *own, GivenFolds.of(*own))
     return evaluations
