@@ -298,7 +298,7 @@ class AR(Model):
         notes = _conditioning_notes(forecasts, has_gap[can_fit], n_windows=len(can_fit))
         return Batch(request.spread(can_fit, forecasts.values), notes)
 
-    def forecast_for_smaller(
+    def _forecast_for_smaller(
         self, y: Floats, request: WindowBounds, orders: Sequence[int]
     ) -> Floats:
         """As `forecast_nested`, but only where each order would get the same by itself.
@@ -357,7 +357,7 @@ def forecast_together(models: Sequence[AR], y: Floats, request: WindowBounds) ->
         if hold_back is None:
             rows = forecast_each_order(y, request, orders)
         else:
-            rows = AR(orders[-1], hold_back).forecast_for_smaller(y, request, orders)
+            rows = AR(orders[-1], hold_back)._forecast_for_smaller(y, request, orders)
         for order, row in zip(orders, rows, strict=True):
             shared[order, hold_back or order] = row
 
