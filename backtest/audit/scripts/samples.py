@@ -235,9 +235,9 @@ class Layout:
             return 2 * outcome.ticks[:, None]
         if isinstance(outcome, Observed):
             return self._date_cells(outcome)
-        moments = np.array([[self.clock.of_reads(list(row))] for row in outcome.rows])
         if not isinstance(pair.forecast, Branches):
-            return moments
+            return np.full((1, 1), self.clock.of_outcome(outcome.rows[0]))
+        moments = np.array([[self.clock.of_reads(row)] for row in outcome.rows])
         # A pass that reads a bar's open may go on to its close, so opens (odd moments) are rounded
         # up. A trade at the open is a pair of its own.
         return np.where(moments > NEVER, moments + moments % 2, moments)
@@ -315,6 +315,14 @@ class Layout:
         if isinstance(value, Cells):
             return on_pair_grid(value.values, outcome)
         return np.full((1, 1), value)
+
+    def scored_values(self, pair: Pair) -> Floats:
+        """Return `outcome_values`; but for an outcome that a loop made, the sum of its cells."""
+        outcome = pair.outcome
+        if not isinstance(outcome, Reads) or isinstance(pair.forecast, Branches):
+            return self.outcome_values(pair)
+        cells = [self._nodes[read.column].values[read.row] for read in outcome.rows[0]]
+        return np.full((1, 1), sum(cells))
 
     def forecast_values(self, pair: Pair) -> Floats:
         """Return numbers that change from row to row where the forecast or the position does.

@@ -206,7 +206,8 @@ class AlteredRuns:
             responds = self._responsive_outcomes(sample, parts, cut, outcomes)
 
         repeats = np.zeros_like(is_valid)
-        repeats[1:] = (outcomes[1:] == outcomes[:-1]) & (moments[1:] == moments[:-1])
+        scored = layout.gather(parts, layout.scored_values)
+        repeats[1:] = (scored[1:] == scored[:-1]) & (moments[1:] == moments[:-1])
 
         # If the first fit stood still, it did not learn from the row at the cut.
         fits = layout.facts(sample).fits

@@ -214,6 +214,35 @@ for i in range(1, len(sales)):
     misses.append(abs(sales[i] - level))
 print(sum(misses) / len(misses))
 """,
+    "smoothing with a trend": BARS
+    + """\
+y = df.close.values
+level, trend, errors = y[0], 0.0, []
+for t in range(1, len(y)):
+    new = 0.6 * y[t«¦ - 1»] + 0.4 * (level + trend)
+    level, trend = new, 0.05 * (new - level) + 0.95 * trend
+    errors.append(y[t] - (level + trend))
+print(np.mean(np.abs(errors)))
+""",
+    "a level that is corrected by its error": BARS
+    + """\
+y = df.close.values
+level, squares = y[:5].mean(), []
+for t in range(5, len(y) - 1):
+    error = y[t] - level
+    squares.append(error**2)
+    level = level + 0.3 * («y[t + 1] - level if t > 150 else ¦»error)
+print(np.mean(squares))
+""",
+    "gaps that are filled before a loop": """\
+df = pd.read_csv("gappy.csv").round(1)
+df["close"] = df.close.«interpolate¦ffill»()
+df["gain"], side = 0.0, 0
+for i in range(3, len(df)):
+    df.at[i, "gain"] = side * (df.at[i, "close"] - df.at[i - 1, "close"])
+    side = 1 if df.at[i, "close"] > df.at[i - 2, "close"] else -1
+print(df.gain.sum())
+""",
     "a rotation": WIDE
     + """\
 gains = []

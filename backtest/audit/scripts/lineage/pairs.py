@@ -305,12 +305,25 @@ def _match_difference(operation: Operation, a: Operand, b: Operand) -> Match | N
     found = _match_residual(operation, a, b)
     if found is None or any(node.is_coefficient for node in operation.nodes):
         return None
-    earlier = [node.pending for node in operation.nodes if node.pending]
+    residuals = (node for node in operation.nodes if not _is_carried_over(node, operation))
+    earlier = [node.pending for node in residuals if node.pending]
     if found.evidence is Evidence.FIRM:
         goes_on = any(pair.evidence is Evidence.FIRM for pair in earlier)
     else:
         goes_on = bool(earlier) or any(node.is_score for node in operation.nodes)
     return None if goes_on else found
+
+
+def _is_carried_over(node: Node, operation: Operation) -> bool:
+    """Whether a value took in a residual of an earlier pass, as a smoother's trend does.
+
+    It is then a part of the next forecast, and no longer a step towards that residual's score.
+    """
+    earlier = node.pending
+    if earlier is None or earlier is node.pair or not earlier.within:
+        return False
+    loop = earlier.within[-1]
+    return loop in operation.within and loop.lap != earlier.lap
 
 
 def _match_residual(operation: Operation, a: Operand, b: Operand) -> Match | None:
@@ -325,6 +338,8 @@ def _match_residual(operation: Operation, a: Operand, b: Operand) -> Match | Non
         return Match(forecast, outcome, Target.OUTCOME, is_pending=True)
     if outcome.role > Role.CHANGE or forecast.role.is_score:
         return None
+    if _is_an_earlier_level(outcome, operation):
+        return None
     is_smoothed = forecast.role is Role.SIGNAL or not _is_pure(forecast)
     if is_smoothed:  # `close - close.rolling(20).mean()`
         return Match(forecast, outcome, Target.OUTCOME, Evidence.LIKELY, is_pending=True)
@@ -332,6 +347,15 @@ def _match_residual(operation: Operation, a: Operand, b: Operand) -> Match | Non
         # `sales - sales.shift()` is at most the error of a naive forecast.
         return Match(b, a, Target.OUTCOME, Evidence.LOOSE, is_pending=True, is_either_way=True)
     return None
+
+
+def _is_an_earlier_level(operand: Operand, operation: Operation) -> bool:
+    """Whether it is a level that an earlier pass computed, as a smoother's is at its start."""
+    if operand.number is None or operand.role is not Role.LEVEL or operand.nodes[0].is_copy:
+        return False
+    laps = {loop.place: loop.lap for loop in operation.within}
+    reads = [read for read in operand.nodes[0].reads if read.loop in laps]
+    return bool(reads) and all(read.lap < laps[read.loop] for read in reads if read.loop)
 
 
 def _can_be_scored(forecast: Operand, outcome: Operand) -> bool:

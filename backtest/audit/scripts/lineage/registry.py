@@ -7,7 +7,7 @@ library's insides.
 """
 
 import weakref
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, ItemsView, Iterable, Sequence, ValuesView
 from dataclasses import replace
 from itertools import count, islice
@@ -406,8 +406,8 @@ class Registry:
         It may be a copy of a known column that was made out of sight. Or a loop may have filled
         it one cell at a time, as with ``equity.append(cash)``.
         """
-        items = self._items(table, values)
         written, conditions = self._written_into(table, label)
+        items = self._items(table, values, written)
         parent_numbers = {item for item in items if item >= 0} if items else written
         parents = self._nodes_numbered(parent_numbers)
         role = _usual_role(parents) if parents else Role.CLASS
@@ -441,10 +441,11 @@ class Registry:
                 conditions |= writes.conditions
         return written, conditions
 
-    def _items(self, table: object, values: Floats) -> list[int]:
+    def _items(self, table: object, values: Floats, written: set[int]) -> list[int]:
         """Return the number of each cell's node as a single number, with -1 where it has none.
 
         The list is in the order of the rows. It is empty if too few of the cells are known.
+        `written` has the nodes that loops put into the column.
         """
         if isinstance(table, list | tuple | deque) and number_of(table[0]) is not None:
             # A list holds the very objects that were put into it, so one is proof enough.
@@ -452,7 +453,7 @@ class Registry:
             n_needed = 1
         elif any(value in self._numbers_by_value for value in spot_checks(values).tolist()):
             # An array holds only their values, which may match by chance. So most must.
-            known = [self._numbers_by_value.get(value) for value in values.tolist()]
+            known = self._by_values(values, written)
             n_fractions = int(np.count_nonzero(np.nan_to_num(values) % 1))
             n_needed = n_fractions // 2 + 1
         else:
@@ -460,6 +461,20 @@ class Registry:
         if sum(node is not None for node in known) < n_needed:
             return []
         return [node.number if node else -1 for node in known]
+
+    def _by_values(self, values: Floats, written: set[int]) -> list[Node | None]:
+        """Return the node of each value that is not whole, or None if it is not known.
+
+        Gains in cents recur, so the cells with one value get those `written` with it, in order.
+        """
+        twins: dict[float | None, list[Node]] = defaultdict(list)
+        for node in self._nodes_numbered(written):
+            twins[node.value].append(node)
+        last_first: list[Node | None] = []
+        for value in reversed(values.tolist()):
+            latest = self._numbers_by_value.get(value)
+            last_first.append(twins[value].pop() if latest and twins.get(value) else latest)
+        return last_first[::-1]
 
     def _nodes_numbered(self, numbers: Iterable[int]) -> list[Node]:
         """Return the nodes with these numbers, oldest first."""

@@ -8,7 +8,7 @@ A *moment* is twice a time's integer tick, less one for a bar's open, so that th
 the rest of its bar. `NEVER` is the moment of a cell that has no time.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -82,15 +82,17 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
     """Map each row to the parent's row that its value comes from; None if that cannot be told.
 
     For a computed column that is the same row. For a copy such as ``close.shift()`` it is another,
-    which is found by the values.
+    which is found by the values. So it is for a value that fills a gap.
     """
+    if node.is_copy and parent.rows and node.offset is not None:
+        return node.offset + np.arange(node.rows)  # a batch, whose place was noted as it was made
+    rows = same_rows(node, parent)
+    if rows is not None and _fills_gaps(node, parent, rows):
+        return _rows_of_a_filled_column(node, parent, rows)
     if not node.is_copy or not parent.rows:
-        return same_rows(node, parent)
-    if node.offset is not None:  # a batch, whose place was noted when it was made
-        return node.offset + np.arange(node.rows)
+        return rows
     copy = in_single_precision(node.values)
     original = _single_values(parent)
-    rows = same_rows(node, parent)
     if rows is not None and _is_copied_from(copy, original, rows):
         return rows
     rows = _rows_by_offset(copy, original)
@@ -102,6 +104,33 @@ def source_rows(node: Node, parent: Node) -> Ints | None:
     if is_discrete(parent.values):  # the few values of a shuffled signal do not tell its rows
         return None
     return _rows_by_value(copy, parent)
+
+
+def _fills_gaps(node: Node, parent: Node, rows: Ints) -> bool:
+    """Whether a column has its parent's values in these `rows`, and others than 0 in its gaps."""
+    is_gap = np.isnan(parent.values)[rows] & (rows >= 0)
+    if not np.nan_to_num(node.values[is_gap]).any() or is_discrete(parent.values):
+        return False
+    copy = in_single_precision(node.values)
+    return _is_copied_from(copy, _single_values(parent), np.where(is_gap, -1, rows))
+
+
+def _rows_of_a_filled_column(node: Node, parent: Node, rows: Ints) -> Ints:
+    """Map a column that `_fills_gaps`.
+
+    A value in a gap is the last one before it, or some other of the parent's, as in a panel.
+    Failing those it is taken to rest on the value after the gap, as it does after `interpolate()`.
+    """
+    copy = in_single_precision(node.values)
+    original = _single_values(parent)
+    known = np.flatnonzero(~np.isnan(original))
+    n_before = known.searchsorted(rows)
+    before = known[np.maximum(n_before - 1, 0)]
+    after = np.append(known, -1)[n_before]
+    by_value = _rows_by_value(copy, parent)
+    is_outside = (rows < 0) | np.isnan(copy)
+    cases = [is_outside, after == rows, copy == original[before], by_value >= 0]
+    return np.select(cases, [by_value, rows, before, by_value], default=after)
 
 
 def _is_copied_from(copy: Array, original: Array, rows: Ints) -> bool:
@@ -191,6 +220,16 @@ class Clock:
     def of_reads(self, reads: Iterable[Read]) -> int:
         """Return the latest moment among some cells that were read; `NEVER` if there are none."""
         return max((int(self.of_column(read.column)[read.row]) for read in reads), default=NEVER)
+
+    def of_outcome(self, reads: Sequence[Read]) -> int:
+        """Return `of_reads`, or `NEVER` if only some of the cells of one column have a time.
+
+        The return ``close[i] / close[i - 1]`` must not be dated by its earlier price alone.
+        """
+        moments = [(read.column, self.of_column(read.column)[read.row]) for read in reads]
+        dated = {column for column, moment in moments if moment > NEVER}
+        undated = {column for column, moment in moments if moment == NEVER}
+        return NEVER if dated & undated else self.of_reads(reads)
 
     def of_number(self, node: Node) -> int:
         """Return the latest moment among the cells that a number, or else its parents, read.
