@@ -208,8 +208,13 @@ def buy_and_hold(assets: Assets, bars: Bars, first_bar: int) -> Floats:
     """Return each bar's return, with income and without costs, of equal weights in the assets.
 
     The weights are set at the close before `first_bar`, and anew whenever an asset lists or leaves.
-    In between they drift. They are traded at closes, whatever the terms say.
+    In between they drift. They are traded at closes, whatever the terms say. The result may share
+    its memory with the assets.
     """
+    is_one_listed_asset = len(assets.names) == 1 and assets.listed is None
+    if is_one_listed_asset and assets.returns[0, 0] == bars.cash[0]:  # the first bar earns cash
+        return assets.returns[:, 0]
+
     is_reset = np.zeros(len(bars.cash), dtype=bool)
     is_reset[[0, max(first_bar - 1, 0)]] = True
     if assets.listed is None:

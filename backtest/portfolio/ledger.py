@@ -123,14 +123,17 @@ def _require_no_holding_in_gaps(ledger: Ledger, bars: Bars) -> None:
             )
 
 
-def income_received(ledger: Ledger, bars: Bars) -> Floats:
-    """Return each bar's income, less what the shorts paid, as a fraction of the equity before."""
+def income_received(ledger: Ledger, bars: Bars, span: slice) -> float:
+    """Return the income of a span of bars, less what the shorts paid.
+
+    Each bar's is counted as a fraction of the equity at the close before.
+    """
     assets = ledger.assets
     if assets.income is None:
-        return np.zeros(len(ledger.net))
+        return 0.0
     held = ledger.fills.held
     if assets.overnight is None:
-        return np.asarray((held * assets.income).sum(axis=1))
+        return float((held * assets.income)[span].sum())
 
     # Orders fill at the open, so the income goes to what the bar before had left at its close.
     _, day = assets.legs()
@@ -141,7 +144,7 @@ def income_received(ledger: Ledger, bars: Bars) -> Floats:
     money = (at_close[:-1] * assets.income[1:]).sum(axis=1)
     received = np.zeros(len(held))
     np.divide(money, equity[:-1], out=received[1:], where=equity[:-1] > 0)
-    return received
+    return float(received[span].sum())
 
 
 def observed(returns: Floats, assets: Assets, span: slice) -> Floats:

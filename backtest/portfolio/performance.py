@@ -454,6 +454,7 @@ def performance_of(
         per_year=assets.per_year,
     )
 
+    exposure = float(row_sums(np.abs(ledger.fills.held[span])).mean())
     delistings = _count_delistings(ledger)
     notes = (
         *bars.notes,
@@ -473,8 +474,8 @@ def performance_of(
         periods_per_year=assets.per_year,
         risk_free_rate=yearly_rate(cash, len(cash) / years),
         annual_turnover=float(ledger.fills.turnover[span].sum() / years),
-        exposure=float(row_sums(np.abs(ledger.fills.held[span])).mean()),
-        income=float(income_received(ledger, bars)[span].sum() / years),
+        exposure=exposure,
+        income=income_received(ledger, bars, span) / years,
         alpha_against=given.name,
         delistings=delistings,
         notes=notes,

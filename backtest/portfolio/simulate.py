@@ -171,9 +171,9 @@ def simulate(
     )
     terms.require_vouched_among(("prices",))
     data = Dataset.of(prices, "The prices")
-    bars = Bars.of(data, terms)
+    bars = Bars.of(data, terms, trade_once=True)
     orders = instructions_of(weights, bars, data.main, data.main.axis.n_rows)
     ledger = book(orders, bars)
-    result = performance_of(orders, ledger, bars, slice(ledger.assets.first_bar, None))
     settings = terms.settings() | {"data": fingerprint(bars.prices)}
+    result = performance_of(orders, ledger, bars, slice(ledger.assets.first_bar, None))
     return replace(result, notes=(UNAUDITED, *result.notes), settings=settings)

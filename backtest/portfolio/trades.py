@@ -13,7 +13,7 @@ from backtest.portfolio.growth import zero_if_rounding
 from backtest.portfolio.ledger import Ledger
 from backtest.portfolio.positions import Positions, Reason, sum_by
 
-_REASON_NAMES = np.array([reason.name for reason in Reason], dtype=object)
+_REASON_NAMES = pd.Index([reason.name for reason in Reason])
 
 
 def _end_of(ledger: Ledger, span: slice) -> int:
@@ -52,7 +52,7 @@ def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
         is_open |= booking_bar >= end
     exit_row[is_open] = end - 1
 
-    order_price = assets.fill_prices[np.minimum(trips.stop, len(times)), trips.asset]
+    order_price = assets.fill_prices(np.minimum(trips.stop, len(times)), trips.asset)
     exit_price = np.where(at_level, trips.level_price, order_price)
     exit_price = np.where(is_open, assets.closes[end - 1, trips.asset], exit_price)
 
@@ -64,12 +64,12 @@ def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
         "id": assets.names.take(trips.asset),
         "side": np.sign(trips.weight).astype(int),
         "entry_time": times.take(entry_row),
-        "entry_price": assets.fill_prices[trips.start, trips.asset],
+        "entry_price": assets.fill_prices(trips.start, trips.asset),
         "exit_time": times.take(exit_row),
         "exit_price": exit_price,
         "net_return": net_returns,
         "bars": exit_row - entry_row,
-        "reason": _REASON_NAMES[reason],
+        "reason": _REASON_NAMES.take(reason),
     }
     return pd.DataFrame(columns, copy=False)
 

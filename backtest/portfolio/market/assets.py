@@ -152,22 +152,18 @@ class Assets:
         """The names as a tuple, by which `Bars` keeps what it has worked out for these assets."""
         return tuple(self.names.tolist())
 
-    @cached_property
-    def fill_prices(self) -> Floats:
-        """The price at which the holding of each bar is bought, and one more row for a next bar.
+    def fill_prices(self, bars: Ints, assets: "Ints | int") -> Floats:
+        """Return the price at which the holding of each bar and asset is bought.
 
         That is the close before. If orders fill at the open, it is the bar's open, or its close if
-        it has none. The row that cannot be known, the first or else the extra one, is NaN.
+        it has none. A bar may be the one after the last. The price that cannot be known, of the
+        first bar or else of that one, means nothing.
         """
-        n_bars, n_assets = self.closes.shape
-        prices = np.empty((n_bars + 1, n_assets), order="F")
         if self.opens is None:
-            prices[0] = np.nan
-            prices[1:] = self.closes
-        else:
-            prices[:-1] = np.where(np.isnan(self.opens), self.closes, self.opens)
-            prices[-1] = np.nan
-        return prices
+            return look_up(self.closes, bars - 1, assets)
+        bars = np.minimum(bars, len(self.opens) - 1)
+        opens = look_up(self.opens, bars, assets)
+        return np.where(np.isnan(opens), look_up(self.closes, bars, assets), opens)
 
     @property
     def holdable(self) -> Flags:
@@ -192,9 +188,7 @@ class Assets:
         """
         require_prices(opens, closes, suffix=" at the open")
         opens = np.where(self.priced, opens, np.nan)
-        # The first row wraps round to the last close, but it is never priced, and so stays NaN.
-        closes_before = np.roll(self.closes, 1, axis=0)
-        return replace(self, overnight=opens / closes_before - 1, opens=opens)
+        return replace(self, overnight=_moves(opens, self.closes), opens=opens)
 
     def with_income(self, paid: Floats) -> "Assets":
         """Return the same assets, whose returns include what is `paid` within each bar.
@@ -216,17 +210,25 @@ class Assets:
             extra = income * (1 + self.overnight) / (1 + self.returns)
         return replace(self, returns=returns, income=income, overnight=self.overnight + extra)
 
-    def legs(self) -> tuple[Floats, Floats]:
-        """Return each bar's return up to its open, and from there to its close.
+    def night_returns(self) -> Floats:
+        """Return each bar's return up to its open, or all of it for a bar without an open."""
+        if self.overnight is None:
+            return self.returns
+        return np.where(np.isnan(self.overnight), self.returns, self.overnight)
 
-        The two compound to `returns`. For a bar without an open, the first is all and the second 0.
-        """
-        night = self.returns
-        if self.overnight is not None:
-            night = np.where(np.isnan(self.overnight), self.returns, self.overnight)
+    def legs(self) -> tuple[Floats, Floats]:
+        """Return the `night_returns`, and those from each open on. They compound to `returns`."""
+        night = self.night_returns()
         with np.errstate(invalid="ignore"):  # after a total loss
             day = (1 + self.returns) / (1 + night) - 1
         return night, np.nan_to_num(day)
+
+
+def look_up(table: Floats, rows: Ints, assets: "Ints | int") -> Floats:
+    """Return ``table[rows, assets]``, by a quicker way if the table has one column."""
+    if table.shape[1] == 1:
+        return table[:, 0].take(rows)
+    return table[rows, assets]
 
 
 def price_returns(prices: pd.DataFrame) -> pd.DataFrame:

@@ -75,10 +75,12 @@ class Bars:
     """How long each bar lasts, in years. The first has no close before it, and gets a usual one."""
     income: pd.DataFrame | None
     """What each column of `prices` pays within each bar. None if no income was given."""
+    trade_once: bool
+    """Whether only one set of orders will come, so that no large table need be kept for more."""
     _cache: dict[Hashable, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, data: Dataset, terms: TradingSettings) -> "Bars":
+    def of(cls, data: Dataset, terms: TradingSettings, *, trade_once: bool = False) -> "Bars":
         """Find the prices in the data, and put the terms that hold for all assets on their bars."""
         prices = price_table(data)
         times = prices.index
@@ -110,6 +112,7 @@ class Bars:
             dates=dates,
             durations=durations,
             income=income,
+            trade_once=trade_once,
         )
 
     @property
@@ -153,6 +156,8 @@ class Bars:
 
     def stops(self, assets: Assets) -> Stops:
         """Return what watches the assets' highs, lows and opens, or refuse data that lacks them."""
+        if self.trade_once:
+            return self._make_stops(columns_of(self.prices, assets.key))
         return self._cached(Bars._make_stops, assets.key)
 
     def _cached(
@@ -172,7 +177,7 @@ class Bars:
             assets = assets.with_opens(field_of_bars(self.data, "open", closes, need), closes)
             if "prices" not in self.terms.vouched:
                 # This comes before the income, which would look like opens that stand apart.
-                require_same_basis(*assets.legs(), closes)
+                require_same_basis(assets.night_returns(), assets.returns, closes)
         if self.income is not None:
             paid = self.income[closes.columns].to_numpy()
             quoted = quoted_closes(self.data, closes, are_prices=self.terms.kind == "prices")
@@ -202,7 +207,7 @@ class Bars:
         lows = field_of_bars(self.data, "low", closes, need)
         opens = field_of_bars(self.data, "open", closes, need)
         ranges = Ranges.of(highs, lows, opens, closes=closes)
-        return Stops(ranges, self.assets(tuple(closes.columns)).fill_prices)
+        return Stops(ranges, self.assets(tuple(closes.columns)))
 
 
 def _dates_of(times: Times, terms: TradingSettings) -> Times:

@@ -29,7 +29,7 @@ def cash_returns(
     given = terms.risk_free if terms.risk_free_rate is None else terms.risk_free_rate
     if isinstance(given, Real):
         if not given:
-            return np.zeros(len(durations))
+            return np.broadcast_to(0.0, len(durations))
         return _compounded(float(given), durations)
     if terms.risk_free_rate is None:
         returns = _series_on_bars(given, times, "returns", "risk_free")

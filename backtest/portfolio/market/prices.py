@@ -211,7 +211,8 @@ def field_of_bars(data: Dataset, field: str, closes: pd.DataFrame, needed_by: Me
             f"the closes as 'prices' and a table {field!r}.",
         )
     values = real_values(_field_beside(data, field, closes), f"The {field}")
-    is_lacking = np.isnan(values).all(axis=0)
+    is_lacking = np.isnan(values[-1])
+    is_lacking[is_lacking] = np.isnan(values[:, is_lacking]).all(axis=0)
     if is_lacking.any():
         is_lacking &= closes.notna().any().to_numpy()
     if is_lacking.any():

@@ -91,21 +91,22 @@ def require_one_unit(
         )
 
 
-def require_same_basis(night: Floats, day: Floats, closes: pd.DataFrame) -> None:
+def require_same_basis(night: Floats, whole: Floats, closes: pd.DataFrame) -> None:
     """Refuse opens that stand apart from the closes for weeks, as raw ones do from adjusted.
 
-    `night` and `day` are the price's returns up to each open and from there, without NaN. In a
+    `night` and `whole` are the price's returns up to each open and each close, without NaN. In a
     stretch that is refused, every night goes the same way, and typically further than a whole bar.
     """
     n_stretches = len(night) // _BARS_IN_STRETCH
     n_bars = n_stretches * _BARS_IN_STRETCH
     by_stretch = (n_stretches, _BARS_IN_STRETCH, night.shape[1])
     night = night[:n_bars].reshape(by_stretch)
-    day = day[:n_bars].reshape(by_stretch)
+    is_one_sided = (night > 0).all(axis=1) | (night < 0).all(axis=1)
+    if not is_one_sided.any():
+        return
 
-    usual_move = np.abs((1 + night) * (1 + day) - 1).mean(axis=1)
+    usual_move = np.abs(whole[:n_bars]).reshape(by_stretch).mean(axis=1)
     offset = np.median(night, axis=1)
-    is_one_sided = np.abs(np.sign(night).sum(axis=1)) == _BARS_IN_STRETCH
     is_apart = is_one_sided & (np.abs(offset) > usual_move) & (usual_move > 0)
     if is_apart.any():
         stretch, asset = np.argwhere(is_apart)[0]

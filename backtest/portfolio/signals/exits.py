@@ -15,7 +15,7 @@ from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.positions import Reason, RoundTrips
 from backtest.portfolio.signals.chain import chain_of
 from backtest.portfolio.signals.entries import Entries
-from backtest.portfolio.signals.stops import LEVELS, Watched
+from backtest.portfolio.signals.stops import LEVELS, Stops, Watched
 
 
 def round_trips(entries: Entries, assets: Assets, bars: Bars, lag: int) -> RoundTrips:
@@ -40,11 +40,15 @@ def round_trips(entries: Entries, assets: Assets, bars: Bars, lag: int) -> Round
     n_started_by = np.bincount(timetable.numbered(start, entries.asset), minlength=n_fills)
     n_started_by.cumsum(out=n_started_by)
 
+    has_levels = any(level.name in entries.limits for level in LEVELS)
+    stops = bars.stops(assets) if has_levels else None
+
     def follow(items: Ints) -> Ints:
         """Find where these entries' trades would end, and return the next entry after each."""
         own = entries.take(items)
         ended = _ended_by_orders(own, start.take(items), timetable, lag)
-        _end_at_levels(ended, own, assets, bars)
+        if stops is not None:
+            _end_at_levels(ended, own, stops, len(assets.returns))
         trips.stop[items] = ended.stop
         trips.reason[items] = ended.reason
         trips.level_price[items] = ended.level_price
@@ -80,16 +84,13 @@ def _ended_by_orders(
     return RoundTrips(asset, entries.weight, start, stop, reason, np.full(len(stop), np.nan))
 
 
-def _end_at_levels(trips: RoundTrips, entries: Entries, assets: Assets, bars: Bars) -> None:
+def _end_at_levels(trips: RoundTrips, entries: Entries, stops: Stops, n_bars: int) -> None:
     """Cut short, in place, the entries' trades that touch a level before an order ends them."""
     limits = entries.limits
     fractions = {level: limits[level.name] for level in LEVELS if level.name in limits}
-    if not fractions:
-        return
-    n_bars = len(assets.returns)
     end = np.minimum(trips.stop, n_bars)
     watched = Watched(trips.asset, np.minimum(trips.start, n_bars), end, fractions)
-    touches = bars.stops(assets).touches(watched, is_long=trips.weight > 0)
+    touches = stops.touches(watched, is_long=trips.weight > 0)
     is_touched = touches.bars < end
     np.putmask(trips.stop, is_touched, touches.bars + 1)
     np.putmask(trips.reason, is_touched, touches.reasons)
@@ -115,7 +116,8 @@ class _Timetable(NamedTuple):
         next_priced = None
         if assets.overnight is not None:
             has_open = ~np.isnan(assets.overnight[1:])
-            next_priced = _next_flagged(has_open, never, after_data=True)
+            if not has_open.all():
+                next_priced = _next_flagged(has_open, never, after_data=True)
         elif assets.halted is not None:
             next_priced = _next_flagged(~assets.halted, never, after_data=True)
 

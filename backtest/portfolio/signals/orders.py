@@ -105,7 +105,7 @@ class SignalOrders:
 
         log_equity = np.r_[0, np.log1p(fills.net).cumsum()]  # at the close before each bar
         equity_then_over_now = np.exp(log_equity[filled.start] - log_equity[-1])
-        entry_prices = assets.fill_prices[filled.start, filled.asset]
+        entry_prices = assets.fill_prices(filled.start, filled.asset)
         price_now_over_then = assets.closes[-1, filled.asset] / entry_prices
         drift = np.ones(len(is_filled))
         drift[is_filled] = price_now_over_then * fills.positions().stakes * equity_then_over_now

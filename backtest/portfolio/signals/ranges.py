@@ -34,13 +34,13 @@ class Ranges(NamedTuple):
         the range that is nearest to the close before.
         """
         close_values = real_values(closes, "The prices")
-        for values, name in ((highs, "high"), (lows, "low"), (opens, "open")):
-            require_prices(values, closes, suffix=f" at the {name}")
         holds_close = (lows <= close_values) & (close_values <= highs)
         holds_open = (lows <= opens) & (opens <= highs)
-        if holds_close.all() and holds_open.all():
+        if holds_close.all() and holds_open.all() and lows.min() > 0:
             return cls(highs, lows, opens)
 
+        for values, name in ((highs, "high"), (lows, "low"), (opens, "open")):
+            require_prices(values, closes, suffix=f" at the {name}")
         has_close = ~np.isnan(close_values)
         if (has_close & ~holds_close).any():
             _require_few_faults(highs, lows, close_values, closes)

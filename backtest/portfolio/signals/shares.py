@@ -6,6 +6,7 @@ equity that is left. Costs come out of cash, and income goes into it.
 
 Each trade is first followed as if the equity were 1 at its entry. The true equity there is its
 *stake*. Only that depends on the other trades, so only that is solved for all of them together.
+In a single asset even that is not needed, since each trade ends before the next begins.
 """
 
 from functools import cached_property
@@ -17,7 +18,7 @@ from backtest.data import Floats, Ints
 from backtest.notes import Note
 from backtest.portfolio.costs import Costs
 from backtest.portfolio.fills import row_sums
-from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.assets import Assets, look_up
 from backtest.portfolio.positions import LevelExits, Positions, RoundTrips, sum_by
 
 # A warning comes when the open trades add up to more than this many times the equity, and as many
@@ -41,11 +42,11 @@ class _Paths(NamedTuple):
     trade's last bar if it leaves at a stop or a target, and the one after if it leaves by an order.
     """
 
-    trip: Ints
-    """The position of the item's trade."""
     bar: Ints
     firsts: Ints
     """For each trade, the position of its first item."""
+    lengths: Ints
+    """For each trade, the number of its items."""
     held: Floats
     """The position's value once the bar's orders have filled."""
     profit: Floats
@@ -56,6 +57,15 @@ class _Paths(NamedTuple):
     """The costs of trading and of borrowing."""
     traded: list[_Amounts]
     """The value that is bought and sold."""
+
+
+class _Scales(NamedTuple):
+    """Two fractions of the equity at the close before a bar, for each item of `_Paths`."""
+
+    unit: Floats
+    """A unit of the item's money."""
+    equity_at_fill: Floats
+    """The equity as the bar's entries fill."""
 
 
 class Shares:
@@ -72,67 +82,55 @@ class Shares:
         if not is_filled.all():
             trips = trips.take(is_filled)
         paths = _follow(trips, assets, costs)
-        self.trips = trips
-        self._paths = paths
-        self._shape = assets.returns.shape
-
         profit = paths.profit
         early = paths.early
         discount = None
         if cash.any():
             # Count in units of a deposit that earns the interest, so that idle cash stays constant.
-            deposit = np.r_[1, np.cumprod(1 + cash)]
-            discount = deposit[trips.start][paths.trip] / deposit[paths.bar]
-            rate = cash[paths.bar]
-            profit = (profit - _cash_tied_up(trips, paths, costs) * rate) * discount / (1 + rate)
+            growth = 1 + cash
+            discount = _discounts(trips, paths, growth)
+            interest_lost = _cash_tied_up(trips, paths, costs) * cash.take(paths.bar)
+            profit = (profit - interest_lost) * discount / growth.take(paths.bar)
             early = _Amounts(early.items, early.values * discount[early.items])
 
         # Tables are worked on in place where they can be, since they may be large.
         with np.errstate(all="ignore"):  # after ruin
-            stakes = _stakes(trips, paths, profit, early, self._shape)
-            staked = stakes.take(paths.trip)
-            gains = sum_by(paths.bar, staked * profit, n_bars)
-            early_gains = self._by_bar([early], staked)
-            equity = _equity(trips.start, stakes, gains, early_gains)
-
-            self.net: Floats = np.divide(gains, equity, out=gains)
-            # These two are fractions of the equity at the close before the bar: the equity as the
-            # bar's entries fill, and a unit of each item's money.
-            self._equity_at_fill: Floats = np.divide(early_gains, equity, out=early_gains)
-            self._equity_at_fill += 1
-            self._unit: Floats = np.divide(staked, equity.take(paths.bar), out=staked)
-            del equity
+            if len(assets.key) == 1:
+                unit, equity_at_fill = _scales_in_turn(paths, profit, early)
+            else:
+                unit, equity_at_fill = _scales_together(trips, paths, profit, early, n_bars)
+            self.net: Floats = sum_by(paths.bar, profit * unit, n_bars)
             if discount is not None:  # back from units of the deposit to money
-                self.net = self.net * (1 + cash) + cash
-                self._unit *= discount
-            self.turnover: Floats = self._by_bar(paths.traded, self._unit)
-            self.turnover /= self._equity_at_fill
-
-    def _by_bar(self, amounts: list[_Amounts], units: Floats) -> Floats:
-        """Return each bar's sum of the amounts, each times the unit of its item."""
-        sums = np.zeros(self._shape[0])
-        for items, values in amounts:
-            np.add.at(sums, self._paths.bar[items], values * units[items])
-        return sums
+                self.net *= growth
+                self.net += cash
+                unit *= discount
+            self._stakes = equity_at_fill.take(paths.firsts)
+            unit_at_fill = np.divide(unit, equity_at_fill, out=equity_at_fill)
+            self.turnover: Floats = _by_bar(paths.traded, unit_at_fill, paths.bar, n_bars)
+            self._weights = np.multiply(paths.held, unit_at_fill, out=unit_at_fill)
+        self.trips = trips
+        self._shape = assets.returns.shape
+        self._unit = unit
+        self._bar = paths.bar
+        self._lengths = paths.lengths
+        self._profit = paths.profit
+        self._charges = paths.charges
 
     @cached_property
     def held(self) -> Floats:
         """Each asset's weight as each bar opens, after any trade there."""
         n_bars, n_assets = self._shape
-        paths = self._paths
-        cells = paths.bar
+        cells = self._bar
         if n_assets > 1:
-            cells = cells + (n_bars * self.trips.asset).take(paths.trip)
+            cells = cells + (n_bars * self.trips.asset).repeat(self._lengths)
         with np.errstate(all="ignore"):
-            weights = paths.held * self._unit
-            weights /= self._equity_at_fill.take(paths.bar)
-            return sum_by(cells, weights, n_bars * n_assets).reshape(self._shape, order="F")
+            return sum_by(cells, self._weights, n_bars * n_assets).reshape(self._shape, order="F")
 
     @cached_property
     def gross(self) -> Floats:
         """Each bar's return before costs."""
         with np.errstate(all="ignore"):
-            return self.net + self._by_bar(self._paths.charges, self._unit)
+            return self.net + _by_bar(self._charges, self._unit, self._bar, len(self.net))
 
     def recharged(self, costs: Costs) -> None:
         """Return None: costs change the cash, and so every weight, so the count must start anew."""
@@ -144,11 +142,10 @@ class Shares:
 
     def positions(self) -> Positions:
         """Return the `trips`, with their profits on each bar."""
-        paths = self._paths
+        trip = np.arange(len(self._lengths)).repeat(self._lengths)
         with np.errstate(all="ignore"):
-            profit = paths.profit * self._unit
-        stakes = self._equity_at_fill[self.trips.start]
-        return Positions(self.trips, paths.trip, paths.bar, profit, paths.profit, stakes)
+            profit = self._profit * self._unit
+        return Positions(self.trips, trip, self._bar, profit, self._profit, self._stakes)
 
     def notes(self) -> list[Note]:
         """Return a warning if the open trades came to far more than the equity and any one size."""
@@ -165,6 +162,14 @@ class Shares:
         return []
 
 
+def _by_bar(amounts: list[_Amounts], units: Floats, bar: Ints, n_bars: int) -> Floats:
+    """Return each bar's sum of the amounts, each times its unit. `units` and `bar` are by item."""
+    sums = np.zeros(n_bars)
+    for items, values in amounts:
+        np.add.at(sums, bar[items], values * units[items])
+    return sums
+
+
 def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
     """Follow each trade from its entry to its exit, or to the last bar, for a stake of 1."""
     n_bars = len(assets.returns)
@@ -175,20 +180,19 @@ def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
     lengths = np.minimum(exit_bar, n_bars - 1) - trips.start + 1
     lasts = lengths.cumsum() - 1
     firsts = lasts - lengths + 1
-    trip = np.arange(len(lengths)).repeat(lengths)
     bar = (trips.start - firsts).repeat(lengths)
     bar += np.arange(len(bar))
     level_exits = lasts[at_level]
     order_exits = lasts[has_left & ~at_level]
-    columns = None if len(assets.key) == 1 else trips.asset.repeat(lengths)
+    asset = 0 if len(assets.key) == 1 else trips.asset.repeat(lengths)
 
     # The position's value at the close before, at the bar's fill, and at the bar's end.
-    shares_by_trade = trips.weight / assets.fill_prices[trips.start, trips.asset]
+    shares_by_trade = trips.weight / assets.fill_prices(trips.start, trips.asset)
     shares = shares_by_trade.repeat(lengths)
-    held = shares * _look_up(assets.fill_prices, bar, columns)
-    ending = shares * _look_up(assets.closes, bar, columns)
+    held = shares * assets.fill_prices(bar, asset)
+    ending = shares * look_up(assets.closes, bar, asset)
     fills_at_opens = assets.overnight is not None
-    before = shares * _look_up(assets.closes, bar - 1, columns) if fills_at_opens else held
+    before = shares * look_up(assets.closes, bar - 1, asset) if fills_at_opens else held
     held[firsts] = trips.weight
     before[firsts] = trips.weight  # an entry earns from its fill on
     ending[level_exits] = shares_by_trade[at_level] * trips.level_price[at_level]
@@ -201,7 +205,7 @@ def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
 
     # Income goes to whoever held the shares at the close before, once its orders had filled.
     if assets.income is not None:
-        income = before * _look_up(assets.income, bar, columns)
+        income = before * look_up(assets.income, bar, asset)
         if night is not None:
             income[firsts] = 0.0
             night += income
@@ -212,7 +216,7 @@ def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
     entry_costs = costs.of_trades(bought, (trips.start, trips.asset))
     charges = [_Amounts(exits, exit_costs), _Amounts(firsts, entry_costs)]
     if costs.borrowing:
-        charges.append(_Amounts(_EVERY_ITEM, costs.of_shorts(held, (bar, trips.asset[trip]))))
+        charges.append(_Amounts(_EVERY_ITEM, costs.of_shorts(held, (bar, asset))))
     for items, values in charges:
         profit[items] -= values
 
@@ -221,14 +225,17 @@ def _follow(trips: RoundTrips, assets: Assets, costs: Costs) -> _Paths:
         night[early.items] += early.values
         early = _Amounts(_EVERY_ITEM, night)
     traded = [_Amounts(exits, sold), _Amounts(firsts, bought)]
-    return _Paths(trip, bar, firsts, held, profit, early, charges, traded)
+    return _Paths(bar, firsts, lengths, held, profit, early, charges, traded)
 
 
-def _look_up(table: Floats, rows: Ints, columns: Ints | None) -> Floats:
-    """Return the cell of each row and column. None stands for the only column, and is faster."""
-    if columns is None:
-        return table[:, 0].take(rows)
-    return table[rows, columns]
+def _discounts(trips: RoundTrips, paths: _Paths, growth: Floats) -> Floats:
+    """Return, for each item, a deposit's value at the trade's entry over that as the bar opens.
+
+    `growth` is the factor by which the deposit grows on each bar.
+    """
+    deposit = np.ones(len(growth))
+    np.cumprod(growth[:-1], out=deposit[1:])
+    return np.asarray(deposit.take(trips.start).repeat(paths.lengths) / deposit.take(paths.bar))
 
 
 def _cash_tied_up(trips: RoundTrips, paths: _Paths, costs: Costs) -> Floats:
@@ -242,21 +249,47 @@ def _cash_tied_up(trips: RoundTrips, paths: _Paths, costs: Costs) -> Floats:
     return tied_up
 
 
-def _stakes(
-    trips: RoundTrips, paths: _Paths, profit: Floats, early: _Amounts, shape: tuple[int, ...]
-) -> Floats:
-    """Return the equity at each trade's entry, from 1 at the start.
+def _scales_in_turn(paths: _Paths, profit: Floats, early: _Amounts) -> _Scales:
+    """Return what `_scales_together` would, for trades that follow one another.
+
+    The equity is then the stake of the one open trade, plus what that has made so far.
+    """
+    equity = profit.cumsum()
+    equity -= profit
+    equity += (1 - equity.take(paths.firsts)).repeat(paths.lengths)
+    unit = np.reciprocal(equity, out=equity)
+    equity_at_fill = np.ones(len(unit))
+    equity_at_fill[early.items] += early.values * unit[early.items]
+
+    # A trade that enters on the bar that books the exit before it stakes what that exit leaves.
+    later = paths.firsts[1:]
+    at_an_exit = later[paths.bar.take(later) == paths.bar.take(later - 1)]
+    unit[at_an_exit] = equity_at_fill[at_an_exit] = equity_at_fill.take(at_an_exit - 1)
+    return _Scales(unit, equity_at_fill)
+
+
+def _scales_together(
+    trips: RoundTrips, paths: _Paths, profit: Floats, early: _Amounts, n_bars: int
+) -> _Scales:
+    """Return the scales of trades that may overlap.
 
     `profit` and `early` are as in `paths`, but in units of a deposit if cash earns interest. The
-    result is in the same units. `shape` has the numbers of bars and of assets.
+    result is in the same units.
     """
-    n_bars, n_assets = shape
-    if n_assets == 1:  # each trade ends before the next begins
-        stakes = np.ones(len(trips.start))
-        trade_profits = np.add.reduceat(profit, paths.firsts)
-        np.cumprod(1 + trade_profits[:-1], out=stakes[1:])
-        return stakes
+    stakes = _stakes(trips, paths, profit, early, n_bars)
+    staked = stakes.repeat(paths.lengths)
+    gains = sum_by(paths.bar, staked * profit, n_bars)
+    early_gains = _by_bar([early], staked, paths.bar, n_bars)
+    equity = _equity(trips.start, stakes, gains, early_gains)
+    unit = np.divide(staked, equity.take(paths.bar), out=staked)
+    equity_at_fill = 1 + early_gains / equity
+    return _Scales(unit, equity_at_fill.take(paths.bar))
 
+
+def _stakes(
+    trips: RoundTrips, paths: _Paths, profit: Floats, early: _Amounts, n_bars: int
+) -> Floats:
+    """Return the equity at each trade's entry, from 1 at the start."""
     from scipy.sparse import csc_array
     from scipy.sparse.linalg import spsolve_triangular
 
@@ -276,12 +309,20 @@ def _stakes(
     made = profit - early_parts
     made[:-1] += early_parts[1:]
     next_entry = latest_entry.take(paths.bar) + 1
+
+    # A trade's items up to one entry share a term of its equation.
+    is_new_term = np.diff(next_entry, prepend=0) != 0
+    is_new_term[paths.firsts] = True
+    terms = np.flatnonzero(is_new_term)
+    made = np.add.reduceat(made, terms)
+    next_entry = next_entry.take(terms)
+    staking_entry = own_entry.repeat(paths.lengths).take(terms)
     counts = next_entry < n_equities
 
     # The diagonal is written out, since scipy 1.15 solves wrongly if it has to insert it.
     equations = np.arange(n_equities, dtype=np.intc)
     rows = np.concatenate([equations, equations[1:], next_entry[counts]])
-    columns = np.concatenate([equations, equations[:-1], own_entry.take(paths.trip[counts])])
+    columns = np.concatenate([equations, equations[:-1], staking_entry[counts]])
     factors = np.concatenate([np.ones(n_equities), np.full(n_equities - 1, -1.0), -made[counts]])
     system = csc_array((factors, (rows, columns)), shape=(n_equities, n_equities))
     at_start = np.zeros(n_equities)
@@ -298,16 +339,11 @@ def _equity(starts: Ints, stakes: Floats, gains: Floats, early_gains: Floats) ->
     each run of bars from one entry to the next is summed as a share of that entry's stake, its
     *anchor*.
     """
-    if (starts[1:] > starts[:-1]).all():
-        entry_bars = starts
-        entry_stakes = stakes
-    else:
-        entry_bars, firsts = np.unique(starts, return_index=True)
-        entry_stakes = stakes[firsts]
+    entry_bars, firsts = np.unique(starts, return_index=True)
     edges = np.concatenate([[0], entry_bars, [len(gains)]])
     run_starts = edges[:-1]
     lengths = edges[1:] - run_starts
-    anchors = np.concatenate([[1.0], entry_stakes])
+    anchors = np.concatenate([[1.0], stakes[firsts]])
 
     anchor_of_bar = anchors.repeat(lengths)
     relative_gains = gains / anchor_of_bar

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backtest.data import Flags, Floats, Ints
+from backtest.portfolio.market.assets import Assets
 from backtest.portfolio.positions import Reason
 from backtest.portfolio.signals.ranges import Ranges
 from backtest.portfolio.signals.runs import Runs, Triggers
@@ -64,11 +65,11 @@ class Watched(NamedTuple):
 
 
 class Stops:
-    """Watches the levels of any trades in some assets, whose `fill_prices` are as in `Assets`."""
+    """Watches the levels of any trades in some assets."""
 
-    def __init__(self, ranges: Ranges, fill_prices: Floats) -> None:
+    def __init__(self, ranges: Ranges, assets: Assets) -> None:
         self._ranges = ranges
-        self._fill_prices = fill_prices
+        self._assets = assets
         self._watchers: dict[int, _Watcher] = {}
 
     def touches(self, trades: Watched, is_long: Flags) -> Touches:
@@ -88,7 +89,7 @@ class Stops:
 
     def _watcher(self, side: int) -> "_Watcher":
         if side not in self._watchers:
-            self._watchers[side] = _Watcher(side, self._ranges, self._fill_prices)
+            self._watchers[side] = _Watcher(side, self._ranges, self._assets)
         return self._watchers[side]
 
 
@@ -98,11 +99,11 @@ class _Watcher:
     It works on *signed* prices, which are multiplied by the side, with an item for each cell.
     """
 
-    def __init__(self, side: int, ranges: Ranges, fill_prices: Floats) -> None:
+    def __init__(self, side: int, ranges: Ranges, assets: Assets) -> None:
         highs, lows, opens = (field.ravel(order="F") for field in ranges)
         self._side = side
         self._n_bars = len(ranges.highs)
-        self._fill_prices = fill_prices
+        self._assets = assets
         self._opens = opens
         self._worst = lows if side > 0 else -highs
         self._best = highs if side > 0 else -lows
@@ -122,21 +123,21 @@ class _Watcher:
 
         known = self._cache[key] or self._search_from_every_fill(dict(key))
         self._cache[key] = known
-        fills = trades.asset * len(self._fill_prices) + trades.start
+        fills = trades.asset * (self._n_bars + 1) + trades.start
         return Touches(known.bars.take(fills), known.prices.take(fills), known.reasons.take(fills))
 
     def _search_from_every_fill(self, fractions: dict[Reason, float]) -> Touches:
-        """Return the touches of a trade from each of the fill prices, asset by asset."""
-        n_fills = self._fill_prices.size
-        asset, start = np.divmod(np.arange(n_fills), len(self._fill_prices))
+        """Return the touches of a trade from each bar and from one more, asset by asset."""
+        n_fills = len(self._assets.key) * (self._n_bars + 1)
+        asset, start = np.divmod(np.arange(n_fills), self._n_bars + 1)
         repeated = {level: np.full(n_fills, value) for level, value in fractions.items()}
         return self._search(Watched(asset, start, np.full(n_fills, self._n_bars), repeated))
 
     def _search(self, trades: Watched) -> Touches:
-        entry_prices = self._fill_prices[trades.start, trades.asset]
+        entry_prices = self._assets.fill_prices(trades.start, trades.asset)
         triggers = self._triggers(entry_prices, trades.fractions)
         if triggers.peaks is not None and self._runs.fall is None:
-            no_falls = np.full(len(self._opens), np.nan)  # a single bar has no earlier one
+            no_falls = np.broadcast_to(np.nan, len(self._opens))  # one bar has no earlier one
             self._runs = Runs(self._runs.worst, self._runs.best, no_falls)
         offsets = trades.asset * self._n_bars
         with np.errstate(divide="ignore"):  # a worthless asset's peak is 0, and it is never held
@@ -208,9 +209,13 @@ def _share_levels(trades: Watched) -> bool:
 
 def _stretched(prices: Floats, direction: int) -> Floats:
     """Return the prices moved up (`direction` 1) or down (-1) by their `_float32_error`."""
-    if not _fits_32_bits(prices).any():
+    suspects = np.flatnonzero(_fits_32_bits(prices))
+    errors = _float32_error(prices.take(suspects))
+    if not errors.any():
         return prices
-    return prices + direction * _float32_error(prices)
+    stretched = prices.copy()
+    stretched[suspects] += direction * errors
+    return stretched
 
 
 def _fits_32_bits(values: Floats) -> Flags:

@@ -101,7 +101,7 @@ class Case:
         fills = self.sample.ledger.fills
         exits = fills.level_exits()
         cells = (exits.bar, exits.asset)
-        to_level = exits.price / self.assets.fill_prices[cells] - 1
+        to_level = exits.price / self.assets.fill_prices(*cells) - 1
         gains = np.zeros_like(self.returns)
         gains[cells] = fills.held[cells] * (to_level - self.returns[cells])
         return gains[self.rows]
