@@ -38,6 +38,13 @@ class Ledger(NamedTuple):
     ruin: int | None
     """The bar that took the equity to zero, or None if none did."""
 
+    def end_of(self, span: slice) -> int:
+        """Return the bar after the last that counts: the end of the span, or that after a ruin."""
+        _, end, _ = span.indices(len(self.net))
+        if self.ruin is None:
+            return end
+        return min(end, self.ruin + 1)
+
 
 def read_output(given: object, bars: Bars, prices: TimedTable, n_rows: int) -> StrategyOutput:
     """Take what a strategy made of the first `n_rows` of `prices` as signals, or else as weights.

@@ -47,14 +47,17 @@ class Execution(Protocol):
     def recharged(self, costs: Costs) -> "Execution | None":
         """Return the same fills at other costs, or None if costs affect what is filled."""
 
+    def total_exposure(self, bars: slice) -> float:
+        """Return the sum of the sizes of `held` over some bars, which have a start and a stop."""
+
     def level_exits(self) -> LevelExits:
         """Return the trades that left at a stop or a target."""
 
     def positions(self) -> Positions:
         """Return the trades that have begun, with their profits on each bar."""
 
-    def notes(self) -> list[Note]:
-        """Return any warnings about what the orders came to."""
+    def notes(self, end: int) -> list[Note]:
+        """Return any warnings about what the orders came to before the bar `end`."""
 
 
 class Stretch(NamedTuple, Generic[_Kind]):

@@ -22,7 +22,6 @@ from backtest.portfolio.figures import (
     period_table,
     undefined_ratio_notes,
 )
-from backtest.portfolio.fills import row_sums
 from backtest.portfolio.growth import drawdown_of, drawdown_table, growth
 from backtest.portfolio.ledger import Ledger, excess_returns, income_received, observed
 from backtest.portfolio.market.bars import Bars
@@ -454,14 +453,14 @@ def performance_of(
         per_year=assets.per_year,
     )
 
-    exposure = float(row_sums(np.abs(ledger.fills.held[span])).mean())
+    total_exposure = ledger.fills.total_exposure(slice(span.start, ledger.end_of(span)))
     delistings = _count_delistings(ledger)
     notes = (
         *bars.notes,
         *undefined_ratio_notes(figures),
         *_unpriced_notes(len(cash) - len(excess)),
         *_delisting_notes(delistings, bars.terms.delisting_return),
-        *ledger.fills.notes(),
+        *ledger.fills.notes(ledger.end_of(slice(None))),
         *_ruin_notes(ledger, bars),
         *_universe_notes(orders, bars),
     )
@@ -474,7 +473,7 @@ def performance_of(
         periods_per_year=assets.per_year,
         risk_free_rate=yearly_rate(cash, len(cash) / years),
         annual_turnover=float(ledger.fills.turnover[span].sum() / years),
-        exposure=exposure,
+        exposure=total_exposure / len(times),
         income=income_received(ledger, bars, span) / years,
         alpha_against=given.name,
         delistings=delistings,
@@ -493,6 +492,8 @@ def _count_delistings(ledger: Ledger) -> int:
     """Return how many assets are held on the bar after their last price."""
     bar_after = ledger.assets.last + 1
     ended = np.flatnonzero(bar_after < len(ledger.net))
+    if not len(ended):  # spares making the table of holdings
+        return 0
     return int(np.count_nonzero(ledger.fills.held[bar_after[ended], ended]))
 
 

@@ -16,14 +16,6 @@ from backtest.portfolio.positions import Positions, Reason, sum_by
 _REASON_NAMES = pd.Index([reason.name for reason in Reason])
 
 
-def _end_of(ledger: Ledger, span: slice) -> int:
-    """Return the bar after the last that counts: the end of the span, or that after a ruin."""
-    _, end, _ = span.indices(len(ledger.net))
-    if ledger.ruin is None:
-        return end
-    return min(end, ledger.ruin + 1)
-
-
 def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
     """Return a row for each trade that began before the end of a span, by entry and then by asset.
 
@@ -31,7 +23,7 @@ def trade_table(ledger: Ledger, times: Times, span: slice) -> pd.DataFrame:
     is valued at that close.
     """
     assets = ledger.assets
-    end = _end_of(ledger, span)
+    end = ledger.end_of(span)
     positions = ledger.fills.positions().before(end)
     trips = positions.trips
     net_returns = _net_returns(positions)
@@ -90,7 +82,7 @@ def contribution_table(ledger: Ledger, span: slice) -> pd.DataFrame:
     Each is a plain sum over the bars up to the end of the span, after costs.
     """
     names = ledger.assets.names
-    positions = ledger.fills.positions().before(_end_of(ledger, span))
+    positions = ledger.fills.positions().before(ledger.end_of(span))
     trips = positions.trips
     profit = sum_by(positions.trip, positions.profit, len(trips.start))
     long = sum_by(trips.asset, profit * (trips.weight > 0), len(names))

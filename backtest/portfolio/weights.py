@@ -204,11 +204,15 @@ class WeightExecution:
         """Return the same fills at other costs, which come off the returns and move no weight."""
         return WeightExecution(self._fills, self._assets, costs)
 
+    def total_exposure(self, bars: slice) -> float:
+        """Return the sum of the longs and the shorts over some bars."""
+        return float(np.abs(self.held[bars]).sum())
+
     def level_exits(self) -> LevelExits:
         """Return no exits, since weights have no stops or targets."""
         return LevelExits(np.empty(0, int), np.empty(0, int), np.empty(0))
 
-    def notes(self) -> list[Note]:
+    def notes(self, end: int) -> list[Note]:
         """Return no warnings, since weights state their own leverage."""
         return []
 

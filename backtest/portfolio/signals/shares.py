@@ -17,7 +17,6 @@ import numpy as np
 from backtest.data import Floats, Ints
 from backtest.notes import Note
 from backtest.portfolio.costs import Costs
-from backtest.portfolio.fills import row_sums
 from backtest.portfolio.market.assets import Assets, look_up
 from backtest.portfolio.positions import LevelExits, Positions, RoundTrips, sum_by
 
@@ -135,6 +134,11 @@ class Shares:
     def recharged(self, costs: Costs) -> None:
         """Return None: costs change the cash, and so every weight, so the count must start anew."""
 
+    def total_exposure(self, bars: slice) -> float:
+        """Return the sum of the longs and the shorts over some bars."""
+        is_inside = (self._bar >= bars.start) & (self._bar < bars.stop)
+        return float(np.abs(self._weights).sum(where=is_inside))
+
     def level_exits(self) -> LevelExits:
         """Return the trades that left at a stop or a target."""
         trips = self.trips.take(self.trips.at_level)
@@ -147,11 +151,13 @@ class Shares:
             profit = self._profit * self._unit
         return Positions(self.trips, trip, self._bar, profit, self._profit, self._stakes)
 
-    def notes(self) -> list[Note]:
+    def notes(self, end: int) -> list[Note]:
         """Return a warning if the open trades came to far more than the equity and any one size."""
         if not len(self.trips.weight):
             return []
-        leverage = row_sums(np.abs(self.held)).max()
+        sizes = np.where(self._bar < end, np.abs(self._weights), 0.0)
+        may_overlap = self._shape[1] > 1
+        leverage = (sum_by(self._bar, sizes, len(self.net)) if may_overlap else sizes).max()
         expected = max(np.abs(self.trips.weight).max(), 1)
         if leverage > _MAX_QUIET_LEVERAGE * expected:
             text = (
