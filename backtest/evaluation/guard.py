@@ -27,7 +27,7 @@ from backtest.data import Flags, Floats, Frame, Ints, TimedTable, is_sparse, plu
 from backtest.errors import FitError, LeakageError, SettingsError, describe_error
 from backtest.evaluation.loop import fitted_in
 from backtest.introspection.fitted import can_be_fitted, learned_state
-from backtest.introspection.objects import attributes_of, reachable
+from backtest.introspection.objects import attributes_of, reachable_objects
 from backtest.models.protocol import clone_model
 from backtest.notes import Note
 from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
@@ -140,7 +140,7 @@ def check_model(model: object, y: "Frame | None" = None) -> list[Note]:
     fitted, so long as copying it drops what it learned.
     """
     notes = []
-    for found in reachable(unfitted_copy(model), type(model).__name__, everything=True):
+    for found in reachable_objects(unfitted_copy(model), type(model).__name__, everything=True):
         name = f"{found.name} in {found.through}" if found.through else found.name
         step = f"{name} ({type(found.value).__name__})"
         learned = learned_state(found.value)[:_ATTRIBUTES_NAMED]

@@ -37,8 +37,6 @@ def learned_state(value: object) -> list[str]:
 
     For the result of a fit, such as statsmodels returns, the list holds the words "its parameters".
     """
-    if isinstance(value, str | FunctionType | type):  # as most that a walk of code comes to are
-        return []
     if isinstance(value, _loaded_result_classes()):
         return ["its parameters"]
     if not can_be_fitted(value) or _says_it_is_unfitted(value):

@@ -42,6 +42,7 @@ _CALLED_BY_LIBRARIES = frozenset(
     }
 )
 _PLAIN = (str, bytes, int, float, NoneType)
+_CODE_AND_SINGLE_VALUES = frozenset({FunctionType, ModuleType, property, bool, *_PLAIN})
 # The objects of these packages hold nothing of the user's, except for what they wrap.
 _OPAQUE_PACKAGES = (
     *("numpy", "pandas", "polars", "numba", "llvmlite"),
@@ -100,6 +101,18 @@ def reachable(
         If given, the walk looks only inside the values for which this returns True.
     """
     return _Walk(everything, enters).starting_at(Reached(name, root, name))
+
+
+def reachable_objects(root: object, name: str = "", *, everything: bool = False) -> list[Reached]:
+    """Return what is `reachable`, without the code and the single values, which are most of it.
+
+    None of those is a table or a model.
+    """
+    return [
+        found
+        for found in reachable(root, name, everything=everything)
+        if type(found.value) not in _CODE_AND_SINGLE_VALUES and not isinstance(found.value, type)
+    ]
 
 
 def held_by(root: object) -> Iterator[object]:

@@ -151,11 +151,16 @@ def traded_columns(table: Frame, bars: Bars) -> tuple[Hashable, ...]:
     """
     if isinstance(table, pd.Series):
         return (bars.sole_column,)
-    _require_price_columns(table.columns, bars.prices.columns)
-    _require_tradable_fields(table.columns, bars.prices.columns)
     if not len(table.columns):
         return (close_or_all(bars.prices).columns[0],)
-    return tuple(table.columns.tolist())
+    return traded_names(table.columns, bars)
+
+
+def traded_names(names: pd.Index, bars: Bars) -> tuple[Hashable, ...]:
+    """Return some names of price columns as a tuple, and refuse any that cannot be traded."""
+    _require_price_columns(names, bars.prices.columns)
+    _require_tradable_fields(names, bars.prices.columns)
+    return tuple(names.tolist())
 
 
 def _require_price_columns(names: pd.Index, columns: pd.Index) -> None:

@@ -11,7 +11,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from backtest.data import Flags, Floats, Frame, any_in_row, on_bars, real_values, require_finite
+from backtest.data import (
+    Flags,
+    Floats,
+    Frame,
+    Times,
+    any_in_row,
+    on_bars,
+    real_values,
+    require_finite,
+)
 from backtest.errors import DataError
 from backtest.notes import Note
 from backtest.portfolio.costs import Costs
@@ -27,6 +36,7 @@ from backtest.portfolio.tables import (
     is_by_asset,
     is_on_every_bar,
     traded_columns,
+    traded_names,
 )
 
 # Weights that vary by less than this share of the largest are constant, but for rounding.
@@ -63,7 +73,8 @@ class WeightOutput(NamedTuple):
             weights = pd.DataFrame(np.nan, weights.index, list(names))
         if not is_on_every_bar(weights, self.bars):
             weights = on_bars(pd.DataFrame(weights), times, "orders", WEIGHTS_NAME)
-        targets, first_given = _finite_weights(weights, len(names))
+        values = real_values(weights, "The weights").reshape(len(weights), len(names))
+        targets, first_given = _finite_weights(values, weights.index)
 
         placed = None
         if len(weights) < len(times):
@@ -88,25 +99,24 @@ def constant_orders(weights: object, bars: Bars, first_close: int) -> "WeightOrd
         return None
     if bars.rebalances is not None and first_true(bars.rebalances) > first_close:
         return None
-    row = pd.DataFrame(real_values(weights, "The weights")[None], bars.times[:1], weights.index)
-    names = traded_columns(row, bars)
-    targets, _ = _finite_weights(row, len(names))
+    row = real_values(weights, "The weights")[None]
+    names = traded_names(weights.index, bars)
+    targets, _ = _finite_weights(row, bars.times[:1])
     every_close = np.broadcast_to(targets, (len(bars.times), len(names)))
     return WeightOrders(bars.assets(names), every_close, bars.rebalances)
 
 
-def _finite_weights(weights: Frame, n_assets: int) -> tuple[Floats, int]:
+def _finite_weights(values: Floats, times: Times) -> tuple[Floats, int]:
     """Return the weights by row and asset, with 0 for NaN, and the first row that has a number.
 
     If no row has one, that is the number of rows. An infinite weight is refused.
     """
-    values = real_values(weights, "The weights").reshape(len(weights), n_assets)
     if np.isfinite(values.sum()):  # the quickest way to see that all are finite
         return values, 0
     is_missing = np.isnan(values)
     values = np.where(is_missing, 0.0, values)
     if not np.isfinite(values.sum()):
-        require_finite(values, weights.index, "A weight")
+        require_finite(values, times, "A weight")
     return values, first_true(any_in_row(~is_missing))
 
 

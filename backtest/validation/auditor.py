@@ -162,6 +162,7 @@ class Auditor:
             also=extra_cuts,
             since=since,
             output=run.output,
+            makes_gaps=not rule.is_fixed,
         )
         require_no_leak(result)
         return result

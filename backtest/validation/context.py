@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import pandas as pd
 
@@ -98,7 +98,17 @@ def returns_of(history: DataLike, kind: str) -> pd.DataFrame:
 
 def _traded_table(history: DataLike) -> pd.DataFrame:
     """Return the close column if there is one, and otherwise a column for each asset."""
+    if _is_like_the_runs_table(history) and close_or_all(history) is history:
+        return history
     return close_or_all(price_table(Dataset.of(history)))
+
+
+def _is_like_the_runs_table(history: DataLike) -> TypeGuard[pd.DataFrame]:
+    """Whether this has the times and the columns of the fold's prices, which have been checked."""
+    prices = current_trading_fold().prices
+    if prices is None or type(history) is not pd.DataFrame:
+        return False
+    return history.index.equals(prices.index) and history.columns.equals(prices.columns)
 
 
 # A `weights` method that cannot read a later row needs only a short audit. That holds for the

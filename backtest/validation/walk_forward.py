@@ -63,13 +63,16 @@ class WalkForward:
     """The full audits of the traded rules, and then those that a probe of any rule called for."""
     notes: list[Note]
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the traded rules only give back what their fits found, whatever the data."""
+        return all(rule.is_fixed for rule in self.traded)
+
     def orders_on(self, data: Dataset) -> Instructions:
         """Return the orders that the traded rules give on other values of the same tables.
 
         Each fold keeps its choice and its fit. The orders are for the true bars.
         """
-        if all(rule.is_fixed for rule in self.traded):
-            return self.orders
         auditor = replace(self.auditor, schedule=replace(self.schedule, data=data))
         stretches = []
         for rule, turns in _turns_by_rule(self.schedule, self.traded, self.chosen).items():

@@ -141,6 +141,7 @@ def examine(
     also: Sequence[int] = (),
     since: int = 0,
     output: TimedOutput | None = None,
+    makes_gaps: bool = True,
 ) -> Audit:
     """Audit a function on its data. This is `audit`, with some more settings for `validate`.
 
@@ -155,9 +156,11 @@ def examine(
     output
         The output on all the data, if the caller has it. Giving it also lets most cuts on large
         data run on a short window.
+    makes_gaps
+        Whether to look for latent leaks. A function that ignores its argument can have none.
     """
     data = subject.data
-    plan = CutPlan(require_cuts(cuts, data.last), also, since)
+    plan = CutPlan(require_cuts(cuts, data.last), also, since, makes_gaps)
     require_count(0, seed=seed)
     require_jobs(n_jobs)
     captured = captured or CapturedData.of(subject.fn, data)

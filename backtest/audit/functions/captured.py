@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +36,7 @@ from backtest.data.columns import holds_dates, is_a_time, rough_times
 from backtest.data.types import NUMBER_KINDS
 from backtest.errors import DataError
 from backtest.introspection.fitted import learned_state
-from backtest.introspection.objects import Reached, attributes_of, reachable
+from backtest.introspection.objects import Reached, attributes_of, reachable_objects
 from backtest.introspection.state import State
 from backtest.notes import Note
 
@@ -95,8 +94,8 @@ class CapturedData:
         Without `with_state`, an audit will not ask what the code keeps from one call to the next.
         """
         undated = {f"data[{key!r}]": entry for key, entry in data.undated.items()}
-        in_code = list(reachable(code))
-        in_data = list(reachable(undated))
+        in_code = reachable_objects(code)
+        in_data = reachable_objects(undated)
         held = _outside_tables(in_code, data)
         others = _outside_tables(in_data, data)
 
@@ -123,7 +122,8 @@ class CapturedData:
         `cut` is the position up to which the model was fitted, so it cannot have got those times
         from its training rows.
         """
-        later = [one.name for one in reachable(model) if _covers_later_times(one.value, data, cut)]
+        in_model = reachable_objects(model)
+        later = [one.name for one in in_model if _covers_later_times(one.value, data, cut)]
         return replace(self, others=self.others + later)
 
     def without_code(self) -> "CapturedData":
@@ -140,7 +140,7 @@ class CapturedData:
 
     def tables_now(self, data: Dataset) -> list[str]:
         """Name the outside tables that the code reaches now, after it has run."""
-        return _outside_tables(list(reachable(self.code)), data)
+        return _outside_tables(reachable_objects(self.code), data)
 
     def run_and_find_tables(
         self, subject: Subject, cut: int, trace: Tracer | None = None
@@ -151,9 +151,9 @@ class CapturedData:
         """
         data = subject.data
         # The values are kept with their ids, or a new value could take an old one's id.
-        before = {id(found.value): found.value for found in reachable(self.code)}
+        before = {id(found.value): found.value for found in reachable_objects(self.code)}
         output = subject.attempt(cut, trace)
-        after = list(reachable(self.code))
+        after = reachable_objects(self.code)
         old = [found for found in after if id(found.value) in before]
         new = [(found.name, found.value) for found in after if id(found.value) not in before]
         names = _outside_tables(old, data)
@@ -207,7 +207,7 @@ def _rebuild_in_worker(
 
     A worker imports its own copy of the user's modules, which its earlier jobs may have used.
     """
-    fitted = fitted | _fitted_models(reachable(code))
+    fitted = fitted | _fitted_models(reachable_objects(code))
     return CapturedData(code, State.of(code), held, others, fitted, unchecked)
 
 
@@ -329,8 +329,6 @@ def _later_positions(value: object, data: Dataset, cut: int, last: int | None = 
 
 def _as_frame(value: Any) -> pd.DataFrame | None:
     """Convert a table of any library, a dict by date, or a list of dated records; else None."""
-    if isinstance(value, str | FunctionType | type):  # as most that a walk of code comes to are
-        return None
     if isinstance(value, PANDAS) or is_foreign(value):
         return pd.DataFrame(to_pandas(value))
     if isinstance(value, Mapping) and _has_a_date(islice(value, 1)):

@@ -104,11 +104,22 @@ class CutPicker:
         self._candidates, self._candidate_of_entry = np.unique(entries, return_inverse=True)
 
     @classmethod
-    def of(cls, reference: Reference, seed: int, trace: Tracer | None = None) -> "CutPicker":
-        """Return a picker with the hints in a function's data and output, and in a run's trace."""
+    def of(
+        cls,
+        reference: Reference,
+        seed: int,
+        trace: Tracer | None = None,
+        *,
+        is_for_one_cut: bool = False,
+    ) -> "CutPicker":
+        """Return a picker with the hints in a function's data and output, and in a run's trace.
+
+        A lone cut is always a spread one, so no hints are sought for it.
+        """
         data = reference.subject.data
         rng = np.random.default_rng(seed)
-        return cls(data.last, _all_hints(reference.output, data, trace, rng), rng)
+        hints = [] if is_for_one_cut else _all_hints(reference.output, data, trace, rng)
+        return cls(data.last, hints, rng)
 
     def pick(self, n_cuts: int, earliest: int = 0) -> list[int]:
         """Return up to `n_cuts` new cuts from the position `earliest` on, in time order.

@@ -79,6 +79,8 @@ class CutPlan(NamedTuple):
     """The positions of those that it must try besides, even before `since`."""
     since: int
     """The first position at which it may pick one."""
+    makes_gaps: bool
+    """Whether it also cuts in gaps of its own making, to find latent leaks."""
 
 
 class SearchOutcome(NamedTuple):
@@ -113,7 +115,7 @@ def search_for_leaks(
         _provoke(search, plan.since)
 
     between = _leaks_between_times(search, plan.since)
-    latent = () if between else _latent_leaks(search, plan.since)
+    latent = _latent_leaks(search, plan.since) if plan.makes_gaps and not between else ()
     if latent and not search.moved():
         _try_cuts_in_real_gaps(search, plan)
         if search.moved():  # the leak is a real one after all
@@ -128,7 +130,7 @@ def search_for_leaks(
 
 def _try_picked_cuts(search: Search, trace: Tracer, plan: CutPlan) -> None:
     """Try and decide the planned number of cuts, and then spare ones while nothing has moved."""
-    picker = CutPicker.of(search.reference, search.seed, trace)
+    picker = CutPicker.of(search.reference, search.seed, trace, is_for_one_cut=plan.n_cuts == 1)
     search.try_cuts(picker.pick(plan.n_cuts, plan.since))
     search.decide()
     n_spare = _SPARE_CALLS * min(plan.n_cuts, _USUAL_CUTS) // _USUAL_CUTS

@@ -235,7 +235,8 @@ def price_returns(prices: pd.DataFrame) -> pd.DataFrame:
     """Return each price's move since the latest one before it; NaN where either is lacking."""
     values = real_values(prices, "The prices")
     with np.errstate(divide="ignore", invalid="ignore"):  # these prices may be unchecked
-        return pd.DataFrame(_moves(values, _latest(values)), prices.index, prices.columns)
+        moves = _moves(values, _latest(values))
+    return pd.DataFrame(moves, prices.index, prices.columns, copy=False)
 
 
 def _latest(prices: Floats) -> Floats:

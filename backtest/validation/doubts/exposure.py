@@ -9,7 +9,13 @@ import numpy as np
 from backtest.data import Flags, Floats, abbreviate
 from backtest.notes import Message, Option
 from backtest.validation.doubts.case import Case, cautious_alpha, gains_of
-from backtest.validation.doubts.moments import betas_to, centred, centred_in_rows, mean_of_rows
+from backtest.validation.doubts.moments import (
+    betas_to,
+    centred,
+    centred_in_rows,
+    mean_of_rows,
+    medians,
+)
 from backtest.validation.doubts.prices import DEVIATIONS_PER_MEDIAN
 from backtest.validation.doubts.stress import Stress
 
@@ -128,11 +134,9 @@ def _accruing(case: Case) -> Flags:
     """Return, for each asset, whether it rises too steadily to have shown its risk."""
     assets = case.assets
     least_ratio = MAX_SHARPE_OF_A_RISKY_ASSET / assets.per_year**0.5
-    accrues = np.zeros(len(assets.names), dtype=bool)
-    for asset in np.flatnonzero(assets.priced.any(axis=0)):
-        excess = (assets.returns[:, asset] - case.bars.cash)[assets.priced[:, asset]]
-        median = np.median(excess)
-        deviation = DEVIATIONS_PER_MEDIAN * np.median(np.abs(excess - median))
-        by_luck = STANDARD_ERRORS / len(excess) ** 0.5
-        accrues[asset] = median > max(least_ratio, by_luck) * deviation
-    return accrues
+    excess = assets.returns - case.bars.cash[:, None]
+    n_priced = assets.priced.sum(axis=0)
+    median = np.where(n_priced > 0, medians(excess, assets.priced), 0.0)
+    deviation = DEVIATIONS_PER_MEDIAN * medians(np.abs(excess - median), assets.priced)
+    by_luck = STANDARD_ERRORS / np.maximum(n_priced, 1) ** 0.5
+    return np.asarray(median > np.maximum(least_ratio, by_luck) * deviation)

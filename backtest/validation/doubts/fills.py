@@ -12,6 +12,7 @@ import numpy as np
 
 from backtest.data import Flags, Floats
 from backtest.notes import Message, Option
+from backtest.portfolio.orders import Instructions
 from backtest.stats.regression import Alpha
 from backtest.validation.doubts.case import Case
 from backtest.validation.doubts.foresight import pairs_of, same_bar_correlation
@@ -107,7 +108,8 @@ def _holdings_at_fresh_prices(case: Case) -> Floats:
     held = case.sample.ledger.fills.held
     # With a longer lag or a true open, time already passes between the decision and the fill.
     if lag == 1 and not has_true_open[case.rows][case.has_return].all():
-        held = np.where(has_true_open, held, _holdings_on_older_data(case))
+        orders = case.walk.orders if case.walk.is_fixed else _orders_on_older_data(case)
+        held = np.where(has_true_open, held, _holdings_at_older_prices(orders, case))
 
     bars = np.arange(len(held))[:, None]
     is_fresh = (case.price_moves != 0) & ~_on_straight_lines(case)
@@ -118,11 +120,11 @@ def _holdings_at_fresh_prices(case: Case) -> Floats:
     return np.take_along_axis(held, np.minimum(last_trade + lag - 1, bars), axis=0)
 
 
-def _holdings_on_older_data(case: Case) -> Floats:
-    """Return, for every bar, what is held if all but the calendar is known one bar later.
+def _orders_on_older_data(case: Case) -> Instructions | None:
+    """Return what is ordered if all but the calendar is known one bar later.
 
     A table with fewer rows than the bars has no place for its values to go to. If the rule uses
-    one, the holdings themselves come a bar later.
+    one, the result is None.
     """
     data = case.walk.schedule.data
     older = {}
@@ -138,9 +140,15 @@ def _holdings_on_older_data(case: Case) -> Floats:
     if older_by_a_row:
         targets = case.orders_on(with_values(data, older_by_a_row)).targets
         if not np.array_equal(targets, case.walk.orders.targets):
-            drifted = case.sample.ledger.fills.held * (1 + case.price_moves)
-            return np.vstack([np.zeros_like(drifted[:1]), drifted[:-1]])
-    orders = case.orders_on(with_values(data, older))
+            return None
+    return case.orders_on(with_values(data, older))
+
+
+def _holdings_at_older_prices(orders: Instructions | None, case: Case) -> Floats:
+    """Return what orders on older data hold on every bar. Without any, the holdings come late."""
+    if orders is None:
+        drifted = case.sample.ledger.fills.held * (1 + case.price_moves)
+        return np.vstack([np.zeros_like(drifted[:1]), drifted[:-1]])
     # The shares to hold are counted at the older price too. Without this, mere rebalancing would go
     # on buying at the bid and selling at the ask.
     return case.holdings_of(orders.scaled(1 + case.price_moves))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from backtest.data import Floats, abbreviate, pluralise
+from backtest.data import Flags, Floats, abbreviate, pluralise
 from backtest.validation.doubts.case import Case
 from backtest.validation.doubts.foresight import MAX_SERIES, foresight_of, pairs_of
 from backtest.validation.doubts.smoothers import as_smoother
@@ -67,6 +67,8 @@ def stress(case: Case) -> Stress:
     for variable in supplied:
         if _is_copied(variable, case):
             return _ready_made(variable)
+    if case.walk.is_fixed:
+        return Stress(case.alpha, "only its fits read the columns")
 
     suspects = [suspect for one in supplied if (suspect := _as_suspect(one, case))]
     if not suspects:
@@ -142,12 +144,28 @@ def _is_copied(variable: Variable, case: Case) -> bool:
     changing = np.flatnonzero((ordered != ordered[:1]).any(axis=0))[:MAX_SERIES]
     if not len(changing):
         return False
+    ordered = ordered[:, changing]
+    tried = values[:, changing] if is_named else values
     for delay in COPY_DELAYS:
-        given = np.broadcast_to(values[closes - delay], ordered.shape)
-        n_copies = sum(_is_a_copy(ordered[:, asset], given[:, asset]) for asset in changing)
+        given = tried[closes - delay]
+        suspects = np.flatnonzero(_may_be_copies(ordered, given))
+        given = np.broadcast_to(given, ordered.shape)
+        n_copies = sum(_is_a_copy(ordered[:, asset], given[:, asset]) for asset in suspects)
         if n_copies > (len(changing) / 2 if is_named else 0):
             return not _is_a_schedule(values[closes])
     return False
+
+
+def _may_be_copies(targets: Floats, values: Floats) -> Flags:
+    """Flag the columns for which `_is_a_copy` may be true, all at once. One of values serves all.
+
+    The targets must change at half of the values' changes, or else the values must be few.
+    """
+    values_change = values[1:] != values[:-1]
+    both_change = values_change & (targets[1:] != targets[:-1])
+    are_in_step = 2 * both_change.sum(axis=0) >= values_change.sum(axis=0)
+    n_distinct = 1 + np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0)
+    return np.asarray(are_in_step | (n_distinct <= MAX_SIDES))
 
 
 def _is_a_copy(targets: Floats, values: Floats) -> bool:

@@ -46,7 +46,7 @@ def stress(case: Case) -> Stress:
     if case.bars.terms.kind != "prices":
         return Stress(case.alpha, "it gets returns, which have no level")
     draws = _factors(case)
-    exponents = _find_exponents(case, draws[0])
+    exponents = None if case.walk.is_fixed else _find_exponents(case, draws[0])
     if exponents is None:
         return Stress(case.alpha, "price levels do not change its weights")
 

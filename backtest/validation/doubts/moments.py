@@ -35,10 +35,16 @@ def betas_to(market: Floats, moves: Floats, known: Flags) -> Floats:
     return slopes(centred(moves, known), centred(np.broadcast_to(market, moves.shape), known))
 
 
+def medians(values: Floats, known: Flags) -> Floats:
+    """Return the median of each column's known cells; infinite for a column with none."""
+    in_order = np.sort(np.where(known, values, np.inf).T)
+    n_known = known.sum(axis=0)
+    columns = np.arange(len(in_order))
+    lower = in_order[columns, (n_known - 1) // 2]
+    upper = in_order[columns, n_known // 2]
+    return np.asarray((lower + upper) / 2)
+
+
 def typical_sizes(moves: Floats) -> Floats:
     """Return the median size of each column's moves that are not zero; infinite if none is."""
-    sizes = np.full(moves.shape[1], np.inf)
-    for asset, column in enumerate(moves.T):
-        if column.any():
-            sizes[asset] = np.median(np.abs(column[column != 0]))
-    return sizes
+    return medians(np.abs(moves), moves != 0)
