@@ -26,6 +26,7 @@ _FLAG_BITS = {
     "LOAD_ATTR": 1 if sys.version_info >= (3, 12) else 0,
     "LOAD_METHOD": 0,
     "IMPORT_FROM": 0,
+    "STORE_ATTR": 0,
 }
 
 
@@ -102,14 +103,14 @@ def _reads(code: CodeType) -> Iterator[tuple[str, str]]:
 
 
 def _bare_steps(code: CodeType) -> Iterator[tuple[str, str, Hashable]]:
-    """Yield, for each of the `instructions`, its operation, the name that it loads, and its start.
+    """Yield, for each of the `instructions`, its operation, its name, and its `_start_of`.
 
-    The name is "" unless the step loads a variable from outside, an attribute or a name of a
-    module. `dis` takes several times as long, since it describes every argument, and a model may
-    reach thousands of a library's functions.
+    The name is that of a variable from outside, an attribute or what is imported from a module, and
+    otherwise "". `dis` takes several times as long, since it describes every argument, and a model
+    may reach thousands of a library's functions.
     """
     cells = [name for name in code.co_cellvars if name not in code.co_varnames]
-    variables = [*code.co_varnames, *cells, *code.co_freevars]
+    local_names = [*code.co_varnames, *cells, *code.co_freevars]
     opcodes = code.co_code[::2]
     units = zip(opcodes, code.co_code[1::2], code.co_positions(), strict=False)
     high_bits = 0
@@ -121,7 +122,7 @@ def _bare_steps(code: CodeType) -> Iterator[tuple[str, str, Hashable]]:
         if opname in _FLAG_BITS:
             name = code.co_names[argument >> _FLAG_BITS[opname]]
         elif opname == "LOAD_DEREF":
-            name = variables[argument]
+            name = local_names[argument]
         if opname not in _IDLE:
             yield opname, name, object() if column is None else (line, column)
 
@@ -194,7 +195,7 @@ def assigned_attributes(code: CodeType) -> set[str]:
 
     Unlike `writes`, it does not look at `setattr`, nor into the functions that the code defines.
     """
-    return {step.argval for step in instructions(code) if step.opname == "STORE_ATTR"}
+    return {name for opname, name, _ in _bare_steps(code) if opname == "STORE_ATTR"}
 
 
 def _loaded_name(step: dis.Instruction) -> str:

@@ -137,13 +137,14 @@ def _assigned_by(kind: type, method: str) -> frozenset[str]:
     method that the class lacks, or that is compiled, gives an empty set.
     """
     assigned: set[str] = set()
-    seen = set()
-    names_to_try = [method]
+    untried = {name for base in kind.__mro__ for name in vars(base)}
+    names_to_try = {method}
     while names_to_try:
-        member: Any = inspect.getattr_static(kind, names_to_try.pop(), None)
+        name = names_to_try.pop()
+        untried.discard(name)
+        member: Any = inspect.getattr_static(kind, name, None)
         function = inspect.unwrap(member)
-        if isinstance(function, FunctionType) and function not in seen:
-            seen.add(function)
+        if isinstance(function, FunctionType):
             assigned |= assigned_attributes(function.__code__)
-            names_to_try += function.__code__.co_names  # any of them may be another method
+            names_to_try |= untried.intersection(function.__code__.co_names)  # other methods
     return frozenset(assigned)

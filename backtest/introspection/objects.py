@@ -131,13 +131,16 @@ def held_by(root: object) -> Iterator[object]:
             continue
         seen[id(value)] = value
         yield value
-        kind = type(value)
         if isinstance(value, FunctionType):
             stack += [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
-        elif package_of(kind.__module__) in _OPAQUE_PACKAGES and is_platform(module_of(kind)):
+        elif _is_opaque(type(value)):
             stack += map(attributes_of(value).get, _WRAPPED_ATTRIBUTES)
         else:
             stack += gc.get_referents(value)
+
+
+def _is_opaque(kind: type) -> bool:
+    return package_of(kind.__module__) in _OPAQUE_PACKAGES and is_platform(module_of(kind))
 
 
 def are_of_the_platform(values: Collection[object]) -> bool:
@@ -184,7 +187,8 @@ def attributes_of(value: object) -> dict[str, Any]:
     return attributes
 
 
-def slot_names(kind: type) -> list[str]:
+@functools.lru_cache(maxsize=4096)
+def slot_names(kind: type) -> tuple[str, ...]:
     """Return the names under which a class and then its bases store their slots.
 
     A private slot comes mangled: `__table` in the class `Rule` is `_Rule__table`.
@@ -199,7 +203,7 @@ def slot_names(kind: type) -> list[str]:
                 continue
             is_private = name.startswith("__") and not name.endswith("__")
             names.append(f"_{base.__name__.lstrip('_')}{name}" if is_private else name)
-    return names
+    return tuple(names)
 
 
 def is_dunder(name: str) -> bool:
@@ -367,7 +371,7 @@ class _Walk:
             # One that `np.frompyfunc` made shows its function only to the garbage collector.
             functions = filter(inspect.isfunction, gc.get_referents(value))
             return [found.part(name, function) for function in functions]
-        if package_of(kind.__module__) in _OPAQUE_PACKAGES and is_platform(module_of(kind)):
+        if _is_opaque(kind):
             return [found.part(name, stored[key]) for key in _WRAPPED_ATTRIBUTES if key in stored]
         if hasattr(kind, "cache_info"):  # a function under `functools.lru_cache`
             return [found.part(name, stored.get("__wrapped__")), *_cached_tables(found)]

@@ -169,11 +169,16 @@ def observed(returns: Floats, assets: Assets, span: slice) -> Floats:
 
 
 def excess_returns(ledger: Ledger, bars: Bars, span: slice) -> Floats:
-    """Return the `observed` net returns in a span, less what cash earns. They are 0 after ruin.
+    """Return what is `observed` of `excess_on_every_bar` in a span."""
+    return observed(excess_on_every_bar(ledger, bars), ledger.assets, span)
+
+
+def excess_on_every_bar(ledger: Ledger, bars: Bars) -> Floats:
+    """Return the net returns less what cash earns. They are 0 after ruin.
 
     The result may share its memory with the ledger.
     """
     excess = bars.less_cash(ledger.net)
     if ledger.ruin is not None:  # the net returns, if these are they, are 0 there already
         excess[ledger.ruin + 1 :] = 0.0
-    return observed(excess, ledger.assets, span)
+    return excess

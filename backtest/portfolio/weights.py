@@ -101,7 +101,7 @@ def constant_orders(weights: object, bars: Bars, first_close: int) -> "WeightOrd
         return None
     row = real_values(weights, "The weights")[None]
     names = traded_names(weights.index, bars)
-    targets, _ = _finite_weights(row, bars.times[:1])
+    targets, _ = _finite_weights(row, bars.times)
     every_close = np.broadcast_to(targets, (len(bars.times), len(names)))
     return WeightOrders(bars.assets(names), every_close, bars.rebalances)
 
@@ -109,14 +109,15 @@ def constant_orders(weights: object, bars: Bars, first_close: int) -> "WeightOrd
 def _finite_weights(values: Floats, times: Times) -> tuple[Floats, int]:
     """Return the weights by row and asset, with 0 for NaN, and the first row that has a number.
 
-    If no row has one, that is the number of rows. An infinite weight is refused.
+    If no row has one, that is the number of rows. An infinite weight is refused. `times` start
+    with those of the rows.
     """
     if np.isfinite(values.sum()):  # the quickest way to see that all are finite
         return values, 0
     is_missing = np.isnan(values)
     values = np.where(is_missing, 0.0, values)
     if not np.isfinite(values.sum()):
-        require_finite(values, times, "A weight")
+        require_finite(values, times[: len(values)], "A weight")
     return values, first_true(any_in_row(~is_missing))
 
 

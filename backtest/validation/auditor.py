@@ -67,12 +67,12 @@ class Auditor:
         if self._last_cut(rule) < data.last:
             data = data.head(self._last_cut(rule))
         convert = partial(_audit_table, self.schedule.bars)
-        return Subject(rule.weights, data, rule.name, convert=convert)
+        return Subject(rule.weights, data, str(rule), convert=convert)
 
     def orders(self, rule: Rule) -> Instructions:
         """Run a rule once and return its orders, without looking for leaks."""
         if rule.is_fixed and rule not in self._constant:
-            with blamed(rule.name):
+            with blamed(rule):
                 given = rule.weights(None)
                 self._constant[rule] = constant_orders(given, self.schedule.bars, rule.closes.start)
         orders = self._constant.get(rule)
@@ -132,7 +132,7 @@ class Auditor:
 
     def _call(self, rule: Rule, data: Dataset, cut: int) -> tuple[StrategyOutput, Instructions]:
         """Call a rule on its own copy of the data. An error in it or its output gets its name."""
-        with blamed(rule.name):
+        with blamed(rule):
             given = rule.weights(data.until(cut))
             output = read_output(given, self.schedule.bars, data.main, data.n_rows(cut))
             return output, output.orders()

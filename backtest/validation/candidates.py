@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.portfolio.figures import MIN_BARS_FOR_SHARPE
-from backtest.portfolio.ledger import excess_returns, observed
+from backtest.portfolio.ledger import excess_on_every_bar, observed
 from backtest.stats.sharpe import sharpe_ratio
 from backtest.study.trials import TrialHistory
 from backtest.validation.grid import grid_table
@@ -72,9 +72,10 @@ class CandidateFigures:
         sample = self.sample
         walk = sample.walk
         plan = walk.schedule.plan
+        every_excess = excess_on_every_bar(sample.ledger, sample.bars)
         test_ratios = []
         for start, stop in pairwise([*plan.test.start, sample.tested.stop]):
-            excess = excess_returns(sample.ledger, sample.bars, slice(start, stop))
+            excess = observed(every_excess, sample.ledger.assets, slice(start, stop))
             is_a_stub = len(excess) < min(MIN_BARS_FOR_SHARPE, plan.test.sizes[0] / 2)
             test_ratios.append(math.nan if is_a_stub else sharpe_ratio(excess))
         picks = grid_table(

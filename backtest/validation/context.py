@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard, TypeVar
+from operator import is_
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -27,8 +28,10 @@ class TradingFold:
 
     kind: str | None = None
     """What the run's data holds: "prices", "returns" or "excess_returns"."""
-    prices: pd.DataFrame | None = None
-    """The run's table of that kind, on the training rows only."""
+    prices: Callable[[], pd.DataFrame] | None = None
+    """Gives the run's table of that kind, on the training rows only."""
+    axes: "list[pd.Index[Any]] | None" = None
+    """The index and the columns of what `fit` gets, if that is the table of assets itself."""
     members: tuple[Hashable, ...] | None = None
     """The assets in the universe at the fold's first close. None if there is no universe."""
     inherited: tuple[Any, ...] = ()
@@ -80,7 +83,7 @@ def kind_of(history: DataLike, own_kind: str) -> str:
     if fold.kind is None or fold.prices is None or fold.kind == own_kind:
         return own_kind
     table = _traded_table(history)
-    n_unchanged = table.eq(fold.prices.reindex_like(table)).sum().sum()
+    n_unchanged = table.eq(fold.prices().reindex_like(table)).sum().sum()
     # Most values and not all, since a wrapper may clip or fill some.
     if 2 * n_unchanged > table.count().sum():
         return fold.kind
@@ -98,17 +101,10 @@ def returns_of(history: DataLike, kind: str) -> pd.DataFrame:
 
 def _traded_table(history: DataLike) -> pd.DataFrame:
     """Return the close column if there is one, and otherwise a column for each asset."""
-    if _is_like_the_runs_table(history) and close_or_all(history) is history:
-        return history
+    axes = current_trading_fold().axes
+    if axes and type(history) is pd.DataFrame and all(map(is_, history.axes, axes)):
+        return history  # it needs no second check
     return close_or_all(price_table(Dataset.of(history)))
-
-
-def _is_like_the_runs_table(history: DataLike) -> TypeGuard[pd.DataFrame]:
-    """Whether this has the times and the columns of the fold's prices, which have been checked."""
-    prices = current_trading_fold().prices
-    if prices is None or type(history) is not pd.DataFrame:
-        return False
-    return history.index.equals(prices.index) and history.columns.equals(prices.columns)
 
 
 # A `weights` method that cannot read a later row needs only a short audit. That holds for the

@@ -134,18 +134,18 @@ def _from_factory(
 
 
 @contextmanager
-def blamed(name: str) -> Iterator[None]:
-    """Put a candidate's name on any error inside the block.
+def blamed(culprit: object) -> Iterator[None]:
+    """Put a candidate's name, or a rule as text, on any error inside the block.
 
     One of this library's errors keeps its type. Any other becomes a `FitError`.
     """
     try:
         yield
     except BacktestError as error:
-        error.within(f"{name}:")
+        error.within(f"{culprit}:")
         raise
     except (Exception, SystemExit) as error:
-        raise user_code_error(name, error) from error
+        raise user_code_error(str(culprit), error) from error
 
 
 def grid_table(candidates: Sequence[Strategy], **columns: object) -> pd.DataFrame:

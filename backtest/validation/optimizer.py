@@ -130,8 +130,7 @@ class OptimizerStrategy(Model):
             The strategy itself.
         """
         self.kind = kind_of(history, self.kind)
-        returns = returns_of(history, self.kind)
-        returns = returns.take(np.flatnonzero(any_in_row(~np.isnan(returns.to_numpy(float)))))
+        returns = _bars_with_returns(history, self.kind)
         eligible = self._eligible(returns)
         shared = _shared_history(eligible)
         self.left_out_: tuple[Hashable, ...] = ()
@@ -177,6 +176,15 @@ class OptimizerStrategy(Model):
             One weight for each asset that the optimiser got, as a fraction of equity.
         """
         return self.weights_
+
+
+def _bars_with_returns(history: DataLike, kind: str) -> pd.DataFrame:
+    """Return a new table of the assets' returns, on the bars on which any of them has one."""
+    returns = returns_of(history, kind)
+    has_return = any_in_row(~np.isnan(returns.to_numpy(float)))
+    if kind == "prices" and has_return[1:].all():  # the table is new already, and a slice is quick
+        return returns.iloc[1:]
+    return returns.take(np.flatnonzero(has_return))
 
 
 def _shared_history(returns: pd.DataFrame) -> pd.DataFrame:

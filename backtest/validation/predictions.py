@@ -28,7 +28,7 @@ def traded_predictions(walk: WalkForward) -> "Column | None":
         if rule.model is None or sum(map(_is_fitted_predictor, rule.held)) != 1:
             continue
         closes = schedule.closes(fold)
-        with blamed(rule.name):
+        with blamed(rule):
             made = _predictions_made(rule.model, schedule.history(range(closes.stop)), closes.start)
         if made is None:
             continue

@@ -7,14 +7,17 @@ end of that bar. The data may have more times than the bars, as its other tables
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from backtest.data import Dataset, Ints, TimeAxis, positions_among
 from backtest.errors import DataError, SettingsError
 from backtest.evaluation.plan import plan_folds
 from backtest.portfolio.market.bars import Bars
+from backtest.portfolio.market.prices import close_or_all
 from backtest.splits.forward import ExpandingWindow, RollingOrigin, next_window
 from backtest.splits.plan import Plan, Windows
 from backtest.splits.splitter import SplitterLike
@@ -133,6 +136,15 @@ class Schedule:
         stop = np.maximum(self.plan.test.start[:1] - 1, split)
         plan = Plan(self.plan.axis, Windows(start, split), Windows(split, stop))
         return replace(self, plan=plan)
+
+    @cached_property
+    def is_table_of_assets(self) -> bool:
+        """Whether the data was passed as one plain frame of pandas, whose columns are all traded."""
+        prices = self.bars.prices
+        native = None if self.data.entries else self.data.main.native
+        if type(native) is not pd.DataFrame or close_or_all(prices) is not prices:
+            return False
+        return native.index.identical(prices.index) and native.columns.identical(prices.columns)
 
     def history(self, rows: range) -> Any:
         """Return a private copy of the data for some bars, in the form in which it was passed.

@@ -56,13 +56,21 @@ StrategyLike: TypeAlias = Callable[..., object] | Fittable
 class Rule:
     """A function from the data to weights or signals, and the closes at which it may decide."""
 
-    name: str
+    candidate: str
+    """The name of the candidate that gave it."""
     weights: Function
     closes: slice
     cuts: int = CUTS_OF_A_RULE
     """How many cuts its audit takes."""
     model: object = None
     """The fitted strategy behind it. None for a plain function."""
+    describe_fold: Callable[[], str] | None = None
+    """Names the fold in which that was fitted. To spell out dates is slow, and seldom needed."""
+
+    def __str__(self) -> str:
+        if self.describe_fold is None:
+            return self.candidate
+        return f"{self.candidate} in {self.describe_fold()}"
 
     @property
     def is_fixed(self) -> bool:
@@ -226,15 +234,17 @@ class _StrategyRunner:
         """Fit on the training rows. Raise `Restart` if the folds must run in order, and do not."""
         rows = range(fold.train[0], fold.train[-1] + 1)
         bars = self.schedule.bars
+        history = self.schedule.history(rows)
         context = TradingFold(
             kind=bars.terms.kind,
-            prices=bars.prices.iloc[rows.start : rows.stop],
+            prices=partial(bars.prices.take, rows),
+            axes=history.axes if self.schedule.is_table_of_assets else None,
             members=self.schedule.members(fold.number),
         )
         if self.in_order and fold.number > 0:
             context.inherited = tuple(self.folds[fold.number - 1].handed_on)
         with trading_fold(context):
-            model.fit(self.schedule.history(rows))
+            model.fit(history)
         if context.handed_on and not self.in_order:
             raise Restart("Each fit needs the one before.", "Run the folds in order.")
         self.folds[fold.number] = context
@@ -256,17 +266,18 @@ class _StrategyRunner:
     def _rule(self, model: Fittable, fold: Fold) -> Rule:
         plan = self.schedule.plan
         closes = self.schedule.closes(fold.number)
-        name = f"{self.name} in {fold.describe(plan.axis)}"
+        describe_fold = partial(fold.describe, plan.axis)
+        rule = partial(Rule, self.name, closes=closes, model=model, describe_fold=describe_fold)
         if is_fixed_by_fit(model.weights):
-            return Rule(name, model.weights, closes, _CUTS_OF_MARKED_METHOD, model)
+            return rule(model.weights, cuts=_CUTS_OF_MARKED_METHOD)
         if is_row_by_row(model.weights):  # each row is slow, so the earlier ones are skipped
             from_first_close = partial(_weights_of_copy, model, since=closes.start)
-            return Rule(name, from_first_close, closes, _CUTS_OF_MARKED_METHOD, model)
+            return rule(from_first_close, cuts=_CUTS_OF_MARKED_METHOD)
 
         cuts = max(_CUTS_IN_ALL_FOLDS // (len(plan) + 1), _MIN_CUTS_PER_FOLD)
         no_prices = self.schedule.bars.prices.iloc[:0]  # the rule must hold no row of the data
         weights = partial(_fold_weights, model, no_prices, self._times_due(closes))
-        return Rule(name, weights, closes, cuts, model)
+        return rule(weights, cuts=cuts)
 
     def _times_due(self, closes: slice) -> Times:
         """Return the time of a fold's first close, and those of its rebalances."""

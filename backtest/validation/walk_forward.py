@@ -192,7 +192,7 @@ def _candidate_record(auditor: Auditor, rules: list[Rule]) -> tuple[CandidateRec
     if stretches:  # or else there is one rule, whose orders serve as they are
         names = distinct_names([stretch.orders.assets.key for stretch in stretches])
         orders = stitched(stretches, bars, names, first_given=rules[0].closes.start)
-    with blamed(rules[0].name):
+    with blamed(rules[0]):
         return CandidateRecord.of(orders, bars), audits
 
 

@@ -276,10 +276,10 @@ def _has_later_rows(table: "Frame | Array", data: Dataset, cut: int, since: int)
 
 def holds_dated_rows(value: object) -> bool:
     """Whether this is a table of values by date. Dates alone, such as label ends, are not."""
-    table = _as_frame(value)
+    table = _as_table(value)
     if table is None or not _dates_in(table):
         return False
-    return not all(holds_dates(column) for _, column in table.items())
+    return not all(holds_dates(column) for _, column in pd.DataFrame(table).items())
 
 
 def _outside_tables(reached: list[Reached], data: Dataset) -> list[str]:
@@ -315,7 +315,7 @@ def _later_positions(value: object, data: Dataset, cut: int, last: int | None = 
     A row is placed once for each date that it has. A value that is no table has no such rows, and
     neither has a mere calendar.
     """
-    table = _as_frame(value)
+    table = _as_table(value)
     if table is None:
         return np.empty(0, int)
     last = data.last if last is None else last
@@ -327,14 +327,14 @@ def _later_positions(value: object, data: Dataset, cut: int, last: int | None = 
     return later[:0] if len(later) and _is_calendar(table, last + 1) else later
 
 
-def _as_frame(value: Any) -> pd.DataFrame | None:
+def _as_table(value: Any) -> "Frame | None":
     """Convert a table of any library, a dict by date, or a list of dated records; else None."""
     if isinstance(value, PANDAS) or is_foreign(value):
-        return pd.DataFrame(to_pandas(value))
+        return to_pandas(value)
     if isinstance(value, Mapping) and _has_a_date(islice(value, 1)):
         # An id stands in for anything but a scalar, as it only matters whether the values vary.
         cells = [item if np.isscalar(item) else id(item) for item in value.values()]
-        return pd.DataFrame(pd.Series(cells, list(value)))
+        return pd.Series(cells, list(value))
     if isinstance(value, list | tuple) and _are_dated_records(value):
         return pd.DataFrame(list(value))
     return None
@@ -354,16 +354,20 @@ def _has_a_date(cells: Iterable[object]) -> bool:
     return any(map(is_a_time, islice(cells, _CELLS_SEARCHED_FOR_DATE)))
 
 
-def _dates_in(table: pd.DataFrame) -> list[Times]:
+def _dates_in(table: Frame) -> list[Times]:
     """Return each level of a table's index, and each of its columns, that holds dates."""
     levels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
-    may_hold_dates = [at for at, dtype in enumerate(table.dtypes) if dtype.kind not in NUMBER_KINDS]
-    columns = [pd.Index(table.iloc[:, at]) for at in may_hold_dates]
+    if isinstance(table, pd.Series):
+        columns = [] if table.dtype.kind in NUMBER_KINDS else [pd.Index(table)]
+    else:
+        places = [at for at, dtype in enumerate(table.dtypes) if dtype.kind not in NUMBER_KINDS]
+        columns = [pd.Index(table.iloc[:, at]) for at in places]
     return [rough_times(stamps) for stamps in levels + columns if holds_dates(stamps)]
 
 
-def _is_calendar(table: pd.DataFrame, n_times: int) -> bool:
+def _is_calendar(table: Frame, n_times: int) -> bool:
     """Whether a table is just a few dates, with at most names or constants beside them."""
     if len(table) >= max(n_times // _TIMES_PER_CALENDAR_DATE, _CALENDAR_DATES_ON_SHORT_DATA):
         return False
-    return bool((table.select_dtypes(["number", "bool"]).nunique() <= 1).all())
+    numbers = pd.DataFrame(table).select_dtypes(["number", "bool"])
+    return bool((numbers.nunique() <= 1).all())

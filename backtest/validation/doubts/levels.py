@@ -45,10 +45,13 @@ def stress(case: Case) -> Stress:
     """Give each asset a price level that says nothing about it, and trade again."""
     if case.bars.terms.kind != "prices":
         return Stress(case.alpha, "it gets returns, which have no level")
+    unchanged = Stress(case.alpha, "price levels do not change its weights")
+    if case.walk.is_fixed:
+        return unchanged
     draws = _factors(case)
-    exponents = None if case.walk.is_fixed else _find_exponents(case, draws[0])
+    exponents = _find_exponents(case, draws[0])
     if exponents is None:
-        return Stress(case.alpha, "price levels do not change its weights")
+        return unchanged
 
     holdings = [case.holdings_of(_rescaled_orders(case, exponents, draw)) for draw in draws]
     left = case.alpha_if(held=np.mean(holdings, axis=0)[case.rows])

@@ -18,6 +18,7 @@ from backtest.audit.functions.diff import Reference
 from backtest.audit.perturbations import STRONG_PERTURBATIONS, Perturbation, perturb
 from backtest.data import Column, Dataset, Ints, Times, is_dated, positions_among, show_time
 from backtest.data.columns import TARGET, holds_dates, rough_times
+from backtest.data.types import NUMBER_KINDS
 from backtest.portfolio.market.assets import Assets
 from backtest.validation.doubts.case import Case
 from backtest.validation.doubts.periods import period_ends
@@ -165,7 +166,8 @@ def _releases(data: Dataset, assets: Assets) -> Iterator[Release]:
 
 def _columns_of_dates(frame: pd.DataFrame) -> list[tuple[Hashable, Column]]:
     """Return the columns and the inner index levels that hold dates, with their names."""
-    columns = list(frame.items())
+    places = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in NUMBER_KINDS]
+    columns = [(frame.columns[at], frame.iloc[:, at]) for at in places]
     for number in range(1, frame.index.nlevels):
         level = frame.index.get_level_values(number)
         columns.append((level.name, pd.Series(level, frame.index)))
