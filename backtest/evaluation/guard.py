@@ -15,7 +15,6 @@ labels reach into the test block, and a model gets its rows only as `data.privat
 import sys
 import warnings
 from collections.abc import Hashable, Iterable
-from inspect import isfunction
 from itertools import islice
 from typing import Any
 
@@ -28,6 +27,7 @@ from backtest.errors import FitError, LeakageError, SettingsError, describe_erro
 from backtest.evaluation.loop import fitted_in
 from backtest.introspection.fitted import can_be_fitted, learned_state
 from backtest.introspection.objects import attributes_of, reachable_objects
+from backtest.models.batched import replaced_methods
 from backtest.models.protocol import clone_model
 from backtest.notes import Note
 from backtest.splits.forward import ExpandingWindow, LastFolds, RollingOrigin
@@ -182,9 +182,8 @@ def unfitted_copy(model: object) -> Any:
             f"{describe_error(error)}.",
             "Keep only settings in __init__, and open resources in fit.",
         ) from error
-    for name, value in attributes_of(model).items():
-        is_a_replaced_method = callable(value) and isfunction(getattr(type(model), name, None))
-        if is_a_replaced_method and name not in attributes_of(copy):
+    for name in replaced_methods(model):
+        if name not in attributes_of(copy):
             raise SettingsError(
                 f"The method {name} was replaced on this {type(model).__name__}, and each fold's "
                 f"copy would go back to the usual one.",

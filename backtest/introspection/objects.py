@@ -182,7 +182,8 @@ def attributes_of(value: object) -> dict[str, Any]:
     except AttributeError:
         stored = {}
     attributes = dict(stored) if isinstance(stored, dict) else {}
-    for slot in slot_names(type(value)):
+    kind: type = type(value)
+    for slot in slot_names(kind):
         attributes[slot] = getattr(value, slot, None)
     return attributes
 

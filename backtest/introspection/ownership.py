@@ -9,6 +9,7 @@ are sent to workers or loaded afresh.
 """
 
 import functools
+import os
 import sys
 import sysconfig
 from collections.abc import Collection, Mapping
@@ -34,8 +35,8 @@ _DISTRIBUTIONS = {"sklearn": "scikit_learn", "dateutil": "python_dateutil", "_py
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 # A module that is compiled into the interpreter has one of these words in place of a path.
 _INSIDE_PYTHON = ("built-in", "frozen")
-_OUR_FOLDER = Path(__file__).resolve().parents[1]
-_PYTHON_FOLDERS = {Path(sysconfig.get_path(part)).resolve() for part in ("stdlib", "platstdlib")}
+_OUR_FOLDER = str(Path(__file__).resolve().parents[1])
+_PYTHON_FOLDERS = {sysconfig.get_path(part) for part in ("stdlib", "platstdlib")}
 
 
 def package_of(module: object) -> str:
@@ -86,22 +87,40 @@ def is_platform(module: Globals) -> bool:
 def _is_platform_file(file: str) -> bool:
     if file in _INSIDE_PYTHON:
         return True
-    path = Path(file)
-    if _is_in_our_folder(file) or _is_in_standard_library(path.resolve()):
-        return True
     # Links are not resolved here, since some installers link each file to a store of their own.
-    return any(_is_package_of_stack(place) for place in (path, *path.parents))
+    if _is_in_stack(Path(file)):
+        return True
+    return _is_in_our_folder(file) or _is_in_standard_library(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def _true_parts(path: str) -> tuple[str, ...]:
+    """Return the names along a path, with links resolved. They compare far quicker than paths."""
+    return Path(os.path.normcase(os.path.realpath(path))).parts
+
+
+def _parts_below(file: str, folder: str) -> tuple[str, ...]:
+    """Return the names that lead from a folder to a file, or none if the file is not in it."""
+    parts = _true_parts(file)
+    root = _true_parts(folder)
+    return parts[len(root) :] if parts[: len(root)] == root else ()
 
 
 @functools.lru_cache(maxsize=4096)
 def _is_in_our_folder(file: str) -> bool:
-    return Path(file).resolve().is_relative_to(_OUR_FOLDER)
+    return bool(_parts_below(file, _OUR_FOLDER))
 
 
-def _is_in_standard_library(path: Path) -> bool:
-    """Return whether a path is in Python's own folder, but not among the packages there."""
-    below = [path.relative_to(root) for root in _PYTHON_FOLDERS if path.is_relative_to(root)]
-    return any(_INSTALL_FOLDERS.isdisjoint(relative.parts) for relative in below)
+def _is_in_standard_library(file: str) -> bool:
+    """Return whether a file is in Python's own folder, but not among the packages there."""
+    below = [_parts_below(file, folder) for folder in _PYTHON_FOLDERS]
+    return any(parts and _INSTALL_FOLDERS.isdisjoint(parts) for parts in below)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_in_stack(path: Path) -> bool:
+    """Return whether a path is a package of the numerical stack, or lies inside one."""
+    return _is_package_of_stack(path) or (path.parent != path and _is_in_stack(path.parent))
 
 
 def _is_package_of_stack(path: Path) -> bool:

@@ -381,7 +381,8 @@ class _Survey:
         with suppress(AttributeError):  # it has only slots
             attributes = object.__getattribute__(value, "__dict__")
             yield Store("attribute", name, value, attributes, skipped=self._never_read)
-        slots = set(slot_names(type(value)))
+        kind: type = type(value)
+        slots = set(slot_names(kind))
         if slots:
             yield _Slots("attribute", name, value, value, only=slots - self._never_read)
 

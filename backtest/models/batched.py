@@ -17,6 +17,7 @@ leave a fold to that loop.
 import sys
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from numbers import Real
+from types import FunctionType, MethodType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ _SCIKIT_LEARN_MODULES = (
     "sklearn.decomposition._pca",  # not the others there, such as NMF, which solve all rows at once
 )
 _ROW_WISE_MODULES = (*_SCIKIT_LEARN_MODULES, "lightgbm", "xgboost")
+_METHODS = (FunctionType, MethodType)
 
 
 class Batch(NamedTuple):
@@ -133,7 +135,16 @@ def _is_of_row_wise_class(value: Any, modules: Sequence[str] = _ROW_WISE_MODULES
     if not hasattr(kind, "get_params"):
         return False
     classes = (getattr(sys.modules.get(name), kind.__name__, None) for name in modules)
-    return kind in classes and not any(callable(getattr(kind, key, None)) for key in vars(value))
+    return kind in classes and not replaced_methods(value)
+
+
+def replaced_methods(model: object) -> list[str]:
+    """Name the methods of a model's class for which the model has a function of its own."""
+    names = []
+    for name, value in getattr(model, "__dict__", {}).items():
+        if callable(value) and isinstance(getattr(type(model), name, None), _METHODS):
+            names.append(name)
+    return names
 
 
 def penalty_of(estimator: Any) -> Penalty | None:

@@ -139,7 +139,7 @@ class Schedule:
 
     @cached_property
     def is_table_of_assets(self) -> bool:
-        """Whether the data was passed as one plain frame of pandas, whose columns are all traded."""
+        """Whether the data was passed as a plain frame of pandas, with a column for each asset."""
         prices = self.bars.prices
         native = None if self.data.entries else self.data.main.native
         if type(native) is not pd.DataFrame or close_or_all(prices) is not prices:

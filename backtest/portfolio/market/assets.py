@@ -228,7 +228,7 @@ def look_up(table: Floats, rows: Ints, assets: "Ints | int") -> Floats:
     """Return ``table[rows, assets]``, by a quicker way if the table has one column."""
     if table.shape[1] == 1:
         return table[:, 0].take(rows)
-    return table[rows, assets]
+    return np.asarray(table[rows, assets])
 
 
 def price_returns(prices: pd.DataFrame) -> pd.DataFrame:

@@ -167,7 +167,9 @@ def _releases(data: Dataset, assets: Assets) -> Iterator[Release]:
 def _columns_of_dates(frame: pd.DataFrame) -> list[tuple[Hashable, Column]]:
     """Return the columns and the inner index levels that hold dates, with their names."""
     places = [at for at, dtype in enumerate(frame.dtypes) if dtype.kind not in NUMBER_KINDS]
-    columns = [(frame.columns[at], frame.iloc[:, at]) for at in places]
+    columns: list[tuple[Hashable, Column]] = [
+        (frame.columns[at], frame.iloc[:, at]) for at in places
+    ]
     for number in range(1, frame.index.nlevels):
         level = frame.index.get_level_values(number)
         columns.append((level.name, pd.Series(level, frame.index)))
