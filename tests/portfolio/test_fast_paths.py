@@ -10,7 +10,7 @@ from backtest.data import periods_per_year
 from backtest.portfolio import fills
 from backtest.portfolio.positions import Reason
 from backtest.portfolio.signals import chain
-from backtest.portfolio.signals.runs import Runs, Triggers
+from backtest.portfolio.signals.runs import Extremes, Runs, Triggers
 from backtest.portfolio.signals.stops import LEVELS
 from tests.generated import seeds
 from tests.portfolio.shares_and_cash import bars_of
@@ -33,7 +33,8 @@ def test_the_search_of_runs_finds_the_bar_that_a_loop_does(seed, n_bars, side, l
     }
     triggers = Triggers({level: by_level[level] for level in levels or LEVELS}, entries.copy())
 
-    found = Runs(worst, best, np.full(n_bars, np.nan)).first_touched(starts, ends, triggers)
+    extremes = Extremes(worst, best) if side > 0 else Extremes(-best, -worst)
+    found = Runs(extremes, side, np.full(n_bars, np.nan)).first_touched(starts, ends, triggers)
 
     for trade, peak in enumerate(entries):
         for bar in range(starts[trade], ends[trade]):

@@ -34,14 +34,45 @@ class Triggers(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
-    """The extremes of consecutive runs of one `length`, or NaN where a run has no price.
+class Extremes:
+    """The true lows and highs of consecutive runs, or NaN where a run has no price.
 
     A position past the last run reads that run. What it finds is too late for any trade.
     """
 
-    worst: Floats
-    best: Floats
+    lows: Floats
+    highs: Floats
+
+    @cached_property
+    def doubled(self) -> "Extremes":
+        """Those of the runs of twice the length, each made of one of these and the next."""
+        return Extremes(np.fmin(*_pairs(self.lows)), np.fmax(*_pairs(self.highs)))
+
+    def worst(self, runs: Ints, side: int) -> Floats:
+        """Return the lowest signed price of some runs."""
+        if side > 0:
+            return self.lows.take(runs, mode="clip")
+        return -self.highs.take(runs, mode="clip")
+
+    def best(self, runs: Ints, side: int) -> Floats:
+        """Return the highest signed price of some runs."""
+        if side > 0:
+            return self.highs.take(runs, mode="clip")
+        return -self.lows.take(runs, mode="clip")
+
+    def falls_across_pairs(self, side: int) -> Floats:
+        """Return the worst price of each second run, over the size of the best of the first."""
+        lows, later_lows = _pairs(self.lows)
+        highs, later_highs = _pairs(self.highs)
+        return later_lows / highs if side > 0 else -later_highs / lows
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Consecutive runs of one `length`, as the longs (`side` 1) or the shorts (-1) see them."""
+
+    extremes: Extremes
+    side: int
     fall: Floats | None
     """The least ratio of a bar's worst price to the size of an earlier bar's best, in the run.
     None if no trailing stop is watched."""
@@ -49,22 +80,19 @@ class Runs:
 
     @cached_property
     def doubled(self) -> "Runs":
-        """The runs of twice the length, each made of one of these and the next."""
-        worst, later_worst = _pairs(self.worst)
-        best, later_best = _pairs(self.best)
+        """The runs of twice the length."""
         fall = None
         if self.fall is not None:
             fall_within = np.fmin(*_pairs(self.fall))
-            fall_across = later_worst / np.abs(best)
-            fall = np.fmin(fall_within, fall_across)
-        return Runs(np.fmin(worst, later_worst), np.fmax(best, later_best), fall, 2 * self.length)
+            fall = np.fmin(fall_within, self.extremes.falls_across_pairs(self.side))
+        return Runs(self.extremes.doubled, self.side, fall, 2 * self.length)
 
     def touches(self, level: Reason, runs: Ints, triggers: Triggers) -> Flags:
         """Return whether each trade's run touches one of its levels."""
         trigger = triggers.by_level[level]
         if level is Reason.take_profit:
-            return self.best.take(runs, mode="clip") >= trigger
-        worst = self.worst.take(runs, mode="clip")
+            return self.extremes.best(runs, self.side) >= trigger
+        worst = self.extremes.worst(runs, self.side)
         if level is Reason.stop_loss:
             return worst <= trigger
         assert self.fall is not None
@@ -107,7 +135,7 @@ class Runs:
 
     def _raise_peaks(self, peaks: Floats, runs: Ints, *, is_passed: Flags) -> None:
         """Raise each peak, in place, to the best price of its run, if the trade has passed that."""
-        raised = np.fmax(peaks, self.best.take(runs, mode="clip"))
+        raised = np.fmax(peaks, self.extremes.best(runs, self.side))
         np.putmask(peaks, is_passed, raised)
 
 

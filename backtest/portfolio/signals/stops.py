@@ -15,7 +15,7 @@ from backtest.data import Flags, Floats, Ints
 from backtest.portfolio.market.assets import Assets
 from backtest.portfolio.positions import Reason
 from backtest.portfolio.signals.ranges import Ranges
-from backtest.portfolio.signals.runs import Runs, Triggers
+from backtest.portfolio.signals.runs import Extremes, Runs, Triggers
 
 LEVELS = (Reason.take_profit, Reason.trailing_stop, Reason.stop_loss)
 """Of two levels with the same precedence on one bar, the later one here fills."""
@@ -68,46 +68,43 @@ class Stops:
     """Watches the levels of any trades in some assets."""
 
     def __init__(self, ranges: Ranges, assets: Assets) -> None:
-        self._ranges = ranges
-        self._assets = assets
-        self._watchers: dict[int, _Watcher] = {}
+        highs, lows, opens = (field.ravel(order="F") for field in ranges)
+        exact = Extremes(lows, highs)
+        stretched = Extremes(_stretched(lows, -1), _stretched(highs, 1))
+        self._watchers = {side: _Watcher(side, assets, opens, exact, stretched) for side in (1, -1)}
 
     def touches(self, trades: Watched, is_long: Flags) -> Touches:
         """Return where each trade first touches one of its levels."""
         n_trades = len(is_long)
         n_longs = np.count_nonzero(is_long)
         if n_longs in (0, n_trades):
-            return self._watcher(1 if n_longs == n_trades else -1).touches(trades)
+            return self._watchers[1 if n_longs == n_trades else -1].touches(trades)
 
         found = Touches(np.empty(n_trades, int), np.empty(n_trades), np.empty(n_trades, int))
         for side, own in ((1, is_long), (-1, ~is_long)):
-            part = self._watcher(side).touches(trades.take(own))
+            part = self._watchers[side].touches(trades.take(own))
             found.bars[own] = part.bars
             found.prices[own] = part.prices
             found.reasons[own] = part.reasons
         return found
 
-    def _watcher(self, side: int) -> "_Watcher":
-        if side not in self._watchers:
-            self._watchers[side] = _Watcher(side, self._ranges, self._assets)
-        return self._watchers[side]
-
 
 class _Watcher:
     """Watches the levels of longs (`side` 1), or of shorts (`side` -1).
 
-    It works on *signed* prices, which are multiplied by the side, with an item for each cell.
+    It works on *signed* prices, which are multiplied by the side. The opens and the extremes have
+    an item for each cell. The `stretched` ones allow for rounding, and decide what is touched.
     """
 
-    def __init__(self, side: int, ranges: Ranges, assets: Assets) -> None:
-        highs, lows, opens = (field.ravel(order="F") for field in ranges)
+    def __init__(
+        self, side: int, assets: Assets, opens: Floats, exact: Extremes, stretched: Extremes
+    ) -> None:
         self._side = side
-        self._n_bars = len(ranges.highs)
+        self._n_bars = len(assets.closes)
         self._assets = assets
         self._opens = opens
-        self._worst = lows if side > 0 else -highs
-        self._best = highs if side > 0 else -lows
-        self._runs = Runs(_stretched(self._worst, -1), _stretched(self._best, 1), fall=None)
+        self._exact = exact
+        self._runs = Runs(stretched, side, fall=None)
         self._cache: dict[tuple[tuple[Reason, float], ...], Touches | None] = {}
 
     def touches(self, trades: Watched) -> Touches:
@@ -138,7 +135,7 @@ class _Watcher:
         triggers = self._triggers(entry_prices, trades.fractions)
         if triggers.peaks is not None and self._runs.fall is None:
             no_falls = np.broadcast_to(np.nan, len(self._opens))  # one bar has no earlier one
-            self._runs = Runs(self._runs.worst, self._runs.best, no_falls)
+            self._runs = Runs(self._runs.extremes, self._side, no_falls)
         offsets = trades.asset * self._n_bars
         with np.errstate(divide="ignore"):  # a worthless asset's peak is 0, and it is never held
             cells = self._runs.first_touched(offsets + trades.start, offsets + trades.end, triggers)
@@ -180,7 +177,7 @@ class _Watcher:
             if level is Reason.take_profit:
                 levels = entry_prices * (side + fractions[level])
                 at_open = opens + open_errors >= trigger
-                inside = np.minimum(levels, self._best.take(cells, mode="clip"))
+                inside = np.minimum(levels, self._exact.best(cells, side))
                 precedence = np.where(at_open, np.inf, -np.inf)
             else:
                 if level is Reason.trailing_stop and triggers.peaks is not None:
@@ -192,7 +189,7 @@ class _Watcher:
                     trigger_price = trigger
                     precedence = trigger  # a hair nearer, so it wins a tie with a trailing stop
                 at_open = opens - open_errors <= trigger_price
-                inside = np.maximum(levels, self._worst.take(cells, mode="clip"))
+                inside = np.maximum(levels, self._exact.worst(cells, side))
             wins = self._runs.touches(level, cells, triggers) & (precedence >= highest)
             highest = np.where(wins, precedence, highest)
             prices = np.where(wins, np.where(at_open, opens, inside), prices)
