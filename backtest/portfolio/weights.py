@@ -25,7 +25,7 @@ from backtest.errors import DataError
 from backtest.notes import Note
 from backtest.portfolio.costs import Costs
 from backtest.portfolio.fills import Fills, Orders, fill
-from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.assets import Assets, flagged_cells, look_up
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.market.units import require_fractions
 from backtest.portfolio.orders import Execution, Instructions, Stretch
@@ -236,16 +236,16 @@ class WeightExecution:
         changes = np.vstack([np.zeros_like(held[:1]), self._fills.changes])
 
         # These have an item for each bar of each trade, by asset and then by time.
-        asset, bar = np.nonzero(sides.T)
-        is_first = ~keeps_side[bar, asset]
+        asset, bar = flagged_cells(sides != 0)
+        is_first = ~look_up(keeps_side, bar, asset)
         trip = is_first.cumsum() - 1
 
         # And these have an item for each trade.
         trip_asset = asset[is_first]
         start = bar[is_first]
         stop = start + np.bincount(trip)
-        largest_order = np.zeros(len(start))
-        np.maximum.at(largest_order, trip, np.abs(held[bar, asset]) * (changes[bar, asset] > 0))
+        ordered = np.abs(look_up(held, bar, asset)) * (look_up(changes, bar, asset) > 0)
+        largest_order = np.maximum.reduceat(ordered, np.flatnonzero(is_first))
         may_stay = self._assets.holdable[stop - 1, trip_asset]
         trips = RoundTrips(
             asset=trip_asset,
@@ -259,7 +259,7 @@ class WeightExecution:
         ended = np.flatnonzero(stop < n_bars)
         profits, exit_profits = self._profits(changes, keeps_side, trips.take(ended))
         trip = np.r_[trip, ended]
-        profit = np.r_[profits[bar, asset], exit_profits]
+        profit = np.r_[look_up(profits, bar, asset), exit_profits]
         bar = np.r_[bar, stop[ended]]
         stakes = self._fills.equity_at_fill[start]
         with np.errstate(all="ignore"):  # after ruin
@@ -294,5 +294,6 @@ class WeightExecution:
             _, moves = self._assets.legs()  # from the open to the close
             exit_profits += overnight[exits]
             paid -= overnight * keeps_side
-        borrow_fees = self._costs.of_shorts(self.held, every_cell)
-        return self.held * moves * equity_at_fill - paid - borrow_fees, exit_profits
+        if self._costs.borrowing:
+            paid += self._costs.of_shorts(self.held, every_cell)
+        return self.held * moves * equity_at_fill - paid, exit_profits

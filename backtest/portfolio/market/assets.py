@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from backtest.data import (
+    Array,
     Flags,
     Floats,
     Ints,
@@ -224,11 +225,20 @@ class Assets:
         return night, np.nan_to_num(day)
 
 
-def look_up(table: Floats, rows: Ints, assets: "Ints | int") -> Floats:
+def look_up(table: Array, rows: Ints, assets: "Ints | int") -> Array:
     """Return ``table[rows, assets]``, by a quicker way if the table has one column."""
     if table.shape[1] == 1:
         return table[:, 0].take(rows)
     return np.asarray(table[rows, assets])
+
+
+def flagged_cells(flags: Flags) -> tuple[Ints, Ints]:
+    """Return the asset and the row of each flag that is set, by asset and then by row."""
+    n_rows, n_assets = flags.shape
+    cells = np.flatnonzero(flags.T)
+    if n_assets == 1:  # spares the division
+        return np.zeros(len(cells), int), cells
+    return np.divmod(cells, n_rows)
 
 
 def price_returns(prices: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,7 @@ import pandas as pd
 from backtest.data import Array, Flags, Floats, Frame, Ints, on_bars, real_values, show_time
 from backtest.errors import DataError, SettingsError
 from backtest.notes import Message, Option
-from backtest.portfolio.market.assets import Assets
+from backtest.portfolio.market.assets import Assets, flagged_cells
 from backtest.portfolio.market.bars import Bars
 from backtest.portfolio.signals.signals import Signals, is_allowed, refusal
 from backtest.portfolio.tables import TableReader, is_on_every_bar, traded_columns
@@ -70,7 +70,7 @@ def read_signals(signals: Signals, reader: TableReader) -> ReadSignals:
         )
     entry_table = reader.by_time(signals.entries)
     assets = bars.assets(traded_columns(entry_table, bars))
-    asset, close = _flagged_cells(_flags_on_bars(entry_table, "entries", bars, assets))
+    asset, close = flagged_cells(_flags_on_bars(entry_table, "entries", bars, assets))
     if signals.exits is None:
         exit_flags = np.zeros(assets.returns.shape, dtype=bool)
     else:
@@ -95,15 +95,6 @@ def read_signals(signals: Signals, reader: TableReader) -> ReadSignals:
         entries = entries.take(weight != 0)
     entries = entries._replace(exit=next_exits(entries, exit_flags, since=entries.close + 1))
     return ReadSignals(assets, entries, exit_flags)
-
-
-def _flagged_cells(flags: Flags) -> tuple[Ints, Ints]:
-    """Return the asset and the close of each flag that is set, by asset and then by close."""
-    n_closes, n_assets = flags.shape
-    cells = np.flatnonzero(flags.T)
-    if n_assets == 1:  # spares a sweep the division
-        return np.zeros(len(cells), int), cells
-    return np.divmod(cells, n_closes)
 
 
 def _bad_setting(name: str, value: float, where: str) -> DataError | SettingsError:
