@@ -139,3 +139,19 @@ def test_a_worthless_asset_is_not_watched_on_the_bars_of_the_next():
     signals = bt.Signals(data["prices"] != 0, size=0.1, trailing_stop=0.5)
     trades = bt.simulate(signals, data, delisting_return=-1).trades
     assert trades["reason"].tolist() == ["delisted", "open"]
+
+
+@pytest.mark.parametrize("fill", ["close", "open"])
+@pytest.mark.parametrize("risk_free", [0, 0.1])
+def test_one_asset_is_counted_as_it_would_be_beside_an_idle_one(fill, risk_free):
+    data = bars_of(200, assets="ab")
+    sides = np.sign(data["prices"].diff(3)).fillna(0).assign(b=0.0)
+    terms = {"fill": fill, "risk_free": risk_free, "cost_bps": 20, "borrow_fee": 0.05}
+    alone, together = (
+        bt.simulate(bt.Signals(sides[names] != 0, side=sides, stop_loss=0.01), data, **terms)
+        for names in (["a"], ["a", "b"])
+    )
+    for name in ("returns", "turnover", "exposure"):
+        np.testing.assert_allclose(getattr(alone, name), getattr(together, name), atol=1e-12)
+    np.testing.assert_allclose(alone.holdings["a"], together.holdings["a"], atol=1e-12)
+    assert alone.exposure == pytest.approx(alone.holdings["a"].abs().mean())
