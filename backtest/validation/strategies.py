@@ -8,7 +8,7 @@ decides. A *cut* is one run of the audit, on the data without its later rows.
 import copy
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeAlias
 
@@ -27,6 +27,7 @@ from backtest.portfolio.tables import is_by_asset
 from backtest.selection.tuned import Tuned
 from backtest.splits.plan import Fold
 from backtest.validation.context import TradingFold, is_fixed_by_fit, is_row_by_row, trading_fold
+from backtest.validation.optimizer import OptimizerStrategy
 from backtest.validation.schedule import Schedule
 
 # A rule that serves all the folds gets as many cuts as `audit` takes by default.
@@ -205,8 +206,10 @@ def _fit_folds(
     The folds run independently, unless a fit turns out to leave something for the next one.
     """
 
+    template = _SharedSettings(unfitted_copy(model)) if type(model) is OptimizerStrategy else model
+
     def run(in_order: bool) -> tuple[list[Rule], list[Note]]:
-        runner = _StrategyRunner(model, name, schedule, in_order)
+        runner = _StrategyRunner(template, name, schedule, in_order)
         outcomes, notes = FoldLoop(runner, schedule.plan, in_order=in_order).run(n_jobs)
         return [outcome.values for outcome in outcomes], notes
 
@@ -216,10 +219,20 @@ def _fit_folds(
 
 
 @dataclass(frozen=True, eq=False)
+class _SharedSettings:
+    """Stands for a strategy whose `fit` copies its estimator, which its clones can then share."""
+
+    strategy: OptimizerStrategy
+
+    def __sklearn_clone__(self) -> OptimizerStrategy:
+        return replace(self.strategy)
+
+
+@dataclass(frozen=True, eq=False)
 class _StrategyRunner:
     """What `FoldLoop` needs in order to fit a strategy. Its "prediction" for a fold is a `Rule`."""
 
-    model: Fittable
+    model: Fittable | _SharedSettings
     name: str
     schedule: Schedule
     in_order: bool
