@@ -432,11 +432,14 @@ def _ticks_a_day(moments: Array) -> int:
 
 def _count_by_day(wall: Array) -> tuple[Array, Ints]:
     """Return the distinct dates of some times on the wall clock, sorted, and the times on each."""
-    numbers = _day_numbers(wall)
-    if (numbers[1:] < numbers[:-1]).any():  # the clocks went back across midnight
-        numbers = np.sort(numbers)
-    firsts = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1]]))
-    return numbers[firsts].astype("M8[D]"), np.diff(firsts, append=len(numbers))
+    ticks = wall.view(np.int64)
+    if (ticks[1:] < ticks[:-1]).any():  # the clocks went back
+        ticks = np.sort(ticks)
+    ticks_a_day = _ticks_a_day(wall)
+    numbers = np.arange(ticks[0] // ticks_a_day, ticks[-1] // ticks_a_day + 1)
+    firsts = ticks.searchsorted(numbers[1:] * ticks_a_day)
+    counts = np.diff(firsts, prepend=0, append=len(ticks))
+    return numbers[counts > 0].astype("M8[D]"), counts[counts > 0]
 
 
 def _are_consecutive_trading_days(days: Array) -> bool:

@@ -142,6 +142,8 @@ def holds_dates(values: "Column | Times") -> bool:
         return True
     if values.dtype.kind in NUMBER_KINDS:
         return False
+    if len(values) and isinstance(first := values.array[0], str):
+        return is_a_time(first)
     present = pd.Index(values.array[:_ROWS_SEARCHED_FOR_DATE]).dropna()
     return len(present) > 0 and is_a_time(present[0])
 

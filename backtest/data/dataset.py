@@ -247,7 +247,10 @@ def _union_of_times(indexes: list[Times]) -> Times:
         _require_comparable(indexes)
         template = end_times(indexes[0])
         indexes = [in_terms_of(times, template) for times in indexes]
-    return indexes[0].append(indexes[1:]).unique().sort_values()
+    first, *others = indexes
+    if others and all(map(first.identical, others)):  # as the fields of bars are
+        return first
+    return first.append(others).unique().sort_values()
 
 
 def _require_comparable(indexes: list[Times]) -> None:
