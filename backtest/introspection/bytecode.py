@@ -5,9 +5,8 @@ Unlike its source, a function's bytecode is always there. A *step* is one instru
 
 import dis
 import functools
-import sys
 from collections.abc import Hashable, Iterator
-from itertools import compress, pairwise
+from itertools import pairwise
 from types import CodeType
 from typing import Literal, NamedTuple
 
@@ -17,17 +16,6 @@ _LOGGING_METHODS = ("append", "appendleft", "extend", "update", "clear")
 _FILLING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_STORES = ("STORE_SUBSCR", "STORE_ATTR")
-_IDLE = ("NOP", "EXTENDED_ARG")
-# The argument of these operations is a position in `co_names`, followed by so many bits of flags.
-_FLAG_BITS = {
-    "LOAD_GLOBAL": 1,
-    "LOAD_NAME": 0,
-    "LOAD_ATTR": 1 if sys.version_info >= (3, 12) else 0,
-    "LOAD_METHOD": 0,
-    "IMPORT_FROM": 0,
-    "STORE_ATTR": 0,
-}
 
 
 class Mentions(NamedTuple):
@@ -60,23 +48,24 @@ def instructions(code: CodeType) -> Iterator[dis.Instruction]:
     for step in dis.get_instructions(code):
         if step.opname == "KW_NAMES" and step.arg is not None:
             yield step._replace(argval=code.co_consts[step.arg])
-        elif step.opname not in _IDLE:
+        elif step.opname not in ("NOP", "EXTENDED_ARG"):
             yield step
 
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """Return the names that some code reads, with those of the functions defined inside it."""
+    steps = list(instructions(code))
     variables = set()
     words = set(_strings_in(code))
-    for opname, name in _reads(code):
-        if opname in _VARIABLE_LOADS:
-            variables.add(name)
-        else:
-            words.add(name)
+    for step in _without_pure_writes(steps):
+        if step.opname in _VARIABLE_LOADS:
+            variables.add(step.argval)
+        elif step.opname in _ATTRIBUTE_LOADS or step.opname == "IMPORT_FROM":
+            words.add(step.argval)
     if "globals" in variables or "eval" in variables:  # any of its strings may name a variable
         variables |= words
-    modules = _imported_modules(code)
+    modules = _imported_modules(steps)
     for inner_code in _code_inside(code):
         inner = mentions(inner_code)
         variables |= inner.variables
@@ -87,51 +76,24 @@ def mentions(code: CodeType) -> Mentions:
     return Mentions(frozenset(variables), frozenset(words), frozenset(modules))
 
 
-def _reads(code: CodeType) -> Iterator[tuple[str, str]]:
-    """Yield the operation and the name of each load, but for those that only serve a write.
+def _without_pure_writes(steps: list[dis.Instruction]) -> Iterator[dis.Instruction]:
+    """Yield the steps, but for those that load something only to write into it.
 
     So `log` is left out of ``log.append(x)``, ``log[key] = x`` and ``log.last = x``.
 
-    It goes by the method's name alone, so `model` is left out of ``model.update(x)`` too.
+    It goes by the method's name alone, so `model` is left out of ``model.update(x)`` too. The last
+    step, which has none after it, is never yielded.
     """
-    steps = list(_bare_steps(code))
-    starts_of_stores = {start for opname, _, start in steps if opname in _STORES}
-    for (opname, name, start), (next_opname, next_name, _) in pairwise(steps):
-        is_logged_to = next_name in _LOGGING_METHODS and next_opname in _ATTRIBUTE_LOADS
-        if name and not is_logged_to and start not in starts_of_stores:
-            yield opname, name
+    stores = [step for step in steps if step.opname in ("STORE_SUBSCR", "STORE_ATTR")]
+    starts_of_stores = {_start_of(step) for step in stores}
+    for step, following in pairwise(steps):
+        is_logged_to = following.opname in _ATTRIBUTE_LOADS and following.argval in _LOGGING_METHODS
+        if not is_logged_to and _start_of(step) not in starts_of_stores:
+            yield step
 
 
-def _bare_steps(code: CodeType) -> Iterator[tuple[str, str, Hashable]]:
-    """Yield, for each of the `instructions`, its operation, its name, and its `_start_of`.
-
-    The name is that of a variable from outside, an attribute or what is imported from a module, and
-    otherwise "". `dis` takes several times as long, since it describes every argument, and a model
-    may reach thousands of a library's functions.
-    """
-    cells = [name for name in code.co_cellvars if name not in code.co_varnames]
-    local_names = [*code.co_varnames, *cells, *code.co_freevars]
-    opcodes = code.co_code[::2]
-    units = zip(opcodes, code.co_code[1::2], code.co_positions(), strict=False)
-    high_bits = 0
-    for opcode, low_bits, (line, _, column, _) in compress(units, opcodes):  # 0 is padding
-        opname = dis.opname[opcode]
-        argument = high_bits | low_bits
-        high_bits = argument << 8 if opname == "EXTENDED_ARG" else 0
-        name = ""
-        if opname in _FLAG_BITS:
-            name = code.co_names[argument >> _FLAG_BITS[opname]]
-        elif opname == "LOAD_DEREF":
-            name = local_names[argument]
-        if opname not in _IDLE:
-            yield opname, name, object() if column is None else (line, column)
-
-
-def _imported_modules(code: CodeType) -> set[tuple[str, int]]:
+def _imported_modules(steps: list[dis.Instruction]) -> set[tuple[str, int]]:
     """Return the name of each imported module, with the number of its leading dots."""
-    if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
-        return set()
-    steps = list(instructions(code))
     modules = set()
     # The number of dots is loaded two steps before the import.
     for level, step in zip(steps, steps[2:], strict=False):
@@ -195,7 +157,7 @@ def assigned_attributes(code: CodeType) -> set[str]:
 
     Unlike `writes`, it does not look at `setattr`, nor into the functions that the code defines.
     """
-    return {name for opname, name, _ in _bare_steps(code) if opname == "STORE_ATTR"}
+    return {step.argval for step in instructions(code) if step.opname == "STORE_ATTR"}
 
 
 def _loaded_name(step: dis.Instruction) -> str:
