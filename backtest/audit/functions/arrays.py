@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import fft
+import scipy  # which loads `fft` when it is first used
 
 from backtest.data import (
     PANDAS,
@@ -334,7 +334,7 @@ class _LeadCorrelations:
             moves = np.c_[moves, market]
         self._n_times, self._n_series = moves.shape
         # Long enough that no two leads wrap around onto each other.
-        self._fft_size = fft.next_fast_len(len(columns) + len(moves), real=True)
+        self._fft_size = scipy.fft.next_fast_len(len(columns) + len(moves), real=True)
         self._n_known_moves = np.isfinite(moves).sum(axis=0)
         self._move_spectra = self._spectra(_clipped_ranks(moves))
         self._move_size_spectra = self._spectra(_clipped_ranks(np.abs(moves)))
@@ -387,7 +387,7 @@ class _LeadCorrelations:
 
         def scores_by_lead(own_spectrum: Array, series_spectra: Array) -> Floats:
             """Return a row for each series and a column for each lead, the negative ones last."""
-            products = fft.irfft(own_spectrum * series_spectra[series], self._fft_size)
+            products = scipy.fft.irfft(own_spectrum * series_spectra[series], self._fft_size)
             return np.asarray(products / standard_error)
 
         level_scores = scores_by_lead(levels, self._move_spectra)
@@ -417,7 +417,7 @@ class _LeadCorrelations:
 
     def _spectra(self, table: Floats) -> Array:
         """Return the Fourier transform of each column, as a row, in single precision."""
-        spectra: Array = fft.rfft(table.T.astype(np.float32), self._fft_size)
+        spectra: Array = scipy.fft.rfft(table.T.astype(np.float32), self._fft_size)
         return spectra
 
 
