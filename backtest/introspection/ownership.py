@@ -27,7 +27,7 @@ _STACK = frozenset(
         *("scipy", "sklearn", "statsmodels", "arch", "patsy", "formulaic", "matplotlib"),
         *("xgboost", "lightgbm", "catboost", "torch", "numba", "llvmlite", "joblib"),
         *("threadpoolctl", "packaging", "typing_extensions", "_pytest", "hypothesis", "coverage"),
-        "lazy_loader",
+        *("cvxpy", "skfolio", "lazy_loader"),
     }
 )
 # Some of them are installed under another name than they are imported by.
