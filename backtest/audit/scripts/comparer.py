@@ -82,7 +82,7 @@ class RunDiff:
     moved_features: dict[int, Flags] = field(default_factory=dict)
     """For the probe of each prediction, a flag for each row: whether its features moved."""
     branches: dict[Place, list[int]] = field(default_factory=dict)
-    """For each loop that branches on the data, a hash of the ways that each pass went."""
+    """For each loop that branches on the data, a hash of the ways that each whole pass went."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)
     """For each run of a backtesting library, a hash of the orders on each bar, by its tick."""
     is_complete: bool = True
@@ -191,7 +191,8 @@ class Comparer(Replayer):
     def left(self, loop: Loop) -> None:
         """Keep the ways that a loop's branches went, now that it has ended."""
         if loop.place in self._recording.loops:
-            self._diff.branches[loop.place] = loop.branches
+            whole_passes = loop.branches if loop.has_ended else loop.branches[:-1]
+            self._diff.branches[loop.place] = whole_passes
 
     def given(self, step: Execution, value: Any) -> None:
         """Compare an operand, before the operation can change it."""

@@ -178,8 +178,7 @@ def _compare_orders(layout: Layout, pair: Pair, forecast: Orders, run: RunDiff) 
 def _compare_branches(layout: Layout, forecast: Branches, run: RunDiff) -> _Side:
     """Return the passes of a loop that went another way. Those that were not reached are lost."""
     first = layout.recording.loops[forecast.loop].branches
-    # The last entry is for a pass that was not finished, or not begun.
-    now = run.branches.get(forecast.loop, [])[:-1]
+    now = run.branches.get(forecast.loop, [])
     moved = [lap < len(now) and now[lap] != first[lap] for lap in forecast.laps]
     is_lost = np.array(forecast.laps) >= len(now)
     return _Side(np.array(moved)[:, None], is_lost[:, None])

@@ -207,6 +207,7 @@ def _prune(recording: Recording, samples: list[Sample]) -> None:
     recording.scored = []
     recording.choices = []
     recording.guarded = {}
+    recording.guarded_opens = {}
 
 
 def _watchlist(recording: Recording, scores: list[ReportedScore], pairs: list[Pair]) -> Watchlist:

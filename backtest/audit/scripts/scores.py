@@ -205,8 +205,8 @@ class ScoreFinder:
             if loop in self._recording.loops:  # it branches on the data
                 rows_by_pair[self._loop_pair(loop, reads_by_lap)] = None
             # `if signal[i]: equity *= 1 + returns[i]` sets a condition against a return.
-            for lap in reads_by_lap:
-                for pair in self._recording.guarded.get((loop, lap), ()):
+            for lap, reads in reads_by_lap.items():
+                for pair in self._guarded_pairs(loop, lap, reads):
                     rows_by_pair[pair] = None
 
         groups: dict[Hashable, list[Part]] = defaultdict(list)
@@ -216,6 +216,14 @@ class ScoreFinder:
             if not is_a_training_loss and (rows is None or rows.any()):
                 groups[_sample_key(pair)].append(Part(pair, rows))
         return [self._shared_sample(parts) for parts in groups.values()]
+
+    def _guarded_pairs(self, loop: Place, lap: int, booked: list[Read]) -> list[Pair]:
+        """Return the pairs of what one pass booked under conditions."""
+        pairs = self._recording.guarded.get((loop, lap), [])
+        outcomes = (pair.outcome for pair in pairs if isinstance(pair.outcome, Reads))
+        used = {read for outcome in outcomes for read in outcome.rows[0]}
+        opens = self._recording.guarded_opens
+        return pairs + [opens[read] for read in booked if read in opens and read not in used]
 
     def _shared_sample(self, parts: list[Part]) -> Sample:
         """Return the one `Sample` for these rows, whichever scores they go into."""
@@ -284,7 +292,21 @@ class ScoreFinder:
         for read in number.reads:
             if read.loop and self._nodes[read.column].role <= Role.CHANGE:
                 reads_by_lap = found.loop_reads.setdefault(read.loop, {})
-                reads_by_lap.setdefault(read.lap, []).append(read)
+                booked = reads_by_lap.setdefault(read.lap, [])
+                booked += [read, *self._reads_that_reach(number, read)]
+
+    def _reads_that_reach(self, level: Node, read: Read) -> Iterator[Read]:
+        """Yield the cells that a booked stop or target was tested against, in the pass of a read.
+
+        After ``stop = entry * 0.98``, the trade of ``if low[j] <= stop`` is on bar j.
+        """
+        assert read.loop
+        if level.is_copy:
+            return
+        for number in self._recording.decisions.get(read.loop, {}).get(read.lap, ()):
+            test = self._nodes[number]
+            if level.number in test.parents:
+                yield from (cell for cell in test.reads if cell.loop == read.loop)
 
     def _parents_with_rows(
         self, node: Node, rows: Flags | None

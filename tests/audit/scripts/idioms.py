@@ -122,6 +122,16 @@ print(mean_absolute_error(test.ahead, model.predict(test[["day"]])))
 }
 """One for each kind of leak, under its name."""
 
+SCAN = (
+    BARS
+    + """\
+opens, highs, lows, closes = (df[name].values for name in ("open", "high", "low", "close"))
+trades, i = [], 1
+while i < len(df) - 12:
+    if closes[i«+1¦»] < closes[i - 1]:
+        entry = opens[i + 1]
+"""
+)
 LOOPS = {
     "cash and shares": """\
 close = np.loadtxt("bars.csv", delimiter=",", skiprows=1, usecols=4)
@@ -242,6 +252,40 @@ for i in range(3, len(df)):
     df.at[i, "gain"] = side * (df.at[i, "close"] - df.at[i - 1, "close"])
     side = 1 if df.at[i, "close"] > df.at[i - 2, "close"] else -1
 print(df.gain.sum())
+""",
+    "an entry at the open that is only kept": BARS
+    + """\
+df["usual"] = df.close.rolling(8).mean().shift()
+trades, entry = [], None
+for bar in df.itertuples():
+    if entry is None and bar.close > bar.usual:
+        entry = bar.«open¦close»
+    elif entry is not None and bar.close < bar.usual:
+        trades.append(bar.close / entry - 1)
+        entry = None
+print(sum(trades))
+""",
+    "a stop that is waited for": SCAN
+    + """\
+        stop, j = entry * 0.98, i + 1
+        while lows[j] > stop and j - i < 10:
+            j += 1
+        trades.append((stop if lows[j] <= stop else closes[j]) / entry - 1)
+        i = j
+    i += 1
+print(np.mean(trades))
+""",
+    "a target that is scanned for": SCAN
+    + """\
+        for j in range(i + 1, i + 11):
+            sold = closes[j]
+            if highs[j] >= entry * 1.03:
+                sold = entry * 1.03
+                break
+        trades.append(sold / entry - 1)
+        i = j
+    i += 1
+print(np.mean(trades))
 """,
     "a rotation": WIDE
     + """\

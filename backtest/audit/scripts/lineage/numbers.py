@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from backtest.audit.scripts.lineage.alignment import Grid, new_pair
 from backtest.audit.scripts.lineage.computations import add_computed, first_reads
-from backtest.audit.scripts.lineage.graph import Node, Observed, Read, Reads, Role, Target
+from backtest.audit.scripts.lineage.graph import Node, Observed, Pair, Read, Reads, Role, Target
 from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Registry
@@ -238,17 +238,34 @@ class Numbers:
             if not reads:
                 continue
             latest = reads[-1]
-            if latest.loop is None:
+            if latest.loop is None or self._is_an_entry_being_watched(latest):
                 continue
             target = self._guarded_target(operation, node)
             if target is None:
                 continue
-            probe = self._registry.probe(operation.where.in_slot(), 0.0)  # value unused
-            conditions = tuple(condition.number for condition in operation.conditions)
-            has_run = Observed(probe, conditions, needs_to_run=True)
-            grid = Grid(has_run, Reads([reads], (node.number,)), (1, 1))
-            pair = new_pair(operation, self._registry, grid, target)
+            pair = self._pair_of_running(operation, Reads([reads], (node.number,)), target)
             self._recording.guarded.setdefault((latest.loop, latest.lap), []).append(pair)
+
+    def _is_an_entry_being_watched(self, read: Read) -> bool:
+        """Whether an open was taken under a condition, and an inner loop now follows that trade."""
+        return read in self._recording.guarded_opens and read.loop != self._loops[-1].place
+
+    def note_guarded_read(self, operation: Operation, cell: Node) -> None:
+        """Record a pair for an open that is read under a condition.
+
+        ``if is_rising: entry = bar.open`` trades at the open, though no sum uses it until the exit.
+        """
+        if self._is_an_open(cell):
+            outcome = Reads([cell.reads], (cell.number,))
+            pair = self._pair_of_running(operation, outcome, Target.PRICE)
+            self._recording.guarded_opens[cell.reads[0]] = pair
+
+    def _pair_of_running(self, operation: Operation, outcome: Reads, target: Target) -> Pair:
+        """Return a pair whose forecast is whether an operation runs."""
+        probe = self._registry.probe(operation.where.in_slot(), 0.0)  # value unused
+        conditions = tuple(condition.number for condition in operation.conditions)
+        has_run = Observed(probe, conditions, needs_to_run=True)
+        return new_pair(operation, self._registry, Grid(has_run, outcome, (1, 1)), target)
 
     def _guarded_target(self, operation: Operation, node: Node) -> Target | None:
         """Return `RETURN` for a return that is earned, `PRICE` for an open that is traded at.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from backtest.audit.result import Location
 from backtest.audit.scripts.lineage.glimpses import Glimpse
-from backtest.audit.scripts.lineage.graph import Choice, Fit, Node, Pair, Prediction, Shown
+from backtest.audit.scripts.lineage.graph import Choice, Fit, Node, Pair, Prediction, Read, Shown
 from backtest.audit.scripts.runner.inputs import Inputs
 from backtest.audit.scripts.runner.rewriting import Place, Site
 from backtest.audit.scripts.runner.timing import Known
@@ -44,6 +44,8 @@ class Recording:
     """The tests on the data under which a loop began."""
     guarded: dict[tuple[Place, int], list[Pair]] = field(default_factory=dict)
     """For a pass of a loop: the returns and the opens that it used under a condition."""
+    guarded_opens: dict[Read, Pair] = field(default_factory=dict)
+    """For each open that a loop read under a condition: the pair, should it be traded at."""
     orders: dict[Place, dict[int, int]] = field(default_factory=dict)
     """For each run of a backtesting library: a hash of each bar's orders, by the bar's tick."""
     selections: list[tuple[int, tuple[Hashable, ...]]] = field(default_factory=list)

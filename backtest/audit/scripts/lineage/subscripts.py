@@ -159,7 +159,11 @@ class Subscripts:
             is_read_again = known.is_copy and known.role <= Role.CHANGE
             if not is_read_again and not self._numbers.is_a_price_or_return(*cell):
                 return [known]
-        node = self._numbers.read(*cell) or known
+        node = self._numbers.read(*cell)
+        is_a_price_in_a_loop = node and node.role is Role.LEVEL and self._watcher.loops
+        if node and is_a_price_in_a_loop and self._executions.conditions(step.place[0]):
+            self._numbers.note_guarded_read(self._executions.operation(step, []), node)
+        node = node or known
         if node is None:
             return self._read_from_no_column(step, container, result, number, where)
         if not is_a_word:

@@ -86,6 +86,8 @@ class Loop:
 
     A loop that runs to its end has one more entry, for the attempt that found no further pass.
     """
+    has_ended: bool = False
+    """Whether it ran to its end or was left by a jump, so that even its last entry is whole."""
 
     @property
     def lap(self) -> int:
@@ -462,6 +464,7 @@ class Watcher:
         self.loops.append(loop)
         try:
             yield
+            loop.has_ended = True
         finally:
             self.loops.remove(loop)
             self.left(loop)
