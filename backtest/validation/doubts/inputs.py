@@ -68,7 +68,7 @@ def stress(case: Case) -> Stress:
         if _is_copied(variable, case):
             return _ready_made(variable)
     if case.walk.is_fixed:
-        return Stress(case.alpha, "only its fits read the columns")
+        return Stress(case.alpha, "its weights come from its fits alone")
 
     suspects = [suspect for one in supplied if (suspect := _as_suspect(one, case))]
     if not suspects:
