@@ -24,6 +24,7 @@ from backtest.data import (
     TimedTable,
     Times,
     abbreviate,
+    describe_rows,
     pluralise,
     real_values,
     require_finite,
@@ -197,6 +198,7 @@ class Panel:
                 "y repeats some times, so a forecaster cannot tell which rows form a series.",
                 "Index it by (time, id), as as_panel does, or keep one row per time.",
             )
+        _require_one_id_each(self.y.axis.index)
         is_finite = np.isfinite(self.values)
         if not is_finite.all():
             series = int(self.series[is_finite.argmin()])
@@ -366,7 +368,7 @@ class Panel:
         has_items = np.diff(self.edges) > 0
         last_items = self.edges[1:][has_items] - 1
         ends_early = self.positions(last_items) < len(self.y.axis) - 1
-        return bool(ends_early.mean() > _SHARE_ENDING_EARLY)
+        return bool(ends_early.sum() > _SHARE_ENDING_EARLY * len(ends_early))
 
     def share(
         self, series: int, folds: SeriesFolds, checked: CheckedPlan, axis: TimeAxis
@@ -422,3 +424,19 @@ def gap_notes(axis: TimeAxis, name: str) -> list[Note]:
         f"place, so lags, seasons and horizons count periods and not rows."
     )
     return [Note("assumed", text)]
+
+
+def _require_one_id_each(index: Times) -> None:
+    """Refuse a MultiIndex whose second level does not tell each row's series."""
+    if not isinstance(index, pd.MultiIndex):
+        return
+    if np.min(index.codes[1]) < 0:
+        raise DataError(
+            f"y lacks the id of {describe_rows(index, np.asarray(index.codes[1]) < 0)}.",
+            "Give each row an id, or drop those rows.",
+        )
+    if index.nlevels > 2 and index.droplevel(list(range(2, index.nlevels))).has_duplicates:
+        raise DataError(
+            f"y is indexed by {index.nlevels} levels, and the first two, its time and id, repeat.",
+            "Join the levels that name a series into one id.",
+        )

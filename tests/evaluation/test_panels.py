@@ -208,3 +208,14 @@ def test_a_pooled_model_can_be_tuned_inside_the_folds():
     result = bt.evaluate(bt.Tuned(models, cv=HOLDOUT), long(RAGGED), cv=HOLDOUT)
     expected = bt.evaluate(models[result.choices["choice"][0]], RAGGED, cv=HOLDOUT)
     assert result.score() == pytest.approx(expected.score())
+
+
+@pytest.mark.parametrize(
+    ("levels", "message"),
+    [([["a", None]], "lacks the id of 80 rows"), ([["a", "b"], [1, 2]], "3 levels.*one id")],
+)
+def test_an_index_that_does_not_tell_the_series_is_refused(levels, message):
+    index = pd.MultiIndex.from_product([MONTHS, *levels])
+    y = pd.Series(np.arange(len(index), dtype=float), index)
+    with pytest.raises(bt.DataError, match=message):
+        bt.evaluate(bt.Naive(), y, cv=bt.LastFolds(2, 3))
