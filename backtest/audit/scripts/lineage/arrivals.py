@@ -14,7 +14,7 @@ import numpy as np
 from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import RESULT, Node, Role
 from backtest.audit.scripts.lineage.models import Models
-from backtest.audit.scripts.lineage.numbers import Numbers
+from backtest.audit.scripts.lineage.numbers import Numbers, TakenCell
 from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
 from backtest.audit.scripts.lineage.registry import Registry, tracked_columns
 from backtest.audit.scripts.lineage.tables import follow_table
@@ -119,7 +119,7 @@ class Arrivals:
         if not (is_from_text and operation.keeps_meaning and operation.is_repeated):
             return []
         self.read_files(where)
-        node = self._numbers.read(where, number, None, (), lambda: self._registry.roots)
+        node = self._numbers.read(TakenCell(where, number, None, (), lambda: self._registry.roots))
         if node is None:
             return []
         self._registry.remember_number(result, node)

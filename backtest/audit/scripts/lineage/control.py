@@ -15,7 +15,7 @@ import pandas as pd
 from backtest.audit.scripts.lineage.alignment import observed_names
 from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import Evidence, Node, Role, Shown, ancestry, node_numbers
-from backtest.audit.scripts.lineage.numbers import Numbers
+from backtest.audit.scripts.lineage.numbers import Numbers, TakenCell
 from backtest.audit.scripts.lineage.operands import Operand, Where
 from backtest.audit.scripts.lineage.recording import Recording
 from backtest.audit.scripts.lineage.registry import Registry
@@ -233,12 +233,12 @@ class Control:
             aligned = [one for one in columns if row < one.rows and one.values[row] == number]
             return aligned or columns
 
-        cell = where, number, position, [row], holders
-        if was_computed and not self._numbers.is_a_price_or_return(*cell):
+        cell = TakenCell(where, number, position, [row], holders)
+        if was_computed and not self._numbers.is_a_price_or_return(cell):
             return known
         if not self._executions.charge_number((where.place[0], where.callers)):
             return known
-        node = self._numbers.read(*cell)
+        node = self._numbers.read(cell)
         if node:
             self._registry.remember_number(item, node)
         return node

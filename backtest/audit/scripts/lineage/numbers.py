@@ -8,6 +8,7 @@ numbers that are computed from it carry that read for as long as the pass lasts.
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from backtest.audit.scripts.lineage.alignment import Grid, new_pair
 from backtest.audit.scripts.lineage.computations import add_computed, first_reads
@@ -26,6 +27,19 @@ _STEADY_SPANS = 12
 _BOOKKEEPING = (Kind.SUM, Kind.DIFFERENCE, Kind.PRODUCT, Kind.QUOTIENT, Kind.APPEND)
 
 
+class TakenCell(NamedTuple):
+    """A number that the script takes out of a table, and where to look for it."""
+
+    where: Where
+    number: float
+    label: Hashable
+    """The name or the position of its column, or None."""
+    guesses: Sequence[object]
+    """The positions of the rows that it is likely to be in."""
+    columns: Callable[[], Iterable[Node]]
+    """Gives the columns that may hold it, which can take long."""
+
+
 class Numbers:
     """Makes the nodes of single numbers. `loops` is the live list of the loops under way."""
 
@@ -39,21 +53,14 @@ class Numbers:
         # For each site, with its callers and a label: where `is_a_price_or_return` last found one.
         self._last_holders: dict[Hashable, Node | None] = {}
 
-    def read(
-        self,
-        where: Where,
-        number: float,
-        label: Hashable,
-        guesses: Sequence[object],
-        columns: Callable[[], Iterable[Node]],
-    ) -> Node | None:
+    def read(self, cell: TakenCell) -> Node | None:
         """Make a node for a cell that is taken out of a column; None if no column holds it.
 
         The first column that holds the number is taken. In a loop, the one that this site last read
-        under this `label` is tried first, so `columns` is seldom called for others. `guesses` are
-        the positions of the rows that it is likely to be in, and the innermost loop's lap is tried
-        after them.
+        under this label is tried first, so the others are seldom asked for, and the innermost
+        loop's lap is tried after the guesses.
         """
+        where, number, label, guesses, columns = cell
         last_read: dict[Hashable, Node] = {}
         if self._loops:
             last_read = self._last_read[where.place[0], self._loops[0].place]
@@ -71,35 +78,28 @@ class Numbers:
                 return self._add_cell(where, column, row, number)
         return None
 
-    def is_a_price_or_return(
-        self,
-        where: Where,
-        number: float,
-        label: Hashable,
-        guesses: Sequence[object],
-        columns: Callable[[], Iterable[Node]],
-    ) -> bool:
-        """Whether a cell that a site takes out is exactly one of its column's prices or returns.
+    def is_a_price_or_return(self, cell: TakenCell) -> bool:
+        """Whether a cell is exactly one of its column's prices or returns.
 
         Then it is that, whatever other number it equals: a mean of prices in cents is often a
-        price, and the gain of a long position is the return. The arguments are those of `read`.
-        A site that has once taken out something else is not looked into again.
+        price, and the gain of a long position is the return. A site that has once taken out
+        something else is not looked into again.
         """
 
         def holds_it(column: Node) -> bool:
             if not column.rows or column.role > Role.CHANGE or column.items:
                 return False
-            row = self._registry.cell_index.row_of(column, number, guesses)
-            return row is not None and bool(column.values[row] == number)
+            row = self._registry.cell_index.row_of(column, cell.number, cell.guesses)
+            return row is not None and bool(column.values[row] == cell.number)
 
-        key = where.place[0], where.callers, label
+        key = cell.where.place[0], cell.where.callers, cell.label
         if key in self._last_holders:
             last = self._last_holders[key]
             if last is None:
                 return False
             if holds_it(last):
                 return True
-        self._last_holders[key] = next(filter(holds_it, columns()), None)
+        self._last_holders[key] = next(filter(holds_it, cell.columns()), None)
         return self._last_holders[key] is not None
 
     def _add_cell(self, where: Where, column: Node, row: int, number: float) -> Node:
@@ -117,7 +117,8 @@ class Numbers:
         """Make a node for a number that an operation computed; None if it is not from the data."""
         parents = list(dict.fromkeys(operation.nodes))
         if operation.kind is Kind.EXTREME and parents and parents[0].is_score:
-            best = self.read(where, number, None, (), lambda: parents)  # `sharpes.max()` is a cell
+            # `sharpes.max()` is a cell
+            best = self.read(TakenCell(where, number, None, (), lambda: parents))
             if best:
                 return best
         node = add_computed(self._registry, operation, where, parents)

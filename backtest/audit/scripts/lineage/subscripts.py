@@ -22,7 +22,7 @@ from backtest.audit.scripts.lineage.alignment import observed_names, pair_from
 from backtest.audit.scripts.lineage.control import INNERMOST_CONDITIONS
 from backtest.audit.scripts.lineage.executions import Executions
 from backtest.audit.scripts.lineage.graph import AFTERWARDS, RESULT, Node, Role
-from backtest.audit.scripts.lineage.numbers import Numbers
+from backtest.audit.scripts.lineage.numbers import Numbers, TakenCell
 from backtest.audit.scripts.lineage.operands import Operand, Operation, Where
 from backtest.audit.scripts.lineage.registry import Registry, parts_of
 from backtest.audit.scripts.lineage.results import Results
@@ -152,14 +152,14 @@ class Subscripts:
                 table = self._executions.operand(step, _CONTAINER)
                 yield from table.nodes_labelled(label) or table.nodes
 
-        cell = where, number, label, rows, columns
+        cell = TakenCell(where, number, label, rows, columns)
         if known:
             # A price that is read again is a new read, with its own site and pass. It may also be
             # another row's, since prices recur.
             is_read_again = known.is_copy and known.role <= Role.CHANGE
-            if not is_read_again and not self._numbers.is_a_price_or_return(*cell):
+            if not is_read_again and not self._numbers.is_a_price_or_return(cell):
                 return [known]
-        node = self._numbers.read(*cell)
+        node = self._numbers.read(cell)
         is_a_price_in_a_loop = node and node.role is Role.LEVEL and self._watcher.loops
         if node and is_a_price_in_a_loop and self._executions.conditions(step.place[0]):
             self._numbers.note_guarded_read(self._executions.operation(step, []), node)
@@ -206,7 +206,8 @@ class Subscripts:
         key = step.values[_KEY]
         label = max(labels[:_CELLS_TRIED], key=lambda name: numbers[name] % 1 != 0)
         _, rows = _label_and_rows(None, key)
-        cell = self._numbers.read(where, numbers[label], label, rows, lambda: [by_label[label]])
+        taken = TakenCell(where, numbers[label], label, rows, lambda: [by_label[label]])
+        cell = self._numbers.read(taken)
 
         columns = [by_label[label] for label in labels]
         commonest_role, _ = Counter(column.role for column in columns).most_common(1)[0]
